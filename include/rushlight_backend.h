@@ -146,6 +146,11 @@ typedef struct rush_buffer {
     size_t offset; /* the answer: a multiple of 256 */
 } rush_buffer;
 
+/* The order of a dense tensor's axes in memory, from the outermost. NHWC is {0, 2, 3, 1}. */
+typedef struct rush_order {
+    int32_t axes[RUSH_MAX_RANK];
+} rush_order;
+
 typedef struct rush_host {
     size_t size;
     /* A new failure. With a node, the message begins with its operator, module and source line. */
@@ -163,6 +168,19 @@ typedef struct rush_host {
     bool (*view)(const rush_node *node, const rush_view *input, rush_view *output);
     /* Gives each buffer an offset in one arena of `total` bytes. */
     rush_status (*place)(rush_buffer *buffers, size_t count, size_t *total);
+
+    /* For a device that has only dense tensors, and convolves them channels-last. Fills `orders`,
+     * by value id, so that few operands need a transpose. Inputs and constants are row-major, and
+     * so must the backend leave its outputs. A node's result is in the order given here:
+     *   conv, conv_transpose, pool, adaptive_pool, resize: channels-last;
+     *   permute, reshape: the same bytes as its operand, in that operand's order below;
+     *   elementwise, reduce, softmax, scan, concat, pad, slice, expand: any order, so map the axes;
+     *   the rest: row-major. */
+    void (*arrange)(const rush_graph *graph, rush_order *orders);
+    /* The order in which the node reads one operand. True if that takes a transpose; false if the
+     * stored bytes serve, since only axes of size 1 move. Weights are the backend's to reorder. */
+    bool (*operand_order)(const rush_node *node, size_t input, const rush_order *orders,
+                          rush_order *order);
 } rush_host;
 
 /* ---- What a backend does ---- */
@@ -203,6 +221,35 @@ typedef struct rush_call {
 #define RUSH_UPDATES_IN_PLACE 1U
 /* The backend's kernels cost so much to reach that a partition of a few light nodes loses time. */
 #define RUSH_COSTLY_BOUNDARY 2U
+/* A run shows the observer no inner value. `compare` then loads a copy of the partition that has
+ * more outputs, with an empty cache. */
+#define RUSH_OPAQUE 4U
+/* The backend keeps int64 in 32 bits, by plain casts. The host offers it only values that are known
+ * to fit, and indices, which it has proved to be in range or checks before each run. */
+#define RUSH_NARROWS_INT64 8U
+/* For `--quantize`: give every float32 value a quantized type, not only those around products. */
+#define RUSH_INTEGERS_ONLY 16U
+/* For `--quantize`: activations are int8, or int16 with a zero point of 0. */
+#define RUSH_SIGNED_INTEGERS 32U
+
+/* The forms that the host can give a node. Each gives the same result as the node itself. */
+typedef enum rush_pattern {
+    RUSH_PATTERNS_END = 0,
+    RUSH_PATTERN_NATIVE = 1, /* the node as it is */
+    /* 8-bit arithmetic with a constant, as the same integers under the output's quantization */
+    RUSH_PATTERN_REINTERPRET = 2,
+    /* The same, as a 1x1 depthwise conv with int8 weights, a scale for each channel, and a float32
+     * bias that is a whole multiple of the input's scale times the weight's */
+    RUSH_PATTERN_DEPTHWISE = 3,
+    /* The node on wider integers, between casts: 16 bits for quantized values, else up to 32 */
+    RUSH_PATTERN_WIDER = 4,
+} rush_pattern;
+
+/* A number for `explain`, such as {"cycles", 48210} or {"sram_bytes", 9216}. */
+typedef struct rush_figure {
+    const char *name;
+    double value;
+} rush_figure;
 
 /* Each list here ends with NULL.
  *
@@ -216,7 +263,17 @@ typedef struct rush_backend {
     uint32_t flags;
     const char *const *ops;         /* the core operators that it takes in some form; NULL is all */
     const char *const *option_keys; /* the keys of rush_settings.options that it reads */
+    /* For whoever runs a model: "... runs on an emulator". NULL if there is nothing to say. */
+    const char *notice;
 
+    /* Optional. Before compiling: fails if the target or an option is wrong, or a tool is missing.
+     */
+    rush_status (*check)(const rush_settings *settings);
+    /* Optional. The host gives each node the first of these forms that `accept` takes whole. */
+    const rush_pattern *patterns;
+    /* Optional. How a convolution rounds its exact sum, bias included, to steps of its output.
+     * RUSH_PATTERN_DEPTHWISE is proved under this rule as well as the reference's. */
+    int64_t (*rescale)(int64_t sum, float input_scale, float weight_scale, float output_scale);
     /* True, or false with a reason for the user. The answer may not depend on the machine. */
     bool (*accept)(const rush_node *node, const rush_settings *settings, char *reason,
                    size_t capacity);
@@ -233,6 +290,8 @@ typedef struct rush_backend {
     rush_status (*load)(const rush_graph *graph, const rush_settings *settings, const void *cache,
                         size_t cache_bytes, void **executable);
     void (*unload)(void *executable);
+    /* Optional. The list ends with a NULL name, and lasts as long as the executable. */
+    const rush_figure *(*describe)(void *executable);
 
     /* Optional. What all the plans of one context share, such as a device's arena. */
     rush_status (*open)(void **session);

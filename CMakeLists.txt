@@ -91,6 +91,7 @@ if(cli_sources)
   install(TARGETS rush_cli COMPONENT command)
 endif()
 
+add_subdirectory(src/backends/vendor)
 if(RUSH_CUDA AND EXISTS ${PROJECT_SOURCE_DIR}/src/backends/cuda/CMakeLists.txt)
   find_package(CUDAToolkit QUIET)
   if(CUDAToolkit_FOUND)

@@ -170,11 +170,11 @@ typedef struct rush_host {
     rush_status (*place)(rush_buffer *buffers, size_t count, size_t *total);
 
     /* For a device that has only dense tensors, and convolves them channels-last. Fills `orders`,
-     * by value id, so that few operands need a transpose. Inputs and constants are row-major, and
-     * so must the backend leave its outputs. A node's result is in the order given here:
-     *   conv, conv_transpose, pool, adaptive_pool, resize: channels-last;
+     * by value id, of a graph whose sizes are known, so that few operands need a transpose. Inputs
+     * and constants are row-major, and so must the backend leave its outputs. A node's result is in
+     * the order given here: conv, conv_transpose, pool, adaptive_pool, resize: channels-last;
      *   permute, reshape: the same bytes as its operand, in that operand's order below;
-     *   elementwise, reduce, softmax, scan, concat, pad, slice, expand: any order, so map the axes;
+     *   elementwise, reduce, softmax, concat, pad, slice, reinterpret: any order, so map the axes;
      *   the rest: row-major. */
     void (*arrange)(const rush_graph *graph, rush_order *orders);
     /* The order in which the node reads one operand. True if that takes a transpose; false if the
@@ -272,7 +272,8 @@ typedef struct rush_backend {
     /* Optional. The host gives each node the first of these forms that `accept` takes whole. */
     const rush_pattern *patterns;
     /* Optional. How a convolution rounds its exact sum, bias included, to steps of its output.
-     * RUSH_PATTERN_DEPTHWISE is proved under this rule as well as the reference's. */
+     * RUSH_PATTERN_DEPTHWISE is proved under this rule as well as the reference's. A result
+     * outside int32 says that the device might round this sum either way. */
     int64_t (*rescale)(int64_t sum, float input_scale, float weight_scale, float output_scale);
     /* True, or false with a reason for the user. The answer may not depend on the machine. */
     bool (*accept)(const rush_node *node, const rush_settings *settings, char *reason,

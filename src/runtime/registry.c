@@ -6,6 +6,7 @@
 #include "base/placement.h"
 #include "base/pool.h"
 #include "ops/ops.h"
+#include "rewrite/orders.h"
 
 #include <dlfcn.h>
 
@@ -27,6 +28,8 @@ static const rush_host host = {
     .parallel = pool_run,
     .view = node_view,
     .place = place_buffers,
+    .arrange = arrange_graph,
+    .operand_order = operand_order,
 };
 
 static const rush_backend *find_loaded(const Registry *registry, const char *name) {

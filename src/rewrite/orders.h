@@ -1,0 +1,12 @@
+/* The second step of layout, for devices without strides. See rush_host.arrange. */
+#ifndef RUSH_REWRITE_ORDERS_H
+#define RUSH_REWRITE_ORDERS_H
+
+#include "ir/graph.h"
+
+typedef rush_order Order;
+
+void arrange_graph(const Graph *graph, Order *orders);
+bool operand_order(const Node *node, size_t input, const Order *orders, Order *order);
+
+#endif

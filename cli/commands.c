@@ -1,10 +1,12 @@
 #include "commands.h"
 
+#include "quant/quant.h"
 #include "tensors.h"
 
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define RUSH_MAGIC "RUSH"
 
@@ -34,6 +36,18 @@ static void print_warning(void *user, const char *message) {
     fprintf(stderr, "warning: %s\n", message);
 }
 
+/* A terminal sees the count rise in place; a log gets one line for each stage. */
+static bool print_progress(void *user, const char *message, size_t done, size_t total) {
+    (void)user;
+    bool terminal = isatty(STDERR_FILENO);
+    if (!total)
+        fprintf(stderr, "%s\n", message);
+    else if (terminal || done == total)
+        fprintf(stderr, "%s%s: %zu of %zu%s", terminal ? "\r" : "", message, done, total,
+                done == total ? "\n" : "");
+    return true;
+}
+
 static Status compile_model(Job *job) {
     const Options *options = &job->options;
     rush_compile_options settings = {
@@ -47,7 +61,14 @@ static Status compile_model(Job *job) {
         .precision = options->precision,
         .load = load_options(job),
         .warn = print_warning,
+        .quantize = options->quantize,
+        .calibration = options->calibration,
+        .keep_float = options->keep_float.items,
+        .min_snr = options->min_snr,
+        .threads = options->threads,
+        .progress = print_progress,
     };
+    TRY(misuse(job, quantize_check(&settings)));
     return rush_compile(options->operands[0], &settings, &job->program);
 }
 

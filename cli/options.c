@@ -1,6 +1,7 @@
 #include "options.h"
 
 #include <getopt.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -61,6 +62,16 @@ static Status parse_threads(const char *argument, void *field, Arena *arena) {
     return NULL;
 }
 
+static Status parse_decibels(const char *argument, void *field, Arena *arena) {
+    (void)arena;
+    char *end;
+    double decibels = strtod(argument, &end);
+    if (*end || !isfinite(decibels) || decibels <= 0)
+        return fail(RUSH_INVALID_ARGUMENT, "it must be a positive number");
+    *(double *)field = decibels;
+    return NULL;
+}
+
 static Status parse_precision(const char *argument, void *field, Arena *arena) {
     (void)arena;
     static const struct {
@@ -116,6 +127,14 @@ static const Option table[] = {
     {"shape", "INPUT=1x128", OPTIONS_COMPILE, 0, parse_pair, FIELD(shapes), "Pin a dynamic input"},
     {"precision", "f32|bf16|f16", OPTIONS_COMPILE, 0, parse_precision, FIELD(precision),
      "Allow narrower floats (default: f32)"},
+    {"quantize", "SCHEME", OPTIONS_COMPILE, 0, parse_text, FIELD(quantize),
+     "int8, int16x8, dynamic or int4"},
+    {"calibration", "DATA", OPTIONS_COMPILE, 0, parse_text, FIELD(calibration),
+     "Real inputs: a .npz, or a folder with one for each call"},
+    {"keep-float", "GLOB", OPTIONS_COMPILE, 0, parse_item, FIELD(keep_float),
+     "Do not quantize these modules or operators"},
+    {"min-snr", "DB", OPTIONS_COMPILE, 0, parse_decibels, FIELD(min_snr),
+     "Keep layers at higher precision to reach this figure"},
 };
 
 static bool applies(const Option *option, unsigned groups) {

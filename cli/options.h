@@ -26,10 +26,11 @@ typedef struct List {
 typedef struct Options {
     const char *const *operands; /* end with NULL */
     size_t operand_count;
-    const char *output, *expect, *method, *target, *filter;
-    List backends, backend_options, exclude, shapes, plugins;
+    const char *output, *expect, *method, *target, *filter, *quantize, *calibration;
+    List backends, backend_options, exclude, shapes, plugins, keep_float;
     bool help, json, profile, no_fallback;
     int threads;
+    double min_snr;
     rush_dtype precision;
     const char *compile_option; /* the name of one that was given, which a .rush cannot obey */
 } Options;

@@ -191,7 +191,15 @@ typedef struct rush_compile_options {
     rush_dtype precision;               /* --precision */
     const rush_load_options *load;
     void (*warn)(void *user, const char *message);
-    void *user;
+    void *user;                    /* for `warn` and `progress` */
+    const char *quantize;          /* --quantize */
+    const char *calibration;       /* --calibration: the path of a file or a folder */
+    const char *const *keep_float; /* --keep-float */
+    double min_snr;                /* --min-snr */
+    int threads;                   /* to calibrate on, as in rush_pool_create */
+    /* Told how far a stage of quantizing has come or, with a `total` of 0, what it has found.
+     * Returns false to cancel. */
+    bool (*progress)(void *user, const char *message, size_t done, size_t total);
 } rush_compile_options;
 
 /* Compiles a .pt2 archive. */

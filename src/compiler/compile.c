@@ -4,16 +4,19 @@
 #include "format/format.h"
 #include "import/import.h"
 #include "passes/passes.h"
+#include "quant/quant.h"
 #include "runtime/program.h"
 
 #include <stdlib.h>
 
 /* A pass is a rule, or a function of a whole graph. */
-static const struct Pass {
-    const char *name;
+typedef struct Pass {
+    const char *name; /* NULL ends a list */
     Rule rule;
     Status (*run)(const Placement *placement, Graph *graph);
-} passes[] = {
+} Pass;
+
+static const Pass early_passes[] = {
     {"simplify", simplify, NULL},
     {"merge_twins", merge_twins, NULL},
     {"normalize_matmuls", normalize_matmuls, NULL}, /* before folding transposes their weights */
@@ -27,12 +30,18 @@ static const struct Pass {
     {"share_heads", share_heads, NULL},
     {"simplify", simplify, NULL},
     {"fold_affine", fold_affine, NULL},
+    {0},
+};
+
+/* `--quantize` comes between the two lists. */
+static const Pass late_passes[] = {
     {"type_quantization", type_quantization, NULL},
     {"absorb_conversions", absorb_conversions, NULL},
     {"merge_twins", merge_twins, NULL},
     {"widen_refused", widen_refused, NULL},
     {"partition", NULL, partition_graph},
     {"prepare_backends", NULL, prepare_backends},
+    {0},
 };
 
 typedef struct Compilation {
@@ -45,6 +54,11 @@ typedef struct Compilation {
 
 static void ignore_warning(void *user, const char *message) {
     (void)user, (void)message;
+}
+
+static bool ignore_progress(void *user, const char *message, size_t done, size_t total) {
+    (void)user, (void)message, (void)done, (void)total;
+    return true;
 }
 
 static Status warn(const Compilation *c, Text *text) {
@@ -69,15 +83,22 @@ static Status after_pass(const Compilation *c, const char *name, const Graph *gr
     return NULL;
 }
 
-static Status run_passes(void *user, Graph *graph) {
-    Compilation *c = user;
-    TRY(after_pass(c, "import", graph));
-    for (const struct Pass *pass = passes; pass < passes + COUNT_OF(passes); pass++) {
+static Status run_passes(Compilation *c, const char *after, const Pass *passes, Graph *graph) {
+    TRY(after_pass(c, after, graph));
+    for (const Pass *pass = passes; pass->name; pass++) {
         TRY(pass->rule ? rewrite(&c->module.arena, graph, pass->rule, &c->placement)
                        : pass->run(&c->placement, graph));
         TRY(after_pass(c, pass->name, graph));
     }
     return NULL;
+}
+
+static Status run_early_passes(void *compilation, Graph *graph) {
+    return run_passes(compilation, "import", early_passes, graph);
+}
+
+static Status run_late_passes(void *compilation, Graph *graph) {
+    return run_passes(compilation, "quantize", late_passes, graph);
 }
 
 static Status prefer(Compilation *c, const char *name) {
@@ -180,7 +201,25 @@ static Status warn_of_idle_globs(const Compilation *c) {
     return NULL;
 }
 
+static Status translate_copy(Compilation *c, Bytes *image) {
+    c->module.settings = (rush_settings){"", RUSH_F32, (const char *const[]){NULL}};
+    TRY(registry_open(&c->registry, &c->module.arena, NULL));
+    TRY(choose_backends(c));
+    TRY(module_each_graph(&c->module, run_late_passes, c));
+    return format_write(&c->module, image);
+}
+
+/* See Request.open. */
+static Status open_copy(const rush_load_options *load, Module *copy, rush_program **program) {
+    Compilation c = {.module = *copy};
+    Bytes image = {0};
+    Status status = translate_copy(&c, &image);
+    copy->arena = c.module.arena;
+    return status ? status : program_open(image, IMAGE_ALLOCATED, load, program);
+}
+
 static Status translate(Compilation *c, Bytes archive, const char *name, Bytes *image) {
+    TRY(quantize_check(&c->options));
     TRY(registry_open(&c->registry, &c->module.arena, c->options.load));
     TRY(choose_backends(c));
     TRY(choose_settings(c));
@@ -192,7 +231,9 @@ static Status translate(Compilation *c, Bytes archive, const char *name, Bytes *
         .user = c->options.user,
     };
     TRY(import_pt2(archive, &import, &c->module));
-    TRY(module_each_graph(&c->module, run_passes, c));
+    TRY(module_each_graph(&c->module, run_early_passes, c));
+    TRY(quantize_module(&(Request){&c->options, &c->placement, open_copy}));
+    TRY(module_each_graph(&c->module, run_late_passes, c));
     TRY(report_fallbacks(c));
     TRY(warn_of_idle_globs(c));
     return format_write(&c->module, image);
@@ -204,6 +245,8 @@ static Status compile(Bytes archive, const char *name, const rush_compile_option
     TRY(OPTIONS_READ(rush_compile_options, &c.options, options));
     if (!c.options.warn)
         c.options.warn = ignore_warning;
+    if (!c.options.progress)
+        c.options.progress = ignore_progress;
     Bytes image = {0};
     Status status = translate(&c, archive, name, &image);
     arena_release(&c.module.arena);

@@ -10,8 +10,7 @@
 enum { FEWEST_WORTHWHILE = 8 };
 #define RUNTIME SIZE_MAX /* the rank of a node that no backend runs */
 
-/* A module's glob covers all that is inside it. */
-static bool matches(const char *glob, const Node *node) {
+bool glob_matches(const char *glob, const Node *node) {
     char inside[512];
     snprintf(inside, sizeof inside, "%s.*", glob);
     const Origin *origin = node->origin;
@@ -24,7 +23,7 @@ bool placement_accepts(const Placement *placement, size_t rank, const Node *node
                        char reason[REASON_BYTES]) {
     bool excluded = false;
     for (size_t i = 0; rank < placement->named && i < list_length(placement->exclude); i++) {
-        if (!matches(placement->exclude[i], node))
+        if (!glob_matches(placement->exclude[i], node))
             continue;
         snprintf(reason, REASON_BYTES, "excluded by `%s`", placement->exclude[i]);
         excluded = placement->exclude_matched[i] = true;

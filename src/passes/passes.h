@@ -41,6 +41,9 @@ typedef struct Placement {
     Module *module;
 } Placement;
 
+/* Whether a glob names the node, its operator, or a module that it is inside. */
+bool glob_matches(const char *glob, const Node *node);
+
 /* Whether the backend at `rank` takes the node; if not, why. */
 enum { REASON_BYTES = 256 };
 bool placement_accepts(const Placement *placement, size_t rank, const Node *node,

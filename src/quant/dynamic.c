@@ -1,0 +1,47 @@
+/* `dynamic`: a linear layer's weights become int8, and each row of its input is quantized over its
+ * own range as the model runs. */
+#include "quant/scheme.h"
+#include "quant/weights.h"
+
+#include <float.h>
+
+static Value *with_number(Builder *b, const char *kind, Value *x, double number) {
+    return build_binary(b, kind, x, build_real(b, x->dtype, number));
+}
+
+/* The least or greatest of each row and 0. */
+static Value *extreme(Builder *b, const char *kind, Value *x) {
+    Attrs attrs = ATTRS(A_TEXT("kind", kind), A_INT("axes", x->rank - 1), A_INT("keepdim", 1));
+    return with_number(b, kind, build(b, &op_reduce, IN(x), attrs), 0);
+}
+
+static Value *round_rows(Builder *b, Value *x) {
+    Value *low = extreme(b, "min", x), *high = extreme(b, "max", x);
+    Value *scale = with_number(b, "div", build_binary(b, "sub", high, low), UINT8_MAX);
+    scale = with_number(b, "max", scale, FLT_MIN);
+    Value *steps = build_unary(b, "neg", build_binary(b, "div", low, scale));
+    Value *zero_point = build_convert(b, build_unary(b, "round", steps), RUSH_I32);
+    /* A row with NaN or infinity has such a scale, and so gives NaN instead of failing the run. */
+    zero_point = with_number(b, "min", with_number(b, "max", zero_point, 0), UINT8_MAX);
+
+    int64_t block[MAX_RANK];
+    for (int axis = 0; axis < x->rank; axis++)
+        block[axis] = axis < x->rank - 1;
+    Attr max = A_INT("max", UINT8_MAX), rows = A_INTS("block", block, x->rank);
+    Value *integers =
+        build(b, &op_quantize, IN(x, scale, zero_point), ATTRS(A_INT("dtype", RUSH_U8), max, rows));
+    return build(b, &op_dequantize, IN(integers, scale, zero_point), ATTRS(max, rows));
+}
+
+static bool quantize_linear(Rewriter *r, Node *node) {
+    if (node->op != &op_matmul || !has_weights(node) || keeps_float(r->user, node))
+        return true;
+    set_operand(&node->inputs[1], quantize_weights(&r->builder, node->inputs[1], 0));
+    Value *rounded = round_rows(&r->builder, node->inputs[0]);
+    set_operand(&node->inputs[0], rounded);
+    return true;
+}
+
+Status quantize_dynamic(const Recipe *recipe, Graph *graph) {
+    return rewrite(recipe->arena, graph, quantize_linear, (void *)recipe);
+}

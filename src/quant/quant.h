@@ -1,0 +1,19 @@
+/* Quantizes a float module, as `--quantize` asks. */
+#ifndef RUSH_QUANT_QUANT_H
+#define RUSH_QUANT_QUANT_H
+
+#include "passes/passes.h"
+
+typedef struct Request {
+    const rush_compile_options *options; /* with `warn` and `progress` set */
+    const Placement *placement;          /* of the module to quantize */
+    /* Runs the later passes on a copy of the module, for `cpu`, and opens the result. */
+    Status (*open)(const rush_load_options *load, Module *copy, rush_program **program);
+} Request;
+
+/* Checks the options that concern quantization, before any work is done. */
+Status quantize_check(const rush_compile_options *options);
+/* Does nothing unless the options name a scheme. */
+Status quantize_module(const Request *request);
+
+#endif

@@ -1,0 +1,74 @@
+#include "quant/weights.h"
+
+#include "ops/ops.h"
+
+#include <float.h>
+#include <math.h>
+
+bool is_finite_constant(const Value *value) {
+    if (!value || !value->data || value->dtype != RUSH_F32)
+        return false;
+    const float *data = value->data;
+    int64_t count = ELEMENTS(value);
+    for (int64_t i = 0; i < count; i++)
+        if (!isfinite(data[i]))
+            return false;
+    return count > 0;
+}
+
+bool has_weights(const Node *node) {
+    bool linear = node->op == &op_matmul && node->inputs[1]->rank == 2 &&
+                  rush_attr_int(node, "transpose_b");
+    return (linear || node->op == &op_conv) && !node->inputs[0]->data &&
+           is_finite_constant(node->inputs[1]);
+}
+
+int channel_axis(const Node *node) {
+    return node->op == &op_matmul ? node->inputs[0]->rank - 1 : 1;
+}
+
+static float peak_of(const float *x, int64_t count, float peak) {
+    for (int64_t i = 0; i < count; i++)
+        peak = fabsf(x[i]) > peak ? fabsf(x[i]) : peak;
+    return peak;
+}
+
+/* A channel of zeros takes the largest scale of the others. A tiny one would be as exact, but a
+ * bias that is counted in its steps would overflow. */
+static void peaks_to_scales(float *scales, int64_t count) {
+    const float smallest = INT8_MAX * FLT_MIN, largest = peak_of(scales, count, 0);
+    for (int64_t i = 0; i < count; i++) {
+        float peak = scales[i] >= smallest ? scales[i] : largest >= smallest ? largest : 1;
+        scales[i] = peak / INT8_MAX;
+    }
+}
+
+Value *quantize_weights(Builder *b, const Value *weights, int axis) {
+    const float *reals = weights->data;
+    int64_t count = ELEMENTS(weights), channels = weights->shape[axis];
+    int64_t run = shape_elements(weights->shape + axis + 1, weights->rank - axis - 1);
+    int8_t *integers = arena_data(b->arena, (size_t)count);
+    float *scales = ARENA_NEW(b->arena, float, (size_t)channels);
+    int32_t *zero_points = ARENA_NEW(b->arena, int32_t, (size_t)channels);
+    Quant *quant = ARENA_NEW(b->arena, Quant, 1);
+    if (!integers || !scales || !zero_points || !quant)
+        return builder_fail(b, out_of_memory());
+
+    for (int64_t at = 0; at < count; at += run)
+        scales[at / run % channels] = peak_of(reals + at, run, scales[at / run % channels]);
+    peaks_to_scales(scales, channels);
+    for (int64_t at = 0; at < count; at += run) {
+        float inverse = 1 / scales[at / run % channels];
+        for (int64_t i = at; i < at + run; i++)
+            integers[i] = (int8_t)lrintf(reals[i] * inverse);
+    }
+    *quant = (Quant){.count = (size_t)channels,
+                     .scales = scales,
+                     .zero_points = zero_points,
+                     .min = -INT8_MAX,
+                     .max = INT8_MAX};
+    quant->block[axis] = channels > 1;
+    Value *typed = build_constant(b, RUSH_I8, weights->shape, weights->rank, integers);
+    typed->quant = quant;
+    return typed;
+}

@@ -1,0 +1,18 @@
+/* The products that have weights, and those weights as integers. */
+#ifndef RUSH_QUANT_WEIGHTS_H
+#define RUSH_QUANT_WEIGHTS_H
+
+#include "ir/builder.h"
+
+/* Whether it is a float32 constant, and has elements, all finite. */
+bool is_finite_constant(const Value *value);
+/* Whether it is a conv or matmul of an activation and constant float32 weights, whose first axis
+ * is then the output's channels. */
+bool has_weights(const Node *node);
+/* The axis of such a node's input, and of its output, that holds the channels. */
+int channel_axis(const Node *node);
+
+/* int8 from -127 to 127, with a scale for each index of `axis`, which is 0 or 1. */
+Value *quantize_weights(Builder *b, const Value *weights, int axis);
+
+#endif

@@ -256,6 +256,9 @@ def test_bench_profiles_every_backend():
     multiplies = 2 * 5 * 4 * 5 * 27
     assert convolution["gmac_per_s"] * convolution["ms"] * 1e6 == pytest.approx(multiplies, 1e-4)
     assert sum(kernel["percent"] for kernel in found["kernels"]) == pytest.approx(100, 1e-4)
+    assert (layers["squash"]["bound"], layers["squash"]["peak_percent"]) == (None, None)
+    share = convolution["gmac_per_s"] / found["peak"]["f32_gmac_per_s"]
+    assert convolution["peak_percent"] >= 99.99 * share > 0
     events = found["traceEvents"]
     assert "squash" in [event["name"] for event in events]
     assert [e["ts"] + e["dur"] for e in events[:-1]] == [e["ts"] for e in events[1:]]

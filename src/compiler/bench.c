@@ -1,26 +1,37 @@
 /* `bench`: how long a run takes, and with --profile, each of its layers. */
+#include "backends/cpu/peak.h"
 #include "base/clock.h"
 #include "compiler/report.h"
 #include "ops/ops.h"
 #include "runtime/runtime.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum { MIN_RUNS = 3, MAX_RUNS = 100000, MAX_PROFILED_RUNS = 200 };
+
+/* What a layer must do, however it is computed. */
+typedef struct Work {
+    double float_multiplies, byte_multiplies;
+    double constant_bytes, other_bytes;
+} Work;
 
 /* A kernel's calls for the same nodes. In a loop, there are several in a run. */
 typedef struct Layer {
     const Node *node; /* the first; compared and never read, since its plan may be gone */
     const char *kernel;
     json_t *row;
-    double *seconds;          /* for each run */
-    double multiplies, bytes; /* in all the runs */
+    double *seconds; /* for each run */
+    Work work;       /* in all the runs */
+    bool on_cpu;
 } Layer;
 
 typedef struct Profile {
     Arena *arena;
     Layer *layers;
     size_t layer_count, next, run;
+    Peaks peaks;
+    double constant_bytes; /* that one run reads */
     const char *backend;
     bool stepped;  /* whether the partition's backend has reported a kernel */
     Status status; /* of an observer's call, which cannot return it */
@@ -38,13 +49,26 @@ static double count_multiplies(const Node *node) {
     return 0;
 }
 
+static bool holds_bytes(const Value *value) {
+    if (value->producer && value->producer->op == &op_dequantize)
+        value = value->producer->inputs[0];
+    return rush_dtype_size(value->dtype) == 1;
+}
+
+static void add_multiplies(Work *work, const Node *node) {
+    double count = count_multiplies(node);
+    if (count > 0 && holds_bytes(node->inputs[0]) && holds_bytes(node->inputs[1]))
+        work->byte_multiplies += count;
+    else
+        work->float_multiplies += count;
+}
+
 /* The least that a kernel must move: the operands that it does not compute, and its last result.
  * A look-up does not read its whole table, and an update leaves most of its target alone. */
-static double count_bytes(const Node *const *nodes, size_t count) {
+static void add_bytes(Work *work, const Node *const *nodes, size_t count) {
     const Node *last = nodes[count - 1];
-    double bytes = 0;
     if (last->output_count && !(last->op->flags & OP_OVERWRITES))
-        bytes = (double)BYTES(last->outputs[0]);
+        work->other_bytes += (double)BYTES(last->outputs[0]);
     for (size_t i = 0; i < count; i++) {
         const Op *op = nodes[i]->op;
         bool partly_read = op == &op_index || op == &op_gather || op->flags & OP_OVERWRITES;
@@ -53,10 +77,10 @@ static double count_bytes(const Node *const *nodes, size_t count) {
             bool outside = input;
             for (size_t k = 0; outside && k < count; k++)
                 outside = input->producer != nodes[k];
-            bytes += outside ? (double)BYTES(input) : 0;
+            if (outside)
+                *(input->data ? &work->constant_bytes : &work->other_bytes) += (double)BYTES(input);
         }
     }
-    return bytes;
 }
 
 static Status describe_layer(json_t **row, const char *backend, const char *kernel,
@@ -86,7 +110,8 @@ static Status find_layer(Profile *p, const char *kernel, const Node *const *node
     }
     Layer layer = {.node = node,
                    .kernel = arena_format(p->arena, "%s", kernel),
-                   .seconds = ARENA_NEW(p->arena, double, MAX_PROFILED_RUNS)};
+                   .seconds = ARENA_NEW(p->arena, double, MAX_PROFILED_RUNS),
+                   .on_cpu = !strcmp(p->backend, "cpu") || !strcmp(p->backend, "reference")};
     *index = p->layer_count;
     if (!layer.kernel || !layer.seconds || !ARENA_PUSH(p->arena, p->layers, p->layer_count, layer))
         return out_of_memory();
@@ -105,9 +130,10 @@ static void on_step(void *user, const char *kernel, const Node *const *nodes, si
     Layer *layer = &p->layers[index];
     p->next = index + 1;
     layer->seconds[p->run] += seconds;
-    layer->bytes += count ? count_bytes(nodes, count) : 0;
+    if (count)
+        add_bytes(&layer->work, nodes, count);
     for (size_t i = 0; i < count; i++)
-        layer->multiplies += count_multiplies(nodes[i]);
+        add_multiplies(&layer->work, nodes[i]);
 }
 
 static Status on_enter(void *user, const char *backend, const Graph *graph,
@@ -197,7 +223,11 @@ static Status add_to_kernel(json_t *kernels, const json_t *layer) {
         TRY(report_append(kernels, row));
     }
     TRY(report_set(row, "layers", json_integer((json_int_t)get_number(row, "layers") + 1)));
-    TRY(report_set(row, "ms", json_real(get_number(row, "ms") + get_number(layer, "ms"))));
+    double ms = get_number(row, "ms") + get_number(layer, "ms");
+    double weighted = get_number(row, "ms") * get_number(row, "peak_percent") +
+                      get_number(layer, "ms") * get_number(layer, "peak_percent");
+    TRY(report_set(row, "ms", json_real(ms)));
+    TRY(report_set(row, "peak_percent", weighted > 0 ? json_figure(weighted / ms) : json_null()));
     return report_set(row, "percent",
                       json_figure(get_number(row, "percent") + get_number(layer, "percent")));
 }
@@ -218,19 +248,61 @@ static Status add_trace(json_t *findings) {
     for (size_t i = 0; (layer = json_array_get(json_object_get(findings, "layers"), i)); i++) {
         /* Whole microseconds, or rounding in the JSON could make neighbours overlap. */
         double end = start + 1e3 * get_number(layer, "ms");
-        TRY(report_append(
-            events, json_pack("{ss si si sO sO sI sI}", "ph", "X", "pid", 1, "tid", 1, "name",
-                              layer_name(layer), "cat", json_object_get(layer, "kernel"), "ts",
-                              (json_int_t)start, "dur", (json_int_t)end - (json_int_t)start)));
+        TRY(report_append(events,
+                          json_pack("{ss si si sO sO sI sI sO}", "ph", "X", "pid", 1, "tid", 1,
+                                    "name", layer_name(layer), "cat",
+                                    json_object_get(layer, "kernel"), "ts", (json_int_t)start,
+                                    "dur", (json_int_t)end - (json_int_t)start, "args", layer)));
         start = end;
     }
     return NULL;
 }
 
+/* The time that the layer's work takes at the peak of whichever resource it needs most. Between
+ * two readings of a constant come all the others; the other operands may still be in a cache. */
+static double least_seconds(const Profile *p, const Work *work, const char **resource) {
+    double runs = (double)p->run;
+    double floats = work->float_multiplies / p->peaks.float_multiplies;
+    double bytes = work->byte_multiplies / p->peaks.byte_multiplies;
+    double memory = fmax(work->constant_bytes / peaks_bandwidth(&p->peaks, p->constant_bytes),
+                         work->other_bytes / peaks_bandwidth(&p->peaks, work->other_bytes / runs));
+    *resource = memory > floats + bytes ? "memory" : bytes > floats ? "int8" : "f32";
+    return fmax(memory, floats + bytes) / runs;
+}
+
+static Status add_rates(const Profile *p, const Layer *layer, double seconds) {
+    const Work *work = &layer->work;
+    const char *resource;
+    double least = least_seconds(p, work, &resource), in_all = seconds * (double)p->run;
+    bool bounded = layer->on_cpu && least > 0;
+    TRY(report_set(layer->row, "gmac_per_s",
+                   rate(work->float_multiplies + work->byte_multiplies, in_all)));
+    TRY(report_set(layer->row, "gb_per_s", rate(work->constant_bytes + work->other_bytes, in_all)));
+    TRY(report_set(layer->row, "bound", bounded ? json_string(resource) : json_null()));
+    return report_set(layer->row, "peak_percent",
+                      bounded ? json_figure(100 * least / seconds) : json_null());
+}
+
+static Status add_peaks(json_t *findings, Profile *p, Pool *pool) {
+    double most_bytes = 0;
+    for (size_t i = 0; i < p->layer_count; i++) {
+        p->constant_bytes += p->layers[i].work.constant_bytes / (double)p->run;
+        most_bytes = fmax(most_bytes, p->layers[i].work.other_bytes / (double)p->run);
+    }
+    most_bytes = fmax(most_bytes, p->constant_bytes);
+    TRY(peaks_measure(&p->peaks, pool, most_bytes));
+    return report_set(findings, "peak",
+                      json_pack("{sf sf sf sf}", "f32_gmac_per_s", 1e-9 * p->peaks.float_multiplies,
+                                "int8_gmac_per_s", 1e-9 * p->peaks.byte_multiplies,
+                                "nearest_gb_per_s", 1e-9 * peaks_bandwidth(&p->peaks, 0),
+                                "farthest_gb_per_s",
+                                1e-9 * peaks_bandwidth(&p->peaks, most_bytes)));
+}
+
 static Status add_profile(json_t *findings, const Profile *p) {
     TRY(report_set(findings, "layers", json_array()));
     TRY(report_set(findings, "kernels", json_array()));
-    double total = 0, runs = (double)p->run;
+    double total = 0;
     for (size_t i = 0; i < p->layer_count; i++)
         total += median(p->layers[i].seconds, p->run);
     for (size_t i = 0; i < p->layer_count; i++) {
@@ -238,8 +310,7 @@ static Status add_profile(json_t *findings, const Profile *p) {
         double seconds = median(layer->seconds, p->run);
         TRY(report_set(layer->row, "ms", json_real(1e3 * seconds)));
         TRY(report_set(layer->row, "percent", json_figure(100 * seconds / total)));
-        TRY(report_set(layer->row, "gmac_per_s", rate(layer->multiplies / runs, seconds)));
-        TRY(report_set(layer->row, "gb_per_s", rate(layer->bytes / runs, seconds)));
+        TRY(add_rates(p, layer, seconds));
         TRY(report_append(json_object_get(findings, "layers"), json_incref(layer->row)));
         TRY(add_to_kernel(json_object_get(findings, "kernels"), layer->row));
     }
@@ -249,6 +320,8 @@ static Status add_profile(json_t *findings, const Profile *p) {
 static Status measure_layers(const Trial *trial, Arena *arena, json_t *findings) {
     Profile profile = {.arena = arena};
     Status status = trace_runs(trial, &profile);
+    if (!status)
+        status = add_peaks(findings, &profile, context_pool(trial->context));
     if (!status)
         status = add_profile(findings, &profile);
     for (size_t i = 0; i < profile.layer_count; i++)
@@ -266,6 +339,8 @@ static void print_timings(Text *text, const json_t *findings) {
                                     {"%", .key = "percent", .number = "%.1f"},
                                     {"GMAC/s", .key = "gmac_per_s", .number = "%.1f"},
                                     {"GB/s", .key = "gb_per_s", .number = "%.1f"},
+                                    {"% peak", .key = "peak_percent", .number = "%.0f"},
+                                    {"of", .key = "bound"},
                                     {"backend", .key = "backend"},
                                     {"kernel", .key = "kernel"},
                                     {"layer", .print = print_layer_name},
@@ -274,15 +349,19 @@ static void print_timings(Text *text, const json_t *findings) {
                                     {0}};
     static const Column kernels[] = {{"ms", .key = "ms", .number = "%.3f"},
                                      {"%", .key = "percent", .number = "%.1f"},
+                                     {"% peak", .key = "peak_percent", .number = "%.0f"},
                                      {"layers", .key = "layers", .number = "%.0f"},
                                      {"backend", .key = "backend"},
                                      {"kernel", .key = "kernel"},
                                      {0}};
-    if (json_object_get(findings, "layers")) {
+    const json_t *peak = json_object_get(findings, "peak");
+    if (peak) {
         print_table(text, json_object_get(findings, "layers"), layers);
         text_add(text, "\n");
         print_table(text, json_object_get(findings, "kernels"), kernels);
-        text_add(text, "\n");
+        text_add(text, "\npeak: f32 %.0f GMAC/s, int8 %.0f GMAC/s, memory %.0f down to %.0f GB/s\n",
+                 get_number(peak, "f32_gmac_per_s"), get_number(peak, "int8_gmac_per_s"),
+                 get_number(peak, "nearest_gb_per_s"), get_number(peak, "farthest_gb_per_s"));
     }
     text_add(text,
              "median %.3f ms over %.0f runs (fastest %.3f, 90th percentile %.3f, first %.3f)\n",

@@ -6,7 +6,7 @@
 #include <ctype.h>
 #include <math.h>
 
-enum { MAX_COLUMNS = 10, MAX_WIDTH = 72 };
+enum { MAX_COLUMNS = 12, MAX_WIDTH = 72 };
 
 /* jansson does not say which. */
 static Status json_failure(void) {

@@ -95,6 +95,10 @@ const rush_program *context_program(const rush_context *context) {
     return context->program;
 }
 
+rush_pool *context_pool(const rush_context *context) {
+    return context->pool;
+}
+
 void context_set_tracer(rush_context *context, const Tracer *tracer) {
     context->tracing = tracer != NULL;
     if (tracer)

@@ -8,6 +8,7 @@ const Module *program_module(const rush_program *program);
 /* Those of its options and its plug-ins, ending with NULL. */
 const rush_custom_op *const *program_custom_ops(const rush_program *program);
 const rush_program *context_program(const rush_context *context);
+rush_pool *context_pool(const rush_context *context);
 
 /* Watches every partition of a run. Any function may be NULL. */
 typedef struct Tracer {

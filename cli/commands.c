@@ -99,6 +99,8 @@ static Status open_model(Job *job) {
 static Status open_context(Job *job) {
     TRY(open_model(job));
     TRY(rush_program_find_method(job->program, job->options.method, &job->method));
+    for (size_t i = 0; rush_program_notice(job->program, i); i++)
+        fprintf(stderr, "note: %s\n", rush_program_notice(job->program, i));
     rush_context_options options = {sizeof options, .threads = job->options.threads};
     return rush_context_create(job->program, &options, &job->context);
 }

@@ -107,6 +107,9 @@ RUSH_API rush_status rush_program_open_memory(const void *bytes, size_t byte_cou
                                               rush_program **program);
 /* The program's .rush file, valid until it is closed. */
 RUSH_API const void *rush_program_bytes(const rush_program *program, size_t *byte_count);
+/* What whoever runs it should be told, such as that an emulator stands in for its NPU. NULL past
+ * the last. */
+RUSH_API const char *rush_program_notice(const rush_program *program, size_t index);
 /* Destroy its contexts first. */
 RUSH_API void rush_program_close(rush_program *program);
 

@@ -3,6 +3,7 @@
  * A value is recomputed from the nearest stored values upstream, which are the real inputs of the
  * kernel that made it. So errors do not add up, and a wrong layer does not taint the later ones. */
 #include "compiler/difference.h"
+#include "compiler/expose.h"
 #include "compiler/report.h"
 #include "ir/layout.h"
 #include "ops/element.h"
@@ -16,7 +17,7 @@
 #define QUANTIZED_OUTPUT_TOLERANCE 0.1
 
 typedef struct Comparison {
-    const rush_custom_op *const *custom_ops;
+    const rush_program *program;
     Dtype precision;
     json_t *layers;
     Status status;  /* of an observer's call, which cannot return it */
@@ -24,7 +25,7 @@ typedef struct Comparison {
     bool quantized; /* whether any step has rounded to a scale */
 
     /* Of the partition that is running. */
-    const char *backend;
+    const rush_backend *backend;
     const Graph *graph;
     Arena arena;
     const void **stored; /* by value id: a dense copy, or NULL */
@@ -105,7 +106,7 @@ static Status replay_node(const Comparison *c, const Node *node, Replay *r) {
     Evaluation evaluation = {.in = (const Tensor *const *)slots,
                              .out = slots + node->input_count,
                              .arena = &r->arena,
-                             .custom_ops = c->custom_ops};
+                             .custom_ops = program_custom_ops(c->program)};
     return node_evaluate(node, &evaluation);
 }
 
@@ -130,6 +131,12 @@ static double limit_of(const Value *value, const Replay *r, Difference d) {
     return tolerance_of(r->coarsest) + r->inner_step / fmax(d.largest, fmax(r->inner_step, 1e-300));
 }
 
+static Status add_layer(const Comparison *c, json_t *difference, const Node *node) {
+    json_t *row = with_origin(difference, node->origin);
+    TRY(report_append(c->layers, row));
+    return report_set(row, "backend", json_string(c->backend->name));
+}
+
 static Status check_value(Comparison *c, const Value *value, const void *data, Replay *r) {
     r->data = ARENA_NEW(&r->arena, const void *, c->graph->value_count);
     r->needed = ARENA_NEW(&r->arena, bool, c->graph->node_count);
@@ -147,9 +154,7 @@ static Status check_value(Comparison *c, const Value *value, const void *data, R
     c->coarsest = coarser(c->coarsest, r->coarsest);
     Tensor got = value_tensor(value, data), expected = value_tensor(value, r->data[value->id]);
     Difference d = difference_of(&got, &expected);
-    json_t *row = with_origin(describe_difference(&got, d, limit_of(value, r, d)), r->main->origin);
-    TRY(report_append(c->layers, row));
-    return report_set(row, "backend", json_string(c->backend));
+    return add_layer(c, describe_difference(&got, d, limit_of(value, r, d)), r->main);
 }
 
 /* Row-major and of the value's own dtype. A copy, since a backend reuses its memory. */
@@ -197,25 +202,17 @@ static Status on_enter(void *user, const char *backend, const Graph *graph,
                        const Tensor *const *inputs) {
     Comparison *c = user;
     arena_release(&c->arena);
-    c->backend = backend;
+    c->backend = program_backend(c->program, backend);
     c->graph = graph;
     c->stored = ARENA_NEW(&c->arena, const void *, graph->value_count);
     if (!c->stored)
         return out_of_memory();
     for (size_t i = 0; i < graph->input_count; i++)
         TRY(record(c, graph->inputs[i], inputs[i]->dtype, inputs[i]->data, NULL));
-    return NULL;
-}
-
-static Status on_leave(void *user, const Graph *graph, const Tensor *const *outputs,
-                       double seconds) {
-    (void)seconds;
-    Comparison *c = user;
-    for (size_t i = 0; i < graph->output_count; i++)
-        on_value(c, graph->outputs[i], outputs[i]->dtype, outputs[i]->data, NULL);
-    Status status = c->status;
-    c->status = NULL;
-    return status;
+    if (!(c->backend->flags & RUSH_OPAQUE))
+        return NULL;
+    return run_exposed(c->backend, &program_module(c->program)->settings, graph, inputs,
+                       &(rush_observer){.user = c, .value = on_value});
 }
 
 static json_t *describe_output(const Comparison *c, const Tensor *got, const Tensor *expected) {
@@ -227,6 +224,32 @@ static json_t *describe_output(const Comparison *c, const Tensor *got, const Ten
     double limit = c->quantized ? QUANTIZED_OUTPUT_TOLERANCE
                                 : tolerance_of(coarser(c->coarsest, expected->dtype));
     return describe_difference(got, difference_of(got, expected), is_exact(got->dtype) ? 0 : limit);
+}
+
+/* A vendor's compiler fuses less of an exposed partition, so the two may drift apart by as much as
+ * two whole models do. */
+static Status check_against_exposed(const Comparison *c, const Value *value, const Tensor *got) {
+    Tensor exposed = value_tensor(value, c->stored[value->id]);
+    if (memcmp(got->data, exposed.data, BYTES(value)) == 0)
+        return NULL;
+    json_t *row = value->quant ? describe_difference(got, difference_of(got, &exposed),
+                                                     QUANTIZED_OUTPUT_TOLERANCE *
+                                                         (value->quant->max - value->quant->min))
+                               : describe_output(c, got, &exposed);
+    return add_layer(c, row, value->producer);
+}
+
+static Status on_leave(void *user, const Graph *graph, const Tensor *const *outputs,
+                       double seconds) {
+    (void)seconds;
+    Comparison *c = user;
+    for (size_t i = 0; !c->status && i < graph->output_count; i++)
+        c->status = c->backend->flags & RUSH_OPAQUE
+                        ? check_against_exposed(c, graph->outputs[i], outputs[i])
+                        : record(c, graph->outputs[i], outputs[i]->dtype, outputs[i]->data, NULL);
+    Status status = c->status;
+    c->status = NULL;
+    return status;
 }
 
 /* NULL if they all agree. */
@@ -257,7 +280,7 @@ static Status run_comparison(const Trial *trial, json_t *findings) {
                     expected_count, trial->method->output_count);
     const rush_program *program = context_program(trial->context);
     Dtype precision = program_module(program)->settings.precision;
-    Comparison c = {.custom_ops = program_custom_ops(program),
+    Comparison c = {.program = program,
                     .precision = precision,
                     .coarsest = precision,
                     .layers = json_object_get(findings, "layers")};

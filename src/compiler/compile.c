@@ -38,6 +38,7 @@ static const Pass late_passes[] = {
     {"type_quantization", type_quantization, NULL},
     {"absorb_conversions", absorb_conversions, NULL},
     {"merge_twins", merge_twins, NULL},
+    {"apply_patterns", apply_patterns, NULL},
     {"widen_refused", widen_refused, NULL},
     {"partition", NULL, partition_graph},
     {"prepare_backends", NULL, prepare_backends},
@@ -163,6 +164,9 @@ static Status choose_settings(Compilation *c) {
         TRY(processor_check_target(settings->target));
     for (size_t i = 0; settings->options[i]; i++)
         TRY(check_backend_option(&c->placement, settings->options[i]));
+    for (size_t i = 0; i < c->placement.count; i++)
+        if (c->placement.backends[i]->check)
+            TRY(c->placement.backends[i]->check(settings));
     return NULL;
 }
 

@@ -49,35 +49,48 @@ static const Partition *partition_of(const Module *module, const Graph *graph, s
     return NULL;
 }
 
+static Status add_partition(json_t *partitions, const rush_program *program,
+                            const Partition *partition, json_t *nodes) {
+    json_t *row = json_pack("{ss s{} so}", "backend", partition ? partition->backend : "runtime",
+                            "figures", "nodes", nodes);
+    TRY(report_append(partitions, row));
+    const rush_figure *figure = partition ? program_figures(program, partition) : NULL;
+    for (; figure && figure->name; figure++)
+        TRY(report_set(json_object_get(row, "figures"), figure->name, json_figure(figure->value)));
+    return NULL;
+}
+
 /* The partitions of a branch or loop follow the `runtime` one that ends with its node. */
-static Status add_partitions(json_t *partitions, const Module *module, const Graph *graph) {
+static Status add_partitions(json_t *partitions, const rush_program *program, const Graph *graph) {
     const Partition *current = NULL;
     json_t *nodes = NULL;
     for (size_t i = 0; i < graph->node_count; i++) {
         const Node *node = graph->nodes[i];
         if (node_is_size(node))
             continue;
-        const Partition *partition = partition_of(module, graph, i);
+        const Partition *partition = partition_of(program_module(program), graph, i);
         if (!nodes || partition != current) {
             current = partition;
             nodes = json_array();
-            const char *backend = partition ? partition->backend : "runtime";
-            TRY(report_append(partitions,
-                              json_pack("{ss so}", "backend", backend, "nodes", nodes)));
+            TRY(add_partition(partitions, program, partition, nodes));
         }
         json_t *row =
             json_pack("{ss ss?}", "core", node->op_name, "quantized", quantized_type(node));
         TRY(report_append(nodes, with_origin(row, node->origin)));
         const Graph *inner;
         for (size_t j = 0; (inner = node_subgraph(node, j)); j++) {
-            TRY(add_partitions(partitions, module, inner));
+            TRY(add_partitions(partitions, program, inner));
             nodes = NULL;
         }
     }
     return NULL;
 }
 
-static Status describe(json_t *findings, const Module *module, const Method *method) {
+static Status describe(json_t *findings, const rush_program *program, const Method *method) {
+    const Module *module = program_module(program);
+    for (size_t i = 0; rush_program_notice(program, i); i++)
+        TRY(report_append(json_object_get(findings, "notices"),
+                          json_string(rush_program_notice(program, i))));
     for (size_t i = 0; i < module->method_count; i++)
         TRY(report_append(json_object_get(findings, "methods"),
                           json_string(module->methods[i].name)));
@@ -94,7 +107,15 @@ static Status describe(json_t *findings, const Module *module, const Method *met
         TRY(report_append(json_object_get(findings, "refusals"),
                           with_origin(row, refusal->origin)));
     }
-    return add_partitions(json_object_get(findings, "partitions"), module, method->graph);
+    for (size_t i = 0; i < module->rewrite_count; i++) {
+        const Rewrite *rewrite = &module->rewrites[i];
+        json_t *row = json_pack("{ss ss sb ss?}", "backend", rewrite->backend, "pattern",
+                                rewrite->pattern, "fired", !*rewrite->reason, "reason",
+                                *rewrite->reason ? rewrite->reason : NULL);
+        TRY(report_append(json_object_get(findings, "rewrites"),
+                          with_origin(row, rewrite->origin)));
+    }
+    return add_partitions(json_object_get(findings, "partitions"), program, method->graph);
 }
 
 /* "[1..8, 3, 2..]" */
@@ -144,6 +165,30 @@ static void print_work(Text *text, const json_t *partition) {
     }
 }
 
+static void print_outcome(Text *text, const json_t *rewrite) {
+    bool fired = json_is_true(json_object_get(rewrite, "fired"));
+    text_add(text, fired ? "fired" : "no: ");
+    if (!fired)
+        print_names(text, json_object_get(rewrite, "reason"));
+}
+
+/* "partition 2 on ethos-u: cycles 48210, sram_bytes 9216" */
+static void print_figures(Text *text, const json_t *partitions) {
+    json_t *partition, *figure;
+    for (size_t i = 0; (partition = json_array_get(partitions, i)); i++) {
+        json_t *figures = json_object_get(partition, "figures");
+        if (json_object_size(figures) == 0)
+            continue;
+        text_add(text, "partition %zu on %s", i + 1, get_text(partition, "backend"));
+        const char *name, *separator = ":";
+        json_object_foreach(figures, name, figure) {
+            text_add(text, "%s %s %.12g", separator, name, json_number_value(figure));
+            separator = ",";
+        }
+        text_add(text, "\n");
+    }
+}
+
 static void print_section(Text *text, const json_t *findings, const char *key,
                           const Column *columns) {
     const json_t *rows = json_object_get(findings, key);
@@ -165,6 +210,10 @@ static void print_explanation(Text *text, const json_t *findings) {
                                       {"in", .print = print_place},
                                       {"reason", .key = "reason"},
                                       {0}};
+    static const Column rewrites[] = {
+        {"backend", .key = "backend"},       {"operator", .key = "op"},
+        {"in", .print = print_place},        {"pattern", .key = "pattern"},
+        {"outcome", .print = print_outcome}, {0}};
     text_add(text, "method: ");
     print_names(text, json_object_get(findings, "method"));
     if (json_array_size(json_object_get(findings, "methods")) > 1) {
@@ -176,6 +225,12 @@ static void print_explanation(Text *text, const json_t *findings) {
     print_section(text, findings, "outputs", tensors);
     print_section(text, findings, "state", tensors);
     print_section(text, findings, "partitions", partitions);
+    print_figures(text, json_object_get(findings, "partitions"));
+    const json_t *notice;
+    for (size_t i = 0; (notice = json_array_get(json_object_get(findings, "notices"), i)); i++)
+        text_add(text, "note: %s\n", json_string_value(notice));
+    if (json_array_size(json_object_get(findings, "rewrites")))
+        print_section(text, findings, "rewrites", rewrites);
     print_section(text, findings, "refusals", refusals);
 }
 
@@ -185,8 +240,9 @@ Status rush_explain(const rush_program *program, const char *name, rush_format f
     const Module *module = program_module(program);
     const Method *method;
     TRY(module_find_method(module, name, &method));
-    json_t *findings = json_pack("{ss s[] s[] s[] s[] s[] s[]}", "method", method->name, "methods",
-                                 "inputs", "outputs", "state", "partitions", "refusals");
-    return report_finish(describe(findings, module, method), findings, format, print_explanation,
+    json_t *findings =
+        json_pack("{ss s[] s[] s[] s[] s[] s[] s[] s[]}", "method", method->name, "methods",
+                  "inputs", "outputs", "state", "partitions", "notices", "rewrites", "refusals");
+    return report_finish(describe(findings, program, method), findings, format, print_explanation,
                          report);
 }

@@ -301,6 +301,13 @@ static void get_module(Reader *r, Module *module) {
         module->refusals[i].backend = get_text(r);
         module->refusals[i].reason = get_text(r);
     }
+    module->rewrites = get_array(r, &module->rewrite_count, sizeof(Rewrite));
+    for (size_t i = 0; i < module->rewrite_count && !r->status; i++) {
+        module->rewrites[i].origin = get_origin(r);
+        module->rewrites[i].backend = get_text(r);
+        module->rewrites[i].pattern = get_text(r);
+        module->rewrites[i].reason = get_text(r);
+    }
     require(r, r->next == r->end, "the description has trailing bytes");
 }
 

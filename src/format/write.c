@@ -210,6 +210,13 @@ static void put_module(Writer *w, const Module *module) {
         put_text(w, module->refusals[i].backend);
         put_text(w, module->refusals[i].reason);
     }
+    put_size(w, module->rewrite_count);
+    for (size_t i = 0; i < module->rewrite_count; i++) {
+        put_origin(w, module->rewrites[i].origin);
+        put_text(w, module->rewrites[i].backend);
+        put_text(w, module->rewrites[i].pattern);
+        put_text(w, module->rewrites[i].reason);
+    }
 }
 
 static Status assemble(const Writer *w, uint8_t *image, size_t data_offset) {

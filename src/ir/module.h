@@ -40,15 +40,23 @@ typedef struct Refusal {
     const char *backend, *reason;
 } Refusal;
 
+/* A form that a backend asked to have a node in. */
+typedef struct Rewrite {
+    const Origin *origin;
+    const char *backend, *pattern;
+    const char *reason; /* why it was not used; empty if it was */
+} Rewrite;
+
 /* Start from {0}; release its arena. While it is compiled, every array grows by ARENA_PUSH. */
 typedef struct Module {
     Arena arena;
     rush_settings settings;
-    size_t method_count, state_count, partition_count, refusal_count;
+    size_t method_count, state_count, partition_count, refusal_count, rewrite_count;
     Method *methods;
     State *states;
     Partition *partitions; /* those of one graph are adjacent, and in order */
     Refusal *refusals;
+    Rewrite *rewrites;
 } Module;
 
 static inline size_t state_bytes(const State *state) {

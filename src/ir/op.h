@@ -76,6 +76,7 @@ typedef struct rush_op {
     /* How many input slots and outputs a node has. Equal, except for lists. */
     size_t min_inputs, max_inputs, min_outputs, max_outputs;
     uint32_t optional_inputs; /* bit i: slot i may be NULL */
+    uint32_t index_inputs;    /* bit i: slot i indexes input 0; the first does so along `axis` */
     const AttrSpec *attrs;    /* ends with a NULL name; drives the verifier, printer and file */
 
     /* Sets the dtype, rank and shape of out[0 .. output_count), or says why the node is invalid.

@@ -58,6 +58,17 @@ Value *build_convert(Builder *b, Value *x, Dtype dtype) {
     return build(b, &op_convert, IN(x), ATTRS(A_INT("dtype", dtype)));
 }
 
+Value *build_like(Builder *b, Value *x, const Value *like) {
+    if (x->dtype == like->dtype && quant_equal(x->quant, like->quant))
+        return x;
+    Value *y = build(b, &op_convert, IN(x), ATTRS(A_INT("dtype", real_dtype(like))));
+    y->dtype = like->dtype;
+    y->quant = like->quant;
+    if (!b->status && x->data && !(b->status = node_fold(b->arena, y->producer)))
+        b->graph->node_count--;
+    return y;
+}
+
 /* True if `size` is known to be that of the axis. */
 static bool is_size_of(Size size, const Value *x, int axis) {
     if (!size.value)

@@ -17,6 +17,8 @@ Value *build_int(Builder *b, Dtype dtype, int64_t number);
 Value *build_unary(Builder *b, const char *kind, Value *x);
 Value *build_binary(Builder *b, const char *kind, Value *x, Value *y);
 Value *build_convert(Builder *b, Value *x, Dtype dtype);
+/* `x` converted to the type of `like`, quantized or not. A constant is converted at once. */
+Value *build_like(Builder *b, Value *x, const Value *like);
 
 Value *build_reshape(Builder *b, Value *x, const Size *shape, int rank);
 Value *build_expand(Builder *b, Value *x, const Size *shape, int rank);

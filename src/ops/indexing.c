@@ -7,6 +7,29 @@ static Status index_out_of_range(int64_t index, int axis, int64_t size) {
                 size);
 }
 
+static int indexed_axis(const Node *node, size_t input) {
+    return node_axis(node) + (int)input - __builtin_ctz(node->op->index_inputs);
+}
+
+bool index_bounds(const Node *node, size_t input, int64_t *least, int64_t *end) {
+    if (input >= node->input_count || input >= 32 || !(node->op->index_inputs >> input & 1))
+        return false;
+    const Attr *wrap = rush_attr_find(node, "wrap");
+    *end = node->inputs[0]->shape[indexed_axis(node, input)];
+    *least = wrap && wrap->ints[0] ? -*end : 0;
+    return true;
+}
+
+Status index_check(const Node *node, size_t input, const Tensor *indices) {
+    int64_t least, end;
+    if (!index_bounds(node, input, &least, &end))
+        return NULL;
+    for (int64_t i = 0, count = ELEMENTS(indices); i < count; i++)
+        if (get_int(indices, i) < least || get_int(indices, i) >= end)
+            return index_out_of_range(get_int(indices, i), indexed_axis(node, input), end);
+    return NULL;
+}
+
 /* The output of an operator that overwrites starts as its input, unless it is that already. */
 static void start_from_input(const Evaluation *e) {
     if (e->out[0]->data != e->in[0]->data)
@@ -92,6 +115,7 @@ const Op op_index = {
     .max_inputs = 1 + MAX_RANK,
     .min_outputs = 1,
     .max_outputs = 1,
+    .index_inputs = ~1U,
     .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"wrap", ATTR_INT}),
     .infer = index_infer,
     .reference = index_reference,
@@ -135,6 +159,7 @@ const Op op_index_put = {
     .max_inputs = 2 + MAX_RANK,
     .min_outputs = 1,
     .max_outputs = 1,
+    .index_inputs = ~3U,
     .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"wrap", ATTR_INT}, {"accumulate", ATTR_INT}),
     .infer = index_put_infer,
     .reference = index_put_reference,
@@ -166,12 +191,7 @@ static Status start_lines(const Node *node, const Evaluation *e, Cursor *lines, 
     *stride = view.strides[axis];
     view.strides[axis] = 0;
     *lines = cursor_over(view, indices->shape, indices->rank);
-    for (int64_t i = 0, count = ELEMENTS(indices); i < count; i++) {
-        int64_t index = get_int(indices, i);
-        if (index < 0 || index >= x->shape[axis])
-            return index_out_of_range(index, axis, x->shape[axis]);
-    }
-    return NULL;
+    return index_check(node, 1, indices);
 }
 
 static Status gather_reference(const Node *node, const Evaluation *e) {
@@ -187,6 +207,7 @@ static Status gather_reference(const Node *node, const Evaluation *e) {
 const Op op_gather = {
     .name = "gather",
     ARITY(2, 1),
+    .index_inputs = 1U << 1,
     .attrs = ATTR_SPECS({"axis", ATTR_INT}),
     .infer = gather_infer,
     .reference = gather_reference,
@@ -228,6 +249,7 @@ const Op op_scatter = {
     .name = "scatter",
     .flags = OP_OVERWRITES,
     ARITY(3, 1),
+    .index_inputs = 1U << 1,
     .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"kind", ATTR_TEXT}),
     .infer = scatter_infer,
     .reference = scatter_reference,

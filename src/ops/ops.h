@@ -30,6 +30,11 @@ Status node_evaluate(const Node *node, const Evaluation *e);
 /* Turns the outputs of a node whose inputs all have row-major `data` into constants, in `arena`. */
 Status node_fold(Arena *arena, const Node *node);
 
+/* True if the input is an index. Its elements are then at least `least`, and below `end`. */
+bool index_bounds(const Node *node, size_t input, int64_t *least, int64_t *end);
+/* Fails if the input is an index, and one of these is out of its bounds. */
+Status index_check(const Node *node, size_t input, const Tensor *indices);
+
 /* See rush_host.view. */
 bool node_view(const Node *node, const View *input, View *output);
 

@@ -2,6 +2,7 @@
  * form runs that are as long as possible. A run in a topological order can be part of no cycle. */
 #include "base/options.h"
 #include "passes/passes.h"
+#include "rewrite/ranges.h"
 
 #include <fnmatch.h>
 #include <stdio.h>
@@ -30,9 +31,14 @@ bool placement_accepts(const Placement *placement, size_t rank, const Node *node
     }
     if (excluded && rank + 1 < placement->count)
         return false;
+    const rush_backend *backend = placement->backends[rank];
     reason[0] = '\0';
-    return placement->backends[rank]->accept(node, &placement->module->settings, reason,
-                                             REASON_BYTES);
+    if (!backend->accept(node, &placement->module->settings, reason, REASON_BYTES))
+        return false;
+    const char *too_wide = backend->flags & RUSH_NARROWS_INT64 ? needs_64_bits(node) : NULL;
+    if (too_wide)
+        snprintf(reason, REASON_BYTES, "%s", too_wide);
+    return !too_wide;
 }
 
 typedef struct Partitioner {

@@ -49,6 +49,9 @@ enum { REASON_BYTES = 256 };
 bool placement_accepts(const Placement *placement, size_t rank, const Node *node,
                        char reason[REASON_BYTES]);
 
+/* Tries the forms in each backend's pattern table. The rewriter's `user` is the Placement. */
+bool apply_patterns(Rewriter *rewriter, Node *node);
+
 /* Casts around a half-precision or quantized node where a better backend would take it in f32. The
  * rewriter's `user` is the Placement. */
 bool widen_refused(Rewriter *rewriter, Node *node);

@@ -36,13 +36,6 @@ static bool better_when_wide(Rewriter *r, const Node *node) {
     return false;
 }
 
-static Value *widen(Builder *b, Value *narrow) {
-    Value *wide = build_convert(b, narrow, RUSH_F32);
-    if (!b->status && narrow->data && !(b->status = node_fold(b->arena, wide->producer)))
-        b->graph->node_count--;
-    return wide;
-}
-
 bool widen_refused(Rewriter *r, Node *node) {
     bool about_types = node->op == &op_convert || node->op->view || node_is_size(node) ||
                        (node->op->flags & (OP_NO_QUANT | OP_DYNAMIC | OP_IMPURE));
@@ -54,18 +47,13 @@ bool widen_refused(Rewriter *r, Node *node) {
         return !builder_fail(b, out_of_memory());
     for (size_t i = 0; i < node->input_count; i++)
         if (is_narrow(node->inputs[i]))
-            wide->inputs[i] = widen(b, node->inputs[i]);
+            wide->inputs[i] = build_like(b, node->inputs[i], &(Value){.dtype = RUSH_F32});
     build_outputs(b, node->op, (Inputs){wide->inputs, wide->input_count},
                   (Attrs){node->attrs, node->attr_count}, wide->outputs, wide->output_count);
     for (size_t i = 0; i < node->output_count; i++) {
         Value *old = node->outputs[i], *result = wide->outputs[i];
         memcpy(result->shape, old->shape, sizeof old->shape);
-        if (is_narrow(old)) {
-            result = build(b, &op_convert, IN(result), ATTRS(A_INT("dtype", real_dtype(old))));
-            result->dtype = old->dtype;
-            result->quant = old->quant;
-        }
-        replace(r, old, result);
+        replace(r, old, build_like(b, result, old));
     }
     return false;
 }

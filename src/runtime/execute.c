@@ -55,10 +55,27 @@ static Status bind_unit(Context *context, Frame *frame, const UnitPlan *planned,
     return NULL;
 }
 
+/* The indices that a partition is given. The compiler has proved the bounds of its own. */
+static Status check_indices(const Frame *frame, const Extract *extract) {
+    for (size_t i = 0; i < extract->graph.node_count; i++) {
+        const Node *node = extract->graph.nodes[i];
+        for (size_t k = 0; node->op->index_inputs && k < node->input_count; k++) {
+            const Value *input = node->inputs[k];
+            const Tensor *tensor = &frame->tensors[extract->sources[input->id]];
+            if (!input->producer && !input->data)
+                TRY(node_blame(index_check(node, k, tensor), node));
+        }
+    }
+    return NULL;
+}
+
 static Status run_unit(Context *context, Frame *frame, const Unit *unit, const UnitPlan *planned) {
     const Tracer *tracer = context->tracing ? &context->tracer : NULL;
     const Graph *graph = &planned->extract.graph;
-    TRY(bind_unit(context, frame, planned, tracer ? RUSH_HOST : unit->backend->device));
+    bool narrows = unit->backend->flags & RUSH_NARROWS_INT64;
+    TRY(bind_unit(context, frame, planned, tracer || narrows ? RUSH_HOST : unit->backend->device));
+    if (narrows)
+        TRY(check_indices(frame, &planned->extract));
     rush_call call = {
         .inputs = planned->inputs,
         .outputs = planned->outputs,

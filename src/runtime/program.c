@@ -20,7 +20,8 @@ static Status load(rush_program *program, const rush_load_options *options) {
     TRY(registry_open(&program->registry, arena, options));
     program->method_schedules = ARENA_NEW(arena, const Schedule *, module->method_count);
     program->method_infos = ARENA_NEW(arena, rush_method_info, module->method_count);
-    if (!program->method_schedules || !program->method_infos)
+    program->units = ARENA_NEW(arena, Unit, module->partition_count);
+    if (!program->method_schedules || !program->method_infos || !program->units)
         return out_of_memory();
     for (size_t i = 0; i < module->method_count; i++) {
         const Method *method = &module->methods[i];
@@ -87,15 +88,9 @@ rush_status rush_program_open_memory(const void *bytes, size_t byte_count,
 void rush_program_close(rush_program *program) {
     if (!program)
         return;
-    for (size_t i = 0; i < program->schedule_count; i++) {
-        const Schedule *schedule = program->schedules[i];
-        for (size_t s = 0; s < schedule->segment_count; s++) {
-            const Segment *segment = &schedule->segments[s];
-            for (size_t u = 0; u < segment->unit_count; u++)
-                if (segment->units[u].loaded)
-                    segment->units[u].backend->unload(segment->units[u].executable);
-        }
-    }
+    for (size_t i = 0; program->units && i < program->module.partition_count; i++)
+        if (program->units[i].loaded)
+            program->units[i].backend->unload(program->units[i].executable);
     arena_release(&program->module.arena);
     release_image(program->image, program->ownership);
     memory_release(program);
@@ -129,4 +124,28 @@ const Module *program_module(const rush_program *program) {
 
 const rush_custom_op *const *program_custom_ops(const rush_program *program) {
     return program->registry.custom_ops;
+}
+
+const rush_backend *program_backend(const rush_program *program, const char *name) {
+    const Unit *unit = program->units;
+    while (strcmp(unit->backend->name, name) != 0)
+        unit++;
+    return unit->backend;
+}
+
+const rush_figure *program_figures(const rush_program *program, const Partition *partition) {
+    const Unit *unit = &program->units[partition - program->module.partitions];
+    return unit->backend->describe ? unit->backend->describe(unit->executable) : NULL;
+}
+
+const char *rush_program_notice(const rush_program *program, size_t index) {
+    for (size_t b = 0; b < program->registry.backend_count; b++) {
+        const rush_backend *backend = program->registry.backends[b];
+        bool used = false;
+        for (size_t i = 0; backend->notice && i < program->module.partition_count; i++)
+            used = used || program->units[i].backend == backend;
+        if (used && index-- == 0)
+            return backend->notice;
+    }
+    return NULL;
 }

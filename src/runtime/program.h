@@ -46,6 +46,7 @@ struct rush_program {
     Ownership ownership;
     Module module; /* its arena holds the rest */
     Registry registry;
+    Unit *units;          /* one for each of the module's partitions */
     Schedule **schedules; /* of every graph */
     size_t schedule_count;
     const Schedule **method_schedules;

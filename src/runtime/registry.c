@@ -129,6 +129,7 @@ Status registry_find(Registry *registry, const char *name, const rush_backend **
     if (!status && !(*backend = find_loaded(registry, name)))
         status = fail(RUSH_UNSUPPORTED, "%s does not define it", file);
     status = status_prefix(status, "the backend `%s` is not built in, and cannot be loaded", name);
-    return status_append(status, "\nhelp: `cpu` and `reference` are built in, and `cuda` is a "
-                                 "plug-in; see docs/backends.md");
+    return status_append(status,
+                         "\nhelp: `cpu` and `reference` are built in, and `cuda`, `qnn` and "
+                         "`ethos-u` are plug-ins; see docs/backends.md");
 }

@@ -7,6 +7,10 @@
 const Module *program_module(const rush_program *program);
 /* Those of its options and its plug-ins, ending with NULL. */
 const rush_custom_op *const *program_custom_ops(const rush_program *program);
+/* One that the program uses. */
+const rush_backend *program_backend(const rush_program *program, const char *name);
+/* See rush_backend.describe. NULL if the backend has none. */
+const rush_figure *program_figures(const rush_program *program, const Partition *partition);
 const rush_program *context_program(const rush_context *context);
 rush_pool *context_pool(const rush_context *context);
 

@@ -95,9 +95,9 @@ static Status add_segments(rush_program *program, Schedule *schedule, const Meth
     const Graph *graph = schedule->graph;
     size_t count, next = 0;
     const Partition *partitions = module_partitions(&program->module, graph, &count);
-    Unit *units = ARENA_NEW(arena, Unit, count);
+    Unit *units = program->units + (count ? partitions - program->module.partitions : 0);
     size_t *keyed = ARENA_NEW(arena, size_t, graph->value_count);
-    if (!units || !keyed)
+    if (!keyed)
         return out_of_memory();
     for (size_t first = 0, end = 0; first <= graph->node_count; first = ++end) {
         while (end < graph->node_count && !(graph->nodes[end]->op->flags & OP_DYNAMIC))

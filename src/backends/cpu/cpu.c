@@ -83,6 +83,7 @@ const rush_backend backend_cpu = {
     .name = "cpu",
     .flags = RUSH_UPDATES_IN_PLACE,
     .ops = lowered_ops,
+    .patterns = (const rush_pattern[]){RUSH_PATTERN_REINTERPRET, RUSH_PATTERNS_END},
     .accept = cpu_accept,
     .layout = cpu_layout,
     .load = cpu_load,

@@ -1,0 +1,145 @@
+#include "rewrite/ranges.h"
+
+#include "ops/element.h"
+#include "ops/ops.h"
+
+#include <math.h>
+
+/* Doubles are exact far beyond 32 bits, and do not overflow. */
+typedef struct Range {
+    double low, high;
+} Range;
+
+/* How many nodes one question may look at. */
+enum { PATIENCE = 256 };
+
+static Range range_of(const Value *value, int *patience);
+
+static Range dtype_range(Dtype dtype) {
+    return (Range){(double)dtype_min(dtype), (double)dtype_max(dtype)};
+}
+
+static Range join(Range a, Range b) {
+    return (Range){fmin(a.low, b.low), fmax(a.high, b.high)};
+}
+
+static bool within(Range a, Range b) {
+    return b.low <= a.low && a.high <= b.high;
+}
+
+static Range product(Range a, Range b) {
+    double corners[] = {a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high};
+    Range range = {corners[0], corners[0]};
+    for (size_t i = 1; i < COUNT_OF(corners); i++)
+        range = join(range, (Range){corners[i], corners[i]});
+    return range;
+}
+
+static Range constant_range(const Value *value) {
+    Range range = {ELEMENTS(value) ? INFINITY : 0, ELEMENTS(value) ? -INFINITY : 0};
+    for (int64_t i = 0, count = ELEMENTS(value); i < count; i++) {
+        double number = (double)load_int(value->data, value->dtype, i);
+        range = join(range, (Range){number, number});
+    }
+    return range;
+}
+
+static bool is_kind(const Node *node, const char *kind) {
+    const Attr *attr = rush_attr_find(node, "kind");
+    return attr && strcmp(attr->text, kind) == 0;
+}
+
+static Range binary_range(const Node *node, Range a, Range b) {
+    if (is_kind(node, "add"))
+        return (Range){a.low + b.low, a.high + b.high};
+    if (is_kind(node, "sub"))
+        return (Range){a.low - b.high, a.high - b.low};
+    if (is_kind(node, "mul"))
+        return product(a, b);
+    if (is_kind(node, "max"))
+        return (Range){fmax(a.low, b.low), fmax(a.high, b.high)};
+    if (is_kind(node, "min"))
+        return (Range){fmin(a.low, b.low), fmin(a.high, b.high)};
+    if (is_kind(node, "remainder") && b.low > 0)
+        return (Range){0, b.high - 1};
+    if ((is_kind(node, "div_floor") || is_kind(node, "div_trunc")) && b.low > 0)
+        return join(a, (Range){0, 0});
+    return dtype_range(RUSH_I64);
+}
+
+/* Each element of the result is one of an operand's, from slot `first` up to `end`. */
+static Range range_among(const Node *node, size_t first, size_t end, int *patience) {
+    Range range = range_of(node->inputs[first], patience);
+    for (size_t i = first + 1; i < end; i++)
+        range = join(range, node->inputs[i] ? range_of(node->inputs[i], patience) : (Range){0, 0});
+    return range;
+}
+
+static Range result_range(const Node *node, const Value *y, int *patience) {
+    const Op *op = node->op;
+    if (op == &op_iota && SHAPE_KNOWN(y))
+        return (Range){0, (double)ELEMENTS(y) - 1};
+    if (node->input_count == 0 || !SHAPE_KNOWN(node->inputs[0]) || !SHAPE_KNOWN(y))
+        return dtype_range(RUSH_I64);
+    const Value *x = node->inputs[0];
+    double elements = (double)ELEMENTS(x), reduced = elements / fmax((double)ELEMENTS(y), 1);
+    if (is_kind(node, "argmax") || is_kind(node, "argmin"))
+        return (Range){0, reduced - 1};
+    if (y != node->outputs[0] && (op == &op_sort || op->flags & OP_CHANNELS_LAST))
+        return (Range){0, elements - 1};
+    if (op == &op_select)
+        return range_among(node, 1, 3, patience);
+    if (op == &op_concat || op == &op_pad || op == &op_slice_put)
+        return range_among(node, 0, node->input_count, patience);
+    if (!dtype_is_integer(real_dtype(x)) && x->dtype != RUSH_BOOL)
+        return dtype_range(RUSH_I64);
+
+    Range range = range_of(x, patience);
+    if (op == &op_binary)
+        return binary_range(node, range, range_of(node->inputs[1], patience));
+    if (op == &op_clamp) {
+        Range low = node->inputs[1] ? range_of(node->inputs[1], patience) : range;
+        range = (Range){fmax(range.low, low.low), fmax(range.high, low.high)};
+        Range high = node->inputs[2] ? range_of(node->inputs[2], patience) : range;
+        return (Range){fmin(range.low, high.low), fmin(range.high, high.high)};
+    }
+    if (is_kind(node, "neg") || is_kind(node, "abs"))
+        return product(range, (Range){-1, 1});
+    if (is_kind(node, "sum") && (op == &op_reduce || op == &op_scan))
+        return product(range, (Range){0, op == &op_reduce ? reduced : elements});
+    bool chooses = op != &op_scatter && (is_kind(node, "max") || is_kind(node, "min"));
+    return chooses || op->view || op == &op_convert || op == &op_index || op == &op_gather ||
+                   op == &op_sort
+               ? range
+               : dtype_range(RUSH_I64);
+}
+
+static Range range_of(const Value *value, int *patience) {
+    Range whole = dtype_range(value->dtype);
+    if (value->data)
+        return constant_range(value);
+    if (!value->producer || --*patience < 0)
+        return whole;
+    Range range = result_range(value->producer, value, patience);
+    return within(range, whole) ? range : whole;
+}
+
+const char *needs_64_bits(const Node *node) {
+    for (size_t i = 0; i < node->input_count + node->output_count; i++) {
+        const Value *value =
+            i < node->input_count ? node->inputs[i] : node->outputs[i - node->input_count];
+        if (!value || value->dtype != RUSH_I64)
+            continue;
+        Range range = range_of(value, &(int){PATIENCE});
+        bool fits = within(range, dtype_range(RUSH_I32));
+        int64_t least, end;
+        if (!index_bounds(node, i, &least, &end)) {
+            if (!fits)
+                return "its int64 values are not known to fit the device's 32 bits";
+        } else if (end > INT32_MAX || ((fits || value->data) &&
+                                       !within(range, (Range){(double)least, (double)end - 1}))) {
+            return "its indices are not known to be in range, and the device cannot check them";
+        }
+    }
+    return NULL;
+}

@@ -145,9 +145,9 @@ def explain(program, method=None):
     return json.loads(program.explain(method, json=True))
 
 
-def cli(*arguments, status=0, **options):
+def cli(*arguments, status=0, program="rushlight", **options):
     """Runs the command, checks its exit status, and returns the finished process."""
-    command = [BUILD / "rushlight", *map(str, arguments)]
+    command = [BUILD / program, *map(str, arguments)]
     # The sanitizers look for leaks here, as they cannot in Python.
     options["env"] = {**options.get("env", os.environ), "ASAN_OPTIONS": "exitcode=99"}
     process = subprocess.run(command, capture_output=True, text=True, check=False, **options)

@@ -14,3 +14,7 @@ target_link_options(test_allocation PRIVATE LINKER:--wrap=posix_memalign)
 # Found by its name, as the backends that ship are.
 add_library(rushlight-toy MODULE device_plugin.c)
 target_include_directories(rushlight-toy PRIVATE ${PROJECT_SOURCE_DIR}/include)
+
+add_executable(rushlight-delegates delegates.c $<TARGET_OBJECTS:rush_cli>)
+target_link_libraries(rushlight-delegates PRIVATE rush_compiler)
+target_link_options(rushlight-delegates PRIVATE LINKER:--wrap=registry_open)

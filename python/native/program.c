@@ -234,6 +234,14 @@ static PyObject *states(PyObject *Py_UNUSED(module), PyObject *capsule) {
     return list;
 }
 
+static PyObject *notices(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    const rush_program *program = program_of(capsule);
+    PyObject *list = program ? PyList_New(0) : NULL;
+    for (size_t i = 0; list && rush_program_notice(program, i); i++)
+        append_or_clear(&list, PyUnicode_FromString(rush_program_notice(program, i)));
+    return list;
+}
+
 PyMethodDef program_functions[] = {
     {"open_program", open_program, METH_VARARGS, NULL},
     {"compile_program", compile_program, METH_VARARGS, NULL},
@@ -243,5 +251,6 @@ PyMethodDef program_functions[] = {
     {"explain", explain, METH_VARARGS, NULL},
     {"methods", methods, METH_O, NULL},
     {"states", states, METH_O, NULL},
+    {"notices", notices, METH_O, NULL},
     {0},
 };

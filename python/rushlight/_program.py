@@ -4,6 +4,7 @@ import _signal  # signal.getsignal costs more than a small model
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple, NoReturn, TypeVar
@@ -163,6 +164,8 @@ class Program:
     def __init__(self, handle: "_native.ProgramHandle", settings: Settings) -> None:
         self._handle = handle
         self._settings = settings
+        for notice in _native.notices(handle):
+            warnings.warn(notice, stacklevel=3)
         states = list(map(TensorInfo._make, _native.states(handle)))
         self._contexts = Contexts(handle, settings.threads, has_state=bool(states))
         self.state = State(self._contexts, states)

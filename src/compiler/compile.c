@@ -38,6 +38,7 @@ static const Pass late_passes[] = {
     {"type_quantization", type_quantization, NULL},
     {"absorb_conversions", absorb_conversions, NULL},
     {"merge_twins", merge_twins, NULL},
+    {"round_before_clamp", round_before_clamp, NULL},
     {"apply_patterns", apply_patterns, NULL},
     {"widen_refused", widen_refused, NULL},
     {"partition", NULL, partition_graph},
@@ -177,7 +178,7 @@ static Status report_fallbacks(const Compilation *c) {
     size_t count = 0;
     for (size_t i = 0; c->options.no_fallback && i < c->module.refusal_count; i++) {
         const Refusal *refusal = &c->module.refusals[i];
-        if (strcmp(refusal->backend, last) != 0)
+        if (refusal->excused || strcmp(refusal->backend, last) != 0)
             continue;
         count++;
         text_add(&text, "\n  ");

@@ -38,6 +38,7 @@ typedef struct Partition {
 typedef struct Refusal {
     const Origin *origin;
     const char *backend, *reason;
+    bool excused; /* from --no-fallback; the file does not keep this */
 } Refusal;
 
 /* A form that a backend asked to have a node in. */

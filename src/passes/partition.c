@@ -50,10 +50,31 @@ typedef struct Partitioner {
     bool *placed;
 } Partitioner;
 
+/* A `source` of NULL stands for any input. */
+static bool is_view_of(const Value *value, const Value *source) {
+    while (value != source && value->producer && value->producer->op->view)
+        value = value->producer->inputs[0];
+    return source ? value == source : !value->producer;
+}
+
+/* True if the node only carries floats between the graph's edge and its quantized values. */
+static bool converts_at_edge(const Graph *graph, const Node *node) {
+    if (!node->op->view && node->op != &op_convert)
+        return false;
+    const Value *x = node->inputs[0], *y = node->outputs[0];
+    if (!node->op->view && !x->quant == !y->quant)
+        return false;
+    bool leaves = false;
+    for (size_t i = 0; y->dtype == RUSH_F32 && i < graph->output_count; i++)
+        leaves = leaves || is_view_of(graph->outputs[i], y);
+    return leaves || (x->dtype == RUSH_F32 && is_view_of(x, NULL));
+}
+
 static Status refuse(const Partitioner *p, const Node *node, const char *reason) {
     Module *module = p->placement->module;
-    Refusal refusal = {node->origin, p->placement->backends[p->ranks[node->index]]->name,
-                       arena_format(&module->arena, "%s", reason)};
+    const rush_backend *backend = p->placement->backends[p->ranks[node->index]];
+    Refusal refusal = {node->origin, backend->name, arena_format(&module->arena, "%s", reason),
+                       backend->flags & RUSH_INTEGERS_ONLY && converts_at_edge(p->graph, node)};
     p->ranks[node->index]++;
     bool added = refusal.reason &&
                  ARENA_PUSH(&module->arena, module->refusals, module->refusal_count, refusal);
@@ -125,11 +146,17 @@ static bool is_worthwhile(const Partitioner *p, size_t first, size_t end) {
     return working >= FEWEST_WORTHWHILE || !(backend->flags & RUSH_COSTLY_BOUNDARY);
 }
 
+static bool only_converts(const Partitioner *p, size_t first, size_t end) {
+    while (first < end && converts_at_edge(p->graph, p->order[first]))
+        first++;
+    return first == end;
+}
+
 /* A graph that one backend takes whole has no boundary but its own. */
 static Status drop_small_runs(const Partitioner *p, bool *dropped) {
     size_t first, end = 0, runs = 0;
     while (next_run(p, &first, &end))
-        runs++;
+        runs += !only_converts(p, first, end);
     *dropped = false;
     for (end = 0; runs > 1 && !p->placement->no_fallback && next_run(p, &first, &end);) {
         if (is_worthwhile(p, first, end))

@@ -171,3 +171,15 @@ bool absorb_conversions(Rewriter *r, Node *node) {
         return true;
     return simplify(r, node) && round_at_source(r, node);
 }
+
+/* Rounding keeps order, so it commutes with a clamp. */
+bool round_before_clamp(Rewriter *r, Node *node) {
+    const Placement *placement = r->user;
+    if (node->op != &op_clamp || !(placement->backends[0]->flags & RUSH_INTEGERS_ONLY))
+        return true;
+    Value *x = node->inputs[0], *y = node->outputs[0];
+    if (y->quant && x->dtype == RUSH_F32 && x->use_count == 1 && x->producer && !x->is_size &&
+        !x->producer->op->view && may_be_quantized(x->producer))
+        with_type(x, y->dtype, y->quant);
+    return true;
+}

@@ -24,6 +24,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+import emulated
 import rushlight
 import support
 
@@ -275,6 +276,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("patterns", nargs="*", default=["*"], help="OpInfo names, as globs")
     parser.add_argument("--backend", help="in place of reference and cpu")
+    parser.add_argument("--emulate", help="on these instruction sets too, or on `all`")
     parser.add_argument("--dtypes", default=DTYPES, type=lambda text: text.split(","))
     parser.add_argument("--decompose", action="store_true", help="to Core ATen, after the export")
     parser.add_argument("--limit", type=int, help="samples for each operator and dtype")
@@ -283,6 +285,8 @@ def main():
     warnings.simplefilter("ignore")
     logging.disable()
     targets = [support.Target(options.backend)] if options.backend else support.TARGETS
+    if options.emulate:
+        targets = [*targets, *emulated.targets(options.emulate)]
 
     totals = collections.Counter()
     chosen = [info for info in op_db if matches(info.full_name, options.patterns)]

@@ -16,18 +16,22 @@ pytest.register_assert_rewrite("support")
 
 def pytest_addoption(parser):
     parser.addoption("--backend", help="run on this backend, in place of reference and cpu")
+    parser.addoption("--emulate", help="on these instruction sets too, or on `all`")
     parser.addoption("--graphs", type=int, default=400, help="how many random graphs to run")
 
 
 def pytest_configure(config):
     import hypothesis
 
+    import emulated
     import support
 
     hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
     hypothesis.settings.load_profile("seeded")
     if backend := config.getoption("--backend"):
         support.TARGETS[:] = [support.Target(backend)]
+    if names := config.getoption("--emulate"):
+        support.TARGETS += emulated.targets(names)
 
 
 @pytest.fixture(autouse=True)

@@ -32,7 +32,16 @@ TOLERANCES = {
 }
 
 # Each value of RUSHLIGHT_ISA that has kernels, with the flags that it needs in /proc/cpuinfo.
-ISA_FLAGS = {"scalar": set(), "avx2": {"avx2", "fma", "f16c"}}
+ISA_FLAGS = {
+    "scalar": set(),
+    "avx2": {"avx2", "fma", "f16c"},
+    "avxvnni": {"avx_vnni"},
+    "avx512": {"avx512_vnni"},
+    "amx": {"amx_int8", "amx_bf16"},
+    "neon": {"asimd"},
+    "dotprod": {"asimddp"},
+    "i8mm": {"i8mm"},
+}
 _CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 ISAS = [isa for isa, flags in ISA_FLAGS.items() if flags <= _CPU_FLAGS]
 

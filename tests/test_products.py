@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from support import ISAS, Target, assert_close, check, cli, explain, export, programs
+from support import TARGETS, Target, assert_close, check, cli, explain, export, programs
 
 # On both sides of a vector, of a panel and of two panels.
 CHANNELS = [1, 3, 4, 7, 8, 9, 15, 16, 17, 24, 33]
@@ -261,8 +261,8 @@ def test_recurrent_layers(kind, options):
     assert not explain(program)["refusals"]
 
 
-@pytest.mark.parametrize("isa", ISAS)
-def test_threads_do_not_change_a_bit(isa):
+@pytest.mark.parametrize("target", [t for t in TARGETS if t.backend == "cpu"], ids=str)
+def test_threads_do_not_change_a_bit(target):
     seeded(10)
     model = nn.Sequential(
         nn.Conv2d(3, 48, 5, stride=2, padding=2),
@@ -280,7 +280,7 @@ def test_threads_do_not_change_a_bit(isa):
     archive = export(model, x)
     results = []
     for threads in (1, 2, 7):
-        with Target("cpu", isa).compile(archive, threads=threads) as program:
+        with target.compile(archive, threads=threads) as program:
             results.append(program(x))
     assert_close(results[0], model(x))
     assert all(torch.equal(result, results[0]) for result in results)

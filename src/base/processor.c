@@ -4,20 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#ifdef __x86_64__
-#include <cpuid.h>
-#endif
-
-/* A name, and the best kernels that it allows. */
-typedef struct NamedIsa {
-    const char *name;
-    Isa isa;
-} NamedIsa;
-
-static const NamedIsa caps[] = {
-    {"scalar", ISA_SCALAR}, {"avx2", ISA_AVX2},   {"avxvnni", ISA_AVX2},   {"avx512", ISA_AVX2},
-    {"amx", ISA_AVX2},      {"neon", ISA_SCALAR}, {"dotprod", ISA_SCALAR}, {"i8mm", ISA_SCALAR},
-};
+static const char *const isa_names[ISA_COUNT] = {"scalar", "avx2", "avxvnni", "avx512",
+                                                 "amx",    "neon", "dotprod", "i8mm"};
 
 static const char *const targets[] = {
     "x86-64",     "x86-64-v2",   "x86-64-v3",  "x86-64-v4",      "haswell",       "skylake",
@@ -26,21 +14,17 @@ static const char *const targets[] = {
     "cortex-a72", "cortex-a76",  "cortex-a78", "neoverse-n1",    "neoverse-v1",   "neoverse-v2",
 };
 
-static const NamedIsa *find_cap(const char *name) {
-    for (size_t i = 0; i < COUNT_OF(caps); i++)
-        if (strcmp(caps[i].name, name) == 0)
-            return &caps[i];
-    return NULL;
-}
-
-static Isa best_isa(void) {
-#ifdef __x86_64__
-    unsigned eax, ebx, ecx, edx;
-    bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
-    if (f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-        return ISA_AVX2;
-#endif
-    return ISA_SCALAR;
+static Status read_cap(Isa *cap) {
+    const char *name = getenv("RUSHLIGHT_ISA");
+    if (!name || !*name)
+        return NULL;
+    for (*cap = ISA_SCALAR; *cap < ISA_COUNT; ++*cap)
+        if (strcmp(isa_names[*cap], name) == 0)
+            return NULL;
+    Status status = fail(RUSH_INVALID_ARGUMENT, "RUSHLIGHT_ISA is '%s', not one of", name);
+    for (size_t i = 0; i < ISA_COUNT; i++)
+        status = status_append(status, "%s %s", i ? "," : "", isa_names[i]);
+    return status;
 }
 
 /* Not every kernel and C library reports the caches. */
@@ -50,23 +34,13 @@ static size_t cache_bytes(int name, size_t usual) {
 }
 
 Status processor_detect(Processor *processor) {
+    Isa cap = ISA_HIGHEST;
+    TRY(read_cap(&cap));
     *processor = (Processor){
-        .isa = best_isa(),
+        .isa = isa_best(cap),
         .l1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, 32 << 10),
         .l2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, 512 << 10),
     };
-    const char *name = getenv("RUSHLIGHT_ISA");
-    if (!name || !*name)
-        return NULL;
-    const NamedIsa *cap = find_cap(name);
-    if (!cap) {
-        Status status = fail(RUSH_INVALID_ARGUMENT, "RUSHLIGHT_ISA is '%s', not one of", name);
-        for (size_t i = 0; i < COUNT_OF(caps); i++)
-            status = status_append(status, "%s %s", i ? "," : "", caps[i].name);
-        return status;
-    }
-    if (cap->isa < processor->isa)
-        processor->isa = cap->isa;
     return NULL;
 }
 

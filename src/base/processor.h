@@ -2,13 +2,8 @@
 #ifndef RUSH_BASE_PROCESSOR_H
 #define RUSH_BASE_PROCESSOR_H
 
+#include "base/isa.h"
 #include "base/status.h"
-
-/* The instruction sets that have kernels. Any processor runs ISA_SCALAR, which is portable C. */
-typedef enum Isa {
-    ISA_SCALAR,
-    ISA_AVX2, /* with FMA and F16C */
-} Isa;
 
 typedef struct Processor {
     Isa isa;                   /* the best that it has, within the cap that RUSHLIGHT_ISA sets */

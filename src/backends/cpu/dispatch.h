@@ -1,21 +1,31 @@
-/* Each file in kernels/ is compiled once for each instruction set, and exports a table of its
- * functions under a name that says which:
+/* A file in kernels/ is compiled for each instruction set that CMakeLists.txt names it for, and
+ * exports a table of its functions under a name that says which:
  *
  *     ISA_DECLARE(GemmKernels, gemm_kernels);                     in a header
  *     const GemmKernels ISA_NAME(gemm_kernels) = {...};           in kernels/gemm.c
  *     const GemmKernels *kernels = ISA_SELECT(gemm_kernels, isa); in a lowering
- */
+ *
+ * Only the scalar table must exist. A set that has none uses that of the set below it. */
 #ifndef RUSH_BACKENDS_CPU_DISPATCH_H
 #define RUSH_BACKENDS_CPU_DISPATCH_H
 
 #include "base/processor.h"
 
-#ifdef __x86_64__
-#define ISA_DECLARE(Type, name) extern const Type name##_scalar, name##_avx2
-#define ISA_SELECT(name, isa) ((isa) == ISA_AVX2 ? &name##_avx2 : &name##_scalar)
-#else
-#define ISA_DECLARE(Type, name) extern const Type name##_scalar
-#define ISA_SELECT(name, isa) ((void)(isa), &name##_scalar)
-#endif
+#define ISA_DECLARE(Type, name)                                                                    \
+    extern const Type name##_scalar;                                                               \
+    extern const Type __attribute__((weak, visibility("hidden"))) name##_avx2, name##_avxvnni,     \
+        name##_avx512, name##_amx, name##_neon, name##_dotprod, name##_i8mm
+
+#define ISA_SELECT(name, isa)                                                                      \
+    ((__typeof__(&name##_scalar))isa_first_table(                                                  \
+        (const void *[ISA_COUNT]){&name##_scalar, &name##_avx2, &name##_avxvnni, &name##_avx512,   \
+                                  &name##_amx, &name##_neon, &name##_dotprod, &name##_i8mm},       \
+        isa))
+
+static inline const void *isa_first_table(const void *const *tables, Isa isa) {
+    while (!tables[isa])
+        isa = isa_below(isa);
+    return tables[isa];
+}
 
 #endif

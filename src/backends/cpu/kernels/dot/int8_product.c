@@ -1,0 +1,82 @@
+/* Exact 8-bit products by dot.h: INT8_ROWS rows times as many columns as the registers hold. */
+#include "backends/cpu/kernels/byte_tile.h"
+
+#if defined KERNELS_AVXVNNI || defined KERNELS_NEON
+enum { WIDEST = 2 }; /* vectors: the first has 16 registers, and the second two for each Dots */
+#else
+enum { WIDEST = 4 };
+#endif
+
+/* Some columns of the weights, and where their sums go. */
+typedef struct Strip {
+    const ByteTile *tile;
+    const Int8Weights *weights;
+    int64_t column;
+    int32_t *sums;
+} Strip;
+
+#define EACH_ROW UNROLL for (int64_t r = 0; r < rows; r++)
+#define EACH_VECTOR UNROLL for (int64_t v = 0; v < vecs; v++)
+
+INLINE void multiply_block(const Strip *s, int64_t row, const int rows, const int vecs) {
+    const int64_t stride = s->tile->stride, across = panel_bytes(s->weights);
+    const uint8_t *x = s->tile->bytes + row * stride;
+    const int8_t *w = column_weights(s->weights, s->column);
+    const int32_t *totals = (const int32_t *)s->weights->facts + s->column;
+
+    Dots dots[INT8_ROWS][WIDEST];
+    if (s->tile->uniform)
+        EACH_ROW EACH_VECTOR dots[r][v] = dots_of(zero_point_part(s->tile, 0, totals + v * LANES));
+    else
+        EACH_ROW EACH_VECTOR dots[r][v] =
+            dots_of(zero_point_part(s->tile, row + r, totals + v * LANES));
+
+    const int8_t *end = w + across;
+    do {
+        VecInt weights[WIDEST];
+        EACH_VECTOR {
+            const int8_t *from = w + v * LANES / INT8_PANEL * across + v * LANES % INT8_PANEL * 4;
+            if (v * LANES % INT8_PANEL == 0)
+                __builtin_prefetch(from + INT8_PREFETCH_BYTES);
+            weights[v] = ints_load(from);
+        }
+        EACH_ROW EACH_VECTOR dots[r][v] = dots_add(dots[r][v], x + r * stride, weights[v]);
+        x += 4, w += INT8_QUAD_BYTES;
+    } while (w != end);
+
+    int32_t *sums = s->sums + row * INT8_SUMS_STRIDE;
+    EACH_ROW EACH_VECTOR ints_store(sums + r * INT8_SUMS_STRIDE + v * LANES,
+                                    dots_total(dots[r][v]));
+}
+
+/* The strip's weights stay in L1 while the rows pass. Returns its width. */
+INLINE int64_t multiply_strip(const Strip *s, const int vecs) {
+    int64_t row = 0;
+    for (; row + INT8_ROWS <= s->tile->rows; row += INT8_ROWS)
+        multiply_block(s, row, INT8_ROWS, vecs);
+    const int64_t rest = s->tile->rows - row;
+    UNROLL for (int rows = 1; rows < INT8_ROWS; rows++) {
+        if (rest == rows)
+            multiply_block(s, row, rows, vecs);
+    }
+    return vecs * LANES;
+}
+
+static void multiply(const void *tile, const Int8Weights *weights, int64_t first, int64_t count,
+                     int32_t *sums) {
+    for (int64_t done = 0, width = count * INT8_PANEL; done < width;) {
+        Strip s = {tile, weights, first * INT8_PANEL + done, sums + done};
+        if (WIDEST * LANES <= INT8_PANEL || width - done >= WIDEST * LANES)
+            done += multiply_strip(&s, WIDEST);
+        else
+            done += width - done >= 2 * LANES ? multiply_strip(&s, 2) : multiply_strip(&s, 1);
+    }
+}
+
+const Int8ProductKernels ISA_NAME(int8_product_kernels) = {
+    .facts_bytes = facts_bytes,
+    .survey = survey,
+    .tile_bytes = tile_bytes,
+    .encode = encode_rows,
+    .multiply = multiply,
+};

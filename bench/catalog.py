@@ -10,10 +10,9 @@ import torch
 import torchvision
 import transformers
 from torch import nn
-from torch.utils import _pytree as pytree
 
 from bench import models
-from bench.models import Model, chirp, photographs
+from bench.models import Keywords, Model, chirp, photographs
 from examples.export.detector import SIZE, Detector
 from examples.export.streaming import CHUNK, KeywordSpotter
 
@@ -39,18 +38,6 @@ class Entry(NamedTuple):
     family: str
     pretrained: bool
     build: Callable[[], Model]
-
-
-class Keywords(nn.Module):
-    """Calls a Hugging Face model with its inputs by name, and returns its tensors."""
-
-    def __init__(self, model: nn.Module, names: list[str]) -> None:
-        super().__init__()
-        self.model, self.names = model, names
-
-    def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
-        result = self.model(**dict(zip(self.names, inputs, strict=True)))
-        return [leaf for leaf in pytree.tree_leaves(result) if isinstance(leaf, torch.Tensor)]
 
 
 class UNet(nn.Module):
@@ -98,11 +85,7 @@ def super_resolution() -> nn.Module:
 
 
 def lifelike(module: nn.Module, inputs: models.Inputs) -> nn.Module:
-    """Also wakes the branches that start with a scale of zero, or nearly."""
-    for parameter in module.parameters():
-        if parameter.numel() > 1 and parameter.min() == parameter.max():
-            nn.init.uniform_(parameter, 0.2, 0.6)
-            parameter.data /= parameter[0].numel() if parameter.dim() > 1 else 1
+    models.wake_branches(module)
     return models.make_lifelike(module, inputs)
 
 

@@ -1,63 +1,61 @@
-"""Draws the benchmark's results: each runtime's best time, in a panel for each thread count.
+"""Draws each runtime's best time on each model, in a panel for float and another for int8."""
 
-python -m bench.chart build/bench.json chart.svg
-"""
-
-import json
-import sys
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 
-from bench.peers import Result
+from bench.results import MODELS, Results, Row
+from bench.worker import RUNTIMES
 
-STYLES = {
-    "rushlight": ("Rushlight", "#e08a00"),
-    "onnxruntime": ("ONNX Runtime", "#4c6a92"),
-    "openvino": ("OpenVINO", "#8fa8c8"),
-    "executorch": ("ExecuTorch", "#7a7a7a"),
-    "pytorch": ("PyTorch", "#bdbdbd"),
+COLOURS = {
+    "rushlight": "#e08a00",
+    "onnxruntime": "#4c6a92",
+    "openvino": "#8fa8c8",
+    "executorch": "#8a8a8a",
+    "pytorch": "#cfcfcf",
 }
+LONGEST_BAR = 3  # times ours
 
 
-def draw_panel(axes: Any, results: list[Result]) -> None:
-    """The times differ too much for one scale, so each case's bars are relative to our own."""
-    best = {(r.case, r.runtime): r.median_ms for r in sorted(results, key=lambda r: -r.median_ms)}
-    cases = list(dict.fromkeys(r.case for r in results if r.runtime == "rushlight"))
-    runtimes = [runtime for runtime in STYLES if any(r.runtime == runtime for r in results)]
-    height = 0.8 / len(runtimes)
-    for slot, runtime in enumerate(runtimes):
-        shown = [case for case in cases if (case, runtime) in best]
-        bars = axes.barh(
-            [cases.index(case) - 0.4 + (slot + 0.5) * height for case in shown],
-            [best[case, runtime] / best[case, "rushlight"] for case in shown],
-            height,
-            label=STYLES[runtime][0],
-            color=STYLES[runtime][1],
-        )
-        axes.bar_label(bars, [f"{best[case, runtime]:.1f} ms" for case in shown], padding=3, size=8)
-    axes.set_yticks(range(len(cases)), cases)
-    axes.set(ylim=(len(cases) - 0.5, -0.5), xticks=[], xmargin=0.15)
+def draw_panel(axes: Any, rows: list[Row], models: list[str]) -> None:
+    """The times differ too much for one scale, so each model's bars are relative to our own."""
+    height = 0.84 / len(COLOURS)
+    for slot, (runtime, colour) in enumerate(COLOURS.items()):
+        places, lengths, labels = [], [], []
+        for row in rows:
+            if row.ours and (best := row.best(runtime)):
+                ms, length = best.median_ms, best.median_ms / row.ours.median_ms
+                places.append(models.index(row.model) + (slot - 2) * height)
+                lengths.append(min(length, LONGEST_BAR))
+                labels.append(
+                    ("\N{HORIZONTAL ELLIPSIS} " if length > LONGEST_BAR else "")
+                    + f"{ms:.{1 if ms < 100 else 0}f} ms"
+                    + (f", {best.snr_db:.0f} dB" if row.quantized else "")
+                )
+        if places:
+            bars = axes.barh(places, lengths, height, label=RUNTIMES[runtime].title, color=colour)
+            axes.bar_label(bars, labels, padding=3, size=7.5)
+    axes.set_yticks(range(len(models)), [MODELS[model] for model in models])
+    axes.set(ylim=(len(models) - 0.5, -0.5), xticks=[], xlim=(0, 1.35 * LONGEST_BAR))
     axes.spines[["top", "right", "bottom"]].set_visible(False)
 
 
-def draw(summary: dict[str, Any], path: Path) -> None:
-    results = [result for row in summary["results"] if (result := Result(**row)).right]
-    counts = sorted({r.threads for r in results})
-    bars = len({(r.case, r.runtime) for r in results})
-    figure = Figure(figsize=(5 + 2.5 * len(counts), 1.2 + 0.21 * bars), layout="constrained")
-    panels = figure.subplots(1, len(counts), sharey=True, squeeze=False)[0]
-    for axes, threads in zip(panels, counts, strict=True):
-        draw_panel(axes, [r for r in results if r.threads == threads])
-        axes.set_title(f"{threads} thread{'s' * (threads > 1)}", size=10)
-    figure.suptitle(f"Latency on {summary['cpu']}; shorter is faster", size=11)
-    handles, labels = panels[0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False)
+def draw(results: Results, path: Path) -> None:
+    """On the most threads that were timed."""
+    threads = max(row.threads for row in results.rows)
+    rows = [row for row in results.rows if row.threads == threads and row.model in MODELS]
+    models = [model for model in MODELS if any(row.model == model for row in rows)]
+    figure = Figure(figsize=(9.5, 1.2 + 0.75 * len(models)), layout="constrained")
+    floats, integers = figure.subplots(1, 2, sharey=True)
+    draw_panel(floats, [row for row in rows if not row.quantized], models)
+    draw_panel(integers, [row for row in rows if row.quantized], models)
+    floats.set_title("float32", size=10, loc="left")
+    integers.set_title("int8, and its signal-to-noise ratio", size=10, loc="left")
+    where = f"{threads} thread{'s' * (threads > 1)} of {results.cpu}"
+    figure.suptitle(f"Latency on {where}; shorter is faster", size=11)
+    handles, labels = floats.get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=len(COLOURS), frameon=False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "rushlight"}):
         figure.savefig(path, metadata={"Date": None})
-
-
-if __name__ == "__main__":
-    draw(json.loads(Path(sys.argv[1]).read_text()), Path(sys.argv[2]))

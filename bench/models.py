@@ -6,8 +6,9 @@ python -m bench.models FOLDER NAME...
 import argparse
 import contextlib
 import copy
+import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,14 @@ TEXT = (
     "by hand until morning. Supplies came by boat once a month: oil, flour, tea, newspapers that "
     "were already old, and sometimes a letter from his sister, who kept bees in a valley inland. "
 )
+CALIBRATION_TEXT = (
+    "The night train left the capital at ten, with four sleeping cars and a van full of mail. Its "
+    "driver had worked the line for 31 years, and could tell each bridge by the sound it made. Why "
+    "does bread rise? Yeast feeds on the sugars in the dough, and the gas that it gives off is "
+    "trapped by a web of protein. The committee will meet again on Tuesday to vote on the budget, "
+    "which cuts spending on roads by 4% and raises the price of water. To replace the battery, "
+    "switch the device off, remove both screws, and lift the cover gently from the left-hand side. "
+)
 
 
 @dataclass
@@ -34,6 +43,19 @@ class Model:
     inputs: Inputs
     calibration: list[Inputs] = field(default_factory=list)
     transformer: bool = False
+    more_inputs: list[Inputs] = field(default_factory=list)  # one says little about int8's error
+
+
+class Keywords(torch.nn.Module):
+    """Calls a Hugging Face model with its inputs by name, and returns its tensors."""
+
+    def __init__(self, model: torch.nn.Module, names: list[str]) -> None:
+        super().__init__()
+        self.model, self.names = model, names
+
+    def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        result = self.model(**dict(zip(self.names, inputs, strict=True)))
+        return [leaf for leaf in pytree.tree_leaves(result) if isinstance(leaf, torch.Tensor)]
 
 
 def photographs(count: int, size: int = 224) -> torch.Tensor:
@@ -84,9 +106,31 @@ def make_lifelike(module: torch.nn.Module, inputs: Inputs) -> torch.nn.Module:
     return module
 
 
-def classifier(module: torch.nn.Module, transformer: bool = False) -> Model:
-    first, *rest = (image.clone() for image in photographs(9).split(1))
-    return Model(module.eval(), (first,), [(image,) for image in rest], transformer)
+def wake_branches(module: torch.nn.Module) -> None:
+    """For those that start with a scale of zero, or nearly."""
+    for parameter in module.parameters():
+        if parameter.numel() > 1 and parameter.min() == parameter.max():
+            torch.nn.init.uniform_(parameter, 0.2, 0.6)
+            parameter.data /= parameter[0].numel() if parameter.dim() > 1 else 1
+
+
+def classifier(module: torch.nn.Module, transformer: bool = False, size: int = 224) -> Model:
+    first, *rest = ((image.clone(),) for image in photographs(12, size).split(1))
+    return Model(module.eval(), first, rest[:8], transformer, rest[8:])
+
+
+def text_encoder(module: torch.nn.Module, tokenizer: Any) -> Model:
+    def excerpts(text: str, lengths: Sequence[int]) -> list[Inputs]:
+        words = 3 * text.split()
+        texts = [" ".join(words[11 * i :][:length]) for i, length in enumerate(lengths)]
+        tokens = tokenizer(
+            texts, padding="max_length", truncation=True, max_length=128, return_tensors="pt"
+        )
+        pairs = zip(tokens.input_ids.split(1), tokens.attention_mask.split(1), strict=True)
+        return [(ids.clone(), mask.clone()) for ids, mask in pairs]
+
+    first, *rest = excerpts(TEXT, (84, 128, 60, 100))
+    return Model(module.eval(), first, excerpts(CALIBRATION_TEXT, range(30, 150, 15)), True, rest)
 
 
 def resnet50() -> Model:
@@ -105,13 +149,7 @@ def minilm() -> Model:
     from transformers import AutoModel, AutoTokenizer
 
     name = "sentence-transformers/all-MiniLM-L6-v2"
-    tokenizer = AutoTokenizer.from_pretrained(name)
-    texts = [TEXT, *TEXT.upper().split(". ")]
-    tokens = [
-        tokenizer(t, padding="max_length", max_length=128, return_tensors="pt") for t in texts
-    ]
-    first, *rest = ((t.input_ids, t.attention_mask) for t in tokens)
-    return Model(AutoModel.from_pretrained(name).eval(), first, rest, transformer=True)
+    return text_encoder(AutoModel.from_pretrained(name), AutoTokenizer.from_pretrained(name))
 
 
 def efficientnet_b0() -> Model:
@@ -132,21 +170,21 @@ def whisper_encoder() -> Model:
 
     name = "openai/whisper-tiny"
     extract = WhisperFeatureExtractor.from_pretrained(name)
-    sounds = [chirp(30 * 16000, pitch).numpy() for pitch in (200, 300, 500)]
+    sounds = [chirp(30 * 16000, pitch).numpy() for pitch in (200, 300, 500, 400)]
     first, *rest = (
         (extract(sound, sampling_rate=16000, return_tensors="pt").input_features,)
         for sound in sounds
     )
-    return Model(WhisperModel.from_pretrained(name).encoder.eval(), first, rest, transformer=True)
+    return Model(WhisperModel.from_pretrained(name).encoder.eval(), first, rest[:2], True, rest[2:])
 
 
 def batched(model: Model, size: int) -> Model:
-    def repeat(inputs: Inputs) -> Inputs:
-        return tuple(tensor.repeat_interleave(size, 0) for tensor in inputs)
+    def batch(samples: list[Inputs]) -> Inputs:
+        rows = itertools.islice(itertools.cycle(samples), size)
+        return tuple(map(torch.cat, zip(*rows, strict=True)))
 
-    return replace(
-        model, inputs=repeat(model.inputs), calibration=list(map(repeat, model.calibration))
-    )
+    inputs = batch([model.inputs, *model.more_inputs])
+    return Model(model.module, inputs, [batch(model.calibration)], model.transformer)
 
 
 MODELS: dict[str, Callable[[], Model]] = {
@@ -161,9 +199,45 @@ MODELS: dict[str, Callable[[], Model]] = {
 }
 
 
+def from_timm(name: str) -> Model:
+    """Pretrained if the name has a tag, as resnet18.a1_in1k does."""
+    import timm
+
+    module: Any = timm.create_model(name, pretrained="." in name)
+    size = module.default_cfg["input_size"][-1]
+    if "." not in name:
+        wake_branches(module)
+        make_lifelike(module, (photographs(4, size),))
+    attends = any("Attention" in type(part).__name__ for part in module.modules())
+    return classifier(module, attends, size)
+
+
+def from_hugging_face(name: str) -> Model:
+    """A model of text, images or sound, without its head."""
+    from transformers import AutoModel, AutoTokenizer
+
+    module = AutoModel.from_pretrained(name, dtype=torch.float32).eval()
+    module.config.use_cache = False
+    if module.main_input_name == "pixel_values":
+        return classifier(module, transformer=hasattr(module.config, "num_attention_heads"))
+    if module.main_input_name == "input_values":
+        first, *rest = ((4 * chirp(2 * 16000, pitch)[None],) for pitch in (200, 300, 500))
+        return Model(module, first, rest, transformer=True)
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return text_encoder(Keywords(module, ["input_ids", "attention_mask"]), tokenizer)
+
+
 def build(name: str) -> Model:
+    """`name` is one of MODELS, timm/ARCHITECTURE, or a repository on Hugging Face."""
     torch.manual_seed(0)
-    return MODELS[name]()
+    if name.startswith("timm/"):
+        return from_timm(name.removeprefix("timm/"))
+    return from_hugging_face(name) if "/" in name else MODELS[name]()
+
+
+def channels_last(module_or_tensor: Any) -> Any:
+    return module_or_tensor.to(memory_format=torch.channels_last)
 
 
 def make_quantizer(name: str) -> Any:

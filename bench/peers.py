@@ -1,222 +1,203 @@
-"""Times Rushlight beside other runtimes: `make bench`. docs/benchmark.md describes the method."""
+"""Times Rushlight beside other runtimes: `make bench`. docs/performance.md has the method."""
 
 import argparse
 import contextlib
 import importlib.metadata
 import json
-import platform
-import re
-import signal
+import os
 import statistics
 import subprocess
 import sys
-import tempfile
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
-from bench.worker import RUNTIMES
+import rushlight
+from bench import report, worker
+from bench.results import CASES, CLAMP, MODELS, START_UP_MODELS, Result, Results, Row, cpu_name
+from bench.worker import RUNTIMES, Worker
 
-MAIN_CASES = ["resnet50", "mobilenetv2", "minilm", "resnet50-int8", "mobilenetv2-int8"]
-MAIN_RUNTIMES = ["rushlight", "onnxruntime", "openvino"]
-MODEL_SUFFIXES = {".pt2", ".onnx", ".xml", ".pte"}
-FLOAT_TOLERANCE = 1e-4
-# Below this, an int8 result is not the model's answer, and its time means nothing.
-LEAST_SNR_DB = 3
-
-
-@dataclass
-class Result:
-    case: str
-    threads: int
-    runtime: str
-    recipe: str
-    median_ms: float
-    load_ms: float  # up to the first result
-    peak_mb: float
-    error: float
-    snr_db: float
-
-    @property
-    def quantized(self) -> bool:
-        return self.case.endswith("-int8")
-
-    @property
-    def right(self) -> bool:
-        return self.snr_db >= LEAST_SNR_DB if self.quantized else self.error <= FLOAT_TOLERANCE
+TURN_SECONDS = 0.1
+HEATS, LEAST_ROUNDS = 2, 4  # every recipe takes part in the heats
+CONTENDING = 1.3  # a peer's recipe goes on while it is within this of the best peer's
+LOADS = 3
 
 
-class Worker:
-    """A bench.worker. It is suspended between its turns, so its idle threads cannot spin."""
-
-    def __init__(self, process: subprocess.Popen[str], path: Path) -> None:
-        self.process = process
-        self.path = path
-        self.times: list[float] = []
-        self.figures: dict[str, Any] = {}
-
-    def listen(self) -> None:
-        assert self.process.stdout
-        line = self.process.stdout.readline()
-        if not line:
-            sys.exit(f"error: {self.path} did not run")
-        self.process.send_signal(signal.SIGSTOP)
-        self.figures |= json.loads(line)
-        self.times += self.figures.pop("times", [])
-
-    def take_turn(self, seconds: float) -> None:
-        print(seconds, file=self.process.stdin, flush=True)
-        self.process.send_signal(signal.SIGCONT)
-        self.listen()
+def model_of(case: str) -> str:
+    return case.removesuffix("-int8")
 
 
-@contextlib.contextmanager
-def start_worker(path: Path, threads: int, folder: Path) -> Iterator[Worker]:
-    path.read_bytes()  # every runtime loads from the page cache
-    runtime = path.parent.name
-    command = [sys.executable, "-m", "bench.worker", runtime, str(path), str(threads), str(folder)]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            worker = Worker(process, path)
-            worker.listen()
-            yield worker
-        finally:
-            process.kill()
+def folders_of(case: str, options: argparse.Namespace) -> list[Path]:
+    """One for each runtime that takes part."""
+    folder = options.cache / model_of(case) / ("f32" if case == model_of(case) else "int8")
+    runtimes = ["rushlight", "pytorch"] if case == CLAMP else options.runtimes
+    return [folder / runtime for runtime in runtimes]
 
 
-def prepare(case: str, runtimes: Sequence[str], cache: Path) -> Path:
-    """The case's folder, which has one for each runtime."""
-    model, _, precision = case.partition("-")
-    folder = cache / model / (precision or "f32")
-    if missing := [runtime for runtime in runtimes if not (folder / runtime).exists()]:
-        print(f"converting {case} for {', '.join(missing)}", file=sys.stderr)
-        command = [sys.executable, "-m", "bench.recipes", str(folder.parent), model, folder.name]
-        if subprocess.run(command + missing, stdout=sys.stderr, check=False).returncode:
-            sys.exit(f"error: {case} could not be converted")
-    return folder
+def compile_recipe(recipe: Path) -> None:
+    """Again after each new build of Rushlight."""
+    model, compiled = recipe.parents[2], recipe.with_suffix(".rush")
+    built = Path(rushlight._native.__file__).stat().st_mtime_ns
+    if compiled.exists() and compiled.stat().st_mtime_ns == built:
+        return
+    options = json.loads(recipe.read_text())
+    if "calibration" in options:
+        options["calibration"] = model / options["calibration"]
+    try:
+        rushlight.compile(model / "model.pt2", **options).save(compiled)
+    except rushlight.Error as error:
+        print(f"{recipe}: {error}", file=sys.stderr)
+        compiled.write_bytes(b"")  # which fails its row, and not the others
+    os.utime(compiled, ns=(built, built))
 
 
-def compile_afresh(path: Path, scratch: Path) -> Path:
-    import rushlight
-
-    compiled = scratch / "rushlight" / f"{path.stem}.rush"
-    compiled.parent.mkdir(exist_ok=True)
-    rushlight.compile(path).save(compiled)
-    return compiled
-
-
-def measure(case: str, folder: Path, options: argparse.Namespace) -> Iterator[list[Result]]:
-    with tempfile.TemporaryDirectory() as scratch:
-        paths = [
-            compile_afresh(path, Path(scratch)) if runtime == "rushlight" else path
-            for runtime in options.runtimes
-            for path in sorted((folder / runtime).iterdir())
-            if path.suffix in MODEL_SUFFIXES
-        ]
-        for threads in options.threads:
-            with contextlib.ExitStack() as stack:
-                workers = [
-                    stack.enter_context(start_worker(path, threads, folder.parent))
-                    for path in paths
-                ]
-                for _ in range(options.rounds):
-                    for worker in workers:
-                        worker.take_turn(options.seconds)
-            results = []
-            for worker in workers:
-                runtime, recipe = worker.path.parent.name, worker.path.stem
-                median = statistics.median(worker.times)
-                results.append(Result(case, threads, runtime, recipe, median, **worker.figures))
-            yield results
+def prepare(model: str, options: argparse.Namespace) -> None:
+    folders = [f for c in options.cases if model_of(c) == model for f in folders_of(c, options)]
+    if missing := [f"{f.parent.name}/{f.name}" for f in folders if not (f / "outcome").exists()]:
+        print(f"converting {model} for {', '.join(missing)}", file=sys.stderr)
+        command = [sys.executable, "-m", "bench.recipes", options.cache, model, *missing]
+        if subprocess.run(command, stdout=sys.stderr, check=False).returncode:
+            sys.exit(f"error: {model} could not be converted")
+    for folder in folders:
+        for recipe in folder.glob("*.json") if folder.name == "rushlight" else []:
+            compile_recipe(recipe)
 
 
-def speedup(results: Sequence[Result]) -> float | None:
-    """The fastest peer's time over ours, among the results that are right."""
-    ours = [r.median_ms for r in results if r.right and r.runtime == "rushlight"]
-    theirs = [r.median_ms for r in results if r.right and r.runtime != "rushlight"]
-    return min(theirs) / min(ours) if ours and theirs else None
+def read_through(folder: Path) -> None:
+    """Into the page cache afresh, since how a file was written decides the size of its pages."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            while file.read(16 << 20):
+                pass
 
 
-def print_results(results: Sequence[Result]) -> None:
-    print(f"\n{results[0].case}, threads: {results[0].threads}")
-    print(f"  {'runtime':<12} {'recipe':<14} {'ms':>8} {'load ms':>8} {'peak MB':>8}  error")
-    for r in results:
-        error = f"{r.snr_db:.1f} dB SNR" if r.quantized else f"{r.error:.0e}"
-        print(
-            f"  {r.runtime:<12} {r.recipe:<14} {r.median_ms:8.2f} {r.load_ms:8.0f}"
-            f" {r.peak_mb:8.0f}  {error}{'' if r.right else '  WRONG'}"
+def contenders(workers: Sequence[Worker], figure: Callable[[Worker], float]) -> list[Worker]:
+    best = min((figure(w) for w in workers if w.runtime != "rushlight"), default=0)
+    return [w for w in workers if w.runtime == "rushlight" or figure(w) <= CONTENDING * best]
+
+
+def race(workers: Sequence[Worker], right: Sequence[Worker], seconds: float) -> None:
+    """Times drift on a shared machine, so the turns are short and their order alternates."""
+    rounds, deadline = 0, time.monotonic() + seconds
+    while rounds < LEAST_ROUNDS or time.monotonic() < deadline:
+        if rounds == HEATS:
+            workers = contenders(right, lambda w: min(w.times))
+        for one in workers[:: -1 if rounds % 2 else 1]:
+            one.take_turn(min(TURN_SECONDS, seconds))
+        rounds += 1
+
+
+def measure(case: str, threads: int, options: argparse.Namespace) -> Row:
+    row = Row(case, threads, [])
+    count = None if row.quantized else 1
+    samples = worker.read_samples(options.cache / row.model, "inputs")[:count]
+    expected = worker.join(worker.read_samples(options.cache / row.model, "expected")[:count])
+
+    def result_of(one: Worker) -> Result:
+        median_ms, load_ms = statistics.median(one.times or [0]), statistics.median(one.loads)
+        errors = worker.measure_error(worker.join(one.outputs), expected)
+        return Result(
+            one.runtime, one.path.stem, median_ms, len(one.times), load_ms, one.peak_mb, **errors
         )
-    if ratio := speedup(results):
-        print(f"  the fastest peer's time over ours: {ratio:.2f}", flush=True)
+
+    with contextlib.ExitStack() as stack:
+        workers = []
+        for folder in folders_of(case, options):
+            if outcome := (folder / "outcome").read_text():
+                row.failures[folder.name] = outcome
+            for path in sorted(folder.glob(f"*{RUNTIMES[folder.name].suffix}")):
+                try:
+                    workers.append(stack.enter_context(worker.start_worker(path, threads, samples)))
+                except EOFError:
+                    row.failures[folder.name] = f"{path.name} did not run"
+        right = [one for one in workers if row.is_right(result_of(one))]
+        race(workers, right, options.seconds)
+    for _ in range(LOADS - 1 if row.model in START_UP_MODELS else 0):
+        for one in contenders(right, lambda w: min(w.loads)):
+            with worker.start_worker(one.path, threads, samples[:1]) as again:
+                one.loads += again.loads
+    row.results = list(map(result_of, workers))
+    return row
 
 
-def summarize(groups: Sequence[Sequence[Result]]) -> dict[str, Any]:
-    ratios = [(group[0], ratio) for group in groups if (ratio := speedup(group))]
-    kinds = {
-        "f32": [ratio for first, ratio in ratios if not first.quantized],
-        "int8": [ratio for first, ratio in ratios if first.quantized],
-        "all": [ratio for _, ratio in ratios],
-    }
-    return {
-        "results": [asdict(result) for group in groups for result in group],
-        "ratios": [{"case": r.case, "threads": r.threads, "ratio": ratio} for r, ratio in ratios],
-        "geometric_mean": {kind: statistics.geometric_mean(r) for kind, r in kinds.items() if r},
-    }
+def print_row(row: Row) -> None:
+    print(f"\n{row.case}, threads: {row.threads}")
+    print(f"  {'runtime':<12} {'recipe':<20} {'ms':>9} calls {'load ms':>8} {'peak MB':>8}  error")
+    for r in row.results:
+        print(
+            f"  {r.runtime:<12} {r.recipe:<20} {r.median_ms:9.3f} {r.calls:5} {r.load_ms:8.0f}"
+            f" {r.peak_mb:8.0f}  {report.error_text(row, r)}{'' if row.is_right(r) else '  WRONG'}"
+        )
+    for runtime, reason in row.failures.items():
+        print(f"  {runtime:<12} failed: {reason}")
+    print(f"  the fastest peer's time over ours: {report.ratio_text(row)}", flush=True)
 
 
-def cpu_name() -> str:
-    """With its family and model, since a virtual machine may hide the rest."""
-    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
-    if "model name" not in fields or "cpu family" not in fields:
-        return platform.machine()
-    return f"{fields['model name']} (family {fields['cpu family']}, model {fields['model']})"
-
-
-def version_of(runtime: str) -> str:
-    if runtime == "rushlight":
-        return importlib.import_module(runtime).__version__
-    return importlib.metadata.version("torch" if runtime == "pytorch" else runtime)
+def open_results(path: Path) -> Results:
+    """Earlier rows stay, so they must be from the same CPU and the same peers."""
+    packages = {runtime: runtime.replace("pytorch", "torch") for runtime in list(RUNTIMES)[1:]}
+    versions = {runtime: importlib.metadata.version(name) for runtime, name in packages.items()}
+    fresh = Results(cpu_name(), {"rushlight": rushlight.__version__} | versions, [])
+    results = Results.read(path) if path.exists() else fresh
+    if (results.cpu, results.versions) != (fresh.cpu, fresh.versions):
+        sys.exit(f"error: {path} is from another CPU or other versions; name another with --json")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return results
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description="Time Rushlight beside other runtimes.",
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+        epilog=f"A model is one of {', '.join(MODELS)}; or timm/NAME; or a repository on "
+        "Hugging Face.",
     )
     add = parser.add_argument
-    add("cases", nargs="*", default=MAIN_CASES, help="MODEL or MODEL-int8, from bench/models.py")
-    add("--runtimes", nargs="+", default=MAIN_RUNTIMES, choices=list(RUNTIMES), help="what to run")
-    add("--threads", nargs="+", type=int, default=[1, 2], help="the thread counts")
-    add("--rounds", type=int, default=6, help="how many turns each runtime takes")
-    add("--seconds", type=float, default=0.3, help="the length of a turn")
+    add("cases", nargs="*", help=f"MODEL, MODEL-int8 or {CLAMP} (default: all that are built in)")
+    add("--further", nargs="+", default=[], metavar="MODEL", help="more cases, after those")
+    add("--runtimes", nargs="+", default=list(RUNTIMES), choices=list(RUNTIMES))
+    add("--threads", nargs="+", type=int, default=[1, 2], help="default: 1 2")
+    add("--seconds", type=float, default=4, help="the least that a row's turns last (default: 4)")
     add("--cache", type=Path, default=Path("build/bench"), help="keeps the converted models")
-    add("--json", type=Path, default=Path("build/bench.json"), help="receives every figure")
-    return parser.parse_args()
+    add("--json", type=Path, default=Path("build/bench.json"), help="receives each row at once")
+    add("--prepare", action="store_true", help="only convert and compile")
+    add("--resume", action="store_true", help="leave out the rows that the JSON has already")
+    add("--page", type=Path, help="rewrite the tables of this page, and the chart beside it")
+    options = parser.parse_args()
+    options.cases = [*(options.cases or CASES), *options.further]
+    options.cache = options.cache.resolve()  # OpenVINO finds its cache by the model's path
+    return options
 
 
 def main() -> None:
     options = parse_options()
-    folders = {case: prepare(case, options.runtimes, options.cache) for case in options.cases}
-    versions = {runtime: version_of(runtime) for runtime in options.runtimes}
-    print(cpu_name())
-    print(", ".join(f"{runtime} {version}" for runtime, version in versions.items()))
-    groups = []
-    for case, folder in folders.items():
-        for results in measure(case, folder, options):
-            print_results(results)
-            groups.append(results)
+    results = open_results(options.json)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        models = dict.fromkeys(map(model_of, options.cases))
+        list(pool.map(lambda model: prepare(model, options), models))
+    if options.prepare:
+        return
 
-    summary = {"cpu": cpu_name(), "versions": versions, **summarize(groups)}
-    options.json.parent.mkdir(parents=True, exist_ok=True)
-    options.json.write_text(json.dumps(summary, indent=2) + "\n")
-    print("\nThe fastest peer's time over ours, as a geometric mean (above 1, Rushlight leads):")
-    for kind, mean in summary["geometric_mean"].items():
-        print(f"  {kind:<5} {mean:.2f}")
-    if any(r.runtime == "rushlight" and not r.right for group in groups for r in group):
-        sys.exit("error: Rushlight gave a wrong result")
+    done = {(row.case, row.threads) for row in results.rows if options.resume}
+    wrong = []
+    for case in options.cases:
+        counts = [threads for threads in options.threads if (case, threads) not in done]
+        for folder in folders_of(case, options) if counts else []:
+            read_through(folder)
+        for threads in counts:
+            row = measure(case, threads, options)
+            results.put(row)
+            results.write(options.json)
+            print_row(row)
+            if "rushlight" in options.runtimes and not row.all_ours_right:
+                wrong.append(case)
+    print(f"\n{report.targets(results, None)}")
+    if options.page:
+        report.publish(options.json, options.page)
+    if wrong:
+        sys.exit(f"error: Rushlight failed or gave a wrong result for {', '.join(wrong)}")
 
 
 if __name__ == "__main__":

@@ -1,18 +1,15 @@
-"""One runtime with one model, in a process of its own.
+"""One runtime with one model, in a process of its own."""
 
-    python -m bench.worker RUNTIME FILE THREADS FOLDER
-
-It prints a line of JSON when it is ready. Then, for each number of seconds on its standard input,
-it runs for that long and prints another.
-"""
-
+import contextlib
+import functools
 import importlib
-import json
+import multiprocessing
 import os
 import re
-import sys
+import signal
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,64 +18,86 @@ import numpy.typing as npt
 
 Array = npt.NDArray[Any]
 Run = Callable[[], Any]
+Bind = Callable[[list[Array]], Run]  # puts inputs in the runtime's own form, outside the timing
+
+EXECUTORCH = "executorch.extension.pybindings.portable_lib"
+# These take seconds to import, so the workers that need them are forked from a process that has.
+SLOW_IMPORTS = [EXECUTORCH, "timm", "transformers.modeling_utils"]
+SHORT_CALL_MS = 100  # a longer one hardly gains from what the last call left in the caches
 
 
-def load_rushlight(module: Any, path: str, threads: int, inputs: list[Array]) -> Run:
+def load_rushlight(module: Any, path: Path, threads: int) -> Bind:
     program = module.load(path, threads=threads)
-    return lambda: program(*inputs)
+    return lambda inputs: functools.partial(program, *inputs)
 
 
-def load_onnxruntime(module: Any, path: str, threads: int, inputs: list[Array]) -> Run:
+def load_onnxruntime(module: Any, path: Path, threads: int) -> Bind:
     options = module.SessionOptions()
     options.intra_op_num_threads = threads
-    options.graph_optimization_level = module.GraphOptimizationLevel.ORT_ENABLE_ALL
+    # The file was saved after every optimization.
+    options.graph_optimization_level = module.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = module.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    feed = {slot.name: array for slot, array in zip(session.get_inputs(), inputs, strict=True)}
-    return lambda: session.run(None, feed)
+    names = [slot.name for slot in session.get_inputs()]
+    return lambda inputs: functools.partial(
+        session.run, None, dict(zip(names, inputs, strict=True))
+    )
 
 
-def load_openvino(module: Any, path: str, threads: int, inputs: list[Array]) -> Run:
+def start_openvino() -> Any:
+    core = importlib.import_module("openvino").Core()
+    core.get_versions("CPU")  # loads the plug-in
+    return core
+
+
+def load_openvino(core: Any, path: Path, threads: int) -> Bind:
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,  # or two threads on one core become one
         "INFERENCE_PRECISION_HINT": "f32",  # or it picks bfloat16 where the CPU has it
+        "CACHE_DIR": str(path.parent / "cache"),
     }
-    request = module.Core().compile_model(path, "CPU", settings).create_infer_request()
-    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
+    request = core.compile_model(path, "CPU", settings).create_infer_request()
+    return lambda inputs: functools.partial(
+        request.infer, inputs, share_inputs=True, share_outputs=True
+    )
 
 
-def load_executorch(module: Any, path: str, threads: int, inputs: list[Array]) -> Run:
+def load_executorch(module: Any, path: Path, threads: int) -> Bind:
     import torch
 
     module._unsafe_reset_threadpool(threads)
-    program = module._load_for_executorch(path)
-    tensors = [torch.from_numpy(array) for array in inputs]
-    return lambda: program.forward(tensors, clone_outputs=False)
+    program = module._load_for_executorch(str(path))
+    return lambda inputs: functools.partial(
+        program.forward, list(map(torch.from_numpy, inputs)), clone_outputs=False
+    )
 
 
-def load_pytorch(module: Any, path: str, threads: int, inputs: list[Array]) -> Run:
-    import torch
-
+def load_pytorch(torch: Any, path: Path, threads: int) -> Bind:
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
-    program = torch.export.load(path).module()
-    tensors = [torch.from_numpy(array) for array in inputs]
-    return lambda: program(*tensors)
+    module, convert = torch.load(path, weights_only=False, mmap=True)
+    return lambda inputs: functools.partial(module, *map(convert, map(torch.from_numpy, inputs)))
 
 
 class Runtime(NamedTuple):
-    module: str  # imported before the clock starts
-    load: Callable[[Any, str, int, list[Array]], Run]
+    title: str
+    suffix: str
+    start: Callable[[], Any]  # before the clock does
+    load: Callable[[Any, Path, int], Bind]
+    forked: bool = False
+
+
+def importing(name: str) -> Callable[[], Any]:
+    return functools.partial(importlib.import_module, name)
 
 
 RUNTIMES = {
-    "rushlight": Runtime("rushlight", load_rushlight),
-    "onnxruntime": Runtime("onnxruntime", load_onnxruntime),
-    "openvino": Runtime("openvino", load_openvino),
-    "executorch": Runtime("executorch.extension.pybindings.portable_lib", load_executorch),
-    # transformers registers the output classes that its exports name.
-    "pytorch": Runtime("transformers.modeling_outputs", load_pytorch),
+    "rushlight": Runtime("Rushlight", ".rush", importing("rushlight"), load_rushlight),
+    "onnxruntime": Runtime("ONNX Runtime", ".onnx", importing("onnxruntime"), load_onnxruntime),
+    "openvino": Runtime("OpenVINO", ".xml", start_openvino, load_openvino),
+    "executorch": Runtime("ExecuTorch", ".pte", importing(EXECUTORCH), load_executorch, True),
+    "pytorch": Runtime("PyTorch", ".pt", importing("torch"), load_pytorch, True),
 }
 
 
@@ -87,12 +106,24 @@ def read_arrays(path: Path) -> list[Array]:
         return list(arrays.values())
 
 
+def read_samples(folder: Path, kind: str) -> list[list[Array]]:
+    """A model's `inputs`, or PyTorch's outputs for them, which are `expected`."""
+    return [read_arrays(path) for path in sorted(folder.glob(f"{kind}*.npz"))]
+
+
 def flatten(result: Any) -> list[Array]:
+    """Copies, since a runtime may lend its outputs."""
     if isinstance(result, Mapping):
         result = list(result.values())
     if isinstance(result, Sequence):
         return [array for part in result for array in flatten(part)]
-    return [] if result is None else [np.asarray(result)]
+    if getattr(result, "is_quantized", False):
+        result = result.int_repr()
+    return [] if result is None else [np.asarray(result).copy()]
+
+
+def join(samples: Sequence[list[Array]]) -> list[Array]:
+    return [np.stack(arrays) for arrays in zip(*samples, strict=True)]
 
 
 def measure_error(outputs: list[Array], expected: list[Array]) -> dict[str, float]:
@@ -109,39 +140,87 @@ def memory_mb(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
+def peak_without_libraries_mb() -> float:
+    """How much of a library is resident depends on how the process began, not on the model."""
+    mappings = Path("/proc/self/smaps").read_text()
+    libraries = re.findall(r"\.so[.\d]*\n(?:.*\n)+?Rss:\s*(\d+)", mappings)
+    return memory_mb("VmHWM") - sum(map(int, libraries)) / 1024
+
+
+def time_call(run: Run, clock: Callable[[], float] = time.perf_counter) -> tuple[float, Any]:
+    start = clock()
+    result = run()
+    return 1e3 * (clock() - start), result
+
+
 def time_runs(
     run: Run, seconds: float, clock: Callable[[], float] = time.perf_counter
 ) -> list[float]:
-    """Milliseconds. One untimed run refills the caches."""
-    run()
-    times: list[float] = []
-    while sum(times) < 1e3 * seconds or len(times) < 2:
-        start = clock()
-        run()
-        times.append(1e3 * (clock() - start))
+    """Milliseconds, of one call at least."""
+    first = time_call(run, clock)[0]
+    times = [first] if first > SHORT_CALL_MS else []
+    while sum(times) < 1e3 * seconds or not times:
+        times.append(time_call(run, clock)[0])
     return times
 
 
-def serve(name: str, path: str, threads: int, folder: Path) -> None:
-    replies = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # whatever a runtime prints must not be taken for a reply
-    runtime = RUNTIMES[name]
-    module = importlib.import_module(runtime.module)
-    inputs, expected = read_arrays(folder / "inputs.npz"), read_arrays(folder / "expected.npz")
+def serve(pipe: Connection, path: Path, threads: int, samples: list[list[Array]]) -> None:
+    """Loads the model and runs each sample. Then runs the first for as long as it is asked to."""
+    os.dup2(2, 1)  # standard output is for the results
+    runtime = RUNTIMES[path.parent.name]
+    library = runtime.start()
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-    before = memory_mb("VmRSS")
+    before = peak_without_libraries_mb()
 
     start = time.perf_counter()
-    run = runtime.load(module, path, threads, inputs)
+    bind = runtime.load(library, path, threads)
+    run = bind(samples[0])
     result = run()
     load_ms = 1e3 * (time.perf_counter() - start)
-    print(
-        json.dumps({"load_ms": load_ms, **measure_error(flatten(result), expected)}), file=replies
-    )
-    for line in sys.stdin:
-        times = time_runs(run, float(line))
-        print(json.dumps({"times": times, "peak_mb": memory_mb("VmHWM") - before}), file=replies)
+    peak_mb = peak_without_libraries_mb() - before
+
+    times, outputs = [], [flatten(result)]
+    for inputs in samples[1:]:
+        ms, result = time_call(bind(inputs))
+        times.append(ms)
+        outputs.append(flatten(result))
+    pipe.send((load_ms, peak_mb, times, outputs))
+    while True:
+        pipe.send(time_runs(run, pipe.recv()))
 
 
-if __name__ == "__main__":
-    serve(sys.argv[1], sys.argv[2], int(sys.argv[3]), Path(sys.argv[4]))
+class Worker:
+    """Drives `serve`, and suspends it between its turns, so that its idle threads cannot spin."""
+
+    def __init__(self, pid: int, pipe: Connection, path: Path) -> None:
+        self.pid, self.pipe, self.path = pid, pipe, path
+        self.runtime = path.parent.name
+        load_ms, self.peak_mb, self.times, self.outputs = self.listen()
+        self.loads: list[float] = [load_ms]
+
+    def listen(self) -> Any:
+        reply = self.pipe.recv()
+        os.kill(self.pid, signal.SIGSTOP)
+        return reply
+
+    def take_turn(self, seconds: float) -> None:
+        self.pipe.send(seconds)
+        os.kill(self.pid, signal.SIGCONT)
+        self.times += self.listen()
+
+
+@contextlib.contextmanager
+def start_worker(path: Path, threads: int, samples: list[list[Array]]) -> Iterator[Worker]:
+    """Raises EOFError if the runtime fails, once that has said why on standard error."""
+    forked = RUNTIMES[path.parent.name].forked
+    context: Any = multiprocessing.get_context("forkserver" if forked else "spawn")
+    context.set_forkserver_preload(SLOW_IMPORTS)
+    ours, theirs = context.Pipe()
+    process = context.Process(target=serve, args=(theirs, path, threads, samples))
+    process.start()
+    theirs.close()
+    try:
+        yield Worker(process.pid, ours, path)
+    finally:
+        process.kill()
+        process.join()

@@ -19,7 +19,7 @@ import torch
 
 import rushlight
 from bench import catalog, models, worker
-from bench.peers import FLOAT_TOLERANCE, cpu_name
+from bench.results import FLOAT_TOLERANCE, cpu_name
 
 COMMAND = Path(os.environ.get("RUSHLIGHT_BUILD", "build")) / "rushlight"
 TABLE = re.compile(r"(?<=<!-- table -->\n).*(?=<!-- end of table -->)", re.DOTALL)

@@ -42,6 +42,8 @@ typedef struct rush_layout {
         int32_t axis;
         int64_t size;
     } levels[RUSH_MAX_RANK];
+    /* 0, or 4 to keep only the low half of each uint8: two to a byte, the first in its low half. */
+    int32_t bits;
 } rush_layout;
 
 struct rush_value {

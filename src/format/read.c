@@ -98,6 +98,8 @@ static void get_constant(Reader *r, Value *value) {
         layout.levels[i].axis = (int32_t)get_between(r, 0, MAX_RANK);
         layout.levels[i].size = get_int(r);
     }
+    if (layout.count)
+        layout.bits = (int32_t)get_between(r, 0, INT32_MAX);
     if (!require(r, SHAPE_KNOWN(value) && (!layout.count || layout_fits(&layout, value)),
                  "a constant has an invalid shape"))
         return;

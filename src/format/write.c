@@ -91,6 +91,8 @@ static void put_value(Writer *w, const Value *value) {
             put_int(w, layout->levels[i].axis);
             put_int(w, layout->levels[i].size);
         }
+        if (layout)
+            put_int(w, layout->bits);
         put_constant(w, value);
     }
 }

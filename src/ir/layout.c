@@ -16,6 +16,9 @@ bool layout_fits(const Layout *layout, const Value *value) {
             return false;
     if (layout_elements(layout) > MAX_ELEMENTS)
         return false;
+    if (layout->bits &&
+        (layout->bits != 4 || value->dtype != RUSH_U8 || layout_elements(layout) % 2 != 0))
+        return false;
     for (int axis = 0; axis < value->rank; axis++) {
         int64_t covered = 1;
         for (int i = 0; i < layout->count; i++)
@@ -28,7 +31,7 @@ bool layout_fits(const Layout *layout, const Value *value) {
 }
 
 bool layout_equal(const Layout *a, const Layout *b) {
-    if (!a || !b || a->count != b->count)
+    if (!a || !b || a->count != b->count || a->bits != b->bits)
         return a == b;
     for (int i = 0; i < a->count; i++)
         if (a->levels[i].axis != b->levels[i].axis || a->levels[i].size != b->levels[i].size)
@@ -37,7 +40,10 @@ bool layout_equal(const Layout *a, const Layout *b) {
 }
 
 size_t layout_bytes(const Layout *layout, const Value *value) {
-    return layout ? (size_t)layout_elements(layout) * rush_dtype_size(value->dtype) : BYTES(value);
+    if (!layout)
+        return BYTES(value);
+    size_t elements = (size_t)layout_elements(layout);
+    return layout->bits ? elements / 2 : elements * rush_dtype_size(value->dtype);
 }
 
 /* A copy between a blocked layout and row-major order, in either direction. */
@@ -83,7 +89,7 @@ static void transfer(const Transfer *t, int level, int64_t *position, int64_t bl
     position[axis] = start;
 }
 
-static void convert(const Value *value, const Layout *layout, bool packing, void *to,
+static void reorder(const Value *value, const Layout *layout, bool packing, void *to,
                     const void *from) {
     Transfer t = {.layout = layout, .value = value, .packing = packing, .to = to, .from = from};
     View row_major = view_row_major(value->shape, value->rank);
@@ -98,24 +104,51 @@ static void convert(const Value *value, const Layout *layout, bool packing, void
         stride *= layout->levels[i].size;
     }
     if (packing && stride != ELEMENTS(value))
-        memset(to, 0, layout_bytes(layout, value));
+        memset(to, 0, (size_t)stride * rush_dtype_size(value->dtype));
     transfer(&t, 0, position, 0, 0);
+}
+
+static Status convert(const Value *value, const Layout *layout, bool packing, uint8_t *to,
+                      const uint8_t *from) {
+    if (!layout->bits) {
+        reorder(value, layout, packing, to, from);
+        return NULL;
+    }
+    size_t pairs = layout_bytes(layout, value);
+    uint8_t *whole = memory_allocate(2 * pairs); /* in the layout's order, with a byte for each */
+    if (!whole)
+        return out_of_memory();
+    if (packing) {
+        reorder(value, layout, true, whole, from);
+        for (size_t i = 0; i < pairs; i++)
+            to[i] = (uint8_t)((whole[2 * i] & 15) | whole[2 * i + 1] << 4);
+    } else {
+        for (size_t i = 0; i < pairs; i++) {
+            whole[2 * i] = from[i] & 15;
+            whole[2 * i + 1] = from[i] >> 4;
+        }
+        reorder(value, layout, false, to, whole);
+    }
+    memory_release(whole);
+    return NULL;
 }
 
 Status constant_pack(const Value *constant, const Layout *layout, void *to) {
     if (layout_equal(constant->layout, layout) || ELEMENTS(constant) == 0) {
         memcpy(to, constant->data, ELEMENTS(constant) ? layout_bytes(layout, constant) : 0);
-    } else if (!constant->layout || !layout) {
-        convert(constant, layout ? layout : constant->layout, layout != NULL, to, constant->data);
-    } else {
-        void *plain = memory_allocate(BYTES(constant));
-        if (!plain)
-            return out_of_memory();
-        convert(constant, constant->layout, false, plain, constant->data);
-        convert(constant, layout, true, to, plain);
-        memory_release(plain);
+        return NULL;
     }
-    return NULL;
+    if (!constant->layout)
+        return convert(constant, layout, true, to, constant->data);
+    if (!layout)
+        return convert(constant, constant->layout, false, to, constant->data);
+    void *plain = memory_allocate(BYTES(constant));
+    Status status =
+        plain ? convert(constant, constant->layout, false, plain, constant->data) : out_of_memory();
+    if (!status)
+        status = convert(constant, layout, true, to, plain);
+    memory_release(plain);
+    return status;
 }
 
 const void *constant_in_layout(const Value *constant, const Layout *layout, Arena *arena) {

@@ -10,7 +10,7 @@
     X(unary) X(binary) X(clamp) X(select) X(convert) X(bitcast) X(quantize) X(dequantize)          \
     X(reduce) X(scan) X(sort) X(softmax) X(layer_norm) X(group_norm) X(concat) X(pad) X(fft)       \
     X(matmul) X(conv) X(conv_transpose) X(pool) X(adaptive_pool) X(resize) X(grid_sample)          \
-    X(roi_align) X(attention) X(recurrent)                                                         \
+    X(roi_align) X(attention) X(recurrent) X(block_matmul) X(block_index)                          \
     X(index) X(gather) X(index_put) X(scatter) X(slice_put)                                        \
     X(iota) X(random) X(custom) X(check) X(size) X(item) X(nonzero) X(nms) X(cond) X(while)
 /* clang-format on */

@@ -56,6 +56,25 @@ static void pair_updates(const Schedule *schedule, const Method *method, Unit *u
     }
 }
 
+/* A constant of 4 bits is shorter than its dtype says, so its every reader must expect that. */
+static Status check_bits(const Unit *unit, const rush_settings *settings) {
+    const Graph *graph = &unit->extract.graph;
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const Node *node = graph->nodes[i];
+        for (size_t k = 0; k < node->input_count; k++) {
+            const rush_layout *stored = node->inputs[k] ? node->inputs[k]->layout : NULL;
+            rush_layout wish = {0};
+            if (stored && stored->bits &&
+                !(unit->backend->layout && unit->backend->layout(node, k, settings, &wish) &&
+                  wish.bits == stored->bits))
+                return node_blame(fail(RUSH_INVALID_FILE, "`%s` cannot read a %d-bit constant",
+                                       unit->backend->name, stored->bits),
+                                  node);
+        }
+    }
+    return NULL;
+}
+
 static Status load_unit(rush_program *program, const Schedule *schedule, const Method *method,
                         Unit *unit) {
     const Partition *partition = unit->partition;
@@ -65,6 +84,7 @@ static Status load_unit(rush_program *program, const Schedule *schedule, const M
     TRY(graph_extract(&program->module.arena, schedule->graph, schedule->read_ends,
                       partition->first, partition->end, &unit->extract));
     TRY(check_nodes(program, unit));
+    TRY(check_bits(unit, &program->module.settings));
     if (method && (unit->backend->flags & RUSH_UPDATES_IN_PLACE))
         pair_updates(schedule, method, unit);
     TRY(unit->backend->load(&unit->extract.graph, &program->module.settings, partition->cache.data,

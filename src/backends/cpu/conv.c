@@ -75,7 +75,8 @@ static bool conv_layout(const Node *node, size_t input, const rush_settings *set
     /* A layout can pad an axis, but not each of its groups. */
     if (input != 1 || (packing.groups > 1 && packing.outputs % PANEL))
         return false;
-    *layout = (Layout){weight->rank + 1, {{0, divide_up(weight->shape[0], PANEL)}}};
+    *layout =
+        (Layout){.count = weight->rank + 1, .levels = {{0, divide_up(weight->shape[0], PANEL)}}};
     for (int level = 1; level < weight->rank; level++) {
         int axis = packing.winograd ? level : level + 1 < weight->rank ? level + 1 : 1;
         layout->levels[level].axis = axis;

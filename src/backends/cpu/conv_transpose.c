@@ -72,7 +72,7 @@ static bool conv_transpose_layout(const Node *node, size_t input, const rush_set
                                   Layout *layout) {
     (void)settings;
     const Value *weight = node->inputs[1];
-    *layout = (Layout){weight->rank, {{0, weight->shape[0]}}};
+    *layout = (Layout){.count = weight->rank, .levels = {{0, weight->shape[0]}}};
     for (int level = 1; level < weight->rank; level++) {
         int axis = level + 1 < weight->rank ? level + 1 : 1;
         layout->levels[level].axis = axis;

@@ -42,7 +42,7 @@ static void add_level(Layout *layout, int axis, int64_t size) {
 }
 
 static Layout taps_first(const Value *weights, int64_t outer) {
-    Layout layout = {1, {{0, outer}}};
+    Layout layout = {.count = 1, .levels = {{0, outer}}};
     for (int axis = 2; axis < weights->rank; axis++)
         add_level(&layout, axis, weights->shape[axis]);
     return layout;

@@ -12,7 +12,7 @@
     X(resize) X(scan) X(sort) X(bitcast) X(quantize) X(dequantize)
 
 #define PRODUCTS(X) \
-    X(matmul) X(conv) X(conv_transpose) X(recurrent)
+    X(matmul) X(conv) X(conv_transpose) X(recurrent) X(block_matmul) X(block_index)
 
 #define QUANTIZED(X) \
     X(int8_conv) X(int8_matmul) X(int8_pool) X(int8_adaptive_pool) X(int8_mean) \

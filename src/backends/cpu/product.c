@@ -16,7 +16,8 @@ bool layout_matrix(const Node *node, size_t input, const rush_settings *settings
     const Value *b = node->inputs[1];
     if (input != 1 || b->dtype != RUSH_F32 || b->rank != 2 || b->shape[0] <= 1 || b->shape[1] == 0)
         return false;
-    *layout = (Layout){3, {{0, divide_up(b->shape[0], PANEL)}, {1, b->shape[1]}, {0, PANEL}}};
+    *layout = (Layout){
+        .count = 3, .levels = {{0, divide_up(b->shape[0], PANEL)}, {1, b->shape[1]}, {0, PANEL}}};
     return true;
 }
 

@@ -61,7 +61,7 @@ add_library(rush_runtime STATIC ${runtime_sources})
 target_include_directories(rush_runtime PUBLIC include src)
 target_link_libraries(rush_runtime PUBLIC m Threads::Threads ${CMAKE_DL_LIBS})
 
-rush_sources(compiler_sources import passes quant compiler)
+rush_sources(compiler_sources arrays import passes quant compiler)
 add_library(rush_compiler STATIC ${compiler_sources})
 target_link_libraries(rush_compiler PUBLIC rush_runtime PkgConfig::ARCHIVES)
 

@@ -130,11 +130,11 @@ static const Option table[] = {
     {"quantize", "SCHEME", OPTIONS_COMPILE, 0, parse_text, FIELD(quantize),
      "int8, int16x8, dynamic or int4"},
     {"calibration", "DATA", OPTIONS_COMPILE, 0, parse_text, FIELD(calibration),
-     "Real inputs: a .npz, or a folder with one for each call"},
+     "Real inputs: a .npz, or a folder of them"},
     {"keep-float", "GLOB", OPTIONS_COMPILE, 0, parse_item, FIELD(keep_float),
      "Do not quantize these modules or operators"},
     {"min-snr", "DB", OPTIONS_COMPILE, 0, parse_decibels, FIELD(min_snr),
-     "Keep layers at higher precision to reach this figure"},
+     "Keep enough layers precise to reach this"},
 };
 
 static bool applies(const Option *option, unsigned groups) {

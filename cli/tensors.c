@@ -1,5 +1,6 @@
 #include "tensors.h"
 
+#include "arrays/slots.h"
 #include "ir/type.h"
 #include "ops/element.h"
 
@@ -8,13 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-/* A method's inputs, or its outputs. */
-typedef struct Slots {
-    const char *noun;
-    const rush_tensor_info *const *infos;
-    size_t count;
-} Slots;
 
 static Status read_file(const char *path, const char *name, Arena *arena, Arrays *arrays) {
     Bytes bytes;
@@ -50,112 +44,14 @@ static Status read_argument(const char *argument, Arena *arena, Arrays *arrays) 
     return name ? read_file(equals + 1, name, arena, arrays) : out_of_memory();
 }
 
-/* The slot of that name, or that numpy.savez means by it; otherwise one past the last. */
-static size_t find_slot(Slots slots, const char *name) {
-    for (size_t i = 0; i < slots.count; i++)
-        if (strcmp(slots.infos[i]->name, name) == 0)
-            return i;
-    for (size_t i = 0; i < slots.count; i++) {
-        char positional[32];
-        snprintf(positional, sizeof positional, "arr_%zu", i);
-        if (strcmp(positional, name) == 0)
-            return i;
-    }
-    return slots.count;
-}
-
-static Status list_slots(Status status, Slots slots) {
-    status = status_append(status, "\nhelp: the model has %zu %s%s", slots.count, slots.noun,
-                           slots.count == 1 ? "" : "s");
-    for (size_t i = 0; i < slots.count; i++)
-        status = status_append(status, "%s %s", i ? "," : ":", slots.infos[i]->name);
-    return status;
-}
-
-/* Named arrays take their slots first, and the others fill the rest in order. */
-static Status assign(Arrays arrays, Slots slots, Tensor *tensors) {
-    for (const Array *array = arrays.items; array < arrays.items + arrays.count; array++) {
-        if (!array->name)
-            continue;
-        size_t slot = find_slot(slots, array->name);
-        if (slot == slots.count)
-            return fail(RUSH_INVALID_ARGUMENT, "no %s is named %s, as the array from %s is",
-                        slots.noun, array->name, array->file);
-        if (tensors[slot].size)
-            return fail(RUSH_INVALID_ARGUMENT, "%s %s is given twice", slots.noun,
-                        slots.infos[slot]->name);
-        tensors[slot] = array->tensor;
-    }
-    if (arrays.count > slots.count)
-        return fail(RUSH_INVALID_ARGUMENT, "too many %ss: %zu were given", slots.noun,
-                    arrays.count);
-    for (size_t slot = 0, next = 0; slot < slots.count; slot++) {
-        if (tensors[slot].size)
-            continue;
-        while (next < arrays.count && arrays.items[next].name)
-            next++;
-        if (next == arrays.count)
-            return fail(RUSH_INVALID_ARGUMENT, "%s %s is missing", slots.noun,
-                        slots.infos[slot]->name);
-        tensors[slot] = arrays.items[next++].tensor;
-    }
-    return NULL;
-}
-
-static Status match(Arrays arrays, Slots slots, Arena *arena, Tensor **tensors) {
-    *tensors = ARENA_NEW(arena, Tensor, slots.count);
-    if (!*tensors)
-        return out_of_memory();
-    Status status = assign(arrays, slots, *tensors);
-    return status ? list_slots(status, slots) : NULL;
-}
-
-/* A float may be rounded to another float, though not to infinity. All else must stay the same. */
-static bool convert_element(const Tensor *from, Tensor *to, int64_t i) {
-    if (!dtype_is_float(from->dtype) && !dtype_is_float(to->dtype)) {
-        int64_t number = load_int(from->data, from->dtype, i);
-        store_int(to->data, to->dtype, i, number);
-        return load_int(to->data, to->dtype, i) == number;
-    }
-    double number = load_real(from->data, from->dtype, i);
-    if (!dtype_is_float(to->dtype) && !(fabs(number) < 0x1p63))
-        return false;
-    store_real(to->data, to->dtype, i, number);
-    double stored = load_real(to->data, to->dtype, i);
-    if (dtype_is_float(from->dtype) && dtype_is_float(to->dtype))
-        return isfinite(stored) || !isfinite(number);
-    return stored == number;
-}
-
-static Status convert(Tensor *tensor, const rush_tensor_info *info, Arena *arena) {
-    if (tensor->dtype == info->dtype)
-        return NULL;
-    Tensor from = *tensor;
-    const char *given = rush_dtype_name(from.dtype), *wanted = rush_dtype_name(info->dtype);
-    if (from.dtype == RUSH_C64 || info->dtype == RUSH_C64)
-        return fail(RUSH_INVALID_ARGUMENT, "input %s must be %s, not %s", info->name, wanted,
-                    given);
-    tensor->dtype = info->dtype;
-    tensor->data = arena_data(arena, BYTES(tensor));
-    if (!tensor->data)
-        return out_of_memory();
-    for (int64_t i = 0, count = ELEMENTS(tensor); i < count; i++)
-        if (!convert_element(&from, tensor, i))
-            return fail(RUSH_INVALID_ARGUMENT,
-                        "input %s must be %s, and the %s array that was "
-                        "given holds %.17g, which does not fit",
-                        info->name, wanted, given, load_real(from.data, from.dtype, i));
-    return NULL;
-}
-
 Status read_inputs(const char *const *arguments, const rush_method_info *method, Arena *arena,
                    Tensor **inputs) {
     Arrays arrays = {0};
     for (; *arguments; arguments++)
         TRY(read_argument(*arguments, arena, &arrays));
-    TRY(match(arrays, (Slots){"input", method->inputs, method->input_count}, arena, inputs));
+    TRY(slots_fill(arrays, (Slots){"input", method->inputs, method->input_count}, arena, inputs));
     for (size_t i = 0; i < method->input_count; i++)
-        TRY(convert(&(*inputs)[i], method->inputs[i], arena));
+        TRY(input_convert(&(*inputs)[i], method->inputs[i], arena));
     return NULL;
 }
 
@@ -166,9 +62,9 @@ Status read_expected(const char *path, const rush_method_info *method, Arena *ar
     TRY(read_file(path, NULL, arena, &arrays));
     /* Most modules do not name their outputs, so a name of the user's own goes by position. */
     for (size_t i = 0; i < arrays.count; i++)
-        if (arrays.items[i].name && find_slot(slots, arrays.items[i].name) == slots.count)
+        if (arrays.items[i].name && slots_find(slots, arrays.items[i].name) == slots.count)
             arrays.items[i].name = NULL;
-    return status_prefix(match(arrays, slots, arena, outputs), "%s", path);
+    return status_prefix(slots_fill(arrays, slots, arena, outputs), "%s", path);
 }
 
 Status invent_inputs(const rush_method_info *method, Arena *arena, Tensor **inputs) {

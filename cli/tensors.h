@@ -2,7 +2,7 @@
 #ifndef RUSH_CLI_TENSORS_H
 #define RUSH_CLI_TENSORS_H
 
-#include "npy.h"
+#include "arrays/npy.h"
 
 /* Each gives one tensor for each of the method's, in its order, and in `arena`. */
 

@@ -276,6 +276,19 @@ static void get_method(Reader *r, Method *method) {
             method->inputs[method->updates[i]].written = true;
 }
 
+static void get_state(Reader *r, State *state) {
+    TensorInfo *info = &state->info;
+    get_info(r, info);
+    require(r, shape_equal(info->min_shape, info->rank, info->max_shape, info->rank),
+            "the size of a state is not fixed");
+    if (get_between(r, 0, info->dtype == RUSH_F32)) {
+        Value element = {.dtype = state->storage = get_dtype(r)};
+        element.quant = state->quant = get_quant(r, &element);
+        check(r, r->status ? NULL : value_verify(&element));
+    }
+    state->initial = get_data(r, state_bytes(state));
+}
+
 static void get_module(Reader *r, Module *module) {
     module->settings.target = get_text(r);
     module->settings.precision = get_dtype(r);
@@ -286,13 +299,8 @@ static void get_module(Reader *r, Module *module) {
     module->settings.options = options;
 
     module->states = get_array(r, &module->state_count, sizeof(State));
-    for (size_t i = 0; i < module->state_count; i++) {
-        TensorInfo *info = &module->states[i].info;
-        get_info(r, info);
-        require(r, shape_equal(info->min_shape, info->rank, info->max_shape, info->rank),
-                "the size of a state is not fixed");
-        module->states[i].initial = get_data(r, state_bytes(&module->states[i]));
-    }
+    for (size_t i = 0; i < module->state_count; i++)
+        get_state(r, &module->states[i]);
     module->methods = get_array(r, &module->method_count, sizeof(Method));
     require(r, module->method_count > 0, "there is no method");
     for (size_t i = 0; i < module->method_count && !r->status; i++)

@@ -71,19 +71,21 @@ static void put_data(Writer *w, const void *data, size_t bytes) {
     put_constant(w, &flat);
 }
 
+static void put_quant(Writer *w, const Quant *quant, int rank) {
+    put_int(w, quant->min);
+    put_int(w, quant->max);
+    put_ints(w, quant->block, rank);
+    put_data(w, quant->scales, quant->count * sizeof *quant->scales);
+    put_data(w, quant->zero_points, quant->count * sizeof *quant->zero_points);
+}
+
 static void put_value(Writer *w, const Value *value) {
     put_int(w, value->dtype);
     put_int(w, value->rank);
     put_ints(w, value->shape, value->rank);
     put_int(w, (value->quant ? VALUE_QUANTIZED : 0) | (value->data ? VALUE_CONSTANT : 0));
-    const Quant *quant = value->quant;
-    if (quant) {
-        put_int(w, quant->min);
-        put_int(w, quant->max);
-        put_ints(w, quant->block, value->rank);
-        put_data(w, quant->scales, quant->count * sizeof *quant->scales);
-        put_data(w, quant->zero_points, quant->count * sizeof *quant->zero_points);
-    }
+    if (value->quant)
+        put_quant(w, value->quant, value->rank);
     if (value->data) {
         const Layout *layout = value->layout;
         put_int(w, layout ? layout->count : 0);
@@ -191,6 +193,11 @@ static void put_module(Writer *w, const Module *module) {
     for (size_t i = 0; i < module->state_count; i++) {
         const State *state = &module->states[i];
         put_infos(w, &state->info, 1);
+        put_int(w, state->quant != NULL);
+        if (state->quant) {
+            put_int(w, state->storage);
+            put_quant(w, state->quant, 0);
+        }
         put_data(w, state->initial, state_bytes(state));
     }
     put_size(w, module->method_count);

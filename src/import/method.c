@@ -225,8 +225,9 @@ static Status discover_states(MethodImport *m) {
                         "help: keep one of them, and take the view in forward()",
                         weight->name, other->name);
         if (find_state(module, weight->name) == module->state_count)
-            TRY(PUSH(m, module->states, module->state_count,
-                     (State){info_of(weight->name, &weight->type), weight->data}));
+            TRY(PUSH(
+                m, module->states, module->state_count,
+                (State){.info = info_of(weight->name, &weight->type), .initial = weight->data}));
     }
     return NULL;
 }

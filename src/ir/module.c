@@ -1,5 +1,14 @@
 #include "ir/module.h"
 
+Tensor state_initial(const State *state) {
+    Tensor tensor = {.size = sizeof tensor,
+                     .data = (void *)state->initial,
+                     .dtype = state->quant ? state->storage : state->info.dtype,
+                     .rank = state->info.rank};
+    memcpy(tensor.shape, state->info.min_shape, sizeof tensor.shape);
+    return tensor;
+}
+
 /* An input's range must pin every size that the graph takes for known. */
 static bool describes(const TensorInfo *info, const Value *value, bool input) {
     bool fits = info->dtype == value->dtype && info->rank == value->rank;
@@ -16,8 +25,10 @@ Status method_verify(const Module *module, const Method *method) {
     for (size_t i = 0; fits && i < method->input_count; i++)
         fits = describes(&method->inputs[i], graph->inputs[i], true);
     for (size_t i = 0; fits && i < method->state_count; i++) {
-        fits = describes(&module->states[method->states[i]].info,
-                         graph->inputs[method->input_count + i], true);
+        const State *state = &module->states[method->states[i]];
+        TensorInfo stored = state->info;
+        stored.dtype = state_initial(state).dtype;
+        fits = describes(&stored, graph->inputs[method->input_count + i], true);
         for (size_t earlier = 0; earlier < i; earlier++)
             fits = fits && method->states[earlier] != method->states[i];
     }

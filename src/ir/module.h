@@ -9,8 +9,10 @@ typedef rush_tensor_info TensorInfo;
 
 /* A tensor that persists between calls. Methods share it. Its shape is fixed. */
 typedef struct State {
-    TensorInfo info;
-    const void *initial; /* row-major */
+    TensorInfo info;     /* as the caller sees it */
+    const void *initial; /* row-major, as it is stored */
+    const Quant *quant;  /* NULL, or its one scale: graphs then see bare integers of `storage` */
+    Dtype storage;
 } State;
 
 /* The graph's inputs are the caller's `input_count`, then one for each entry of `states`. Its
@@ -60,9 +62,11 @@ typedef struct Module {
     Rewrite *rewrites;
 } Module;
 
+Tensor state_initial(const State *state);
+
 static inline size_t state_bytes(const State *state) {
-    const TensorInfo *info = &state->info;
-    return (size_t)shape_elements(info->min_shape, info->rank) * rush_dtype_size(info->dtype);
+    Tensor initial = state_initial(state);
+    return BYTES(&initial);
 }
 
 /* Checks that a method's graph has the inputs and outputs that the method declares. */

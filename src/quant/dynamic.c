@@ -36,7 +36,8 @@ static Value *round_rows(Builder *b, Value *x) {
 static bool quantize_linear(Rewriter *r, Node *node) {
     if (node->op != &op_matmul || !has_weights(node) || keeps_float(r->user, node))
         return true;
-    set_operand(&node->inputs[1], quantize_weights(&r->builder, node->inputs[1], 0));
+    set_operand(&node->inputs[1],
+                quantize_weights(&r->builder, node->inputs[1], 0, (WeightLimits){0}));
     Value *rounded = round_rows(&r->builder, node->inputs[0]);
     set_operand(&node->inputs[0], rounded);
     return true;

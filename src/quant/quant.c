@@ -1,15 +1,16 @@
-#include "quant/quant.h"
-
+/* The schemes, and the stages that each goes through. */
 #include "base/options.h"
-#include "quant/scheme.h"
+#include "quant/session.h"
 
-typedef struct Scheme {
-    const char *name;
-    int activation_bits; /* of a static scheme, which calibration finds the scales for */
-    Status (*quantize)(const Recipe *recipe, Graph *graph); /* any other scheme */
-} Scheme;
+#include <math.h>
+
+#define INVALID(...) fail(RUSH_INVALID_ARGUMENT, __VA_ARGS__)
+#define POOR_SNR 15.0 /* decibels: the error is then a sixth of the signal */
+enum { GLANCE = 16 }; /* calls that are enough for an estimate */
 
 static const Scheme schemes[] = {
+    {"int8", 8, NULL},
+    {"int16x8", 16, NULL},
     {"dynamic", 0, quantize_dynamic},
 };
 
@@ -17,22 +18,43 @@ static Status find_scheme(const char *name, const Scheme **scheme) {
     for (*scheme = schemes; *scheme < schemes + COUNT_OF(schemes); ++*scheme)
         if (strcmp((*scheme)->name, name) == 0)
             return NULL;
-    Status status = fail(RUSH_INVALID_ARGUMENT, "there is no quantization scheme `%s`", name);
+    Status status = INVALID("there is no quantization scheme `%s`", name);
     for (size_t i = 0; i < COUNT_OF(schemes); i++)
         status = status_append(status, "%s %s", i ? "," : "; there are", schemes[i].name);
     return status;
 }
 
 Status quantize_check(const rush_compile_options *options) {
+    if (!(options->min_snr >= 0 && isfinite(options->min_snr)))
+        return INVALID("--min-snr must be a positive number");
+    if (!options->quantize) {
+        const char *idle = options->calibration               ? "--calibration"
+                           : list_length(options->keep_float) ? "--keep-float"
+                           : options->min_snr > 0             ? "--min-snr"
+                                                              : NULL;
+        return idle ? INVALID("%s needs --quantize", idle) : NULL;
+    }
     const Scheme *scheme;
-    return options->quantize ? find_scheme(options->quantize, &scheme) : NULL;
+    TRY(find_scheme(options->quantize, &scheme));
+    if (!options->calibration && scheme->activation_bits)
+        return INVALID("--quantize %s needs --calibration: some real inputs", scheme->name);
+    if (!options->calibration && options->min_snr > 0)
+        return INVALID("--min-snr needs --calibration: the inputs to measure on");
+    return NULL;
+}
+
+bool is_raised(const Recipe *recipe, const Node *node) {
+    for (const char *const *layer = recipe->raised; layer && *layer; layer++)
+        if (strcmp(*layer, layer_of(node)) == 0)
+            return true;
+    return false;
 }
 
 bool keeps_float(const Recipe *recipe, const Node *node) {
-    for (size_t i = 0; i < list_length(recipe->keep_float); i++)
-        if (glob_matches(recipe->keep_float[i], node))
+    for (const char *const *glob = recipe->keep_float; glob && *glob; glob++)
+        if (glob_matches(*glob, node))
             return true;
-    return false;
+    return is_raised(recipe, node) && !integers_only(recipe);
 }
 
 typedef struct Application {
@@ -40,17 +62,135 @@ typedef struct Application {
     Recipe recipe;
 } Application;
 
-static Status apply(void *user, Graph *graph) {
+static Status apply_to_graph(void *user, Graph *graph) {
     const Application *application = user;
     return application->scheme->quantize(&application->recipe, graph);
 }
 
-Status quantize_module(const Request *request) {
-    const rush_compile_options *options = request->options;
-    if (!options->quantize)
+Status session_apply(const Session *session, Module *module) {
+    Application application = {session->scheme, session->recipe};
+    application.recipe.arena = &module->arena;
+    return session->scheme->activation_bits
+               ? quantize_static(&application.recipe, module)
+               : module_each_graph(module, apply_to_graph, &application);
+}
+
+/* ---- What the user is told ---- */
+
+static Status warn(Session *session, const char *message) {
+    const rush_compile_options *options = session->request->options;
+    if (message)
+        options->warn(options->user, message);
+    return message ? NULL : out_of_memory();
+}
+
+static Status tell(Session *session, const char *message) {
+    return message ? report_progress(session->request->options, message, 0, 0) : out_of_memory();
+}
+
+typedef struct Census {
+    const char *glob; /* NULL counts the nodes that have to do with quantization */
+    size_t count;
+} Census;
+
+static Status count_nodes(void *user, Graph *graph) {
+    Census *census = user;
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const Node *node = graph->nodes[i];
+        bool quantized = node->op == &op_dequantize;
+        for (size_t k = 0; k < node->input_count; k++)
+            quantized = quantized || (node->inputs[k] && node->inputs[k]->quant);
+        census->count += census->glob ? glob_matches(census->glob, node) : quantized;
+    }
+    return NULL;
+}
+
+static size_t count_in(const Module *module, const char *glob) {
+    Census census = {glob, 0};
+    module_each_graph(module, count_nodes, &census);
+    return census.count;
+}
+
+static Status warn_of_idle_globs(Session *session) {
+    for (const char *const *glob = session->recipe.keep_float; glob && *glob; glob++)
+        if (!count_in(session->module, *glob))
+            TRY(warn(session, arena_format(&session->arena,
+                                           "`%s` keeps nothing in float: it matches no operator, "
+                                           "module or node",
+                                           *glob)));
+    return NULL;
+}
+
+static Status report_figure(Session *session, Figure figure, size_t calls) {
+    Arena *arena = &session->arena;
+    const char *precision = integers_only(&session->recipe) ? "16 bits" : "float";
+    for (const char *const *layer = session->recipe.raised; layer && *layer; layer++)
+        TRY(tell(session, arena_format(arena, "kept in %s: %s", precision, *layer)));
+    if (!figure.output)
+        return tell(session, "no output holds floats, so the noise was not measured");
+    TRY(tell(session, arena_format(arena,
+                                   "signal-to-noise ratio: %.1f dB, of `%s`, on %zu of %zu "
+                                   "calibration calls",
+                                   figure.snr, figure.output, calls, session->samples.call_count)));
+    if (figure.snr >= POOR_SNR || session->request->options->min_snr > 0)
         return NULL;
-    Module *module = request->placement->module;
-    Application application = {.recipe = {&module->arena, request->placement, options->keep_float, NULL}};
-    TRY(find_scheme(options->quantize, &application.scheme));
-    return module_each_graph(module, apply, &application);
+    return warn(session, arena_format(arena,
+                                      "%.1f dB is poor\nhelp: `compare --float` shows where the "
+                                      "accuracy goes, and --min-snr keeps those layers precise",
+                                      figure.snr));
+}
+
+/* ---- The stages ---- */
+
+static Status study_samples(Session *session) {
+    const rush_compile_options *options = session->request->options;
+    TRY(samples_open(options, session->module, &session->arena, &session->samples));
+    TRY(rush_pool_create(options->threads, &session->pool));
+    if (session->scheme->activation_bits)
+        TRY(calibrate(session, "calibrating", 0));
+    TRY(runner_copy(&session->reference, session->module));
+    TRY(runner_open(&session->reference, session->request, session->pool));
+
+    Figure figure;
+    size_t calls = session->samples.call_count;
+    if (options->min_snr > 0) {
+        TRY(reach_figure(session, &figure));
+    } else {
+        calls = calls < GLANCE ? calls : GLANCE;
+        TRY(measure(session, "measuring", calls, &figure));
+    }
+    runner_close(&session->reference);
+    return report_figure(session, figure, calls);
+}
+
+static Status run_session(Session *session) {
+    const rush_compile_options *options = session->request->options;
+    TRY(find_scheme(options->quantize, &session->scheme));
+    if (count_in(session->module, NULL))
+        return INVALID("the model is already quantized; leave out --quantize, or give the float "
+                       "model");
+    session->recipe = (Recipe){.placement = session->request->placement,
+                               .keep_float = options->keep_float,
+                               .bits = session->scheme->activation_bits};
+    TRY(warn_of_idle_globs(session));
+    if (options->calibration)
+        TRY(study_samples(session));
+    TRY(session_apply(session, session->module));
+    if (count_in(session->module, NULL))
+        return NULL;
+    return warn(session, arena_format(&session->arena,
+                                      "nothing was quantized: `%s` found no float32 layer of a "
+                                      "kind that it changes",
+                                      options->quantize));
+}
+
+Status quantize_module(const Request *request) {
+    if (!request->options->quantize)
+        return NULL;
+    Session session = {.request = request, .module = request->placement->module};
+    Status status = run_session(&session);
+    runner_close(&session.reference);
+    rush_pool_destroy(session.pool);
+    arena_release(&session.arena);
+    return status;
 }

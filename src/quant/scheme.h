@@ -3,16 +3,40 @@
 #define RUSH_QUANT_SCHEME_H
 
 #include "passes/passes.h"
+#include "quant/statistics.h"
 
 typedef struct Recipe {
     Arena *arena;               /* of the module that is being changed */
     const Placement *placement; /* its first backend is the one to suit */
     const char *const *keep_float;
     const char *const *raised; /* the layers that --min-snr keeps at higher precision */
+
+    /* For a static scheme. */
+    int bits;                 /* of an activation */
+    Statistics ***statistics; /* by method and value id; NULL for a value that was not watched */
 } Recipe;
 
-/* Whether the node must be left as it is. */
+typedef struct Scheme {
+    const char *name;
+    int activation_bits; /* of a static scheme, which calibration finds the scales for */
+    Status (*quantize)(const Recipe *recipe, Graph *graph); /* any other scheme */
+} Scheme;
+
+/* Whether the backend needs every value quantized, not only those that pay. */
+static inline bool integers_only(const Recipe *recipe) {
+    return recipe->bits && recipe->placement->backends[0]->flags & RUSH_INTEGERS_ONLY;
+}
+
+/* The node's module, or where it has none, its own name. */
+static inline const char *layer_of(const Node *node) {
+    return *node->origin->module ? node->origin->module : node->origin->node;
+}
+
+bool is_raised(const Recipe *recipe, const Node *node);
+/* Whether the node must be left as it is. A raised one is, unless only integers will do. */
 bool keeps_float(const Recipe *recipe, const Node *node);
+
+Status quantize_static(const Recipe *recipe, Module *module);
 
 /* Each quantizes one graph, a method's or one that a node owns. */
 Status quantize_dynamic(const Recipe *recipe, Graph *graph);

@@ -17,8 +17,8 @@ bool is_finite_constant(const Value *value) {
 }
 
 bool has_weights(const Node *node) {
-    bool linear = node->op == &op_matmul && node->inputs[1]->rank == 2 &&
-                  rush_attr_int(node, "transpose_b");
+    bool linear =
+        node->op == &op_matmul && node->inputs[1]->rank == 2 && rush_attr_int(node, "transpose_b");
     return (linear || node->op == &op_conv) && !node->inputs[0]->data &&
            is_finite_constant(node->inputs[1]);
 }
@@ -43,7 +43,7 @@ static void peaks_to_scales(float *scales, int64_t count) {
     }
 }
 
-Value *quantize_weights(Builder *b, const Value *weights, int axis) {
+Value *quantize_weights(Builder *b, const Value *weights, int axis, WeightLimits limits) {
     const float *reals = weights->data;
     int64_t count = ELEMENTS(weights), channels = weights->shape[axis];
     int64_t run = shape_elements(weights->shape + axis + 1, weights->rank - axis - 1);
@@ -57,6 +57,9 @@ Value *quantize_weights(Builder *b, const Value *weights, int axis) {
     for (int64_t at = 0; at < count; at += run)
         scales[at / run % channels] = peak_of(reals + at, run, scales[at / run % channels]);
     peaks_to_scales(scales, channels);
+    for (int64_t i = 0; limits.bias && i < channels; i++)
+        scales[i] =
+            fmaxf(scales[i], fminf(fabsf(limits.bias[i]) / 0x1p30F / limits.input_scale, FLT_MAX));
     for (int64_t at = 0; at < count; at += run) {
         float inverse = 1 / scales[at / run % channels];
         for (int64_t i = at; i < at + run; i++)
@@ -71,4 +74,26 @@ Value *quantize_weights(Builder *b, const Value *weights, int axis) {
     Value *typed = build_constant(b, RUSH_I8, weights->shape, weights->rank, integers);
     typed->quant = quant;
     return typed;
+}
+
+Value *correct_bias(Builder *b, const Node *node, const Value *reals, const Statistics *input) {
+    const Value *weights = node->inputs[1], *old = node->inputs[2];
+    int64_t outputs = reals->shape[0], inputs = reals->shape[1];
+    int64_t taps = ELEMENTS(reals) / outputs / inputs, groups = input->channels / inputs;
+    const float *real = reals->data;
+    const int8_t *integer = weights->data;
+    float *bias = ARENA_NEW(b->arena, float, (size_t)outputs);
+    for (int64_t n = 0; bias && n < outputs; n++) {
+        const double *sums = input->sums + n / (outputs / groups) * inputs;
+        double lost = 0;
+        for (int64_t k = 0; k < inputs; k++) {
+            float error = 0;
+            for (int64_t tap = 0; tap < taps; tap++)
+                error += *real++ - (float)*integer++ * weights->quant->scales[n];
+            lost += error * sums[k];
+        }
+        bias[n] = old ? ((const float *)old->data)[n] : 0;
+        bias[n] += isfinite(lost) ? (float)(lost / (double)input->rows) : 0;
+    }
+    return build_constant(b, RUSH_F32, &outputs, 1, bias);
 }

@@ -3,6 +3,7 @@
 #define RUSH_QUANT_WEIGHTS_H
 
 #include "ir/builder.h"
+#include "quant/statistics.h"
 
 /* Whether it is a float32 constant, and has elements, all finite. */
 bool is_finite_constant(const Value *value);
@@ -12,7 +13,17 @@ bool has_weights(const Node *node);
 /* The axis of such a node's input, and of its output, that holds the channels. */
 int channel_axis(const Node *node);
 
+/* For a backend that counts a bias in steps of its 32-bit sums; {0} for any other. */
+typedef struct WeightLimits {
+    const float *bias;
+    float input_scale;
+} WeightLimits;
+
 /* int8 from -127 to 127, with a scale for each index of `axis`, which is 0 or 1. */
-Value *quantize_weights(Builder *b, const Value *weights, int axis);
+Value *quantize_weights(Builder *b, const Value *weights, int axis, WeightLimits limits);
+
+/* The bias that gives each output channel its old mean, now that the node's weights are `reals`
+ * rounded. */
+Value *correct_bias(Builder *b, const Node *node, const Value *reals, const Statistics *input);
 
 #endif

@@ -1,16 +1,8 @@
+#include "ops/element.h"
 #include "runtime/context.h"
 
-static Tensor initial_tensor(const State *state) {
-    Tensor tensor = {.size = sizeof tensor,
-                     .data = (void *)state->initial,
-                     .dtype = state->info.dtype,
-                     .rank = state->info.rank};
-    memcpy(tensor.shape, state->info.min_shape, sizeof tensor.shape);
-    return tensor;
-}
-
 Tensor state_tensor(const Context *context, size_t index) {
-    Tensor tensor = initial_tensor(&context->program->module.states[index]);
+    Tensor tensor = state_initial(&context->program->module.states[index]);
     tensor.data = context->states[index].data;
     tensor.device = context->states[index].device;
     return tensor;
@@ -50,33 +42,65 @@ static Status find_state(const Context *context, const char *name, size_t *index
     return status;
 }
 
+/* Between quantized state and the floats that the caller sees. The result is in `memory`. */
+static Status recode(Context *context, const State *state, Tensor *tensor, Memory *memory) {
+    Memory fetched = {0};
+    Tensor from = *tensor;
+    tensor->dtype = from.dtype == RUSH_F32 ? state->storage : RUSH_F32;
+    Status status = tensor_move(context, &from, &fetched, RUSH_HOST);
+    if (!status)
+        status = memory_reserve(context, memory, RUSH_HOST, BYTES(tensor));
+    tensor->data = memory->data;
+    tensor->device = RUSH_HOST;
+    if (!status)
+        (from.dtype == RUSH_F32 ? quantize_elements : dequantize_elements)(tensor, &from,
+                                                                           state->quant);
+    memory_free(context, &fetched);
+    return status;
+}
+
+static Status give_state(Context *context, size_t index, Memory *reals, Tensor *value) {
+    const State *state = &context->program->module.states[index];
+    Tensor tensor = state_tensor(context, index);
+    if (state->quant)
+        TRY(recode(context, state, &tensor, reals));
+    TRY(tensor_check_room(&tensor, state->info.name, value));
+    if (value->data)
+        return device_copy(context, value->data, value->device, &tensor);
+    TRY(tensor_move(context, &tensor, &context->state_copies[index], value->device));
+    value->data = tensor.data;
+    return NULL;
+}
+
 rush_status rush_state_read(rush_context *context, const char *name, rush_tensor *value) {
     size_t index;
     TRY(find_state(context, name, &index));
     TRY(tensor_check_size(value));
     TRY(state_check_usable(context));
-    Tensor state = state_tensor(context, index);
-    TRY(tensor_check_room(&state, name, value));
-    if (value->data)
-        return device_copy(context, value->data, value->device, &state);
-    TRY(tensor_move(context, &state, &context->state_copies[index], value->device));
-    value->data = state.data;
-    return NULL;
+    Memory reals = {0};
+    Status status = give_state(context, index, &reals, value);
+    memory_free(context, &reals);
+    return status;
 }
 
 rush_status rush_state_write(rush_context *context, const char *name, const rush_tensor *value) {
     size_t index;
     Tensor source;
     TRY(find_state(context, name, &index));
-    TRY(tensor_accept(value, &context->program->module.states[index].info, "state", &source));
-    return device_copy(context, context->states[index].data, context->states[index].device,
-                       &source);
+    const State *state = &context->program->module.states[index];
+    TRY(tensor_accept(value, &state->info, "state", &source));
+    Memory integers = {0}, *stored = &context->states[index];
+    Status status = state->quant ? recode(context, state, &source, &integers) : NULL;
+    if (!status)
+        status = device_copy(context, stored->data, stored->device, &source);
+    memory_free(context, &integers);
+    return status;
 }
 
 rush_status rush_state_reset(rush_context *context) {
     const Module *module = &context->program->module;
     for (size_t i = 0; i < module->state_count; i++) {
-        Tensor initial = initial_tensor(&module->states[i]);
+        Tensor initial = state_initial(&module->states[i]);
         TRY(tensor_move(context, &initial, &context->states[i], context->states[i].device));
     }
     context->state_lost = false;

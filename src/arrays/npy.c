@@ -1,4 +1,4 @@
-#include "npy.h"
+#include "arrays/npy.h"
 
 #include "ir/type.h"
 #include "ops/element.h"
@@ -10,7 +10,7 @@
 #define MAGIC "\x93NUMPY"
 enum { MAGIC_BYTES = sizeof MAGIC - 1, HEADER_ALIGNMENT = 64 };
 
-typedef struct Format {
+typedef struct NpyFormat {
     const char *code;
     Dtype dtype;  /* the nearest that a model can have */
     size_t width; /* of one number in the file; a complex element has two */
@@ -23,11 +23,6 @@ static const Format formats[] = {
     {"i4", RUSH_I32, 4}, {"i8", RUSH_I64, 8},  {"c8", RUSH_C64, 4}, {"u4", RUSH_I64, 4},
     {"u8", RUSH_I64, 8}, {"c16", RUSH_C64, 8},
 };
-
-typedef struct Header {
-    const Format *format;
-    bool big_endian, fortran_order;
-} Header;
 
 static Status damaged(void) {
     return fail(RUSH_INVALID_FILE, "its .npy header is damaged");
@@ -44,7 +39,7 @@ static const char *find_value(const char *dict, const char *key) {
     return at ? skip_spaces(at + 1) : "";
 }
 
-static Status parse_type(const char *at, Header *header) {
+static Status parse_type(const char *at, NpyHeader *header) {
     if (*at == '[')
         return fail(RUSH_INVALID_FILE, "it is a structured array; save each field by itself");
     if ((*at != '\'' && *at != '"') || !at[1])
@@ -81,8 +76,8 @@ static Status parse_shape(const char *at, Tensor *tensor) {
     return NULL;
 }
 
-/* Leaves `bytes` at the elements. */
-static Status parse_header(Bytes *bytes, Arena *arena, Header *header, Tensor *tensor) {
+Status npy_read_header(Bytes *bytes, Arena *arena, NpyHeader *header, Tensor *tensor) {
+    *tensor = (Tensor){.size = sizeof *tensor};
     if (!is_npy(*bytes) || bytes->count < MAGIC_BYTES + 6)
         return damaged();
     int version = bytes->data[MAGIC_BYTES];
@@ -99,13 +94,19 @@ static Status parse_header(Bytes *bytes, Arena *arena, Header *header, Tensor *t
     *bytes = (Bytes){bytes->data + start + length, bytes->count - start - length};
     header->fortran_order = *find_value(dict, "fortran_order") == 'T';
     TRY(parse_type(find_value(dict, "descr"), header));
+    tensor->dtype = header->format->dtype;
+    header->element_bytes = header->format->width * (tensor->dtype == RUSH_C64 ? 2 : 1);
     return parse_shape(find_value(dict, "shape"), tensor);
 }
 
-static Status decode_numbers(const Header *header, const uint8_t *from, size_t count, void *to) {
+static Status decode_numbers(const NpyHeader *header, const uint8_t *from, size_t count, void *to) {
     const Format *format = header->format;
     bool complex = format->dtype == RUSH_C64;
     size_t to_width = rush_dtype_size(complex ? RUSH_F32 : format->dtype);
+    if (format->dtype == RUSH_F32 && !header->big_endian) {
+        memcpy(to, from, count * to_width);
+        return NULL;
+    }
     for (size_t i = 0; i < count; i++, from += format->width) {
         union {
             uint8_t bytes[8];
@@ -144,20 +145,22 @@ bool is_npy(Bytes bytes) {
     return bytes.count >= MAGIC_BYTES && memcmp(bytes.data, MAGIC, MAGIC_BYTES) == 0;
 }
 
-Status npy_decode(Bytes bytes, Arena *arena, Tensor *tensor) {
-    Header header = {0};
-    *tensor = (Tensor){.size = sizeof *tensor};
-    TRY(parse_header(&bytes, arena, &header, tensor));
-    tensor->dtype = header.format->dtype;
+Status npy_read_elements(Bytes bytes, const NpyHeader *header, Arena *arena, Tensor *tensor) {
     size_t count = (size_t)ELEMENTS(tensor) * (tensor->dtype == RUSH_C64 ? 2 : 1);
-    if (count > bytes.count / header.format->width)
+    if (count > bytes.count / header->format->width)
         return fail(RUSH_INVALID_FILE, "it is cut short: %zu bytes are too few for shape %s",
                     bytes.count, SHAPE_TEXT(tensor));
     tensor->data = arena_data(arena, BYTES(tensor));
     if (!tensor->data)
         return out_of_memory();
-    TRY(decode_numbers(&header, bytes.data, count, tensor->data));
-    return header.fortran_order && count ? fortran_to_row_major(tensor, arena) : NULL;
+    TRY(decode_numbers(header, bytes.data, count, tensor->data));
+    return header->fortran_order && count ? fortran_to_row_major(tensor, arena) : NULL;
+}
+
+Status npy_decode(Bytes bytes, Arena *arena, Tensor *tensor) {
+    NpyHeader header = {0};
+    TRY(npy_read_header(&bytes, arena, &header, tensor));
+    return npy_read_elements(bytes, &header, arena, tensor);
 }
 
 void npy_encode(const Tensor *tensor, Text *bytes) {

@@ -1,0 +1,48 @@
+/* NumPy's .npy and .npz files. */
+#ifndef RUSH_ARRAYS_NPY_H
+#define RUSH_ARRAYS_NPY_H
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+typedef struct Array {
+    const char *name; /* NULL if it is given by position */
+    const char *file; /* for messages */
+    rush_tensor tensor;
+} Array;
+
+typedef struct Arrays {
+    Array *items;
+    size_t count;
+} Arrays;
+
+/* How a .npy file stores its elements. */
+typedef struct NpyHeader {
+    const struct NpyFormat *format;
+    bool big_endian, fortran_order;
+    size_t element_bytes;
+} NpyHeader;
+
+bool is_npy(Bytes bytes);
+/* Sets all of the tensor but its data, and leaves `bytes` at the elements. */
+Status npy_read_header(Bytes *bytes, Arena *arena, NpyHeader *header, rush_tensor *tensor);
+/* Copies the elements to `arena`, row-major and in this machine's byte order. */
+Status npy_read_elements(Bytes bytes, const NpyHeader *header, Arena *arena, rush_tensor *tensor);
+/* Both of those. */
+Status npy_decode(Bytes bytes, Arena *arena, rush_tensor *tensor);
+/* NumPy has no bfloat16, so that is written as float32. */
+void npy_encode(const rush_tensor *tensor, Text *bytes);
+
+/* Appends each array of the file, in the order in which they were saved. */
+Status npz_read(const char *path, Arena *arena, Arrays *arrays);
+/* The same, but the elements are left in the file, to be read a part at a time: each tensor's
+ * `data` is a stream. Close the arrays whether or not this succeeds. */
+Status npz_open(const char *path, Arena *arena, Arrays *arrays);
+/* Gives `part`, which has its shape, the next elements of a stream. */
+Status npz_read_part(void *stream, Arena *arena, rush_tensor *part);
+void npz_close(Arrays arrays);
+/* Replaces `path` in one step, or leaves it as it was. */
+Status npz_write(const char *path, Arrays arrays);
+
+#endif

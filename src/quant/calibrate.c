@@ -1,0 +1,158 @@
+/* Runs the float model on its fast kernels, and looks at each value where the kernel left it. */
+#include "quant/plan.h"
+#include "quant/session.h"
+#include "quant/weights.h"
+#include "runtime/runtime.h"
+
+#include <stdlib.h>
+
+#define PROBE "probe" /* the origin's operator; its node is the id of the value */
+
+typedef struct Calibration {
+    Runner runner;
+    Statistics ***statistics;
+    size_t method; /* that is running */
+    float *dense;
+    size_t capacity;
+    bool out_of_memory;
+} Calibration;
+
+/* A probe is a view that names its value. An output that takes none of its elements keeps it alive,
+ * and the value out of any fused kernel, at no cost. */
+static void add_probe(Builder *b, const Statistics *const *statistics, Value *value) {
+    if (!statistics[value->id])
+        return;
+    Origin *origin = ARENA_NEW(b->arena, Origin, 1);
+    const char *id = arena_format(b->arena, "%zu", value->id);
+    if (!origin || !id) {
+        builder_fail(b, out_of_memory());
+        return;
+    }
+    *origin = (Origin){id, PROBE, "", ""};
+    b->origin = origin;
+    Attrs whole = ATTRS(A_INT("end", INT64_MAX), A_INT("step", 1));
+    Value *probe = value->rank ? build(b, &op_slice, IN(value), whole)
+                               : build(b, &op_reshape, IN(value), ATTRS(A_INT("shape", 1)));
+    b->origin = NULL;
+    build_output(b, build(b, &op_slice, IN(probe), ATTRS(A_INT("step", 1))));
+}
+
+/* The probes' outputs go between the method's own and the final values. */
+static Status add_probes(Arena *arena, Method *method, const Statistics *const *statistics) {
+    Graph *graph = method->graph, before = *graph;
+    Builder b = {.arena = arena, .graph = graph};
+    graph->nodes = NULL;
+    graph->outputs = NULL;
+    graph->node_count = graph->output_count = 0;
+    for (size_t i = 0; i < method->output_count; i++)
+        build_output(&b, before.outputs[i]);
+    for (size_t i = 0; i < graph->input_count; i++)
+        add_probe(&b, statistics, graph->inputs[i]);
+    for (size_t i = 0; !b.status && i < before.node_count; i++) {
+        b.status = graph_add_node(arena, graph, before.nodes[i]);
+        for (size_t k = 0; k < before.nodes[i]->output_count; k++)
+            add_probe(&b, statistics, before.nodes[i]->outputs[k]);
+    }
+    size_t count = graph->output_count;
+    for (size_t i = method->output_count; i < before.output_count; i++)
+        build_output(&b, before.outputs[i]);
+    TRY(b.status);
+    TensorInfo *infos = ARENA_NEW(arena, TensorInfo, count);
+    if (!infos)
+        return out_of_memory();
+    for (size_t i = 0; i < count; i++)
+        infos[i] = (TensorInfo){sizeof *infos, "", graph->outputs[i]->dtype,
+                                .rank = graph->outputs[i]->rank};
+    method->outputs = infos;
+    method->output_count = count;
+    graph_refresh(graph);
+    return NULL;
+}
+
+static void observe(void *user, const Value *value, Dtype dtype, const void *data,
+                    const View *view) {
+    Calibration *c = user;
+    const Origin *origin = value->producer ? value->producer->origin : NULL;
+    if (!origin || strcmp(origin->op, PROBE) != 0 || !ELEMENTS(value))
+        return;
+    if (BYTES(value) > c->capacity) {
+        memory_release(c->dense);
+        c->dense = memory_allocate(c->capacity = BYTES(value));
+    }
+    c->out_of_memory |= !c->dense;
+    if (c->out_of_memory)
+        return;
+    Statistics *s = c->statistics[c->method][strtoul(origin->node, NULL, 10)];
+    View from = view ? *view : view_row_major(value->shape, value->rank), moved = from;
+    int64_t shape[MAX_RANK];
+    for (int axis = 0, last = value->rank - 1; axis <= last; axis++) {
+        int source = axis == last ? s->axis : axis + (axis >= s->axis);
+        shape[axis] = value->shape[source];
+        moved.strides[axis] = from.strides[source];
+    }
+    View to = view_row_major(shape, value->rank);
+    view_copy(c->dense, &to, data, &moved, shape, value->rank, rush_dtype_size(dtype));
+    statistics_add(s, c->dense, ELEMENTS(value) / value->shape[s->axis], value->shape[s->axis]);
+}
+
+static Status run_call(void *user, size_t method, const Tensor *inputs) {
+    Calibration *c = user;
+    c->method = method;
+    TRY(runner_call(&c->runner, method, inputs));
+    return c->out_of_memory ? out_of_memory() : NULL;
+}
+
+static Status watch(Arena *arena, const Plan *plan, Statistics **statistics) {
+    const Graph *graph = plan->graph;
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const Node *node = graph->nodes[i];
+        bool weighted = plan->nodes[i].weighted, softmax = node->op == &op_softmax;
+        const Value *x = weighted || softmax ? node->inputs[0] : NULL;
+        if (!x || !plan->values[x->id].watched || statistics[x->id] || !x->rank)
+            continue;
+        int axis = softmax ? (int)rush_attr_int(node, "axis") : channel_axis(node);
+        int64_t channels = softmax || x->shape[axis] == UNKNOWN ? 0 : x->shape[axis];
+        if (!(statistics[x->id] = statistics_create(arena, axis, channels)))
+            return out_of_memory();
+        statistics[x->id]->scores = softmax && x->use_count == 1 && !rush_attr_int(node, "log");
+    }
+    for (size_t id = 0; id < graph->value_count; id++) {
+        const Value *value = graph->values[id];
+        int innermost = value->rank > 3 ? 1 : value->rank - (value->rank > 0);
+        if (plan->values[id].watched && !statistics[id] &&
+            !(statistics[id] = statistics_create(arena, innermost, 0)))
+            return out_of_memory();
+    }
+    return NULL;
+}
+
+static Status run(Session *session, Calibration *c, Sweep sweep) {
+    Arena *arena = &session->arena;
+    Module *module = &c->runner.module;
+    session->recipe.statistics = NULL;
+    TRY(runner_copy(&c->runner, session->module));
+    if (!(c->statistics = ARENA_NEW(arena, Statistics **, module->method_count)))
+        return out_of_memory();
+    for (size_t i = 0; i < module->method_count; i++) {
+        Plan plan;
+        TRY(plan_method(&session->recipe, module, i, arena, &plan));
+        if (!(c->statistics[i] = ARENA_NEW(arena, Statistics *, plan.graph->value_count)))
+            return out_of_memory();
+        TRY(watch(arena, &plan, c->statistics[i]));
+        TRY(add_probes(&module->arena, &module->methods[i],
+                       (const Statistics *const *)c->statistics[i]));
+    }
+    TRY(runner_open(&c->runner, session->request, session->pool));
+    context_set_tracer(c->runner.context, &(Tracer){.observer = {.user = c, .value = observe}});
+    TRY(samples_sweep(&session->samples, sweep));
+    session->recipe.statistics = c->statistics;
+    return NULL;
+}
+
+Status calibrate(Session *session, const char *stage, size_t limit) {
+    Calibration c = {0};
+    Status status = run(session, &c, (Sweep){stage, limit, run_call, &c});
+    runner_close(&c.runner);
+    memory_release(c.dense);
+    return status;
+}

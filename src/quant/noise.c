@@ -1,0 +1,28 @@
+#include "quant/noise.h"
+
+#include "ops/element.h"
+
+#include <math.h>
+
+#define MASKED (-1e30)
+
+static double element(const Tensor *tensor, int64_t i) {
+    return tensor->dtype == RUSH_F32 ? ((const float *)tensor->data)[i]
+                                     : load_real(tensor->data, tensor->dtype, i);
+}
+
+void noise_add(Noise *sum, const Tensor *got, const Tensor *expected) {
+    bool comparable = SAME_SHAPE(got, expected);
+    for (int64_t i = 0, count = ELEMENTS(expected); i < count; i++) {
+        double y = element(expected, i), x = comparable ? element(got, i) : 0;
+        if (!isfinite(y) || y < MASKED)
+            continue;
+        double error = isfinite(x) ? x - y : y;
+        sum->signal += y * y;
+        sum->noise += error * error;
+    }
+}
+
+double noise_decibels(Noise sum) {
+    return sum.noise > 0 ? 10 * log10(sum.signal / sum.noise) : INFINITY;
+}

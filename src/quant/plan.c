@@ -1,0 +1,209 @@
+/* An NPU needs integers everywhere. On a CPU they pay in the products with weights, and between
+ * convolutions, where memory traffic sets the time. What lies between a transformer's matmuls is
+ * cheap in float and has outliers, so it is left alone. */
+#include "quant/plan.h"
+
+#include "quant/weights.h"
+
+#include <math.h>
+
+/* Joined tensors are unrelated if one's range is this many times another's. */
+#define UNRELATED 3.0F
+
+static size_t moved_inputs(const Node *node) {
+    const Op *op = node->op;
+    if (op == &op_concat)
+        return node->input_count;
+    if (op == &op_index_put || op == &op_slice_put)
+        return op == &op_index_put && rush_attr_int(node, "accumulate") ? 0 : 2;
+    return op->view || op == &op_index || op == &op_gather || (op == &op_pad && !node->inputs[1]) ||
+           node_is_kind(node, &op_pool, "max") || node_is_kind(node, &op_adaptive_pool, "max") ||
+           node_is_kind(node, &op_reduce, "max") || node_is_kind(node, &op_reduce, "min") ||
+           node_is_kind(node, &op_resize, "nearest") ||
+           node_is_kind(node, &op_resize, "nearest_exact");
+}
+
+static bool is_elementwise(const Node *node) {
+    return node->op->flags & OP_ELEMENTWISE;
+}
+
+/* Whether it costs about as much as reading its operands. */
+static bool is_light(const Plan *plan, const Node *node) {
+    const Op *op = node->op;
+    return plan->nodes[node->index].moved || is_elementwise(node) || op == &op_pad ||
+           op == &op_pool || op == &op_adaptive_pool || op == &op_resize ||
+           node_is_kind(node, &op_reduce, "mean");
+}
+
+static ValuePlan *result_of(const Plan *plan, const Node *node) {
+    return &plan->values[node->outputs[0]->id];
+}
+
+const Statistics *plan_seen(const Plan *plan, const Value *value) {
+    const Statistics *s = plan->statistics ? plan->statistics[value->id] : NULL;
+    return s && s->rows ? s : NULL;
+}
+
+static bool has_range(const Plan *plan, const Value *value) {
+    return !plan->statistics || plan_seen(plan, value);
+}
+
+static NodePlan plan_node(const Plan *plan, const Node *node) {
+    const Recipe *recipe = plan->recipe;
+    bool fixed = node->op->flags & (OP_NO_QUANT | OP_DYNAMIC | OP_IMPURE | OP_SIZE | OP_EFFECT);
+    if (fixed || node_is_size(node) || keeps_float(recipe, node))
+        return (NodePlan){0};
+    NodePlan result = {is_raised(recipe, node) ? 16 : recipe->bits, has_weights(node),
+                       moved_inputs(node)};
+    if (result.weighted && !(is_activation(node->inputs[0]) && has_range(plan, node->inputs[0])))
+        return (NodePlan){0};
+    return result;
+}
+
+/* What a node asks of its operands, given what is asked of its result. */
+static void pass_needs_up(const Plan *plan, const Node *node) {
+    const NodePlan *own = &plan->nodes[node->index];
+    bool passes = own->bits && is_light(plan, node) && result_of(plan, node)->feeds_product;
+    for (size_t i = 0; node->op != &op_size && i < node->input_count; i++) {
+        if (!node->inputs[i])
+            continue;
+        ValuePlan *operand = &plan->values[node->inputs[i]->id];
+        bool feeds = passes || (own->weighted && i == 0);
+        operand->reader = operand->reader ? operand->reader : node;
+        operand->feeds_product |= feeds;
+        operand->needs_float |= !feeds || (own->moved && result_of(plan, node)->needs_float);
+    }
+}
+
+/* ---- For a CPU ---- */
+
+/* Whether the kernel that computes the value can go on to its reader, and round only once. */
+static bool stays_in_registers(const Plan *plan, const Value *value) {
+    const Node *producer = value->producer, *reader = plan->values[value->id].reader;
+    if (value->use_count != 1 || !reader || !is_elementwise(reader) ||
+        !(is_elementwise(producer) || producer->op->flags & OP_HEAVY))
+        return false;
+    for (size_t i = 0; i < reader->input_count; i++) {
+        const Value *other = reader->inputs[i];
+        if (other && other->producer && other->producer->index > producer->index)
+            return false;
+    }
+    return true;
+}
+
+static void store_where_it_pays(const Plan *plan, const Node *node) {
+    const NodePlan *own = &plan->nodes[node->index];
+    const Value *value = node->outputs[0];
+    ValuePlan *result = result_of(plan, node);
+    result->follows_conv = node->op == &op_conv;
+    for (size_t i = 0; is_light(plan, node) && i < node->input_count; i++)
+        result->follows_conv |= node->inputs[i] && plan->values[node->inputs[i]->id].follows_conv;
+    bool pays = result->follows_conv && result->feeds_product && !result->needs_float &&
+                !stays_in_registers(plan, value);
+    bool from_integers = own->moved && plan->values[node->inputs[0]->id].bits;
+    if (own->bits && is_activation(value) && (from_integers || (pays && own->moved != 1)))
+        result->bits = has_range(plan, value) || own->moved == 1 ? own->bits : 0;
+}
+
+/* ---- For an NPU ---- */
+
+static bool joins_unrelated(const Plan *plan, const Node *node) {
+    float narrowest = INFINITY, widest = 0;
+    for (size_t i = 0; node->op == &op_concat && i < node->input_count; i++) {
+        const Statistics *s = plan_seen(plan, node->inputs[i]);
+        float span = s ? s->range.high - s->range.low : 0;
+        narrowest = span > 0 ? fminf(narrowest, span) : narrowest;
+        widest = fmaxf(widest, span);
+    }
+    return widest > UNRELATED * narrowest && !result_of(plan, node)->feeds_product;
+}
+
+/* Boxes and scores stay float from where they are joined to where they are taken apart. */
+static bool keeps_apart(const Plan *plan, const Node *node) {
+    bool mixed = joins_unrelated(plan, node);
+    for (size_t i = 0; is_light(plan, node) && i < node->input_count; i++)
+        mixed |= node->inputs[i] && plan->values[node->inputs[i]->id].mixed;
+    result_of(plan, node)->mixed = mixed && node->op != &op_slice;
+    return mixed;
+}
+
+static void store_everywhere(const Plan *plan, const Node *node) {
+    NodePlan *own = &plan->nodes[node->index];
+    if (keeps_apart(plan, node))
+        own->bits = 0;
+    for (size_t i = 0; i < node->output_count; i++)
+        if (is_activation(node->outputs[i]) && has_range(plan, node->outputs[i]))
+            plan->values[node->outputs[i]->id].bits = own->bits;
+}
+
+/* Wider integers are of no use to a layer whose input has already been rounded to narrow ones. */
+static void widen_producers(const Plan *plan, const Node *node) {
+    const NodePlan *own = &plan->nodes[node->index];
+    if (!own->moved && !is_raised(plan->recipe, node))
+        return;
+    for (size_t i = 0; i < node->input_count; i++) {
+        const Node *producer = node->inputs[i] ? node->inputs[i]->producer : NULL;
+        NodePlan *earlier = producer ? &plan->nodes[producer->index] : NULL;
+        if (earlier && earlier->bits && earlier->bits < own->bits)
+            earlier->bits = own->bits;
+    }
+}
+
+/* ---- For both ---- */
+
+/* State is stored as integers unless a node that stays float touches it. */
+static void plan_states(const Plan *plan) {
+    const Method *method = plan->method;
+    const Graph *graph = plan->graph;
+    for (size_t i = 0; i < method->update_count; i++) {
+        const Value *old = graph->inputs[method->updates[i]];
+        const Value *final = graph->outputs[method->output_count + i];
+        const Node *writer = final->producer;
+        if (method->updates[i] < method->input_count || !is_activation(old) ||
+            !has_range(plan, old) || (writer && !plan->nodes[writer->index].bits))
+            continue;
+        plan->values[old->id].bits = writer ? plan->nodes[writer->index].bits : plan->recipe->bits;
+        plan->values[final->id].watched = is_activation(final);
+    }
+    for (size_t i = 0; i < graph->node_count; i++)
+        for (size_t k = 0; !plan->nodes[i].bits && k < graph->nodes[i]->input_count; k++)
+            if (graph->nodes[i]->inputs[k] && graph->nodes[i]->op != &op_size)
+                plan->values[graph->nodes[i]->inputs[k]->id].bits = 0;
+}
+
+static void mark_watched(const Plan *plan) {
+    const Graph *graph = plan->graph;
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (plan->nodes[i].weighted)
+            plan->values[graph->nodes[i]->inputs[0]->id].watched = true;
+    for (size_t id = 0; id < graph->value_count; id++)
+        plan->values[id].watched |= plan->values[id].bits || (integers_only(plan->recipe) &&
+                                                              is_activation(graph->values[id]));
+}
+
+Status plan_method(const Recipe *recipe, const Module *module, size_t method, Arena *arena,
+                   Plan *plan) {
+    const Graph *graph = module->methods[method].graph;
+    *plan = (Plan){recipe,
+                   &module->methods[method],
+                   graph,
+                   recipe->statistics ? recipe->statistics[method] : NULL,
+                   ARENA_NEW(arena, NodePlan, graph->node_count),
+                   ARENA_NEW(arena, ValuePlan, graph->value_count)};
+    if (!plan->nodes || !plan->values)
+        return out_of_memory();
+    for (size_t i = 0; i < graph->node_count; i++)
+        plan->nodes[i] = plan_node(plan, graph->nodes[i]);
+    for (size_t i = 0; i < plan->method->output_count; i++)
+        plan->values[graph->outputs[i]->id].needs_float = true;
+    for (size_t i = graph->node_count; i-- > 0;) {
+        pass_needs_up(plan, graph->nodes[i]);
+        widen_producers(plan, graph->nodes[i]);
+    }
+    plan_states(plan);
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (graph->nodes[i]->output_count)
+            (integers_only(recipe) ? store_everywhere : store_where_it_pays)(plan, graph->nodes[i]);
+    mark_watched(plan);
+    return NULL;
+}

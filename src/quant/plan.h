@@ -1,0 +1,43 @@
+/* Which of a method's values a static scheme stores as integers, and which nodes read integers. */
+#ifndef RUSH_QUANT_PLAN_H
+#define RUSH_QUANT_PLAN_H
+
+#include "quant/scheme.h"
+
+typedef struct NodePlan {
+    int bits;      /* of the integers that it may read and write; 0 if it stays float */
+    bool weighted; /* see has_weights */
+    size_t moved;  /* its output only holds elements of this many leading inputs */
+} NodePlan;
+
+typedef struct ValuePlan {
+    int bits;           /* of the integers that it is stored as; 0 for float */
+    bool watched;       /* its range may be needed */
+    const Node *reader; /* its last */
+
+    bool feeds_product; /* through light nodes alone */
+    bool needs_float;   /* some reader does */
+    bool follows_conv;  /* through light nodes alone */
+    bool mixed;         /* it joins tensors that must not share a scale */
+} ValuePlan;
+
+typedef struct Plan {
+    const Recipe *recipe;
+    const Method *method;
+    const Graph *graph;
+    Statistics *const *statistics; /* NULL before calibration */
+    NodePlan *nodes;               /* by index */
+    ValuePlan *values;             /* by id */
+} Plan;
+
+static inline bool is_activation(const Value *value) {
+    return value && value->dtype == RUSH_F32 && !value->data && !value->is_size;
+}
+
+/* What calibration saw of the value; NULL if nothing. */
+const Statistics *plan_seen(const Plan *plan, const Value *value);
+
+Status plan_method(const Recipe *recipe, const Module *module, size_t method, Arena *arena,
+                   Plan *plan);
+
+#endif

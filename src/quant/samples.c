@@ -1,0 +1,231 @@
+#include "quant/samples.h"
+
+#include "arrays/slots.h"
+#include "ops/element.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#define INVALID(...) fail(RUSH_INVALID_ARGUMENT, __VA_ARGS__)
+
+/* An open file, and how it divides into calls. */
+typedef struct File {
+    Arena arena;
+    Arrays arrays;
+    size_t method;
+    Tensor *wholes; /* for each of the method's inputs; their data are streams */
+    int64_t calls;
+} File;
+
+static bool fits(const int64_t *shape, const TensorInfo *info, int first_axis) {
+    for (int axis = first_axis; axis < info->rank; axis++)
+        if (shape[axis] < info->min_shape[axis] || shape[axis] > info->max_shape[axis])
+            return false;
+    return true;
+}
+
+static bool is_one_call(const Tensor *whole, const TensorInfo *info) {
+    return whole->rank == info->rank && fits(whole->shape, info, 0);
+}
+
+static int64_t batch_of(const TensorInfo *info) {
+    return info->min_shape[0] > 1 ? info->min_shape[0] : 1;
+}
+
+static Status wrong_shape(const Tensor *whole, const TensorInfo *info) {
+    int64_t shape[MAX_RANK];
+    for (int axis = 0; axis < info->rank; axis++)
+        shape[axis] =
+            info->min_shape[axis] == info->max_shape[axis] ? info->min_shape[axis] : UNKNOWN;
+    return INVALID("`%s` has the shape %s, and the model takes %s\nhelp: join the samples along "
+                   "the first axis, or stack them on a new one",
+                   info->name, SHAPE_TEXT(whole), shape_text(shape, info->rank).text);
+}
+
+static Status count_calls(const Tensor *whole, const TensorInfo *info, int64_t *calls) {
+    if (whole->rank && whole->shape[0] == 0)
+        return INVALID("`%s` is empty: its shape is %s", info->name, SHAPE_TEXT(whole));
+    if (whole->rank == info->rank + 1 && fits(whole->shape + 1, info, 0)) {
+        *calls = whole->shape[0];
+        return NULL;
+    }
+    if (whole->rank != info->rank || !fits(whole->shape, info, 1))
+        return wrong_shape(whole, info);
+    if (!whole->rank) {
+        *calls = 1;
+        return NULL;
+    }
+    /* The last call takes what is left over, if the batch size may vary. */
+    *calls = whole->shape[0] / batch_of(info);
+    int64_t last = batch_of(info) + whole->shape[0] % batch_of(info);
+    return *calls && last <= info->max_shape[0] ? NULL : wrong_shape(whole, info);
+}
+
+static Status divide(const Samples *samples, File *file) {
+    const Method *method = &samples->module->methods[file->method];
+    const TensorInfo **infos = ARENA_NEW(&file->arena, const TensorInfo *, method->input_count);
+    if (!infos)
+        return out_of_memory();
+    for (size_t i = 0; i < method->input_count; i++)
+        infos[i] = &method->inputs[i];
+    Slots slots = {"input", infos, method->input_count};
+    TRY(slots_fill(file->arrays, slots, &file->arena, &file->wholes));
+
+    bool one_call = samples->folder;
+    for (size_t i = 0; i < slots.count; i++)
+        one_call = one_call && is_one_call(&file->wholes[i], infos[i]);
+    file->calls = 1;
+    for (size_t i = 0; !one_call && i < slots.count; i++) {
+        int64_t calls = 0;
+        TRY(count_calls(&file->wholes[i], infos[i], &calls));
+        if (i > 0 && calls != file->calls)
+            return INVALID("`%s` holds %" PRId64 " calls, and `%s` holds %" PRId64, infos[0]->name,
+                           file->calls, infos[i]->name, calls);
+        file->calls = calls;
+    }
+    return NULL;
+}
+
+/* Where no method fits, the first one's complaint stands. */
+static Status file_open(const Samples *samples, const char *path, File *file) {
+    TRY(npz_open(path, &file->arena, &file->arrays));
+    Status status = divide(samples, file);
+    while (status && ++file->method < samples->module->method_count) {
+        Status other = divide(samples, file);
+        rush_status_free(other ? other : status);
+        status = other ? status : NULL;
+    }
+    return status_prefix(status, "calibration data %s", path);
+}
+
+static void file_close(File *file) {
+    npz_close(file->arrays);
+    arena_release(&file->arena);
+}
+
+static int is_sample(const struct dirent *entry) {
+    const char *suffix = strrchr(entry->d_name, '.');
+    return entry->d_name[0] != '.' && suffix && strcmp(suffix, ".npz") == 0;
+}
+
+static Status check_single_file(const char *path) {
+    Bytes bytes;
+    TRY(file_map(path, &bytes));
+    bool zip = bytes.count >= 2 && memcmp(bytes.data, "PK", 2) == 0, empty = !bytes.count;
+    file_unmap(bytes);
+    return zip ? NULL
+               : fail(RUSH_INVALID_FILE,
+                      "calibration data %s is %s\nhelp: save the samples with numpy.savez", path,
+                      empty ? "empty" : "neither a .npz file nor a folder");
+}
+
+static Status list_files(const char *path, Arena *arena, Samples *samples) {
+    struct dirent **entries = NULL;
+    int count = scandir(path, &entries, is_sample, versionsort);
+    samples->folder = count >= 0;
+    if (!samples->folder) {
+        TRY(errno == ENOTDIR ? check_single_file(path) : fail_errno("cannot read %s", path));
+        return ARENA_PUSH(arena, samples->files, samples->file_count, path) ? NULL
+                                                                            : out_of_memory();
+    }
+    bool listed = true;
+    for (int i = 0; i < count; i++) {
+        const char *file = arena_format(arena, "%s/%s", path, entries[i]->d_name);
+        listed = listed && file && ARENA_PUSH(arena, samples->files, samples->file_count, file);
+        free(entries[i]);
+    }
+    free((void *)entries);
+    if (!count)
+        return INVALID("calibration data %s is empty: it has no .npz file", path);
+    return listed ? NULL : out_of_memory();
+}
+
+Status samples_open(const rush_compile_options *options, const Module *module, Arena *arena,
+                    Samples *samples) {
+    *samples = (Samples){.options = options, .module = module};
+    TRY(list_files(options->calibration, arena, samples));
+    for (size_t i = 0; i < samples->file_count; i++) {
+        File file = {0};
+        Status status = file_open(samples, samples->files[i], &file);
+        samples->call_count += (size_t)file.calls;
+        file_close(&file);
+        TRY(status);
+    }
+    return NULL;
+}
+
+/* Minus infinity is how a mask hides. */
+static Status check_numbers(const Tensor *input, const TensorInfo *info) {
+    for (int64_t i = 0, count = dtype_is_float(input->dtype) ? ELEMENTS(input) : 0; i < count;
+         i++) {
+        double number = load_real(input->data, input->dtype, i);
+        if (!(number < INFINITY))
+            return INVALID("`%s` holds %s", info->name, isnan(number) ? "NaN" : "infinity");
+    }
+    return NULL;
+}
+
+static Status read_input(const File *file, const Tensor *whole, const TensorInfo *info,
+                         int64_t call, Arena *arena, Tensor *input) {
+    *input = *whole;
+    if (whole->rank > info->rank)
+        memcpy(input->shape, whole->shape + 1, (size_t)--input->rank * sizeof *input->shape);
+    else if (whole->rank)
+        input->shape[0] =
+            call + 1 < file->calls ? batch_of(info) : whole->shape[0] - call * batch_of(info);
+    TRY(npz_read_part(whole->data, arena, input));
+    TRY(input_convert(input, info, arena));
+    return check_numbers(input, info);
+}
+
+Status report_progress(const rush_compile_options *options, const char *stage, size_t done,
+                       size_t total) {
+    return options->progress(options->user, stage, done, total)
+               ? NULL
+               : fail(RUSH_CANCELLED, "quantizing was cancelled");
+}
+
+typedef struct Position {
+    size_t read, visited; /* calls so far */
+    size_t span;          /* the calls to visit are spread over this many */
+} Position;
+
+static Status take_call(const Samples *samples, const Sweep *sweep, const File *file, int64_t call,
+                        Position *at, Arena *arena) {
+    const Method *method = &samples->module->methods[file->method];
+    Tensor *inputs = ARENA_NEW(arena, Tensor, method->input_count);
+    if (!inputs)
+        return out_of_memory();
+    for (size_t i = 0; i < method->input_count; i++)
+        TRY(read_input(file, &file->wholes[i], &method->inputs[i], call, arena, &inputs[i]));
+    if (at->read++ * sweep->limit < at->visited * at->span)
+        return NULL;
+    TRY(sweep->visit(sweep->user, file->method, inputs));
+    at->visited++;
+    return sweep->stage ? report_progress(samples->options, sweep->stage, at->visited, sweep->limit)
+                        : NULL;
+}
+
+Status samples_sweep(const Samples *samples, Sweep sweep) {
+    if (!sweep.limit || sweep.limit > samples->call_count)
+        sweep.limit = samples->call_count;
+    Position at = {.span = samples->module->state_count ? sweep.limit : samples->call_count};
+    Status status = NULL;
+    for (size_t i = 0; !status && i < samples->file_count && at.visited < sweep.limit; i++) {
+        File file = {0};
+        status = file_open(samples, samples->files[i], &file);
+        for (int64_t call = 0; !status && call < file.calls && at.visited < sweep.limit; call++) {
+            Arena arena = {0};
+            status = take_call(samples, &sweep, &file, call, &at, &arena);
+            arena_release(&arena);
+            if (file.calls > 1)
+                status = status_prefix(status, "call %" PRId64, call);
+            status = status_prefix(status, "calibration data %s", samples->files[i]);
+        }
+        file_close(&file);
+    }
+    return status;
+}

@@ -1,0 +1,37 @@
+/* Calibration data, read from its files one call at a time, as often as it is needed. */
+#ifndef RUSH_QUANT_SAMPLES_H
+#define RUSH_QUANT_SAMPLES_H
+
+#include "ir/module.h"
+
+typedef struct Samples {
+    const rush_compile_options *options;
+    const Module *module;
+    const char **files;
+    size_t file_count, call_count;
+    bool folder;
+} Samples;
+
+/* Finds the files, and checks their names and shapes. */
+Status samples_open(const rush_compile_options *options, const Module *module, Arena *arena,
+                    Samples *samples);
+
+/* A call goes to the first method that its arrays fit. */
+typedef Status Visitor(void *user, size_t method, const Tensor *inputs);
+
+typedef struct Sweep {
+    const char *stage; /* to report progress under; NULL reports none */
+    /* At most this many calls, or all if 0. They are spread evenly, or where the module has state,
+     * which skipping would upset, they are the first. */
+    size_t limit;
+    Visitor *visit;
+    void *user;
+} Sweep;
+
+Status samples_sweep(const Samples *samples, Sweep sweep);
+
+/* Fails if the caller cancels. */
+Status report_progress(const rush_compile_options *options, const char *stage, size_t done,
+                       size_t total);
+
+#endif

@@ -1,0 +1,337 @@
+/* `int8` and `int16x8`: gives each value that the plan stores as integers its scale, and converts
+ * wherever a node needs another type than its operand has. */
+#include "ops/element.h"
+#include "quant/plan.h"
+#include "quant/weights.h"
+
+#include <float.h>
+#include <math.h>
+
+/* With 16 bits, clipping what calibration did not see would cost far more than one bit does. */
+#define HEADROOM_16 2.0F
+
+typedef struct Type {
+    Dtype dtype;
+    const Quant *quant; /* NULL for float */
+} Type;
+
+static const Type float_type = {RUSH_F32, NULL};
+
+typedef struct Typing {
+    Plan plan;
+    Builder builder;
+    /* By the id that a value had in the float graph. */
+    Type *types;
+    Value **stored;    /* the value itself, unless it is state */
+    Value **converted; /* its last conversion, for other readers to share */
+} Typing;
+
+static Type type_for(Builder *b, const Recipe *recipe, Range range, int bits) {
+    bool is_signed = recipe->placement->backends[0]->flags & RUSH_SIGNED_INTEGERS;
+    bool symmetric = bits == 16 && (is_signed || !integers_only(recipe));
+    Dtype dtype = symmetric ? RUSH_I16 : bits == 16 ? RUSH_U16 : is_signed ? RUSH_I8 : RUSH_U8;
+    struct {
+        Quant quant;
+        float scale;
+        int32_t zero_point;
+    } *p = arena_array(b->arena, 1, sizeof *p);
+    if (!p) {
+        builder_fail(b, out_of_memory());
+        return float_type;
+    }
+    int32_t min = (int32_t)dtype_min(dtype), max = (int32_t)dtype_max(dtype);
+    double scale = symmetric ? fmax(-range.low, range.high) / max
+                             : ((double)range.high - range.low) / (max - min);
+    p->scale = scale >= FLT_MIN ? (float)scale : 1.0F / (float)max;
+    p->zero_point = symmetric ? 0 : min + (int32_t)lrint(-range.low / (double)p->scale);
+    p->quant = (Quant){
+        .count = 1, .scales = &p->scale, .zero_points = &p->zero_point, .min = min, .max = max};
+    return (Type){dtype, &p->quant};
+}
+
+static Range range_for(const Plan *plan, const Value *value, int bits) {
+    if (value->data)
+        return range_of(value->data, ELEMENTS(value));
+    const Statistics *s = plan_seen(plan, value);
+    if (!s)
+        return (Range){0};
+    if (bits == 8 || s->scores)
+        return least_error_range(s, UINT8_MAX);
+    return (Range){fmaxf(HEADROOM_16 * s->range.low, -FLT_MAX),
+                   fminf(HEADROOM_16 * s->range.high, FLT_MAX)};
+}
+
+static Type own_type(Typing *t, const Value *value, int bits) {
+    return type_for(&t->builder, t->plan.recipe, range_for(&t->plan, value, bits), bits);
+}
+
+static int bits_of(Type type) {
+    return type.quant ? 8 * (int)rush_dtype_size(type.dtype) : 0;
+}
+
+/* ---- The stored types ---- */
+
+/* The value whose elements this one selects from, if the two are stored alike. */
+static const Value *source_of(const Plan *plan, const Value *value) {
+    const Node *node = value->producer;
+    const Value *source = node && plan->nodes[node->index].moved == 1 ? node->inputs[0] : NULL;
+    int bits = plan->values[value->id].bits;
+    return source && bits && plan->values[source->id].bits == bits ? source : NULL;
+}
+
+static const Value *root_of(const Plan *plan, const Value *value) {
+    while (source_of(plan, value))
+        value = source_of(plan, value);
+    return value;
+}
+
+/* The result of its only reader, where rounding straight to that one's type loses nothing. */
+static const Value *destination_of(const Plan *plan, const Value *value) {
+    const Node *reader = plan->values[value->id].reader;
+    if (value->use_count != 1 || !reader || source_of(plan, value) ||
+        (reader->op != &op_clamp && plan->nodes[reader->index].moved < 2))
+        return NULL;
+    const Value *result = reader->outputs[0];
+    return plan->values[result->id].bits == plan->values[value->id].bits ? result : NULL;
+}
+
+/* Those of state are already set. */
+static void choose_types(Typing *t) {
+    const Plan *plan = &t->plan;
+    const Graph *graph = plan->graph;
+    for (size_t i = graph->node_count; i-- > 0;)
+        for (size_t k = 0; k < graph->nodes[i]->output_count; k++) {
+            const Value *value = graph->nodes[i]->outputs[k];
+            int bits = plan->values[value->id].bits;
+            if (!bits || t->types[value->id].quant || source_of(plan, value))
+                continue;
+            const Value *destination = destination_of(plan, value);
+            t->types[value->id] =
+                destination ? t->types[destination->id] : own_type(t, value, bits);
+        }
+    for (size_t id = 0; id < graph->value_count; id++)
+        t->types[id] = t->types[root_of(plan, graph->values[id])->id];
+}
+
+/* ---- The rewrite ---- */
+
+static Value *with_type(Value *value, Type type) {
+    value->dtype = type.quant ? type.dtype : RUSH_F32;
+    value->quant = type.quant;
+    return value;
+}
+
+static const void *round_elements(Arena *arena, const Tensor *reals, Type type) {
+    Tensor integers = *reals;
+    integers.dtype = type.dtype;
+    if ((integers.data = arena_data(arena, BYTES(&integers))))
+        quantize_elements(&integers, reals, type.quant);
+    return integers.data;
+}
+
+static Value *convert(Builder *b, Value *x, Type type) {
+    if (!x->data)
+        return with_type(build(b, &op_convert, IN(x), ATTRS(A_INT("dtype", RUSH_F32))), type);
+    Tensor reals = value_tensor(x, x->data);
+    const void *integers = round_elements(b->arena, &reals, type);
+    return with_type(build_constant(b, type.dtype, x->shape, x->rank, integers), type);
+}
+
+static Value *as_type(Typing *t, const Value *x, Type type) {
+    Value *stored = t->stored[x->id], **converted = &t->converted[x->id];
+    if (quant_equal(stored->quant, type.quant))
+        return stored;
+    if (!*converted || !quant_equal((*converted)->quant, type.quant))
+        *converted = convert(&t->builder, stored, type);
+    return *converted;
+}
+
+/* A bias, a bound or a norm's weight is the backend's to fold into its own arithmetic. */
+static bool is_parameter(const Node *node, size_t slot) {
+    const Op *op = node->op;
+    if (op == &op_matmul || op == &op_conv || op == &op_conv_transpose)
+        return slot == 2;
+    return slot > 0 && node->inputs[slot]->data &&
+           (op == &op_clamp || op == &op_pad || op == &op_layer_norm || op == &op_group_norm ||
+            op == &op_recurrent || node_is_kind(node, &op_binary, "pow"));
+}
+
+static Type operand_type(Typing *t, const Node *node, const NodePlan *own, size_t slot,
+                         const Value *x) {
+    Type stored = t->types[x->id];
+    if (slot < own->moved)
+        return t->types[node->outputs[0]->id];
+    if (!own->bits)
+        return node->op == &op_size ? stored : float_type;
+    bool wanted =
+        integers_only(t->plan.recipe) ? !is_parameter(node, slot) : own->weighted && slot == 0;
+    if (!wanted || bits_of(stored) == own->bits || !(x->data || plan_seen(&t->plan, x)))
+        return stored;
+    return own_type(t, x, own->bits);
+}
+
+static void quantize_product(Typing *t, Node *node, const Statistics *input) {
+    Builder *b = &t->builder;
+    const Value *reals = node->inputs[1], *bias = node->inputs[2];
+    bool known = !bias || is_finite_constant(bias);
+    /* An NPU counts the bias in steps of the sums, in 32 bits. */
+    WeightLimits limits = {0};
+    if (bias && known && integers_only(t->plan.recipe))
+        limits = (WeightLimits){bias->data, node->inputs[0]->quant->scales[0]};
+    node->inputs[1] = quantize_weights(b, reals, 0, limits);
+    if (!b->status && known && input->channels && input->axis == channel_axis(node))
+        node->inputs[2] = correct_bias(b, node, reals, input);
+}
+
+static void rewrite_node(Typing *t, Node *node, const NodePlan *own) {
+    Builder *b = &t->builder;
+    const Statistics *input = own->weighted ? plan_seen(&t->plan, node->inputs[0]) : NULL;
+    bool transposed = node->op == &op_conv_transpose && own->bits &&
+                      integers_only(t->plan.recipe) && is_finite_constant(node->inputs[1]);
+    b->origin = node->origin;
+    for (size_t i = 0; i < node->input_count; i++) {
+        const Value *x = node->inputs[i];
+        if (x && real_dtype(x) == RUSH_F32 && !(i == 1 && (input || transposed)))
+            node->inputs[i] = as_type(t, x, operand_type(t, node, own, i, x));
+    }
+    if (input && !b->status)
+        quantize_product(t, node, input);
+    if (transposed)
+        node->inputs[1] = quantize_weights(b, node->inputs[1], 1, (WeightLimits){0});
+    for (size_t i = 0; i < node->output_count; i++)
+        if (t->types[node->outputs[i]->id].quant)
+            with_type(node->outputs[i], t->types[node->outputs[i]->id]);
+    if (!b->status)
+        b->status = graph_add_node(b->arena, b->graph, node);
+}
+
+static Value *reinterpret(Builder *b, Value *x, const Quant *quant) {
+    Value *result = build(b, &op_reinterpret, IN(x), NO_ATTRS);
+    result->quant = quant;
+    return result;
+}
+
+/* A graph's edges have plain types, so quantized state enters and leaves as bare integers. */
+static void open_state(Typing *t, Value **input) {
+    Builder *b = &t->builder;
+    Value *reals = *input, like = *reals;
+    Type type = t->types[reals->id];
+    like.dtype = type.dtype;
+    if (!(*input = graph_add_value(b->arena, b->graph, &like)))
+        *input = builder_fail(b, out_of_memory());
+    t->stored[reals->id] = reinterpret(b, *input, type.quant);
+}
+
+static Status rewrite_method(Typing *t) {
+    Builder *b = &t->builder;
+    const Method *method = t->plan.method;
+    Graph *graph = b->graph, before = *graph;
+    Value **inputs = arena_copy(b->arena, graph->inputs, graph->input_count * sizeof(Value *));
+    if (!inputs)
+        return out_of_memory();
+    graph->nodes = NULL;
+    graph->node_count = 0;
+    for (size_t i = method->input_count; i < graph->input_count; i++)
+        if (t->types[inputs[i]->id].quant)
+            open_state(t, &graph->inputs[i]);
+    for (size_t i = 0; i < before.node_count; i++)
+        rewrite_node(t, before.nodes[i], &t->plan.nodes[i]);
+    for (size_t i = 0; i < graph->output_count; i++) {
+        const Value *value = graph->outputs[i];
+        Type type = i < method->output_count
+                        ? float_type
+                        : t->types[inputs[method->updates[i - method->output_count]]->id];
+        b->origin = value->producer ? value->producer->origin : NULL;
+        graph->outputs[i] = as_type(t, value, type);
+        if (type.quant)
+            graph->outputs[i] = reinterpret(b, graph->outputs[i], NULL);
+    }
+    graph_refresh(graph);
+    return b->status;
+}
+
+/* ---- State ---- */
+
+/* A method's two views of a state. Either is NULL if it has no such value. */
+typedef struct StateValues {
+    const Value *old, *final;
+} StateValues;
+
+static StateValues state_values(const Plan *plan, size_t state) {
+    const Method *method = plan->method;
+    StateValues found = {0};
+    for (size_t i = 0; i < method->state_count; i++)
+        if (method->states[i] == state)
+            found.old = plan->graph->inputs[method->input_count + i];
+    for (size_t i = 0; i < method->update_count; i++)
+        if (plan->graph->inputs[method->updates[i]] == found.old)
+            found.final = plan->graph->outputs[method->output_count + i];
+    return found;
+}
+
+/* What a state holds from one call to the next has one type, so that it is never rounded twice. */
+static Status quantize_state(Typing *typings, Module *module, size_t index) {
+    State *state = &module->states[index];
+    Tensor initial = state_initial(state);
+    if (initial.dtype != RUSH_F32)
+        return NULL;
+    Range range = range_of(initial.data, ELEMENTS(&initial));
+    int bits = 0;
+    for (const Typing *t = typings; t < typings + module->method_count; t++) {
+        StateValues values = state_values(&t->plan, index);
+        if (!values.final)
+            continue;
+        int own = t->plan.values[values.old->id].bits;
+        if (!own)
+            return NULL;
+        bits = own > bits ? own : bits;
+        range = range_union(range, range_for(&t->plan, root_of(&t->plan, values.final), own));
+    }
+    if (!bits)
+        return NULL;
+    Type type = type_for(&typings->builder, typings->plan.recipe, range, bits);
+    TRY(typings->builder.status);
+    for (Typing *t = typings; t < typings + module->method_count; t++) {
+        StateValues values = state_values(&t->plan, index);
+        const Value *root = values.final ? root_of(&t->plan, values.final) : NULL;
+        if (values.old)
+            t->types[values.old->id] = type;
+        if (root && root->producer && t->plan.values[root->id].bits == bits)
+            t->types[root->id] = type;
+    }
+    state->storage = type.dtype;
+    state->quant = type.quant;
+    state->initial = round_elements(&module->arena, &initial, type);
+    return state->initial ? NULL : out_of_memory();
+}
+
+static Status quantize_methods(const Recipe *recipe, Module *module, Arena *arena) {
+    Typing *typings = ARENA_NEW(arena, Typing, module->method_count);
+    if (!typings)
+        return out_of_memory();
+    for (size_t i = 0; i < module->method_count; i++) {
+        Typing *t = &typings[i];
+        Graph *graph = module->methods[i].graph;
+        t->builder = (Builder){.arena = &module->arena, .graph = graph};
+        t->types = ARENA_NEW(arena, Type, graph->value_count);
+        t->stored = arena_copy(arena, graph->values, graph->value_count * sizeof(Value *));
+        t->converted = ARENA_NEW(arena, Value *, graph->value_count);
+        if (!t->types || !t->stored || !t->converted)
+            return out_of_memory();
+        TRY(plan_method(recipe, module, i, arena, &t->plan));
+    }
+    for (size_t i = 0; i < module->state_count; i++)
+        TRY(quantize_state(typings, module, i));
+    for (Typing *t = typings; t < typings + module->method_count; t++) {
+        choose_types(t);
+        TRY(rewrite_method(t));
+    }
+    return NULL;
+}
+
+Status quantize_static(const Recipe *recipe, Module *module) {
+    Arena arena = {0};
+    Status status = quantize_methods(recipe, module, &arena);
+    arena_release(&arena);
+    return status;
+}

@@ -19,6 +19,7 @@ typedef struct Pass {
 static const Pass early_passes[] = {
     {"simplify", simplify, NULL},
     {"merge_twins", merge_twins, NULL},
+    {"recover_integer_matmuls", recover_integer_matmuls, NULL},
     {"normalize_matmuls", normalize_matmuls, NULL}, /* before folding transposes their weights */
     {"fold_constants", fold_constants, NULL},
     {"normalize_matmuls", normalize_matmuls, NULL},
@@ -38,6 +39,7 @@ static const Pass late_passes[] = {
     {"type_quantization", type_quantization, NULL},
     {"absorb_conversions", absorb_conversions, NULL},
     {"merge_twins", merge_twins, NULL},
+    {"keep_weights_narrow", keep_weights_narrow, NULL},
     {"round_before_clamp", round_before_clamp, NULL},
     {"apply_patterns", apply_patterns, NULL},
     {"widen_refused", widen_refused, NULL},

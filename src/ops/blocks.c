@@ -33,17 +33,18 @@ static void dequantize_row(const Node *node, const Evaluation *e, int64_t row, d
 
 static Status block_matmul_infer(const Node *node, Value *out) {
     const Value *x = node->inputs[0], *q = node->inputs[BLOCK_INTEGERS];
+    const Value *bias = node->inputs[BLOCK_BIAS];
     int64_t x_block = rush_attr_int(node, "x_block");
     TRY(check_matrix(node));
     TRY(check_dtype(x, 1 << RUSH_F32));
-    TRY(check_operands(node, BLOCK_BIAS, BLOCK_BIAS + 1, 1 << RUSH_F32));
+    TRY(bias ? check_dtype(bias, 1 << RUSH_F32) : NULL);
     REQUIRE(x_block >= 0 && x_block <= MAX_ELEMENTS, "a block cannot have %" PRId64 " elements",
             x_block);
     REQUIRE(x->rank >= 1 && sizes_agree(x->shape[x->rank - 1], q->shape[1]),
             "%s cannot be multiplied by the transpose of %s", SHAPE_TEXT(x), SHAPE_TEXT(q));
     set_type_of(out, x);
     out->shape[out->rank - 1] = q->shape[0];
-    return check_shape(node->inputs[BLOCK_BIAS], "bias", q->shape, 1);
+    return check_shape(bias, "bias", q->shape, 1);
 }
 
 static void round_block(double *x, int64_t count) {

@@ -13,6 +13,8 @@ bool simplify(Rewriter *rewriter, Node *node);
 /* Stores constant matrices [N, K], and undoes the flattening that decomposition puts around a
  * matmul. */
 bool normalize_matmuls(Rewriter *rewriter, Node *node);
+/* Has a matmul that casts an int8 constant read it as a quantized value instead. */
+bool recover_integer_matmuls(Rewriter *rewriter, Node *node);
 /* Makes one `attention` of its decomposed form. */
 bool recover_attention(Rewriter *rewriter, Node *node);
 /* Has attention read grouped keys and values itself, where the model repeats them first. */
@@ -54,6 +56,11 @@ bool placement_accepts(const Placement *placement, size_t rank, const Node *node
 bool round_before_clamp(Rewriter *rewriter, Node *node);
 /* Tries the forms in each backend's pattern table. The rewriter's `user` is the Placement. */
 bool apply_patterns(Rewriter *rewriter, Node *node);
+
+/* Moves a linear layer or an embedding whose weights have 4 bits, zero points or blocks onto
+ * block_matmul or block_index, if the first backend takes that. The rewriter's `user` is the
+ * Placement. */
+bool keep_weights_narrow(Rewriter *rewriter, Node *node);
 
 /* Casts around a half-precision or quantized node where a better backend would take it in f32. The
  * rewriter's `user` is the Placement. */

@@ -12,6 +12,7 @@ static const Scheme schemes[] = {
     {"int8", 8, NULL},
     {"int16x8", 16, NULL},
     {"dynamic", 0, quantize_dynamic},
+    {"int4", 0, quantize_int4},
 };
 
 static Status find_scheme(const char *name, const Scheme **scheme) {

@@ -40,5 +40,6 @@ Status quantize_static(const Recipe *recipe, Module *module);
 
 /* Each quantizes one graph, a method's or one that a node owns. */
 Status quantize_dynamic(const Recipe *recipe, Graph *graph);
+Status quantize_int4(const Recipe *recipe, Graph *graph);
 
 #endif

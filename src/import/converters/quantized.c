@@ -4,6 +4,7 @@
 #include "import/registry.h"
 
 #include <float.h>
+#include <math.h>
 
 /* Which elements share a scale. */
 typedef enum Granularity { PER_TENSOR, PER_CHANNEL, PER_TOKEN, PER_GROUP, PER_BLOCK } Granularity;
@@ -114,6 +115,50 @@ static Value *choose_symmetric(Call *c) {
     return give_parameters(c, scale, build_expand_as(b, build_int(b, RUSH_I64, middle), scale));
 }
 
+/* The least or greatest of 0 and each block, where a block spans an axis or is one element of it.
+ */
+static Value *block_extreme(Call *c, const char *kind) {
+    Value *x = arg_as(c, "input", RUSH_F32);
+    Ints block = arg_ints(c, "block_size");
+    for (int axis = 0; axis < x->rank; axis++) {
+        require(c, block.items[axis] == 1 || block.items[axis] == x->shape[axis],
+                "activations can have a scale for each row or tensor, but not for each group");
+        if (block.items[axis] != 1)
+            x = build_reduce_span(c->b, kind, x, axis, axis, true);
+    }
+    for (int axis = x->rank - 1; axis >= 0 && x->rank > c->declared->rank; axis--)
+        if (block.items[axis] != 1)
+            x = build_squeeze(c->b, x, axis);
+    return build_by(c->b, kind, x, 0);
+}
+
+static Value *choose_affine(Call *c) {
+    Builder *b = c->b;
+    Dtype target = arg_dtype(c, "target_dtype", RUSH_I8);
+    if (!require(c, dtype_is_integer(target), "only integers are supported"))
+        return arg_tensor(c, "input");
+    double min = arg_real(c, "quant_min", (double)dtype_min(target));
+    double max = arg_real(c, "quant_max", (double)dtype_max(target));
+    double eps = arg_real(c, "eps", arg_tensor(c, "input")->dtype == RUSH_F16 ? 0x1p-14 : FLT_MIN);
+    const char *mapping = arg_text(c, "mapping_type", "");
+    Value *low = block_extreme(c, "min"), *high = block_extreme(c, "max"), *scale;
+    if (strcmp(mapping, "ASYMMETRIC") == 0) {
+        scale = build_by(b, "div", build_binary(b, "sub", high, low), max - min);
+        scale = build_by(b, "max", scale, eps);
+        Value *steps = build_unary(b, "round", build_binary(b, "div", low, scale));
+        Value *zero_point = build_unary(b, "neg", build_by(b, "sub", steps, min));
+        zero_point = build_by(b, "min", build_by(b, "max", zero_point, min), max);
+        return give_parameters(c, scale, zero_point);
+    }
+    /* The other kind, SYMMETRIC_NO_CLIPPING_ERR, fits each end to its own limit. */
+    bool even = strcmp(mapping, "SYMMETRIC") == 0;
+    scale = build_binary(b, "max", build_by(b, "div", low, even ? (min - max) / 2 : min),
+                         build_by(b, "div", high, even ? (max - min) / 2 : max));
+    scale = build_by(b, "max", scale, eps);
+    Value *middle = build_real(b, RUSH_F32, trunc((max + min + 1) / 2));
+    return give_parameters(c, scale, build_expand_as(b, middle, scale));
+}
+
 #define PT2E "quantized_decomposed."
 
 const Converter quantized_converters[] = {
@@ -141,5 +186,6 @@ const Converter quantized_converters[] = {
      PER_TENSOR},
     {OPS(PT2E "choose_qparams_per_token.default"), choose_symmetric, "reduce binary unary", NULL,
      PER_TOKEN},
+    {OPS("torchao.choose_qparams_affine.default"), choose_affine, "reduce binary unary"},
     {0},
 };

@@ -1,0 +1,179 @@
+/* `int4`: linear layers and embeddings get 4-bit weights, with a scale and a zero point for each
+ * block. A linear layer rounds its input to 8 bits, by the same blocks, as the model runs. */
+#include "ops/blocks.h"
+#include "ops/element.h"
+#include "passes/block_weights.h"
+#include "quant/scheme.h"
+
+#include <float.h>
+#include <math.h>
+
+/* ---- One block ---- */
+
+typedef struct Grid {
+    float scale, zero_point;
+} Grid;
+
+/* `zero_point + steps`, within [0, top], less the zero point again. Adding 1.5 * 2^23 leaves no
+ * room for a fraction, and unlike rintf it is vectorized on any processor. */
+static inline float nearest(float steps, float zero_point, float top) {
+    steps = steps > -zero_point ? steps : -zero_point;
+    steps = steps < top - zero_point ? steps : top - zero_point;
+    return (steps + 0x1.8p23F) - 0x1.8p23F;
+}
+
+/* Tries grids a little wider and narrower than the block, with both of the zero points that nearly
+ * centre each. The least-squares scale of each one's integers tells which has the least error. */
+static Grid fit_grid(const float *x, int64_t count, float top) {
+    enum { GRIDS = 16 };
+    float low = 0, high = 0;
+    for (int64_t i = 0; i < count; i++) {
+        low = x[i] < low ? x[i] : low;
+        high = x[i] > high ? x[i] : high;
+    }
+    float radius = high / 2 - low / 2;
+    if (radius < top * FLT_MIN)
+        return (Grid){0, 0};
+
+    /* In units of the radius, so that no square overflows. */
+    float densities[GRIDS], zero_points[GRIDS], products[GRIDS] = {0}, squares[GRIDS] = {0};
+    float centre = (high / 2 + low / 2) / radius;
+    for (int g = 0; g < GRIDS; g++) {
+        densities[g] = (top - 0.6F + 0.35F * (float)(g >> 1)) / 2;
+        zero_points[g] = nearest(top / 2 - centre * densities[g] + (g & 1 ? 0.5F : -0.5F), 0, top);
+    }
+    for (int64_t i = 0; i < count; i++) {
+        float unit = x[i] / radius;
+        for (int g = 0; g < GRIDS; g++) {
+            float q = nearest(unit * densities[g], zero_points[g], top);
+            products[g] += q * unit;
+            squares[g] += q * q;
+        }
+    }
+    int best = 0;
+    for (int g = 1; g < GRIDS; g++)
+        if (products[g] * products[g] * squares[best] >
+            products[best] * products[best] * squares[g])
+            best = g;
+    return (Grid){products[best] / squares[best] * radius, zero_points[best]};
+}
+
+static void quantize_block(const BlockMatrix *m, int64_t block, uint8_t *to, const float *x,
+                           int64_t count) {
+    float top = (float)((1 << m->bits) - 1);
+    Grid grid = fit_grid(x, count, top);
+    store_real((void *)m->scales->data, m->scales->dtype, block, grid.scale);
+    store_real((void *)m->zero_points->data, RUSH_U8, block, grid.zero_point);
+    float stored = (float)load_real(m->scales->data, m->scales->dtype, block);
+    float inverse = stored > 0 ? 1 / stored : 0;
+    for (int64_t i = 0; i < count; i++)
+        to[i] = (uint8_t)(nearest(x[i] * inverse, grid.zero_point, top) + grid.zero_point);
+}
+
+/* ---- One matrix ---- */
+
+/* The row itself, or its copy in `room`. */
+static const float *read_row(const Value *weights, int64_t row, float *room) {
+    int64_t depth = weights->shape[1];
+    if (weights->dtype == RUSH_F32)
+        return (const float *)weights->data + row * depth;
+    for (int64_t k = 0; k < depth; k++)
+        room[k] = (float)load_real(weights->data, weights->dtype, row * depth + k);
+    return room;
+}
+
+/* float16 if that can hold the scales of every row, or else float32. 0 if a weight is not finite.
+ */
+static Dtype choose_scale_dtype(const Value *weights, float *room) {
+    Dtype dtype = RUSH_F16;
+    for (int64_t row = 0; row < weights->shape[0]; row++) {
+        const float *x = read_row(weights, row, room);
+        float peak = 0;
+        for (int64_t k = 0; k < weights->shape[1]; k++) {
+            if (!isfinite(x[k]))
+                return 0;
+            peak = fabsf(x[k]) > peak ? fabsf(x[k]) : peak;
+        }
+        if (peak > 0x1p15F || (peak > 0 && peak < 0x1p-16F))
+            dtype = RUSH_F32;
+    }
+    return dtype;
+}
+
+/* Leaves `m` empty if the weights cannot be quantized. */
+static void quantize_matrix(Rewriter *r, BlockMatrix *m, const Value *weights, int bits) {
+    int64_t depth = weights->shape[1];
+    float *room = ARENA_NEW(&r->temporary, float, (size_t)depth);
+    if (!room) {
+        builder_fail(&r->builder, out_of_memory());
+        return;
+    }
+    Dtype scale_dtype = choose_scale_dtype(weights, room);
+    m->bits = bits;
+    m->block = bits == 4 ? X_BLOCK : depth;
+    if (!scale_dtype ||
+        !block_matrix_allocate(&r->builder, m, weights->shape, bits == 4 ? scale_dtype : RUSH_F32))
+        return;
+    for (int64_t row = 0, block = 0; row < weights->shape[0]; row++) {
+        const float *x = read_row(weights, row, room);
+        uint8_t *integers = (uint8_t *)m->integers->data + row * depth;
+        for (int64_t k = 0; k < depth; k += m->block)
+            quantize_block(m, block++, integers + k, x + k,
+                           depth - k < m->block ? depth - k : m->block);
+    }
+}
+
+/* ---- The graph ---- */
+
+/* The linear layer whose whole result an attention node takes for its values, through a cache or
+ * not; or NULL. */
+static const Node *value_projection(const Node *attention) {
+    const Node *node = attention->inputs[2]->producer;
+    while (node && node->op != &op_matmul) {
+        if (node->op == &op_index_put || node->op == &op_slice_put)
+            node = node->inputs[1]->producer;
+        else if (node->op == &op_concat)
+            node = node->inputs[node->input_count - 1]->producer;
+        else if (node->op->view && !(node->op == &op_slice && node->outputs[0]->rank < 4))
+            node = node->inputs[0]->producer;
+        else
+            return NULL;
+    }
+    return node;
+}
+
+typedef struct Int4 {
+    const Recipe *recipe;
+    bool *sensitive; /* by the id of the weights */
+} Int4;
+
+static bool quantize_layer(Rewriter *r, Node *node) {
+    const Int4 *int4 = r->user;
+    const Value *weights = matrix_of(node);
+    if (!weights || !weights->data || !dtype_is_float(weights->dtype) ||
+        weights->dtype == RUSH_F64 || weights->shape[1] < X_BLOCK ||
+        keeps_float(int4->recipe, node))
+        return true;
+    BlockMatrix *m = block_matrix_for(r, weights);
+    if (m && !m->bits)
+        quantize_matrix(r, m, weights, int4->sensitive[weights->id] ? 8 : 4);
+    if (r->builder.status || !m->integers)
+        return true;
+    return replace_with_blocks(r, node,
+                               build_with_blocks(&r->builder, node, m, m->bits == 4 ? X_BLOCK : 0));
+}
+
+Status quantize_int4(const Recipe *recipe, Graph *graph) {
+    Int4 int4 = {recipe, ARENA_NEW(recipe->arena, bool, graph->value_count)};
+    if (!int4.sensitive)
+        return out_of_memory();
+    /* Value projections keep 8 bits: they are a small share of the weights, and of the error a
+     * large one. */
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const Node *node = graph->nodes[i];
+        const Node *projection = node->op == &op_attention ? value_projection(node) : NULL;
+        if (projection)
+            int4.sensitive[projection->inputs[1]->id] = true;
+    }
+    return rewrite(recipe->arena, graph, quantize_layer, &int4);
+}

@@ -92,6 +92,7 @@ if(cli_sources)
 endif()
 
 add_subdirectory(src/backends/vendor)
+add_subdirectory(src/backends/qnn)
 if(RUSH_CUDA AND EXISTS ${PROJECT_SOURCE_DIR}/src/backends/cuda/CMakeLists.txt)
   find_package(CUDAToolkit QUIET)
   if(CUDAToolkit_FOUND)

@@ -1,0 +1,17 @@
+/* A partition's context binary, and the cache that carries it in a .rush file. */
+#ifndef RUSH_QNN_CONTEXT_H
+#define RUSH_QNN_CONTEXT_H
+
+#include "emit/graph.h"
+#include "provider.h"
+
+/* Compiles the graph's model. If Qualcomm's compiler rejects it, the failure names the node. */
+rush_status context_compile(const rush_graph *graph, const Model *model,
+                            const rush_settings *settings, Buffer *cache);
+/* True if the cache is whole, and is what context_compile makes of this model today. */
+bool context_is_current(const Model *model, const rush_settings *settings, const void *cache,
+                        size_t bytes);
+rush_status context_open(const Model *model, const rush_settings *settings, const void *cache,
+                         size_t bytes, Session **session);
+
+#endif

@@ -1,0 +1,135 @@
+/* Reductions, and the other operators that work along axes. */
+#include "emit/operators.h"
+
+#include <math.h>
+
+static int64_t elements_from(const rush_value *value, int64_t axis) {
+    int64_t count = 1;
+    for (; axis < value->rank; axis++)
+        count *= value->shape[axis];
+    return count;
+}
+
+static Tensor find_extreme(Emitter *e, const rush_attr *axes) {
+    const rush_value *input = e->node->inputs[0];
+    int64_t first = axes->ints[0], last = axes->ints[axes->count - 1];
+    require_domain(e, REALS, "argmax or argmin");
+    if (last - first + 1 != (int64_t)axes->count)
+        return refuse(e, "the HTP finds a position only along neighbouring axes");
+    int64_t outer = elements_from(input, 0), span = elements_from(input, first);
+    int64_t inner = elements_from(input, last + 1);
+    Tensor x = reshape(e, operand(e, 0), (Shape){3, {outer / span, span / inner, inner}});
+    Tensor at = apply(e, attr_is(e, "kind", "argmax") ? "ArgMax" : "ArgMin", PLAIN(RUSH_I64), IN(x),
+                      ATTRIBUTES(INT("axis", 1)));
+    return reshape(e, cast(e, at, RUSH_I32), shape_of(e->node->outputs[0]));
+}
+
+Tensor emit_reduce(Emitter *e) {
+    static const struct {
+        const char *kind, *op;
+        Domain domains;
+        bool selects; /* gives one of its elements */
+    } kinds[] = {
+        {"sum", "ReduceSum", NUMBERS, false},
+        {"mean", "ReduceMean", REALS, false},
+        {"max", "ReduceMax", NUMBERS, true},
+        {"min", "ReduceMin", NUMBERS, true},
+    };
+    const rush_attr *axes = rush_attr_find(e->node, "axes");
+    const rush_value *output = e->node->outputs[0];
+    if (axes->count == 0)
+        return refuse(e, "it reduces no axis");
+    if (attr_is(e, "kind", "argmax") || attr_is(e, "kind", "argmin"))
+        return find_extreme(e, axes);
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        if (!attr_is(e, "kind", kinds[i].kind))
+            continue;
+        require_domain(e, kinds[i].domains, kinds[i].kind);
+        bool keeps = rush_attr_int(e->node, "keepdim");
+        Tensor x = operand(e, 0), list = int64s(e, axes->ints, axes->count);
+        Tensor y = compute(e, kinds[i].op, kinds[i].selects ? x.type : e->result, IN(x, list),
+                           ATTRIBUTES(INT("keepdims", keeps || output->rank == 0)));
+        return output->rank ? y : reshape(e, y, shape_of(output));
+    }
+    return refuse(e, "the HTP has no %s reduction", rush_attr_text(e->node, "kind"));
+}
+
+Tensor emit_scan(Emitter *e) {
+    if (!attr_is(e, "kind", "sum"))
+        return refuse(e, "the HTP has no running %s", rush_attr_text(e->node, "kind"));
+    Tensor x = operand(e, 0);
+    x = as_type(e, x, type_widened(x.type)); /* its 8-bit sums are wrong */
+    Tensor axis = scalar_as(e, PLAIN(RUSH_I32), (double)rush_attr_int(e->node, "axis"));
+    return compute(e, "CumSum", e->result, IN(x, axis), NULL);
+}
+
+Tensor emit_sort(Emitter *e) {
+    if (e->node->outputs[1]->use_count)
+        return refuse(e, "the HTP's sort is not stable, so its positions would differ");
+    int64_t axis = rush_attr_int(e->node, "axis"),
+            count = shape_of(e->node->outputs[0]).sizes[axis];
+    Tensor x = operand(e, 0), positions = {0, PLAIN(RUSH_I64)};
+    Tensor y = apply_with(
+        e, "TopK", x.type, IN(x, int64s(e, &count, 1)),
+        ATTRIBUTES(INT("axis", axis), INT("largest", rush_attr_int(e->node, "descending"))),
+        &positions.name);
+    define(e, 1, positions);
+    return y;
+}
+
+Tensor emit_softmax(Emitter *e) {
+    return compute(e, rush_attr_int(e->node, "log") ? "LogSoftmax" : "Softmax", e->result,
+                   IN(operand(e, 0)), ATTRIBUTES(INT("axis", rush_attr_int(e->node, "axis"))));
+}
+
+static Tensor filled(Emitter *e, Type type, int64_t count, double value) {
+    void *data;
+    Tensor tensor = constant(e, type, (Shape){1, {count}}, &data);
+    for (int64_t i = 0; data && i < count; i++)
+        element_write(type, data, (size_t)i, value);
+    return tensor;
+}
+
+/* Normalizes each run of `length` elements. No result is beyond the square root of that length. */
+static Tensor normalize(Emitter *e, int64_t length, bool rms) {
+    const rush_value *input = e->node->inputs[0];
+    Shape shape = shape_of(input);
+    bool is_last_axis = shape.sizes[shape.rank - 1] == length && shape.rank <= 4;
+    Type type = intermediate(e, -sqrt((double)length), sqrt((double)length));
+    Tensor x = operand(e, 0);
+    if (!is_last_axis)
+        x = reshape(e, x, (Shape){3, {1, elements_from(input, 0) / length, length}});
+    Tensor ones = filled(e, type.scale ? type_spanning(RUSH_U8, 0, 1) : type, length, 1);
+    x = as_type(e, x, type_widened(x.type));
+    Tensor y =
+        apply(e, rms ? "SimplifiedLayerNormalization" : "LayerNormalization", type, IN(x, ones),
+              ATTRIBUTES(INT("axis", -1), REAL("epsilon", rush_attr_real(e->node, "epsilon"))));
+    return is_last_axis ? y : reshape(e, y, shape);
+}
+
+/* Applies the node's weight and bias, each in the given shape. */
+static Tensor scale_and_shift(Emitter *e, Tensor x, const Shape *shape) {
+    Tensor weight = operand(e, 1), bias = operand(e, 2);
+    if (weight.name) {
+        /* What is further than the bias from the result's range saturates anyway. */
+        Type scaled = !bias.name ? e->result
+                                 : intermediate(e, type_low(e->result) - type_high(bias.type),
+                                                type_high(e->result) - type_low(bias.type));
+        x = compute(e, "Mul", scaled, IN(x, shape ? reshape(e, weight, *shape) : weight), NULL);
+    }
+    if (bias.name)
+        x = compute(e, "Add", e->result, IN(x, shape ? reshape(e, bias, *shape) : bias), NULL);
+    return x;
+}
+
+Tensor emit_layer_norm(Emitter *e) {
+    int64_t length = elements_from(e->node->inputs[0], rush_attr_int(e->node, "axis"));
+    return scale_and_shift(e, normalize(e, length, rush_attr_int(e->node, "rms")), NULL);
+}
+
+Tensor emit_group_norm(Emitter *e) {
+    const rush_value *input = e->node->inputs[0];
+    Shape channels = {input->rank - 1, {input->shape[1], 1, 1, 1}};
+    int64_t length = elements_from(input, 1) / rush_attr_int(e->node, "groups");
+    return scale_and_shift(e, normalize(e, length, false), &channels);
+}

@@ -1,0 +1,196 @@
+#include "emit/operators.h"
+
+#include <math.h>
+
+/* A kind is one ONNX operator, or else what `compose` makes of several. */
+typedef struct Kind {
+    const char *name;
+    Domain domains;
+    const char *op;
+    Tensor (*compose)(Emitter *e, Tensor a, Tensor b);
+} Kind;
+
+static Tensor step(Emitter *e, const char *op, Tensor a, Tensor b) {
+    return compute(e, op, e->result, IN(a, b), NULL);
+}
+
+static Tensor negate(Emitter *e, Tensor x, Tensor none) {
+    return e->domain == INTEGER ? step(e, "Sub", scalar(e, 0), x) : step(e, "Neg", x, none);
+}
+
+static Tensor reciprocal(Emitter *e, Tensor x, Tensor none) {
+    (void)none;
+    return step(e, "Div", scalar(e, 1), x);
+}
+
+static Tensor rsqrt(Emitter *e, Tensor x, Tensor none) {
+    Type root = intermediate(e, 0, sqrt(type_high(x.type)));
+    return reciprocal(e, compute(e, "Sqrt", root, IN(x), NULL), none);
+}
+
+/* With 16 bits, the HTP has one output type for each of these, whichever is asked for. */
+static const Type sigmoid_type = {RUSH_U16, 0x1p-16F, 0}, tanh_type = {RUSH_U16, 0x1p-15F, 32768};
+
+static Tensor sigmoid(Emitter *e, Tensor x, Tensor none) {
+    (void)none;
+    Type type = e->domain == QUANTIZED_16 ? sigmoid_type : e->result;
+    return compute(e, "Sigmoid", type, IN(x), NULL);
+}
+
+static Tensor tanh_(Emitter *e, Tensor x, Tensor none) {
+    (void)none;
+    Type type = e->domain == QUANTIZED_16 ? tanh_type : e->result;
+    return compute(e, "Tanh", type, IN(x), NULL);
+}
+
+static Tensor silu(Emitter *e, Tensor x, Tensor none) {
+    (void)none;
+    Type gate = e->domain == FLOAT ? e->result : sigmoid_type;
+    return step(e, "Mul", x, compute(e, "Sigmoid", gate, IN(x), NULL));
+}
+
+static Tensor hardsigmoid(Emitter *e, Tensor x, Tensor none) {
+    (void)none;
+    Tensor shifted = compute(e, "Add", intermediate(e, 0, 6), IN(x, scalar(e, 3)), NULL);
+    if (e->domain == FLOAT)
+        shifted = clip(e, shifted, shifted.type, 0, 6);
+    return step(e, "Mul", shifted, scalar(e, 1.0 / 6));
+}
+
+/* exp(x) - 1 cancels near zero, where 2t / (1 - t) with t = tanh(x / 2) does not. This is the same
+ * as t * (exp(x) + 1). */
+static Tensor expm1_(Emitter *e, Tensor x, Tensor none) {
+    Tensor t = step(e, "Tanh", step(e, "Mul", x, scalar(e, 0.5)), none);
+    return step(e, "Mul", t, step(e, "Add", step(e, "Exp", x, none), scalar(e, 1)));
+}
+
+static Tensor gelu_tanh(Emitter *e, Tensor x, Tensor none) {
+    Tensor bounded = clip(e, x, x.type, -8, 8), square = step(e, "Mul", bounded, bounded);
+    Tensor cubic = step(e, "Mul", square, scalar(e, 0.044715 * sqrt(8 / M_PI)));
+    Tensor slope = step(e, "Add", cubic, scalar(e, sqrt(8 / M_PI)));
+    return step(e, "Mul", x, step(e, "Sigmoid", step(e, "Mul", bounded, slope), none));
+}
+
+static Tensor not_equal(Emitter *e, Tensor a, Tensor b) {
+    return step(e, "Not", step(e, "Equal", a, b), ABSENT);
+}
+
+static Tensor power(Emitter *e, Tensor a, Tensor b) {
+    const rush_value *exponent = e->node->inputs[1];
+    bool squares = exponent->data && exponent->rank == 0 && element_read(exponent, 0) == 2;
+    if (!squares)
+        require_domain(e, FLOAT, "power other than a square");
+    return squares ? step(e, "Mul", a, a) : step(e, "Pow", a, b);
+}
+
+static const Kind unary_kinds[] = {
+    {"abs", NUMBERS, .op = "Abs"},
+
+    {"sign", REALS, .op = "Sign"},
+    {"not", BOOLEAN, .op = "Not"},
+    {"floor", REALS, .op = "Floor"},
+    {"ceil", REALS, .op = "Ceil"},
+    {"round", REALS, .op = "Round"},
+    {"sqrt", REALS, .op = "Sqrt"},
+    {"exp", REALS, .op = "Exp"},
+    {"log", FLOAT | QUANTIZED_8, .op = "Log"},
+    {"sin", REALS, .op = "Sin"},
+    {"cos", REALS, .op = "Cos"},
+    {"asin", QUANTIZED, .op = "Asin"},
+    {"atan", REALS, .op = "Atan"},
+
+    {"gelu", REALS, .op = "Gelu"},
+    {"hardswish", REALS, .op = "HardSwish"},
+    {"softplus", FLOAT | QUANTIZED_8, .op = "Softplus"},
+    {"isnan", FLOAT, .op = "IsNaN"},
+
+    {"neg", NUMBERS, .compose = negate},
+    {"reciprocal", REALS, .compose = reciprocal},
+    {"rsqrt", REALS, .compose = rsqrt},
+    {"sigmoid", REALS, .compose = sigmoid},
+    {"tanh", REALS, .compose = tanh_},
+    {"silu", REALS, .compose = silu},
+    {"hardsigmoid", REALS, .compose = hardsigmoid},
+    {"expm1", FLOAT, .compose = expm1_},
+    {"gelu_tanh", FLOAT, .compose = gelu_tanh},
+    {0},
+};
+
+static const Kind binary_kinds[] = {
+    {"add", NUMBERS, .op = "Add"},
+    {"sub", NUMBERS, .op = "Sub"},
+    {"mul", NUMBERS, .op = "Mul"},
+    {"div", REALS, .op = "Div"},
+    {"max", NUMBERS, .op = "Max"},
+    {"min", NUMBERS, .op = "Min"},
+    {"and", BOOLEAN, .op = "And"},
+    {"or", BOOLEAN, .op = "Or"},
+    {"xor", BOOLEAN, .op = "Xor"},
+    {"eq", NUMBERS, .op = "Equal"},
+    {"lt", NUMBERS, .op = "Less"},
+    {"le", NUMBERS, .op = "LessOrEqual"},
+    {"gt", NUMBERS, .op = "Greater"},
+    {"ge", NUMBERS, .op = "GreaterOrEqual"},
+    {"ne", NUMBERS, .compose = not_equal},
+    {"pow", REALS, .compose = power},
+    {0},
+};
+
+static Tensor emit_kind(Emitter *e, const Kind *kind) {
+    while (kind->name && !attr_is(e, "kind", kind->name))
+        kind++;
+    if (!kind->name)
+        return refuse(e, "the HTP has no %s", rush_attr_text(e->node, "kind"));
+    require_domain(e, kind->domains, kind->name);
+    Tensor a = operand(e, 0), b = e->node->input_count > 1 ? operand(e, 1) : ABSENT;
+    return kind->op ? step(e, kind->op, a, b) : kind->compose(e, a, b);
+}
+
+Tensor emit_unary(Emitter *e) {
+    return emit_kind(e, unary_kinds);
+}
+
+Tensor emit_binary(Emitter *e) {
+    return emit_kind(e, binary_kinds);
+}
+
+static bool is_number(const rush_value *bound) {
+    return !bound || (bound->data && bound->rank == 0 && !isnan(element_read(bound, 0)));
+}
+
+Tensor emit_clamp(Emitter *e) {
+    const rush_value *low = e->node->inputs[1], *high = e->node->inputs[2];
+    Tensor x = operand(e, 0);
+    if (e->domain == INTEGER || !is_number(low) || !is_number(high)) {
+        x = low ? step(e, "Max", x, operand_as(e, 1, e->result)) : x;
+        return high ? step(e, "Min", x, operand_as(e, 2, e->result)) : x;
+    }
+    Type y = e->result;
+    double top = high ? element_read(high, 0) : INFINITY;
+    double bottom = fmin(low ? element_read(low, 0) : -INFINITY, top);
+    /* After a convolution, the type's own range usually does all the clamping. */
+    if (y.scale && bottom < type_low(y) + y.scale / 2 && top > type_high(y) - y.scale / 2)
+        return x;
+    if (bottom == 0 && top == INFINITY)
+        return step(e, "Relu", x, ABSENT);
+    return clip(e, x, y, bottom, top);
+}
+
+Tensor emit_select(Emitter *e) {
+    Tensor condition = operand(e, 0), a = operand_as(e, 1, e->result);
+    return apply(e, "Where", e->result, IN(condition, a, operand_as(e, 2, e->result)), NULL);
+}
+
+Tensor emit_convert(Emitter *e) {
+    const rush_value *from = e->node->inputs[0], *to = e->node->outputs[0];
+    Tensor x = operand_as(e, 0, type_of(from));
+    Type type = type_of(to);
+    bool from_real = from->quant || from->dtype == RUSH_F32 || from->dtype == RUSH_F16;
+    if (type.dtype == RUSH_I32 && from_real)
+        return refuse(e, "the HTP rounds a float to an integer, where PyTorch truncates");
+    if (type.dtype == RUSH_BOOL && from->dtype != RUSH_BOOL) {
+        x = operand(e, 0);
+        return not_equal(e, x, scalar_as(e, x.type, 0));
+    }
+    return x;
+}

@@ -1,0 +1,239 @@
+#include "emit/emitter.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+Tensor refuse(Emitter *e, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    if (!e->reason[0])
+        vsnprintf(e->reason, sizeof e->reason, format, args);
+    va_end(args);
+    return (Tensor){++e->last_name, e->result};
+}
+
+void require_domain(Emitter *e, Domain domains, const char *what) {
+    static const char *const names[] = {[FLOAT] = "float",
+                                        [QUANTIZED_8] = "8-bit",
+                                        [QUANTIZED_16] = "16-bit",
+                                        [INTEGER] = "integer",
+                                        [BOOLEAN] = "bool"};
+    if (!(domains & e->domain))
+        refuse(e, "the HTP has no %s %s", names[e->domain], what);
+}
+
+bool attr_is(const Emitter *e, const char *name, const char *text) {
+    return strcmp(rush_attr_text(e->node, name), text) == 0;
+}
+
+/* ---- Constants ---- */
+
+Tensor constant(Emitter *e, Type type, Shape shape, void **data) {
+    Tensor tensor = {++e->last_name, type};
+    *data = onnx_constant(&e->onnx, tensor.name, type.dtype, &shape);
+    return tensor;
+}
+
+static Tensor number(Emitter *e, Type type, int32_t rank, double value) {
+    void *data;
+    Tensor tensor = constant(e, type, (Shape){rank, {1}}, &data);
+    if (data)
+        element_write(type, data, 0, value);
+    return tensor;
+}
+
+Tensor scalar_as(Emitter *e, Type type, double value) {
+    return number(e, type, 1, value);
+}
+
+Tensor scalar(Emitter *e, double value) {
+    Type plain = PLAIN(e->domain == FLOAT ? RUSH_F32 : RUSH_I32);
+    Type quantized = type_spanning(e->domain == QUANTIZED_16 ? RUSH_U16 : RUSH_U8, value, value);
+    return scalar_as(e, e->domain & QUANTIZED ? quantized : plain, value);
+}
+
+Tensor int64s(Emitter *e, const int64_t *values, size_t count) {
+    void *data;
+    Tensor tensor = constant(e, PLAIN(RUSH_I64), (Shape){1, {(int64_t)count}}, &data);
+    if (data)
+        memcpy(data, values, count * sizeof *values);
+    return tensor;
+}
+
+/* ---- Operators ---- */
+
+/* Every name says which of our nodes it belongs to, for whoever reads Qualcomm's messages. */
+static Name add_node(Emitter *e, const char *op, const Name *inputs, size_t input_count,
+                     const Attribute *attributes, Name *second) {
+    Name outputs[] = {e->last_name + 1, e->last_name + 2};
+    e->last_name += 2;
+    if (second)
+        *second = outputs[1];
+    char name[64];
+    snprintf(name, sizeof name, "n%zu_%s", e->node->index, name_text(outputs[0]).text);
+    onnx_node(&e->onnx,
+              &(OnnxNode){op, name, inputs, outputs, input_count, second ? 2 : 1, attributes});
+    return outputs[0];
+}
+
+static Name linear(Emitter *e, const char *op, Name x, Type type) {
+    void *data;
+    Tensor scale = constant(e, PLAIN(RUSH_F32), (Shape){0}, &data);
+    if (data)
+        *(float *)data = type.scale;
+    Name inputs[] = {x, scale.name, number(e, PLAIN(type.dtype), 0, type.zero).name};
+    return add_node(e, op, inputs, COUNT_OF(inputs), NULL, NULL);
+}
+
+static Name real_form(Emitter *e, Tensor x) {
+    return x.type.scale ? linear(e, "DequantizeLinear", x.name, x.type) : x.name;
+}
+
+static Tensor stored_form(Emitter *e, Name real, Type type) {
+    return (Tensor){type.scale ? linear(e, "QuantizeLinear", real, type) : real, type};
+}
+
+Tensor scaled_constant(Emitter *e, rush_dtype dtype, Shape shape, int64_t axis, size_t scale_count,
+                       void **data, float **scales) {
+    Shape each = {scale_count > 1, {(int64_t)scale_count}};
+    void *scale_data, *zeros;
+    Name inputs[3];
+    inputs[0] = constant(e, PLAIN(dtype), shape, data).name;
+    inputs[1] = constant(e, PLAIN(RUSH_F32), each, &scale_data).name;
+    inputs[2] = constant(e, PLAIN(dtype), each, &zeros).name;
+    *scales = scale_data;
+    if (!scale_data)
+        *data = NULL;
+    Name real = add_node(e, "DequantizeLinear", inputs, 3, ATTRIBUTES(INT("axis", axis)), NULL);
+    return (Tensor){real, PLAIN(RUSH_F32)};
+}
+
+Tensor apply_with(Emitter *e, const char *op, Type type, Tensors inputs,
+                  const Attribute *attributes, Name *second) {
+    while (inputs.count > 1 && !inputs.items[inputs.count - 1].name)
+        inputs.count--;
+    Name *names = onnx_allocate(&e->onnx, inputs.count * sizeof *names);
+    for (size_t i = 0; names && i < inputs.count; i++)
+        names[i] = real_form(e, inputs.items[i]);
+    return stored_form(e, add_node(e, op, names, inputs.count, attributes, second), type);
+}
+
+Tensor apply(Emitter *e, const char *op, Type type, Tensors inputs, const Attribute *attributes) {
+    return apply_with(e, op, type, inputs, attributes, NULL);
+}
+
+Tensor compute(Emitter *e, const char *op, Type type, Tensors inputs, const Attribute *attributes) {
+    bool wide = type.dtype == RUSH_U16;
+    for (size_t i = 0; i < inputs.count; i++)
+        wide |= inputs.items[i].type.dtype == RUSH_U16;
+    Tensor *widened = wide ? onnx_allocate(&e->onnx, inputs.count * sizeof *widened) : NULL;
+    if (!widened)
+        return apply(e, op, type, inputs, attributes);
+    for (size_t i = 0; i < inputs.count; i++)
+        widened[i] = as_type(e, inputs.items[i], type_widened(inputs.items[i].type));
+    Tensor y = apply(e, op, type_widened(type), (Tensors){widened, inputs.count}, attributes);
+    return as_type(e, y, type);
+}
+
+Tensor cast(Emitter *e, Tensor x, rush_dtype dtype) {
+    return apply(e, "Cast", PLAIN(dtype), IN(x), ATTRIBUTES(INT("to", onnx_type(dtype))));
+}
+
+Tensor as_type(Emitter *e, Tensor x, Type type) {
+    if (!x.name || type_equal(x.type, type))
+        return x;
+    if (x.type.scale || type.scale)
+        return stored_form(e, real_form(e, x), type);
+    return cast(e, x, type.dtype);
+}
+
+Tensor clip(Emitter *e, Tensor x, Type type, double low, double high) {
+    Type bound = PLAIN(type.scale ? RUSH_F32 : type.dtype);
+    Tensor lowest = number(e, bound, 0, low), highest = number(e, bound, 0, high);
+    return compute(e, "Clip", type, IN(x, lowest, highest), NULL);
+}
+
+Tensor reshape(Emitter *e, Tensor x, Shape shape) {
+    return apply(e, "Reshape", x.type, IN(x, int64s(e, shape.sizes, (size_t)shape.rank)), NULL);
+}
+
+Tensor transpose(Emitter *e, Tensor x, const int64_t *axes, size_t rank) {
+    return apply(e, "Transpose", x.type, IN(x), ATTRIBUTES(INTS("perm", axes, rank)));
+}
+
+Tensor slice(Emitter *e, Tensor x, int64_t axis, int64_t start, int64_t end, int64_t step) {
+    Tensor starts = int64s(e, &start, 1), ends = int64s(e, &end, 1);
+    Tensor axes = int64s(e, &axis, 1), steps = int64s(e, &step, 1);
+    return apply(e, "Slice", x.type, IN(x, starts, ends, axes, steps), NULL);
+}
+
+Tensor expand(Emitter *e, Tensor x, Shape shape) {
+    return apply(e, "Expand", x.type, IN(x, int64s(e, shape.sizes, (size_t)shape.rank)), NULL);
+}
+
+Type intermediate(const Emitter *e, double low, double high) {
+    return e->domain & QUANTIZED ? type_spanning(RUSH_U16, low, high) : PLAIN(RUSH_F32);
+}
+
+/* ---- Operands ---- */
+
+static bool is_real(const rush_value *value) {
+    return value->quant || value->dtype == RUSH_F32 || value->dtype == RUSH_F16;
+}
+
+/* A constant with one scale keeps it. Any other gets 16 bits, unless it is a single number. */
+static Type quantized_type(Emitter *e, const rush_value *value) {
+    if (value->quant && value->quant->count == 1 && value->dtype != RUSH_I32)
+        return type_of(value);
+    double low = INFINITY, high = -INFINITY;
+    for (size_t i = 0, count = elements_of(value); i < count; i++) {
+        double element = element_read(value, i);
+        if (!isfinite(element))
+            refuse(e, "a constant that holds %g cannot be quantized", element);
+        low = fmin(low, element);
+        high = fmax(high, element);
+    }
+    bool narrow = low == high && e->domain == QUANTIZED_8;
+    return e->reason[0] ? e->result : type_spanning(narrow ? RUSH_U8 : RUSH_U16, low, high);
+}
+
+Tensor operand(Emitter *e, size_t input) {
+    const rush_value *value = e->node->inputs[input];
+    if (!value)
+        return ABSENT;
+    Type type = type_of(value);
+    if (is_real(value) && !(e->domain & QUANTIZED))
+        type = PLAIN(RUSH_F32);
+    else if (is_real(value) && value->data)
+        type = quantized_type(e, value);
+    return operand_as(e, input, type);
+}
+
+Tensor operand_as(Emitter *e, size_t input, Type type) {
+    const rush_value *value = e->node->inputs[input];
+    if (!value)
+        return ABSENT;
+    if (!value->data)
+        return as_type(e, e->values ? e->values[value->id] : (Tensor){1, type_of(value)}, type);
+    void *data;
+    Tensor tensor = constant(e, type, shape_of(value), &data);
+    for (size_t i = 0, count = elements_of(value); data && i < count; i++)
+        element_write(type, data, i, element_read(value, i));
+    return tensor;
+}
+
+void define(Emitter *e, size_t output, Tensor tensor) {
+    const rush_value *value = e->node->outputs[output];
+    Type type = type_of(value);
+    tensor = as_type(e, tensor, type);
+    if (value->quant) {
+        int32_t offset = unsigned_offset(value);
+        int32_t low = value->quant->min + offset, high = value->quant->max + offset;
+        if (low > 0 || high < type_top(type))
+            tensor = clip(e, tensor, type, (low - type.zero) * (double)type.scale,
+                          (high - type.zero) * (double)type.scale);
+    }
+    if (e->values)
+        e->values[value->id] = tensor;
+}

@@ -1,0 +1,184 @@
+#include "emit/graph.h"
+
+#include "emit/operators.h"
+
+#include <stdio.h>
+
+typedef struct Operator {
+    const char *name;
+    Tensor (*emit)(Emitter *e);
+    Domain domains;
+    int32_t highest_rank;
+} Operator;
+
+#define ROW(name, domains, rank) {#name, emit_##name, domains, rank},
+static const Operator operators[] = {OPERATORS(ROW)};
+#define NAME(name, domains, rank) #name,
+const char *const operator_names[] = {OPERATORS(NAME) NULL};
+
+static bool has_type(const rush_value *value) {
+    rush_dtype dtype = value->dtype;
+    if (value->quant)
+        return dtype == RUSH_I8 || dtype == RUSH_U8 || dtype == RUSH_I16 || dtype == RUSH_U16 ||
+               (dtype == RUSH_I32 && value->data);
+    return dtype == RUSH_F32 || dtype == RUSH_F16 || dtype == RUSH_BOOL || dtype == RUSH_I32 ||
+           dtype == RUSH_I64;
+}
+
+static void check_value(Emitter *e, const Operator *op, const rush_value *value) {
+    if (!has_type(value))
+        refuse(e,
+               "it takes float32, float16, int32, int64, bool and 8- or 16-bit quantized values");
+    if (value->rank > op->highest_rank)
+        refuse(e, "the HTP's %s has at most %d axes", op->name, op->highest_rank);
+    for (int32_t i = 0; i < value->rank; i++) {
+        if (value->shape[i] == RUSH_UNKNOWN)
+            refuse(e, "the HTP needs fixed sizes: pin them with --shape");
+        if (value->shape[i] == 0)
+            refuse(e, "the HTP has no empty tensors");
+    }
+    if (e->reason[0])
+        return;
+    if (elements_of(value) > INT32_MAX)
+        refuse(e, "the tensor is too large for the HTP");
+    Type type = type_of(value);
+    if (value->quant && !value->data && (type.zero < 0 || type.zero > type_top(type)))
+        refuse(e, "the zero point is outside its type");
+}
+
+/* Finds the node's domain. Constants follow the other operands. */
+static void check_node(Emitter *e, const Operator *op, const rush_settings *settings) {
+    const rush_node *node = e->node;
+    bool has[RUSH_C64 + 1] = {0}, varies = false;
+    for (size_t i = 0; i < node->input_count + node->output_count && !e->reason[0]; i++) {
+        bool is_input = i < node->input_count;
+        const rush_value *value = is_input ? node->inputs[i] : node->outputs[i - node->input_count];
+        if (!value)
+            continue;
+        check_value(e, op, value);
+        if (value->data || e->reason[0])
+            continue;
+        varies |= is_input;
+
+        has[type_of(value).dtype] = true;
+    }
+    for (size_t i = 0; i < node->attr_count; i++)
+        for (size_t k = 0; node->attrs[i].sizes && k < node->attrs[i].count; k++)
+            if (node->attrs[i].sizes[k])
+                refuse(e, "the HTP needs fixed sizes: pin them with --shape");
+    if (!varies)
+        refuse(e, "all of its operands are constants");
+    if (e->reason[0])
+        return;
+
+    const rush_value *data = node->inputs[op->emit == emit_select];
+    e->domain = has[RUSH_F32] || has[RUSH_F16] ? FLOAT
+                : has[RUSH_U16]                ? QUANTIZED_16
+                : has[RUSH_U8]                 ? QUANTIZED_8
+                : data->dtype == RUSH_BOOL     ? BOOLEAN
+                                               : INTEGER;
+    e->result = type_of(node->outputs[0]);
+    if (e->domain == FLOAT && (e->result.scale || e->result.dtype == RUSH_F16))
+        e->result = PLAIN(RUSH_F32);
+    if (has[RUSH_F32] && settings->precision != RUSH_F16)
+        refuse(e, "the HTP has no float32: use --quantize, or --precision f16");
+    require_domain(e, op->domains, op->name);
+}
+
+static void emit_node(Emitter *e, const rush_node *node, const rush_settings *settings) {
+    const Operator *op = operators;
+    while (op < operators + COUNT_OF(operators) && strcmp(op->name, node->op_name) != 0)
+        op++;
+    e->node = node;
+    e->domain = FLOAT;
+    if (op == operators + COUNT_OF(operators))
+        refuse(e, "the HTP has no %s", node->op_name);
+    else
+        check_node(e, op, settings);
+    if (!e->reason[0])
+        define(e, 0, op->emit(e));
+}
+
+bool accept_node(const rush_node *node, const rush_settings *settings, char *reason,
+                 size_t capacity) {
+    Emitter e = {.onnx.discards = true};
+    emit_node(&e, node, settings);
+    snprintf(reason, capacity, "%s", e.reason);
+    return !e.reason[0];
+}
+
+void model_declare_ports(const Model *model, Onnx *onnx) {
+    for (size_t i = 0; i < model->input_count + model->output_count; i++) {
+        const Port *port = &model->ports[i];
+        Shape shape = shape_of(port->value);
+        (i < model->input_count ? onnx_input : onnx_output)(onnx, port->name,
+                                                            type_of(port->value).dtype, &shape);
+    }
+}
+
+static rush_status emit_graph(Emitter *e, const rush_graph *graph, const rush_settings *settings,
+                              Model *model) {
+    model->input_count = graph->input_count;
+    model->output_count = graph->output_count;
+    model->ports = host->allocate((graph->input_count + graph->output_count) * sizeof(Port));
+    e->values = onnx_allocate(&e->onnx, graph->value_count * sizeof *e->values);
+    if (!model->ports || !e->values)
+        return out_of_memory();
+    for (size_t i = 0; i < graph->input_count; i++) {
+        const rush_value *input = graph->inputs[i];
+        model->ports[i] = (Port){input, ++e->last_name};
+        e->values[input->id] = (Tensor){e->last_name, type_of(input)};
+    }
+    for (size_t i = 0; i < graph->node_count; i++) {
+        emit_node(e, graph->nodes[i], settings);
+        if (e->reason[0])
+            return host->fail(RUSH_UNSUPPORTED, graph->nodes[i], "%s", e->reason);
+    }
+    for (size_t i = 0; i < graph->output_count; i++) {
+        const rush_value *output = graph->outputs[i];
+        Tensor tensor = e->values[output->id];
+        /* A node that changes nothing gives its operand, but no two ports can share a name. */
+        for (size_t k = 0; k < graph->input_count + i; k++)
+            if (model->ports[k].name == tensor.name)
+                tensor = reshape(e, tensor, shape_of(output));
+        model->ports[graph->input_count + i] = (Port){output, tensor.name};
+    }
+    model_declare_ports(model, &e->onnx);
+    return onnx_serialize(&e->onnx, &model->bytes);
+}
+
+rush_status model_of_graph(const rush_graph *graph, const rush_settings *settings, Model *model) {
+    Emitter e = {0};
+    *model = (Model){0};
+    rush_status status = emit_graph(&e, graph, settings, model);
+    onnx_release(&e.onnx);
+    return status;
+}
+
+rush_status model_of_node(const rush_graph *graph, rush_node *node, const rush_settings *settings,
+                          Model *model) {
+    *model = (Model){0};
+    rush_graph alone = {.node_count = 1,
+                        .output_count = node->output_count,
+                        .value_count = graph->value_count,
+                        .nodes = &node,
+                        .inputs = host->allocate(node->input_count * sizeof(rush_value *)),
+                        .outputs = node->outputs};
+    if (!alone.inputs)
+        return out_of_memory();
+    for (size_t i = 0; i < node->input_count; i++) {
+        bool skipped = !node->inputs[i] || node->inputs[i]->data;
+        for (size_t k = 0; k < i; k++)
+            skipped |= node->inputs[k] == node->inputs[i];
+        if (!skipped)
+            alone.inputs[alone.input_count++] = node->inputs[i];
+    }
+    rush_status status = model_of_graph(&alone, settings, model);
+    host->release(alone.inputs);
+    return status;
+}
+
+void model_release(Model *model) {
+    buffer_release(&model->bytes);
+    host->release(model->ports);
+}

@@ -1,0 +1,31 @@
+/* From a partition to the ONNX model that Qualcomm's provider compiles. */
+#ifndef RUSH_QNN_GRAPH_H
+#define RUSH_QNN_GRAPH_H
+
+#include "types.h"
+
+extern const char *const operator_names[];
+
+bool accept_node(const rush_node *node, const rush_settings *settings, char *reason,
+                 size_t capacity);
+
+/* One of the model's inputs or outputs. */
+typedef struct Port {
+    const rush_value *value;
+    Name name;
+} Port;
+
+typedef struct Model {
+    Buffer bytes;
+    Port *ports; /* the graph's inputs, and then its outputs */
+    size_t input_count, output_count;
+} Model;
+
+/* Release the model even if these fail. */
+rush_status model_of_graph(const rush_graph *graph, const rush_settings *settings, Model *model);
+rush_status model_of_node(const rush_graph *graph, rush_node *node, const rush_settings *settings,
+                          Model *model);
+void model_declare_ports(const Model *model, Onnx *onnx);
+void model_release(Model *model);
+
+#endif

@@ -1,0 +1,213 @@
+/* Operators that only move elements. */
+#include "emit/operators.h"
+
+static Shape result_shape(const Emitter *e) {
+    return shape_of(e->node->outputs[0]);
+}
+
+/* An operand that is moved as it is stored. */
+static Tensor stored(Emitter *e, size_t input) {
+    const rush_value *value = e->node->inputs[input];
+    bool is_kept = !value->data && (!value->quant || e->domain & QUANTIZED);
+    return is_kept ? operand_as(e, input, type_of(value)) : operand_as(e, input, e->result);
+}
+
+/* The operand in the result's type, broadcast to `shape`. */
+static Tensor spread(Emitter *e, size_t input, Shape shape) {
+    Tensor x = operand_as(e, input, e->result);
+    bool grows = elements_of(e->node->inputs[input]) < shape_elements(&shape);
+    return grows ? expand(e, x, shape) : reshape(e, x, shape);
+}
+
+Tensor emit_reshape(Emitter *e) {
+    return reshape(e, stored(e, 0), result_shape(e));
+}
+
+Tensor emit_permute(Emitter *e) {
+    const rush_attr *axes = rush_attr_find(e->node, "axes");
+    return axes->count > 1 ? transpose(e, stored(e, 0), axes->ints, axes->count) : stored(e, 0);
+}
+
+/* As Python reads a slice's bound. */
+static int64_t position(const Emitter *e, const char *bound) {
+    int64_t size = e->node->inputs[0]->shape[rush_attr_int(e->node, "axis")];
+    int64_t at = rush_attr_int(e->node, bound);
+    return at < -size ? 0 : at < 0 ? at + size : at < size ? at : size;
+}
+
+Tensor emit_slice(Emitter *e) {
+    int64_t axis = rush_attr_int(e->node, "axis"), count = result_shape(e).sizes[axis];
+    int64_t start = position(e, "start"), step = count > 1 ? rush_attr_int(e->node, "step") : 1;
+    return slice(e, stored(e, 0), axis, start, start + (count - 1) * step + 1, step);
+}
+
+Tensor emit_expand(Emitter *e) {
+    return spread(e, 0, result_shape(e));
+}
+
+static Tensor concat(Emitter *e, Tensors parts) {
+    const Attribute *axis = ATTRIBUTES(INT("axis", rush_attr_int(e->node, "axis")));
+    return parts.count == 1 ? parts.items[0] : apply(e, "Concat", e->result, parts, axis);
+}
+
+Tensor emit_concat(Emitter *e) {
+    size_t count = e->node->input_count;
+    Tensor *parts = onnx_allocate(&e->onnx, count * sizeof *parts);
+    for (size_t i = 0; parts && i < count; i++)
+        parts[i] = operand_as(e, i, e->result);
+    return parts ? concat(e, (Tensors){parts, count}) : (Tensor){0, e->result};
+}
+
+Tensor emit_pad(Emitter *e) {
+    const rush_value *input = e->node->inputs[0], *fill = e->node->inputs[1];
+    const int64_t *before = rush_attr_ints(e->node, "before");
+    const int64_t *after = rush_attr_ints(e->node, "after");
+    bool is_constant = attr_is(e, "mode", "constant");
+    if (attr_is(e, "mode", "circular"))
+        return refuse(e, "the HTP has no circular padding");
+    if (attr_is(e, "mode", "replicate"))
+        require_domain(e, QUANTIZED, "replicate padding");
+    if (fill && !fill->data)
+        return refuse(e, "the HTP pads only with a constant");
+    if (!is_constant && input->rank > 4)
+        return refuse(e, "the HTP pads five axes only with a constant");
+
+    Tensor x = operand_as(e, 0, e->result);
+    int64_t amounts[2 * RUSH_MAX_RANK], rank = input->rank;
+    bool grows = false;
+    for (int32_t i = 0; i < rank; i++) {
+        amounts[i] = before[i] > 0 ? before[i] : 0;
+        amounts[rank + i] = after[i] > 0 ? after[i] : 0;
+        grows |= amounts[i] || amounts[rank + i];
+        int64_t start = amounts[i] - before[i];
+        int64_t end = input->shape[i] + after[i] - amounts[rank + i];
+        if (end - start == input->shape[i])
+            continue;
+        if (end <= start || !is_constant)
+            return refuse(e, "the HTP cannot crop this way while it pads");
+        x = slice(e, x, i, start, end, 1);
+    }
+    if (!grows)
+        return x;
+    const char *mode = is_constant                     ? "constant"
+                       : attr_is(e, "mode", "reflect") ? "reflect"
+                                                       : "edge";
+    Tensor pads = int64s(e, amounts, 2 * (size_t)rank);
+    Tensor value = is_constant ? scalar_as(e, x.type, fill ? element_read(fill, 0) : 0) : ABSENT;
+    return apply(e, "Pad", x.type, IN(x, pads, value), ATTRIBUTES(TEXT("mode", mode)));
+}
+
+/* An index into an axis of `size`, made non-negative and multiplied by `stride`. */
+static Tensor offsets(Emitter *e, size_t input, int64_t size, int64_t stride) {
+    const rush_value *index = e->node->inputs[input];
+    Type type = PLAIN(RUSH_I32);
+    if (index->data) {
+        void *data;
+        Tensor known = constant(e, type, shape_of(index), &data);
+        for (size_t i = 0, count = elements_of(index); data && i < count; i++) {
+            double at = element_read(index, i);
+            element_write(type, data, i, (at < 0 ? at + (double)size : at) * (double)stride);
+        }
+        return known;
+    }
+    Tensor at = operand(e, input);
+    if (rush_attr_int(e->node, "wrap")) {
+        Tensor negative = apply(e, "Less", PLAIN(RUSH_BOOL), IN(at, scalar_as(e, type, 0)), NULL);
+        Tensor wrapped = apply(e, "Add", type, IN(at, scalar_as(e, type, (double)size)), NULL);
+        at = apply(e, "Where", type, IN(negative, wrapped, at), NULL);
+    }
+    if (stride == 1)
+        return at;
+    return apply(e, "Mul", type, IN(at, scalar_as(e, type, (double)stride)), NULL);
+}
+
+/* The indexed axes, from operand `first` on, become one. Gives the position along it, and the shape
+ * of the first operand with them merged. */
+static Tensor merged_index(Emitter *e, size_t first, Shape *merged) {
+    const rush_value *x = e->node->inputs[0];
+    int64_t axis = rush_attr_int(e->node, "axis"), count = (int64_t)(e->node->input_count - first);
+    int64_t stride = 1;
+    Tensor sum = ABSENT;
+    for (int64_t i = count; i-- > 0;) {
+        Tensor term = offsets(e, first + (size_t)i, x->shape[axis + i], stride);
+        sum = sum.name ? apply(e, "Add", term.type, IN(sum, term), NULL) : term;
+        stride *= x->shape[axis + i];
+    }
+    *merged = shape_of(x);
+    merged->rank -= (int32_t)count - 1;
+    merged->sizes[axis] = stride;
+    for (int64_t i = axis + 1; i < merged->rank; i++)
+        merged->sizes[i] = x->shape[i + count - 1];
+    return sum;
+}
+
+Tensor emit_index(Emitter *e) {
+    Shape merged;
+    Tensor at = merged_index(e, 1, &merged), x = stored(e, 0);
+    if (e->node->input_count > 2)
+        x = reshape(e, x, merged);
+    const Attribute *axis = ATTRIBUTES(INT("axis", rush_attr_int(e->node, "axis")));
+    Tensor y = apply(e, "Gather", x.type, IN(x, at), axis);
+    return e->node->inputs[1]->rank ? y : reshape(e, y, result_shape(e));
+}
+
+Tensor emit_gather(Emitter *e) {
+    const rush_value *input = e->node->inputs[0], *index = e->node->inputs[1];
+    int64_t axis = rush_attr_int(e->node, "axis");
+    Tensor x = stored(e, 0);
+    for (int32_t i = 0; i < index->rank; i++)
+        if (i != axis && index->shape[i] < input->shape[i])
+            x = slice(e, x, i, 0, index->shape[i], 1);
+    return apply(e, "GatherElements", x.type, IN(x, operand(e, 1)), ATTRIBUTES(INT("axis", axis)));
+}
+
+static Tensor scatter(Emitter *e, Tensor x, Tensor at, Tensor values) {
+    int64_t axis = rush_attr_int(e->node, "axis");
+    return apply(e, "ScatterElements", x.type, IN(x, at, values), ATTRIBUTES(INT("axis", axis)));
+}
+
+Tensor emit_scatter(Emitter *e) {
+    const rush_value *index = e->node->inputs[1], *values = e->node->inputs[2];
+    if (!attr_is(e, "kind", "set"))
+        return refuse(e, "the HTP's scatter only replaces elements");
+    Tensor x = operand_as(e, 0, e->result), at = operand(e, 1), y = operand_as(e, 2, e->result);
+    for (int32_t i = 0; i < index->rank; i++)
+        if (index->shape[i] < values->shape[i])
+            y = slice(e, y, i, 0, index->shape[i], 1);
+    return scatter(e, x, at, y);
+}
+
+Tensor emit_index_put(Emitter *e) {
+    const rush_value *index = e->node->inputs[2];
+    if (e->node->input_count > 3 || index->rank != 1)
+        return refuse(e, "the HTP writes only through one list of positions");
+    if (rush_attr_int(e->node, "accumulate"))
+        return refuse(e, "the HTP's scatter only replaces elements");
+    int64_t axis = rush_attr_int(e->node, "axis");
+    Shape written, along;
+    Tensor at = merged_index(e, 2, &written);
+    written.sizes[axis] = index->shape[0];
+    along = written;
+    for (int32_t i = 0; i < along.rank; i++)
+        along.sizes[i] = i == axis ? index->shape[0] : 1;
+    at = expand(e, reshape(e, at, along), written);
+    Tensor x = operand_as(e, 0, e->result);
+    return scatter(e, x, at, spread(e, 1, written));
+}
+
+Tensor emit_slice_put(Emitter *e) {
+    Shape written = result_shape(e);
+    int64_t axis = rush_attr_int(e->node, "axis"), size = written.sizes[axis];
+    int64_t start = position(e, "start"), end = position(e, "end");
+    if (rush_attr_int(e->node, "step") != 1 || end <= start || end - start == size)
+        return refuse(e, "the HTP writes only to part of an axis, with a step of 1");
+    written.sizes[axis] = end - start;
+    Tensor x = operand_as(e, 0, e->result), parts[3];
+    size_t count = 0;
+    if (start > 0)
+        parts[count++] = slice(e, x, axis, 0, start, 1);
+    parts[count++] = spread(e, 1, written);
+    if (end < size)
+        parts[count++] = slice(e, x, axis, end, size, 1);
+    return concat(e, (Tensors){parts, count});
+}

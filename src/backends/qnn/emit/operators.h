@@ -1,0 +1,45 @@
+/* The operators that the qnn backend takes. Each function gives the node's first output, in any
+ * type that holds it. */
+#ifndef RUSH_QNN_OPERATORS_H
+#define RUSH_QNN_OPERATORS_H
+
+#include "emit/emitter.h"
+
+/* X(operator, its domains, the highest rank of its operands) */
+#define OPERATORS(X)                                                                               \
+    X(reshape, ANY, 5)                                                                             \
+    X(permute, ANY, 5)                                                                             \
+    X(slice, ANY, 5)                                                                               \
+    X(expand, ANY, 5)                                                                              \
+    X(concat, ANY, 5)                                                                              \
+    X(pad, REALS, 5)                                                                               \
+    X(index, ANY, 5)                                                                               \
+    X(gather, NUMBERS, 4)                                                                          \
+    X(index_put, NUMBERS, 4)                                                                       \
+    X(scatter, NUMBERS, 4)                                                                         \
+    X(slice_put, NUMBERS, 5)                                                                       \
+    X(unary, ANY, 4)                                                                               \
+    X(binary, ANY, 5)                                                                              \
+    X(clamp, NUMBERS, 5)                                                                           \
+    X(select, NUMBERS, 5)                                                                          \
+    X(convert, ANY, 5)                                                                             \
+    X(reduce, NUMBERS, 5)                                                                          \
+    X(scan, NUMBERS, 4)                                                                            \
+    X(sort, FLOAT, 4)                                                                              \
+    X(softmax, REALS, 4)                                                                           \
+    X(layer_norm, REALS, 5)                                                                        \
+    X(group_norm, REALS, 5)                                                                        \
+    X(matmul, REALS, 4)                                                                            \
+    X(conv, REALS, 5)                                                                              \
+    X(conv_transpose, REALS, 5)                                                                    \
+    X(attention, REALS, 4)                                                                         \
+    X(pool, REALS, 5)                                                                              \
+    X(adaptive_pool, REALS, 5)                                                                     \
+    X(resize, REALS, 4)                                                                            \
+    X(grid_sample, REALS, 5)
+
+#define DECLARE(name, domains, rank) Tensor emit_##name(Emitter *e);
+OPERATORS(DECLARE)
+#undef DECLARE
+
+#endif

@@ -5,7 +5,8 @@ PYTHON := .venv/bin/python
 
 BUILD_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config \
 	libjansson-dev libminizip-dev zlib1g-dev libxxhash-dev
-TEST_PACKAGES := libcmocka-dev python3-dev python3-venv
+QNN_PACKAGES := libonnx-dev libprotobuf-c-dev protobuf-c-compiler
+TEST_PACKAGES := $(QNN_PACKAGES) libcmocka-dev python3-dev python3-venv
 LINT_PACKAGES := clang-format clang-tidy
 
 export PYTHONPATH := $(abspath $(BUILD))/python

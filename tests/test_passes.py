@@ -1,5 +1,7 @@
 """Each pass keeps PyTorch's answer, and leaves the nodes that it promises."""
 
+import json
+import math
 from collections import Counter
 
 import pytest
@@ -8,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
-from support import check, explain
+from support import check, cli, explain
 
 
 def cores(program):
@@ -133,3 +135,49 @@ def test_attention_by_hand_keeps_its_nan_and_its_broadcasts():
     mask[1] = -torch.inf
     program = check(model, *torch.randn(3, 2, 3, 5, 4), mask)
     assert cores(program)["attention"] == 1
+
+
+class OneToken(nn.Module):
+    def __init__(self, pick, causal=False):
+        super().__init__()
+        self.norm, self.layers = nn.LayerNorm(8), nn.ModuleList(nn.Linear(8, 8) for _ in range(5))
+        self.pick, self.causal = pick, causal
+
+    def forward(self, x, mask):
+        q, k, v = (f(x).unflatten(2, (2, 4)).transpose(1, 2) for f in self.layers[:3])
+        mask = None if self.causal else mask
+        y = F.scaled_dot_product_attention(q, k, v, mask, is_causal=self.causal)
+        x = x + self.layers[3](y.transpose(1, 2).flatten(2))
+        return self.pick(x + F.gelu(self.layers[4](self.norm(x))))
+
+
+@pytest.mark.parametrize(
+    ("model", "rows"),
+    [
+        (OneToken(lambda y: y[:, 0]), [1, 1, 1, 7, 7]),
+        (OneToken(lambda y: y[:, -5::2]), [3, 3, 3, 7, 7]),
+        (OneToken(lambda y: y[:, -1], causal=True), [1, 1, 7, 7, 7]),
+        (OneToken(lambda y: (y[:, 0], y)), [7] * 5),
+        (OneToken(lambda y: y[..., :3]), [7] * 5),
+    ],
+)
+def test_rows_that_a_slice_drops_are_not_computed(model, rows, tmp_path):
+    program = check(model, torch.randn(2, 7, 8), torch.randn(7, 7))
+    program.save(tmp_path / "model.rush")
+    steps = json.loads(cli("bench", tmp_path / "model.rush", "--profile", "--json").stdout)[
+        "layers"
+    ]
+    shapes = [json.loads(step["shape"]) for step in steps if step["kernel"] == "matmul"]
+    assert sorted(math.prod(shape) // (2 * 8) for shape in shapes) == rows
+
+
+@pytest.mark.parametrize("token", [0, -1])
+def test_one_token_of_any_number(token):
+    batch, length = Dim("batch"), Dim("length")
+    check(
+        OneToken(lambda y: y[:, token]),
+        torch.randn(2, 7, 8),
+        torch.randn(7, 7),
+        also=[(torch.randn(3, 2, 8), torch.randn(2, 2)), (torch.randn(1, 9, 8), torch.randn(9, 9))],
+        dynamic_shapes=({0: batch, 1: length}, {0: length, 1: length}),
+    )

@@ -31,6 +31,7 @@ static const Pass early_passes[] = {
     {"share_heads", share_heads, NULL},
     {"simplify", simplify, NULL},
     {"fold_affine", fold_affine, NULL},
+    {"hoist_slices", hoist_slices, NULL},
     {0},
 };
 

@@ -1,0 +1,142 @@
+/* Most of a transformer layer treats each token by itself. If a slice keeps a few tokens of the
+ * last layer, and nothing reads the rest, the slice can be taken before that work is done. */
+#include "passes/passes.h"
+
+enum { MAX_PARTS = 64, WHOLE = -1, BLOCKED = -2 };
+
+/* A value of which the slice is wanted, along one of its axes. */
+typedef struct Part {
+    Value *whole, *sliced;
+    int axis;
+    size_t uses; /* by nodes that want no more than this */
+} Part;
+
+typedef struct Hoist {
+    Builder *b;
+    const Node *slice;
+    int64_t length; /* of the result, on the sliced axis */
+    size_t count;
+    Part parts[MAX_PARTS];
+} Hoist;
+
+static int broadcast_axis(Value *x, Value *y, int axis) {
+    int own = axis - (y->rank - x->rank);
+    if (own < 0 || x->shape[own] == 1)
+        return WHOLE;
+    return same_size(x, own, y, axis) ? own : BLOCKED;
+}
+
+static int reshaped_axis(Value *x, Value *y, int axis) {
+    for (int i = 0; i <= axis; i++)
+        if (i >= x->rank || !same_size(x, i, y, i))
+            return BLOCKED;
+    return axis;
+}
+
+/* The axis on which to slice an operand, so that the node gives a slice of its output on `axis`. */
+static int operand_axis(const Node *node, size_t input, int axis) {
+    Value *x = node->inputs[input], *y = node->outputs[0];
+    if (!x)
+        return WHOLE;
+    if (node->op->flags & OP_ELEMENTWISE)
+        return broadcast_axis(x, y, axis);
+    if (node->op == &op_permute)
+        return (int)rush_attr_ints(node, "axes")[axis];
+    if (node->op == &op_reshape)
+        return reshaped_axis(x, y, axis);
+    if (node->op == &op_layer_norm && axis < rush_attr_int(node, "axis"))
+        return input == 0 ? axis : WHOLE;
+    if (node->op == &op_matmul &&
+        (axis == y->rank - 2 || (axis < y->rank - 2 && node->inputs[1]->rank == 2)))
+        return input == 0 ? broadcast_axis(x, y, axis) : WHOLE;
+    if (node->op == &op_attention && axis == 2 && !rush_attr_int(node, "causal"))
+        return input == 0 || input == 3 ? broadcast_axis(x, y, axis) : WHOLE;
+    return BLOCKED;
+}
+
+/* True if the part's producer can compute it, and need not compute more. */
+static bool is_computed(const Part *part) {
+    const Node *node = part->whole->producer;
+    bool fits = node && node->input_count > 0 && part->uses == part->whole->use_count;
+    bool narrows = false;
+    for (size_t i = 0; fits && i < node->input_count; i++) {
+        int axis = operand_axis(node, i, part->axis);
+        fits = axis != BLOCKED;
+        narrows |= axis >= 0;
+    }
+    return fits && narrows;
+}
+
+/* Adds it if it is new. NULL if there is no room. */
+static Part *find_part(Hoist *h, Value *whole, int axis) {
+    for (size_t i = 0; i < h->count; i++)
+        if (h->parts[i].whole == whole && h->parts[i].axis == axis)
+            return &h->parts[i];
+    if (h->count == MAX_PARTS)
+        return NULL;
+    h->parts[h->count] = (Part){.whole = whole, .axis = axis};
+    return &h->parts[h->count++];
+}
+
+/* Counts one use of a part. Returns true if that spares a heavy node some of its work. */
+static bool want(Hoist *h, Value *whole, int axis) {
+    Part *part = find_part(h, whole, axis);
+    if (!part)
+        return false;
+    part->uses++;
+    if (!is_computed(part))
+        return false;
+    const Node *node = whole->producer;
+    bool spares = node->op->flags & OP_HEAVY;
+    for (size_t i = 0; i < node->input_count; i++)
+        if (operand_axis(node, i, axis) >= 0)
+            spares |= want(h, node->inputs[i], operand_axis(node, i, axis));
+    return spares;
+}
+
+static Size attr_size_at(const Node *node, const char *name, int index) {
+    const Attr *attr = rush_attr_find(node, name);
+    return (Size){attr->ints[index], attr->sizes ? attr->sizes[index] : NULL};
+}
+
+static Value *build_part(Hoist *h, Value *whole, int axis);
+
+static Value *compute_part(Hoist *h, const Node *node, int axis) {
+    Value *inputs[4]; /* attention has the most */
+    for (size_t i = 0; i < node->input_count; i++) {
+        int own = operand_axis(node, i, axis);
+        inputs[i] = own == WHOLE ? node->inputs[i] : build_part(h, node->inputs[i], own);
+    }
+    h->b->origin = node->origin;
+    if (node->op != &op_reshape)
+        return build(h->b, node->op, (Inputs){inputs, node->input_count},
+                     (Attrs){node->attrs, node->attr_count});
+    Size shape[MAX_RANK];
+    for (int i = 0; i < node->outputs[0]->rank; i++)
+        shape[i] = i == axis ? SIZE(h->length) : attr_size_at(node, "shape", i);
+    return build_reshape(h->b, inputs[0], shape, node->outputs[0]->rank);
+}
+
+static Value *build_part(Hoist *h, Value *whole, int axis) {
+    Part *part = find_part(h, whole, axis);
+    if (part && part->sliced)
+        return part->sliced;
+    h->b->origin = h->slice->origin;
+    Value *sliced =
+        part && is_computed(part)
+            ? compute_part(h, whole->producer, axis)
+            : build_slice(h->b, whole, axis, attr_size_at(h->slice, "start", 0),
+                          attr_size_at(h->slice, "end", 0), attr_size_at(h->slice, "step", 0));
+    if (part)
+        part->sliced = sliced;
+    return sliced;
+}
+
+bool hoist_slices(Rewriter *r, Node *node) {
+    if (node->op != &op_slice)
+        return true;
+    int axis = (int)rush_attr_int(node, "axis");
+    Hoist h = {.b = &r->builder, .slice = node, .length = node->outputs[0]->shape[axis]};
+    return h.length <= 0 || !want(&h, node->inputs[0], axis) ||
+           replace(r, node->outputs[0], build_part(&h, node->inputs[0], axis));
+}

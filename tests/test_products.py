@@ -44,12 +44,12 @@ def seeded(seed):
     return random.Random(seed)
 
 
-def layer(rng, function, x, weight, bias):
+def layer(rng, function, x, weight, bias, constant=False):
     """A case with a random epilogue, whose weight is usually a constant."""
     bias = rng.choice([bias, None])
     activation = rng.choice(ACTIVATIONS)
     inputs = [x, torch.randn_like(function(x, weight, bias)), weight.clone()]
-    adds, constant = rng.random() < 0.4, rng.random() < 0.8
+    adds, constant = rng.random() < 0.4, rng.random() < 0.8 or constant
 
     def forward(x, residual, given_weight):
         y = function(x, weight if constant else given_weight, bias)
@@ -58,7 +58,7 @@ def layer(rng, function, x, weight, bias):
     return forward, inputs
 
 
-def conv(rng, shape, outputs, kernel, transposed=False, groups=1, **options):
+def conv(rng, shape, outputs, kernel, transposed=False, groups=1, constant=False, **options):
     name = f"conv{'_transpose' * transposed}{len(kernel)}d"
     pair = (shape[1], outputs // groups) if transposed else (outputs, shape[1] // groups)
     weight = torch.randn(*pair, *kernel)
@@ -68,6 +68,7 @@ def conv(rng, shape, outputs, kernel, transposed=False, groups=1, **options):
         torch.randn(shape),
         weight / weight[0].numel() ** 0.5,
         torch.randn(outputs),
+        constant,
     )
 
 

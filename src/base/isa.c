@@ -15,7 +15,8 @@ enum { SAVES_YMM = 0x6, SAVES_ZMM = 0xe0, SAVES_TILES = 0x60000 };
 /* What each set needs beyond the one below it. Compilers differ in their names for the last bits.
  */
 static const unsigned needs[][WORDS] = {
-    [ISA_AVX2] = {[ECX_1] = bit_AVX | bit_FMA | bit_F16C, [EBX_7] = bit_AVX2, [XCR0] = SAVES_YMM},
+    [ISA_AVX2] =
+        {[ECX_1] = bit_AVX | bit_FMA | bit_F16C, [EBX_7] = bit_AVX2 | bit_BMI, [XCR0] = SAVES_YMM},
     [ISA_AVXVNNI] = {[EAX_7_1] = bit_AVXVNNI},
     [ISA_AVX512] = {[EBX_7] = bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL,
                     [ECX_7] = bit_AVX512VNNI,

@@ -246,6 +246,7 @@ Product plan_windows(Planner *p, const ConvPlan *plan) {
         .rows = conv->batch * volume(conv->out),
         .columns = packing.outputs,
         .a = x.at,
+        .rectified = is_rectified(plan->node->inputs[0]),
         .b = plan->weights,
         .a_batch = {1, {conv->groups}, {packing.inputs}},
         .b_batch = {1, {conv->groups}, {group_floats(&packing)}},

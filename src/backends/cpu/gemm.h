@@ -77,6 +77,33 @@ typedef struct Gemm {
     float *panel; /* room for block_depth * PANEL floats, unless `b` is packed */
 } Gemm;
 
+/* Some of its rows and, from the start of a panel, some of its columns. `b` is packed. */
+static inline Gemm gemm_part(const Gemm *g, int64_t row, int64_t rows, int64_t column,
+                             int64_t columns) {
+    int64_t offset = row * g->shape->c_stride + column;
+    Gemm part = *g;
+    part.first_row += row;
+    part.rows = rows;
+    part.columns = columns;
+    part.b = (const float *)g->b + column * gemm_depth(g->shape);
+    part.c += offset;
+    part.finish = finish_from(g->finish, offset, column);
+    return part;
+}
+
+/* The addresses of some of its rows of `a`. */
+static inline void gemm_find_rows(const float **rows, const Gemm *g, int64_t first, int64_t count) {
+    const Axes *axes = &g->shape->rows;
+    int64_t size = axes->sizes[axes->count - 1], stride = axes->strides[axes->count - 1];
+    first += g->first_row;
+    for (int64_t i = 0; i < count;) {
+        const float *start = g->a + axes_offset(axes, first + i);
+        int64_t line = min_int(count - i, size - (first + i) % size);
+        for (int64_t j = 0; j < line; j++)
+            rows[i++] = start + j * stride;
+    }
+}
+
 typedef struct GemmKernels {
     int64_t tile_rows;
     void (*multiply)(const Gemm *gemm);
@@ -85,5 +112,19 @@ typedef struct GemmKernels {
 } GemmKernels;
 
 ISA_DECLARE(GemmKernels, gemm_kernels);
+
+/* A way to multiply by a packed `b` with fewer multiplications. */
+typedef struct GemmShortcut {
+    const char *name;
+    const GemmKernels *rival; /* it is faster than these, but may not be than a later set's */
+    int64_t rows, columns;    /* a task's corner is at a multiple of each */
+    /* Sizes the blocks, and returns how many bytes Gemm.panel needs. If the shortcut would not pay,
+     * changes nothing and returns 0. */
+    size_t (*fit)(GemmShape *shape, int64_t rows, int64_t columns, const Processor *processor);
+    void (*multiply)(const Gemm *gemm);
+} GemmShortcut;
+
+ISA_DECLARE(GemmShortcut, gemm_sparse);
+ISA_DECLARE(GemmShortcut, gemm_strassen);
 
 #endif

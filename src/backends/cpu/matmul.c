@@ -105,6 +105,7 @@ static void matmul_lower(Planner *p, const Node *node, const void *prepared) {
         .rows = 1,
         .columns = y->shape[y->rank - 1],
         .a = a_at.at,
+        .rectified = is_rectified(a),
         .b = {panels, b_at.at},
     };
     gemm_set_depth(&product.shape, a->shape[a->rank - 1]);

@@ -97,6 +97,14 @@ Finish output_finish(const Output *output, const Worker *w) {
 
 /* ---- Matrix products ---- */
 
+bool is_rectified(const Value *value) {
+    const Node *node = value->producer;
+    float low, high;
+    if (node && (node->op->view || node->op == &op_concat || node->op == &op_pool))
+        node = node->inputs[0]->producer;
+    return node && node->op == &op_clamp && clamp_bounds(node, &low, &high) && low == 0;
+}
+
 void axes_append(Axes *axes, int64_t size, int64_t stride) {
     int last = axes->count - 1;
     if (last >= 0 && size == 1)
@@ -132,7 +140,7 @@ void gemm_choose_blocks(GemmShape *shape, const Processor *processor) {
 typedef struct ProductStep {
     Product product;
     void (*kernel)(const Gemm *gemm);
-    int64_t tile_rows, batch_count;
+    int64_t tile_rows, tile_columns, batch_count;
     size_t batch_parts, row_parts, column_parts;
 } ProductStep;
 
@@ -142,10 +150,10 @@ static void product_task(const void *args, const Worker *w, size_t index) {
     const GemmShape *shape = &product->shape;
     size_t across = index % step->column_parts, down = index / step->column_parts % step->row_parts;
     size_t part = index / step->column_parts / step->row_parts;
-    int64_t panels = divide_up(product->columns, PANEL);
+    int64_t panels = divide_up(product->columns, step->tile_columns);
     int64_t tiles = divide_up(product->rows, step->tile_rows);
-    int64_t column = PANEL * share(panels, step->column_parts, across);
-    int64_t column_end = PANEL * share(panels, step->column_parts, across + 1);
+    int64_t column = step->tile_columns * share(panels, step->column_parts, across);
+    int64_t column_end = step->tile_columns * share(panels, step->column_parts, across + 1);
     int64_t row = step->tile_rows * share(tiles, step->row_parts, down);
     int64_t row_end = step->tile_rows * share(tiles, step->row_parts, down + 1);
 
@@ -171,19 +179,35 @@ static void product_task(const void *args, const Worker *w, size_t index) {
     }
 }
 
-/* Cuts the batch first, and then the longer side, so that tasks read the least between them. */
-static void choose_parts(ProductStep *step, size_t tasks) {
+/* Fetching a task's weights takes as long as multiplying this many more rows. Fetching its rows,
+ * which another core may have written, takes as long as this many more columns. */
+enum { FETCH_ROWS = 6, FETCH_COLUMNS = 48 };
+/* The last thread finishes about this share of a task after the others. */
+#define LAG 0.2
+
+/* Cuts the batch first, and then the rows and columns into the grid that should finish soonest. */
+static void choose_parts(ProductStep *step, int64_t tasks, int64_t threads) {
     const Product *product = &step->product;
-    size_t tiles = (size_t)divide_up(product->rows, step->tile_rows);
-    size_t panels = (size_t)divide_up(product->columns, PANEL);
-    step->batch_parts = (size_t)min_int(step->batch_count, (int64_t)tasks);
-    step->row_parts = step->column_parts = 1;
-    size_t parts = (size_t)divide_up((int64_t)tasks, (int64_t)step->batch_parts);
-    bool by_rows = product->rows > product->columns;
-    size_t *first = by_rows ? &step->row_parts : &step->column_parts;
-    size_t *second = by_rows ? &step->column_parts : &step->row_parts;
-    *first = (size_t)min_int((int64_t)parts, (int64_t)(by_rows ? tiles : panels));
-    *second = (size_t)min_int((int64_t)(parts / *first), (int64_t)(by_rows ? panels : tiles));
+    int64_t tiles = divide_up(product->rows, step->tile_rows);
+    int64_t panels = divide_up(product->columns, step->tile_columns);
+    int64_t batch_parts = min_int(step->batch_count, tasks), parts = divide_up(tasks, batch_parts);
+    double best = INFINITY;
+    step->batch_parts = (size_t)batch_parts;
+    for (int64_t down = 1; down <= min_int(parts, tiles); down++)
+        for (int64_t across = 1; across <= min_int(parts / down, panels); across++) {
+            int64_t rows = min_int(divide_up(tiles, down) * step->tile_rows, product->rows);
+            int64_t columns =
+                min_int(divide_up(panels, across) * step->tile_columns, product->columns);
+            int64_t blocks = divide_up(rows, product->shape.block_rows);
+            double turns = (double)divide_up(batch_parts * down * across, threads) + LAG;
+            double time =
+                turns * (double)(rows + blocks * FETCH_ROWS) * (double)(columns + FETCH_COLUMNS);
+            if (time < best) {
+                best = time;
+                step->row_parts = (size_t)down;
+                step->column_parts = (size_t)across;
+            }
+        }
 }
 
 void plan_product(Planner *p, const char *name, const Product *product) {
@@ -192,6 +216,7 @@ void plan_product(Planner *p, const char *name, const Product *product) {
         .product = *product,
         .kernel = kernels->multiply,
         .tile_rows = kernels->tile_rows,
+        .tile_columns = PANEL,
         .batch_count = shape_elements(product->a_batch.sizes, product->a_batch.count),
     };
     GemmShape *shape = &step.product.shape;
@@ -200,13 +225,28 @@ void plan_product(Planner *p, const char *name, const Product *product) {
     if (thin && !shape->packed && shape->depth_stride == 1 && shape->run_count == 1)
         step.kernel = kernels->dot;
 
+    size_t scratch = shape->packed ? 0 : (size_t)shape->block_depth * PANEL * sizeof(float);
+    const GemmShortcut *shortcut = product->rectified ? ISA_SELECT(gemm_sparse, plan_isa(p))
+                                                      : ISA_SELECT(gemm_strassen, plan_isa(p));
+    size_t room = shape->packed && shortcut->rival == kernels
+                      ? shortcut->fit(shape, product->rows, product->columns, plan_processor(p))
+                      : 0;
+    if (room) {
+        name = shortcut->name;
+        scratch = room;
+        step.kernel = shortcut->multiply;
+        step.tile_rows = shortcut->rows;
+        step.tile_columns = shortcut->columns;
+    }
+
     int64_t tiles = divide_up(product->rows, step.tile_rows) * divide_up(product->columns, PANEL);
-    choose_parts(&step, plan_tasks(p, step.batch_count * tiles, 6 * gemm_depth(shape) + 30));
+    choose_parts(&step,
+                 (int64_t)plan_tasks(p, step.batch_count * tiles, 6 * gemm_depth(shape) + 30),
+                 plan_threads(p));
     plan_step(p,
               (Step){.name = name,
                      .task = product_task,
                      .tasks = step.batch_parts * step.row_parts * step.column_parts,
-                     .scratch_bytes =
-                         shape->packed ? 0 : (size_t)shape->block_depth * PANEL * sizeof(float)},
+                     .scratch_bytes = scratch},
               &step, sizeof step);
 }

@@ -68,11 +68,15 @@ void gemm_set_depth(GemmShape *shape, int64_t depth);
 /* Sizes the blocks of an otherwise complete shape for the caches. */
 void gemm_choose_blocks(GemmShape *shape, const Processor *processor);
 
+/* True if the value comes from a ReLU, so that many of its elements may be zero. */
+bool is_rectified(const Value *value);
+
 /* A batch of products of one shape, which plan_product completes with its blocks. */
 typedef struct Product {
     GemmShape shape;
     int64_t rows, columns;
     Ref a;
+    bool rectified; /* see is_rectified */
     Weights b;
     Output output;
     Axes a_batch, b_batch;     /* both count the same products */

@@ -219,17 +219,6 @@ static void dot(const Gemm *g) {
 
 /* ---- Blocks of panels ---- */
 
-static void find_rows(const float **rows, const float *a, const Axes *axes, int64_t first,
-                      int64_t count) {
-    int64_t size = axes->sizes[axes->count - 1], stride = axes->strides[axes->count - 1];
-    for (int64_t i = 0; i < count;) {
-        const float *start = a + axes_offset(axes, first + i);
-        int64_t line = min_int(count - i, size - (first + i) % size);
-        for (int64_t j = 0; j < line; j++)
-            rows[i++] = start + j * stride;
-    }
-}
-
 /* Rows from `row`, columns from `first` to `end`. */
 static void multiply_block(const Gemm *g, const float *const *rows, int64_t row, int64_t row_count,
                            int64_t first, int64_t end) {
@@ -286,7 +275,7 @@ static void multiply(const Gemm *g) {
         TILE_ROWS * even_block(divide_up(g->rows, TILE_ROWS), shape->block_rows / TILE_ROWS);
     for (int64_t row = 0; row < g->rows; row += block) {
         int64_t count = min_int(block, g->rows - row);
-        find_rows(rows, g->a, &shape->rows, g->first_row + row, count);
+        gemm_find_rows(rows, g, row, count);
         for (int64_t column = 0; column < g->columns; column += shape->block_columns)
             multiply_block(g, rows, row, count, column,
                            min_int(g->columns, column + shape->block_columns));

@@ -92,6 +92,17 @@ INLINE Vec vec_accumulate(Vec sum, Vec a, Vec b) {
 #endif
 }
 
+/* Bit i is set if a comparison held in lane i. */
+INLINE uint32_t vec_bits(VecInt mask) {
+#ifdef KERNELS_AVX2
+    return _mm256_movemask_ps((Vec)mask);
+#else
+    uint32_t bits = 0;
+    UNROLL for (int i = 0; i < LANES; i++) bits |= mask[i] & 1U << i;
+    return bits;
+#endif
+}
+
 /* NaN in x passes. */
 INLINE Vec vec_clamp(Vec x, Vec low, Vec high) {
     return vec_min(high, vec_max(low, x));

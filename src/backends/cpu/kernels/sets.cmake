@@ -3,7 +3,7 @@ set(scalar_files *.c)
 
 set(avx2_files *.c)
 # The generic tuning splits each unaligned 256-bit access in two.
-set(avx2_options -mavx2 -mfma -mf16c -mtune=haswell)
+set(avx2_options -mavx2 -mfma -mf16c -mbmi -mtune=haswell)
 
 set(avxvnni_files dot/*.c)
 set(avxvnni_vectors KERNELS_AVX2)

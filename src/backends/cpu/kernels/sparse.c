@@ -1,0 +1,173 @@
+/* The matrix product for rows with many zeros, as they have after a ReLU.
+ *
+ * A row goes alone, so that it can skip its own zeros. It fills the registers with the sums of a
+ * band of panels, and takes its weights from L1, which holds a chunk of the band's depth.
+ *
+ * The other terms are added in the same order as in gemm.c. So the results are equal, and each
+ * block of rows can go whichever way is faster. */
+#include "backends/cpu/kernels/sweep.h"
+
+/* A chunk has an element for each bit of a word. A band has 8 to 12 vectors where it can. */
+enum { CHUNK = 64, MIN_BAND = 8 / PANEL_VECS, MAX_BAND = 12 / PANEL_VECS };
+/* With fewer rows the weights' arrival is the limit. A deeper sum would round too much. */
+enum { MIN_ROWS = 16, MAX_DEPTH = 8192 };
+enum { ROWS_AHEAD = 2, SAMPLED_ROWS = 5 };
+/* The share of elements that are not zero, above which gemm.c is faster. */
+#define MAX_DENSITY 0.65
+
+static size_t fit(GemmShape *shape, int64_t rows, int64_t columns, const Processor *processor) {
+    if (rows < MIN_ROWS || shape->run_length < CHUNK || gemm_depth(shape) > MAX_DEPTH ||
+        columns % PANEL || columns < (int64_t)MIN_BAND * PANEL)
+        return 0;
+    int64_t panels = (int64_t)(processor->l1_bytes / sizeof(float[CHUNK][PANEL])) * 3 / 4;
+    shape->block_columns = PANEL * min_int(max_int(panels, MIN_BAND), MAX_BAND);
+    shape->block_depth = gemm_depth(shape);
+    int64_t chunks = shape->run_count * divide_up(shape->run_length, CHUNK);
+    return shape->block_rows * (sizeof(float[MAX_BAND][PANEL]) + chunks * sizeof(uint64_t));
+}
+
+/* A bit for each element of a chunk, set unless it is zero. The row ends after `count`. */
+INLINE uint64_t nonzero_bits(const float *x, int64_t count) {
+    uint64_t word = 0;
+    if (count >= CHUNK)
+        UNROLL for (int64_t i = 0; i < CHUNK; i += LANES) {
+            word |= (uint64_t)vec_bits(vec_load(x + i) != 0) << i;
+        }
+    else
+        for (int64_t i = 0; i < count; i += LANES)
+            word |= (uint64_t)vec_bits(load_lanes(x + i, count - i) != 0) << i;
+    return word;
+}
+
+static bool is_sparse(const GemmShape *shape, const float *const *rows, int64_t row_count) {
+    int64_t found = 0;
+    for (size_t i = 0; i < SAMPLED_ROWS; i++) {
+        const float *x = rows[share(row_count, SAMPLED_ROWS + 1, i + 1)] +
+                         shape->run_offsets[shape->run_count / 2];
+        for (int64_t k = 0; k < shape->run_length; k += CHUNK)
+            found += __builtin_popcountll(nonzero_bits(x + k, shape->run_length - k));
+    }
+    return (double)found < MAX_DENSITY * SAMPLED_ROWS * (double)shape->run_length;
+}
+
+/* A chunk of a band, for a block of rows. */
+typedef struct Chunk {
+    const float *const *rows;
+    int64_t row_count, offset,
+        length;      /* where it begins in each row, and what is left of the run */
+    uint64_t *words; /* nonzero_bits of each row */
+    bool marked;     /* by an earlier band */
+    const float *weights, *next_weights;
+    int64_t panel_stride;
+    const float *from; /* the sums so far */
+    float *to;
+    int64_t from_stride, to_stride;
+    const Finish *finish; /* for the last chunk */
+} Chunk;
+
+#define EACH_VECTOR UNROLL for (int64_t v = 0; v < panels * PANEL_VECS; v++)
+#define EACH_PANEL UNROLL for (int64_t p = 0; p < panels; p++)
+
+INLINE void add_chunk(const Chunk c, int64_t panels) {
+    int64_t fetched = 0, pace = divide_up(CHUNK, c.row_count);
+    const float *residual = c.finish ? c.finish->residual : NULL;
+    if (!c.marked)
+        c.words[0] = nonzero_bits(c.rows[0] + c.offset, c.length);
+    for (int64_t row = 0; row < c.row_count; row++) {
+        int64_t at = row * c.to_stride, later = at + ROWS_AHEAD * c.to_stride;
+        UNROLL for (int64_t k = 0; k < CHUNK; k += PANEL) {
+            __builtin_prefetch(c.rows[row + ROWS_AHEAD + 1] + c.offset + k);
+        }
+        for (int64_t end = min_int(fetched + pace, CHUNK); fetched < end; fetched++)
+            EACH_PANEL __builtin_prefetch(c.next_weights + p * c.panel_stride + fetched * PANEL, 0,
+                                          2);
+        if (c.finish)
+            EACH_PANEL __builtin_prefetch(c.to + later + p * PANEL);
+        if (residual)
+            EACH_PANEL __builtin_prefetch(residual + later + p * PANEL);
+        if (!c.marked && row + 1 < c.row_count)
+            c.words[row + 1] = nonzero_bits(c.rows[row + 1] + c.offset, c.length);
+
+        Vec sums[MAX_BAND * PANEL_VECS];
+        EACH_VECTOR sums[v] = vec_load(c.from + row * c.from_stride + v * LANES);
+        const float *x = c.rows[row] + c.offset, *weights[MAX_BAND];
+        EACH_PANEL weights[p] = c.weights + p * c.panel_stride;
+        for (uint64_t word = c.words[row]; word; word &= word - 1) {
+            int64_t k = __builtin_ctzll(word);
+            Vec factor = vec_splat(x[k]);
+            EACH_VECTOR sums[v] = vec_fma(
+                factor, vec_load(weights[v / PANEL_VECS] + k * PANEL + v % PANEL_VECS * LANES),
+                sums[v]);
+        }
+        if (residual)
+            EACH_VECTOR sums[v] += vec_load(residual + at + v * LANES);
+        if (c.finish && c.finish->clamps)
+            EACH_VECTOR sums[v] =
+                vec_clamp(sums[v], vec_splat(c.finish->low), vec_splat(c.finish->high));
+        EACH_VECTOR vec_store(c.to + at + v * LANES, sums[v]);
+    }
+}
+
+static __attribute__((noinline)) void add_any_chunk(const Chunk *chunk, int64_t panels) {
+    UNROLL for (int known = 1; known <= MAX_BAND; known++) {
+        if (panels == known)
+            add_chunk(*chunk, known);
+    }
+}
+
+static void multiply_band(const Gemm *g, const float *const *rows, int64_t column, int64_t panels) {
+    static const float no_bias[MAX_BAND * PANEL];
+    const GemmShape *shape = g->shape;
+    int64_t depth = gemm_depth(shape);
+    Finish finish = finish_from(g->finish, column, column);
+    Chunk c = {.rows = rows,
+               .row_count = g->rows,
+               .words = (uint64_t *)(g->panel + g->rows * MAX_BAND * PANEL),
+               .marked = column > 0,
+               .weights = (const float *)g->b + column * depth,
+               .panel_stride = depth * PANEL,
+               .from = finish.bias ? finish.bias : no_bias,
+               .to = g->panel,
+               .to_stride = panels * PANEL};
+    for (int64_t run = 0; run < shape->run_count; run++)
+        for (int64_t k = 0; k < shape->run_length; k += CHUNK) {
+            c.offset = shape->run_offsets[run] + k;
+            c.length = shape->run_length - k;
+            c.next_weights = c.weights + min_int(c.length, CHUNK) * PANEL;
+            if (run + 1 == shape->run_count && c.length <= CHUNK) {
+                c.next_weights += (panels - 1) * c.panel_stride;
+                c.to = g->c + column;
+                c.to_stride = shape->c_stride;
+                c.finish = &finish;
+            }
+            add_any_chunk(&c, panels);
+            c.words += g->rows;
+            c.weights = c.next_weights;
+            c.from = c.to;
+            c.from_stride = c.to_stride;
+        }
+    finish_rows(&finish, g->c + column, shape->c_stride, g->rows, panels * PANEL);
+}
+
+static void multiply(const Gemm *g) {
+    const float *rows[MAX_BLOCK_ROWS + ROWS_AHEAD + 1];
+    int64_t height = even_block(g->rows, g->shape->block_rows), panels = g->columns / PANEL;
+    size_t bands = (size_t)divide_up(panels, g->shape->block_columns / PANEL);
+    for (int64_t row = 0; row < g->rows; row += height) {
+        Gemm block = gemm_part(g, row, min_int(height, g->rows - row), 0, g->columns);
+        gemm_find_rows(rows, &block, 0, block.rows);
+        for (int64_t i = 0; i <= ROWS_AHEAD; i++)
+            rows[block.rows + i] = rows[0];
+        if (panels < MIN_BAND || !is_sparse(g->shape, rows, block.rows)) {
+            ISA_NAME(gemm_kernels).multiply(&block);
+            continue;
+        }
+        for (size_t i = 0; i < bands; i++) {
+            int64_t first = share(panels, bands, i);
+            multiply_band(&block, rows, first * PANEL, share(panels, bands, i + 1) - first);
+        }
+    }
+}
+
+const GemmShortcut ISA_NAME(gemm_sparse) = {
+    "sparse", &ISA_NAME(gemm_kernels), TILE_ROWS, (int64_t)MIN_BAND *PANEL, fit, multiply};

@@ -1,0 +1,294 @@
+/* One level of Strassen's method: seven products of half the size, in place of eight.
+ *
+ * The halves are the even and the odd rows, the even and the odd panels, and the two ends of a
+ * block of the depth. The sums of rows are made once for all panels. Those of weights are made by
+ * the first tile that needs them, so the file holds nothing more.
+ *
+ * A result is the difference of products that include its neighbours', and takes on their rounding
+ * errors. Where that would cost it more than a few bits, it is computed in the plain way. */
+#include "backends/cpu/kernels/sweep.h"
+#include "backends/cpu/kernels/vec_math.h"
+
+enum { PRODUCTS = 7, PAIR = 2 * PANEL, DEPTH_UNIT = 2 * LANES };
+enum { TALL = TILE_ROWS, SHORT = TILE_ROWS - 1 };
+
+/* Below these sizes the sums cost what the eighth product would. */
+enum { MIN_ROWS = 96, MIN_COLUMNS = 128, MIN_DEPTH = 128 };
+
+/* A stretch of one panel takes 3/8 of L1, and the seven sums of a block's rows most of L2. */
+static size_t fit(GemmShape *shape, int64_t rows, int64_t columns, const Processor *processor) {
+    if (rows < MIN_ROWS || columns < MIN_COLUMNS || shape->run_length < MIN_DEPTH ||
+        columns % PAIR || shape->run_length % DEPTH_UNIT)
+        return 0;
+    int64_t deepest = (int64_t)(processor->l1_bytes / sizeof(float[PANEL])) * 3 / 4;
+    shape->block_depth =
+        DEPTH_UNIT * even_block(shape->run_length / DEPTH_UNIT, deepest / DEPTH_UNIT);
+    int64_t half = shape->block_depth / 2;
+    int64_t pairs = (int64_t)(processor->l2_bytes / sizeof(float[PRODUCTS])) * 3 / 4 / half;
+    pairs = min_int(max_int(pairs, 4L * TALL), MAX_BLOCK_ROWS / 2 - TALL);
+    shape->block_rows = 2 * pairs;
+    return sizeof(float) * (half * PANEL + PRODUCTS * (pairs + TALL) * (PANEL + half));
+}
+
+/* Pairs of rows, over a stretch of their depth. Short tiles come first, and at least one is. */
+typedef struct Block {
+    const Gemm *gemm;
+    const float *rows[MAX_BLOCK_ROWS];
+    int64_t pairs, tiles, short_tiles, padded_pairs;
+    int64_t offset, start, half; /* where the stretch begins: in a row, and in the depth */
+    bool last;
+    float *weights;  /* [half][PANEL] */
+    float *results;  /* [PRODUCTS][padded_pairs][PANEL] */
+    float *operands; /* [PRODUCTS][tiles][half / LANES][a tile's pairs][LANES] */
+} Block;
+
+INLINE int64_t tile_height(const Block *b, int64_t tile) {
+    return tile < b->short_tiles ? SHORT : TALL;
+}
+
+static __attribute__((noinline)) void sum_rows(const Block *b) {
+    int64_t half = b->half, stride = b->padded_pairs * half, pair = 0;
+    for (int64_t tile = 0; tile < b->tiles; tile++) {
+        int64_t height = tile_height(b, tile);
+        float *first = b->operands + pair * half;
+        for (int64_t i = 0; i < height; i++, pair++) {
+            const float *even = b->rows[2 * pair] + b->offset,
+                        *odd = b->rows[2 * pair + 1] + b->offset;
+            float *to = first + i * LANES;
+            const float *const *next = b->rows + 2 * min_int(pair + 2, b->padded_pairs - 1);
+            for (int64_t k = 0; k < half; k += LANES, to += height * LANES) {
+                __builtin_prefetch(next[0] + b->offset + 2 * k);
+                __builtin_prefetch(next[1] + b->offset + 2 * k);
+                Vec a11 = vec_load(even + k), a12 = vec_load(even + half + k);
+                Vec a21 = vec_load(odd + k), a22 = vec_load(odd + half + k);
+                Vec sums[PRODUCTS] = {a11 + a22, a21 + a22, a11,      a22,
+                                      a11 + a12, a21 - a11, a12 - a22};
+                UNROLL for (int64_t m = 0; m < PRODUCTS; m++) vec_store(to + m * stride, sums[m]);
+            }
+        }
+    }
+}
+
+/* One of the seven, on its way down the tiles. */
+typedef struct Pass {
+    const float *operands, *weights, *other;
+    float sign; /* of `other` in the sum of weights; 0 if there is no sum */
+    float *results;
+    uintptr_t ahead, ahead_step, panel_bytes; /* the next pair of panels, to prefetch */
+} Pass;
+
+INLINE void tile(const Block *b, Pass *pass, int rows, bool adds) {
+    Vec sums[TALL][PANEL_VECS] = {0}, sign = vec_splat(pass->sign);
+    const float *a = pass->operands, *weights = pass->weights, *other = pass->other;
+    float *kept = b->weights;
+    uintptr_t ahead = pass->ahead, ahead_step = pass->ahead_step, panel_bytes = pass->panel_bytes;
+    for (const float *end = a + rows * b->half; a != end; a += (int64_t)rows * LANES) {
+        __builtin_prefetch((const void *)ahead, 0, 2);
+        __builtin_prefetch((const void *)(ahead + panel_bytes), 0, 2);
+        ahead += ahead_step;
+        UNROLL for (int64_t k = 0; k < LANES;
+                    k++, weights += PANEL, other += PANEL, kept += PANEL) {
+            Vec w[PANEL_VECS];
+            UNROLL for (int64_t v = 0; v < PANEL_VECS; v++) {
+                w[v] = vec_load(weights + v * LANES);
+                if (adds) {
+                    w[v] = vec_fma(sign, vec_load(other + v * LANES), w[v]);
+                    vec_store(kept + v * LANES, w[v]);
+                }
+            }
+            UNROLL for (int64_t i = 0; i < rows; i++) {
+                Vec x = vec_splat(a[i * LANES + k]);
+                UNROLL for (int v = 0; v < PANEL_VECS; v++) sums[i][v] =
+                    vec_accumulate(sums[i][v], x, w[v]);
+            }
+        }
+    }
+    float *results = pass->results;
+    UNROLL for (int64_t i = 0; i < rows; i++) {
+        UNROLL for (int64_t v = 0; v < PANEL_VECS; v++)
+            vec_store(results + i * PANEL + v * LANES, sums[i][v]);
+    }
+    pass->results = results + (int64_t)rows * PANEL;
+    pass->operands = a;
+    pass->ahead = ahead;
+    if (adds)
+        pass->weights = b->weights;
+}
+
+/* A function for each kind of tile, so that each has the registers to itself. */
+#define TILE(name, rows, adds)                                                                     \
+    static __attribute__((noinline)) void name(const Block *b, Pass *pass) {                       \
+        tile(b, pass, rows, adds);                                                                 \
+    }
+TILE(adding_tile, SHORT, true)
+TILE(short_tile, SHORT, false)
+TILE(tall_tile, TALL, false)
+
+/* Asks for what store_results will touch of two rows. */
+INLINE void prefetch_outputs(const Block *b, int64_t row, int64_t column) {
+    const Gemm *g = b->gemm;
+    const float *residual = b->last ? g->finish.residual : NULL;
+    UNROLL for (int64_t i = 0; i < 4; i++) {
+        int64_t at = (row + i / 2) * g->shape->c_stride + column + i % 2 * PANEL;
+        __builtin_prefetch(g->c + at, 1, 2);
+        if (residual)
+            __builtin_prefetch(residual + at, 0, 2);
+    }
+}
+
+static void multiply_halves(const Block *b, int64_t column, const float *b11, const float *next) {
+    int64_t panel_floats = gemm_depth(b->gemm->shape) * PANEL;
+    const float *b21 = b11 + b->half * PANEL, *b12 = b11 + panel_floats, *b22 = b21 + panel_floats;
+    const struct {
+        const float *weights, *other;
+        float sign;
+    } terms[PRODUCTS] = {{b11, b22, 1}, {b11, b11, 0}, {b12, b22, -1}, {b21, b11, -1},
+                         {b22, b22, 0}, {b11, b12, 1}, {b21, b22, 1}};
+    Pass pass = {.operands = b->operands,
+                 .results = b->results,
+                 .ahead = (uintptr_t)next,
+                 .ahead_step = divide_up(sizeof(float[2][LANES][PANEL]), PRODUCTS * b->tiles),
+                 .panel_bytes = sizeof(float) * panel_floats};
+    for (int64_t m = 0, row = 0; m < PRODUCTS; m++) {
+        pass.weights = terms[m].weights;
+        pass.other = terms[m].other;
+        pass.sign = terms[m].sign;
+        for (int64_t i = 0; i < b->tiles; i++, row += 2) {
+            if (row < b->gemm->rows)
+                prefetch_outputs(b, row, column);
+            if (i == 0 && pass.sign != 0)
+                adding_tile(b, &pass);
+            else
+                (i < b->short_tiles ? short_tile : tall_tile)(b, &pass);
+        }
+    }
+}
+
+typedef Vec Quadrants[2][2][PANEL_VECS]; /* by row, then by panel */
+
+/* The ratio of squares at which cancellation has cost a quadrant about four bits. */
+#define MAX_CANCELLATION 4096.0F
+#define MAX_IMBALANCE 32.0F
+
+/* False if the results are not to be trusted, or not finite. */
+INLINE bool combine(Quadrants c, const float *results, int64_t stride) {
+    Vec energy = {0};
+    UNROLL for (int64_t v = 0; v < PANEL_VECS; v++) {
+        Vec m[PRODUCTS];
+        UNROLL for (int64_t i = 0; i < PRODUCTS; i++) m[i] =
+            vec_load(results + i * stride + v * LANES);
+        c[0][0][v] = (m[0] + m[3]) + (m[6] - m[4]);
+        c[0][1][v] = m[2] + m[4];
+        c[1][0][v] = m[1] + m[3];
+        c[1][1][v] = (m[0] - m[1]) + (m[2] + m[5]);
+        /* The last two can cancel only against these. */
+        energy += vec_fma(m[0], m[0], vec_fma(m[1], m[1], m[2] * m[2])) +
+                  vec_fma(m[3], m[3], m[4] * m[4]);
+    }
+    float least = vec_sum(energy) * (1 / MAX_CANCELLATION);
+    bool sound = true;
+    UNROLL for (int i = 0; i < 4; i++) {
+        const Vec *quadrant = c[i / 2][i % 2];
+        Vec squares = quadrant[0] * quadrant[0];
+        UNROLL for (int v = 1; v < PANEL_VECS; v++) squares =
+            vec_fma(quadrant[v], quadrant[v], squares);
+        sound &= vec_any(squares > least);
+    }
+    return sound;
+}
+
+#define EACH_VECTOR                                                                                \
+    UNROLL for (int64_t i = 0; i < 2; i++) UNROLL for (int64_t j = 0; j < 2; j++)                  \
+        UNROLL for (int64_t v = 0; v < PANEL_VECS; v++)
+
+INLINE void multiply_plainly(Quadrants c, const Block *b, int64_t row, const float *weights) {
+    int64_t panel_floats = gemm_depth(b->gemm->shape) * PANEL;
+    EACH_VECTOR c[i][j][v] = (Vec){0};
+    for (int64_t k = b->offset; k < b->offset + 2 * b->half; k++, weights += PANEL)
+        EACH_VECTOR c[i][j][v] =
+            vec_fma(vec_splat(b->rows[row + i][k]),
+                    vec_load(weights + j * panel_floats + v * LANES), c[i][j][v]);
+}
+
+/* False if the first weights of some column are far smaller than those of its partner. */
+static bool are_balanced(const float *weights, int64_t panel_floats) {
+    VecInt unequal = {0};
+    for (int64_t j = 0; j < PANEL; j += LANES) {
+        Vec even = {0}, odd = {0};
+        for (int64_t k = 0; k < DEPTH_UNIT; k++) {
+            even += vec_abs(vec_load(weights + k * PANEL + j));
+            odd += vec_abs(vec_load(weights + panel_floats + k * PANEL + j));
+        }
+        unequal |= vec_min(even, odd) * MAX_IMBALANCE < vec_max(even, odd);
+    }
+    return !vec_any(unequal);
+}
+
+static __attribute__((noinline)) void store_results(const Block *b, int64_t column,
+                                                    const float *weights, bool has_products) {
+    const Gemm *g = b->gemm;
+    const Finish finish = finish_from(g->finish, column, column);
+    int64_t stride = g->shape->c_stride, rows = g->rows, result_stride = b->padded_pairs * PANEL;
+    bool first = b->start == 0, last = b->last;
+    float *to = g->c + column;
+    for (int64_t row = 0; row < rows; row += 2) {
+        /* A row without a partner is its own, and is stored twice. */
+        int64_t at[2] = {row * stride, min_int(row + 1, rows - 1) * stride};
+        Quadrants c;
+        if (!has_products || !combine(c, b->results + row / 2 * PANEL, result_stride))
+            multiply_plainly(c, b, row, weights);
+        if (!first)
+            EACH_VECTOR c[i][j][v] += vec_load(to + at[i] + j * PANEL + v * LANES);
+        else if (finish.bias)
+            EACH_VECTOR c[i][j][v] += vec_load(finish.bias + j * PANEL + v * LANES);
+        if (last && finish.residual)
+            EACH_VECTOR c[i][j][v] += vec_load(finish.residual + at[i] + j * PANEL + v * LANES);
+        if (last && finish.clamps)
+            EACH_VECTOR c[i][j][v] =
+                vec_clamp(c[i][j][v], vec_splat(finish.low), vec_splat(finish.high));
+        EACH_VECTOR vec_store(to + at[i] + j * PANEL + v * LANES, c[i][j][v]);
+    }
+}
+
+static void multiply_block(const Gemm *g) {
+    const GemmShape *shape = g->shape;
+    int64_t depth = gemm_depth(shape);
+    Block b = {.gemm = g, .pairs = divide_up(g->rows, 2), .weights = g->panel};
+    b.tiles = divide_up(b.pairs + 1, TALL);
+    b.padded_pairs = max_int(b.pairs, b.tiles * SHORT);
+    b.short_tiles = b.tiles * TALL - b.padded_pairs;
+    b.results = b.weights + shape->block_depth / 2 * PANEL;
+    b.operands = b.results + PRODUCTS * b.padded_pairs * PANEL;
+    gemm_find_rows(b.rows, g, 0, g->rows);
+    for (int64_t row = g->rows; row < 2 * b.padded_pairs; row++)
+        b.rows[row] = b.rows[row - 1];
+    for (; b.start < depth; b.start += 2 * b.half) {
+        int64_t skip = b.start % shape->run_length;
+        b.offset = shape->run_offsets[b.start / shape->run_length] + skip;
+        b.half = min_int(shape->block_depth, shape->run_length - skip) / 2;
+        b.last = b.start + 2 * b.half == depth;
+        sum_rows(&b);
+        const float *first = (const float *)g->b + b.start * PANEL;
+        for (int64_t column = 0; column < g->columns; column += PAIR) {
+            const float *weights = first + column * depth;
+            const float *next =
+                column + PAIR < g->columns ? weights + PAIR * depth : first + 2 * b.half * PANEL;
+            bool balanced = are_balanced(weights, depth * PANEL);
+            if (balanced)
+                multiply_halves(&b, column, weights, next);
+            store_results(&b, column, weights, balanced);
+        }
+    }
+    finish_rows(&g->finish, g->c, shape->c_stride, g->rows, g->columns);
+}
+
+static void multiply(const Gemm *g) {
+    int64_t height = 2 * even_block(divide_up(g->rows, 2), g->shape->block_rows / 2);
+    for (int64_t row = 0; row < g->rows; row += height) {
+        Gemm block = gemm_part(g, row, min_int(height, g->rows - row), 0, g->columns);
+        multiply_block(&block);
+    }
+}
+
+const GemmShortcut ISA_NAME(gemm_strassen) = {"strassen", &ISA_NAME(gemm_kernels), 2, PAIR, fit,
+                                              multiply};

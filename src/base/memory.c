@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { HUGE_PAGE = 2 << 20, BLOCK_BYTES = 32 << 10 };
+enum { HUGE_PAGE = 2 << 20, FIRST_BLOCK_BYTES = 1 << 10, BLOCK_BYTES = 32 << 10 };
 
 /* Under AddressSanitizer each allocation is a block of its own, so that overruns are seen. */
 #ifdef __SANITIZE_ADDRESS__
@@ -49,11 +49,15 @@ static void *take(Arena *arena, size_t bytes, size_t alignment) {
         return add_block(arena, bytes);
     size_t padding = -(uintptr_t)arena->next % alignment;
     if (!arena->next || padding + bytes > (size_t)(arena->end - arena->next)) {
-        char *block = add_block(arena, BLOCK_BYTES);
+        /* Most arenas stay small, and each partition has several. */
+        size_t block_bytes = arena->shared_bytes + bytes + FIRST_BLOCK_BYTES;
+        block_bytes = block_bytes < BLOCK_BYTES ? block_bytes : BLOCK_BYTES;
+        char *block = add_block(arena, block_bytes);
         if (!block)
             return NULL;
         arena->next = block;
-        arena->end = block + BLOCK_BYTES;
+        arena->end = block + block_bytes;
+        arena->shared_bytes += block_bytes;
         padding = 0;
     }
     char *memory = arena->next + padding;

@@ -14,6 +14,7 @@ void memory_release(void *memory);
 typedef struct Arena {
     struct ArenaBlock *blocks;
     char *next, *end;
+    size_t shared_bytes; /* of the blocks that hold several allocations */
 } Arena;
 
 /* Zeroed, and aligned for any scalar. */

@@ -40,15 +40,6 @@ static const char *quantized_type(const Node *node) {
     return type;
 }
 
-static const Partition *partition_of(const Module *module, const Graph *graph, size_t index) {
-    for (size_t i = 0; i < module->partition_count; i++) {
-        const Partition *partition = &module->partitions[i];
-        if (partition->graph == graph && partition->first <= index && index < partition->end)
-            return partition;
-    }
-    return NULL;
-}
-
 static Status add_partition(json_t *partitions, const rush_program *program,
                             const Partition *partition, json_t *nodes) {
     json_t *row = json_pack("{ss s{} so}", "backend", partition ? partition->backend : "runtime",
@@ -62,13 +53,17 @@ static Status add_partition(json_t *partitions, const rush_program *program,
 
 /* The partitions of a branch or loop follow the `runtime` one that ends with its node. */
 static Status add_partitions(json_t *partitions, const rush_program *program, const Graph *graph) {
+    size_t count, next = 0;
+    const Partition *all = module_partitions(program_module(program), graph, &count);
     const Partition *current = NULL;
     json_t *nodes = NULL;
     for (size_t i = 0; i < graph->node_count; i++) {
         const Node *node = graph->nodes[i];
         if (node_is_size(node))
             continue;
-        const Partition *partition = partition_of(program_module(program), graph, i);
+        while (next < count && all[next].end <= i)
+            next++;
+        const Partition *partition = next < count && all[next].first <= i ? &all[next] : NULL;
         if (!nodes || partition != current) {
             current = partition;
             nodes = json_array();

@@ -60,8 +60,12 @@ Status graph_extract(Arena *arena, const Graph *graph, const size_t *read_ends, 
                      size_t end, Extract *extract) {
     *extract = (Extract){0};
     Arena temporary = {0};
-    Value **copies = ARENA_NEW(&temporary, Value *, graph->value_count);
+    /* Clearing all of these would make a graph of many partitions quadratic. */
+    Value **copies = arena_data(&temporary, graph->value_count * sizeof(Value *));
     bool copied = copies != NULL;
+    for (size_t i = first; copied && i < end; i++)
+        for (Operands it = {.node = graph->nodes[i]}; next_operand(&it);)
+            copies[(*it.slot)->id] = NULL;
     for (size_t i = first; copied && i < end; i++)
         if (!node_is_size(graph->nodes[i]))
             copied = copy_node(arena, extract, copies, graph->nodes[i], read_ends, end);

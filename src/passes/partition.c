@@ -10,6 +10,7 @@
 /* With fewer nodes, none of them heavy, a costly boundary is not paid for. */
 enum { FEWEST_WORTHWHILE = 8 };
 #define RUNTIME SIZE_MAX /* the rank of a node that no backend runs */
+#define NO_ROUND SIZE_MAX
 
 bool glob_matches(const char *glob, const Node *node) {
     char inside[512];
@@ -44,10 +45,10 @@ bool placement_accepts(const Placement *placement, size_t rank, const Node *node
 typedef struct Partitioner {
     const Placement *placement;
     Graph *graph;
-    size_t *ranks; /* by the index that each node came with */
+    size_t *ranks, *rounds; /* by the index that each node came with */
+    size_t *next_round;     /* by round and rank: that backend's first round from then on */
+    size_t *starts;         /* by round: its place in the order */
     Node **order;
-    Node **waiting;
-    bool *placed;
 } Partitioner;
 
 /* A `source` of NULL stands for any input. */
@@ -89,35 +90,40 @@ static Status settle(const Partitioner *p, const Node *node) {
     return NULL;
 }
 
-static bool is_ready(const Partitioner *p, const Node *node) {
+/* The first of the `count` rounds so far that the node can join, or `count`. Size nodes join any,
+ * and a dynamic node none. */
+static size_t earliest_round(const Partitioner *p, const Node *node, size_t count) {
+    size_t ready = 0, rank = p->ranks[node->index];
     for (Operands it = {.node = node}; next_operand(&it);)
-        if ((*it.slot)->producer && !p->placed[(*it.slot)->producer->index])
-            return false;
-    return true;
+        if ((*it.slot)->producer && p->rounds[(*it.slot)->producer->index] > ready)
+            ready = p->rounds[(*it.slot)->producer->index];
+    if (node_is_size(node))
+        return ready;
+    size_t next = rank == RUNTIME ? NO_ROUND : p->next_round[ready * p->placement->count + rank];
+    return next == NO_ROUND ? count : next;
 }
 
-/* Each round takes the first node that waits, and all that can join it on its backend. Size nodes
- * join anything; a dynamic node stands alone. */
+/* Nodes run in rounds, each on one backend, and within a round in the order that they came in. */
 static void order_nodes(const Partitioner *p) {
-    size_t count = p->graph->node_count, waiting = count, ordered = 0;
-    for (size_t i = 0; i < count; i++) {
-        p->waiting[i] = p->graph->nodes[i];
-        p->placed[i] = false;
-    }
-    while (waiting > 0) {
-        size_t rank = p->ranks[p->waiting[0]->index], left = 0;
-        for (size_t i = 0; i < waiting; i++) {
-            Node *node = p->waiting[i];
-            bool joins = node_is_size(node) || (rank != RUNTIME && p->ranks[node->index] == rank);
-            if (i == 0 || (joins && is_ready(p, node))) {
-                p->order[ordered++] = node;
-                p->placed[node->index] = true;
-            } else {
-                p->waiting[left++] = node;
-            }
+    size_t nodes = p->graph->node_count, backends = p->placement->count, count = 0;
+    for (size_t i = 0; i < nodes * backends; i++)
+        p->next_round[i] = NO_ROUND;
+    memset(p->starts, 0, (nodes + 1) * sizeof *p->starts);
+    for (size_t i = 0; i < nodes; i++) {
+        size_t round = p->rounds[i] = earliest_round(p, p->graph->nodes[i], count);
+        p->starts[round + 1]++;
+        if (round < count)
+            continue;
+        for (size_t r = ++count; p->ranks[i] != RUNTIME && r-- > 0;) {
+            if (p->next_round[r * backends + p->ranks[i]] != NO_ROUND)
+                break;
+            p->next_round[r * backends + p->ranks[i]] = round;
         }
-        waiting = left;
     }
+    for (size_t round = 0; round < count; round++)
+        p->starts[round + 1] += p->starts[round];
+    for (size_t i = 0; i < nodes; i++)
+        p->order[p->starts[p->rounds[i]]++] = p->graph->nodes[i];
 }
 
 /* The next run of one backend's nodes in the order, at or after `*end`. */
@@ -205,10 +211,12 @@ Status partition_graph(const Placement *placement, Graph *graph) {
         .graph = graph,
         .ranks = ARENA_NEW(&arena, size_t, graph->node_count),
         .order = ARENA_NEW(&arena, Node *, graph->node_count),
-        .waiting = ARENA_NEW(&arena, Node *, graph->node_count),
-        .placed = ARENA_NEW(&arena, bool, graph->node_count),
+        .rounds = ARENA_NEW(&arena, size_t, graph->node_count),
+        .next_round = ARENA_NEW(&arena, size_t, graph->node_count * placement->count),
+        .starts = ARENA_NEW(&arena, size_t, graph->node_count + 1),
     };
-    Status status = p.ranks && p.order && p.waiting && p.placed ? partition(&p) : out_of_memory();
+    bool allocated = p.ranks && p.order && p.rounds && p.next_round && p.starts;
+    Status status = allocated ? partition(&p) : out_of_memory();
     arena_release(&arena);
     return status;
 }

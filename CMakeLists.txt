@@ -93,6 +93,7 @@ endif()
 
 add_subdirectory(src/backends/vendor)
 add_subdirectory(src/backends/qnn)
+add_subdirectory(src/backends/ethos_u)
 if(RUSH_CUDA AND EXISTS ${PROJECT_SOURCE_DIR}/src/backends/cuda/CMakeLists.txt)
   find_package(CUDAToolkit QUIET)
   if(CUDAToolkit_FOUND)

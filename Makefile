@@ -6,7 +6,7 @@ PYTHON := .venv/bin/python
 BUILD_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config \
 	libjansson-dev libminizip-dev zlib1g-dev libxxhash-dev
 QNN_PACKAGES := libonnx-dev libprotobuf-c-dev protobuf-c-compiler
-TEST_PACKAGES := $(QNN_PACKAGES) libcmocka-dev python3-dev python3-venv
+TEST_PACKAGES := gcc-arm-none-eabi libnewlib-dev $(QNN_PACKAGES) libcmocka-dev python3-dev python3-venv
 LINT_PACKAGES := clang-format clang-tidy
 
 export PYTHONPATH := $(abspath $(BUILD))/python
@@ -30,12 +30,14 @@ dev: venv
 	$(MAKE) all CMAKE_FLAGS="-DRUSH_TESTS=ON -DRUSH_PYTHON=ON \
 		-DPython_EXECUTABLE=$(CURDIR)/$(PYTHON) $(CMAKE_FLAGS)"
 
+# The pins override those of tosa-tools, whose programs are used but not its Python.
 venv:
 	@scripts/install-packages $(TEST_PACKAGES)
 	@cmp -s requirements-dev.txt .venv/requirements-dev.txt || { set -ex; \
 		test -x $(PYTHON) || python3 -m venv .venv; \
 		$(PYTHON) -m pip install --quiet uv; \
-		$(PYTHON) -m uv pip install --requirement requirements-dev.txt; \
+		$(PYTHON) -m uv pip install --requirement requirements-dev.txt \
+			--overrides requirements-dev.txt; \
 		cp requirements-dev.txt .venv/; }
 
 install: all

@@ -124,7 +124,19 @@ static Status protect_operands(Job *job) {
     return NULL;
 }
 
+static Status emit_firmware(Job *job) {
+    if (job->options.output)
+        return misuse(job, fail(RUSH_INVALID_ARGUMENT, "give either -o or --emit-c"));
+    TRY(open_model(job));
+    return rush_emit_c(job->program, job->options.method, job->options.emit_c);
+}
+
 Status command_compile(Job *job) {
+    if (job->options.emit_c)
+        return emit_firmware(job);
+    if (job->options.method)
+        return misuse(job, fail(RUSH_INVALID_ARGUMENT,
+                                "--method needs --emit-c; a .rush file has every method"));
     if (!job->options.output)
         return misuse(job, fail(RUSH_INVALID_ARGUMENT, "-o MODEL.rush is missing"));
     TRY(protect_operands(job));

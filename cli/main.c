@@ -21,7 +21,7 @@ enum {
 
 static const Command commands[] = {
     {"compile", "MODEL.pt2 -o MODEL.rush", "Compile what torch.export.save wrote", MODEL,
-     COMPILES | OPTIONS_THREADS | OPTIONS_OUTPUT, command_compile},
+     RUNS | OPTIONS_OUTPUT | OPTIONS_EMIT, command_compile},
     {"run", "MODEL INPUT... [-o OUT.npz]", "Run a model, and save or summarize its outputs",
      MODEL_AND_INPUTS, RUNS | OPTIONS_OUTPUT, command_run},
     {"explain", "MODEL [--json]", "Show which backend runs each node, and why", MODEL,

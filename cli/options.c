@@ -100,6 +100,8 @@ typedef struct Option {
 
 static const Option table[] = {
     {"output", "FILE", OPTIONS_OUTPUT, 'o', parse_text, FIELD(output), "The file to write"},
+    {"emit-c", "DIR", OPTIONS_EMIT, 0, parse_text, FIELD(emit_c),
+     "Write firmware source in place of a .rush file"},
     {"expect", "OUT.npz", OPTIONS_EXPECT, 0, parse_text, FIELD(expect),
      "Check the outputs against these too"},
     {"profile", NULL, OPTIONS_PROFILE, 0, parse_flag, FIELD(profile),

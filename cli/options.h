@@ -15,6 +15,7 @@ enum OptionGroup {
     OPTIONS_PLUGIN = 1 << 6,
     OPTIONS_FILTER = 1 << 7,
     OPTIONS_COMPILE = 1 << 8,
+    OPTIONS_EMIT = 1 << 9,
 };
 
 /* Ends with NULL. Empty, it is {0}. */
@@ -26,7 +27,7 @@ typedef struct List {
 typedef struct Options {
     const char *const *operands; /* end with NULL */
     size_t operand_count;
-    const char *output, *expect, *method, *target, *filter, *quantize, *calibration;
+    const char *output, *emit_c, *expect, *method, *target, *filter, *quantize, *calibration;
     List backends, backend_options, exclude, shapes, plugins, keep_float;
     bool help, json, profile, no_fallback;
     int threads;

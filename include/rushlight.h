@@ -213,6 +213,9 @@ RUSH_API rush_status rush_compile_memory(const void *bytes, size_t byte_count,
                                          rush_program **program);
 /* Replaces `path` in one step, or leaves it as it was. */
 RUSH_API rush_status rush_program_save(const rush_program *program, const char *path);
+/* Writes firmware source into `folder`, for a method that an NPU takes whole (--emit-c). */
+RUSH_API rush_status rush_emit_c(const rush_program *program, const char *method,
+                                 const char *folder);
 
 /* Reports: what the commands of the same names print. Release `*report` with rush_report_free. */
 

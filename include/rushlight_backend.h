@@ -253,6 +253,23 @@ typedef struct rush_figure {
     double value;
 } rush_figure;
 
+/* One of a method's inputs, outputs or states, and the partition's values that carry it. They have
+ * its elements in row-major order, but may be quantized where it is float32. */
+typedef struct rush_port {
+    const rush_tensor_info *info;
+    const rush_value *input, *output; /* a state has both, unless the method only reads it */
+    const void *initial;              /* a state's first value, of info->dtype */
+} rush_port;
+
+/* A method that is one partition, to be written as source code. */
+typedef struct rush_firmware {
+    size_t input_count, output_count, state_count;
+    const rush_port *inputs, *outputs, *states;
+    /* Copies the contents. The files are written once `emit` has succeeded. */
+    rush_status (*add_file)(void *user, const char *name, const void *contents, size_t bytes);
+    void *user;
+} rush_firmware;
+
 /* Each list here ends with NULL.
  *
  * A backend is handed each of its partitions as a graph. The one that it compiles and loads may
@@ -295,6 +312,8 @@ typedef struct rush_backend {
     void (*unload)(void *executable);
     /* Optional. The list ends with a NULL name, and lasts as long as the executable. */
     const rush_figure *(*describe)(void *executable);
+    /* Optional. Serves `--emit-c`. */
+    rush_status (*emit)(void *executable, const rush_firmware *firmware);
 
     /* Optional. What all the plans of one context share, such as a device's arena. */
     rush_status (*open)(void **session);

@@ -8,6 +8,7 @@ import pytest
 
 BUILD = os.environ.setdefault("RUSHLIGHT_BUILD", str(Path(__file__).parent.parent / "build"))
 sys.path.insert(0, str(Path(BUILD) / "python"))
+os.environ.setdefault("RUSHLIGHT_PYTHON", sys.executable)
 # Test processes run side by side, and nothing that they import may report its use.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")

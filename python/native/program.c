@@ -166,6 +166,17 @@ static PyObject *save(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return status ? raise_status(status) : Py_NewRef(Py_None);
 }
 
+static PyObject *emit_c(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    rush_program *program = NULL;
+    const char *method = NULL, *folder = NULL;
+    if (!PyArg_ParseTuple(arguments, "O&zy", parse_program, &program, &method, &folder))
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    rush_status status = rush_emit_c(program, method, folder);
+    PyEval_RestoreThread(thread);
+    return status ? raise_status(status) : Py_NewRef(Py_None);
+}
+
 static PyObject *program_bytes(PyObject *Py_UNUSED(module), PyObject *capsule) {
     const rush_program *program = program_of(capsule);
     if (!program)
@@ -246,6 +257,7 @@ PyMethodDef program_functions[] = {
     {"open_program", open_program, METH_VARARGS, NULL},
     {"compile_program", compile_program, METH_VARARGS, NULL},
     {"save", save, METH_VARARGS, NULL},
+    {"emit_c", emit_c, METH_VARARGS, NULL},
     {"program_bytes", program_bytes, METH_O, NULL},
     {"operators", operators, METH_NOARGS, NULL},
     {"explain", explain, METH_VARARGS, NULL},

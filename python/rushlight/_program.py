@@ -195,6 +195,10 @@ class Program:
         """Writes the .rush file, which holds the state's first value."""
         _native.save(self._handle, os.fsencode(path))
 
+    def emit_c(self, folder: str | os.PathLike[str], method: str | None = None) -> None:
+        """Writes firmware source for a model that an NPU takes whole, as `--emit-c` does."""
+        _native.emit_c(self._handle, method or self._settings.method, os.fsencode(folder))
+
     def reset(self) -> None:
         """Gives all state its first value."""
         self._contexts.use(_native.reset_state)

@@ -1,0 +1,300 @@
+#include "firmware.h"
+
+#include "lower/grid.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+/* In the templates, @ is the prefix and $ is the prefix in capitals. */
+
+static const char header_start[] =
+    "#ifndef $_H\n"
+    "#define $_H\n\n"
+    "#include <stddef.h>\n"
+    "#include <stdint.h>\n\n"
+    "#ifdef __cplusplus\n"
+    "extern \"C\" {\n"
+    "#endif\n\n"
+    "/* Signed integers in PyTorch's row-major order. Each q stands for\n"
+    " * (q - zero_point) * scale. Keep an input's within min and max. */\n"
+    "typedef struct @_tensor {\n"
+    "    const char *name;\n"
+    "    void *data;\n"
+    "    size_t count, element_bytes;\n"
+    "    float scale;\n"
+    "    int32_t zero_point, min, max;\n"
+    "} @_tensor;\n\n";
+
+static const char header_end[] =
+    "\n/* These share memory. Write every input before each @_invoke, and read the outputs\n"
+    " * before writing an input again. */\n"
+    "extern const @_tensor @_inputs[$_INPUT_COUNT], @_outputs[$_OUTPUT_COUNT];\n\n"
+    "struct ethosu_driver;\n\n"
+    "/* Takes a driver that ethosu_init has set up, and resets the state. */\n"
+    "void @_init(struct ethosu_driver *driver);\n"
+    "/* Runs the model once. Gives 0, or else a negative number and leaves the state as it was. "
+    "*/\n"
+    "int @_invoke(void);\n"
+    "/* Gives the state its first value. */\n"
+    "void @_reset(void);\n\n"
+    "#ifdef __cplusplus\n"
+    "}\n"
+    "#endif\n"
+    "#endif\n";
+
+static const char source_start[] =
+    "#include \"@.h\"\n\n"
+    "#include <string.h>\n\n"
+    "/* From Arm's core driver. */\n"
+    "int ethosu_invoke_v3(struct ethosu_driver *driver, const void *commands, int command_bytes,\n"
+    "                     uint64_t *bases, const size_t *sizes, int count, void *user);\n\n"
+    "/* The linker script must put these sections where the NPU can reach them. */\n"
+    "#define IN_SECTION(name) __attribute__((section(name), aligned(32)))\n\n"
+    "static struct ethosu_driver *npu;\n";
+
+/* As the host quantizes a state's final value when it reads it again. */
+static const char requantizer[] =
+    "\nstatic int32_t requantize(float steps, int32_t zero_point, int32_t min, int32_t max) {\n"
+    "    if (steps <= (float)(min - zero_point))\n"
+    "        return min;\n"
+    "    if (steps >= (float)(max - zero_point))\n"
+    "        return max;\n"
+    "    int32_t whole = (int32_t)steps, away = steps < 0 ? -1 : 1;\n"
+    "    float rest = (steps - (float)whole) * (float)away;\n"
+    "    return zero_point + whole + (rest > 0.5f || (rest == 0.5f && whole % 2) ? away : 0);\n"
+    "}\n";
+
+typedef struct Emitter {
+    const rush_graph *graph;
+    const Settings *settings;
+    const Compiled *compiled;
+    const rush_firmware *firmware;
+    Buffer header, source;
+} Emitter;
+
+static void add_template(const Emitter *e, Buffer *text, const char *template) {
+    for (const char *c = template; *c; c++) {
+        if (*c != '@' && *c != '$')
+            buffer_add(text, c, 1);
+        for (const char *p = e->settings->prefix; (*c == '@' || *c == '$') && *p; p++)
+            buffer_print(text, "%c", *c == '$' ? toupper(*p) : *p);
+    }
+}
+
+/* A name from the model, as a literal that is safe even inside a comment. */
+static void add_name(Buffer *text, const char *name) {
+    buffer_print(text, "\"");
+    for (const unsigned char *c = (const unsigned char *)name; *c; c++)
+        buffer_print(text, *c < 128 && (isalnum(*c) || strchr("_. ", *c)) ? "%c" : "\\%03o", *c);
+    buffer_print(text, "\"");
+}
+
+/* In hexadecimal, which is exact, and has no decimal point for a locale to change. */
+static void add_float(Buffer *text, float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    int exponent = (int)(bits >> 23 & 255);
+    buffer_print(text, "0x%" PRIx32 "p%df", (bits & 0x7fffff) | (exponent ? 0x800000 : 0),
+                 (exponent ? exponent : 1) - 150);
+}
+
+static void add_bytes(Emitter *e, const char *declaration, const uint8_t *bytes, size_t count) {
+    add_template(e, &e->source, declaration);
+    for (size_t i = 0; i < count; i++)
+        buffer_print(&e->source, i % 24 ? "%d," : "\n    %d,", bytes[i]);
+    buffer_print(&e->source, "%s};\n", count ? "\n" : "0");
+}
+
+static int bits_of(const rush_value *value) {
+    return 8 * (int)type_bytes(grid_of(value).type);
+}
+
+static uint64_t offset_of(const Emitter *e, const rush_value *value) {
+    const rush_graph *graph = e->graph;
+    rush_value *const *values = value->producer ? graph->outputs : graph->inputs;
+    size_t i = 0;
+    while (values[i] != value)
+        i++;
+    return e->compiled->offsets[i + (value->producer ? graph->input_count : 0)];
+}
+
+/* The inputs or the outputs: a table in the source, and its description in the header. */
+static void add_tensors(Emitter *e, const rush_port *ports, size_t count, bool inputs) {
+    Buffer *source = &e->source, *header = &e->header;
+    add_template(e, header, inputs ? "#define $_INPUT_COUNT" : "#define $_OUTPUT_COUNT");
+    buffer_print(header, " %zu\n", count);
+    add_template(e, source,
+                 inputs ? "\nconst @_tensor @_inputs[] = {\n"
+                        : "\nconst @_tensor @_outputs[] = {\n");
+    for (size_t i = 0; i < count; i++) {
+        const rush_value *value = inputs ? ports[i].input : ports[i].output;
+        const rush_tensor_info *info = ports[i].info;
+        Grid grid = grid_of(value);
+        buffer_print(header, "/* %zu: int%d_t ", i, bits_of(value));
+        add_name(header, info->name);
+        for (int axis = 0; axis < info->rank; axis++)
+            buffer_print(header, "[%" PRId64 "]", info->min_shape[axis]);
+        buffer_print(header, " */\n");
+
+        buffer_print(source, "    {");
+        add_name(source, info->name);
+        buffer_print(source, ", scratch + %" PRIu64 ", %" PRId64 ", %d, ", offset_of(e, value),
+                     value_elements(value), bits_of(value) / 8);
+        add_float(source, (float)grid.scale);
+        buffer_print(source, ", %" PRId64 ", %" PRId64 ", %" PRId64 "},\n", grid.zero, grid.min,
+                     grid.max);
+    }
+    buffer_print(source, "};\n");
+}
+
+static bool changes_grid(const rush_port *state) {
+    if (!state->output)
+        return false;
+    Grid from = grid_of(state->output), to = grid_of(state->input);
+    return from.type != to.type || from.scale != to.scale || from.zero != to.zero ||
+           from.min < to.min || from.max > to.max;
+}
+
+static void add_state(Emitter *e, size_t index) {
+    const rush_port *state = &e->firmware->states[index];
+    const rush_value *value = state->input;
+    Grid grid = grid_of(value);
+    buffer_print(&e->source, "\n/* ");
+    add_name(&e->source, state->info->name);
+    buffer_print(&e->source, " */\nstatic int%d_t state_%zu[%" PRId64 "];\n", bits_of(value), index,
+                 value_elements(value));
+    buffer_print(&e->source, "static const int%d_t first_state_%zu[] = {", bits_of(value), index);
+    rush_value first = {.dtype = state->info->dtype, .data = state->initial};
+    for (int64_t i = 0, count = value_elements(value); i < count; i++)
+        buffer_print(&e->source, i % 16 ? "%" PRId64 "," : "\n    %" PRId64 ",",
+                     grid_round(grid, real_at(&first, i)));
+    buffer_print(&e->source, "\n};\n");
+}
+
+static void add_state_update(Emitter *e, size_t index) {
+    const rush_port *state = &e->firmware->states[index];
+    Buffer *source = &e->source;
+    uint64_t offset = offset_of(e, state->output);
+    if (!changes_grid(state)) {
+        buffer_print(source, "    memcpy(state_%zu, scratch + %" PRIu64 ", sizeof state_%zu);\n",
+                     index, offset, index);
+        return;
+    }
+    Grid from = grid_of(state->output), to = grid_of(state->input);
+    buffer_print(source,
+                 "    for (size_t i = 0; i < %" PRId64 "; i++) {\n"
+                 "        int%d_t q;\n"
+                 "        memcpy(&q, scratch + %" PRIu64 " + i * sizeof q, sizeof q);\n"
+                 "        float real = (float)(q - %" PRId64 ") * ",
+                 value_elements(state->input), bits_of(state->output), offset, from.zero);
+    add_float(source, (float)from.scale);
+    buffer_print(source, ";\n        state_%zu[i] = (int%d_t)requantize(real * ", index,
+                 bits_of(state->input));
+    add_float(source, 1 / (float)to.scale);
+    buffer_print(source, ", %" PRId64 ", %" PRId64 ", %" PRId64 ");\n    }\n", to.zero, to.min,
+                 to.max);
+}
+
+static void add_functions(Emitter *e) {
+    Buffer *source = &e->source;
+    const rush_port *states = e->firmware->states;
+    size_t count = e->firmware->state_count;
+    bool requantizes = false;
+    for (size_t i = 0; i < count; i++)
+        requantizes |= changes_grid(&states[i]);
+    buffer_print(source, "%s", requantizes ? requantizer : "");
+
+    add_template(e, source,
+                 "\nvoid @_init(struct ethosu_driver *driver) {\n"
+                 "    npu = driver;\n"
+                 "    @_reset();\n"
+                 "}\n\n"
+                 "void @_reset(void) {\n");
+    for (size_t i = 0; i < count; i++)
+        buffer_print(source, "    memcpy(state_%zu, first_state_%zu, sizeof state_%zu);\n", i, i,
+                     i);
+
+    add_template(e, source, "}\n\nint @_invoke(void) {\n    if (!npu)\n        return -1;\n");
+    for (size_t i = 0; i < count; i++)
+        buffer_print(source, "    memcpy(scratch + %" PRIu64 ", state_%zu, sizeof state_%zu);\n",
+                     offset_of(e, states[i].input), i, i);
+    const char *fast = e->compiled->fast_scratch_bytes ? "fast_scratch" : "scratch";
+    buffer_print(
+        source,
+        "    uint64_t bases[] = {(uintptr_t)weights, (uintptr_t)scratch, (uintptr_t)%s};\n"
+        "    const size_t sizes[] = {sizeof weights, sizeof scratch, sizeof %s};\n"
+        "    if (ethosu_invoke_v3(npu, commands, (int)sizeof commands, bases, sizes, 3, NULL))\n"
+        "        return -1;\n",
+        fast, fast);
+    for (size_t i = 0; i < count; i++)
+        if (states[i].output)
+            add_state_update(e, i);
+    buffer_print(source, "    return 0;\n}\n");
+}
+
+/* The driver cleans and invalidates whole cache lines, so nothing else may share the last. */
+static void add_scratch(Emitter *e, const char *name, uint64_t bytes) {
+    buffer_print(&e->source, "IN_SECTION(\".bss.%s_%s\") static uint8_t %s[%" PRIu64 "];\n",
+                 e->settings->prefix, name, name, (bytes + 31) / 32 * 32);
+}
+
+static void write_texts(Emitter *e) {
+    const Settings *s = e->settings;
+    const Compiled *c = e->compiled;
+    const rush_firmware *f = e->firmware;
+    Buffer *texts[] = {&e->header, &e->source};
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        buffer_print(texts[i], "/* Written by Rushlight " RUSH_VERSION " for %s (%s, %s). */\n",
+                     s->target, s->system_config, s->memory_mode_name);
+    add_template(e, &e->header, header_start);
+    add_template(e, &e->source, source_start);
+    add_scratch(e, "scratch", c->scratch_bytes);
+    if (c->fast_scratch_bytes)
+        add_scratch(e, "fast_scratch", c->fast_scratch_bytes);
+    add_tensors(e, f->inputs, f->input_count, true);
+    add_tensors(e, f->outputs, f->output_count, false);
+    add_template(e, &e->header, header_end);
+
+    add_bytes(e, "\nIN_SECTION(\".rodata.@_commands\") static const uint8_t commands[] = {",
+              compiled_commands(c), c->command_bytes);
+    add_bytes(e, "\nIN_SECTION(\".rodata.@_weights\") static const uint8_t weights[] = {",
+              compiled_commands(c) + c->command_bytes, c->weight_bytes);
+    for (size_t i = 0; i < f->state_count; i++)
+        add_state(e, i);
+    add_functions(e);
+}
+
+static rush_status check_budget(const Emitter *e) {
+    uint64_t needed = compiled_sram(e->compiled, e->settings), state = 0;
+    for (size_t i = 0; i < e->firmware->state_count; i++) {
+        const rush_value *value = e->firmware->states[i].input;
+        state += (uint64_t)(value_elements(value) * bits_of(value) / 8);
+    }
+    if (!e->settings->sram || needed + state <= e->settings->sram)
+        return NULL;
+    return host->fail(RUSH_UNSUPPORTED, NULL,
+                      "the NPU needs %" PRIu64 " bytes of SRAM and the state %" PRIu64
+                      " more, but the budget is %" PRIu64,
+                      needed, state, e->settings->sram);
+}
+
+static rush_status add_file(const Emitter *e, const char *extension, const Buffer *text) {
+    char name[64];
+    snprintf(name, sizeof name, "%s.%s", e->settings->prefix, extension);
+    return text->failed ? out_of_memory()
+                        : e->firmware->add_file(e->firmware->user, name, text->data, text->size);
+}
+
+rush_status firmware_emit(const rush_graph *graph, const Settings *settings,
+                          const Compiled *compiled, const rush_firmware *firmware) {
+    Emitter e = {.graph = graph, .settings = settings, .compiled = compiled, .firmware = firmware};
+    TRY(check_budget(&e));
+    write_texts(&e);
+    rush_status status = add_file(&e, "h", &e.header);
+    if (!status)
+        status = add_file(&e, "c", &e.source);
+    buffer_release(&e.header);
+    buffer_release(&e.source);
+    return status;
+}

@@ -1,0 +1,114 @@
+#include "settings.h"
+
+#include <stdlib.h>
+
+#define LETTERS "abcdefghijklmnopqrstuvwxyz"
+
+enum { MAX_PREFIX = 40 };
+
+const char *const option_keys[] = {"sram", "memory_mode", "system_config", "prefix", NULL};
+
+/* Each list ends with NULL, and begins with its default. */
+static const char *const targets[] = {"ethos-u55-128",  "ethos-u55-32",   "ethos-u55-64",
+                                      "ethos-u55-256",  "ethos-u65-256",  "ethos-u65-512",
+                                      "ethos-u85-128",  "ethos-u85-256",  "ethos-u85-512",
+                                      "ethos-u85-1024", "ethos-u85-2048", NULL};
+
+/* The names are those of Arm/vela.ini. Memory modes are in the order of MemoryMode. */
+static const struct Family {
+    const char *prefix, *system_configs[6], *memory_modes[4];
+    size_t with_dram; /* how many of the system configurations, from the first */
+} families[] = {
+    {"ethos-u55",
+     {"Ethos_U55_High_End_Embedded", "Ethos_U55_Deep_Embedded"},
+     {"Shared_Sram", "Sram_Only"},
+     0},
+    {"ethos-u65",
+     {"Ethos_U65_High_End", "Ethos_U65_Mid_End", "Ethos_U65_Client_Server", "Ethos_U65_Embedded"},
+     {"Shared_Sram", "Sram_Only", "Dedicated_Sram"},
+     3},
+    {"ethos-u85",
+     {"Ethos_U85_SYS_DRAM_Mid", "Ethos_U85_SYS_DRAM_Low", "Ethos_U85_SYS_DRAM_High",
+      "Ethos_U85_SYS_Flash_Low", "Ethos_U85_SYS_Flash_High"},
+     {"Shared_Sram", "Sram_Only", "Dedicated_Sram"},
+     3},
+};
+
+static bool begins_with(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+bool targets_u85(const rush_settings *given) {
+    return begins_with(given->target, "ethos-u85");
+}
+
+/* The last value that was given for a key, or NULL. */
+static const char *option(const rush_settings *given, const char *key) {
+    const char *value = NULL;
+    for (const char *const *pair = given->options; *pair; pair++)
+        if (begins_with(*pair, key) && (*pair)[strlen(key)] == '=')
+            value = *pair + strlen(key) + 1;
+    return value;
+}
+
+static rush_status choose(const char *what, const char *name, const char *const *names,
+                          size_t *index) {
+    for (*index = 0; names[*index]; ++*index)
+        if (!name || strcmp(name, names[*index]) == 0)
+            return NULL;
+    Buffer list = {0};
+    for (size_t i = 0; names[i]; i++)
+        buffer_print(&list, "%s%s", i ? ", " : "", names[i]);
+    rush_status status = list.failed ? out_of_memory()
+                                     : host->fail(RUSH_INVALID_ARGUMENT, NULL,
+                                                  "`ethos-u` has no %s `%s`\nhelp: choose from %s",
+                                                  what, name, list.data);
+    buffer_release(&list);
+    return status;
+}
+
+static rush_status read_budget(const char *text, uint64_t *bytes) {
+    static const char *const units[] = {"", "B", "K", "KB", "M", "MB"};
+    size_t digits = strspn(text, "0123456789");
+    for (size_t i = 0; digits <= 10 && i < COUNT_OF(units); i++)
+        if (strcasecmp(text + digits, units[i]) == 0)
+            *bytes = strtoull(text, NULL, 10) << 10 * (i / 2);
+    if (*bytes && *bytes <= INT32_MAX)
+        return NULL;
+    return host->fail(RUSH_INVALID_ARGUMENT, NULL,
+                      "sram=%s is not a size below 2 GB, such as 262144, 256K or 2M", text);
+}
+
+static rush_status check_prefix(const char *prefix) {
+    size_t length = strlen(prefix);
+    if (strspn(prefix, LETTERS) && strspn(prefix, LETTERS "0123456789_") == length &&
+        length <= MAX_PREFIX)
+        return NULL;
+    return host->fail(RUSH_INVALID_ARGUMENT, NULL,
+                      "prefix=%s must be a lower-case C identifier of at most %d characters",
+                      prefix, MAX_PREFIX);
+}
+
+rush_status settings_read(const rush_settings *given, Settings *settings) {
+    size_t target, system, mode;
+    TRY(choose("target", *given->target ? given->target : NULL, targets, &target));
+    const struct Family *family = families;
+    while (!begins_with(targets[target], family->prefix))
+        family++;
+    TRY(choose("system_config for this target named", option(given, "system_config"),
+               family->system_configs, &system));
+    TRY(choose("memory_mode for this target named", option(given, "memory_mode"),
+               family->memory_modes, &mode));
+    const char *prefix = option(given, "prefix"), *sram = option(given, "sram");
+    *settings = (Settings){.target = targets[target],
+                           .system_config = family->system_configs[system],
+                           .memory_mode_name = family->memory_modes[mode],
+                           .memory_mode = (MemoryMode)mode,
+                           .prefix = prefix ? prefix : "model",
+                           .u85 = targets_u85(given)};
+    if (mode == DEDICATED_SRAM && system >= family->with_dram)
+        return host->fail(RUSH_INVALID_ARGUMENT, NULL, "Dedicated_Sram needs DRAM, and %s has none",
+                          settings->system_config);
+    TRY(check_prefix(settings->prefix));
+    return sram ? read_budget(sram, &settings->sram) : NULL;
+}

@@ -16,7 +16,7 @@ import rushlight
 from support import TARGETS, assert_close, explain, export, programs
 
 OPS = torch.ops.quantized_decomposed
-I8, U8 = torch.int8, torch.uint8
+I8, U8, I16, U16 = torch.int8, torch.uint8, torch.int16, torch.uint16
 
 pytestmark = pytest.mark.filterwarnings("ignore:nothing reads input", "ignore:XNNPACKQuantizer")
 
@@ -48,8 +48,9 @@ class Quant(NamedTuple):
 
 def random_quant(rng, scale, dtype=None):
     dtype = dtype or rng.choice([I8, U8])
-    zero_point = torch.iinfo(dtype).min + rng.choice([0, 128, rng.randrange(256)])
-    return Quant(scale * rng.uniform(0.7, 1.4), zero_point, dtype)
+    steps = 2 ** torch.iinfo(dtype).bits
+    zero_point = torch.iinfo(dtype).min + rng.choice([0, steps // 2, rng.randrange(steps)])
+    return Quant(scale * rng.uniform(0.7, 1.4) * 256 / steps, zero_point, dtype)
 
 
 def weights(integers, scales):
@@ -106,9 +107,9 @@ def check_cases(cases):
             assert torch.equal(got, wanted), case.name
 
 
-def conv_case(rng, shape, outputs, kernel, groups=1, **options):
+def conv_case(rng, shape, outputs, kernel, groups=1, dtype=None, **options):
     convolve = {3: F.conv1d, 4: F.conv2d, 5: F.conv3d}[len(shape)]
-    x, y = random_quant(rng, 0.02), random_quant(rng, 0.05)
+    x, y = random_quant(rng, 0.02, dtype), random_quant(rng, 0.05)
     w = random_weights((outputs, shape[1] // groups, *kernel), rng.random() < 0.7)
     bias = torch.randn(outputs) if rng.random() < 0.8 else None
     return Case(
@@ -211,6 +212,34 @@ def test_sums_are_exact_with_outliers():
     check_cases(cases)
 
 
+def test_products_of_16_bit_activations():
+    rng = random.Random(5)
+    geometries = [
+        ((2, 7, 5, 7), 21, (3, 3), 1, {"padding": 1}),
+        ((1, 600, 3, 3), 530, (1, 1), 1, {}),
+        ((1, 6, 9), 10, (3,), 2, {"padding": 2, "stride": 2}),
+        ((2, 19, 6, 9), 19, (5, 3), 19, {"padding": 2}),
+        ((1, 5, 7, 4), 15, (3, 3), 5, {"padding": 2, "dilation": 2}),
+    ]
+    check_cases(
+        [
+            conv_case(rng, *sizes, dtype, **options)
+            for *sizes, options in geometries
+            for dtype in (I16, U16)
+        ]
+    )
+
+
+def test_sums_of_16_bit_activations_pass_32_bits():
+    """The second row's sum is small, but only after partial sums that no float or int32 holds."""
+    x, w = Quant(1.0, 0, U16), torch.full((2, 3001), -128)
+    w[1, 1500:-1], w[1, :1500], w[1, -1] = 127, -127, 1
+    a, function = torch.full((1, 3001), 65535.0), weights(w, 1.0)
+    expected = (a.double() @ w.double().T).float()
+    for program in placed_programs(export(lambda a: F.linear(x(a), function()), a)):
+        assert torch.equal(program(a), expected)
+
+
 def test_sums_too_deep_for_32_bits():
     x, w = Quant(1.0, 0, U8), weights(torch.full((2, 70_000), -128), 1.0)
     a = torch.full((1, 70_000), 255.0)
@@ -245,6 +274,11 @@ def test_epilogues(kind):
         "added to a float": (lambda p, r: y(p + r), y.scale),
         "activation": (lambda p, r: y(F.silu(p)), y.scale),
         "activation apart": (lambda p, r: y(F.gelu(inner(p))), y.scale),
+        "activation to 16 bits": (lambda p, r: wide(p.tanh()), wide.scale),
+        "added, then activated": (lambda p, r: y(F.silu(p + r)), y.scale),
+        "added, then looked up": (lambda p, r: y(inner(p + other(r)).tanh()), y.scale),
+        "gated by itself": (lambda p, r: y((q := inner(p)) * other(q.sigmoid())), 2 * y.scale),
+        "looked up, and read again": (lambda p, r: y((q := inner(p)).tanh()) + q, 2 * y.scale),
         "16 bits": (lambda p, r: wide(p), wide.scale),
     }
 
@@ -319,7 +353,6 @@ def test_products_that_run_in_float():
     functions = {
         "two activations": lambda a: y(x(a) @ x(a).transpose(-1, -2)),
         "transposed": lambda a: y(F.conv_transpose2d(x(a), transposed())),
-        "softmax": lambda a: y(x(a).softmax(1) * 9),
         "asymmetric weights": lambda a: y(
             F.linear(x(a), OPS.dequantize_per_tensor(offset, 0.004, 119, 0, 255, U8))
         ),
@@ -336,6 +369,18 @@ def test_clamps_of_every_value():
         values = q.every_value().repeat(2)[:-5]
         function = lambda a, q=q, low=low, high=high: q(q(a).clamp(low, high))  # noqa: E731
         cases.append(Case(f"{q} to {low}, {high}", function, (values,)))
+    check_cases(cases)
+
+
+def test_clamps_of_every_value_under_random_scales():
+    rng, cases = random.Random(6), []
+    for _ in range(40):
+        x = random_quant(rng, 10 ** rng.uniform(-3, 1))
+        y = rng.choice([x, random_quant(rng, x.scale * rng.uniform(0.3, 3))])
+        low, high = sorted(x.scale * rng.uniform(-200, 200) for _ in range(2))
+        bounds = rng.choice([(low, high), (low, high), (low, None), (None, high), (0, high)])
+        function = lambda a, x=x, y=y, bounds=bounds: y(x(a).clamp(*bounds))  # noqa: E731
+        cases.append(Case(f"{x} to {y}, {bounds}", function, (x.every_value(),)))
     check_cases(cases)
 
 
@@ -379,6 +424,8 @@ def test_arithmetic_and_tables():
         "sub": lambda p, q: y(a(p) - b(q)),
         "mul": lambda p, q: y(a(p) * b(q)),
         "gate": lambda p, q: y(a(p) * b(q[:, :, :1, :1])),
+        "gate first": lambda p, q: y(q[:, :, :1, :1] * a(p)),
+        "less a row": lambda p, q: y(a(p) - b(q[0, 0, 0])),
         "outer": lambda p, q: y(a(p[0, :, :, :1]) + b(q[:, :1, :1])),
         "to float": lambda p, q: a(p) + q,
         "16 bits": lambda p, q: wide(wide(p) + b(q)),
@@ -386,6 +433,10 @@ def test_arithmetic_and_tables():
         "transposed": lambda p, q: y(a(p).transpose(1, 3).relu()),
         "concat": lambda p, q: a(torch.cat([a(p), a(q)], 1)),
         "concat of two scales": lambda p, q: y(torch.cat([a(p), b(q)], 2)),
+        "concat of three types": lambda p, q: wide(torch.cat([a(p), q, wide(q)], 1)),
+        "leaky": lambda p, q: y(F.leaky_relu(a(p), 0.25)),
+        "table of 16 bits": lambda p, q: wide(a(p).abs() * 2),
+        "table of bools": lambda p, q: (a(p) > 0.3).float(),
     }
     near = {
         "sigmoid": lambda p, q: y(a(p).sigmoid() * 5),
@@ -399,8 +450,47 @@ def test_arithmetic_and_tables():
     )
 
 
-def test_pooling():
-    x, u, y = Quant(0.02, -3), Quant(0.02, 100, U8), Quant(0.00731, 11)
+def test_a_gate_on_the_channels_of_large_images():
+    x, gate, y = Quant(0.02, -3), Quant(1 / 256, 0, U8), Quant(0.013, 20, U8)
+    inputs = x.sample(3, 37, 31, 29), gate.sample(3, 37, 1, 1)
+    function = lambda a, g: y(x(F.max_pool2d(x(a), 2, 1)) * gate(g))  # noqa: E731
+    check_cases([Case("channels last", function, inputs)])
+
+
+@pytest.mark.parametrize("x", [Quant(0.02, -3), Quant(0.0001, 30000, U16)], ids=["8", "16"])
+def test_rows_and_resizing(x):
+    y, small, scale = Quant(0.0171, 120, U8), Quant(0.0007, 0, U8), torch.randn(300)
+    functions = {
+        "softmax": (lambda a: x(a).softmax(-1), small),
+        "softmax of floats, across rows": (lambda a: a.softmax(1), small),
+        "log softmax": (lambda a: x(a).log_softmax(2), y),
+        "layer_norm": (lambda a: F.layer_norm(x(a), (300,), scale, scale), y),
+        "layer_norm of floats": (lambda a: F.layer_norm(a, (3, 300)).relu(), y),
+        "sum": (lambda a: x(a).sum((0, 2), keepdim=True), y),
+        "mean": (lambda a: x(a).mean(-1), small),
+        "max": (lambda a: x(a).amax((1, 3)), y),
+        "min": (lambda a: x(a).amin(2), y),
+        "nearest": (lambda a: F.interpolate(x(a), (7, 41)), x),
+        "linear": (lambda a: F.interpolate(x(a), (7, 41), mode="bilinear"), y),
+        "cubic": (lambda a: F.interpolate(x(a), (2, 311), mode="bicubic"), y),
+        "one axis": (lambda a: F.interpolate(x(a)[0], 17, mode="linear"), y),
+    }
+    inputs = (x.sample(2, 5, 3, 300),)
+    check_cases(
+        [
+            Case(name, lambda a, f=f, q=q: q(f(a)), inputs, 0 if q is x else q.scale)
+            for name, (f, q) in functions.items()
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    ("x", "u"),
+    [(Quant(0.02, -3), Quant(0.02, 100, U8)), (Quant(8e-5, -3, I16), Quant(8e-5, 31000, U16))],
+    ids=["8", "16"],
+)
+def test_pooling(x, u):
+    y = Quant(0.00731, 11)
     maxima = {
         "max": lambda a: x(F.max_pool2d(x(a), 3, 2, 1)),
         "max, unsigned": lambda a: u(F.max_pool2d(u(a), (2, 3), 1, 1, 2, ceil_mode=True)),

@@ -16,12 +16,29 @@ bool has_coding(const Value *value);
 /* True of 8 bits under one scale. */
 bool has_byte_coding(const Value *value);
 Coding coding_of(const Value *value);
+/* For Lowering.accept: true if the first operand and the result have codings, and the rest is f32.
+ */
+bool accept_codings(const Node *node, Reason *reason);
 
 /* Absorbs the clamps and the quantization that follow `value`, for as long as one rounding gives
  * what they would. Narrows `coding`, which is the value's, to match, and returns the last value. */
 const Value *fuse_rounding(Planner *p, const Value *value, Coding *coding);
 /* Narrows `coding` to real bounds as well. */
 void coding_clamp(Coding *coding, float low, float high);
+
+/* A function of a stored byte, in the type of its result. */
+typedef union Entries {
+    ByteTable bytes;
+    uint16_t words[256];
+    float floats[256];
+} Entries;
+
+/* The one 8-bit value that an elementwise node depends on, or NULL. */
+const Value *table_argument(const Node *node);
+/* Absorbs as many nodes as one table of `x` can stand for, and returns the last value. They include
+ * `first`, the node that is being lowered. If that is NULL, they are all that reads `x` and end in
+ * bytes, or else there are none. */
+const Value *absorb_table(Planner *p, const Value *x, const Node *first, Entries *result);
 
 /* Where a product's sums go, and how. */
 typedef struct Int8Output {

@@ -1,21 +1,18 @@
-/* Quantized depthwise convolution. A group of channels at a time, the rows that the window spans
- * are widened to floats in a ring, where padding is a plain zero. */
+/* Quantized depthwise convolution. Rows are counted from the top of the padding, and rows 2n and
+ * 2n + 1 are paired in a ring, so that one multiplication takes two taps. A window may start on
+ * either row of a pair, and has weights for both of these phases. */
 #include "backends/cpu/int8.h"
 
 enum {
-    STRIP_PIXELS = 16 * DEPTHWISE_PIXELS, /* the widest strip of outputs */
-    MOST_STEP = 32,                       /* a larger stride or dilation would waste the ring */
-    PIXEL_BYTES = INT8_GROUP * sizeof(float),
+    MOST_TAPS = 255, /* the sum of more 16-bit elements could leave 32 bits */
+    MOST_STEP = 32,  /* a larger stride or dilation would waste the ring */
+    LINE_GROUPS = 4, /* of bytes, in a cache line */
 };
-
-static int64_t taps_of(const Value *weights) {
-    return shape_elements(weights->shape + 2, weights->rank - 2);
-}
 
 bool int8_is_depthwise(const Node *conv) {
     const Value *weights = conv->inputs[1];
     if (conv->op != &op_conv || weights->shape[1] != 1 || rush_attr_int(conv, "groups") == 1 ||
-        weights->rank > 4 || taps_of(weights) > INT8_FLOAT_TERMS)
+        weights->rank > 4 || shape_elements(weights->shape + 2, weights->rank - 2) > MOST_TAPS)
         return false;
     for (int i = 0; i < weights->rank - 2; i++)
         if (rush_attr_ints(conv, "stride")[i] > MOST_STEP ||
@@ -24,40 +21,82 @@ bool int8_is_depthwise(const Node *conv) {
     return true;
 }
 
-/* As floats, [groups of channels][taps][INT8_GROUP]. */
-Status int8_depthwise_prepare(Loader *loader, const Node *conv, const void **prepared) {
+typedef struct Phase {
+    const Cell *weights; /* as DepthwiseRow's */
+    int64_t count;
+    int64_t *pairs; /* the `count` that the window reads, from its first on */
+} Phase;
+
+/* The zero point, as it is in a cell. */
+static int16_t paired_zero(const Coding *x) {
+    uint16_t stored =
+        rush_dtype_size(x->dtype) == 1 ? (uint8_t)x->zero_point : (uint16_t)x->zero_point;
+    return (int16_t)(stored ^ pair_flip_of(x->dtype));
+}
+
+static bool prepare_phase(Arena *arena, const Node *conv, const int8_t *from, int first_row,
+                          Phase *phase) {
     const Value *value = conv->inputs[1];
-    int64_t channels = value->shape[0], taps = taps_of(value);
-    size_t bytes = (size_t)(divide_up(channels, INT8_GROUP) * taps) * PIXEL_BYTES;
-    const int8_t *from = constant_in_layout(value, NULL, loader->arena);
-    float *to = arena_data(loader->arena, bytes);
-    if (!from || !to)
+    const int64_t channels = value->shape[0], width = value->shape[value->rank - 1];
+    const int64_t height = value->rank == 4 ? value->shape[2] : 1;
+    const int64_t dilation = rush_attr_ints(conv, "dilation")[0];
+    phase->count = dilation == 1 ? (first_row + height + 1) / 2 : height;
+    phase->pairs = ARENA_NEW(arena, int64_t, (size_t)phase->count);
+    const int64_t per_group = 1 + phase->count * width;
+    size_t bytes = (size_t)(divide_up(channels, INT8_GROUP) * per_group) * sizeof(Cell);
+    Cell *cells = arena_data(arena, bytes);
+    if (!phase->pairs || !cells)
+        return false;
+    phase->weights = memset(cells, 0, bytes);
+
+    const Coding x = coding_of(conv->inputs[0]);
+    const int32_t zero = paired_zero(&x);
+    for (int64_t c = 0; c < channels; c++) {
+        Cell *group = cells + c / INT8_GROUP * per_group;
+        int32_t start = 0;
+        for (int64_t kh = 0, row = first_row; kh < height; kh++, row += dilation) {
+            int64_t slot = dilation == 1 ? row / 2 : kh;
+            phase->pairs[slot] = row / 2;
+            for (int64_t kw = 0; kw < width; kw++, from++) {
+                group[1 + slot * width + kw].pairs[c % INT8_GROUP][row % 2] = (int16_t)*from;
+                start -= zero * *from;
+            }
+        }
+        memcpy(group->pairs[c % INT8_GROUP], &start, sizeof start);
+    }
+    return true;
+}
+
+Status int8_depthwise_prepare(Loader *loader, const Node *conv, const void **prepared) {
+    const int8_t *from = constant_in_layout(conv->inputs[1], NULL, loader->arena);
+    Phase *phases = ARENA_NEW(loader->arena, Phase, 2);
+    if (!from || !phases || !prepare_phase(loader->arena, conv, from, 0, &phases[0]) ||
+        !prepare_phase(loader->arena, conv, from, 1, &phases[1]))
         return out_of_memory();
-    memset(to, 0, bytes);
-    for (int64_t c = 0; c < channels; c++)
-        for (int64_t tap = 0; tap < taps; tap++)
-            to[(c / INT8_GROUP * taps + tap) * INT8_GROUP + c % INT8_GROUP] = *from++;
-    *prepared = to;
+    *prepared = phases;
     return NULL;
 }
 
-/* The work is cut into patches of one image: a strip of columns, a band of rows, one group. */
+/* The work is cut into patches of one image: a band of rows, a strip of columns and a slab of
+ * channels. The scratch holds a row's sums, a pixel of padding, and the ring. */
 typedef struct Depthwise {
     const Int8Kernels *kernels;
-    const float *weights;
+    const Phase *phases;
     Conv conv;
     Ref x;
     Coding coding;
     Int8Output output;
-    int64_t groups, strips, bands, patches;
-    int64_t ring_rows, ring_width;
+    int64_t bands, strips, slabs, patches;
+    int64_t strip_pixels, slab_groups;
+    int64_t ring_rows, ring_width; /* of each group */
     size_t tasks;
 } Depthwise;
 
 typedef struct Patch {
-    const uint8_t *image;
-    int64_t channel;   /* the first output channel */
-    int64_t left;      /* the input column of the ring's first pixel */
+    const uint8_t *first; /* the first channel of the first pixel that the ring takes from row 0 */
+    const uint8_t *padding;
+    Cell *ring;
+    int64_t groups;
     int64_t from, end; /* the ring's pixels that lie within the image */
 } Patch;
 
@@ -65,78 +104,90 @@ static int64_t within(int64_t x, int64_t low, int64_t high) {
     return min_int(max_int(x, low), high);
 }
 
-static void widen_row(const Depthwise *a, const Patch *patch, int64_t h, float *row) {
+static void fill_pair(const Depthwise *a, const Patch *patch, int64_t pair) {
     const Conv *c = &a->conv;
-    int64_t pixels = patch->end - patch->from;
-    float *to = row + patch->from * INT8_GROUP;
-    if (h < 0 || h >= c->in[HEIGHT] || pixels == 0) {
-        memset(to, 0, (size_t)pixels * PIXEL_BYTES);
-        return;
+    const int64_t pixel_bytes = c->outputs * (int64_t)rush_dtype_size(a->coding.dtype);
+    RowPair rows = {.dtype = a->coding.dtype,
+                    .pixels = patch->end - patch->from,
+                    .groups = patch->groups,
+                    .pitch = a->ring_rows * a->ring_width};
+    for (int i = 0; i < 2; i++) {
+        int64_t h = 2 * pair + i - c->before[HEIGHT];
+        bool inside = h >= 0 && h < c->in[HEIGHT];
+        rows.rows[i] = inside ? patch->first + h * c->in[WIDTH] * pixel_bytes : patch->padding;
+        rows.steps[i] = inside ? pixel_bytes : 0;
     }
-    const uint8_t *from = patch->image + (h * c->in[WIDTH] + patch->left + patch->from) * c->inputs;
-    if (c->outputs == c->inputs) {
-        a->kernels->widen(to, from + patch->channel, c->inputs, pixels, &a->coding);
-        return;
-    }
-    uint8_t flip = flip_of(a->coding.dtype);
-    for (int64_t lane = 0; lane < INT8_GROUP; lane++) {
-        int64_t input = (patch->channel + lane) / (c->outputs / c->inputs);
-        for (int64_t i = 0; i < pixels; i++)
-            to[i * INT8_GROUP + lane] =
-                (float)((from[i * c->inputs + input] ^ flip) - flip - a->coding.zero_point);
+    a->kernels->pair_rows(patch->ring + pair % a->ring_rows * a->ring_width + patch->from, &rows);
+}
+
+/* Writes the zero point to the pixel of padding, and to the ring's margins. */
+static void pad_patch(const Depthwise *a, const Patch *patch, void *padding) {
+    int32_t zero_point = a->coding.zero_point;
+    if (rush_dtype_size(a->coding.dtype) == 1)
+        memset(padding, zero_point, (size_t)patch->groups * INT8_GROUP);
+    else
+        for (int64_t i = 0; i < patch->groups * INT8_GROUP; i++)
+            ((uint16_t *)padding)[i] = (uint16_t)zero_point;
+    Cell zeros;
+    a->kernels->pair_rows(&zeros, &(RowPair){{padding, padding}, {0}, a->coding.dtype, 1, 1, 0});
+    for (int64_t row = 0; row < patch->groups * a->ring_rows; row++) {
+        for (int64_t i = 0; i < patch->from; i++)
+            patch->ring[row * a->ring_width + i] = zeros;
+        for (int64_t i = patch->end; i < a->ring_width; i++)
+            patch->ring[row * a->ring_width + i] = zeros;
     }
 }
 
 static void depthwise_patch(const Depthwise *a, const Worker *w, int64_t index) {
     const Conv *c = &a->conv;
-    int64_t group = index % a->groups, strip = index / a->groups % a->strips;
-    int64_t band = index / a->groups / a->strips % a->bands;
-    int64_t image = index / a->groups / a->strips / a->bands;
-    int64_t column = strip * STRIP_PIXELS, pixels = within(c->out[WIDTH] - column, 0, STRIP_PIXELS);
-    Patch patch = {
-        .image = (const uint8_t *)ref_data(w, a->x) + image * volume(c->in) * c->inputs,
-        .channel = group * INT8_GROUP,
-        .left = column * c->stride[WIDTH] - c->before[WIDTH],
-    };
-    patch.from = within(-patch.left, 0, a->ring_width);
-    patch.end = within(c->in[WIDTH] - patch.left, patch.from, a->ring_width);
-
-    float *sums = w->scratch, *ring = sums + (int64_t)STRIP_PIXELS * INT8_GROUP;
-    int64_t pitch = a->ring_width * INT8_GROUP;
-    for (int64_t r = 0; r < a->ring_rows; r++) {
-        memset(ring + r * pitch, 0, (size_t)patch.from * PIXEL_BYTES);
-        memset(ring + r * pitch + patch.end * INT8_GROUP, 0,
-               (size_t)(a->ring_width - patch.end) * PIXEL_BYTES);
-    }
-
-    const float *inputs[INT8_FLOAT_TERMS];
-    int64_t taps = volume(c->kernel);
-    DepthwiseRow row = {inputs, a->weights + patch.channel * taps, taps, c->stride[WIDTH], pixels,
-                        sums};
-    RescaleBlock out = {.sums = sums,
-                        .sums_stride = INT8_GROUP,
-                        .rows = pixels,
-                        .columns = within(c->outputs - patch.channel, 0, INT8_GROUP),
-                        .column = patch.channel,
+    const int64_t channel = index % a->slabs * a->slab_groups * INT8_GROUP;
+    const int64_t column = index / a->slabs % a->strips * a->strip_pixels;
+    const int64_t band = index / a->slabs / a->strips % a->bands;
+    const int64_t image = index / a->slabs / a->strips / a->bands;
+    const int64_t left = column * c->stride[WIDTH] - c->before[WIDTH];
+    RescaleBlock out = {.sums = w->scratch,
+                        .rows = min_int(c->out[WIDTH] - column, a->strip_pixels),
+                        .columns = min_int(c->outputs - channel, a->slab_groups * INT8_GROUP),
+                        .column = channel,
                         .stride = c->outputs,
                         .residual = ref_data(w, a->output.residual),
                         .output = ref_data(w, a->output.at)};
-    /* Rows are counted from the top of the padding. Row h lies in the ring at h % ring_rows. */
-    int64_t widened = 0, bottom = share(c->out[HEIGHT], (size_t)a->bands, (size_t)band + 1);
+    Cell *padding = (Cell *)w->scratch + a->strip_pixels * a->slab_groups;
+    Patch patch = {.padding = (uint8_t *)padding,
+                   .ring = padding + a->slab_groups,
+                   .groups = divide_up(out.columns, INT8_GROUP),
+                   .from = within(-left, 0, a->ring_width)};
+    patch.end = within(c->in[WIDTH] - left, patch.from, a->ring_width);
+    patch.first =
+        element_at(w, a->x, a->coding.dtype,
+                   (image * volume(c->in) + within(left, 0, c->in[WIDTH])) * c->outputs + channel);
+    pad_patch(a, &patch, padding);
+    out.sums_stride = patch.groups * INT8_GROUP;
+
+    int32_t offsets[MOST_TAPS];
+    DepthwiseRow row = {.cells = patch.ring,
+                        .offsets = offsets,
+                        .stride = c->stride[WIDTH],
+                        .pixels = out.rows,
+                        .groups = patch.groups,
+                        .pitch = a->ring_rows * a->ring_width,
+                        .sums = w->scratch};
+    int64_t filled = 0, bottom = share(c->out[HEIGHT], (size_t)a->bands, (size_t)band + 1);
     for (int64_t y = share(c->out[HEIGHT], (size_t)a->bands, (size_t)band); y < bottom; y++) {
-        int64_t top = y * c->stride[HEIGHT];
-        for (widened = max_int(widened, top); widened < top + a->ring_rows; widened++)
-            widen_row(a, &patch, widened - c->before[HEIGHT],
-                      ring + widened % a->ring_rows * pitch);
-        const float **input = inputs;
-        for (int64_t kh = 0; kh < c->kernel[HEIGHT]; kh++) {
-            const float *line = ring + (top + kh * c->dilation[HEIGHT]) % a->ring_rows * pitch;
+        const Phase *phase = &a->phases[y * c->stride[HEIGHT] % 2];
+        const int64_t top = y * c->stride[HEIGHT] / 2;
+        for (filled = max_int(filled, top); filled <= top + phase->pairs[phase->count - 1];)
+            fill_pair(a, &patch, filled++);
+        row.taps = 0;
+        for (int64_t i = 0; i < phase->count; i++) {
+            int64_t line = (top + phase->pairs[i]) % a->ring_rows * a->ring_width;
             for (int64_t kw = 0; kw < c->kernel[WIDTH]; kw++)
-                *input++ = line + kw * c->dilation[WIDTH] * INT8_GROUP;
+                offsets[row.taps++] = (int32_t)(line + kw * c->dilation[WIDTH]);
         }
+        row.weights = phase->weights + channel / INT8_GROUP * (1 + row.taps);
         a->kernels->depthwise(&row);
-        out.at = ((image * c->out[HEIGHT] + y) * c->out[WIDTH] + column) * c->outputs + out.column;
-        a->kernels->rescale_floats(&a->output.rescale, &out);
+        out.at = ((image * c->out[HEIGHT] + y) * c->out[WIDTH] + column) * c->outputs + channel;
+        a->kernels->rescale_ints(&a->output.rescale, &out);
     }
 }
 
@@ -147,39 +198,64 @@ static void depthwise_task(const void *args, const Worker *w, size_t index) {
         depthwise_patch(a, w, patch);
 }
 
+/* Channels-last, with one channel for each output's. */
+static Ref plan_channels(Planner *p, const Value *x, const Conv *c) {
+    Ref own = plan_input(p, x, CHANNELS_LAST | WITH_SLACK).at;
+    if (c->outputs == c->inputs)
+        return own;
+    size_t size = rush_dtype_size(x->dtype);
+    int64_t shape[] = {ELEMENTS(x), c->outputs / c->inputs};
+    Strided repeated = {plan_buffer(p, (size_t)(shape[0] * shape[1]) * size), {shape[1], 1}};
+    plan_copy(p, repeated, (Strided){own, {1, 0}}, shape, 2, size);
+    return repeated.at;
+}
+
+/* A patch's cells stay in L1. Its slab is whole cache lines, and its strip as wide as then fits. */
+static void choose_patches(const Planner *p, Depthwise *a) {
+    const Conv *c = &a->conv;
+    const int64_t groups = divide_up(c->outputs, INT8_GROUP), threads = plan_threads(p);
+    const int64_t cells = (int64_t)(plan_processor(p)->l1_bytes * 3 / 4 / sizeof(Cell));
+    const int64_t per_pixel = 1 + a->ring_rows * c->stride[WIDTH];
+    const int64_t fit = max_int(cells / min_int(groups, LINE_GROUPS) / per_pixel, DEPTHWISE_PIXELS);
+    int64_t even = divide_up(c->out[WIDTH], divide_up(c->out[WIDTH], fit));
+    a->strip_pixels = min_int(c->out[WIDTH], divide_up(even, DEPTHWISE_PIXELS) * DEPTHWISE_PIXELS);
+    a->strips = divide_up(c->out[WIDTH], a->strip_pixels);
+    a->ring_width =
+        (a->strip_pixels - 1) * c->stride[WIDTH] + (c->kernel[WIDTH] - 1) * c->dilation[WIDTH] + 1;
+    int64_t per_group = a->strip_pixels + a->ring_rows * (a->ring_width + 2 * c->kernel[WIDTH]);
+    a->slab_groups =
+        within(cells / per_group / LINE_GROUPS * LINE_GROUPS, LINE_GROUPS, INT8_SPAN / INT8_GROUP);
+    a->slabs = divide_up(groups, a->slab_groups);
+
+    /* Threads keep to the rows that they wrote in the layer before. */
+    int64_t row_bytes = c->out[WIDTH] * c->outputs * (1 + volume(c->stride));
+    int64_t band_rows = (int64_t)plan_processor(p)->l2_bytes / 2 / row_bytes;
+    a->bands = divide_up(c->out[HEIGHT], max_int(band_rows, 8 * a->ring_rows));
+    if (c->batch < threads)
+        a->bands = min_int(divide_up(c->out[HEIGHT], a->ring_rows),
+                           divide_up(a->bands, threads) * threads);
+    a->patches = c->batch * a->bands * a->strips * a->slabs;
+    a->tasks = plan_tasks(p, a->patches,
+                          c->out[HEIGHT] / a->bands * a->strip_pixels *
+                              min_int(groups, a->slab_groups) * (volume(c->kernel) + 8));
+}
+
 void int8_depthwise_lower(Planner *p, const Node *conv, const void *prepared) {
-    Conv c = conv_geometry(conv);
-    int64_t pixels =
-        within(divide_up(c.out[WIDTH], DEPTHWISE_PIXELS) * DEPTHWISE_PIXELS, 0, STRIP_PIXELS);
+    const Phase *phases = prepared;
     Depthwise a = {
         .kernels = ISA_SELECT(int8_kernels, plan_isa(p)),
-        .weights = prepared,
-        .conv = c,
-        .x = plan_input(p, conv->inputs[0], CHANNELS_LAST | WITH_SLACK).at,
+        .phases = phases,
+        .conv = conv_geometry(conv),
         .coding = coding_of(conv->inputs[0]),
-        .groups = divide_up(c.outputs, INT8_GROUP),
-        .strips = divide_up(c.out[WIDTH], STRIP_PIXELS),
-        .ring_rows = (c.kernel[HEIGHT] - 1) * c.dilation[HEIGHT] + 1,
-        .ring_width =
-            (pixels - 1) * c.stride[WIDTH] + (c.kernel[WIDTH] - 1) * c.dilation[WIDTH] + 1,
+        .ring_rows = phases[1].pairs[phases[1].count - 1] + 1,
     };
+    a.x = plan_channels(p, conv->inputs[0], &a.conv);
     a.output = plan_int8_output(p, conv, 1, CHANNELS_LAST);
-
-    /* Each group reads a part of every cache line, so a band should stay in L2 for all of them. */
-    int64_t row_bytes = c.stride[HEIGHT] * a.ring_width * c.inputs + pixels * c.outputs;
-    int64_t band_rows = (int64_t)plan_processor(p)->l2_bytes / 2 / row_bytes;
-    a.bands = divide_up(c.out[HEIGHT], max_int(band_rows, a.ring_rows));
-    /* Threads keep to the rows that they wrote in the layer before, where there are enough. */
-    int64_t threads = plan_threads(p);
-    if (c.batch == 1 && c.out[HEIGHT] >= 4 * threads * a.ring_rows)
-        a.bands = min_int(c.out[HEIGHT], divide_up(a.bands, threads) * threads);
-    a.patches = c.batch * a.bands * a.strips * a.groups;
-    a.tasks = plan_tasks(p, a.patches, c.out[HEIGHT] / a.bands * pixels * (volume(c.kernel) + 8));
-    Step step = {
-        .name = "int8 depthwise",
-        .task = depthwise_task,
-        .tasks = a.tasks,
-        .scratch_bytes = (size_t)(STRIP_PIXELS + a.ring_rows * a.ring_width) * PIXEL_BYTES,
-    };
+    choose_patches(p, &a);
+    int64_t cells = a.slab_groups * (a.strip_pixels + 1 + a.ring_rows * a.ring_width);
+    Step step = {.name = "int8 depthwise",
+                 .task = depthwise_task,
+                 .tasks = a.tasks,
+                 .scratch_bytes = (size_t)cells * sizeof(Cell)};
     plan_step(p, step, &a, sizeof a);
 }

@@ -96,6 +96,27 @@ static const Value *fuse_second(Planner *p, const Value *value, int axis, Rescal
     return value;
 }
 
+/* Absorbs the functions of a byte, or the activation of a float and the rounding after it. */
+static const Value *fuse_function(Planner *p, const Value *value, int axis, Rescale *r, bool adds) {
+    if (has_byte_coding(value)) {
+        Entries entries;
+        const Value *result = absorb_table(p, value, NULL, &entries);
+        ByteTable *table = result == value ? NULL : plan_allocate(p, sizeof *table);
+        if (table)
+            *table = entries.bytes;
+        r->table = table;
+        return result;
+    }
+    Stage stage;
+    if (value->quant || !epilogue_next(p, value, axis, &stage) || stage.kind != STAGE_UNARY ||
+        !has_coding(stage.result) || (adds && stage.result->quant))
+        return value;
+    plan_absorb(p, stage.node);
+    r->activation = stage.function;
+    r->activated = coding_of(stage.result);
+    return stage.result;
+}
+
 Int8Output plan_int8_output(Planner *p, const Node *node, int axis, Storage order) {
     const Value *result = node->outputs[0], *residual = NULL;
     int64_t channels = result->shape[axis];
@@ -118,12 +139,7 @@ Int8Output plan_int8_output(Planner *p, const Node *node, int axis, Storage orde
     Rescale r = {.scales = scales, .biases = biases, .first = coding_of(result)};
     result = fuse_rounding(p, result, &r.first);
     result = fuse_second(p, result, axis, &r, &residual);
-    if (!result->quant && epilogue_next(p, result, axis, &stage) && stage.kind == STAGE_UNARY &&
-        !stage.result->quant) {
-        plan_absorb(p, stage.node);
-        r.activation = stage.function;
-        result = stage.result;
-    }
+    result = fuse_function(p, result, axis, &r, residual != NULL);
 
     const Quant *weights = node->inputs[1]->quant;
     double gain = (double)coding_of(node->inputs[0]).scale / r.first.scale;

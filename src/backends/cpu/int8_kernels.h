@@ -28,17 +28,27 @@ typedef struct Coding {
 } Coding;
 #define FLOAT_CODING ((Coding){RUSH_F32, 0, 1, -INFINITY, INFINITY})
 
+/* A function of a stored byte. */
+typedef struct ByteTable {
+    uint8_t entries[256];
+    /* For byte shuffles: in each half, an entry's exclusive or with the one 16 before it. */
+    uint8_t changes[256];
+} ByteTable;
+
 /* ---- From a product's sums to its output ---- */
 
 /*     y = clamp(sum * scales[column] + biases[column])       in steps of `first`
  *     y = clamp(y * gain + residual * residual_gain)         in steps of `second`, if `twice`
- * The last is stored. Between the two, y is rounded unless `first` is f32. */
+ * The last is stored, unless an activation or a table follows. Between the two, y is rounded
+ * unless `first` is f32. */
 typedef struct Rescale {
     const float *scales, *biases; /* both can be read INT8_GROUP past the last column */
     Coding first, second, residual;
     bool twice;
     float gain, residual_gain;
-    Activation activation; /* of each stored row, which is then f32; may be NULL */
+    Activation activation;  /* NULL, or a function of y, which is then f32 */
+    Coding activated;       /* how that function's result is stored */
+    const ByteTable *table; /* NULL, or a function of y, which is then a byte */
 } Rescale;
 
 typedef struct RescaleBlock {
@@ -53,16 +63,37 @@ typedef struct RescaleBlock {
     int64_t step;
 } RescaleBlock;
 
-/* ---- Depthwise convolution, in floats ---- */
+/* ---- Depthwise convolution ----
+ *
+ * It multiplies pairs: the 16-bit elements of an upper and a lower row, side by side in 32 bits. A
+ * cell is the pairs of one pixel's group of channels. */
 
-enum { DEPTHWISE_PIXELS = 7 }; /* a row is computed in multiples of this */
+enum { DEPTHWISE_PIXELS = 7 }; /* a row is fastest in multiples of this */
 
-/* One output row of one group of channels. Each pixel of `inputs` and `sums` is one group. */
+typedef struct Cell {
+    _Alignas(64) int16_t pairs[INT8_GROUP][2];
+} Cell;
+
+/* What makes a stored element, extended with zeros, an int16_t of the same order. */
+static inline uint16_t pair_flip_of(rush_dtype dtype) {
+    return dtype == RUSH_U16 ? 0x8000 : flip_of(dtype);
+}
+
+typedef struct RowPair {
+    const uint8_t *rows[2];
+    int64_t steps[2]; /* from one pixel to the next, in bytes */
+    rush_dtype dtype;
+    int64_t pixels, groups;
+    int64_t pitch; /* from one group's cells to the next's */
+} RowPair;
+
+/* One output row of some groups of channels. */
 typedef struct DepthwiseRow {
-    const float *const *inputs; /* for each tap, what the first output reads */
-    const float *weights;       /* [taps][INT8_GROUP] */
-    int64_t taps, stride, pixels;
-    float *sums;
+    const Cell *cells;
+    const int32_t *offsets; /* for each tap, the cell that the first output reads */
+    const Cell *weights; /* for each group, the int32_t that its sums start from, then its taps */
+    int64_t taps, stride, pixels, groups, pitch;
+    int32_t *sums; /* [pixels][groups][INT8_GROUP] */
 } DepthwiseRow;
 
 /* ---- Elementwise ---- */
@@ -81,17 +112,21 @@ typedef struct Int8Kernels {
     /* As Int8ProductKernels.multiply, for rows of floats. */
     void (*multiply_floats)(const Int8Rows *x, const Int8Weights *weights, int64_t first,
                             int64_t count, float *sums);
-    /* `pixels` groups of bytes, `step` apart, as steps from their zero point. */
-    void (*widen)(float *to, const uint8_t *from, int64_t step, int64_t pixels, const Coding *x);
+    /* low = 256 * high + low, as floats. Both have rows of INT8_SUMS_STRIDE. */
+    void (*join_sums)(void *low, const int32_t *high, int64_t rows, int64_t columns);
+    void (*split_words)(uint8_t *low, uint8_t *high, const uint16_t *x, int64_t count);
+    /* Reads into the slack after each row. */
+    void (*pair_rows)(Cell *to, const RowPair *from);
     void (*depthwise)(const DepthwiseRow *row);
+    void (*look_up)(uint8_t *y, const uint8_t *x, int64_t count, const ByteTable *table);
     void (*map)(const Map *map, void *y, const void *a, const void *b, int64_t count);
     /* The bounds are as stored, like the elements. */
     void (*clamp)(uint8_t *y, const uint8_t *x, int64_t count, uint8_t flip, uint8_t low,
                   uint8_t high);
     /* Both read into the slack after `x`. */
-    void (*max_pool)(uint8_t *y, const uint8_t *x, int64_t channels, const Window *window,
-                     uint8_t flip);
-    void (*average_pool)(void *y, const uint8_t *x, int64_t channels, const Window *window,
+    void (*max_pool)(void *y, const void *x, int64_t channels, const Window *window,
+                     rush_dtype dtype);
+    void (*average_pool)(void *y, const void *x, int64_t channels, const Window *window,
                          const Map *codings, float divisor);
 } Int8Kernels;
 

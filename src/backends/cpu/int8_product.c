@@ -2,15 +2,21 @@
 
 #include "backends/cpu/int8.h"
 
+/* 16-bit activations are multiplied as two planes of bytes, the low one first. */
+typedef struct Plane {
+    Ref x;
+    Dtype dtype;        /* a matmul's may be f32 */
+    int32_t zero_point; /* unless they are found at run time */
+} Plane;
+
 /* A row is what one output pixel reads, in one group. */
 typedef struct Int8Product {
     const Int8ProductKernels *kernels;
     const Int8Kernels *finishing;
     const Int8Weights *weights;
     Conv conv;
-    Ref x;
-    Dtype dtype;         /* of `x`; a matmul's may be f32 */
-    int32_t zero_point;  /* unless `dynamic` has them */
+    Plane planes[2];
+    int64_t plane_count;
     DynamicRows dynamic; /* all zero for an `x` whose type has its scale */
     bool pointwise;      /* each row is the pixel of the same index, and need not be gathered */
     Int8Output output;
@@ -39,7 +45,8 @@ static inline void fill_pieces(uint8_t *to, uint8_t value, int64_t bytes) {
 }
 
 /* Collects one line of a window's taps, from column `left` of a line of the image on. */
-static void gather_line(const Int8Product *a, const uint8_t *line, int64_t left, uint8_t *to) {
+static void gather_line(const Int8Product *a, const uint8_t *line, uint8_t zero, int64_t left,
+                        uint8_t *to) {
     const Conv *c = &a->conv;
     const int64_t tap = a->tap_bytes, pixel = c->inputs, width = c->in[WIDTH];
     const int64_t taps = c->kernel[WIDTH], dilation = c->dilation[WIDTH];
@@ -47,12 +54,12 @@ static void gather_line(const Int8Product *a, const uint8_t *line, int64_t left,
         if (w >= 0 && w < width)
             copy_pieces(to + k * tap, line + w * pixel, tap);
         else
-            fill_pieces(to + k * tap, (uint8_t)a->zero_point, tap);
+            fill_pieces(to + k * tap, zero, tap);
 }
 
 /* Collects the windows of `count` outputs that lie side by side, from the one at `at` on. */
-static void gather_windows(const Int8Product *a, const uint8_t *image, const int64_t *at,
-                           int64_t count, uint8_t *to) {
+static void gather_windows(const Int8Product *a, const uint8_t *image, uint8_t zero,
+                           const int64_t *at, int64_t count, uint8_t *to) {
     const Conv *c = &a->conv;
     const int64_t pixel = c->inputs, stride = c->stride[WIDTH], row_bytes = a->row_bytes;
     const int64_t bytes = c->kernel[WIDTH] * a->tap_bytes;
@@ -67,7 +74,7 @@ static void gather_windows(const Int8Product *a, const uint8_t *image, const int
                 at[HEIGHT] * c->stride[HEIGHT] - c->before[HEIGHT] + kh * c->dilation[HEIGHT];
             if (d < 0 || d >= c->in[DEPTH] || h < 0 || h >= c->in[HEIGHT]) {
                 for (int64_t r = 0; r < count; r++)
-                    fill_pieces(to + r * row_bytes, (uint8_t)a->zero_point, bytes);
+                    fill_pieces(to + r * row_bytes, zero, bytes);
                 continue;
             }
             const uint8_t *line = image + (d * c->in[HEIGHT] + h) * c->in[WIDTH] * pixel;
@@ -75,40 +82,41 @@ static void gather_windows(const Int8Product *a, const uint8_t *image, const int
                 if (w >= 0 && w <= last_plain)
                     copy_pieces(to + r * row_bytes, line + w * pixel, bytes);
                 else
-                    gather_line(a, line, w, to + r * row_bytes);
+                    gather_line(a, line, zero, w, to + r * row_bytes);
         }
 }
 
-static void gather_rows(const Int8Product *a, const uint8_t *x, int64_t first, int64_t count,
-                        uint8_t *to) {
+static void gather_rows(const Int8Product *a, const uint8_t *x, uint8_t zero, int64_t first,
+                        int64_t count, uint8_t *to) {
     const Conv *c = &a->conv;
     for (int64_t r = 0; r < count;) {
         int64_t at[SPATIAL], image = first + r;
         for (int axis = WIDTH; axis >= DEPTH; image /= c->out[axis--])
             at[axis] = image % c->out[axis];
         int64_t side_by_side = min_int(count - r, c->out[WIDTH] - at[WIDTH]);
-        gather_windows(a, x + image * volume(c->in) * c->inputs, at, side_by_side,
+        gather_windows(a, x + image * volume(c->in) * c->inputs, zero, at, side_by_side,
                        to + r * a->row_bytes);
         r += side_by_side;
     }
 }
 
-static Int8Rows find_rows(const Int8Product *a, const Worker *w, int64_t group, int64_t first,
-                          int64_t count) {
+static Int8Rows find_rows(const Int8Product *a, const Worker *w, const Plane *x, int64_t group,
+                          int64_t first, int64_t count) {
     const Conv *c = &a->conv;
     const int32_t *zero_points = ref_data(w, a->dynamic.zero_points);
     Int8Rows rows = {.count = count,
                      .depth = a->tap_bytes * volume(c->kernel),
                      .stride = a->pointwise ? c->inputs : a->row_bytes,
-                     .flip = flip_of(a->dtype),
+                     .flip = flip_of(x->dtype),
                      .zero_points =
-                         zero_points ? zero_points + first * a->dynamic.step : &a->zero_point,
+                         zero_points ? zero_points + first * a->dynamic.step : &x->zero_point,
                      .step = a->dynamic.step};
     if (a->pointwise) {
-        rows.first = element_at(w, a->x, a->dtype, first * c->inputs + group * a->tap_bytes);
+        rows.first = element_at(w, x->x, x->dtype, first * c->inputs + group * a->tap_bytes);
     } else {
         uint8_t *gathered = (uint8_t *)w->scratch + a->gathered_at;
-        gather_rows(a, element_at(w, a->x, a->dtype, group * a->tap_bytes), first, count, gathered);
+        gather_rows(a, element_at(w, x->x, x->dtype, group * a->tap_bytes), (uint8_t)x->zero_point,
+                    first, count, gathered);
         rows.first = gathered;
     }
     return rows;
@@ -124,7 +132,9 @@ static void multiply_rows(const Int8Product *a, const Worker *w, int64_t group, 
     int64_t first_panel = left / INT8_PANEL + share(panels, a->column_tasks, column_task);
     int64_t end_panel = left / INT8_PANEL + share(panels, a->column_tasks, column_task + 1);
     const float *scales = ref_data(w, a->dynamic.scales);
-    Int8Encoder encoder = {.weights = a->weights, .panels = end_panel - first_panel};
+    const Int8Encoder fresh = {.weights = a->weights, .panels = end_panel - first_panel};
+    Int8Encoder encoders[2] = {fresh, fresh};
+    int32_t *sums[2] = {w->scratch, (int32_t *)w->scratch + a->tile_rows * INT8_SUMS_STRIDE};
     RescaleBlock out = {.sums_stride = INT8_SUMS_STRIDE,
                         .stride = outputs,
                         .residual = ref_data(w, a->output.residual),
@@ -139,22 +149,29 @@ static void multiply_rows(const Int8Product *a, const Worker *w, int64_t group, 
             out.columns = min_int(right, column + span * INT8_PANEL) - out.column;
             out.sums = (int32_t *)w->scratch + (out.column - column);
             uint8_t *tile = (uint8_t *)w->scratch + a->tiles_at;
-            for (int64_t row = top; row < bottom; row += a->tile_rows, tile += a->tile_bytes) {
+            for (int64_t row = top; row < bottom; row += a->tile_rows) {
                 out.rows = min_int(a->tile_rows, bottom - row);
                 out.at = row * outputs + out.column;
                 out.row_scales = scales ? scales + row * out.step : NULL;
-                if (a->dtype == RUSH_F32) {
-                    Int8Rows rows = find_rows(a, w, group, row, out.rows);
+                if (a->planes[0].dtype == RUSH_F32) {
+                    Int8Rows rows = find_rows(a, w, a->planes, group, row, out.rows);
                     a->finishing->multiply_floats(&rows, a->weights, panel, span, w->scratch);
                     a->finishing->rescale_floats(&a->output.rescale, &out);
                     continue;
                 }
-                if (panel == first_panel) {
-                    Int8Rows rows = find_rows(a, w, group, row, out.rows);
-                    a->kernels->encode(&encoder, &rows, tile);
+                for (int64_t i = 0; i < a->plane_count; i++, tile += a->tile_bytes) {
+                    if (panel == first_panel) {
+                        Int8Rows rows = find_rows(a, w, &a->planes[i], group, row, out.rows);
+                        a->kernels->encode(&encoders[i], &rows, tile);
+                    }
+                    a->kernels->multiply(tile, a->weights, panel, span, sums[i]);
                 }
-                a->kernels->multiply(tile, a->weights, panel, span, w->scratch);
-                a->finishing->rescale_ints(&a->output.rescale, &out);
+                if (a->plane_count == 1) {
+                    a->finishing->rescale_ints(&a->output.rescale, &out);
+                } else {
+                    a->finishing->join_sums(sums[0], sums[1], out.rows, span * INT8_PANEL);
+                    a->finishing->rescale_floats(&a->output.rescale, &out);
+                }
             }
         }
     }
@@ -174,7 +191,43 @@ static void product_task(const void *args, const Worker *w, size_t index) {
     }
 }
 
+typedef struct Split {
+    const Int8Kernels *kernels;
+    Ref x, low, high;
+    int64_t elements;
+    size_t tasks;
+} Split;
+
+static void split_task(const void *args, const Worker *w, size_t index) {
+    const Split *s = args;
+    int64_t first = share(s->elements, s->tasks, index);
+    s->kernels->split_words(
+        element_at(w, s->low, RUSH_U8, first), element_at(w, s->high, RUSH_U8, first),
+        element_at(w, s->x, RUSH_U16, first), share(s->elements, s->tasks, index + 1) - first);
+}
+
 /* ---- Planning ---- */
+
+static void plan_planes(Planner *p, const Value *x, Storage order, Int8Product *a) {
+    const int32_t zero_point = coding_of(x).zero_point;
+    a->plane_count = 1;
+    if (a->dynamic.dtype) {
+        a->planes[0] = (Plane){a->dynamic.integers, a->dynamic.dtype, 0};
+    } else if (rush_dtype_size(x->dtype) != 2) {
+        Ref at = plan_input(p, x, x->quant ? order | WITH_SLACK : order).at;
+        a->planes[0] = (Plane){at, x->dtype, zero_point};
+    } else {
+        Split s = {a->finishing, plan_input(p, x, order).at, .elements = ELEMENTS(x)};
+        s.low = plan_buffer(p, (size_t)s.elements);
+        s.high = plan_buffer(p, (size_t)s.elements);
+        s.tasks = plan_tasks(p, divide_up(s.elements, 8), 1);
+        plan_step(p, (Step){.name = "int16 split", .task = split_task, .tasks = s.tasks}, &s,
+                  sizeof s);
+        a->planes[0] = (Plane){s.low, RUSH_U8, zero_point & UINT8_MAX};
+        a->planes[1] = (Plane){s.high, x->dtype == RUSH_I16 ? RUSH_I8 : RUSH_U8, zero_point >> 8};
+        a->plane_count = 2;
+    }
+}
 
 /* A tile and its sums stay in L1. Weights that fit in L2 are read again for every tile; larger ones
  * are read once for a block of tiles, a span at a time. Threads divide the larger side. */
@@ -209,14 +262,11 @@ static void choose_blocks(const Planner *p, Int8Product *a) {
 static void plan_int8_product(Planner *p, const Node *node, Int8Product *a) {
     const Value *x = node->inputs[0];
     const Conv *c = &a->conv;
-    bool conv = node->op == &op_conv, dynamic = a->dynamic.dtype != 0;
+    bool conv = node->op == &op_conv;
     Storage order = conv ? CHANNELS_LAST : ROW_MAJOR;
     a->kernels = ISA_SELECT(int8_product_kernels, plan_isa(p));
     a->finishing = ISA_SELECT(int8_kernels, plan_isa(p));
-    a->dtype = dynamic ? a->dynamic.dtype : x->dtype;
-    a->x =
-        dynamic ? a->dynamic.integers : plan_input(p, x, x->quant ? order | WITH_SLACK : order).at;
-    a->zero_point = coding_of(x).zero_point;
+    plan_planes(p, x, order, a);
     a->pointwise = true;
     for (int i = DEPTH; i <= WIDTH; i++)
         a->pointwise &=
@@ -227,16 +277,17 @@ static void plan_int8_product(Planner *p, const Node *node, Int8Product *a) {
     choose_blocks(p, a);
 
     a->row_bytes = a->pointwise ? 0 : divide_up(4 * a->weights->quads + 2 * PIECE, 64) * 64;
-    a->gathered_at = a->tile_rows * INT8_SUMS_STRIDE * (int64_t)sizeof(int32_t);
+    a->gathered_at = a->plane_count * a->tile_rows * INT8_SUMS_STRIDE * (int64_t)sizeof(int32_t);
     a->tiles_at = a->gathered_at + a->tile_rows * a->row_bytes;
     a->tile_bytes = (int64_t)a->kernels->tile_bytes(a->weights, a->tile_rows);
     Step step = {
-        .name = conv                   ? "int8 conv"
-                : a->dtype == RUSH_F32 ? "matmul of int8 weights"
-                                       : "int8 matmul",
+        .name = conv                             ? "int8 conv"
+                : a->planes[0].dtype == RUSH_F32 ? "matmul of int8 weights"
+                                                 : "int8 matmul",
         .task = product_task,
         .tasks = a->row_tasks * a->column_tasks,
-        .scratch_bytes = (size_t)(a->tiles_at + a->block_rows / a->tile_rows * a->tile_bytes),
+        .scratch_bytes =
+            (size_t)(a->tiles_at + a->block_rows / a->tile_rows * a->plane_count * a->tile_bytes),
     };
     plan_step(p, step, a, sizeof *a);
 }

@@ -22,9 +22,9 @@ static int64_t depth_of(const Value *weights) {
 
 bool int8_product_accept(const Node *node, Reason *reason) {
     const Value *weights = node->inputs[1], *bias = node->inputs[2];
-    bool floats = node->op == &op_matmul && node->inputs[0]->dtype == RUSH_F32;
-    if (!(floats || has_byte_coding(node->inputs[0])) || !has_coding(node->outputs[0]))
-        return decline(reason, "the activations are not 8-bit");
+    const Value *x = node->inputs[0];
+    if (!(x->quant || node->op == &op_matmul) || !has_coding(x) || !has_coding(node->outputs[0]))
+        return decline(reason, "the activations are not of 8 or 16 bits");
     if (!weights->data || !weights->quant || !is_symmetric(weights) || !has_channel_scales(weights))
         return decline(reason, "the weights are not symmetric int8 constants, scaled per channel");
     if (node->op == &op_matmul && (weights->rank != 2 || !rush_attr_int(node, "transpose_b")))

@@ -143,8 +143,15 @@ static bool accept_reduce(const Node *node, Reason *reason) {
                                  rush_dtype_name(dtype));
 }
 
-/* The output's strides on the axes of the operand. */
-static Strided on_input_axes(const Node *node, unsigned axes, Strided out) {
+unsigned reduced_axes(const Node *node) {
+    const Attr *list = rush_attr_find(node, "axes");
+    unsigned axes = 0;
+    for (size_t i = 0; i < list->count; i++)
+        axes |= 1U << list->ints[i];
+    return axes;
+}
+
+Strided on_input_axes(const Node *node, unsigned axes, Strided out) {
     if (rush_attr_int(node, "keepdim"))
         return out;
     Strided spread = {.at = out.at};
@@ -172,11 +179,8 @@ static void lower_reduce(Planner *p, const Node *node, const void *prepared) {
     };
     if (is_kind(node, "prod")) /* of bools */
         r.fold = FOLD_MIN;
-    const Attr *list = rush_attr_find(node, "axes");
-    unsigned axes = 0;
-    for (size_t i = 0; i < list->count; i++)
-        axes |= 1U << list->ints[i];
 
+    unsigned axes = reduced_axes(node);
     Strided in = plan_input(p, x, ANY_STRIDES);
     Strided out = on_input_axes(node, axes, plan_output(p, node->outputs[0], ANY_STRIDES));
     r.rows = rows_make(p, x, axes, in, out, 0.25);

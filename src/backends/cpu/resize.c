@@ -1,7 +1,6 @@
 /* resize over one or two axes, channels-last: each output line blends some input lines, and each of
  * its pixels then blends some pixels of that. */
-#include "backends/cpu/lowering.h"
-#include "backends/cpu/rows.h"
+#include "backends/cpu/int8.h"
 #include "ops/sample.h"
 
 /* For each output position, `count` offsets and as many weights. */
@@ -13,25 +12,53 @@ typedef struct Taps {
 
 typedef struct Resize {
     const RowKernels *kernels;
+    const Int8Kernels *casts;
     Ref x, out;
+    Coding from, to;
     Taps down, across;
     int64_t lines, height, width, channels; /* of the output */
     int64_t line_elements, image_elements;  /* of the operand */
     size_t tasks;
 } Resize;
 
+/* `tap` is the line's first, and `scratch` has room for a line of the operand. */
+static void blend_line(const Resize *r, float *to, const float *x, const int64_t *offsets,
+                       int64_t tap, float *scratch) {
+    if (r->down.count > 1)
+        r->kernels->blend(scratch, x, 1, r->line_elements, offsets, r->down.weights + tap,
+                          r->down.count);
+    r->kernels->blend(to, r->down.count > 1 ? scratch : x + *offsets, r->width, r->channels,
+                      r->across.offsets, r->across.weights, r->across.count);
+}
+
+/* The scratch holds a blend, the lines that it is made of, and the result. */
+static void blend_coded_line(const Resize *r, const Worker *w, void *to, int64_t image,
+                             int64_t tap) {
+    float *lines = (float *)w->scratch + r->line_elements;
+    float *result = lines + r->down.count * r->line_elements;
+    int64_t offsets[4] = {0};
+    for (int i = 0; i < r->down.count; i++) {
+        offsets[i] = i * r->line_elements;
+        r->casts->map(&(Map){.a = r->from, .y = FLOAT_CODING}, lines + offsets[i],
+                      element_at(w, r->x, r->from.dtype, image + r->down.offsets[tap + i]), NULL,
+                      r->line_elements);
+    }
+    blend_line(r, result, lines, offsets, tap, w->scratch);
+    r->casts->map(&(Map){.a = FLOAT_CODING, .y = r->to}, to, result, NULL, r->width * r->channels);
+}
+
 static void resize_task(const void *args, const Worker *w, size_t index) {
     const Resize *r = args;
     int64_t end = share(r->lines, r->tasks, index + 1);
     for (int64_t line = share(r->lines, r->tasks, index); line < end; line++) {
-        const float *x = (const float *)ref_data(w, r->x) + line / r->height * r->image_elements;
+        int64_t image = line / r->height * r->image_elements;
         int64_t tap = line % r->height * r->down.count;
-        if (r->down.count > 1)
-            r->kernels->blend(w->scratch, x, 1, r->line_elements, r->down.offsets + tap,
-                              r->down.weights + tap, r->down.count);
-        r->kernels->blend((float *)ref_data(w, r->out) + line * r->width * r->channels,
-                          r->down.count > 1 ? w->scratch : x + r->down.offsets[tap], r->width,
-                          r->channels, r->across.offsets, r->across.weights, r->across.count);
+        void *to = element_at(w, r->out, r->to.dtype, line * r->width * r->channels);
+        if (r->casts)
+            blend_coded_line(r, w, to, image, tap);
+        else
+            blend_line(r, to, element_at(w, r->x, RUSH_F32, image), r->down.offsets + tap, tap,
+                       w->scratch);
     }
 }
 
@@ -60,6 +87,9 @@ static void lower_resize(Planner *p, const Node *node, const void *prepared) {
     int last = x->rank - 1;
     Resize r = {
         .kernels = ISA_SELECT(row_kernels, plan_isa(p)),
+        .casts = x->quant || result->quant ? ISA_SELECT(int8_kernels, plan_isa(p)) : NULL,
+        .from = coding_of(x),
+        .to = coding_of(result),
         .height = last == 3 ? result->shape[2] : 1,
         .width = result->shape[last],
         .channels = x->shape[1],
@@ -72,10 +102,11 @@ static void lower_resize(Planner *p, const Node *node, const void *prepared) {
     r.across = plan_taps(p, node, last, r.channels);
     r.lines = x->shape[0] * r.height;
     r.tasks = plan_tasks(p, r.lines, r.width * (r.channels / 2 + 8));
-    Step step = {.name = "resize",
+    int64_t staged = r.casts ? r.down.count * r.line_elements + r.width * r.channels : 0;
+    Step step = {.name = r.casts ? "int8 resize" : "resize",
                  .task = resize_task,
                  .tasks = r.tasks,
-                 .scratch_bytes = (size_t)r.line_elements * sizeof(float)};
+                 .scratch_bytes = (size_t)(r.line_elements + staged) * sizeof(float)};
     plan_step(p, step, &r, sizeof r);
 }
 
@@ -84,8 +115,9 @@ static bool accept_resize(const Node *node, Reason *reason) {
         return decline(reason, "no kernel antialiases");
     if (node->inputs[0]->rank > 4)
         return decline(reason, "no kernel resizes three axes");
-    return accept_f32(node, reason);
+    return node->inputs[0]->quant || node->outputs[0]->quant ? accept_codings(node, reason)
+                                                             : accept_f32(node, reason);
 }
 
 const Lowering lowering_resize = {
-    .op = &op_resize, .takes = PLAIN_NODES, .accept = accept_resize, .lower = lower_resize};
+    .op = &op_resize, .takes = ALL_NODES, .accept = accept_resize, .lower = lower_resize};

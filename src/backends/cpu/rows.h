@@ -49,6 +49,10 @@ typedef struct Rows {
 Rows rows_make(const Planner *p, const Value *x, unsigned inner, Strided in, Strided out,
                double cycles);
 
+/* Of a reduce node: a bit mask, and its output's strides on the axes of its operand. */
+unsigned reduced_axes(const Node *node);
+Strided on_input_axes(const Node *node, unsigned axes, Strided out);
+
 static inline void *rows_at(const Rows *rows, const Strided *side, const Worker *w, int64_t row,
                             size_t size) {
     return (char *)ref_data(w, side->at) +

@@ -1,73 +1,179 @@
 #include "backends/cpu/kernels/int8_group.h"
 
-static int64_t group_count(int64_t rest) {
-    return rest < INT8_GROUP ? rest : INT8_GROUP;
-}
-
 /* ---- Rescaling ---- */
 
-/* The usual epilogues have loops of their own, with no test left in them. */
-typedef enum Route { ONCE_TO_BYTES, BYTE_RESIDUAL_TO_BYTES, ANY_ROUTE } Route;
+typedef struct Columns {
+    Group scales, biases;
+} Columns;
 
-/* Takes the group of columns at `column` of a block through `r`. */
-INLINE void rescale_group(const Rescale *r, const RescaleBlock *b, int64_t column, int64_t count,
-                          const bool floats, const Route route) {
-    const Group scales = group_from_floats(r->scales + b->column + column);
-    const Group biases = group_from_floats(r->biases + b->column + column);
-    const float *sums = (const float *)b->sums + column;
-    int64_t at = b->at + column;
-    for (int64_t row = 0; row < b->rows; row++, sums += b->sums_stride, at += b->stride) {
-        Group y = group_from_floats(sums);
-        EACH_PART {
-            Vec sum = floats ? y.parts[i] : vec_from_int((VecInt)y.parts[i]);
-            if (route == ANY_ROUTE && b->row_scales)
-                sum *= b->row_scales[row * b->step];
-            y.parts[i] = vec_fma(sum, scales.parts[i], biases.parts[i]);
-        }
-        if (route == ONCE_TO_BYTES) {
-            group_to_bytes((uint8_t *)b->output + at, y, &r->first);
-            continue;
-        }
-        if (route == ANY_ROUTE && !r->twice) {
-            group_store(b->output, at, count, y, &r->first);
-            continue;
-        }
+INLINE Columns columns_at(const Rescale *r, int64_t column) {
+    return (Columns){group_from_floats(r->scales + column), group_from_floats(r->biases + column)};
+}
 
+INLINE Group sums_at(const RescaleBlock *b, int64_t row, int64_t column, const bool floats) {
+    Group y = group_from_floats((const float *)b->sums + row * b->sums_stride + column);
+    if (!floats)
+        EACH_PART y.parts[i] = vec_from_int((VecInt)y.parts[i]);
+    return y;
+}
+
+INLINE Group scaled(Group y, const Columns *c) {
+    EACH_PART y.parts[i] = vec_fma(y.parts[i], c->scales.parts[i], c->biases.parts[i]);
+    return y;
+}
+
+INLINE bool changes_floats(const Coding *c) {
+    return c->dtype != RUSH_F32 || c->low > -INFINITY || c->high < INFINITY;
+}
+
+/* From the steps of the first coding to those of the second. */
+INLINE Group added(const Rescale *r, Group y, Group residual, bool rounds) {
+    if (rounds) {
         y = group_clamp(y, &r->first);
         if (r->first.dtype != RUSH_F32)
             EACH_PART y.parts[i] = vec_round(y.parts[i]);
-        Group residual = {0};
-        if (route == BYTE_RESIDUAL_TO_BYTES)
-            residual = group_from_bytes((const uint8_t *)b->residual + at, &r->residual);
-        else if (b->residual)
-            residual = group_load(b->residual, at, count, &r->residual);
-        EACH_PART {
-            y.parts[i] =
-                vec_fma(y.parts[i], vec_splat(r->gain), residual.parts[i] * r->residual_gain);
+    }
+    EACH_PART {
+        y.parts[i] = vec_fma(y.parts[i], vec_splat(r->gain), residual.parts[i] * r->residual_gain);
+    }
+    return y;
+}
+
+/* The usual ways to bytes have loops of their own, with no test left in them. */
+typedef enum Route { PLAIN, LOOK_UP, ADD_BYTES, ROUND_AND_ADD_BYTES } Route;
+
+/* Whole groups, down two rows at a time. A last odd row is its own twin. */
+INLINE void rescale_to_bytes(const Rescale *r, const RescaleBlock *b, const bool floats,
+                             const Route route) {
+    const bool adds = route == ADD_BYTES || route == ROUND_AND_ADD_BYTES;
+    for (int64_t column = 0; column + INT8_GROUP <= b->columns; column += INT8_GROUP) {
+        const Columns c = columns_at(r, b->column + column);
+        for (int64_t top = 0; top < b->rows; top += 2) {
+            Group y[2];
+            int64_t at[2];
+            UNROLL for (int i = 0; i < 2; i++) {
+                int64_t row = top + (i && top + 1 < b->rows);
+                at[i] = b->at + row * b->stride + column;
+                y[i] = scaled(sums_at(b, row, column, floats), &c);
+                if (adds)
+                    y[i] =
+                        added(r, y[i],
+                              group_from_bytes((const uint8_t *)b->residual + at[i], &r->residual),
+                              route == ROUND_AND_ADD_BYTES);
+            }
+            Twin x = twin_narrow(y[0], y[1], adds ? &r->second : &r->first);
+            twin_store((uint8_t *)b->output + at[0], (uint8_t *)b->output + at[1],
+                       route == LOOK_UP ? twin_look_up(x, r->table) : x);
         }
-        if (route == BYTE_RESIDUAL_TO_BYTES)
-            group_to_bytes((uint8_t *)b->output + at, y, &r->second);
-        else
-            group_store(b->output, at, count, y, &r->second);
     }
 }
 
-INLINE void rescale(const Rescale *rescale, const RescaleBlock *block, const bool floats) {
+/* Whole groups, to floats that nothing clamps, with or without a residual of floats. */
+INLINE void rescale_to_floats(const Rescale *r, const RescaleBlock *b, const bool floats) {
+    for (int64_t row = 0, at = b->at; row < b->rows; row++, at += b->stride) {
+        const float row_scale = b->row_scales ? b->row_scales[row * b->step] : 1;
+        for (int64_t column = 0; column + INT8_GROUP <= b->columns; column += INT8_GROUP) {
+            const Columns c = columns_at(r, b->column + column);
+            Group y = sums_at(b, row, column, floats);
+            EACH_PART y.parts[i] *= row_scale;
+            y = scaled(y, &c);
+            if (b->residual)
+                EACH_PART y.parts[i] +=
+                    vec_load((const float *)b->residual + at + column + i * LANES);
+            group_to_floats((float *)b->output + at + column, y);
+        }
+    }
+}
+
+/* The columns from `first` on, in any way. */
+static void rescale_rest(const Rescale *r, const RescaleBlock *b, int64_t first, bool floats) {
+    for (int64_t row = 0; row < b->rows; row++)
+        for (int64_t column = first; column < b->columns; column += INT8_GROUP) {
+            const int64_t at = b->at + row * b->stride + column;
+            const int64_t count = group_count(b->columns - column);
+            const Columns c = columns_at(r, b->column + column);
+            Group y = sums_at(b, row, column, floats), residual = {0};
+            if (b->row_scales)
+                EACH_PART y.parts[i] *= b->row_scales[row * b->step];
+            y = scaled(y, &c);
+            if (b->residual)
+                residual = group_load(b->residual, at, count, &r->residual);
+            if (r->twice)
+                y = added(r, y, residual, true);
+            group_store(b->output, at, count, y, r->twice ? &r->second : &r->first);
+            for (int64_t i = at; r->table && i < at + count; i++)
+                ((uint8_t *)b->output)[i] = r->table->entries[((uint8_t *)b->output)[i]];
+        }
+}
+
+/* All but the activation. */
+INLINE void rescale_block(const Rescale *rescale, const RescaleBlock *block, const bool floats) {
     /* Copies, since a store of bytes might otherwise change any of their fields. */
     const Rescale r = *rescale;
     const RescaleBlock b = *block;
-    int64_t column = 0;
-    if (!b.row_scales && !r.twice && is_byte(r.first.dtype))
-        for (; column + INT8_GROUP <= b.columns; column += INT8_GROUP)
-            rescale_group(&r, &b, column, INT8_GROUP, floats, ONCE_TO_BYTES);
-    else if (!b.row_scales && b.residual && is_byte(r.residual.dtype) && is_byte(r.second.dtype))
-        for (; column + INT8_GROUP <= b.columns; column += INT8_GROUP)
-            rescale_group(&r, &b, column, INT8_GROUP, floats, BYTE_RESIDUAL_TO_BYTES);
-    for (; column < b.columns; column += INT8_GROUP)
-        rescale_group(&r, &b, column, group_count(b.columns - column), floats, ANY_ROUTE);
-    for (int64_t row = 0; r.activation && row < b.rows; row++) {
-        float *y = (float *)b.output + b.at + row * b.stride;
-        r.activation(y, y, b.columns);
+    const bool once = !r.twice && !b.row_scales && is_byte(r.first.dtype);
+    const bool adds = b.residual && !b.row_scales && !r.table && is_byte(r.residual.dtype) &&
+                      is_byte(r.second.dtype);
+    int64_t done = b.columns - b.columns % INT8_GROUP;
+    if (once && r.table)
+        rescale_to_bytes(&r, &b, floats, LOOK_UP);
+    else if (once)
+        rescale_to_bytes(&r, &b, floats, PLAIN);
+    else if (adds && changes_floats(&r.first))
+        rescale_to_bytes(&r, &b, floats, ROUND_AND_ADD_BYTES);
+    else if (adds)
+        rescale_to_bytes(&r, &b, floats, ADD_BYTES);
+    else if (!changes_floats(&r.first) &&
+             (!r.twice ||
+              (b.residual && r.residual.dtype == RUSH_F32 && !changes_floats(&r.second))))
+        rescale_to_floats(&r, &b, floats);
+    else
+        done = 0;
+    if (done < b.columns)
+        rescale_rest(rescale, block, done, floats);
+}
+
+static void rescale_linear(const Rescale *r, const RescaleBlock *b, bool floats) {
+    if (floats)
+        rescale_block(r, b, true);
+    else
+        rescale_block(r, b, false);
+}
+
+static void map(const Map *shared, void *y, const void *a, const void *b, int64_t count);
+
+/* An activation that is quantized takes some rows at a time through floats on the stack. */
+static void rescale_staged(const Rescale *r, const RescaleBlock *b, bool floats) {
+    enum { STAGED = 4 * INT8_SPAN };
+    _Alignas(64) float staged[STAGED];
+    const Map store = {.a = FLOAT_CODING, .y = r->activated};
+    const int64_t most = STAGED / b->columns;
+    RescaleBlock part = *b;
+    part.output = staged, part.at = 0, part.stride = b->columns;
+    for (int64_t top = 0; top < b->rows; top += most) {
+        part.rows = b->rows - top < most ? b->rows - top : most;
+        part.sums = (const float *)b->sums + top * b->sums_stride;
+        part.row_scales = b->row_scales ? b->row_scales + top * b->step : NULL;
+        rescale_linear(r, &part, floats);
+        r->activation(staged, staged, part.rows * b->columns);
+        const int64_t together = b->stride == b->columns ? part.rows : 1;
+        for (int64_t row = 0; row < part.rows; row += together) {
+            size_t at = (size_t)(b->at + (top + row) * b->stride);
+            map(&store, (char *)b->output + at * coded_size(&store.y), staged + row * b->columns,
+                NULL, together * b->columns);
+        }
+    }
+}
+
+static void rescale(const Rescale *r, const RescaleBlock *b, bool floats) {
+    if (r->activation && r->activated.dtype != RUSH_F32) {
+        rescale_staged(r, b, floats);
+        return;
+    }
+    rescale_linear(r, b, floats);
+    for (int64_t row = 0; r->activation && row < b->rows; row++) {
+        float *y = (float *)b->output + b->at + row * b->stride;
+        r->activation(y, y, b->columns);
     }
 }
 
@@ -131,34 +237,94 @@ static void multiply_floats(const Int8Rows *a, const Int8Weights *weights, int64
     }
 }
 
-/* ---- Depthwise convolution ---- */
+/* ---- 16-bit activations ---- */
 
-static void widen(float *to, const uint8_t *from, int64_t step, int64_t pixels, const Coding *x) {
-    const Coding coding = *x;
-    for (int64_t i = 0; i < pixels; i++)
-        group_to_floats(to + i * INT8_GROUP, group_from_bytes(from + i * step, &coding));
+static void split_words(uint8_t *restrict low, uint8_t *restrict high, const uint16_t *restrict x,
+                        int64_t count) {
+    int64_t i = 0;
+    for (; i + INT8_GROUP <= count; i += INT8_GROUP)
+        for (int k = 0; k < INT8_GROUP; k++)
+            low[i + k] = (uint8_t)x[i + k], high[i + k] = (uint8_t)(x[i + k] >> 8);
+    for (; i < count; i++)
+        low[i] = (uint8_t)x[i], high[i] = (uint8_t)(x[i] >> 8);
 }
 
-/* Two vectors of each pixel at a time, which with their weights fill 16 registers. */
-INLINE void depthwise_strided(const DepthwiseRow *row, const int64_t stride) {
-    for (int64_t pixel = 0; pixel < row->pixels; pixel += DEPTHWISE_PIXELS)
-        for (int64_t lane = 0; lane < INT8_GROUP; lane += 2 * (int64_t)LANES) {
-            Vec sums[2 * DEPTHWISE_PIXELS];
-            UNROLL for (int i = 0; i < 2 * DEPTHWISE_PIXELS; i++) sums[i] = (Vec){0};
-            const float *w = row->weights + lane;
-            for (int64_t tap = 0; tap < row->taps; tap++, w += INT8_GROUP) {
-                const float *x = row->inputs[tap] + pixel * stride * INT8_GROUP + lane;
-                /* Hidden from the compiler, which would keep an offset for each load and spill. */
-                __asm__("" : "+r"(x));
-                UNROLL for (int64_t i = 0; i < 2 * (int64_t)DEPTHWISE_PIXELS; i++) {
-                    Vec input = vec_load(x + i / 2 * stride * INT8_GROUP + i % 2 * LANES);
-                    sums[i] = vec_fma(input, vec_load(w + i % 2 * LANES), sums[i]);
-                }
-            }
-            float *to = row->sums + pixel * INT8_GROUP + lane;
-            UNROLL for (int64_t i = 0; i < 2 * (int64_t)DEPTHWISE_PIXELS; i++)
-                vec_store(to + i / 2 * INT8_GROUP + i % 2 * LANES, sums[i]);
+/* A double holds the whole sum, so that it is rounded only once. */
+static void join_sums(void *low, const int32_t *high, int64_t rows, int64_t columns) {
+    typedef double Doubles __attribute__((vector_size(8 * LANES)));
+    for (int64_t row = 0; row < rows * INT8_SUMS_STRIDE; row += INT8_SUMS_STRIDE)
+        for (int64_t at = row; at < row + columns; at += LANES) {
+            Doubles sum = __builtin_convertvector(ints_load(high + at), Doubles) * 256 +
+                          __builtin_convertvector(ints_load((int32_t *)low + at), Doubles);
+            ints_store((int32_t *)low + at, (VecInt) __builtin_convertvector(sum, Vec));
         }
+}
+
+/* ---- Depthwise convolution ---- */
+
+INLINE void pair_rows_of(Cell *to, const RowPair *from, const int64_t size) {
+    const RowPair p = *from;
+    const int32_t flip = (int32_t)(pair_flip_of(p.dtype) * 0x10001U);
+    for (int64_t pixel = 0; pixel < p.pixels; pixel++) {
+        const uint8_t *a = p.rows[0] + pixel * p.steps[0], *b = p.rows[1] + pixel * p.steps[1];
+        Cell *cell = to + pixel;
+        for (int64_t group = 0; group < p.groups; group++, cell += p.pitch)
+            EACH_PART {
+                int64_t at = (group * INT8_GROUP + i * LANES) * size;
+                VecInt pairs =
+                    size == 1 ? bytes_pair(a + at, b + at)
+                              : words_widen(a + at) | (VecInt)((VecBits)words_widen(b + at) << 16);
+                ints_store(cell->pairs[i * LANES], pairs ^ flip);
+            }
+    }
+}
+
+static void pair_rows(Cell *to, const RowPair *from) {
+    if (is_byte(from->dtype))
+        pair_rows_of(to, from, 1);
+    else
+        pair_rows_of(to, from, 2);
+}
+
+INLINE void depthwise_pixels(const DepthwiseRow *row, const Cell *cells, const Cell *w, int32_t *to,
+                             const int64_t stride, const int pixels) {
+    VecInt sums[PARTS][DEPTHWISE_PIXELS];
+    EACH_PART UNROLL for (int p = 0; p < pixels; p++) sums[i][p] = ints_load(w->pairs[i * LANES]);
+    int64_t tap = 0;
+    do {
+        const Cell *x = cells + row->offsets[tap];
+        /* Hidden from the compiler, which would keep an offset for each load and spill. */
+        __asm__("" : "+r"(x));
+        w++;
+        EACH_PART {
+            VecInt weight = ints_load(w->pairs[i * LANES]);
+            PIN(weight);
+            UNROLL for (int p = 0; p < pixels; p++) {
+                sums[i][p] += pairs_dot(weight, ints_load(x[p * stride].pairs[i * LANES]));
+                PIN(sums[i][p]);
+            }
+        }
+    } while (++tap < row->taps);
+    UNROLL for (int p = 0; p < pixels; p++, to += row->groups * INT8_GROUP) {
+        EACH_PART ints_store(to + i * LANES, sums[i][p]);
+    }
+}
+
+INLINE void depthwise_strided(const DepthwiseRow *shared, const int64_t stride) {
+    const DepthwiseRow row = *shared;
+    const int64_t pixel_sums = row.groups * INT8_GROUP;
+    for (int64_t group = 0; group < row.groups; group++) {
+        const Cell *x = row.cells + group * row.pitch, *w = row.weights + group * (1 + row.taps);
+        int32_t *to = row.sums + group * INT8_GROUP;
+        int64_t p = 0;
+        for (; p + DEPTHWISE_PIXELS <= row.pixels; p += DEPTHWISE_PIXELS)
+            depthwise_pixels(&row, x + p * stride, w, to + p * pixel_sums, stride,
+                             DEPTHWISE_PIXELS);
+        for (; p + 2 <= row.pixels; p += 2)
+            depthwise_pixels(&row, x + p * stride, w, to + p * pixel_sums, stride, 2);
+        if (p < row.pixels)
+            depthwise_pixels(&row, x + p * stride, w, to + p * pixel_sums, stride, 1);
+    }
 }
 
 static void depthwise(const DepthwiseRow *row) {
@@ -172,31 +338,67 @@ static void depthwise(const DepthwiseRow *row) {
 
 /* ---- Elementwise ---- */
 
-INLINE void map_group(const Map *m, void *y, const void *a, const void *b, int64_t at,
-                      int64_t count, float inverse) {
-    Group x = group_load(a, at, count, &m->a);
-    EACH_PART x.parts[i] *= m->a.scale;
-    if (m->op != MAP_COPY) {
-        Group other = group_load(b, at, count, &m->b);
+/* The usual operands have loops of their own. */
+typedef enum MapRoute { ONE_FLOAT, TWO_BYTES, ANY_OPERANDS } MapRoute;
+
+/* In steps of the result. */
+INLINE Group map_group(const Map *m, const void *a, const void *b, int64_t at, int64_t count,
+                       const MapRoute kind) {
+    Group x = kind == ONE_FLOAT   ? group_from_floats((const float *)a + at)
+              : kind == TWO_BYTES ? group_from_bytes((const uint8_t *)a + at, &m->a)
+                                  : group_load(a, at, count, &m->a);
+    if (kind != ONE_FLOAT)
+        EACH_PART x.parts[i] *= m->a.scale;
+    if (kind == TWO_BYTES || (kind == ANY_OPERANDS && m->op != MAP_COPY)) {
+        Group other = kind == TWO_BYTES ? group_from_bytes((const uint8_t *)b + at, &m->b)
+                                        : group_load(b, at, count, &m->b);
         EACH_PART {
             Vec left = x.parts[i], right = other.parts[i] * m->b.scale;
-            x.parts[i] = m->op == MAP_ADD   ? left + right
-                         : m->op == MAP_SUB ? left - right
-                                            : left * right;
+            x.parts[i] = m->op == MAP_MUL   ? left * right
+                         : m->op == MAP_ADD ? left + right
+                                            : left - right;
         }
     }
-    EACH_PART x.parts[i] *= inverse;
-    group_store(y, at, count, x, &m->y);
+    EACH_PART x.parts[i] *= 1 / m->y.scale;
+    return x;
+}
+
+/* Returns how many are done. */
+INLINE int64_t map_to_bytes(const Map *m, uint8_t *y, const void *a, const void *b, int64_t count,
+                            const MapRoute kind) {
+    int64_t at = 0;
+    for (; at + (int64_t)sizeof(Twin) <= count; at += sizeof(Twin)) {
+        Twin x = twin_narrow(map_group(m, a, b, at, INT8_GROUP, kind),
+                             map_group(m, a, b, at + INT8_GROUP, INT8_GROUP, kind), &m->y);
+        memcpy(y + at, &x, sizeof x);
+    }
+    return at;
 }
 
 static void map(const Map *shared, void *y, const void *a, const void *b, int64_t count) {
     const Map m = *shared;
-    const float inverse = 1 / m.y.scale;
     int64_t at = 0;
+    if (is_byte(m.y.dtype) && m.op == MAP_COPY && m.a.dtype == RUSH_F32)
+        at = map_to_bytes(&m, y, a, b, count, ONE_FLOAT);
+    else if (is_byte(m.y.dtype) && m.op != MAP_COPY && is_byte(m.a.dtype) && is_byte(m.b.dtype))
+        at = map_to_bytes(&m, y, a, b, count, TWO_BYTES);
+    else if (is_byte(m.y.dtype))
+        at = map_to_bytes(&m, y, a, b, count, ANY_OPERANDS);
     for (; at + INT8_GROUP <= count; at += INT8_GROUP)
-        map_group(&m, y, a, b, at, INT8_GROUP, inverse);
+        group_store_whole(y, at, map_group(&m, a, b, at, INT8_GROUP, ANY_OPERANDS), &m.y);
     if (at < count)
-        map_group(&m, y, a, b, at, count - at, inverse);
+        group_store(y, at, count - at, map_group(&m, a, b, at, count - at, ANY_OPERANDS), &m.y);
+}
+
+static void look_up(uint8_t *y, const uint8_t *x, int64_t count, const ByteTable *table) {
+    int64_t at = 0;
+    for (Twin twin; at + (int64_t)sizeof twin <= count; at += sizeof twin) {
+        memcpy(&twin, x + at, sizeof twin);
+        twin = twin_look_up(twin, table);
+        memcpy(y + at, &twin, sizeof twin);
+    }
+    for (; at < count; at++)
+        y[at] = table->entries[x[at]];
 }
 
 INLINE void clamp_some(uint8_t *restrict y, const uint8_t *restrict x, int64_t count, uint8_t flip,
@@ -223,8 +425,8 @@ static void clamp(uint8_t *restrict y, const uint8_t *restrict x, int64_t count,
              k++, (at) += (w).column_stride)
 
 /* Four groups at a time, which is as far as the slack after an input goes. */
-static void max_pool(uint8_t *y, const uint8_t *x, int64_t channels, const Window *window,
-                     uint8_t flip) {
+static void max_bytes(uint8_t *y, const uint8_t *x, int64_t channels, const Window *window,
+                      uint8_t flip) {
     const Window w = *window;
     Bytes best[4];
     for (int64_t c = 0; c < channels; c += (int64_t)sizeof best) {
@@ -241,27 +443,71 @@ static void max_pool(uint8_t *y, const uint8_t *x, int64_t channels, const Windo
     }
 }
 
-static void average_pool(void *y, const uint8_t *x, int64_t channels, const Window *window,
-                         const Map *codings, float divisor) {
+static void max_words(uint16_t *y, const uint16_t *x, int64_t channels, const Window *window,
+                      int16_t flip) {
+    const Window w = *window;
+    for (int64_t c = 0; c < channels; c += 2 * (int64_t)LANES) {
+        VecWords best = (VecWords){0} + INT16_MIN;
+        EACH_PIXEL(w, at) {
+            VecWords next = (VecWords)ints_load(x + at + c) ^ flip;
+            best ^= (best ^ next) & (next > best);
+        }
+        best ^= flip;
+        size_t rest = (size_t)(channels - c) * sizeof *y;
+        memcpy(y + c, &best, rest < sizeof best ? rest : sizeof best);
+    }
+}
+
+static void max_pool(void *y, const void *x, int64_t channels, const Window *window,
+                     rush_dtype dtype) {
+    if (is_byte(dtype))
+        max_bytes(y, x, channels, window, flip_of(dtype));
+    else
+        max_words(y, x, channels, window, (int16_t)pair_flip_of(dtype));
+}
+
+/* Two groups at a time. */
+INLINE void average_of(void *y, const uint8_t *x, int64_t channels, const Window *window,
+                       const Map *codings, float divisor, const int64_t size) {
     const Window w = *window;
     const Coding *from = &codings->a, *to = &codings->y;
-    const int32_t flip = flip_of(from->dtype), zero_point = from->zero_point + flip;
-    for (int64_t c = 0; c < channels; c += INT8_GROUP) {
-        VecInt sums[PARTS] = {0};
+    const int32_t flip = from->dtype == RUSH_I16 ? 0x8000 : flip_of(from->dtype);
+    const int32_t zeros = (from->zero_point + flip) * (int32_t)(w.rows * w.columns);
+    for (int64_t c = 0; c < channels; c += 2 * (int64_t)INT8_GROUP) {
+        VecInt sums[2 * PARTS] = {0};
         EACH_PIXEL(w, at) {
-            EACH_PART sums[i] += (bytes_widen(x + at + c + i * LANES) ^ flip) - zero_point;
+            UNROLL for (int64_t i = 0; i < 2 * (int64_t)PARTS; i++) {
+                const uint8_t *lanes = x + (at + c + i * LANES) * size;
+                sums[i] += (size == 1 ? bytes_widen(lanes) : words_widen(lanes)) ^ flip;
+            }
         }
-        Group mean;
-        EACH_PART mean.parts[i] = vec_from_int(sums[i]) * from->scale / divisor * (1 / to->scale);
-        group_store(y, c, group_count(channels - c), mean, to);
+        UNROLL for (int64_t g = 0; g < 2; g++) {
+            Group mean;
+            EACH_PART mean.parts[i] =
+                vec_from_int(sums[g * PARTS + i] - zeros) * from->scale / divisor * (1 / to->scale);
+            int64_t first = c + g * INT8_GROUP;
+            if (first < channels)
+                group_store(y, first, group_count(channels - first), mean, to);
+        }
     }
+}
+
+static void average_pool(void *y, const void *x, int64_t channels, const Window *window,
+                         const Map *codings, float divisor) {
+    if (is_byte(codings->a.dtype))
+        average_of(y, x, channels, window, codings, divisor, 1);
+    else
+        average_of(y, x, channels, window, codings, divisor, 2);
 }
 
 const Int8Kernels ISA_NAME(int8_kernels) = {
     .rescale_ints = rescale_ints,
     .rescale_floats = rescale_floats,
     .multiply_floats = multiply_floats,
-    .widen = widen,
+    .join_sums = join_sums,
+    .split_words = split_words,
+    .pair_rows = pair_rows,
+    .look_up = look_up,
     .depthwise = depthwise,
     .map = map,
     .clamp = clamp,

@@ -14,6 +14,20 @@ typedef struct Group {
 
 typedef uint8_t Bytes __attribute__((vector_size(INT8_GROUP)));
 
+/* As many bytes as a Vec has. */
+typedef int16_t VecWords __attribute__((vector_size(4 * LANES)));
+typedef uint16_t LaneWords __attribute__((vector_size(2 * LANES)));
+
+INLINE VecInt ints_load(const void *from) {
+    VecInt x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+INLINE void ints_store(void *to, VecInt x) {
+    memcpy(to, &x, sizeof x);
+}
+
 INLINE Bytes bytes_load(const void *from) {
     Bytes x;
     memcpy(&x, from, sizeof x);
@@ -24,9 +38,15 @@ INLINE Bytes bytes_load(const void *from) {
  *
  * bytes_max(a, b)         unsigned
  * bytes_widen(from)       LANES bytes, zero-extended
+ * bytes_pair(a, b)        LANES bytes of each, zero-extended into the low and the high 16 bits
  * bytes_narrow(parts)     the low byte of each of a group's integers, which fit in 16 bits
+ * words_widen(from)       LANES 16-bit integers, zero-extended
+ * pairs_dot(a, b)         in each lane, the sum of the products of the two signed 16-bit halves
  */
 #ifdef KERNELS_AVX2
+
+/* Keeps a value in a register, and stops the compiler from reordering a chain of sums. */
+#define PIN(x) __asm__ volatile("" : "+x"(x))
 
 INLINE Bytes bytes_max(Bytes a, Bytes b) {
     return (Bytes)_mm_max_epu8((__m128i)a, (__m128i)b);
@@ -34,6 +54,18 @@ INLINE Bytes bytes_max(Bytes a, Bytes b) {
 
 INLINE VecInt bytes_widen(const uint8_t *from) {
     return (VecInt)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
+}
+
+INLINE VecInt bytes_pair(const uint8_t *a, const uint8_t *b) {
+    return (VecInt)_mm256_cvtepu8_epi16(_mm_unpacklo_epi8(_mm_loadu_si64(a), _mm_loadu_si64(b)));
+}
+
+INLINE VecInt words_widen(const void *from) {
+    return (VecInt)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
+}
+
+INLINE VecInt pairs_dot(VecInt a, VecInt b) {
+    return (VecInt)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 }
 
 INLINE Bytes bytes_narrow(const VecInt *parts) {
@@ -46,12 +78,31 @@ INLINE Bytes bytes_narrow(const VecInt *parts) {
 
 #else
 
+#define PIN(x) (void)(x)
+
 INLINE Bytes bytes_max(Bytes a, Bytes b) {
     return b ^ ((a ^ b) & (Bytes)(a > b));
 }
 
 INLINE VecInt bytes_widen(const uint8_t *from) {
-    return (VecInt){from[0], from[1], from[2], from[3]};
+    VecInt x = {0};
+    UNROLL for (int i = 0; i < LANES; i++) x[i] = from[i];
+    return x;
+}
+
+INLINE VecInt bytes_pair(const uint8_t *a, const uint8_t *b) {
+    return bytes_widen(a) | bytes_widen(b) << 16;
+}
+
+INLINE VecInt words_widen(const void *from) {
+    LaneWords x;
+    memcpy(&x, from, sizeof x);
+    return __builtin_convertvector(x, VecInt);
+}
+
+INLINE VecInt pairs_dot(VecInt a, VecInt b) {
+    VecInt low_a = (VecInt)((VecBits)a << 16) >> 16, low_b = (VecInt)((VecBits)b << 16) >> 16;
+    return low_a * low_b + (a >> 16) * (b >> 16);
 }
 
 INLINE Bytes bytes_narrow(const VecInt *parts) {
@@ -67,12 +118,26 @@ INLINE bool is_byte(rush_dtype dtype) {
     return dtype == RUSH_U8 || dtype == RUSH_I8;
 }
 
-/* A byte in the low bits of 2^23 is that float plus the byte. */
+INLINE int64_t group_count(int64_t rest) {
+    return rest < INT8_GROUP ? rest : INT8_GROUP;
+}
+
+/* An integer in the low bits of 2^23 is that float plus the integer. */
+INLINE Vec steps_of(VecInt stored, int32_t flip, int32_t zero_point) {
+    return (Vec)(stored ^ (0x4b000000 | flip)) - (0x1p23F + (float)(zero_point + flip));
+}
+
 INLINE Group group_from_bytes(const uint8_t *from, const Coding *c) {
-    const int32_t flip = flip_of(c->dtype);
-    const float zero = 0x1p23F + (float)(c->zero_point + flip);
     Group g;
-    EACH_PART g.parts[i] = (Vec)(bytes_widen(from + i * LANES) ^ (0x4b000000 | flip)) - zero;
+    EACH_PART g.parts[i] =
+        steps_of(bytes_widen(from + i * LANES), flip_of(c->dtype), c->zero_point);
+    return g;
+}
+
+INLINE Group group_from_words(const uint16_t *from, const Coding *c) {
+    const int32_t flip = c->dtype == RUSH_I16 ? 0x8000 : 0;
+    Group g;
+    EACH_PART g.parts[i] = steps_of(words_widen(from + i * LANES), flip, c->zero_point);
     return g;
 }
 
@@ -103,48 +168,118 @@ INLINE Group group_clamp(Group g, const Coding *c) {
     return g;
 }
 
-#define EACH_ELEMENT for (int64_t i = 0; i < count; i++)
+INLINE size_t coded_size(const Coding *c) {
+    return is_byte(c->dtype) ? 1 : c->dtype == RUSH_F32 ? sizeof(float) : sizeof(uint16_t);
+}
 
 /* Elements [at, at + count) of an array, where `count` is at most a group. */
 INLINE Group group_load(const void *array, int64_t at, int64_t count, const Coding *c) {
-    if (count == INT8_GROUP && is_byte(c->dtype))
-        return group_from_bytes((const uint8_t *)array + at, c);
-    if (count == INT8_GROUP && c->dtype == RUSH_F32)
-        return group_from_floats((const float *)array + at);
-    if (is_byte(c->dtype)) {
-        uint8_t bytes[INT8_GROUP] = {0};
-        memcpy(bytes, (const uint8_t *)array + at, (size_t)count);
-        return group_from_bytes(bytes, c);
+    float padded[INT8_GROUP];
+    if (count < INT8_GROUP) {
+        memset(padded, 0, sizeof padded);
+        array = memcpy(padded, (const char *)array + (size_t)at * coded_size(c),
+                       (size_t)count * coded_size(c));
+        at = 0;
     }
-    float steps[INT8_GROUP] = {0};
-    const float zero = (float)c->zero_point;
+    if (is_byte(c->dtype))
+        return group_from_bytes((const uint8_t *)array + at, c);
     if (c->dtype == RUSH_F32)
-        EACH_ELEMENT steps[i] = ((const float *)array)[at + i];
-    else if (c->dtype == RUSH_I16)
-        EACH_ELEMENT steps[i] = (float)((const int16_t *)array)[at + i] - zero;
+        return group_from_floats((const float *)array + at);
+    return group_from_words((const uint16_t *)array + at, c);
+}
+
+INLINE void group_store_whole(void *array, int64_t at, Group g, const Coding *c) {
+    if (is_byte(c->dtype))
+        group_to_bytes((uint8_t *)array + at, g, c);
+    else if (c->dtype == RUSH_F32)
+        group_to_floats((float *)array + at, group_clamp(g, c));
     else
-        EACH_ELEMENT steps[i] = (float)((const uint16_t *)array)[at + i] - zero;
-    return group_from_floats(steps);
+        EACH_PART {
+            LaneWords x =
+                __builtin_convertvector(to_steps(g.parts[i], c) + c->zero_point, LaneWords);
+            memcpy((uint16_t *)array + at + i * LANES, &x, sizeof x);
+        }
 }
 
 /* Clamps, and rounds if the array is of integers. */
 INLINE void group_store(void *array, int64_t at, int64_t count, Group g, const Coding *c) {
-    if (count == INT8_GROUP && is_byte(c->dtype)) {
-        group_to_bytes((uint8_t *)array + at, g, c);
-    } else if (count == INT8_GROUP && c->dtype == RUSH_F32) {
-        group_to_floats((float *)array + at, group_clamp(g, c));
-    } else if (is_byte(c->dtype)) {
-        uint8_t bytes[INT8_GROUP];
-        group_to_bytes(bytes, g, c);
-        memcpy((uint8_t *)array + at, bytes, (size_t)count);
-    } else if (c->dtype == RUSH_F32) {
-        g = group_clamp(g, c);
-        memcpy((float *)array + at, &g, (size_t)count * sizeof(float));
-    } else {
-        VecInt steps[PARTS];
-        EACH_PART steps[i] = to_steps(g.parts[i], c) + c->zero_point;
-        EACH_ELEMENT((uint16_t *)array)[at + i] = (uint16_t)steps[i / LANES][i % LANES];
+    if (count == INT8_GROUP) {
+        group_store_whole(array, at, g, c);
+        return;
     }
+    float whole[INT8_GROUP];
+    group_store_whole(whole, 0, g, c);
+    memcpy((char *)array + (size_t)at * coded_size(c), whole, (size_t)count * coded_size(c));
 }
+
+/* ---- Two groups of bytes at a time, which fill a vector of AVX2's ----
+ *
+ * twin_narrow(a, b, coding)   as group_to_bytes
+ * twin_look_up(x, table)
+ */
+#ifdef KERNELS_AVX2
+
+typedef __m256i Twin;
+
+INLINE void twin_store(uint8_t *a, uint8_t *b, Twin x) {
+    _mm256_storeu2_m128i((void *)b, (void *)a, x);
+}
+
+/* The conversion and the packs saturate downwards, where they also take NaN. */
+INLINE Twin twin_narrow(Group a, Group b, const Coding *c) {
+    const int32_t flip = flip_of(c->dtype), zero_point = c->zero_point + flip;
+    const Vec high = vec_splat(c->high);
+    Twin words[2];
+    UNROLL for (int i = 0; i < 2; i++) {
+        const Vec *parts = i ? b.parts : a.parts;
+        words[i] = _mm256_adds_epi16(_mm256_packs_epi32((Twin)vec_to_int(vec_min(high, parts[0])),
+                                                        (Twin)vec_to_int(vec_min(high, parts[1]))),
+                                     _mm256_set1_epi16((int16_t)zero_point));
+    }
+    Twin x = _mm256_permutevar8x32_epi32(_mm256_packus_epi16(words[0], words[1]),
+                                         _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    int32_t lowest = _mm_cvtss_si32(_mm_set_ss(c->low)) + zero_point;
+    return _mm256_max_epu8(x, _mm256_set1_epi8((char)lowest)) ^ _mm256_set1_epi8((char)flip);
+}
+
+/* A shuffle gives 0 for a negative index, so each byte collects the changes up to its own. */
+INLINE Twin twin_look_up(Twin x, const ByteTable *table) {
+    Twin index = x & _mm256_set1_epi8(127), halves[2] = {0};
+    UNROLL for (int64_t i = 0; i < 128; i += 16) {
+        UNROLL for (int64_t h = 0; h < 2; h++) {
+            Bytes changes = bytes_load(table->changes + 128 * h + i);
+            halves[h] ^= _mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)changes), index);
+        }
+        index = _mm256_sub_epi8(index, _mm256_set1_epi8(16));
+        __asm__("" : "+x"(index), "+x"(halves[0]), "+x"(halves[1])); /* or it spills constants */
+    }
+    return _mm256_blendv_epi8(halves[0], halves[1], x);
+}
+
+#else
+
+typedef struct Twin {
+    uint8_t bytes[2 * INT8_GROUP];
+} Twin;
+
+INLINE void twin_store(uint8_t *a, uint8_t *b, Twin x) {
+    memcpy(a, x.bytes, INT8_GROUP);
+    memcpy(b, x.bytes + INT8_GROUP, INT8_GROUP);
+}
+
+INLINE Twin twin_narrow(Group a, Group b, const Coding *c) {
+    Twin x;
+    group_to_bytes(x.bytes, a, c);
+    group_to_bytes(x.bytes + INT8_GROUP, b, c);
+    return x;
+}
+
+INLINE Twin twin_look_up(Twin x, const ByteTable *table) {
+    for (size_t i = 0; i < sizeof x; i++)
+        x.bytes[i] = table->entries[x.bytes[i]];
+    return x;
+}
+
+#endif
 
 #endif

@@ -14,6 +14,7 @@ void job_release(Job *job) {
     rush_report_free(job->report);
     rush_context_destroy(job->context);
     rush_program_close(job->program);
+    rush_program_close(job->float_program);
     arena_release(&job->arena);
 }
 
@@ -112,7 +113,10 @@ static bool same_file(const char *path, const char *other_path) {
 }
 
 static Status protect_operands(Job *job) {
-    const char *output = job->options.output;
+    const char *output = job->options.output, *calibration = job->options.calibration;
+    if (output && calibration && same_file(output, calibration))
+        return misuse(
+            job, fail(RUSH_INVALID_ARGUMENT, "-o %s would overwrite the calibration data", output));
     for (const char *const *operand = job->options.operands; output && *operand; operand++) {
         const char *equals = strchr(*operand, '=');
         if (same_file(output, *operand) || (equals && same_file(output, equals + 1)))
@@ -187,13 +191,27 @@ static rush_trial trial_of(const Job *job, const rush_tensor *inputs) {
                         .profile = job->options.profile};
 }
 
+/* Its outputs are the truth, so it takes none of the options that would change them. */
+static Status open_float_model(Job *job) {
+    const char *path = job->options.float_model;
+    bool compiled;
+    TRY(is_compiled(path, &compiled));
+    rush_compile_options settings = {sizeof settings, .shapes = job->options.shapes.items,
+                                     .load = load_options(job)};
+    return compiled ? rush_program_open(path, load_options(job), &job->float_program)
+                    : rush_compile(path, &settings, &job->float_program);
+}
+
 Status command_compare(Job *job) {
+    if (job->options.float_model)
+        TRY(open_float_model(job));
     TRY(open_context(job));
     rush_tensor *inputs, *expected = NULL;
     TRY(read_inputs(job->options.operands + 1, job->method, &job->arena, &inputs));
     if (job->options.expect)
         TRY(read_expected(job->options.expect, job->method, &job->arena, &expected));
     rush_trial trial = trial_of(job, inputs);
+    trial.float_program = job->float_program;
     trial.expected = expected;
     trial.expected_count = expected ? job->method->output_count : 0;
     bool agrees;

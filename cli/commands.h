@@ -10,7 +10,7 @@ typedef struct Job {
     Options options;
     bool misused; /* the failure lies in the command line itself */
     rush_load_options load;
-    rush_program *program;
+    rush_program *program, *float_program;
     const rush_method_info *method;
     rush_context *context;
     char *report; /* for standard output, even after a failure */

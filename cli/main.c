@@ -26,7 +26,9 @@ static const Command commands[] = {
      MODEL_AND_INPUTS, RUNS | OPTIONS_OUTPUT, command_run},
     {"explain", "MODEL [--json]", "Show which backend runs each node, and why", MODEL,
      RUNS | OPTIONS_JSON, command_explain},
-    {"compare", "MODEL INPUT... [--expect OUT.npz] [--json]",
+    {"compare",
+     "MODEL INPUT... [--expect OUT.npz]\n"
+     "                         [--float MODEL.pt2] [--json]",
      "Find the first layer that differs from the reference kernels", MODEL_AND_INPUTS,
      RUNS | OPTIONS_EXPECT | OPTIONS_JSON, command_compare},
     {"bench", "MODEL [INPUT...] [--profile] [--json]", "Time a model, or each of its layers",

@@ -104,6 +104,8 @@ static const Option table[] = {
      "Write firmware source in place of a .rush file"},
     {"expect", "OUT.npz", OPTIONS_EXPECT, 0, parse_text, FIELD(expect),
      "Check the outputs against these too"},
+    {"float", "MODEL.pt2", OPTIONS_EXPECT, 0, parse_text, FIELD(float_model),
+     "Rank the layers by their noise against this model"},
     {"profile", NULL, OPTIONS_PROFILE, 0, parse_flag, FIELD(profile),
      "List each layer's time and kernel"},
     {"backend", "NAME", OPTIONS_FILTER, 0, parse_text, FIELD(filter),

@@ -27,7 +27,8 @@ typedef struct List {
 typedef struct Options {
     const char *const *operands; /* end with NULL */
     size_t operand_count;
-    const char *output, *emit_c, *expect, *method, *target, *filter, *quantize, *calibration;
+    const char *output, *emit_c, *expect, *float_model, *method, *target, *filter, *quantize,
+        *calibration;
     List backends, backend_options, exclude, shapes, plugins, keep_float;
     bool help, json, profile, no_fallback;
     int threads;

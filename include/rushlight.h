@@ -236,11 +236,14 @@ typedef struct rush_trial {
     size_t input_count;
     const rush_tensor *expected; /* rush_compare: NULL, or one for each output */
     size_t expected_count;
-    bool profile;   /* rush_bench: time each layer too */
-    double seconds; /* rush_bench: how long to measure for; the default is 1 */
+    bool profile;                      /* rush_bench: time each layer too */
+    double seconds;                    /* rush_bench: how long to measure for; the default is 1 */
+    const rush_program *float_program; /* rush_compare: --float */
 } rush_trial;
 
-/* Runs once, and checks each step against the reference kernels. A difference is not a failure. */
+/* Runs once, and checks each step against the reference kernels. A difference is not a failure.
+ * With a `float_program` it finds each layer's noise instead, or if outputs are expected, as well.
+ */
 RUSH_API rush_status rush_compare(rush_context *context, const rush_trial *trial,
                                   rush_format format, char **report, bool *agrees);
 RUSH_API rush_status rush_bench(rush_context *context, const rush_trial *trial, rush_format format,

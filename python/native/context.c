@@ -114,6 +114,40 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
     return lent;
 }
 
+static PyObject *compare(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    rush_context *context = NULL;
+    rush_trial trial = {.size = sizeof trial};
+    PyObject *inputs = NULL, *float_program = NULL;
+    int as_json = 0;
+    if (!PyArg_ParseTuple(arguments, "O&sO!Op", parse_context, &context, &trial.method,
+                          &PyList_Type, &inputs, &float_program, &as_json) ||
+        !(trial.float_program = program_of(float_program)))
+        return NULL;
+    size_t count = trial.input_count = (size_t)PyList_Size(inputs);
+    rush_tensor *tensors = PyMem_Calloc(count, sizeof *tensors);
+    Py_buffer *buffers = PyMem_Calloc(count, sizeof *buffers);
+    bool ok = (tensors && buffers) || PyErr_NoMemory();
+    for (size_t i = 0; ok && i < count; i++)
+        ok = parse_tensor(PyList_GetItem(inputs, (Py_ssize_t)i), false, &tensors[i], &buffers[i]);
+
+    PyObject *text = NULL;
+    if (ok) {
+        char *report = NULL;
+        bool agrees;
+        trial.inputs = tensors;
+        PyThreadState *thread = PyEval_SaveThread();
+        rush_status status =
+            rush_compare(context, &trial, as_json ? RUSH_JSON : RUSH_TEXT, &report, &agrees);
+        PyEval_RestoreThread(thread);
+        text = build_report(status, report);
+    }
+    for (size_t i = 0; buffers && i < count; i++)
+        PyBuffer_Release(&buffers[i]);
+    PyMem_Free(buffers);
+    PyMem_Free(tensors);
+    return text;
+}
+
 static PyObject *read_state(PyObject *Py_UNUSED(module), PyObject *arguments) {
     rush_context *context = NULL;
     const char *name = NULL;
@@ -151,6 +185,7 @@ static PyObject *reset_state(PyObject *Py_UNUSED(module), PyObject *capsule) {
 PyMethodDef context_functions[] = {
     {"create_context", create_context, METH_VARARGS, NULL},
     {"run", run, METH_VARARGS, NULL},
+    {"compare", compare, METH_VARARGS, NULL},
     {"read_state", read_state, METH_VARARGS, NULL},
     {"write_state", write_state, METH_VARARGS, NULL},
     {"reset_state", reset_state, METH_O, NULL},

@@ -32,6 +32,8 @@ void append_or_clear(PyObject **list, PyObject *item);
 /* ---- program.c ---- */
 
 rush_program *program_of(PyObject *capsule);
+/* Frees `report`, or raises `status`. */
+PyObject *build_report(rush_status status, char *report);
 extern PyMethodDef program_functions[];
 
 /* ---- context.c ---- */

@@ -110,7 +110,23 @@ static PyObject *open_program(PyObject *Py_UNUSED(module), PyObject *arguments) 
     return raise_status(status);
 }
 
-static void collect_warning(void *list, const char *message) {
+typedef struct Listeners {
+    PyObject *warnings, *progress;
+} Listeners;
+
+/* An exception, such as KeyboardInterrupt, stays set on this thread for raise_status to find. */
+static bool call_progress(void *listeners, const char *message, size_t done, size_t total) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *result = PyObject_CallFunction(((Listeners *)listeners)->progress, "ynn", message,
+                                             (Py_ssize_t)done, (Py_ssize_t)total);
+    bool called = result != NULL;
+    Py_XDECREF(result);
+    PyGILState_Release(gil);
+    return called;
+}
+
+static void collect_warning(void *listeners, const char *message) {
+    PyObject *list = ((Listeners *)listeners)->warnings;
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *result = PyObject_CallMethod(list, "append", "y", message);
     if (!result)
@@ -124,18 +140,24 @@ static PyObject *compile_program(PyObject *Py_UNUSED(module), PyObject *argument
     PyObject *capsule = new_program(arguments, &program);
     if (!capsule)
         return NULL;
-    rush_compile_options options = {
-        .size = sizeof options, .load = &program->load, .warn = collect_warning};
+    Listeners listeners = {0};
+    rush_compile_options options = {.size = sizeof options,
+                                    .load = &program->load,
+                                    .warn = collect_warning,
+                                    .progress = call_progress,
+                                    .user = &listeners};
+    Py_ssize_t path_length = 0;
     const char *source = NULL;
     Py_ssize_t length = 0;
     int is_path = 0, no_fallback = 0;
     rush_status status = NULL;
-    bool parsed = PyArg_ParseTuple(arguments, "y#pO&O&O&zO&O&pO&O&O", &source, &length, &is_path,
-                                   parse_strings, &program->load.plugins, parse_custom_ops, program,
-                                   parse_strings, &options.backends, &options.target, parse_strings,
-                                   &options.backend_options, parse_strings, &options.exclude,
-                                   &no_fallback, parse_strings, &options.shapes, parse_dtype,
-                                   &options.precision, &options.user);
+    bool parsed = PyArg_ParseTuple(
+        arguments, "y#pO&O&O&zO&O&pO&O&zz#O&diOO", &source, &length, &is_path, parse_strings,
+        &program->load.plugins, parse_custom_ops, program, parse_strings, &options.backends,
+        &options.target, parse_strings, &options.backend_options, parse_strings, &options.exclude,
+        &no_fallback, parse_strings, &options.shapes, parse_dtype, &options.precision,
+        &options.quantize, &options.calibration, &path_length, parse_strings, &options.keep_float,
+        &options.min_snr, &options.threads, &listeners.warnings, &listeners.progress);
     if (parsed) {
         options.no_fallback = no_fallback;
         /* The compiled program points into the custom operators, but not into the archive. */
@@ -150,6 +172,7 @@ static PyObject *compile_program(PyObject *Py_UNUSED(module), PyObject *argument
     PyMem_Free((void *)options.backend_options);
     PyMem_Free((void *)options.exclude);
     PyMem_Free((void *)options.shapes);
+    PyMem_Free((void *)options.keep_float);
     if (!parsed || status)
         Py_CLEAR(capsule);
     return status ? raise_status(status) : capsule;
@@ -186,7 +209,7 @@ static PyObject *program_bytes(PyObject *Py_UNUSED(module), PyObject *capsule) {
     return PyBytes_FromStringAndSize(bytes, (Py_ssize_t)count);
 }
 
-static PyObject *build_report(rush_status status, char *report) {
+PyObject *build_report(rush_status status, char *report) {
     if (status)
         return raise_status(status);
     PyObject *text = PyUnicode_DecodeUTF8(report, (Py_ssize_t)strlen(report), "replace");

@@ -26,7 +26,13 @@ def compile_program(
     no_fallback: bool,
     shapes: _Strings,
     precision: str,
+    quantize: str | None,
+    calibration: bytes | None,
+    keep_float: _Strings,
+    min_snr: float,
+    threads: int,
     warnings: list[bytes],
+    progress: Callable[[bytes, int, int], None],
     /,
 ) -> ProgramHandle: ...
 def save(program: ProgramHandle, path: bytes, /) -> None: ...
@@ -49,6 +55,14 @@ def run(
     interruptible: bool,
     /,
 ) -> list[View]: ...
+def compare(
+    context: ContextHandle,
+    method: str,
+    inputs: list[Operand],
+    float_program: ProgramHandle,
+    as_json: bool,
+    /,
+) -> str: ...
 def read_state(context: ContextHandle, name: str, /) -> View: ...
 def write_state(context: ContextHandle, name: str, value: Operand, /) -> None: ...
 def reset_state(context: ContextHandle, /) -> None: ...

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from . import _native
+from ._calibration import calibration_path, show_progress
 from ._custom_ops import adapt_custom_ops
 from ._errors import Error
-from ._program import Program, Settings, open_program
+from ._program import Method, Program, Settings, open_program
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -77,6 +78,10 @@ def compile(
     no_fallback: bool = False,
     shape: str | Iterable[str] | Mapping[str, Sequence[int]] = (),
     precision: Literal["f32", "bf16", "f16"] = "f32",
+    quantize: Literal["int8", "int16x8", "dynamic", "int4"] | None = None,
+    calibration: Path | Iterable[Any] | None = None,
+    keep_float: str | Iterable[str] = (),
+    min_snr: float | None = None,
     threads: int = 0,
     method: str | None = None,
     plugin: Path | Iterable[Path] = (),
@@ -84,27 +89,43 @@ def compile(
 ) -> Program:
     """Compiles an exported program, or a .pt2 archive given by its path or its bytes.
 
-    The keywords are the options of `rushlight compile`, and those of `load`.
+    The keywords are the options of `rushlight compile`, and those of `load`. `calibration` is a
+    path, or an iterable of samples: each the only argument of a call, a tuple of its arguments, or
+    a mapping of its keywords.
     """
     if precision not in _PRECISIONS:
         raise Error(f"precision must be one of {list(_PRECISIONS)}, not {precision!r}")
     if "torch" in sys.modules and isinstance(model, sys.modules["torch"].export.ExportedProgram):
         model = _archive(model)
     settings = Settings(threads, method, _strings(plugin), dict(custom_ops or {}))
+    source = _source(model)
     messages: list[bytes] = []
-    handle = _native.compile_program(
-        *_source(model),
-        settings.plugins,
-        adapt_custom_ops(settings.custom_ops),
-        _strings(backend.split(",") if isinstance(backend, str) else backend),
-        target,
-        _pairs(backend_option),
-        _strings(exclude),
-        no_fallback,
-        _pairs(shape),
-        _PRECISIONS[precision],
-        messages,
-    )
+
+    def float_methods() -> list[Method]:
+        with warnings.catch_warnings(action="ignore"):
+            program = compile(model, shape=shape, plugin=plugin, custom_ops=custom_ops, threads=1)
+        return [program.methods[method]] if method else list(program.methods.values())
+
+    with calibration_path(calibration, float_methods) as path:
+        handle = _native.compile_program(
+            *source,
+            settings.plugins,
+            adapt_custom_ops(settings.custom_ops),
+            _strings(backend.split(",") if isinstance(backend, str) else backend),
+            target,
+            _pairs(backend_option),
+            _strings(exclude),
+            no_fallback,
+            _pairs(shape),
+            _PRECISIONS[precision],
+            quantize,
+            path,
+            _strings(keep_float),
+            min_snr or 0,
+            threads,
+            messages,
+            show_progress,
+        )
     for message in messages:
         warnings.warn(message.decode(errors="replace"), stacklevel=2)
     return Program(handle, settings)

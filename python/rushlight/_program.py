@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -110,6 +110,13 @@ class Method:
             write_back(value, inputs[index])
         return self._structure.unflatten(outputs)
 
+    def _flatten(self, sample: Any) -> Sequence[Any]:
+        """A sample is the only argument, a tuple or list of them, or a mapping of keywords."""
+        if not isinstance(sample, Mapping | tuple | list):
+            return self._structure.flatten((sample,), {})
+        args, kwargs = ((), dict(sample)) if isinstance(sample, Mapping) else (tuple(sample), {})
+        return self._structure.flatten(args, kwargs)
+
     def _run(
         self, context: "_native.ContextHandle", inputs: list[Operand], results: Results
     ) -> list[Any]:
@@ -190,6 +197,20 @@ class Program:
     def explain(self, method: str | None = None, *, json: bool = False) -> str:
         """What `rushlight explain` prints: the backend of each node, and every refusal."""
         return _native.explain(self._handle, method or self._settings.method, json)
+
+    def compare(self, sample: Any, float_program: "Program", *, json: bool = False) -> str:
+        """What `rushlight compare --float` prints: each layer's noise, worst first.
+
+        `sample` is one call's arguments, in any form that `calibration` takes them.
+        """
+        if not isinstance(float_program, Program):
+            raise Error("the float model must be a Program, from rushlight.compile or load")
+        method = self.methods[self._default]
+        inputs = [
+            (_torch().tensor_operand if _needs_torch(value) else array_operand)(value, info)
+            for value, info in zip(method._flatten(sample), method.inputs, strict=True)
+        ]
+        return self._contexts.use(_native.compare, method.name, inputs, float_program._handle, json)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the .rush file, which holds the state's first value."""

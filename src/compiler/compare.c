@@ -2,6 +2,7 @@
  *
  * A value is recomputed from the nearest stored values upstream, which are the real inputs of the
  * kernel that made it. So errors do not add up, and a wrong layer does not taint the later ones. */
+#include "compiler/attribution.h"
 #include "compiler/difference.h"
 #include "compiler/expose.h"
 #include "compiler/report.h"
@@ -319,6 +320,13 @@ static void print_comparison(Text *text, const json_t *findings) {
                                      {"", .print = print_verdict},
                                      {0}};
     const json_t *layers = json_object_get(findings, "layers"), *row;
+    const json_t *attribution = json_object_get(findings, "float");
+    if (attribution) {
+        print_attribution(text, attribution);
+        if (!json_array_size(json_object_get(findings, "outputs")))
+            return;
+        text_add(text, "\n");
+    }
     size_t differing = 0;
     for (size_t i = 0; (row = json_array_get(layers, i)); i++)
         differing += json_is_false(json_object_get(row, "agrees"));
@@ -337,11 +345,13 @@ Status rush_compare(rush_context *context, const rush_trial *given, rush_format 
     Arena arena = {0};
     Trial trial;
     json_t *findings =
-        json_pack("{sb sn s[] s[]}", "agrees", false, "first_difference", "outputs", "layers");
+        json_pack("{sb sn s[] s[]}", "agrees", true, "first_difference", "outputs", "layers");
     Status status = trial_open(context, given, &arena, &trial);
-    if (!status)
+    if (!status && trial.given.float_program)
+        status = attribute_noise(&trial, findings);
+    if (!status && (!trial.given.float_program || trial.given.expected_count))
         status = run_comparison(&trial, findings);
     arena_release(&arena);
-    *agrees = json_is_true(json_object_get(findings, "agrees"));
+    *agrees = !status && json_is_true(json_object_get(findings, "agrees"));
     return report_finish(status, findings, format, print_comparison, report);
 }

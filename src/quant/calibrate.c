@@ -102,25 +102,47 @@ static Status run_call(void *user, size_t method, const Tensor *inputs) {
     return c->out_of_memory ? out_of_memory() : NULL;
 }
 
+/* The value that a softmax's scores are first stored in, or NULL if others read them too. */
+static const Value *scores_of(const Node *softmax, int *axis) {
+    const Value *x = softmax->inputs[0];
+    *axis = (int)rush_attr_int(softmax, "axis");
+    while (x->use_count == 1 && produced_by(x, &op_reshape) && *axis == x->rank - 1) {
+        const Value *source = x->producer->inputs[0];
+        if (!source->rank || source->shape[source->rank - 1] != x->shape[*axis])
+            break;
+        x = source;
+        *axis = x->rank - 1;
+    }
+    return x->use_count == 1 && x->rank && !rush_attr_int(softmax, "log") ? x : NULL;
+}
+
+/* Products need to know their input's channels, and a softmax its rows. */
+static Status watch_operand(Arena *arena, const Plan *plan, const Node *node,
+                            Statistics **statistics) {
+    bool weighted = plan->nodes[node->index].weighted;
+    int axis = weighted ? channel_axis(node) : 0;
+    const Value *x = weighted                  ? node->inputs[0]
+                     : node->op == &op_softmax ? scores_of(node, &axis)
+                                               : NULL;
+    if (!x || !plan->values[x->id].watched || statistics[x->id])
+        return NULL;
+    int64_t channels = weighted && x->shape[axis] != UNKNOWN ? x->shape[axis] : 0;
+    if (!(statistics[x->id] = statistics_create(arena, axis, channels)))
+        return out_of_memory();
+    statistics[x->id]->scores = !weighted;
+    return NULL;
+}
+
 static Status watch(Arena *arena, const Plan *plan, Statistics **statistics) {
     const Graph *graph = plan->graph;
-    for (size_t i = 0; i < graph->node_count; i++) {
-        const Node *node = graph->nodes[i];
-        bool weighted = plan->nodes[i].weighted, softmax = node->op == &op_softmax;
-        const Value *x = weighted || softmax ? node->inputs[0] : NULL;
-        if (!x || !plan->values[x->id].watched || statistics[x->id] || !x->rank)
-            continue;
-        int axis = softmax ? (int)rush_attr_int(node, "axis") : channel_axis(node);
-        int64_t channels = softmax || x->shape[axis] == UNKNOWN ? 0 : x->shape[axis];
-        if (!(statistics[x->id] = statistics_create(arena, axis, channels)))
-            return out_of_memory();
-        statistics[x->id]->scores = softmax && x->use_count == 1 && !rush_attr_int(node, "log");
-    }
+    for (size_t i = 0; i < graph->node_count; i++)
+        TRY(watch_operand(arena, plan, graph->nodes[i], statistics));
     for (size_t id = 0; id < graph->value_count; id++) {
         const Value *value = graph->values[id];
-        int innermost = value->rank > 3 ? 1 : value->rank - (value->rank > 0);
+        /* Any axis will do, and the one that is likely to be innermost is quickest. */
+        int axis = value->rank > 3 ? 1 : value->rank - (value->rank > 0);
         if (plan->values[id].watched && !statistics[id] &&
-            !(statistics[id] = statistics_create(arena, innermost, 0)))
+            !(statistics[id] = statistics_create(arena, axis, 0)))
             return out_of_memory();
     }
     return NULL;

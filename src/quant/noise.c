@@ -1,10 +1,9 @@
 #include "quant/noise.h"
 
 #include "ops/element.h"
+#include "quant/statistics.h"
 
 #include <math.h>
-
-#define MASKED (-1e30)
 
 static double element(const Tensor *tensor, int64_t i) {
     return tensor->dtype == RUSH_F32 ? ((const float *)tensor->data)[i]

@@ -143,12 +143,28 @@ static Status report_figure(Session *session, Figure figure, size_t calls) {
 
 /* ---- The stages ---- */
 
+/* An NPU would have to round a value before it could be smoothed, so it gains nothing there. */
+static Status find_ranges(Session *session) {
+    Module *module = session->module;
+    const Recipe *recipe = &session->recipe;
+    if (integers_only(recipe)) {
+        for (size_t i = 0; i < module->method_count; i++)
+            TRY(spell_out_attention(recipe, module->methods[i].graph));
+        return calibrate(session, "calibrating", 0);
+    }
+    bool again = session->samples.call_count > GLANCE;
+    TRY(calibrate(session, "looking for outliers", GLANCE));
+    for (size_t i = 0; i < module->method_count; i++)
+        TRY(smooth_outliers(recipe, module, i, &session->arena, &again));
+    return again ? calibrate(session, "calibrating", 0) : NULL;
+}
+
 static Status study_samples(Session *session) {
     const rush_compile_options *options = session->request->options;
     TRY(samples_open(options, session->module, &session->arena, &session->samples));
     TRY(rush_pool_create(options->threads, &session->pool));
     if (session->scheme->activation_bits)
-        TRY(calibrate(session, "calibrating", 0));
+        TRY(find_ranges(session));
     TRY(runner_copy(&session->reference, session->module));
     TRY(runner_open(&session->reference, session->request, session->pool));
 
@@ -170,7 +186,8 @@ static Status run_session(Session *session) {
     if (count_in(session->module, NULL))
         return INVALID("the model is already quantized; leave out --quantize, or give the float "
                        "model");
-    session->recipe = (Recipe){.placement = session->request->placement,
+    session->recipe = (Recipe){.arena = &session->module->arena,
+                               .placement = session->request->placement,
                                .keep_float = options->keep_float,
                                .bits = session->scheme->activation_bits};
     TRY(warn_of_idle_globs(session));

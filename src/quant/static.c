@@ -56,7 +56,7 @@ static Range range_for(const Plan *plan, const Value *value, int bits) {
     if (!s)
         return (Range){0};
     if (bits == 8 || s->scores)
-        return least_error_range(s, UINT8_MAX);
+        return least_error_range(s, (1 << bits) - 1);
     return (Range){fmaxf(HEADROOM_16 * s->range.low, -FLT_MAX),
                    fminf(HEADROOM_16 * s->range.high, FLT_MAX)};
 }

@@ -5,8 +5,6 @@
 /* Clipping must cut the error by half a decibel: inputs to come may reach further, and the `cpu`
  * kernels are faster on small integers. */
 #define WORTH_CLIPPING 0.89
-/* A score this far below its row's greatest has no weight that 8 bits could show. */
-#define NEGLIGIBLE_SCORE 10.0F
 
 Statistics *statistics_create(Arena *arena, int axis, int64_t channels) {
     Statistics *s = ARENA_NEW(arena, Statistics, 1);
@@ -28,8 +26,9 @@ Statistics *statistics_create(Arena *arena, int axis, int64_t channels) {
     return s;
 }
 
-static inline float finite_or_zero(float x) {
-    return fabsf(x) < INFINITY ? x : 0;
+static inline float tamed(float x) {
+    float finite = x < INFINITY ? x : 0;
+    return finite < MASKED ? MASK_FLOOR : finite;
 }
 
 static inline float lesser(float a, float b) {
@@ -46,8 +45,8 @@ enum { LANES = 8 };
 static inline void widen_bounds(float *restrict lows, float *restrict highs,
                                 const float *restrict x, int count) {
     for (int i = 0; i < count; i++) {
-        lows[i] = lesser(finite_or_zero(x[i]), lows[i]);
-        highs[i] = greater(finite_or_zero(x[i]), highs[i]);
+        lows[i] = lesser(tamed(x[i]), lows[i]);
+        highs[i] = greater(tamed(x[i]), highs[i]);
     }
 }
 
@@ -147,9 +146,12 @@ static double range_error(const Statistics *s, Range range, int steps) {
 /* Draws each end in by turns, to as little as a sixteenth. */
 Range least_error_range(const Statistics *s, int steps) {
     enum { ROUNDS = 4, TRIES = 55 };
+    /* A hundred scores this far below their row's greatest weigh less than one step. */
+    float negligible = s->lowest_peak - logf(100.0F * (float)steps);
     if (s->scores)
-        return (Range){greater(s->range.low, lesser(s->lowest_peak - NEGLIGIBLE_SCORE, 0)),
-                       s->range.high};
+        return (Range){greater(s->range.low, lesser(negligible, 0)), s->range.high};
+    if (s->range.low == MASK_FLOOR)
+        return s->range;
     Range best = s->range;
     double unclipped = range_error(s, best, steps), least = unclipped;
     for (int round = 0; round < ROUNDS; round++) {

@@ -14,7 +14,7 @@ typedef struct Range {
 enum { BIN_SHIFT = 19, BINS = 1 << (32 - BIN_SHIFT) };
 
 typedef struct Statistics {
-    Range range; /* of the finite elements */
+    Range range; /* NaN and infinity are left out */
     uint64_t bins[BINS];
 
     /* The rest is for each index of `axis`, unless `channels` is 0. */
@@ -28,7 +28,9 @@ typedef struct Statistics {
     float lowest_peak;
 } Statistics;
 
-/* What a mask's minus infinity becomes, where it has to be quantized. */
+/* Anything below MASKED is taken for a mask's minus infinity. A range holds MASK_FLOOR in its
+ * place, so that is what it saturates to. */
+#define MASKED (-1e8F)
 #define MASK_FLOOR (-256.0F)
 
 /* NULL if memory ran out. */

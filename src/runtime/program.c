@@ -17,6 +17,9 @@ static Status load(rush_program *program, const rush_load_options *options) {
     Module *module = &program->module;
     Arena *arena = &module->arena;
     TRY(format_read(program->image, module));
+    for (size_t i = 0; program->transparent && i < module->partition_count; i++)
+        if (strcmp(module->partitions[i].backend, "cpu") != 0)
+            module->partitions[i].backend = "reference";
     TRY(registry_open(&program->registry, arena, options));
     program->method_schedules = ARENA_NEW(arena, const Schedule *, module->method_count);
     program->method_infos = ARENA_NEW(arena, rush_method_info, module->method_count);
@@ -49,20 +52,32 @@ static void release_image(Bytes image, Ownership ownership) {
         memory_release((void *)image.data);
 }
 
-Status program_open(Bytes image, Ownership ownership, const rush_load_options *options,
-                    rush_program **program) {
+static Status open_as(rush_program start, const rush_load_options *options,
+                      rush_program **program) {
     *program = memory_allocate(sizeof **program);
     if (!*program) {
-        release_image(image, ownership);
+        release_image(start.image, start.ownership);
         return out_of_memory();
     }
-    **program = (rush_program){.image = image, .ownership = ownership};
+    **program = start;
     Status status = load(*program, options);
     if (status) {
         rush_program_close(*program);
         *program = NULL;
     }
     return status;
+}
+
+Status program_open(Bytes image, Ownership ownership, const rush_load_options *options,
+                    rush_program **program) {
+    return open_as((rush_program){.image = image, .ownership = ownership}, options, program);
+}
+
+Status program_open_transparent(const rush_program *program, rush_program **copy) {
+    rush_load_options options = {sizeof options, .custom_ops = program_custom_ops(program)};
+    return open_as(
+        (rush_program){.image = program->image, .ownership = IMAGE_BORROWED, .transparent = true},
+        &options, copy);
 }
 
 rush_status rush_program_open(const char *path, const rush_load_options *options,

@@ -1,0 +1,68 @@
+"""Hands calibration data to the compiler, and shows how far it has come."""
+
+import contextlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._errors import Error
+from ._program import Method
+
+
+def _array(value: Any) -> NDArray[Any]:
+    if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
+        value = value.detach().cpu()
+        value = value.float() if value.dtype == sys.modules["torch"].bfloat16 else value
+    return np.asarray(value)
+
+
+def _inputs(methods: list[Method], sample: Any) -> dict[str, Any]:
+    """The arrays of the first method that can be called so."""
+    for method in methods[:-1]:
+        with contextlib.suppress(Error):
+            return _inputs([method], sample)
+    values = methods[-1]._flatten(sample)
+    return {f"arr_{index}": _array(value) for index, value in enumerate(values)}
+
+
+@contextlib.contextmanager
+def calibration_path(data: Any, methods: Callable[[], list[Method]]) -> Iterator[bytes | None]:
+    """The compiler reads the data several times, so an iterable is written to a folder once."""
+    if data is None or isinstance(data, str | os.PathLike):
+        yield None if data is None else os.fsencode(data)
+        return
+    if isinstance(data, Mapping) or hasattr(data, "shape"):
+        data = [data]
+    if not isinstance(data, Iterable):
+        raise Error(f"calibration is a path or an iterable of inputs, not {type(data).__name__}")
+    known = methods()
+    with tempfile.TemporaryDirectory(prefix="rushlight-") as folder:
+        for index, sample in enumerate(data):
+            try:
+                np.savez(f"{folder}/sample {index}.npz", **_inputs(known, sample))
+            except (Error, TypeError, ValueError) as error:
+                raise Error(f"calibration data sample {index}: {error}") from error
+        if not os.listdir(folder):
+            raise Error("the calibration data is empty; a generator can be read only once")
+        del known
+        try:
+            yield os.fsencode(folder)
+        except Error as error:
+            error.args = (str(error).replace(f"{folder}/", "").replace(".npz:", ":"),)
+            raise
+
+
+def show_progress(message: bytes, done: int, total: int) -> None:
+    """A terminal sees the count rise in place; a log gets one line for each stage."""
+    text = message.decode(errors="replace")
+    if not total:
+        print(text, file=sys.stderr)
+    elif sys.stderr.isatty():
+        print(f"\r{text}: {done} of {total}", end="\n" * (done == total), file=sys.stderr)
+    elif done == total:
+        print(f"{text}: {done} of {total}", file=sys.stderr)

@@ -1,0 +1,257 @@
+/* The float model runs first, and its values are kept. The quantized one then runs twice: as it is,
+ * for the noise that has accumulated at each layer; and with each result overwritten by the float
+ * model's once it has been measured, so that a layer's noise is all its own. */
+#include "compiler/attribution.h"
+
+#include "ops/element.h"
+#include "ops/ops.h"
+#include "quant/noise.h"
+#include "quant/runner.h"
+#include "runtime/context.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* A value of the float model. */
+typedef struct Truth {
+    const Node *node;
+    Tensor tensor;
+} Truth;
+
+/* A value that the quantized model stores, and that the float one has too. */
+typedef struct Layer {
+    const Value *value;
+    const Origin *origin;
+    size_t truth, order;
+    double accumulated, own; /* decibels */
+} Layer;
+
+typedef struct Attribution {
+    Arena arena, scratch;
+    Runner exact, model, shown; /* the last is `model` on backends that show every value */
+    Truth *truths;
+    Layer *layers;
+    size_t truth_count, layer_count;
+    size_t next; /* the layer that the second run will come to */
+    bool out_of_memory;
+} Attribution;
+
+static bool is_result(const Value *value) {
+    const Node *node = value->producer;
+    return node && !node->op->view && node->op != &op_convert && node->outputs[0] == value &&
+           dtype_is_float(real_dtype(value)) && ELEMENTS(value) > 0;
+}
+
+/* Its real numbers, row-major; without data if memory ran out. */
+static Tensor reals_of(Arena *arena, const Value *value, Dtype dtype, const void *data,
+                       const View *view) {
+    Tensor stored = value_tensor(value, NULL), reals = stored;
+    stored.dtype = dtype;
+    reals.dtype = RUSH_F32;
+    View dense = view_row_major(value->shape, value->rank);
+    if ((stored.data = arena_data(arena, BYTES(&stored))))
+        view_copy(stored.data, &dense, data, view ? view : &dense, value->shape, value->rank,
+                  rush_dtype_size(dtype));
+    if (!value->quant || !stored.data)
+        return stored;
+    if ((reals.data = arena_data(arena, BYTES(&reals))))
+        dequantize_elements(&reals, &stored, value->quant);
+    return reals;
+}
+
+static double decibels_between(const Tensor *got, const Tensor *expected) {
+    Noise noise = {0};
+    noise_add(&noise, got, expected);
+    return noise_decibels(noise);
+}
+
+static void keep_truth(void *user, const Value *value, Dtype dtype, const void *data,
+                       const View *view) {
+    Attribution *a = user;
+    if (!is_result(value))
+        return;
+    Truth truth = {value->producer, reals_of(&a->arena, value, dtype, data, view)};
+    a->out_of_memory |=
+        !truth.tensor.data || !ARENA_PUSH(&a->arena, a->truths, a->truth_count, truth);
+}
+
+/* An export after PT2E numbers its nodes anew, and may write `relu` for `relu_`. */
+static bool same_layer(const Node *node, const Node *other) {
+    const char *op = node->origin->op, *other_op = other->origin->op;
+    for (; *op || *other_op; op++, other_op++) {
+        op += strspn(op, "_");
+        other_op += strspn(other_op, "_");
+        if (*op != *other_op)
+            return false;
+        if (!*op)
+            break;
+    }
+    return node->op == other->op && strcmp(node->origin->module, other->origin->module) == 0;
+}
+
+static bool is_layer(const Attribution *a, const Value *value) {
+    for (size_t i = a->layer_count; i-- > 0;)
+        if (a->layers[i].value == value)
+            return true;
+    return false;
+}
+
+/* The last product that the value comes from with no other layer between; NULL if there is none. */
+static const Node *product_behind(const Attribution *a, const Value *value, int depth) {
+    const Node *node = value->producer, *last = NULL;
+    if (!node || node->op->flags & OP_HEAVY)
+        return node;
+    for (size_t i = 0; depth > 0 && i < node->input_count; i++) {
+        const Value *input = node->inputs[i];
+        const Node *found =
+            input && !is_layer(a, input) ? product_behind(a, input, depth - 1) : NULL;
+        last = found && (!last || found->index > last->index) ? found : last;
+    }
+    return last;
+}
+
+/* Where a module has several such values, the nearest is the one. */
+static void find_accumulated(void *user, const Value *value, Dtype dtype, const void *data,
+                             const View *view) {
+    enum { MOST_FUSED = 6 };
+    Attribution *a = user;
+    if (!is_result(value) || a->out_of_memory)
+        return;
+    arena_release(&a->scratch);
+    Tensor got = reals_of(&a->scratch, value, dtype, data, view);
+    a->out_of_memory = !got.data;
+    Layer layer = {value, .truth = NONE, .order = a->layer_count, .own = NAN};
+    for (size_t i = 0; got.data && i < a->truth_count; i++) {
+        const Truth *truth = &a->truths[i];
+        if (!SAME_SHAPE(&got, &truth->tensor) || !same_layer(value->producer, truth->node))
+            continue;
+        double decibels = decibels_between(&got, &truth->tensor);
+        if (layer.truth == NONE || decibels > layer.accumulated) {
+            layer.truth = i;
+            layer.accumulated = decibels;
+        }
+    }
+    if (layer.truth == NONE)
+        return;
+    const Node *product = product_behind(a, value, MOST_FUSED);
+    layer.origin = (product ? product : value->producer)->origin;
+    a->out_of_memory = !ARENA_PUSH(&a->arena, a->layers, a->layer_count, layer);
+}
+
+/* The built-in backends show a value in the memory that later kernels read it from. */
+static bool overwrite(Attribution *a, const Value *value, void *data, const View *view,
+                      const Tensor *truth) {
+    Tensor stored = *truth;
+    if (truth->dtype != real_dtype(value))
+        return true;
+    if (value->quant) {
+        stored = value_tensor(value, arena_data(&a->scratch, BYTES(value)));
+        if (!stored.data)
+            return false;
+        quantize_elements(&stored, truth, value->quant);
+    }
+    View dense = view_row_major(value->shape, value->rank);
+    view_copy(data, view ? view : &dense, stored.data, &dense, value->shape, value->rank,
+              rush_dtype_size(value->dtype));
+    return true;
+}
+
+static void find_own(void *user, const Value *value, Dtype dtype, const void *data,
+                     const View *view) {
+    Attribution *a = user;
+    size_t index = a->next;
+    while (index < a->layer_count && a->layers[index].value != value)
+        index++;
+    if (index == a->layer_count)
+        return;
+    a->next = index + 1;
+    const Tensor *truth = &a->truths[a->layers[index].truth].tensor;
+    arena_release(&a->scratch);
+    Tensor got = reals_of(&a->scratch, value, dtype, data, view);
+    if (got.data)
+        a->layers[index].own = decibels_between(&got, truth);
+    a->out_of_memory |= !got.data || !overwrite(a, value, (void *)data, view, truth);
+}
+
+static Status run(Attribution *a, Runner *runner, const Trial *trial, rush_observer observer) {
+    const Module *module = program_module(runner->program);
+    const Method *method;
+    TRY(module_find_method(module, trial->method->name, &method));
+    if (method->input_count != trial->given.input_count ||
+        method->output_count != trial->method->output_count)
+        return fail(RUSH_INVALID_ARGUMENT, "it has %zu inputs and %zu outputs, not %zu and %zu",
+                    method->input_count, method->output_count, trial->given.input_count,
+                    trial->method->output_count);
+    rush_context_options options = {sizeof options, .pool = trial->context->pool};
+    if (!runner->context)
+        TRY(rush_context_create(runner->program, &options, &runner->context));
+    TRY(rush_state_reset(runner->context));
+    context_set_tracer(runner->context, observer.value ? &(Tracer){.observer = observer} : NULL);
+    TRY(runner_call(runner, (size_t)(method - module->methods), trial->given.inputs));
+    return a->out_of_memory ? out_of_memory() : NULL;
+}
+
+static int worst_first(const void *a, const void *b) {
+    const Layer *x = a, *y = b;
+    double first = isnan(x->own) ? INFINITY : x->own, second = isnan(y->own) ? INFINITY : y->own;
+    if (first != second)
+        return first < second ? -1 : 1;
+    return (x->order > y->order) - (x->order < y->order);
+}
+
+static Status describe(Attribution *a, const Trial *trial, json_t *findings) {
+    json_t *found = json_pack("{s[] s[]}", "outputs", "layers");
+    TRY(report_set(findings, "float", found));
+    for (size_t i = 0; i < trial->method->output_count; i++) {
+        const Tensor *got = &a->model.outputs[i], *expected = &a->exact.outputs[i];
+        if (dtype_is_float(got->dtype) && dtype_is_float(expected->dtype))
+            TRY(report_append(json_object_get(found, "outputs"),
+                              json_pack("{ss so}", "name", trial->method->outputs[i]->name,
+                                        "snr_db", json_figure(decibels_between(got, expected)))));
+    }
+    if (a->layer_count)
+        qsort(a->layers, a->layer_count, sizeof *a->layers, worst_first);
+    for (const Layer *layer = a->layers; layer < a->layers + a->layer_count; layer++) {
+        json_t *row = json_pack("{so so}", "own_snr_db", json_figure(layer->own),
+                                "accumulated_snr_db", json_figure(layer->accumulated));
+        TRY(report_append(json_object_get(found, "layers"), with_origin(row, layer->origin)));
+    }
+    return NULL;
+}
+
+static Status attribute(Attribution *a, const Trial *trial, json_t *findings) {
+    TRY(run(a, &a->model, trial, (rush_observer){0}));
+    TRY(program_open_transparent(trial->given.float_program, &a->exact.program));
+    TRY(status_prefix(run(a, &a->exact, trial, (rush_observer){a, .value = keep_truth}),
+                      "the float model"));
+    TRY(program_open_transparent(a->model.program, &a->shown.program));
+    TRY(run(a, &a->shown, trial, (rush_observer){a, .value = find_accumulated}));
+    TRY(run(a, &a->shown, trial, (rush_observer){a, .value = find_own}));
+    return describe(a, trial, findings);
+}
+
+Status attribute_noise(const Trial *trial, json_t *findings) {
+    Attribution a = {.model.program = (rush_program *)context_program(trial->context)};
+    Status status = attribute(&a, trial, findings);
+    a.model.program = NULL; /* it is the caller's */
+    runner_close(&a.model);
+    runner_close(&a.exact);
+    runner_close(&a.shown);
+    arena_release(&a.scratch);
+    arena_release(&a.arena);
+    return status;
+}
+
+void print_attribution(Text *text, const json_t *attribution) {
+    static const Column outputs[] = {
+        {"output", .key = "name"}, {"SNR (dB)", .key = "snr_db", .number = "%.1f"}, {0}};
+    static const Column layers[] = {{"own", .key = "own_snr_db", .number = "%.1f"},
+                                    {"accumulated", .key = "accumulated_snr_db", .number = "%.1f"},
+                                    {"layer", .print = print_place},
+                                    {"operator", .key = "op"},
+                                    {0}};
+    text_add(text, "against the float model; a blank is no noise at all:\n");
+    print_table(text, json_object_get(attribution, "outputs"), outputs);
+    text_add(text, "\neach layer's SNR in dB, worst first:\n");
+    print_table(text, json_object_get(attribution, "layers"), layers);
+}

@@ -18,7 +18,7 @@ unexport PYTHONDONTWRITEBYTECODE
 C_FILES = $(shell git ls-files '*.c' '*.h' 'src/*.cuh')
 
 .PHONY: all dev venv install demo test random-graphs sanitize lint format conformance bench zoo \
-	gpu-kit gpu-check clean
+	nvrtc gpu-kit gpu-check clean
 
 all:
 	@scripts/install-packages $(BUILD_PACKAGES)
@@ -83,6 +83,9 @@ bench: dev
 
 zoo: dev
 	$(PYTHON) -m bench.zoo $(ARGS)
+
+nvrtc: dev
+	$(PYTHON) tests/nvrtc.py $(ARGS)
 
 # What a GPU host needs if it cannot build: the binaries, and the libraries that it may lack.
 gpu-kit: dev

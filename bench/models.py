@@ -44,6 +44,12 @@ class Model:
     calibration: list[Inputs] = field(default_factory=list)
     transformer: bool = False
     more_inputs: list[Inputs] = field(default_factory=list)  # one says little about int8's error
+    ill_conditioned: bool = False  # PyTorch's own float32 misses the tolerance, so float64 judges
+
+    def expected(self, inputs: Inputs) -> Any:
+        if not self.ill_conditioned:
+            return self.module(*inputs)
+        return copy.deepcopy(self.module).double()(*(tensor.double() for tensor in inputs))
 
 
 class Keywords(torch.nn.Module):
@@ -175,7 +181,8 @@ def whisper_encoder() -> Model:
         (extract(sound, sampling_rate=16000, return_tensors="pt").input_features,)
         for sound in sounds
     )
-    return Model(WhisperModel.from_pretrained(name).encoder.eval(), first, rest[:2], True, rest[2:])
+    encoder = WhisperModel.from_pretrained(name).encoder.eval()
+    return Model(encoder, first, rest[:2], True, rest[2:], ill_conditioned=True)
 
 
 def batched(model: Model, size: int) -> Model:

@@ -56,7 +56,7 @@ class Source:
         model, folder = self.model, self.folder
         for index, inputs in enumerate([model.inputs, *model.more_inputs]):
             models.save_arrays(folder / f"inputs{index or ''}.npz", inputs)
-            models.save_arrays(folder / f"expected{index or ''}.npz", model.module(*inputs))
+            models.save_arrays(folder / f"expected{index or ''}.npz", model.expected(inputs))
         calibration = [torch.cat(column) for column in zip(*model.calibration, strict=True)]
         models.save_arrays(folder / "calibration.npz", calibration)
         torch.export.save(self.program, folder / "partial.pt2")

@@ -166,7 +166,22 @@ def tokens(generation: dict[str, Any]) -> str:
         [r["runtime"], r["recipe"], r["threads"], *(figure_text(r[phase]) for phase in PHASES)]
         for r in generation["results"]
     ]
-    return table(["Runtime", "Weights", "Threads", *PHASES.values()], lines, left=2)
+    quality = [
+        [
+            r["runtime"],
+            f"{r['float_perplexity']:.2f}",
+            f"{r['perplexity']:.2f}",
+            r["file_bytes"] >> 20,
+        ]
+        for r in generation["quality"]
+    ]
+    return "\n\n".join(
+        [
+            f"The model is {generation['model']}, and llama.cpp is {generation['versions']['llama.cpp']}.",
+            table(["Runtime", "Recipe", "Threads", *PHASES.values()], lines, left=2),
+            table(["Runtime", "Perplexity in float", "In 4 bits", "File, MB"], quality),
+        ]
+    )
 
 
 def sections(results: Results, generation: Generation) -> dict[str, str]:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 FLOAT_TOLERANCE = 1e-4
+PEER_FLOAT_TOLERANCE = 1e-3  # a near miss must not take a fast peer out of the ratios
 # Below this, an int8 result is not the model's answer, and its time means nothing.
 LEAST_SNR_DB = 3
 CLAMP = "clamp-int8"
@@ -61,7 +62,10 @@ class Row:
     def is_right(self, result: Result) -> bool:
         if self.case == CLAMP:
             return result.error == 0
-        return result.snr_db >= LEAST_SNR_DB if self.quantized else result.error <= FLOAT_TOLERANCE
+        if self.quantized:
+            return result.snr_db >= LEAST_SNR_DB
+        ours = result.runtime == "rushlight"
+        return result.error <= (FLOAT_TOLERANCE if ours else PEER_FLOAT_TOLERANCE)
 
     def ranking(self, ours: bool) -> list[Result]:
         """Our results that are right, or the peers', with the fastest first."""

@@ -94,7 +94,9 @@ static Status open_model(Job *job) {
                                 "--%s needs a .pt2, and %s is already "
                                 "compiled",
                                 job->options.compile_option, path));
-    return rush_program_open(path, load_options(job), &job->program);
+    TRY(rush_program_open(path, load_options(job), &job->program));
+    return job->options.verify ? status_prefix(rush_program_verify(job->program), "%s", path)
+                               : NULL;
 }
 
 static Status open_context(Job *job) {

@@ -62,6 +62,19 @@ static Status parse_threads(const char *argument, void *field, Arena *arena) {
     return NULL;
 }
 
+static Status parse_bytes(const char *argument, void *field, Arena *arena) {
+    (void)arena;
+    static const char units[] = "KMGT";
+    char *end;
+    double bytes = strtod(argument, &end);
+    const char *unit = *end ? strchr(units, *end) : NULL;
+    bytes = ldexp(bytes, unit ? 10 * (int)(unit - units + 1) : 0);
+    if (end[unit != NULL] || !(bytes >= 1 && bytes < 0x1p63))
+        return fail(RUSH_INVALID_ARGUMENT, "it must be a size such as 512M or 2G");
+    *(size_t *)field = (size_t)bytes;
+    return NULL;
+}
+
 static Status parse_decibels(const char *argument, void *field, Arena *arena) {
     (void)arena;
     char *end;
@@ -117,6 +130,10 @@ static const Option table[] = {
      "How many threads to run on (default: every CPU)"},
     {"plugin", "PATH", OPTIONS_PLUGIN, 0, parse_item, FIELD(plugins),
      "Load a backend or custom operators"},
+    {"verify", NULL, OPTIONS_METHOD, 0, parse_flag, FIELD(verify),
+     "Check a .rush file's weights for damage first"},
+    {"max-memory", "SIZE", 0, 0, parse_bytes, FIELD(max_memory),
+     "Fail rather than allocate more, as in 2G"},
     {"help", NULL, 0, 'h', parse_flag, FIELD(help), "Show this help"},
     {"backend", "NAME[,NAME]", OPTIONS_COMPILE, 0, parse_names, FIELD(backends),
      "In order of preference; cpu and reference follow"},

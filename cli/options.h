@@ -30,8 +30,9 @@ typedef struct Options {
     const char *output, *emit_c, *expect, *float_model, *method, *target, *filter, *quantize,
         *calibration;
     List backends, backend_options, exclude, shapes, plugins, keep_float;
-    bool help, json, profile, no_fallback;
+    bool help, json, profile, no_fallback, verify;
     int threads;
+    size_t max_memory;
     double min_snr;
     rush_dtype precision;
     const char *compile_option; /* the name of one that was given, which a .rush cannot obey */

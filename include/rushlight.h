@@ -24,6 +24,10 @@ extern "C" {
 /* The version of the library that is loaded, which may be later than RUSH_VERSION. */
 RUSH_API const char *rush_version(void);
 
+/* Caps what the library allocates in this process, for all programs together; 0 lifts the cap. Past
+ * it, calls fail with RUSH_OUT_OF_MEMORY. Mapped files and vendors' libraries do not count. */
+RUSH_API void rush_limit_memory(size_t bytes);
+
 /* ---- Statuses ---- */
 
 /* NULL is success. Anything else is a failure that the caller frees. */
@@ -105,6 +109,8 @@ RUSH_API rush_status rush_program_open(const char *path, const rush_load_options
 RUSH_API rush_status rush_program_open_memory(const void *bytes, size_t byte_count,
                                               const rush_load_options *options,
                                               rush_program **program);
+/* Reads all the weights, and fails if they are damaged. Opening checks the rest of the file. */
+RUSH_API rush_status rush_program_verify(const rush_program *program);
 /* The program's .rush file, valid until it is closed. */
 RUSH_API const void *rush_program_bytes(const rush_program *program, size_t *byte_count);
 /* What whoever runs it should be told, such as that an emulator stands in for its NPU. NULL past

@@ -93,6 +93,16 @@ def test_a_small_partition_is_not_worth_a_costly_boundary():
     assert_close(program(x, y), model(x, y))
 
 
+def test_the_host_goes_first_so_that_a_costly_backend_is_entered_once():
+    def model(x, y):
+        return arithmetic(arithmetic(x, x), y.sin().cumprod(0).cos())
+
+    x, y = torch.rand(2, 3, 5) / 2
+    program = rushlight.compile(export(model, x, y), backend="toy")
+    assert layout(program) == [("cpu", 1), ("reference", 1), ("cpu", 1), ("toy", 16)]
+    assert_close(program(x, y), model(x, y))
+
+
 class Streaming(nn.Module):
     """Both backends read both states; the toy replaces one, and writes into the other."""
 

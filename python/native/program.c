@@ -276,6 +276,24 @@ static PyObject *notices(PyObject *Py_UNUSED(module), PyObject *capsule) {
     return list;
 }
 
+static PyObject *verify(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    const rush_program *program = program_of(capsule);
+    if (!program)
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    rush_status status = rush_program_verify(program);
+    PyEval_RestoreThread(thread);
+    return status ? raise_status(status) : Py_NewRef(Py_None);
+}
+
+static PyObject *limit_memory(PyObject *Py_UNUSED(module), PyObject *number) {
+    size_t bytes = PyLong_AsSize_t(number);
+    if (PyErr_Occurred())
+        return NULL;
+    rush_limit_memory(bytes);
+    Py_RETURN_NONE;
+}
+
 PyMethodDef program_functions[] = {
     {"open_program", open_program, METH_VARARGS, NULL},
     {"compile_program", compile_program, METH_VARARGS, NULL},
@@ -286,6 +304,8 @@ PyMethodDef program_functions[] = {
     {"explain", explain, METH_VARARGS, NULL},
     {"methods", methods, METH_O, NULL},
     {"states", states, METH_O, NULL},
+    {"verify", verify, METH_O, NULL},
+    {"limit_memory", limit_memory, METH_O, NULL},
     {"notices", notices, METH_O, NULL},
     {0},
 };

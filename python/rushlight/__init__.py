@@ -2,8 +2,17 @@
 
 from ._errors import Error
 from ._native import version as __version__
-from ._open import compile, load
+from ._open import compile, limit_memory, load
 from ._program import Method, Program
 from ._tensors import TensorInfo
 
-__all__ = ["Error", "Method", "Program", "TensorInfo", "__version__", "compile", "load"]
+__all__ = [
+    "Error",
+    "Method",
+    "Program",
+    "TensorInfo",
+    "__version__",
+    "compile",
+    "limit_memory",
+    "load",
+]

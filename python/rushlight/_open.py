@@ -148,3 +148,10 @@ def load(
     """
     settings = Settings(threads, method, _strings(plugin), dict(custom_ops or {}))
     return open_program(*_source(model), settings)
+
+
+def limit_memory(size: int | None) -> None:
+    """Caps the bytes that Rushlight allocates in this process. Past it, calls raise Error."""
+    if size is not None and size <= 0:
+        raise Error(f"a memory limit is a positive number of bytes, or None; not {size}")
+    _native.limit_memory(int(size or 0))

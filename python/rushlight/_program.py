@@ -220,6 +220,10 @@ class Program:
         """Writes firmware source for a model that an NPU takes whole, as `--emit-c` does."""
         _native.emit_c(self._handle, method or self._settings.method, os.fsencode(folder))
 
+    def verify(self) -> None:
+        """Reads all the weights, and raises Error if they are damaged."""
+        _native.verify(self._handle)
+
     def reset(self) -> None:
         """Gives all state its first value."""
         self._contexts.use(_native.reset_state)

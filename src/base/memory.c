@@ -2,9 +2,12 @@
 
 #include "base/text.h"
 
+#include <malloc.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum { HUGE_PAGE = 2 << 20, FIRST_BLOCK_BYTES = 1 << 10, BLOCK_BYTES = 32 << 10 };
 
@@ -15,22 +18,38 @@ enum { HUGE_PAGE = 2 << 20, FIRST_BLOCK_BYTES = 1 << 10, BLOCK_BYTES = 32 << 10 
 #define LARGEST_SHARED (BLOCK_BYTES / 4)
 #endif
 
+/* Of the whole process, as memory is. */
+static atomic_size_t bytes_in_use, most_bytes = SIZE_MAX;
+
+void rush_limit_memory(size_t bytes) {
+    most_bytes = bytes ? bytes : SIZE_MAX;
+}
+
+bool memory_has_room(size_t bytes) {
+    size_t most = most_bytes;
+    return bytes <= most && bytes_in_use <= most - bytes;
+}
+
 void *memory_allocate(size_t bytes) {
     bool huge = bytes >= 2UL * HUGE_PAGE;
     void *memory = NULL;
-    if (posix_memalign(&memory, huge ? HUGE_PAGE : MEMORY_ALIGNMENT, bytes ? bytes : 1) != 0)
+    if (bytes > PTRDIFF_MAX || !memory_has_room(bytes) ||
+        posix_memalign(&memory, huge ? HUGE_PAGE : MEMORY_ALIGNMENT, bytes ? bytes : 1) != 0)
         return NULL;
+    bytes_in_use += malloc_usable_size(memory);
     if (huge) /* fewer page faults on the first run, and fewer TLB misses on every one */
         madvise(memory, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
     return memory;
 }
 
 void memory_release(void *memory) {
+    bytes_in_use -= malloc_usable_size(memory);
     free(memory);
 }
 
 struct ArenaBlock {
     struct ArenaBlock *next;
+    size_t bytes;
 };
 
 static char *add_block(Arena *arena, size_t bytes) {
@@ -39,7 +58,7 @@ static char *add_block(Arena *arena, size_t bytes) {
     struct ArenaBlock *block = memory_allocate(MEMORY_ALIGNMENT + bytes);
     if (!block)
         return NULL;
-    block->next = arena->blocks;
+    *block = (struct ArenaBlock){arena->blocks, bytes};
     arena->blocks = block;
     return (char *)block + MEMORY_ALIGNMENT;
 }
@@ -105,6 +124,26 @@ bool arena_grow(Arena *arena, void *items_address, size_t count, size_t element_
         memcpy(items, old, count * element_size);
     memcpy(items_address, &items, sizeof items);
     return true;
+}
+
+/* Drops the whole pages of a range that lies within `outer`. */
+static void drop_pages(const void *outer, size_t outer_bytes, const void *data, size_t bytes) {
+    uintptr_t offset = (uintptr_t)data - (uintptr_t)outer;
+    if (bytes < WORTH_PAGING || offset > outer_bytes || bytes > outer_bytes - offset)
+        return;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)data % page;
+    madvise((char *)data + skipped, (bytes - skipped) / page * page, MADV_DONTNEED);
+}
+
+void arena_page_out(const Arena *arena, const void *data, size_t bytes) {
+    drop_pages(arena->mapping, arena->mapping_bytes, data, bytes);
+}
+
+void arena_discard(const Arena *arena, const void *data, size_t bytes) {
+    arena_page_out(arena, data, bytes);
+    for (struct ArenaBlock *block = arena->blocks; bytes >= WORTH_PAGING && block;
+         block = block->next)
+        drop_pages((char *)block + MEMORY_ALIGNMENT, block->bytes, data, bytes);
 }
 
 void arena_release(Arena *arena) {

@@ -124,7 +124,10 @@ static json_t *describe_difference(const Tensor *got, Difference d, double limit
 }
 
 /* Each rounding to a scale may land one step away. */
-static double limit_of(const Value *value, const Replay *r, Difference d) {
+static double limit_of(const Comparison *c, const Value *value, const Replay *r, Difference d) {
+    /* An NPU computes 16-bit functions from short tables. */
+    if (value->quant && c->backend->flags & RUSH_OPAQUE)
+        return fmax(1, (value->quant->max - value->quant->min + 1) / 512.0);
     if (value->quant)
         return 1 + ceil(r->inner_step / value->quant->scales[0]);
     if (is_exact(value->dtype))
@@ -155,7 +158,7 @@ static Status check_value(Comparison *c, const Value *value, const void *data, R
     c->coarsest = coarser(c->coarsest, r->coarsest);
     Tensor got = value_tensor(value, data), expected = value_tensor(value, r->data[value->id]);
     Difference d = difference_of(&got, &expected);
-    return add_layer(c, describe_difference(&got, d, limit_of(value, r, d)), r->main);
+    return add_layer(c, describe_difference(&got, d, limit_of(c, value, r, d)), r->main);
 }
 
 /* Row-major and of the value's own dtype. A copy, since a backend reuses its memory. */
@@ -280,6 +283,7 @@ static Status run_comparison(const Trial *trial, json_t *findings) {
         return fail(RUSH_INVALID_ARGUMENT, "%zu outputs are expected, and the model has %zu",
                     expected_count, trial->method->output_count);
     const rush_program *program = context_program(trial->context);
+    TRY(rush_program_verify(program));
     Dtype precision = program_module(program)->settings.precision;
     Comparison c = {.program = program,
                     .precision = precision,

@@ -247,16 +247,19 @@ static Status translate(Compilation *c, Bytes archive, const char *name, Bytes *
     return format_write(&c->module, image);
 }
 
-static Status compile(Bytes archive, const char *name, const rush_compile_options *options,
+/* `path` is NULL unless the archive is that file's mapping. */
+static Status compile(Bytes archive, const char *path, const rush_compile_options *options,
                       rush_program **program) {
     Compilation c = {.print_after = getenv("RUSHLIGHT_PRINT_AFTER")};
+    if (path)
+        c.module.arena = (Arena){.mapping = archive.data, .mapping_bytes = archive.count};
     TRY(OPTIONS_READ(rush_compile_options, &c.options, options));
     if (!c.options.warn)
         c.options.warn = ignore_warning;
     if (!c.options.progress)
         c.options.progress = ignore_progress;
     Bytes image = {0};
-    Status status = translate(&c, archive, name, &image);
+    Status status = translate(&c, archive, path ? path : "the model", &image);
     arena_release(&c.module.arena);
     return status ? status : program_open(image, IMAGE_ALLOCATED, c.options.load, program);
 }
@@ -274,7 +277,7 @@ rush_status rush_compile(const char *path, const rush_compile_options *options,
 rush_status rush_compile_memory(const void *bytes, size_t byte_count,
                                 const rush_compile_options *options, rush_program **program) {
     *program = NULL;
-    return compile((Bytes){bytes, byte_count}, "the model", options, program);
+    return compile((Bytes){bytes, byte_count}, NULL, options, program);
 }
 
 rush_status rush_program_save(const rush_program *program, const char *path) {

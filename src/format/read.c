@@ -350,10 +350,23 @@ static Status read_header(Bytes image, Header *header) {
     return NULL;
 }
 
+static size_t header_data_offset(const Header *header) {
+    return align_up(sizeof *header + header->description_bytes, FORMAT_ALIGNMENT);
+}
+
+Status format_check_data(Bytes image) {
+    const Header *header = (const Header *)image.data;
+    if (hash_bytes(0, image.data + header_data_offset(header), header->data_bytes) !=
+        header->data_hash)
+        return fail(RUSH_INVALID_FILE,
+                    "the file is damaged: its weights do not match their checksum");
+    return NULL;
+}
+
 Status format_read(Bytes image, Module *module) {
     Header header = {0};
     TRY(read_header(image, &header));
-    size_t data_offset = align_up(sizeof header + header.description_bytes, FORMAT_ALIGNMENT);
+    size_t data_offset = header_data_offset(&header);
     if (image.count < data_offset + header.data_bytes)
         return fail(RUSH_INVALID_FILE, "the file is cut short: it has %zu of its %zu bytes",
                     image.count, (size_t)(data_offset + header.data_bytes));

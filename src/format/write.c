@@ -59,6 +59,7 @@ static void put_constant(Writer *w, const Value *value) {
         w->description.failed = true;
         return;
     }
+    arena_page_out(&w->module->arena, value->data, BYTES(value));
     blob->source.layout = NULL;
     if (first == blob)
         w->data_bytes += align_up(layout_bytes(value->layout, value), FORMAT_ALIGNMENT);
@@ -228,6 +229,18 @@ static void put_module(Writer *w, const Module *module) {
     }
 }
 
+/* As the image fills, its sources go, so that no weight is in memory twice. */
+static void discard_source(const Writer *w, size_t index) {
+    const Value *source = &w->blobs[index]->source;
+    uintptr_t start = (uintptr_t)source->data, end = start + BYTES(source);
+    for (size_t i = index + 1; end - start >= WORTH_PAGING && i < w->blob_count; i++) {
+        const Value *later = &w->blobs[i]->source;
+        if ((uintptr_t)later->data < end && start < (uintptr_t)later->data + BYTES(later))
+            return;
+    }
+    arena_discard(&w->module->arena, source->data, end - start);
+}
+
 static Status assemble(const Writer *w, uint8_t *image, size_t data_offset) {
     uint8_t *data = image + data_offset;
     memset(image, 0, data_offset);
@@ -237,6 +250,7 @@ static Status assemble(const Writer *w, uint8_t *image, size_t data_offset) {
         size_t bytes = layout_bytes(blob->layout, &blob->source);
         TRY(constant_pack(&blob->source, blob->layout, data + blob->offset));
         memset(data + blob->offset + bytes, 0, align_up(bytes, FORMAT_ALIGNMENT) - bytes);
+        discard_source(w, i);
     }
     Header header = {
         .version = FORMAT_VERSION,

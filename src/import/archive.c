@@ -5,6 +5,8 @@
 #include <string.h>
 
 enum { SCHEMA_MAJOR = 8, MAX_JSON_BYTES = 512 << 20 };
+/* About how many bytes jansson allocates for each byte of an exported graph. */
+enum { PARSED_JSON_GROWTH = 16 };
 
 #define HOW_TO_EXPORT                                                                              \
     "torch.export.save(torch.export.export(model.eval(), example_inputs), \"model.pt2\")"
@@ -93,6 +95,8 @@ static Status read_json(Archive *archive, const char *entry, json_t **json) {
         return out_of_memory();
     Bytes text;
     TRY(zip_read(&archive->zip, entry, MAX_JSON_BYTES, &text));
+    if (!memory_has_room(text.count * PARSED_JSON_GROWTH))
+        return out_of_memory();
     json_error_t error;
     *json = json_loadb((const char *)text.data, text.count, 0, &error);
     if (*json)

@@ -98,20 +98,25 @@ static Status bind_user_inputs(MethodImport *m) {
 
 /* ---- Weights and state ---- */
 
+static bool same_weight(const void *left, const void *right) {
+    const Weight *a = left, *b = right;
+    return strcmp(a->name, b->name) == 0 && a->type.dtype == b->type.dtype &&
+           SAME_SHAPE(&a->type, &b->type) &&
+           (a->data == b->data || memcmp(a->data, b->data, BYTES(&a->type)) == 0);
+}
+
 /* Each program has its own copy of every weight. This gives equal ones the same memory. */
 static Status share_weight(MethodImport *m, Weight *weight) {
-    Importer *importer = m->importer;
-    for (size_t i = 0; i < importer->loaded_count; i++) {
-        const Weight *other = importer->loaded[i];
-        if (strcmp(other->name, weight->name) == 0 && other->type.dtype == weight->type.dtype &&
-            SAME_SHAPE(&other->type, &weight->type) &&
-            (other->data == weight->data ||
-             memcmp(other->data, weight->data, BYTES(&weight->type)) == 0)) {
-            weight->data = other->data;
-            return NULL;
-        }
-    }
-    return PUSH(m, importer->loaded, importer->loaded_count, weight);
+    Table *loaded = &m->importer->loaded;
+    Arena *arena = &m->importer->module->arena;
+    loaded->equal = same_weight;
+    const Weight *first =
+        table_intern(loaded, arena, hash_bytes(0, weight->name, strlen(weight->name)), weight);
+    if (!first)
+        return out_of_memory();
+    arena_page_out(arena, weight->data, BYTES(&weight->type));
+    weight->data = first->data;
+    return NULL;
 }
 
 static size_t find_state(const Module *module, const char *name) {

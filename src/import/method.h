@@ -2,6 +2,7 @@
 #ifndef RUSH_IMPORT_METHOD_H
 #define RUSH_IMPORT_METHOD_H
 
+#include "base/table.h"
 #include "import/weights.h"
 
 /* What the methods of one archive share. */
@@ -10,8 +11,7 @@ typedef struct Importer {
     Archive *archive;
     Module *module;
     Problems problems;
-    size_t loaded_count;
-    const Weight **loaded; /* each distinct weight so far */
+    Table loaded; /* each distinct Weight so far */
 } Importer;
 
 /* Appends the method to the module. The weights among the module's states are inputs of its graph,

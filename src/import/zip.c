@@ -116,8 +116,9 @@ static Status damaged(const char *name) {
 }
 
 /* Of the entry that is open. */
-static Status unpack(Zip *zip, const char *name, const unz_file_info64 *info, Bytes *contents) {
-    uint64_t start = unzGetCurrentFileZStreamPos64(zip->reader), size = info->uncompressed_size;
+static Status unpack(Zip *zip, const char *name, const unz_file_info64 *info, uint64_t start,
+                     Bytes *contents) {
+    uint64_t size = info->uncompressed_size;
     if (start > zip->bytes.count || info->compressed_size > zip->bytes.count - start)
         return damaged(name);
     if (info->compression_method == 0) {
@@ -158,12 +159,14 @@ Status zip_read(Zip *zip, const char *name, uint64_t max_bytes, Bytes *contents)
                     name);
     if (unzGoToFilePos64(zip->reader, &entry->place) || unzOpenCurrentFile(zip->reader))
         return damaged(name);
-    Status status = unpack(zip, name, info, contents);
+    uint64_t start = unzGetCurrentFileZStreamPos64(zip->reader);
+    Status status = unpack(zip, name, info, start, contents);
     unzCloseCurrentFile(zip->reader);
     TRY(status);
     /* torch.serialization.set_crc32_options(False) leaves the checksums 0. */
     if (info->crc && crc32_z(0, contents->data, contents->count) != info->crc)
         return damaged(name);
+    arena_page_out(zip->arena, zip->bytes.data + start, info->compressed_size);
     entry->contents = *contents;
     return NULL;
 }

@@ -66,6 +66,9 @@ static void adopt_outputs(Node *node) {
 }
 
 Status graph_add_node(Arena *arena, Graph *graph, Node *node) {
+    if (graph->node_count == MAX_GRAPH_NODES)
+        return fail(RUSH_UNSUPPORTED, "a graph has more than the limit of %d nodes",
+                    MAX_GRAPH_NODES);
     node->index = graph->node_count;
     node->op_name = node->op->name;
     adopt_outputs(node);

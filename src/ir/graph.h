@@ -5,6 +5,8 @@
 #include "base/text.h"
 #include "ir/op.h"
 
+enum { MAX_GRAPH_NODES = 1000000 };
+
 /* The dtype that a node computes with: f32 for a quantized value. */
 static inline Dtype real_dtype(const Value *value) {
     return value->quant ? RUSH_F32 : value->dtype;

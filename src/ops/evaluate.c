@@ -67,6 +67,9 @@ static Status fold(Arena *arena, Arena *temporary, const Node *node) {
     }
     Tensor **out = slots + node->input_count;
     TRY(node_evaluate(node, &(Evaluation){(const Tensor **)slots, out, temporary, NULL, NULL}));
+    for (size_t i = 0; i < node->input_count; i++)
+        if (slots[i])
+            arena_page_out(arena, slots[i]->data, BYTES(slots[i]));
     for (size_t i = 0; i < node->output_count; i++) {
         node->outputs[i]->data = out[i]->data;
         node->outputs[i]->producer = NULL;

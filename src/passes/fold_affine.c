@@ -67,6 +67,7 @@ static void scale_weight(Builder *b, const Layer *layer, const Value *scale) {
         for (int64_t i = run * length; i < (run + 1) * length; i++)
             to[i] = from[i] * factor;
     }
+    arena_page_out(b->arena, from, BYTES(weight));
     set_operand(&node->inputs[1], build_constant(b, RUSH_F32, weight->shape, weight->rank, to));
 }
 

@@ -48,7 +48,7 @@ typedef struct Partitioner {
     size_t *ranks, *rounds; /* by the index that each node came with */
     size_t *next_round;     /* by round and rank: that backend's first round from then on */
     size_t *starts;         /* by round: its place in the order */
-    Node **order;
+    Node **by_turn, **order;
 } Partitioner;
 
 /* A `source` of NULL stands for any input. */
@@ -90,40 +90,58 @@ static Status settle(const Partitioner *p, const Node *node) {
     return NULL;
 }
 
-/* The first of the `count` rounds so far that the node can join, or `count`. Size nodes join any,
- * and a dynamic node none. */
-static size_t earliest_round(const Partitioner *p, const Node *node, size_t count) {
-    size_t ready = 0, rank = p->ranks[node->index];
+static size_t round_of_operands(const Partitioner *p, const Node *node) {
+    size_t latest = 0;
     for (Operands it = {.node = node}; next_operand(&it);)
-        if ((*it.slot)->producer && p->rounds[(*it.slot)->producer->index] > ready)
-            ready = p->rounds[(*it.slot)->producer->index];
-    if (node_is_size(node))
-        return ready;
-    size_t next = rank == RUNTIME ? NO_ROUND : p->next_round[ready * p->placement->count + rank];
-    return next == NO_ROUND ? count : next;
+        if ((*it.slot)->producer && p->rounds[(*it.slot)->producer->index] > latest)
+            latest = p->rounds[(*it.slot)->producer->index];
+    return latest;
 }
 
-/* Nodes run in rounds, each on one backend, and within a round in the order that they came in. */
-static void order_nodes(const Partitioner *p) {
-    size_t nodes = p->graph->node_count, backends = p->placement->count, count = 0;
-    for (size_t i = 0; i < nodes * backends; i++)
-        p->next_round[i] = NO_ROUND;
-    memset(p->starts, 0, (nodes + 1) * sizeof *p->starts);
-    for (size_t i = 0; i < nodes; i++) {
-        size_t round = p->rounds[i] = earliest_round(p, p->graph->nodes[i], count);
-        p->starts[round + 1]++;
-        if (round < count)
-            continue;
-        for (size_t r = ++count; p->ranks[i] != RUNTIME && r-- > 0;) {
-            if (p->next_round[r * backends + p->ranks[i]] != NO_ROUND)
-                break;
-            p->next_round[r * backends + p->ranks[i]] = round;
-        }
-    }
+/* Nodes of one round keep their order. No round is past the number of nodes. */
+static void sort_by_round(const Partitioner *p, Node *const *nodes, Node **sorted) {
+    size_t count = p->graph->node_count;
+    memset(p->starts, 0, (count + 2) * sizeof *p->starts);
+    for (size_t i = 0; i < count; i++)
+        p->starts[p->rounds[i] + 1]++;
     for (size_t round = 0; round < count; round++)
         p->starts[round + 1] += p->starts[round];
-    for (size_t i = 0; i < nodes; i++)
-        p->order[p->starts[p->rounds[i]]++] = p->graph->nodes[i];
+    for (size_t i = 0; i < count; i++)
+        sorted[p->starts[p->rounds[nodes[i]->index]]++] = nodes[i];
+}
+
+/* The host does all that it can, then the costly backends all that they can, and so on in turns. */
+static void take_turns(const Partitioner *p) {
+    for (size_t i = 0; i < p->graph->node_count; i++) {
+        const Node *node = p->graph->nodes[i];
+        bool costly = p->ranks[i] != RUNTIME &&
+                      p->placement->backends[p->ranks[i]]->flags & RUSH_COSTLY_BOUNDARY;
+        size_t ready = round_of_operands(p, node);
+        p->rounds[i] = ready + (!node_is_size(node) && ready % 2 != costly);
+    }
+    sort_by_round(p, p->graph->nodes, p->by_turn);
+}
+
+/* Each node joins the first round of its backend that comes late enough, or else begins one. Size
+ * nodes join any, and a dynamic node none. */
+static void order_nodes(const Partitioner *p) {
+    take_turns(p);
+    size_t backends = p->placement->count, count = 0;
+    for (size_t i = 0; i < p->graph->node_count * backends; i++)
+        p->next_round[i] = NO_ROUND;
+    for (size_t i = 0; i < p->graph->node_count; i++) {
+        const Node *node = p->by_turn[i];
+        size_t rank = p->ranks[node->index], round = round_of_operands(p, node);
+        if (!node_is_size(node))
+            round = rank == RUNTIME ? NO_ROUND : p->next_round[round * backends + rank];
+        p->rounds[node->index] = round < count ? round : count++;
+        for (size_t r = count; round == NO_ROUND && rank != RUNTIME && r-- > 0;) {
+            if (p->next_round[r * backends + rank] != NO_ROUND)
+                break;
+            p->next_round[r * backends + rank] = count - 1;
+        }
+    }
+    sort_by_round(p, p->by_turn, p->order);
 }
 
 /* The next run of one backend's nodes in the order, at or after `*end`. */
@@ -213,9 +231,10 @@ Status partition_graph(const Placement *placement, Graph *graph) {
         .order = ARENA_NEW(&arena, Node *, graph->node_count),
         .rounds = ARENA_NEW(&arena, size_t, graph->node_count),
         .next_round = ARENA_NEW(&arena, size_t, graph->node_count * placement->count),
-        .starts = ARENA_NEW(&arena, size_t, graph->node_count + 1),
+        .starts = ARENA_NEW(&arena, size_t, graph->node_count + 2),
+        .by_turn = ARENA_NEW(&arena, Node *, graph->node_count),
     };
-    bool allocated = p.ranks && p.order && p.rounds && p.next_round && p.starts;
+    bool allocated = p.ranks && p.order && p.rounds && p.next_round && p.starts && p.by_turn;
     Status status = allocated ? partition(&p) : out_of_memory();
     arena_release(&arena);
     return status;

@@ -116,6 +116,10 @@ const void *rush_program_bytes(const rush_program *program, size_t *byte_count) 
     return program->image.data;
 }
 
+rush_status rush_program_verify(const rush_program *program) {
+    return format_check_data(program->image);
+}
+
 const rush_method_info *rush_program_method(const rush_program *program, size_t index) {
     return index < program->module.method_count ? &program->method_infos[index] : NULL;
 }

@@ -63,6 +63,8 @@ target_link_libraries(rush_runtime PUBLIC m Threads::Threads ${CMAKE_DL_LIBS})
 
 rush_sources(compiler_sources arrays import passes quant compiler)
 add_library(rush_compiler STATIC ${compiler_sources})
+set_source_files_properties(src/compiler/page/page.c PROPERTIES OBJECT_DEPENDS
+  "${PROJECT_SOURCE_DIR}/src/compiler/page/page.html;${PROJECT_SOURCE_DIR}/src/compiler/page/page.js")
 target_link_libraries(rush_compiler PUBLIC rush_runtime PkgConfig::ARCHIVES)
 
 add_subdirectory(src/backends/cpu)

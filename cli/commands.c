@@ -114,20 +114,22 @@ static bool same_file(const char *path, const char *other_path) {
            a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
+static Status protect(Job *job, const char *path) {
+    const char *output = job->options.output;
+    if (!output || !path || !same_file(output, path))
+        return NULL;
+    return misuse(job, fail(RUSH_INVALID_ARGUMENT,
+                            "writing %s would overwrite a file that this command reads", output));
+}
+
 static Status protect_operands(Job *job) {
-    const char *output = job->options.output, *calibration = job->options.calibration;
-    if (output && calibration && same_file(output, calibration))
-        return misuse(
-            job, fail(RUSH_INVALID_ARGUMENT, "-o %s would overwrite the calibration data", output));
-    for (const char *const *operand = job->options.operands; output && *operand; operand++) {
+    for (const char *const *operand = job->options.operands; *operand; operand++) {
         const char *equals = strchr(*operand, '=');
-        if (same_file(output, *operand) || (equals && same_file(output, equals + 1)))
-            return misuse(job, fail(RUSH_INVALID_ARGUMENT,
-                                    "-o %s would overwrite a file that "
-                                    "this command reads",
-                                    output));
+        TRY(protect(job, *operand));
+        TRY(protect(job, equals ? equals + 1 : NULL));
     }
-    return NULL;
+    TRY(protect(job, job->options.calibration));
+    return protect(job, job->options.float_model);
 }
 
 static Status emit_firmware(Job *job) {
@@ -180,11 +182,6 @@ Status command_run(Job *job) {
     return NULL;
 }
 
-Status command_explain(Job *job) {
-    TRY(open_model(job));
-    return rush_explain(job->program, job->options.method, format_of(job), &job->report);
-}
-
 static rush_trial trial_of(const Job *job, const rush_tensor *inputs) {
     return (rush_trial){.size = sizeof(rush_trial),
                         .method = job->method->name,
@@ -221,15 +218,49 @@ Status command_compare(Job *job) {
     return agrees ? NULL : fail(RUSH_INVALID_ARGUMENT, "the results differ");
 }
 
+static Status read_or_invent_inputs(Job *job, rush_tensor **inputs) {
+    if (job->options.operand_count > 1)
+        return read_inputs(job->options.operands + 1, job->method, &job->arena, inputs);
+    return invent_inputs(job->method, &job->arena, inputs);
+}
+
 Status command_bench(Job *job) {
     TRY(open_context(job));
     rush_tensor *inputs;
-    if (job->options.operand_count > 1)
-        TRY(read_inputs(job->options.operands + 1, job->method, &job->arena, &inputs));
-    else
-        TRY(invent_inputs(job->method, &job->arena, &inputs));
+    TRY(read_or_invent_inputs(job, &inputs));
     rush_trial trial = trial_of(job, inputs);
     return rush_bench(job->context, &trial, format_of(job), &job->report);
+}
+
+static Status write_page(Job *job) {
+    const Options *options = &job->options;
+    if (options->json)
+        return misuse(job, fail(RUSH_INVALID_ARGUMENT, "give --json or --html, not both"));
+    if (options->float_model && options->operand_count == 1)
+        return misuse(job, fail(RUSH_INVALID_ARGUMENT, "--float needs real inputs"));
+    TRY(protect_operands(job));
+    if (options->float_model)
+        TRY(open_float_model(job));
+    TRY(open_context(job));
+    rush_tensor *inputs;
+    TRY(read_or_invent_inputs(job, &inputs));
+    rush_trial trial = trial_of(job, inputs);
+    trial.float_program = job->float_program;
+    char *page;
+    TRY(rush_explain_html(job->context, &trial, &page));
+    Status status = file_replace(options->output, (Bytes){(const uint8_t *)page, strlen(page)});
+    rush_report_free(page);
+    return status;
+}
+
+Status command_explain(Job *job) {
+    if (job->options.output)
+        return write_page(job);
+    if (job->options.operand_count > 1 || job->options.float_model)
+        return misuse(job, fail(RUSH_INVALID_ARGUMENT, "%s is one argument too many without --html",
+                                job->options.float_model ? "--float" : job->options.operands[1]));
+    TRY(open_model(job));
+    return rush_explain(job->program, job->options.method, format_of(job), &job->report);
 }
 
 Status command_ops(Job *job) {

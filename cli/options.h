@@ -16,6 +16,8 @@ enum OptionGroup {
     OPTIONS_FILTER = 1 << 7,
     OPTIONS_COMPILE = 1 << 8,
     OPTIONS_EMIT = 1 << 9,
+    OPTIONS_FLOAT = 1 << 10,
+    OPTIONS_HTML = 1 << 11,
 };
 
 /* Ends with NULL. Empty, it is {0}. */

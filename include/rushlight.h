@@ -254,6 +254,9 @@ RUSH_API rush_status rush_compare(rush_context *context, const rush_trial *trial
                                   rush_format format, char **report, bool *agrees);
 RUSH_API rush_status rush_bench(rush_context *context, const rush_trial *trial, rush_format format,
                                 char **report);
+/* One HTML page with all of these, and the memory plan. It resets the context's state. */
+RUSH_API rush_status rush_explain_html(rush_context *context, const rush_trial *trial,
+                                       char **report);
 RUSH_API void rush_report_free(char *report);
 
 #ifdef __cplusplus

@@ -98,3 +98,10 @@ void rush_status_free(rush_status status) {
     memory_release(status->message);
     memory_release(status);
 }
+
+Status status_first(Status first, Status second) {
+    if (!first)
+        return second;
+    rush_status_free(second);
+    return first;
+}

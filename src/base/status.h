@@ -34,4 +34,7 @@ static inline Status fail_cancelled(void) {
 Status status_prefix(Status status, const char *format, ...) PRINTF(2);
 Status status_append(Status status, const char *format, ...) PRINTF(2);
 
+/* The first failure, if any. A second is freed. */
+Status status_first(Status first, Status second);
+
 #endif

@@ -51,9 +51,28 @@ static Status add_partition(json_t *partitions, const rush_program *program,
     return NULL;
 }
 
+/* `first_id` is that of its graph's first node. */
+static Status add_node(json_t *nodes, const Node *node, size_t first_id) {
+    const Value *result = node->output_count ? node->outputs[0] : NULL;
+    json_t *row = json_pack("{sI ss ss? ss? ss? s[]}", "id", (json_int_t)(first_id + node->index),
+                            "core", node->op_name, "quantized", quantized_type(node), "dtype",
+                            result ? rush_dtype_name(result->dtype) : NULL, "shape",
+                            result ? SHAPE_TEXT(result) : NULL, "reads");
+    TRY(report_append(nodes, row = with_origin(row, node->origin)));
+    for (size_t i = 0; i < node->input_count; i++) {
+        const Node *source = node->inputs[i] ? node->inputs[i]->producer : NULL;
+        if (source && !node_is_size(source))
+            TRY(report_append(json_object_get(row, "reads"),
+                              json_integer((json_int_t)(first_id + source->index))));
+    }
+    return NULL;
+}
+
 /* The partitions of a branch or loop follow the `runtime` one that ends with its node. */
-static Status add_partitions(json_t *partitions, const rush_program *program, const Graph *graph) {
-    size_t count, next = 0;
+static Status add_partitions(json_t *partitions, const rush_program *program, const Graph *graph,
+                             size_t *next_id) {
+    size_t count, next = 0, first_id = *next_id;
+    *next_id += graph->node_count;
     const Partition *all = module_partitions(program_module(program), graph, &count);
     const Partition *current = NULL;
     json_t *nodes = NULL;
@@ -69,12 +88,10 @@ static Status add_partitions(json_t *partitions, const rush_program *program, co
             nodes = json_array();
             TRY(add_partition(partitions, program, partition, nodes));
         }
-        json_t *row =
-            json_pack("{ss ss?}", "core", node->op_name, "quantized", quantized_type(node));
-        TRY(report_append(nodes, with_origin(row, node->origin)));
+        TRY(add_node(nodes, node, first_id));
         const Graph *inner;
         for (size_t j = 0; (inner = node_subgraph(node, j)); j++) {
-            TRY(add_partitions(partitions, program, inner));
+            TRY(add_partitions(partitions, program, inner, next_id));
             nodes = NULL;
         }
     }
@@ -110,7 +127,8 @@ static Status describe(json_t *findings, const rush_program *program, const Meth
         TRY(report_append(json_object_get(findings, "rewrites"),
                           with_origin(row, rewrite->origin)));
     }
-    return add_partitions(json_object_get(findings, "partitions"), program, method->graph);
+    return add_partitions(json_object_get(findings, "partitions"), program, method->graph,
+                          &(size_t){0});
 }
 
 /* "[1..8, 3, 2..]" */

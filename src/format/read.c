@@ -17,10 +17,7 @@ typedef struct Reader {
 } Reader;
 
 static bool check(Reader *r, Status status) {
-    if (r->status)
-        rush_status_free(status);
-    else
-        r->status = status;
+    r->status = status_first(r->status, status);
     return !r->status;
 }
 

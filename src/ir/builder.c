@@ -6,10 +6,7 @@ static Value *placeholder(Builder *b) {
 }
 
 Value *builder_fail(Builder *b, Status status) {
-    if (b->status)
-        rush_status_free(status);
-    else
-        b->status = status;
+    b->status = status_first(b->status, status);
     return placeholder(b);
 }
 

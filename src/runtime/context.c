@@ -104,3 +104,7 @@ void context_set_tracer(rush_context *context, const Tracer *tracer) {
     if (tracer)
         context->tracer = *tracer;
 }
+
+Bytes context_scratch(const rush_context *context) {
+    return (Bytes){context->scratch.data, context->scratch.capacity};
+}

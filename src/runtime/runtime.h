@@ -15,6 +15,8 @@ const rush_figure *program_figures(const rush_program *program, const Partition 
 Status program_open_transparent(const rush_program *program, rush_program **copy);
 const rush_program *context_program(const rush_context *context);
 rush_pool *context_pool(const rush_context *context);
+/* The arena that its plans lay out, as large as the largest so far. */
+Bytes context_scratch(const rush_context *context);
 
 /* Watches every partition of a run. Any function may be NULL. */
 typedef struct Tracer {

@@ -1,0 +1,82 @@
+#include "compiler/page/memory_plan.h"
+
+#include "runtime/runtime.h"
+
+typedef struct Survey {
+    const rush_context *context;
+    json_t *tensors;
+    size_t steps; /* the nodes of the partitions that have run */
+    size_t arena_bytes;
+    Status status; /* of an observer's call, which cannot return it */
+    Arena arena;
+    json_t **rows; /* by id, for the stored values of the partition that is running */
+} Survey;
+
+static void on_value(void *user, const Value *value, Dtype dtype, const void *data,
+                     const View *view) {
+    Survey *s = user;
+    Bytes scratch = context_scratch(s->context);
+    size_t width = rush_dtype_size(dtype);
+    uintptr_t offset = (uintptr_t)data + (size_t)view->offset * width - (uintptr_t)scratch.data;
+    if (s->status || !value->producer || s->rows[value->id] || offset >= scratch.count)
+        return;
+    json_t *row = with_origin(json_pack("{sI sI sI ss}", "offset", (json_int_t)offset, "bytes",
+                                        (json_int_t)(ELEMENTS(value) * width), "first",
+                                        (json_int_t)(s->steps + value->producer->index), "shape",
+                                        SHAPE_TEXT(value)),
+                              value->producer->origin);
+    if (!(s->status = report_append(s->tensors, row)))
+        s->rows[value->id] = row;
+}
+
+static Status on_enter(void *user, const char *backend, const Graph *graph,
+                       const Tensor *const *inputs) {
+    (void)backend, (void)inputs;
+    Survey *s = user;
+    arena_release(&s->arena);
+    s->rows = ARENA_NEW(&s->arena, json_t *, graph->value_count);
+    return s->rows ? NULL : out_of_memory();
+}
+
+/* A value that is not stored is a view or is fused, so its operands live as long as it would. */
+static Status on_leave(void *user, const Graph *graph, const Tensor *const *outputs,
+                       double seconds) {
+    (void)outputs, (void)seconds;
+    Survey *s = user;
+    size_t *lasts = ARENA_NEW(&s->arena, size_t, graph->value_count);
+    if (!lasts)
+        return out_of_memory();
+    for (size_t i = 0; i < graph->output_count; i++)
+        lasts[graph->outputs[i]->id] = graph->node_count - 1;
+    for (size_t i = graph->node_count; i-- > 0;) {
+        const Node *node = graph->nodes[i];
+        size_t last = i;
+        for (size_t k = 0; k < node->output_count; k++) {
+            size_t id = node->outputs[k]->id, end = lasts[id] > i ? lasts[id] : i;
+            if (s->rows[id])
+                TRY(report_set(s->rows[id], "last", json_integer((json_int_t)(s->steps + end))));
+            else if (end > last)
+                last = end;
+        }
+        for (size_t k = 0; k < node->input_count; k++)
+            if (node->inputs[k] && lasts[node->inputs[k]->id] < last)
+                lasts[node->inputs[k]->id] = last;
+    }
+    s->steps += graph->node_count;
+    s->arena_bytes = context_scratch(s->context).count;
+    return NULL;
+}
+
+Status find_memory_plan(const Trial *trial, json_t *findings) {
+    json_t *memory = json_pack("{s[]}", "tensors");
+    TRY(report_set(findings, "memory", memory));
+    Survey s = {.context = trial->context, .tensors = json_object_get(memory, "tensors")};
+    context_set_tracer(trial->context,
+                       &(Tracer){{.user = &s, .value = on_value}, on_enter, on_leave});
+    Status status = trial_run(trial);
+    context_set_tracer(trial->context, NULL);
+    arena_release(&s.arena);
+    TRY(status_first(status, s.status));
+    TRY(report_set(memory, "steps", json_integer((json_int_t)s.steps)));
+    return report_set(memory, "arena_bytes", json_integer((json_int_t)s.arena_bytes));
+}

@@ -258,7 +258,8 @@ typedef struct rush_figure {
 typedef struct rush_port {
     const rush_tensor_info *info;
     const rush_value *input, *output; /* a state has both, unless the method only reads it */
-    const void *initial;              /* a state's first value, of info->dtype */
+    /* A state's first value: float32, or integers that `input` and `output` have as they are. */
+    const rush_tensor *initial;
 } rush_port;
 
 /* A method that is one partition, to be written as source code. */

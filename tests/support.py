@@ -155,10 +155,10 @@ def explain(program, method=None):
 
 
 def cli(*arguments, status=0, program="rushlight", **options):
-    """Runs the command, checks its exit status, and returns the finished process."""
+    """Runs the command, checks its exit status unless that is None, and returns the process."""
     command = [BUILD / program, *map(str, arguments)]
     # The sanitizers look for leaks here, as they cannot in Python.
     options["env"] = {**options.get("env", os.environ), "ASAN_OPTIONS": "exitcode=99"}
     process = subprocess.run(command, capture_output=True, text=True, check=False, **options)
-    assert process.returncode == status, process.stderr
+    assert status in (None, process.returncode), process.stderr
     return process

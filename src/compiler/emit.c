@@ -40,7 +40,7 @@ static bool is_inside(const Emission *e, const Node *node) {
 
 static bool is_edge(const Node *node) {
     if (node->op != &op_convert)
-        return node->op == &op_reshape;
+        return node->op == &op_reshape || node->op == &op_reinterpret;
     const Value *x = node->inputs[0], *y = node->outputs[0];
     return (x->dtype == RUSH_F32 && y->quant) || (x->quant && y->dtype == RUSH_F32);
 }
@@ -49,9 +49,9 @@ static bool is_edge(const Node *node) {
 static const Value *before_edge(const Emission *e, const Value *value) {
     bool converted = false;
     for (const Node *node; (node = value->producer) && !is_inside(e, node) && is_edge(node);) {
-        if (converted && node->op == &op_convert)
+        if (converted && node->op != &op_reshape)
             break;
-        converted |= node->op == &op_convert;
+        converted |= node->op != &op_reshape;
         value = node->inputs[0];
     }
     return value;
@@ -99,12 +99,7 @@ static Status connect_inputs(const Emission *e, rush_port *ports) {
     const Extract *extract = &e->unit->extract;
     size_t connected = 0;
     for (size_t i = 0; i < method->graph->input_count; i++) {
-        const State *state = i < method->input_count
-                                 ? NULL
-                                 : &e->module->states[method->states[i - method->input_count]];
         rush_port *port = &ports[i];
-        *port = state ? (rush_port){&state->info, .initial = state->initial}
-                      : (rush_port){.info = &method->inputs[i]};
         for (size_t k = 0; k < extract->graph.input_count; k++) {
             const Value *own = extract->graph.inputs[k];
             if (before_edge(e, method->graph->values[extract->sources[own->id]]) !=
@@ -117,7 +112,7 @@ static Status connect_inputs(const Emission *e, rush_port *ports) {
             port->input = own;
             connected++;
         }
-        if (!port->input && !state)
+        if (!port->input && !port->initial)
             return fail(RUSH_UNSUPPORTED,
                         "firmware cannot take `%s`, since the NPU does not read it",
                         port->info->name);
@@ -152,8 +147,17 @@ static Status generate(Emission *e) {
     const Method *method = e->method;
     rush_port *inputs = ARENA_NEW(&e->arena, rush_port, method->graph->input_count);
     rush_port *outputs = ARENA_NEW(&e->arena, rush_port, method->output_count);
-    if (!inputs || !outputs)
+    Tensor *initials = ARENA_NEW(&e->arena, Tensor, method->state_count);
+    if (!inputs || !outputs || !initials)
         return out_of_memory();
+    rush_port *states = inputs + method->input_count;
+    for (size_t i = 0; i < method->input_count; i++)
+        inputs[i].info = &method->inputs[i];
+    for (size_t i = 0; i < method->state_count; i++) {
+        const State *state = &e->module->states[method->states[i]];
+        initials[i] = state_initial(state);
+        states[i] = (rush_port){&state->info, .initial = &initials[i]};
+    }
     TRY(connect_inputs(e, inputs));
     for (size_t i = 0; i < method->output_count; i++) {
         outputs[i].info = &method->outputs[i];
@@ -168,7 +172,6 @@ static Status generate(Emission *e) {
             TRY(connect_output(e, method->output_count + i, port));
     }
     /* State that nothing reads could not be seen from firmware. */
-    rush_port *states = inputs + method->input_count;
     size_t state_count = 0;
     for (size_t i = 0; i < method->state_count; i++)
         if (states[i].input)

@@ -149,7 +149,7 @@ static void add_tensors(Emitter *e, const rush_port *ports, size_t count, bool i
 }
 
 static bool changes_grid(const rush_port *state) {
-    if (!state->output)
+    if (!state->output || state->initial->dtype != RUSH_F32)
         return false;
     Grid from = grid_of(state->output), to = grid_of(state->input);
     return from.type != to.type || from.scale != to.scale || from.zero != to.zero ||
@@ -165,10 +165,13 @@ static void add_state(Emitter *e, size_t index) {
     buffer_print(&e->source, " */\nstatic int%d_t state_%zu[%" PRId64 "];\n", bits_of(value), index,
                  value_elements(value));
     buffer_print(&e->source, "static const int%d_t first_state_%zu[] = {", bits_of(value), index);
-    rush_value first = {.dtype = state->info->dtype, .data = state->initial};
-    for (int64_t i = 0, count = value_elements(value); i < count; i++)
-        buffer_print(&e->source, i % 16 ? "%" PRId64 "," : "\n    %" PRId64 ",",
-                     grid_round(grid, real_at(&first, i)));
+    const rush_tensor *first = state->initial;
+    for (int64_t i = 0, count = value_elements(value); i < count; i++) {
+        int64_t q = first->dtype == RUSH_F32
+                        ? grid_round(grid, ((const float *)first->data)[i])
+                        : integer_at(first->data, first->dtype, i) - dtype_offset(first->dtype);
+        buffer_print(&e->source, "%s%" PRId64 ",", i % 16 ? "" : "\n    ", q);
+    }
     buffer_print(&e->source, "\n};\n");
 }
 

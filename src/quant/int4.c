@@ -24,7 +24,7 @@ static inline float nearest(float steps, float zero_point, float top) {
 
 /* Tries grids a little wider and narrower than the block, with both of the zero points that nearly
  * centre each. The least-squares scale of each one's integers tells which has the least error. */
-static Grid fit_grid(const float *x, int64_t count, float top) {
+static Grid fit_grid(const float *x, const float *importance, int64_t count, float top) {
     enum { GRIDS = 16 };
     float low = 0, high = 0;
     for (int64_t i = 0; i < count; i++) {
@@ -46,8 +46,8 @@ static Grid fit_grid(const float *x, int64_t count, float top) {
         float unit = x[i] / radius;
         for (int g = 0; g < GRIDS; g++) {
             float q = nearest(unit * densities[g], zero_points[g], top);
-            products[g] += q * unit;
-            squares[g] += q * q;
+            products[g] += importance[i] * q * unit;
+            squares[g] += importance[i] * q * q;
         }
     }
     int best = 0;
@@ -59,9 +59,9 @@ static Grid fit_grid(const float *x, int64_t count, float top) {
 }
 
 static void quantize_block(const BlockMatrix *m, int64_t block, uint8_t *to, const float *x,
-                           int64_t count) {
+                           const float *importance, int64_t count) {
     float top = (float)((1 << m->bits) - 1);
-    Grid grid = fit_grid(x, count, top);
+    Grid grid = fit_grid(x, importance, count, top);
     store_real((void *)m->scales->data, m->scales->dtype, block, grid.scale);
     store_real((void *)m->zero_points->data, RUSH_U8, block, grid.zero_point);
     float stored = (float)load_real(m->scales->data, m->scales->dtype, block);
@@ -71,6 +71,8 @@ static void quantize_block(const BlockMatrix *m, int64_t block, uint8_t *to, con
 }
 
 /* ---- One matrix ---- */
+
+#define LEAST_IMPORTANCE 0.01 /* so that no column is given up */
 
 /* The row itself, or its copy in `room`. */
 static const float *read_row(const Value *weights, int64_t row, float *room) {
@@ -82,43 +84,58 @@ static const float *read_row(const Value *weights, int64_t row, float *room) {
     return room;
 }
 
-/* float16 if that can hold the scales of every row, or else float32. 0 if a weight is not finite.
- */
-static Dtype choose_scale_dtype(const Value *weights, float *room) {
-    Dtype dtype = RUSH_F16;
+/* What one pass over the weights tells. */
+typedef struct Survey {
+    bool finite;
+    Dtype scale_dtype; /* float16, if that can hold the scales of every row */
+    float *importance; /* how much an error in each column counts, up to 1 */
+} Survey;
+
+/* With no data to go by, a column's mean square stands in for that of its input. In an output
+ * layer, a few large columns do meet the largest inputs; elsewhere the guess does no harm. */
+static void survey_weights(Survey *s, const Value *weights, float *room, double *squares) {
+    int64_t depth = weights->shape[1];
     for (int64_t row = 0; row < weights->shape[0]; row++) {
         const float *x = read_row(weights, row, room);
         float peak = 0;
-        for (int64_t k = 0; k < weights->shape[1]; k++) {
-            if (!isfinite(x[k]))
-                return 0;
+        for (int64_t k = 0; k < depth; k++) {
+            squares[k] += (double)x[k] * x[k];
             peak = fabsf(x[k]) > peak ? fabsf(x[k]) : peak;
         }
         if (peak > 0x1p15F || (peak > 0 && peak < 0x1p-16F))
-            dtype = RUSH_F32;
+            s->scale_dtype = RUSH_F32;
     }
-    return dtype;
+    double largest = 0;
+    for (int64_t k = 0; k < depth; k++) {
+        s->finite &= isfinite(squares[k]) != 0;
+        largest = fmax(largest, squares[k]);
+    }
+    for (int64_t k = 0; k < depth; k++)
+        s->importance[k] = (float)fmax(squares[k] / largest, LEAST_IMPORTANCE);
 }
 
-/* Leaves `m` empty if the weights cannot be quantized. */
+/* Leaves `m` without operands if the weights cannot be quantized. */
 static void quantize_matrix(Rewriter *r, BlockMatrix *m, const Value *weights, int bits) {
     int64_t depth = weights->shape[1];
     float *room = ARENA_NEW(&r->temporary, float, (size_t)depth);
-    if (!room) {
+    double *squares = ARENA_NEW(&r->temporary, double, (size_t)depth);
+    Survey survey = {true, bits == 4 ? RUSH_F16 : RUSH_F32,
+                     ARENA_NEW(&r->temporary, float, (size_t)depth)};
+    if (!room || !squares || !survey.importance) {
         builder_fail(&r->builder, out_of_memory());
         return;
     }
-    Dtype scale_dtype = choose_scale_dtype(weights, room);
+    survey_weights(&survey, weights, room, squares);
     m->bits = bits;
     m->block = bits == 4 ? X_BLOCK : depth;
-    if (!scale_dtype ||
-        !block_matrix_allocate(&r->builder, m, weights->shape, bits == 4 ? scale_dtype : RUSH_F32))
+    if (!survey.finite ||
+        !block_matrix_allocate(&r->builder, m, weights->shape, survey.scale_dtype))
         return;
     for (int64_t row = 0, block = 0; row < weights->shape[0]; row++) {
         const float *x = read_row(weights, row, room);
         uint8_t *integers = (uint8_t *)m->integers->data + row * depth;
         for (int64_t k = 0; k < depth; k += m->block)
-            quantize_block(m, block++, integers + k, x + k,
+            quantize_block(m, block++, integers + k, x + k, survey.importance + k,
                            depth - k < m->block ? depth - k : m->block);
     }
 }

@@ -1,5 +1,6 @@
 #include "backends/cpu/attention.h"
 
+#include "backends/cpu/decoding.h"
 #include "backends/cpu/loop.h"
 #include "backends/cpu/lowering.h"
 
@@ -9,17 +10,11 @@ enum { MIN_PANEL_QUERIES = 4 };
 typedef struct Attention {
     void (*kernel)(const Head *head, float *scratch);
     Head head; /* all of the queries, without addresses */
-    Strided q, k, v, mask, out;
+    AttentionOperands at;
     int64_t heads, heads_per_key, run, runs; /* a run is the queries of one unit of work */
     int64_t units;
     size_t tasks;
 } Attention;
-
-static void *row_at(const Worker *w, const Strided *where, int64_t batch, int64_t head, int64_t row,
-                    size_t size) {
-    int64_t offset = batch * where->strides[0] + head * where->strides[1] + row * where->strides[2];
-    return ref_data(w, (Ref){where->at.buffer, where->at.offset + offset * (int64_t)size});
-}
 
 static void attention_task(const void *args, const Worker *w, size_t index) {
     const Attention *a = args;
@@ -28,13 +23,16 @@ static void attention_task(const void *args, const Worker *w, size_t index) {
         int64_t first = unit % a->runs * a->run;
         int64_t head = unit / a->runs % a->heads, batch = unit / a->runs / a->heads;
         Head h = a->head;
-        h.q = row_at(w, &a->q, batch, head, first, sizeof(float));
-        h.k = row_at(w, &a->k, batch, head / a->heads_per_key, 0, sizeof(float));
-        h.v = row_at(w, &a->v, batch, head / a->heads_per_key, 0, sizeof(float));
-        h.out = row_at(w, &a->out, batch, head, first, sizeof(float));
-        h.mask = row_at(w, &a->mask, batch, head, first, h.mask_is_bool ? 1 : sizeof(float));
+        h.q = row_at(w, &a->at.q, batch, head, first, sizeof(float));
+        h.k = row_at(w, &a->at.k, batch, head / a->heads_per_key, 0, sizeof(float));
+        h.v = row_at(w, &a->at.v, batch, head / a->heads_per_key, 0, sizeof(float));
+        h.out = row_at(w, &a->at.out, batch, head, first, sizeof(float));
+        h.mask = row_at(w, &a->at.mask, batch, head, first, h.mask_is_bool ? 1 : sizeof(float));
         h.queries = min_int(a->run, h.queries - first);
         h.horizon += first;
+        const int64_t *extents = row_at(w, &a->at.extents, batch, head, first, sizeof *extents);
+        for (int64_t i = 0; extents && i < h.queries; i++)
+            h.keys = max_int(i ? h.keys : 0, extents[i * a->at.extents.strides[2]]);
         a->kernel(&h, w->scratch);
     }
 }
@@ -71,17 +69,18 @@ static void lower_attention(Planner *p, const Node *node, const void *prepared) 
     const Value *q = node->inputs[0], *k = node->inputs[1], *v = node->inputs[2];
     const Value *mask = node->inputs[3], *result = node->outputs[0];
     Attention a = {.heads = q->shape[1], .heads_per_key = q->shape[1] / k->shape[1]};
-    a.q = strided_broadcast(plan_input(p, q, UNIT_INNER), q, 4);
-    a.k = strided_broadcast(plan_input(p, k, UNIT_INNER), k, 4);
-    a.v = strided_broadcast(plan_input(p, v, UNIT_INNER), v, 4);
-    a.mask = mask ? plan_mask(p, mask, k->shape[2]) : (Strided){0};
-    a.out = plan_result(p, result);
+    a.at.q = strided_broadcast(plan_input(p, q, UNIT_INNER), q, 4);
+    a.at.k = strided_broadcast(plan_input(p, k, UNIT_INNER), k, 4);
+    a.at.v = strided_broadcast(plan_input(p, v, UNIT_INNER), v, 4);
+    a.at.mask = mask ? plan_mask(p, mask, k->shape[2]) : (Strided){0};
+    a.at.extents = plan_extents(p, node, &a.at.mask);
+    a.at.out = plan_result(p, result);
     a.head = (Head){
-        .q_stride = a.q.strides[2],
-        .k_stride = a.k.strides[2],
-        .v_stride = a.v.strides[2],
-        .out_stride = a.out.strides[2],
-        .mask_stride = a.mask.strides[2],
+        .q_stride = a.at.q.strides[2],
+        .k_stride = a.at.k.strides[2],
+        .v_stride = a.at.v.strides[2],
+        .out_stride = a.at.out.strides[2],
+        .mask_stride = a.at.mask.strides[2],
         .queries = q->shape[2],
         .keys = k->shape[2],
         .width = q->shape[3],
@@ -91,6 +90,8 @@ static void lower_attention(Planner *p, const Node *node, const void *prepared) 
         .mask_is_bool = mask && mask->dtype == RUSH_BOOL,
     };
     const Head *h = &a.head;
+    if (plan_decoding(p, node, &a.at, h))
+        return;
     bool few = h->queries < MIN_PANEL_QUERIES;
     a.kernel = few ? kernels->few : kernels->many;
     a.run = ATTENTION_PANELS * kernels->panel;

@@ -17,6 +17,11 @@ typedef struct Head {
     bool mask_is_bool;
 } Head;
 
+/* Models hide keys by adding the lowest float. Beside any ordinary score, that is as good as minus
+ * infinity; a query that has no such score attends to those keys after all. */
+#define LOWEST_ORDINARY (-1e20F)
+#define HIDING (-1e30F)
+
 enum { ATTENTION_PANELS = 8 };
 
 typedef struct AttentionKernels {

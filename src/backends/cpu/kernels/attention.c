@@ -13,11 +13,6 @@
 #define PANEL ((int64_t)2 * LANES)
 enum { KEYS = 96 }; /* in a block */
 
-/* Models hide keys by adding the lowest float. Beside any ordinary score, that is as good as minus
- * infinity; a query that has no such score attends to those keys after all. */
-#define LOWEST_ORDINARY (-1e20F)
-#define HIDING (-1e30F)
-
 /* ---- Masks ---- */
 
 typedef enum Sight { SEES_SOME = 1, NEEDS_BIAS = 2 } Sight;

@@ -57,15 +57,15 @@ INLINE Vec load_scales(const BlockWeights *w, int64_t at, int first) {
 }
 
 INLINE VecInt load_zero_points(int bits, const BlockWeights *w, int64_t at, int first) {
-    const uint8_t *from = w->zero_points + at * (BLOCK_PANEL * bits / 8);
-    VecBits words, shifts;
-    UNROLL for (int i = 0; i < LANES; i++) {
+    const uint8_t *from = w->zero_points + at * (BLOCK_PANEL * bits / 8) + first * bits / 32 * 4;
+    VecBits offsets, words = {0}; /* in bits, from there */
+    UNROLL for (int i = 0; i < LANES; i++) offsets[i] = first * bits % 32 + i * bits;
+    UNROLL for (unsigned i = 0; i < (LANES * bits + 31U) / 32; i++) {
         uint32_t word;
-        memcpy(&word, from + (first + i) * bits / 32 * sizeof word, sizeof word);
-        words[i] = word;
-        shifts[i] = (first + i) * bits % 32;
+        memcpy(&word, from + i * sizeof word, sizeof word);
+        words |= (VecBits)(offsets / 32 == i) & word;
     }
-    return (VecInt)(words >> shifts) & ((1 << bits) - 1);
+    return (VecInt)(words >> offsets % 32) & ((1 << bits) - 1);
 }
 
 INLINE void store_tile(int rows, const BlockProduct *p, int64_t row, Vec sums[][VECTORS]) {

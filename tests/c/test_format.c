@@ -12,6 +12,11 @@ static int compile_model(void **state) {
     return rush_compile("examples/digits/digits.pt2", NULL, (rush_program **)state) != NULL;
 }
 
+static int compile_in_4_bits(void **state) {
+    rush_compile_options options = {.size = sizeof options, .quantize = "int4"};
+    return rush_compile("examples/digits/digits.pt2", &options, (rush_program **)state) != NULL;
+}
+
 static int close_model(void **state) {
     rush_program_close(*state);
     return 0;
@@ -124,5 +129,7 @@ int main(void) {
         cmocka_unit_test(compiling_twice_gives_the_same_bytes),
         cmocka_unit_test(no_changed_byte_crashes_it),
     };
-    return cmocka_run_group_tests(tests, compile_model, close_model);
+    const struct CMUnitTest narrow_tests[] = {cmocka_unit_test(no_changed_byte_crashes_it)};
+    return cmocka_run_group_tests(tests, compile_model, close_model) +
+           cmocka_run_group_tests(narrow_tests, compile_in_4_bits, close_model);
 }

@@ -94,7 +94,7 @@ static rush_status run_partition(void *plan, rush_call *call) {
         const rush_value *value = ports[i].value;
         void *own = (i < inputs ? call->inputs[i] : call->outputs[i - inputs])->data;
         size_t staged = staging_bytes(&ports[i]);
-        bindings[i] = (Binding){name_text(ports[i].name), type_of(value).dtype, shape_of(value),
+        bindings[i] = (Binding){name_text(ports[i].name), type_of(value).dtype, ports[i].shape,
                                 staged ? staging : own};
         if (staged && i < inputs)
             copy_to_device(value, own, staging);

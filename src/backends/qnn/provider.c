@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define PROVIDER "QNNExecutionProvider"
+#define NO_FALLBACK "fallback to CPU EP" /* how ONNX Runtime words any operator's rejection */
 #define HELP "\nhelp: pip install 'rushlight[qnn]'"
 
 enum { LOG_BYTES = 600 }; /* of a failure's log, the first lines say the most */
@@ -48,7 +49,7 @@ static void keep_message(void *user, OrtLoggingLevel level, const char *category
                          const char *location, const char *message) {
     (void)user, (void)category, (void)id, (void)location;
     const char *marked = strstr(message, "<E> "), *reason = strstr(message, "REASON : ");
-    if (level < ORT_LOGGING_LEVEL_ERROR && !marked && !reason)
+    if ((level < ORT_LOGGING_LEVEL_ERROR && !marked && !reason) || strstr(message, NO_FALLBACK))
         return;
     message = marked ? marked : reason ? reason : message;
     if (ort.log.size < LOG_BYTES && !(ort.log.size && strstr(ort.log.data, message)))
@@ -205,8 +206,12 @@ static rush_status compile_with(const Buffer *model, OrtSessionOptions *options,
     ORT(api->ModelCompilationOptions_SetEpContextEmbedMode(*job, true));
     ORT(api->ModelCompilationOptions_SetOutputModelWriteFunc(*job, append_bytes, compiled));
     OrtStatus *status = api->CompileModel(ort.env, *job);
-    if (status)
-        buffer_print(rejection, "%s%s", ort.api->GetErrorMessage(status), logged());
+    if (status) {
+        const char *message = ort.api->GetErrorMessage(status);
+        buffer_print(rejection, "%s%s",
+                     strstr(message, NO_FALLBACK) ? "an operator is not supported" : message,
+                     logged());
+    }
     ort.api->ReleaseStatus(status);
     return compiled->failed || rejection->failed ? out_of_memory() : NULL;
 }

@@ -81,7 +81,9 @@ static void check_node(Emitter *e, const Operator *op, const rush_settings *sett
     if (e->domain == FLOAT && (e->result.scale || e->result.dtype == RUSH_F16))
         e->result = PLAIN(RUSH_F32);
     if (has[RUSH_F32] && settings->precision != RUSH_F16)
-        refuse(e, "the HTP has no float32: use --quantize, or --precision f16");
+        refuse(e, op->emit == emit_convert
+                      ? "the HTP converts float32 by way of float16"
+                      : "the HTP has no float32: use --quantize, or --precision f16");
     require_domain(e, op->domains, op->name);
 }
 
@@ -110,9 +112,9 @@ bool accept_node(const rush_node *node, const rush_settings *settings, char *rea
 void model_declare_ports(const Model *model, Onnx *onnx) {
     for (size_t i = 0; i < model->input_count + model->output_count; i++) {
         const Port *port = &model->ports[i];
-        Shape shape = shape_of(port->value);
-        (i < model->input_count ? onnx_input : onnx_output)(onnx, port->name,
-                                                            type_of(port->value).dtype, &shape);
+
+        (i < model->input_count ? onnx_input : onnx_output)(
+            onnx, port->name, type_of(port->value).dtype, &port->shape);
     }
 }
 
@@ -126,7 +128,7 @@ static rush_status emit_graph(Emitter *e, const rush_graph *graph, const rush_se
         return out_of_memory();
     for (size_t i = 0; i < graph->input_count; i++) {
         const rush_value *input = graph->inputs[i];
-        model->ports[i] = (Port){input, ++e->last_name};
+        model->ports[i] = (Port){input, ++e->last_name, shape_of(input)};
         e->values[input->id] = (Tensor){e->last_name, type_of(input)};
     }
     for (size_t i = 0; i < graph->node_count; i++) {
@@ -136,12 +138,11 @@ static rush_status emit_graph(Emitter *e, const rush_graph *graph, const rush_se
     }
     for (size_t i = 0; i < graph->output_count; i++) {
         const rush_value *output = graph->outputs[i];
-        Tensor tensor = e->values[output->id];
-        /* A node that changes nothing gives its operand, but no two ports can share a name. */
-        for (size_t k = 0; k < graph->input_count + i; k++)
-            if (model->ports[k].name == tensor.name)
-                tensor = reshape(e, tensor, shape_of(output));
-        model->ports[graph->input_count + i] = (Port){output, tensor.name};
+        /* ONNX Runtime pushes transposes as far as they go, and the provider cannot take one that
+         * has passed the last QuantizeLinear. A flat output stops them. */
+        Shape flat = {1, {(int64_t)elements_of(output)}};
+        model->ports[graph->input_count + i] =
+            (Port){output, reshape(e, e->values[output->id], flat).name, flat};
     }
     model_declare_ports(model, &e->onnx);
     return onnx_serialize(&e->onnx, &model->bytes);

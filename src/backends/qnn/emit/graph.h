@@ -13,6 +13,7 @@ bool accept_node(const rush_node *node, const rush_settings *settings, char *rea
 typedef struct Port {
     const rush_value *value;
     Name name;
+    Shape shape;
 } Port;
 
 typedef struct Model {

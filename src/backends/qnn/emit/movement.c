@@ -146,9 +146,12 @@ Tensor emit_index(Emitter *e) {
     Tensor at = merged_index(e, 1, &merged), x = stored(e, 0);
     if (e->node->input_count > 2)
         x = reshape(e, x, merged);
-    const Attribute *axis = ATTRIBUTES(INT("axis", rush_attr_int(e->node, "axis")));
-    Tensor y = apply(e, "Gather", x.type, IN(x, at), axis);
-    return e->node->inputs[1]->rank ? y : reshape(e, y, result_shape(e));
+    /* The HTP gathers the wrong elements, or none, if the positions have many axes. */
+    int64_t axis = rush_attr_int(e->node, "axis");
+    int64_t each = (int64_t)shape_elements(&merged) / merged.sizes[axis];
+    at = reshape(e, at, (Shape){1, {(int64_t)elements_of(e->node->outputs[0]) / each}});
+    Tensor y = apply(e, "Gather", x.type, IN(x, at), ATTRIBUTES(INT("axis", axis)));
+    return e->node->outputs[0]->rank == merged.rank ? y : reshape(e, y, result_shape(e));
 }
 
 Tensor emit_gather(Emitter *e) {

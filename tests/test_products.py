@@ -118,6 +118,50 @@ def test_depthwise_sliding_kernels():
     )
 
 
+def test_groups_of_a_few_channels(tmp_path):
+    rng = seeded(12)
+    program = check_each(
+        conv(rng, (2, groups * width, 6, length), groups * width, kernel, groups=groups, **options)
+        for width, groups, length in [(2, 7, 9), (4, 5, 14), (8, 3, 23), (16, 2, 7)]
+        for kernel, options in [
+            ((3, 3), {"padding": 1}),
+            ((3, 3), {"padding": 1, "stride": 2}),
+            ((2, 3), {"dilation": 2}),
+        ]
+    )
+    assert kernels(program, tmp_path).count("conv_groups") == 12
+
+
+def test_a_gate_scales_the_weights_after_it(tmp_path):
+    seeded(13)
+    first, second = nn.Conv2d(21, 21, 1).requires_grad_(False), nn.Conv2d(21, 5, 1)
+
+    def forward(x, gate):
+        return (
+            F.relu(first(x * gate) + x),
+            second(gate.sigmoid()[:, :, :1] * x),
+            first(x * gate[:1]),
+        )
+
+    program = check(forward, torch.randn(3, 21, 9, 8), torch.randn(3, 21, 1, 1))
+    assert kernels(program, tmp_path).count("gate_weights") == 2
+
+
+def test_convolutions_write_into_their_concat(tmp_path):
+    seeded(14)
+    parts = [nn.Conv2d(32, 7, 1), nn.Conv2d(32, 40, 3, padding=1), nn.Conv2d(32, 6, 1, groups=2)]
+    first, last = nn.Conv2d(3, 32, 1), nn.Conv2d(85, 4, 1)
+
+    def forward(x):
+        x = first(x)
+        y = torch.cat([F.silu(parts[0](x)), x, F.gelu(parts[1](x)), parts[2](x)], 1)
+        return last(y).sum(1)
+
+    steps = kernels(check(forward, torch.randn(2, 3, 16, 15)), tmp_path)
+    assert "winograd" in steps
+    assert steps.count("copy") == 1  # of `x`, which has other readers
+
+
 def test_winograd(tmp_path):
     rng = seeded(4)
     program = check_each(

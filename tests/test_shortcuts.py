@@ -90,9 +90,16 @@ def test_nan_infinity_and_zeros_stay_in_their_rows(target, before):
 @on_each
 def test_threads_do_not_change_a_bit(target):
     seeded(5)
-    model = nn.Sequential(nn.ReLU(), nn.Linear(200, 416), nn.GELU(), nn.Linear(416, 160))
+    model = nn.Sequential(
+        nn.ReLU(),
+        nn.Conv2d(200, 128, 1),
+        nn.GELU(),
+        nn.Conv2d(128, 224, 1),
+        nn.Conv2d(224, 224, 3, padding=1, groups=224),
+        nn.Conv2d(224, 128, 1),
+    )
     # From rows of zeros to rows with none, so that each count of threads divides them another way.
-    x = torch.randn(301, 200) + torch.linspace(-3, 3, 301)[:, None]
+    x = torch.randn(1, 200, 31, 31) + torch.linspace(-3, 3, 31)[:, None]
     archive = export(model, x)
     results = []
     for threads in (1, 2, 16, 64):

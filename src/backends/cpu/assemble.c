@@ -19,7 +19,9 @@ static void lower_concat(Planner *p, const Node *node, const void *prepared) {
     Strided to = plan_output(p, node->outputs[0], ANY_STRIDES);
     for (size_t i = 0; i < node->input_count; i++) {
         const Value *part = node->inputs[i];
-        plan_copy(p, to, plan_input(p, part, ANY_STRIDES), part->shape, part->rank, size);
+        Strided from = plan_input(p, part, ANY_STRIDES);
+        if (from.at.buffer != to.at.buffer) /* see plan_output_in_concat */
+            plan_copy(p, to, from, part->shape, part->rank, size);
         to = advanced(to, axis, part->shape[axis], size);
     }
 }

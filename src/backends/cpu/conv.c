@@ -27,10 +27,21 @@ bool accept_conv(const Node *node, Reason *reason) {
     return accept_f32(node, reason);
 }
 
+bool is_pointwise(const Conv *conv) {
+    for (int i = 0; i < SPATIAL; i++)
+        if (conv->kernel[i] != 1 || conv->stride[i] != 1 || conv->before[i] ||
+            conv->in[i] != conv->out[i])
+            return false;
+    return conv->groups == 1;
+}
+
 /* ---- Weights ---- */
 
 static ConvMethod choose_method(const Node *node) {
-    if (node->inputs[1]->shape[1] == 1 && rush_attr_int(node, "groups") > 1)
+    const Value *weight = node->inputs[1];
+    int64_t groups = rush_attr_int(node, "groups"), inputs = weight->shape[1];
+    bool narrow = PANEL % inputs == 0 && weight->shape[0] == groups * inputs;
+    if (groups > 1 && (inputs == 1 || narrow))
         return CONV_DEPTHWISE;
     return winograd_pays(node) ? CONV_WINOGRAD : CONV_DIRECT;
 }
@@ -239,14 +250,14 @@ static void plan_runs(Planner *p, GemmShape *shape, Axes window) {
 
 Product plan_windows(Planner *p, const ConvPlan *plan) {
     const Conv *conv = &plan->conv;
-    Images x = plan_padded_input(p, conv, plan->node->inputs[0]);
+    Images x = plan_padded_input(p, conv, plan->x);
     Packing packing = packing_of(plan->node);
     Product product = {
         .shape = {.packed = true, .c_stride = conv->outputs},
         .rows = conv->batch * volume(conv->out),
         .columns = packing.outputs,
         .a = x.at,
-        .rectified = is_rectified(plan->node->inputs[0]),
+        .rectified = is_rectified(plan->x),
         .b = plan->weights,
         .a_batch = {1, {conv->groups}, {packing.inputs}},
         .b_batch = {1, {conv->groups}, {group_floats(&packing)}},
@@ -268,19 +279,19 @@ Product plan_windows(Planner *p, const ConvPlan *plan) {
 
 static ConvPlan conv_plan(const Node *node, const Prepared *prepared) {
     return (ConvPlan){.node = node,
+                      .x = node->inputs[0],
                       .conv = conv_geometry(node),
                       .method = prepared ? prepared->method : choose_method(node),
                       .weights = {.prepared = prepared ? prepared->panels : NULL}};
 }
 
-bool conv_next(const Planner *p, const ConvPlan *plan, ConvPlan *next) {
+bool conv_reading(const Planner *p, const Value *x, ConvPlan *plan) {
     extern const Lowering lowering_conv;
-    const Node *node = plan_sole_reader(p, plan->fusion.result);
+    const Node *node = plan_sole_reader(p, x);
     const Prepared *prepared = node ? plan_prepared(p, node, &lowering_conv) : NULL;
-    if (!prepared || node->inputs[0] != plan->fusion.result ||
-        (node->inputs[2] && !plan_has(p, node->inputs[2])))
+    if (!prepared || node->inputs[0] != x || (node->inputs[2] && !plan_has(p, node->inputs[2])))
         return false;
-    *next = conv_plan(node, prepared);
+    *plan = conv_plan(node, prepared);
     return true;
 }
 
@@ -293,9 +304,11 @@ static void conv_lower(Planner *p, const Node *node, const void *prepared) {
         plan_depthwise(p, &plan);
     } else if (plan.method == CONV_WINOGRAD) {
         plan_winograd(p, &plan);
-    } else if (!plan_strips(p, &plan)) {
+    } else {
         Product product = plan_windows(p, &plan);
-        product.output = plan_fused_output(p, &plan.fusion, CHANNELS_LAST);
+        if (plan_strips(p, &plan, &product))
+            return;
+        product.output = plan_pixel_output(p, &plan.fusion, &product.shape.c_stride);
         plan_product(p, "conv", &product);
     }
 }

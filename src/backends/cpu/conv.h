@@ -28,20 +28,24 @@ static inline int64_t output_rows(const Conv *conv) {
     return conv->batch * conv->out[DEPTH] * conv->out[HEIGHT];
 }
 
+/* True if it is a plain matrix product, with a row for each pixel. */
+bool is_pointwise(const Conv *conv);
+
 typedef enum ConvMethod { CONV_DIRECT, CONV_DEPTHWISE, CONV_WINOGRAD } ConvMethod;
 
 /* A convolution that is being lowered. */
 typedef struct ConvPlan {
     const Node *node;
+    const Value *x;
     Conv conv;
     ConvMethod method;
     Weights weights;
     Fusion fusion;
 } ConvPlan;
 
-/* The only reader of a plan's result, if that is a convolution of it with constant weights. Its
- * epilogue is not yet fused. */
-bool conv_next(const Planner *p, const ConvPlan *plan, ConvPlan *next);
+/* The only reader of a value, if that is a convolution of it with constant weights. Its epilogue
+ * is not yet fused. */
+bool conv_reading(const Planner *p, const Value *x, ConvPlan *plan);
 
 /* A direct convolution as a product, but for its output. Adds the step that pads the input. */
 Product plan_windows(Planner *p, const ConvPlan *plan);
@@ -53,6 +57,8 @@ bool winograd_pays(const Node *node);
 void plan_depthwise(Planner *p, const ConvPlan *plan);
 void plan_winograd(Planner *p, const ConvPlan *plan);
 /* With the convolutions after it. False, and nothing is changed, if they are not fit for that. */
-bool plan_strips(Planner *p, const ConvPlan *plan);
+bool plan_strips(Planner *p, const ConvPlan *plan, const Product *windows);
+/* An elementwise node with the convolution after it. Likewise. */
+bool plan_gated_conv(Planner *p, const Node *gating);
 
 #endif

@@ -29,6 +29,7 @@ void depthwise_rows(const Depthwise *d, const Worker *w, const float *x, int64_t
     Line *lines = w->scratch;
     DepthwiseRow r = {.conv = conv,
                       .lines = lines,
+                      .group = conv->inputs / conv->groups,
                       .panels = weights_data(&d->weights, w),
                       .zeros = d->zeros,
                       .table = (const float **)(lines + volume(conv->kernel))};
@@ -77,8 +78,10 @@ static Ref plan_repeated_input(Planner *p, const Conv *conv, const Value *x) {
 
 void plan_depthwise(Planner *p, const ConvPlan *plan) {
     const Conv *conv = &plan->conv;
-    const Value *x = plan->node->inputs[0];
-    int64_t cycles = conv->out[WIDTH] * conv->outputs * volume(conv->kernel) / 8 + 1;
+    const Value *x = plan->x;
+    int64_t cycles = conv->out[WIDTH] * conv->outputs * volume(conv->kernel) *
+                         (conv->inputs / conv->groups) / 8 +
+                     1;
     DepthwiseStep step = {.depthwise = depthwise_make(p, plan),
                           .tasks = plan_tasks(p, output_rows(conv), cycles)};
     step.x = conv->outputs == conv->inputs
@@ -86,7 +89,7 @@ void plan_depthwise(Planner *p, const ConvPlan *plan) {
                  : plan_repeated_input(p, conv, x);
     step.depthwise.output = plan_fused_output(p, &plan->fusion, CHANNELS_LAST);
     plan_step(p,
-              (Step){.name = "depthwise",
+              (Step){.name = conv->groups == conv->inputs ? "depthwise" : "conv_groups",
                      .task = depthwise_task,
                      .tasks = step.tasks,
                      .scratch_bytes = depthwise_scratch_bytes(conv)},

@@ -1,4 +1,4 @@
-/* The kernel for convolutions in which each channel is a group. */
+/* The kernel for convolutions in which each channel is a group, or a group has a few channels. */
 #ifndef RUSH_BACKENDS_CPU_DEPTHWISE_H
 #define RUSH_BACKENDS_CPU_DEPTHWISE_H
 
@@ -14,7 +14,7 @@ typedef struct Line {
 typedef struct DepthwiseRow {
     const Conv *conv;
     const Line *lines;
-    int64_t line_count;
+    int64_t line_count, group; /* the inputs in one: a power of two, up to PANEL */
     const float *panels;
     const float *zeros;  /* a pixel of them, up to a whole PANEL */
     const float **table; /* room for DEPTHWISE_TILE pointers for each tap */

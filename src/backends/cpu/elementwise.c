@@ -2,6 +2,7 @@
  * run on a tile at a time. Values that only the chain reads never leave L1. */
 #include "backends/cpu/elementwise.h"
 
+#include "backends/cpu/conv.h"
 #include "backends/cpu/copy.h"
 #include "backends/cpu/loop.h"
 #include "backends/cpu/lowering.h"
@@ -363,6 +364,8 @@ static void cut_into_tiles(ChainBuilder *b) {
 
 static void lower_elementwise(Planner *p, const Node *node, const void *prepared) {
     (void)prepared;
+    if (plan_gated_conv(p, node))
+        return;
     Isa isa = plan_isa(p);
     ChainBuilder b = {.p = p,
                       .kernels = ISA_SELECT(elementwise_kernels, isa),

@@ -201,6 +201,12 @@ Strided plan_output_as(Planner *p, const Value *value, Strided order) {
 
 Strided plan_output(Planner *p, const Value *value, unsigned storage) {
     Storage order = storage & ORDER_MASK;
+    Ref reserved = p->values[value->id].reserved;
+    if (reserved.buffer) {
+        Strided where = strided_dense(reserved, value, CHANNELS_LAST);
+        plan_define(p, value, where);
+        return where;
+    }
     if (order == ANY_STRIDES && value->channels_last && !p->values[value->id].output)
         order = CHANNELS_LAST;
     return plan_output_as(p, value, strided_dense((Ref){0}, value, order));
@@ -210,6 +216,24 @@ Strided plan_output_like(Planner *p, const Value *value, const Strided *like) {
     if (value->channels_last || p->values[value->id].output)
         return plan_output(p, value, ANY_STRIDES);
     return plan_output_as(p, value, strided_like(value, like));
+}
+
+bool plan_output_in_concat(Planner *p, const Value *value, Strided *where) {
+    const Node *concat = plan_sole_reader(p, value);
+    if (!concat || concat->op != &op_concat || rush_attr_int(concat, "axis") != 1 ||
+        value->rank < 3)
+        return false;
+    const Value *whole = concat->outputs[0];
+    ValueState *state = &p->values[whole->id];
+    if (!whole->channels_last || whole->quant || state->output)
+        return false;
+    if (!state->reserved.buffer)
+        state->reserved = plan_buffer(p, BYTES(whole));
+    *where = strided_dense(state->reserved, whole, CHANNELS_LAST);
+    for (Value **part = concat->inputs; *part != value; part++)
+        where->at.offset += (*part)->shape[1] * (int64_t)rush_dtype_size(whole->dtype);
+    plan_define(p, value, *where);
+    return true;
 }
 
 Strided strided_like(const Value *value, const Strided *like) {

@@ -101,6 +101,9 @@ Strided plan_output(Planner *p, const Value *value, unsigned storage);
 Strided plan_output_as(Planner *p, const Value *value, Strided order);
 /* The same, with its axes in the order of `like`, unless a hint or the caller wants another. */
 Strided plan_output_like(Planner *p, const Value *value, const Strided *like);
+/* If only a concat of channels reads the value, defines it as its part of that concat's result,
+ * which is channels-last. The concat then has nothing to copy. */
+bool plan_output_in_concat(Planner *p, const Value *value, Strided *where);
 /* For a node that overwrites: defines its output as its first operand's elements, in that operand's
  * own memory if nothing else needs them. Call plan_input for the other operands first. */
 Strided plan_overwrite(Planner *p, const Node *node);

@@ -60,6 +60,7 @@ typedef struct Place {
 
 typedef struct ValueState {
     Place *places; /* NULL until it is computed; copies follow the first */
+    Ref reserved;  /* its channels-last memory, if a part of it is written early */
     size_t output; /* the buffer in which the caller expects it, or 0 */
     size_t unread; /* how many of its uses are still to come */
     size_t reader_count;

@@ -88,6 +88,16 @@ Output plan_fused_output(Planner *p, const Fusion *fusion, Storage order) {
     return output;
 }
 
+Output plan_pixel_output(Planner *p, const Fusion *fusion, int64_t *stride) {
+    Output output = plan_finish(p, fusion, CHANNELS_LAST);
+    const Value *y = fusion->result;
+    Strided where;
+    bool joined = !fusion->residual && plan_output_in_concat(p, y, &where);
+    output.at = joined ? where.at : plan_output(p, y, CHANNELS_LAST).at;
+    *stride = joined ? where.strides[y->rank - 1] : y->shape[1];
+    return output;
+}
+
 Finish output_finish(const Output *output, const Worker *w) {
     Finish finish = output->finish;
     finish.bias = ref_data(w, output->bias);
@@ -210,6 +220,22 @@ static void choose_parts(ProductStep *step, int64_t tasks, int64_t threads) {
         }
 }
 
+/* Sizes the blocks. NULL unless a shortcut pays, for which `bytes` are then needed. */
+static const GemmShortcut *choose_shortcut(const Planner *p, Product *product, size_t *bytes) {
+    gemm_choose_blocks(&product->shape, plan_processor(p));
+    const GemmShortcut *shortcut = product->rectified ? ISA_SELECT(gemm_sparse, plan_isa(p))
+                                                      : ISA_SELECT(gemm_strassen, plan_isa(p));
+    if (!product->shape.packed || shortcut->rival != ISA_SELECT(gemm_kernels, plan_isa(p)))
+        return NULL;
+    *bytes = shortcut->fit(&product->shape, product->rows, product->columns, plan_processor(p));
+    return *bytes ? shortcut : NULL;
+}
+
+bool has_shortcut(const Planner *p, Product product) {
+    size_t bytes;
+    return choose_shortcut(p, &product, &bytes) != NULL;
+}
+
 void plan_product(Planner *p, const char *name, const Product *product) {
     const GemmKernels *kernels = ISA_SELECT(gemm_kernels, plan_isa(p));
     ProductStep step = {
@@ -220,20 +246,15 @@ void plan_product(Planner *p, const char *name, const Product *product) {
         .batch_count = shape_elements(product->a_batch.sizes, product->a_batch.count),
     };
     GemmShape *shape = &step.product.shape;
-    gemm_choose_blocks(shape, plan_processor(p));
+    size_t scratch = 0;
+    const GemmShortcut *shortcut = choose_shortcut(p, &step.product, &scratch);
     bool thin = product->rows <= 4 || product->columns == 1;
     if (thin && !shape->packed && shape->depth_stride == 1 && shape->run_count == 1)
         step.kernel = kernels->dot;
-
-    size_t scratch = shape->packed ? 0 : (size_t)shape->block_depth * PANEL * sizeof(float);
-    const GemmShortcut *shortcut = product->rectified ? ISA_SELECT(gemm_sparse, plan_isa(p))
-                                                      : ISA_SELECT(gemm_strassen, plan_isa(p));
-    size_t room = shape->packed && shortcut->rival == kernels
-                      ? shortcut->fit(shape, product->rows, product->columns, plan_processor(p))
-                      : 0;
-    if (room) {
+    if (!shape->packed)
+        scratch = (size_t)shape->block_depth * PANEL * sizeof(float);
+    if (shortcut) {
         name = shortcut->name;
-        scratch = room;
         step.kernel = shortcut->multiply;
         step.tile_rows = shortcut->rows;
         step.tile_columns = shortcut->columns;

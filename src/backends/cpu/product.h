@@ -56,6 +56,8 @@ typedef struct Output {
 /* All of it but the place. */
 Output plan_finish(Planner *p, const Fusion *fusion, Storage order);
 Output plan_fused_output(Planner *p, const Fusion *fusion, Storage order);
+/* Channels-last, but its pixels may be `stride` apart, as within the result of a concat. */
+Output plan_pixel_output(Planner *p, const Fusion *fusion, int64_t *stride);
 Finish output_finish(const Output *output, const Worker *w);
 
 /* ---- Matrix products ---- */
@@ -83,6 +85,8 @@ typedef struct Product {
     int64_t c_step, bias_step; /* from one product to the next */
 } Product;
 
+/* True if plan_product would use a GemmShortcut. */
+bool has_shortcut(const Planner *p, Product product);
 void plan_product(Planner *p, const char *name, const Product *product);
 
 #endif

@@ -70,15 +70,6 @@ static void strips_task(const void *args, const Worker *w, size_t index) {
     }
 }
 
-static bool is_pointwise(const ConvPlan *plan) {
-    const Conv *conv = &plan->conv;
-    for (int i = 0; i < SPATIAL; i++)
-        if (conv->kernel[i] != 1 || conv->stride[i] != 1 || conv->before[i] ||
-            conv->in[i] != conv->out[i])
-            return false;
-    return conv->groups == 1;
-}
-
 /* Each strip reads all the weights, and each task computes again the rows at its edges. */
 static bool strips_pay(const Planner *p, const Conv *expand, const Conv *depthwise) {
     int64_t l2 = (int64_t)(plan_processor(p)->l2_bytes / sizeof(float));
@@ -87,44 +78,50 @@ static bool strips_pay(const Planner *p, const Conv *expand, const Conv *depthwi
            output_rows(depthwise) >= plan_threads(p) * kernel_reach(depthwise);
 }
 
-static Product plan_projection(Planner *p, ConvPlan *plan) {
-    const Conv *conv = &plan->conv;
-    plan_absorb(p, plan->node);
-    plan->fusion = fuse_epilogue(p, plan->node, 1);
+/* The pointwise convolution after `middle`, if there is one. Else it has no columns. */
+static Product plan_projection(Planner *p, const ConvPlan *middle) {
+    ConvPlan plan;
+    const Conv *conv = &plan.conv;
+    if (!conv_reading(p, middle->fusion.result, &plan) || !is_pointwise(conv))
+        return (Product){0};
     Product product = {
         .shape = {.rows = {1, {INT64_MAX}, {conv->inputs}},
                   .packed = true,
                   .c_stride = conv->outputs},
+        .rows = conv->batch * volume(conv->out),
         .columns = conv->outputs,
-        .b = plan->weights,
-        .output = plan_fused_output(p, &plan->fusion, CHANNELS_LAST),
+        .rectified = is_rectified(plan.x),
+        .b = plan.weights,
     };
     gemm_set_depth(&product.shape, conv->inputs);
+    if (has_shortcut(p, product))
+        return (Product){0};
     gemm_choose_blocks(&product.shape, plan_processor(p));
+    plan_absorb(p, plan.node);
+    plan.fusion = fuse_epilogue(p, plan.node, 1);
+    product.output = plan_fused_output(p, &plan.fusion, CHANNELS_LAST);
     return product;
 }
 
-bool plan_strips(Planner *p, const ConvPlan *expand) {
-    ConvPlan middle, project;
+/* A product with a shortcut stays out, so that it rounds alike whether or not strips pay. */
+bool plan_strips(Planner *p, const ConvPlan *expand, const Product *windows) {
+    ConvPlan middle;
     const Conv *conv = &middle.conv;
-    if (expand->node->inputs[0]->rank != 4 || expand->conv.groups != 1 ||
-        !conv_next(p, expand, &middle) || middle.method != CONV_DEPTHWISE ||
+    if (expand->x->rank != 4 || expand->conv.groups != 1 || has_shortcut(p, *windows) ||
+        !conv_reading(p, expand->fusion.result, &middle) || middle.method != CONV_DEPTHWISE ||
         conv->inputs != conv->outputs || !strips_pay(p, &expand->conv, conv))
         return false;
 
     Strips s = {.multiply = ISA_SELECT(gemm_kernels, plan_isa(p))->multiply,
-                .expand = plan_windows(p, expand),
+                .expand = *windows,
                 .depthwise = depthwise_make(p, &middle)};
     s.expand.output = plan_finish(p, &expand->fusion, CHANNELS_LAST);
     gemm_choose_blocks(&s.expand.shape, plan_processor(p));
     plan_absorb(p, middle.node);
     middle.fusion = fuse_epilogue(p, middle.node, 1);
-    if (conv_next(p, &middle, &project) && is_pointwise(&project)) {
-        s.depthwise.output = plan_finish(p, &middle.fusion, CHANNELS_LAST);
-        s.project = plan_projection(p, &project);
-    } else {
-        s.depthwise.output = plan_fused_output(p, &middle.fusion, CHANNELS_LAST);
-    }
+    s.project = plan_projection(p, &middle);
+    s.depthwise.output = s.project.columns ? plan_finish(p, &middle.fusion, CHANNELS_LAST)
+                                           : plan_fused_output(p, &middle.fusion, CHANNELS_LAST);
 
     size_t in_bytes = sizeof(float) * conv->in[WIDTH] * conv->inputs;
     size_t out_bytes = sizeof(float) * conv->out[WIDTH] * conv->outputs;

@@ -22,7 +22,10 @@ bool winograd_pays(const Node *node) {
     int64_t tiles = max_int(tile_count(&conv), 4);
     int64_t per_tile = WINOGRAD_POINTS + 25 / divide_up(conv.outputs, PANEL) + 450 / conv.inputs;
     int64_t cost = tiles * per_tile + 150 * divide_up(tiles, WINOGRAD_MAX_TILES);
-    return cost < 8 * conv.batch * volume(conv.out);
+    /* After a ReLU, the direct sum skips many of its nine terms for each output. */
+    bool sparse =
+        is_rectified(node->inputs[0]) && conv.outputs % PANEL == 0 && conv.outputs >= 4L * PANEL;
+    return (double)cost < (sparse ? 5.5 : 8) * (double)(conv.batch * volume(conv.out));
 }
 
 typedef struct Winograd {
@@ -32,7 +35,7 @@ typedef struct Winograd {
     Weights weights;
     Output output;
     const float *zeros;
-    int64_t depth;
+    int64_t depth, y_stride;
     size_t blocks, column_parts;
 } Winograd;
 
@@ -53,6 +56,7 @@ static void winograd_task(const void *args, const Worker *w, size_t index) {
         .panels = weights_data(&g->weights, w),
         .zeros = g->zeros,
         .y = ref_data(w, g->output.at),
+        .y_stride = g->y_stride,
         .finish = output_finish(&g->output, w),
         .scratch = w->scratch,
     });
@@ -65,12 +69,12 @@ void plan_winograd(Planner *p, const ConvPlan *plan) {
     Winograd g = {
         .conv = *conv,
         .kernels = ISA_SELECT(winograd_kernels, plan_isa(p)),
-        .x = plan_input(p, plan->node->inputs[0], CHANNELS_LAST).at,
+        .x = plan_input(p, plan->x, CHANNELS_LAST).at,
         .weights = plan->weights,
         .zeros = plan_allocate(p, sizeof(float) * conv->inputs),
         .depth = 8 * even_block(conv->inputs / 8, l1_rows / 8 / 8),
     };
-    g.output = plan_fused_output(p, &plan->fusion, CHANNELS_LAST);
+    g.output = plan_pixel_output(p, &plan->fusion, &g.y_stride);
 
     /* Each block transforms the weights again, and each part of the columns the inputs, so there
      * are only as many of either as give the threads equal shares. */

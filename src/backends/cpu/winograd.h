@@ -23,6 +23,7 @@ typedef struct WinogradBlock {
     const float *x, *panels;
     const float *zeros; /* a pixel of them */
     float *y;
+    int64_t y_stride; /* between pixels */
     Finish finish;
     float *scratch;
 } WinogradBlock;

@@ -7,7 +7,21 @@
  * 1 serves any other kernel, tap by tap. */
 typedef struct Form {
     int pixels, width, stride;
+    /* Where a group has several channels, each of its inputs in turn is spread over its lanes. */
+    enum { SINGLE_CHANNELS, GROUPS_IN_VECTOR, VECTORS_IN_GROUP } groups;
 } Form;
+
+/* For the vector of channels at `c`, input `member` of each one's group. */
+INLINE Vec load_member(const float *pixel, int64_t c, int64_t member, int64_t group, Form form) {
+    if (form.groups == VECTORS_IN_GROUP)
+        return vec_splat(pixel[(c & -group) + member]);
+    Vec x = vec_load(pixel + c);
+    if (form.groups == SINGLE_CHANNELS)
+        return x;
+    VecInt lanes;
+    UNROLL for (int i = 0; i < LANES; i++) lanes[i] = i;
+    return vec_pick(x, (lanes & (int32_t)-group) + (int32_t)member);
+}
 
 INLINE int span_of(Form form) {
     return (form.pixels - 1) * form.stride + form.width;
@@ -32,14 +46,14 @@ INLINE void fill_table(const DepthwiseRow *r, Form form, int64_t x) {
         }
 }
 
-INLINE void slide(Vec *sums, const float *const *table, int64_t offset, const float *taps,
-                  Form form) {
+INLINE void slide(Vec *sums, const float *const *table, int64_t c, int64_t member, int64_t group,
+                  const float *taps, Form form) {
     Vec weights[7];
     UNROLL for (int64_t k = 0; k < form.width; k++) {
-        weights[k] = vec_load(taps + k * PANEL);
+        weights[k] = vec_load(taps + (k * group + member) * PANEL);
     }
     UNROLL for (int j = 0; j < span_of(form); j++) {
-        Vec x = vec_load(table[j] + offset);
+        Vec x = load_member(table[j], c, member, group, form);
         UNROLL for (int k = 0; k < form.width; k++) {
             int pixel = (j - k) / form.stride;
             if (j >= k && (j - k) % form.stride == 0 && pixel < form.pixels)
@@ -52,7 +66,8 @@ INLINE void slide(Vec *sums, const float *const *table, int64_t offset, const fl
 INLINE void tile(const DepthwiseRow *r, Form form, int64_t first, int64_t shift) {
     const Conv *conv = r->conv;
     const Finish finish = finish_from(r->finish, first * conv->outputs, 0);
-    int64_t channels = conv->outputs, taps = volume(conv->kernel);
+    int64_t channels = conv->outputs, group = form.groups == SINGLE_CHANNELS ? 1 : r->group;
+    int64_t depth = volume(conv->kernel) * group;
     int64_t count = conv->out[WIDTH] - first, passes = passes_per_line(conv, form);
     float *y = r->y + first * channels;
     for (int64_t c = 0; c < channels; c += LANES) {
@@ -61,12 +76,13 @@ INLINE void tile(const DepthwiseRow *r, Form form, int64_t first, int64_t shift)
         UNROLL for (int i = 0; i < form.pixels; i++) {
             sums[i] = bias;
         }
-        const float *panel = r->panels + (c & -PANEL) * taps + (c & (PANEL - 1));
+        const float *panel = r->panels + (c & -PANEL) * depth + (c & (PANEL - 1));
         const float *const *table = r->table;
         for (int64_t line = 0; line < r->line_count; line++)
             for (int64_t pass = 0; pass < passes; pass++, table += span_of(form))
-                slide(sums, table, shift + c, panel + (r->lines[line].first_tap + pass) * PANEL,
-                      form);
+                for (int64_t member = 0; member < group; member++)
+                    slide(sums, table, shift + c, member, group,
+                          panel + (r->lines[line].first_tap + pass) * group * PANEL, form);
 
         if (count >= form.pixels && c + LANES <= channels && !finish.residual) {
             if (finish.clamps)
@@ -102,29 +118,43 @@ INLINE void tiles(const DepthwiseRow *r, Form form) {
     }
 }
 
-#define EACH_FORM(X) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1) X(1, 1)
-#define DEFINE_FORM(width, stride)                                                                 \
-    static void seven_##width##_##stride(const DepthwiseRow *r) {                                  \
-        tiles(r, (Form){7, width, stride});                                                        \
+/* Of each kind of group, the form for any kernel is the last. */
+#define FOR_GROUPS(X, groups) X(3, 1, groups) X(3, 2, groups) X(1, 1, groups)
+#define EACH_FORM(X)                                                                               \
+    X(5, 1, SINGLE_CHANNELS)                                                                       \
+    X(5, 2, SINGLE_CHANNELS) X(7, 1, SINGLE_CHANNELS) FOR_GROUPS(X, SINGLE_CHANNELS)               \
+        FOR_GROUPS(X, GROUPS_IN_VECTOR) FOR_GROUPS(X, VECTORS_IN_GROUP)
+#define DEFINE_FORM(width, stride, groups)                                                         \
+    static void seven_##width##_##stride##_##groups(const DepthwiseRow *r) {                       \
+        tiles(r, (Form){7, width, stride, groups});                                                \
     }                                                                                              \
-    static void eight_##width##_##stride(const DepthwiseRow *r) {                                  \
-        tiles(r, (Form){8, width, stride});                                                        \
+    static void eight_##width##_##stride##_##groups(const DepthwiseRow *r) {                       \
+        tiles(r, (Form){8, width, stride, groups});                                                \
     }
-#define LIST_FORM(width, stride)                                                                   \
-    {width, stride, seven_##width##_##stride, eight_##width##_##stride},
+#define LIST_FORM(width, stride, groups)                                                           \
+    {{0, width, stride, groups},                                                                   \
+     seven_##width##_##stride##_##groups,                                                          \
+     eight_##width##_##stride##_##groups},
 
 EACH_FORM(DEFINE_FORM)
 
+static bool serves(Form form, const DepthwiseRow *r) {
+    const Conv *conv = r->conv;
+    bool slides = form.width == conv->kernel[WIDTH] && form.stride == conv->stride[WIDTH] &&
+                  conv->dilation[WIDTH] == 1;
+    return (slides || form.width == 1) && form.groups == (r->group == 1      ? SINGLE_CHANNELS
+                                                          : r->group < LANES ? GROUPS_IN_VECTOR
+                                                                             : VECTORS_IN_GROUP);
+}
+
 static void row(const DepthwiseRow *r) {
     static const struct {
-        int width, stride;
+        Form form;
         void (*seven)(const DepthwiseRow *r), (*eight)(const DepthwiseRow *r);
     } forms[] = {EACH_FORM(LIST_FORM)};
     const Conv *conv = r->conv;
     size_t f = 0;
-    while (f + 1 < COUNT_OF(forms) &&
-           (forms[f].width != conv->kernel[WIDTH] || forms[f].stride != conv->stride[WIDTH] ||
-            conv->dilation[WIDTH] != 1))
+    while (!serves(forms[f].form, r))
         f++;
     /* Whichever width of tile wastes less. */
     int64_t width = conv->out[WIDTH];

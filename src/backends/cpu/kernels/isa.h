@@ -103,6 +103,17 @@ INLINE uint32_t vec_bits(VecInt mask) {
 #endif
 }
 
+/* Lane i is x[lanes[i]], which must be in the same half of the vector. */
+INLINE Vec vec_pick(Vec x, VecInt lanes) {
+#if defined KERNELS_AVX512
+    return _mm512_permutexvar_ps((__m512i)lanes, x);
+#elif defined KERNELS_AVX2
+    return _mm256_permutevar_ps(x, (__m256i)lanes);
+#else
+    return (Vec){x[lanes[0]], x[lanes[1]], x[lanes[2]], x[lanes[3]]};
+#endif
+}
+
 /* NaN in x passes. */
 INLINE Vec vec_clamp(Vec x, Vec low, Vec high) {
     return vec_min(high, vec_max(low, x));

@@ -73,12 +73,13 @@ typedef struct Tile {
     int64_t offset, height, width; /* of its outputs that exist */
 } Tile;
 
-static Tile find_tile(const Conv *conv, int64_t index) {
+static Tile find_tile(const WinogradBlock *b, int64_t index) {
+    const Conv *conv = b->conv;
     int64_t across = divide_up(conv->out[WIDTH], OUT), down = divide_up(conv->out[HEIGHT], OUT);
     Tile t = {.image = index / across / down,
               .top = index / across % down * OUT,
               .left = index % across * OUT};
-    t.offset = ((t.image * conv->out[HEIGHT] + t.top) * conv->out[WIDTH] + t.left) * conv->outputs;
+    t.offset = ((t.image * conv->out[HEIGHT] + t.top) * conv->out[WIDTH] + t.left) * b->y_stride;
     t.height = min_int(OUT, conv->out[HEIGHT] - t.top);
     t.width = min_int(OUT, conv->out[WIDTH] - t.left);
     return t;
@@ -215,12 +216,12 @@ static void gather_outputs(const WinogradBlock *b, const Tile *t, const float *s
         convolve_plainly(b, t, column, y);
 
     const Finish finish = b->finish;
-    int64_t channels = b->conv->outputs, count = channels - column;
-    int64_t row_stride = b->conv->out[WIDTH] * channels, at = t->offset + column;
+    int64_t y_stride = b->y_stride, count = b->conv->outputs - column;
+    int64_t row_stride = b->conv->out[WIDTH] * y_stride, at = t->offset + column;
     Vec bias = finish.bias ? load_lanes(finish.bias + column, count) : (Vec){0};
     for (int64_t i = 0; i < t->height; i++, at += row_stride)
         for (int64_t j = 0; j < t->width; j++)
-            finish_store(&finish, b->y, at + j * channels, y[i][j] + bias, count);
+            finish_store(&finish, b->y, at + j * y_stride, y[i][j] + bias, count);
 }
 
 static void block(const WinogradBlock *b) {
@@ -229,7 +230,7 @@ static void block(const WinogradBlock *b) {
     Tile tiles[WINOGRAD_MAX_TILES];
     const float *rows[WINOGRAD_MAX_TILES];
     for (int64_t t = 0; t < b->tiles; t++) {
-        tiles[t] = find_tile(conv, b->first_tile + t);
+        tiles[t] = find_tile(b, b->first_tile + t);
         rows[t] = b->scratch + s.inputs + t * b->depth;
         spread_inputs(b, &s, &tiles[t], t);
     }
@@ -243,9 +244,9 @@ static void block(const WinogradBlock *b) {
     for (int64_t t = 0; b->finish.function && t < b->tiles; t++)
         for (int64_t i = 0; i < tiles[t].height; i++)
             finish_rows(&b->finish,
-                        b->y + tiles[t].offset + i * conv->out[WIDTH] * conv->outputs +
+                        b->y + tiles[t].offset + i * conv->out[WIDTH] * b->y_stride +
                             b->first_column,
-                        conv->outputs, tiles[t].width, b->end_column - b->first_column);
+                        b->y_stride, tiles[t].width, b->end_column - b->first_column);
 }
 
 const WinogradKernels ISA_NAME(winograd_kernels) = {scratch_bytes, block};

@@ -144,7 +144,7 @@ def test_a_gate_scales_the_weights_after_it(tmp_path):
         )
 
     program = check(forward, torch.randn(3, 21, 9, 8), torch.randn(3, 21, 1, 1))
-    assert kernels(program, tmp_path).count("gate_weights") == 2
+    assert kernels(program, tmp_path).count("elementwise") == 2  # the sigmoid, and the last gate
 
 
 def test_convolutions_write_into_their_concat(tmp_path):

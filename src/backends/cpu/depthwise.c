@@ -29,6 +29,7 @@ void depthwise_rows(const Depthwise *d, const Worker *w, const float *x, int64_t
     Line *lines = w->scratch;
     DepthwiseRow r = {.conv = conv,
                       .lines = lines,
+                      .prefetches = d->prefetches,
                       .group = conv->inputs / conv->groups,
                       .panels = weights_data(&d->weights, w),
                       .zeros = d->zeros,
@@ -84,6 +85,7 @@ void plan_depthwise(Planner *p, const ConvPlan *plan) {
                      1;
     DepthwiseStep step = {.depthwise = depthwise_make(p, plan),
                           .tasks = plan_tasks(p, output_rows(conv), cycles)};
+    step.depthwise.prefetches = BYTES(x) > plan_processor(p)->l2_bytes;
     step.x = conv->outputs == conv->inputs
                  ? plan_input(p, x, CHANNELS_LAST | (conv->inputs % PANEL ? WITH_SLACK : 0)).at
                  : plan_repeated_input(p, conv, x);

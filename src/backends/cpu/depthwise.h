@@ -20,6 +20,7 @@ typedef struct DepthwiseRow {
     const float **table; /* room for DEPTHWISE_TILE pointers for each tap */
     float *y;
     Finish finish;
+    bool prefetches;
 } DepthwiseRow;
 
 enum { DEPTHWISE_TILE = 8 };
@@ -37,6 +38,7 @@ typedef struct Depthwise {
     Weights weights;
     const float *zeros;
     int64_t ring_rows; /* the input keeps row i at i % ring_rows */
+    bool prefetches;   /* for images that L2 cannot hold */
     Output output;
 } Depthwise;
 

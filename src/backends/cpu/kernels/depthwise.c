@@ -62,6 +62,23 @@ INLINE void slide(Vec *sums, const float *const *table, int64_t c, int64_t membe
     }
 }
 
+/* Asks for a vector's share of the next tile's outputs, and of its inputs in the lines that the
+ * row before did not read. Tiles cross those in steps that the processor does not foresee. */
+INLINE void prefetch_next(const DepthwiseRow *r, Form form, int64_t first, int64_t c) {
+    int64_t at = (first + form.pixels) * r->conv->outputs + c * form.pixels;
+    UNROLL for (int64_t i = 0; i < (int64_t)form.pixels * LANES; i += PANEL) {
+        __builtin_prefetch(r->y + at + i, 1);
+    }
+    UNROLL for (int64_t line = 1; line <= form.stride; line++) {
+        if (line > r->line_count)
+            return;
+        const float *x = r->lines[r->line_count - line].pixels + at * form.stride;
+        UNROLL for (int64_t i = 0; i < (int64_t)form.pixels * form.stride * LANES; i += PANEL) {
+            __builtin_prefetch(x + i);
+        }
+    }
+}
+
 /* The outputs from `first` on, whose inputs are `shift` floats past those in the table. */
 INLINE void tile(const DepthwiseRow *r, Form form, int64_t first, int64_t shift) {
     const Conv *conv = r->conv;
@@ -71,6 +88,8 @@ INLINE void tile(const DepthwiseRow *r, Form form, int64_t first, int64_t shift)
     int64_t count = conv->out[WIDTH] - first, passes = passes_per_line(conv, form);
     float *y = r->y + first * channels;
     for (int64_t c = 0; c < channels; c += LANES) {
+        if (r->prefetches)
+            prefetch_next(r, form, first, c);
         Vec sums[DEPTHWISE_TILE];
         Vec bias = finish.bias ? load_lanes(finish.bias + c, channels - c) : (Vec){0};
         UNROLL for (int i = 0; i < form.pixels; i++) {
@@ -122,8 +141,9 @@ INLINE void tiles(const DepthwiseRow *r, Form form) {
 #define FOR_GROUPS(X, groups) X(3, 1, groups) X(3, 2, groups) X(1, 1, groups)
 #define EACH_FORM(X)                                                                               \
     X(5, 1, SINGLE_CHANNELS)                                                                       \
-    X(5, 2, SINGLE_CHANNELS) X(7, 1, SINGLE_CHANNELS) FOR_GROUPS(X, SINGLE_CHANNELS)               \
-        FOR_GROUPS(X, GROUPS_IN_VECTOR) FOR_GROUPS(X, VECTORS_IN_GROUP)
+    X(5, 2, SINGLE_CHANNELS)                                                                       \
+    X(7, 1, SINGLE_CHANNELS) FOR_GROUPS(X, SINGLE_CHANNELS) FOR_GROUPS(X, GROUPS_IN_VECTOR)        \
+        FOR_GROUPS(X, VECTORS_IN_GROUP)
 #define DEFINE_FORM(width, stride, groups)                                                         \
     static void seven_##width##_##stride##_##groups(const DepthwiseRow *r) {                       \
         tiles(r, (Form){7, width, stride, groups});                                                \

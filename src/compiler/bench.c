@@ -2,6 +2,7 @@
 #include "backends/cpu/peak.h"
 #include "base/clock.h"
 #include "compiler/report.h"
+#include "ir/layout.h"
 #include "ops/ops.h"
 #include "runtime/runtime.h"
 
@@ -39,7 +40,7 @@ typedef struct Profile {
 
 static double count_multiplies(const Node *node) {
     Value *const *in = node->inputs;
-    if (node->op == &op_matmul)
+    if (node->op == &op_matmul || node->op == &op_block_matmul)
         return (double)ELEMENTS(node->outputs[0]) * (double)in[0]->shape[in[0]->rank - 1];
     if (node->op == &op_conv || node->op == &op_conv_transpose)
         return (double)ELEMENTS(node->op == &op_conv ? node->outputs[0] : in[0]) *
@@ -57,7 +58,8 @@ static bool holds_bytes(const Value *value) {
 
 static void add_multiplies(Work *work, const Node *node) {
     double count = count_multiplies(node);
-    if (count > 0 && holds_bytes(node->inputs[0]) && holds_bytes(node->inputs[1]))
+    bool rounds = node->op == &op_block_matmul && rush_attr_int(node, "x_block");
+    if (rounds || (count > 0 && holds_bytes(node->inputs[0]) && holds_bytes(node->inputs[1])))
         work->byte_multiplies += count;
     else
         work->float_multiplies += count;
@@ -72,13 +74,14 @@ static void add_bytes(Work *work, const Node *const *nodes, size_t count) {
     for (size_t i = 0; i < count; i++) {
         const Op *op = nodes[i]->op;
         bool partly_read = op == &op_index || op == &op_gather || op->flags & OP_OVERWRITES;
-        for (size_t j = partly_read; j < nodes[i]->input_count; j++) {
+        for (size_t j = partly_read; j < nodes[i]->input_count && op != &op_block_index; j++) {
             const Value *input = nodes[i]->inputs[j];
             bool outside = input;
             for (size_t k = 0; outside && k < count; k++)
                 outside = input->producer != nodes[k];
             if (outside)
-                *(input->data ? &work->constant_bytes : &work->other_bytes) += (double)BYTES(input);
+                *(input->data ? &work->constant_bytes : &work->other_bytes) +=
+                    (double)layout_bytes(input->layout, input);
         }
     }
 }

@@ -19,7 +19,7 @@ typedef struct Pass {
 static const Pass early_passes[] = {
     {"simplify", simplify, NULL},
     {"merge_twins", merge_twins, NULL},
-    {"recover_integer_matmuls", recover_integer_matmuls, NULL},
+    {"recover_integer_weights", recover_integer_weights, NULL},
     {"normalize_matmuls", normalize_matmuls, NULL}, /* before folding transposes their weights */
     {"fold_constants", fold_constants, NULL},
     {"normalize_matmuls", normalize_matmuls, NULL},

@@ -76,11 +76,15 @@ static const Value *quantized_source(const Value *matrix) {
     return matrix->data && matrix->quant && rush_dtype_size(matrix->dtype) == 1 ? matrix : NULL;
 }
 
-static bool fits_4_bits(const Quant *quant) {
-    bool fits = quant->max - quant->min < 16;
-    for (size_t i = 0; fits && i < quant->count; i++)
-        fits = quant->zero_points[i] >= quant->min && quant->zero_points[i] < quant->min + 16;
-    return fits;
+/* Whether the integers and the zero points all lie within 15 of the `least` of them. */
+static bool fits_4_bits(const Quant *quant, int64_t *least) {
+    int64_t most = quant->max;
+    *least = quant->min;
+    for (size_t i = 0; i < quant->count; i++) {
+        *least = quant->zero_points[i] < *least ? quant->zero_points[i] : *least;
+        most = quant->zero_points[i] > most ? quant->zero_points[i] : most;
+    }
+    return most - *least < 16;
 }
 
 static int64_t block_along(const Value *weights, int axis) {
@@ -108,11 +112,11 @@ static Dtype narrowest_exact(const Quant *quant) {
 
 static void restate(Builder *b, BlockMatrix *m, const Value *weights) {
     const Quant *quant = weights->quant;
-    m->bits = fits_4_bits(quant) ? 4 : 8;
+    int64_t least;
+    m->bits = fits_4_bits(quant, &least) ? 4 : 8;
     m->block = block_along(weights, 1);
     if (!block_matrix_allocate(b, m, weights->shape, narrowest_exact(quant)))
         return;
-    int64_t least = m->bits == 4 ? quant->min : dtype_min(weights->dtype);
     const uint8_t *from = weights->data;
     uint8_t *integers = (uint8_t *)m->integers->data;
     for (int64_t i = 0, count = ELEMENTS(weights); i < count; i++)
@@ -125,13 +129,19 @@ static void restate(Builder *b, BlockMatrix *m, const Value *weights) {
     }
 }
 
+/* True of a look-up that only copies, and of a product for the int8 kernels. */
+static bool is_narrow_already(const Node *node, const Value *weights) {
+    if (node->op == &op_index)
+        return quant_equal(node->outputs[0]->quant, weights->quant);
+    int64_t least;
+    return is_plain_int8(weights) &&
+           (node->inputs[0]->quant || !fits_4_bits(weights->quant, &least));
+}
+
 bool keep_weights_narrow(Rewriter *r, Node *node) {
     const Value *matrix = matrix_of(node), *weights = matrix ? quantized_source(matrix) : NULL;
-    if (!weights || (weights == matrix && node->op == &op_matmul && is_plain_int8(weights) &&
-                     (node->inputs[0]->quant || !fits_4_bits(weights->quant))))
+    if (!weights || (weights == matrix && is_narrow_already(node, weights)))
         return true;
-    if (node->op == &op_index && quant_equal(node->outputs[0]->quant, weights->quant))
-        return true; /* it only copies */
     Builder *b = &r->builder;
     BlockMatrix *m = block_matrix_for(r, weights);
     if (m && !m->integers)

@@ -13,8 +13,8 @@ bool simplify(Rewriter *rewriter, Node *node);
 /* Stores constant matrices [N, K], and undoes the flattening that decomposition puts around a
  * matmul. */
 bool normalize_matmuls(Rewriter *rewriter, Node *node);
-/* Has a matmul that casts an int8 constant read it as a quantized value instead. */
-bool recover_integer_matmuls(Rewriter *rewriter, Node *node);
+/* Makes a `dequantize` of int8 weights that are cast to floats, or that multiply other integers. */
+bool recover_integer_weights(Rewriter *rewriter, Node *node);
 /* Makes one `attention` of its decomposed form. */
 bool recover_attention(Rewriter *rewriter, Node *node);
 /* Has attention read grouped keys and values itself, where the model repeats them first. */

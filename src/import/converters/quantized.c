@@ -152,8 +152,9 @@ static Value *choose_affine(Call *c) {
     }
     /* The other kind, SYMMETRIC_NO_CLIPPING_ERR, fits each end to its own limit. */
     bool even = strcmp(mapping, "SYMMETRIC") == 0;
-    scale = build_binary(b, "max", build_by(b, "div", low, even ? (min - max) / 2 : min),
-                         build_by(b, "div", high, even ? (max - min) / 2 : max));
+    Value *below = build_by(b, "div", low, even ? (min - max) / 2 : min);
+    Value *above = build_by(b, "div", high, even ? (max - min) / 2 : max);
+    scale = build(b, &op_select, IN(build_binary(b, "gt", below, above), below, above), NO_ATTRS);
     scale = build_by(b, "max", scale, eps);
     Value *middle = build_real(b, RUSH_F32, trunc((max + min + 1) / 2));
     return give_parameters(c, scale, build_expand_as(b, middle, scale));
@@ -186,6 +187,6 @@ const Converter quantized_converters[] = {
      PER_TENSOR},
     {OPS(PT2E "choose_qparams_per_token.default"), choose_symmetric, "reduce binary unary", NULL,
      PER_TOKEN},
-    {OPS("torchao.choose_qparams_affine.default"), choose_affine, "reduce binary unary"},
+    {OPS("torchao.choose_qparams_affine.default"), choose_affine, "reduce binary unary select"},
     {0},
 };

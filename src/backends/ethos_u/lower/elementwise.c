@@ -162,10 +162,19 @@ static Tensor multiply_reals(Lowering *l, const rush_node *node) {
                       grid_of(node->outputs[0]));
 }
 
+/* Of integers on one grid. TOSA has these operators only for int32. */
+static Tensor combine_widened(Lowering *l, Operator op, Tensor a, Tensor b) {
+    Grid narrow = grid_of_type(a.type, 1), wide = grid_of_type(INT32, 1);
+    a = requantize(l, settled(l->t, a), narrow, wide);
+    b = requantize(l, settled(l->t, b), narrow, wide);
+    Tensor y = op == MUL ? multiply(l, a, b, 0) : combine(l, op, a, b);
+    return requantize(l, y, grid_within(INT32, 1, grid_reach(narrow)), narrow);
+}
+
 static Tensor combine_on_result_grid(Lowering *l, const rush_node *node, Operator op) {
     Grid grid = grid_of(node->outputs[0]);
     Tensor a = broadcast_operand(l, node, 0, grid), b = broadcast_operand(l, node, 1, grid);
-    return op == MUL ? multiply(l, a, b, 0) : combine(l, op, a, b);
+    return combine_widened(l, op, a, b);
 }
 
 static bool is_scalar_constant(const rush_value *value) {
@@ -203,8 +212,8 @@ Tensor lower_clamp(Lowering *l, const rush_node *node) {
     Tensor x = broadcast_operand(l, node, 0, grid);
     const rush_value *low = node->inputs[1], *high = node->inputs[2];
     if ((low && !is_scalar_constant(low)) || (high && !is_scalar_constant(high))) {
-        x = low ? combine(l, MAXIMUM, x, broadcast_operand(l, node, 1, grid)) : x;
-        return high ? combine(l, MINIMUM, x, broadcast_operand(l, node, 2, grid)) : x;
+        x = low ? combine_widened(l, MAXIMUM, x, broadcast_operand(l, node, 1, grid)) : x;
+        return high ? combine_widened(l, MINIMUM, x, broadcast_operand(l, node, 2, grid)) : x;
     }
     int64_t min = low ? grid_round(grid, real_at(low, 0)) : grid.min;
     int64_t max = high ? grid_round(grid, real_at(high, 0)) : grid.max;

@@ -92,12 +92,13 @@ Tensor pick(Lowering *l, Tensor x, int axis, Picker picker) {
         if (!require(l->t, count < TOSA_MAX_LIST, "it would take more than %d slices",
                      TOSA_MAX_LIST))
             return x;
-        int64_t start = picker.source(&picker, at);
+        int64_t start = picker.source(&picker, at), size = x.shape.sizes[axis];
+        if (!require(l->t, start >= 0 && start < size, "an index is out of range"))
+            return x;
         length = 1;
-        while (at + length < picker.count && picker.source(&picker, at + length) == start + length)
+        while (at + length < picker.count && start + length < size &&
+               picker.source(&picker, at + length) == start + length)
             length++;
-        require(l->t, start >= 0 && start <= x.shape.sizes[axis] - length,
-                "an index is out of range");
         runs[count++] = slice_axis(l, x, axis, start, length);
     }
     return concat(l, (Tensors){runs, count}, axis);

@@ -54,8 +54,9 @@ static void check_value(Tosa *t, const rush_value *value) {
         require(t, value->shape[axis] != 0, "a tensor is empty");
     }
     require(t, t->refusal[0] || value_elements(value) <= INT32_MAX / 8, "a tensor is too large");
-    if (value->data && value->dtype == RUSH_F32 && !t->refusal[0] && value_elements(value) == 1)
-        require(t, !isnan(real_at(value, 0)), "its constant is NaN");
+    for (int64_t i = 0; !t->refusal[0] && value->dtype == RUSH_F32 && i < value_elements(value);
+         i++)
+        require(t, !isnan(real_at(value, i)), "its constant has a NaN");
 }
 
 static void check_node(Tosa *t, const rush_node *node) {

@@ -61,6 +61,7 @@ static Tensor reduce_sum(Lowering *l, const rush_node *node, Tensor x, const boo
 }
 
 static Tensor find_largest(Lowering *l, const rush_node *node, Tensor x, const bool *reduced) {
+    REQUIRE(x.type == INT8 || l->u85, "only U85 finds a position among 16-bit values");
     rush_order reduced_last = row_major();
     for (int pass = 0, next = 0; pass < 2; pass++)
         for (int axis = 0; axis < x.shape.rank; axis++)

@@ -56,6 +56,12 @@ def test_excluded_nodes_fall_back_in_as_few_partitions_as_can_be(blocks, glob, e
     assert_close(program(x), wanted)
 
 
+def test_a_node_that_is_widened_for_cpu_is_refused_once():
+    program = rushlight.compile(export(lambda x: x.softmax(0), torch.ones(3).half()), backend="toy")
+    assert layout(program) == [("cpu", 3)]
+    assert len(explain(program)["refusals"]) == 1
+
+
 def test_a_glob_that_matches_nothing_is_a_warning(blocks):
     with pytest.warns(UserWarning, match="`frist` excludes nothing"):
         rushlight.compile(blocks[0], exclude=["frist"])

@@ -45,9 +45,10 @@ bool placement_accepts(const Placement *placement, size_t rank, const Node *node
 typedef struct Partitioner {
     const Placement *placement;
     Graph *graph;
-    size_t *ranks, *rounds; /* by the index that each node came with */
-    size_t *next_round;     /* by round and rank: that backend's first round from then on */
-    size_t *starts;         /* by round: its place in the order */
+    size_t earlier_refusals; /* see widen_refused */
+    size_t *ranks, *rounds;  /* by the index that each node came with */
+    size_t *next_round;      /* by round and rank: that backend's first round from then on */
+    size_t *starts;          /* by round: its place in the order */
     Node **by_turn, **order;
 } Partitioner;
 
@@ -71,15 +72,22 @@ static bool converts_at_edge(const Graph *graph, const Node *node) {
     return leaves || (x->dtype == RUSH_F32 && is_view_of(x, NULL));
 }
 
-static Status refuse(const Partitioner *p, const Node *node, const char *reason) {
-    Module *module = p->placement->module;
-    const rush_backend *backend = p->placement->backends[p->ranks[node->index]];
-    Refusal refusal = {node->origin, backend->name, arena_format(&module->arena, "%s", reason),
-                       backend->flags & RUSH_INTEGERS_ONLY && converts_at_edge(p->graph, node)};
-    p->ranks[node->index]++;
+Status add_refusal(Module *module, Refusal refusal) {
+    refusal.reason = arena_format(&module->arena, "%s", refusal.reason);
     bool added = refusal.reason &&
                  ARENA_PUSH(&module->arena, module->refusals, module->refusal_count, refusal);
     return added ? NULL : out_of_memory();
+}
+
+static Status refuse(const Partitioner *p, const Node *node, const char *reason) {
+    Module *module = p->placement->module;
+    const rush_backend *backend = p->placement->backends[p->ranks[node->index]++];
+    for (size_t i = 0; i < p->earlier_refusals; i++)
+        if (module->refusals[i].origin == node->origin &&
+            module->refusals[i].backend == backend->name)
+            return NULL;
+    bool excused = backend->flags & RUSH_INTEGERS_ONLY && converts_at_edge(p->graph, node);
+    return add_refusal(module, (Refusal){node->origin, backend->name, reason, excused});
 }
 
 /* Moves the node down the list of backends until one takes it. */
@@ -227,6 +235,7 @@ Status partition_graph(const Placement *placement, Graph *graph) {
     Partitioner p = {
         .placement = placement,
         .graph = graph,
+        .earlier_refusals = placement->module->refusal_count,
         .ranks = ARENA_NEW(&arena, size_t, graph->node_count),
         .order = ARENA_NEW(&arena, Node *, graph->node_count),
         .rounds = ARENA_NEW(&arena, size_t, graph->node_count),

@@ -20,6 +20,22 @@ static bool widen_list(Arena *arena, Value **values, size_t count, bool *any) {
     return true;
 }
 
+/* A better backend's quarrel is with the node as the model has it, not with the casts. The wide
+ * nodes get an origin of their own, by which the partitioner knows that this has been said. */
+static void record_refusals(Rewriter *r, const Node *node, size_t taker) {
+    const Placement *placement = r->user;
+    Builder *b = &r->builder;
+    if (taker > 0 && !(b->origin = arena_copy(b->arena, node->origin, sizeof(Origin))))
+        builder_fail(b, out_of_memory());
+    for (size_t rank = 0; rank < taker && !b->status; rank++) {
+        char reason[REASON_BYTES];
+        placement_accepts(placement, rank, node, reason);
+        builder_fail(
+            b, add_refusal(placement->module,
+                           (Refusal){b->origin, placement->backends[rank]->name, reason, false}));
+    }
+}
+
 static bool better_when_wide(Rewriter *r, const Node *node) {
     const Placement *placement = r->user;
     bool narrow = false;
@@ -31,8 +47,10 @@ static bool better_when_wide(Rewriter *r, const Node *node) {
     }
     char reason[REASON_BYTES];
     for (size_t rank = 0; narrow && !placement_accepts(placement, rank, node, reason); rank++)
-        if (placement_accepts(placement, rank, wide, reason))
+        if (placement_accepts(placement, rank, wide, reason)) {
+            record_refusals(r, node, rank);
             return true;
+        }
     return false;
 }
 

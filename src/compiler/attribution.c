@@ -75,18 +75,30 @@ static void keep_truth(void *user, const Value *value, Dtype dtype, const void *
         !truth.tensor.data || !ARENA_PUSH(&a->arena, a->truths, a->truth_count, truth);
 }
 
-/* An export after PT2E numbers its nodes anew, and may write `relu` for `relu_`. */
-static bool same_layer(const Node *node, const Node *other) {
-    const char *op = node->origin->op, *other_op = other->origin->op;
-    for (; *op || *other_op; op++, other_op++) {
-        op += strspn(op, "_");
-        other_op += strspn(other_op, "_");
-        if (*op != *other_op)
-            return false;
-        if (!*op)
-            break;
+/* PT2E may write `relu` for `relu_`. */
+static bool same_but_for_underscores(const char *a, const char *b) {
+    for (;; a++, b++) {
+        a += strspn(a, "_");
+        b += strspn(b, "_");
+        if (*a != *b || !*a)
+            return *a == *b;
     }
-    return node->op == other->op && strcmp(node->origin->module, other->origin->module) == 0;
+}
+
+/* A normalization that smooths its result no longer gives the float model's. */
+static bool is_rescaled(const Node *node, const Node *exact) {
+    if (node->op != &op_layer_norm)
+        return false;
+    const Value *weight = node->inputs[1], *old = exact->inputs[1];
+    return weight && old && weight->data && old->data && BYTES(weight) == BYTES(old) &&
+           memcmp(weight->data, old->data, BYTES(old)) != 0;
+}
+
+/* An export after PT2E numbers its nodes anew, so their own names say nothing. */
+static bool same_layer(const Node *node, const Node *exact) {
+    return node->op == exact->op && strcmp(node->origin->module, exact->origin->module) == 0 &&
+           same_but_for_underscores(node->origin->op, exact->origin->op) &&
+           !is_rescaled(node, exact);
 }
 
 static bool is_layer(const Attribution *a, const Value *value) {

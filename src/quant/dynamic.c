@@ -44,5 +44,6 @@ static bool quantize_linear(Rewriter *r, Node *node) {
 }
 
 Status quantize_dynamic(const Recipe *recipe, Graph *graph) {
+    TRY(rewrite(recipe->arena, graph, quantize_embedding, (void *)recipe));
     return rewrite(recipe->arena, graph, quantize_linear, (void *)recipe);
 }

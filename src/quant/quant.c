@@ -6,7 +6,6 @@
 
 #define INVALID(...) fail(RUSH_INVALID_ARGUMENT, __VA_ARGS__)
 #define POOR_SNR 15.0 /* decibels: the error is then a sixth of the signal */
-enum { GLANCE = 16 }; /* calls that are enough for an estimate */
 
 static const Scheme schemes[] = {
     {"int8", 8, NULL},
@@ -144,20 +143,13 @@ static Status report_figure(Session *session, Figure figure, size_t calls) {
 
 /* ---- The stages ---- */
 
-/* An NPU would have to round a value before it could be smoothed, so it gains nothing there. */
 static Status find_ranges(Session *session) {
     Module *module = session->module;
     const Recipe *recipe = &session->recipe;
-    if (integers_only(recipe)) {
-        for (size_t i = 0; i < module->method_count; i++)
-            TRY(spell_out_attention(recipe, module->methods[i].graph));
-        return calibrate(session, "calibrating", 0);
-    }
-    bool again = session->samples.call_count > GLANCE;
-    TRY(calibrate(session, "looking for outliers", GLANCE));
-    for (size_t i = 0; i < module->method_count; i++)
-        TRY(smooth_outliers(recipe, module, i, &session->arena, &again));
-    return again ? calibrate(session, "calibrating", 0) : NULL;
+    for (size_t i = 0; integers_only(recipe) && i < module->method_count; i++)
+        TRY(spell_out_attention(recipe, module->methods[i].graph));
+    TRY(smooth_outliers(session));
+    return calibrate(session, "calibrating", 0);
 }
 
 static Status study_samples(Session *session) {

@@ -36,11 +36,12 @@ bool is_raised(const Recipe *recipe, const Node *node);
 /* Whether the node must be left as it is. A raised one is, unless only integers will do. */
 bool keeps_float(const Recipe *recipe, const Node *node);
 
-/* The first two change the float model, and keep its meaning. `arena` is for temporaries. */
+/* For an NPU, before calibration. */
 Status spell_out_attention(const Recipe *recipe, Graph *graph);
-Status smooth_outliers(const Recipe *recipe, Module *module, size_t method, Arena *arena,
-                       bool *changed);
 Status quantize_static(const Recipe *recipe, Module *module);
+
+/* A rule, whose `user` is the recipe: gives a large embedding table a scale for each row. */
+bool quantize_embedding(Rewriter *rewriter, Node *node);
 
 /* Each quantizes one graph, a method's or one that a node owns. */
 Status quantize_dynamic(const Recipe *recipe, Graph *graph);

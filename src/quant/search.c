@@ -1,6 +1,7 @@
 /* --min-snr. Each layer is quantized alone, to find how much of the outputs' noise is its own. The
  * worst are then raised until the figure is reached, and any that it turns out not to need go back.
  */
+#include "passes/block_weights.h"
 #include "quant/plan.h"
 #include "quant/session.h"
 #include "quant/weights.h"
@@ -28,7 +29,7 @@ static bool is_candidate(const Recipe *recipe, const Node *node) {
         return false;
     if (integers_only(recipe))
         return recipe->bits == 8 && !node->op->view;
-    return has_weights(node) || (node->op == &op_index && node->inputs[0]->data);
+    return has_weights(node) || (matrix_of(node) && matrix_of(node)->data);
 }
 
 static Status find_layers(void *user, Graph *graph) {

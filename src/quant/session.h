@@ -6,6 +6,8 @@
 #include "quant/samples.h"
 #include "quant/scheme.h"
 
+enum { GLANCE = 16 }; /* calls that are enough for an estimate */
+
 typedef struct Session {
     const Request *request;
     Module *module;
@@ -22,6 +24,9 @@ Status session_apply(const Session *session, Module *module);
 
 /* calibrate.c: runs the float module on the calls of a sweep, and sets the recipe's statistics. */
 Status calibrate(Session *session, const char *stage, size_t limit);
+
+/* smooth.c: changes the float module, but not what it computes. Calibrate afterwards. */
+Status smooth_outliers(Session *session);
 
 /* measure.c: how near the recipe's outputs come to the float ones, on the calls of a sweep. */
 typedef struct Figure {

@@ -1,8 +1,11 @@
 /* A few of a transformer's channels are far larger than the rest, and one scale for them all leaves
  * the rest a handful of steps. So a linear layer's input is first multiplied by a gain for each
  * channel, and its weights are divided by it. That moves some of the difficulty to the weights; how
- * much is chosen by a model of both errors. The product costs what the conversion would have. */
+ * much is chosen by a model of both errors. A normalization's own weights take the gains where they
+ * can. Elsewhere a CPU multiplies as it converts, at no cost; an NPU would have had to round first.
+ */
 #include "quant/plan.h"
+#include "quant/session.h"
 #include "quant/weights.h"
 
 #include <math.h>
@@ -16,6 +19,7 @@ typedef struct Group {
     const Node **readers;
     size_t reader_count;
     float *gains, *inverses; /* by channel */
+    Node *norm;              /* the producer, if it can take the gains */
     Value *smoothed;
 } Group;
 
@@ -84,54 +88,108 @@ static Status choose_gains(Arena *arena, Group *g, int bits) {
     return NULL;
 }
 
+/* Multiplies a constant, or its absence, along its last axis. */
+static void scale_operand(Builder *b, Value **slot, const float *factors) {
+    const Value *old = *slot;
+    if (!old)
+        return;
+    const float *from = old->data;
+    float *to = arena_data(b->arena, BYTES(old));
+    int64_t channels = old->shape[old->rank - 1];
+    for (int64_t at = 0, count = to ? ELEMENTS(old) : 0; at < count; at += channels)
+        for (int64_t k = 0; k < channels; k++)
+            to[at + k] = from[at + k] * factors[k];
+    set_operand(slot, build_constant(b, RUSH_F32, old->shape, old->rank, to));
+}
+
+static Value *apply_gains(Builder *b, const Group *g, Value *x) {
+    if (g->norm) {
+        scale_operand(b, &g->norm->inputs[1], g->gains);
+        scale_operand(b, &g->norm->inputs[2], g->gains);
+        return x;
+    }
+    int64_t channels = g->seen->channels;
+    const float *gains = arena_copy(b->arena, g->gains, (size_t)channels * sizeof *gains);
+    return build_binary(b, "mul", x, build_constant(b, RUSH_F32, &channels, 1, gains));
+}
+
 static bool smooth_layer(Rewriter *r, Node *node) {
     Group *g = ((Group **)r->user)[node->index];
     if (!g || !g->gains)
         return true;
-    Builder *b = &r->builder;
-    int64_t channels = g->seen->channels;
-    if (!g->smoothed) {
-        const float *gains = arena_copy(b->arena, g->gains, (size_t)channels * sizeof *gains);
-        g->smoothed = build_binary(b, "mul", node->inputs[0],
-                                   build_constant(b, RUSH_F32, &channels, 1, gains));
-    }
-    const Value *old = node->inputs[1];
-    const float *from = old->data;
-    float *to = arena_data(b->arena, BYTES(old));
-    for (int64_t at = 0, count = to ? ELEMENTS(old) : 0; at < count; at += channels)
-        for (int64_t k = 0; k < channels; k++)
-            to[at + k] = from[at + k] * g->inverses[k];
+    if (!g->smoothed)
+        g->smoothed = apply_gains(&r->builder, g, node->inputs[0]);
     set_operand(&node->inputs[0], g->smoothed);
-    set_operand(&node->inputs[1], build_constant(b, RUSH_F32, old->shape, 2, to));
+    scale_operand(&r->builder, &node->inputs[1], g->inverses);
     return true;
 }
 
-Status smooth_outliers(const Recipe *recipe, Module *module, size_t method, Arena *arena,
-                       bool *changed) {
+/* ---- Finding the groups ---- */
+
+/* By value id, and for each reader by its index. */
+typedef struct Groups {
+    Group *by_value, **by_node;
+} Groups;
+
+static Node *norm_to_scale(const Group *g, const Value *x) {
+    Node *norm = produced_by(x, &op_layer_norm);
+    return norm && x->use_count == g->reader_count && is_finite_constant(norm->inputs[1]) &&
+                   (!norm->inputs[2] || is_finite_constant(norm->inputs[2]))
+               ? norm
+               : NULL;
+}
+
+/* Leaves a group empty where there is no way to apply gains. */
+static Status find_groups(Session *session, size_t method, Groups *groups, bool *any) {
+    Arena *arena = &session->arena;
     Plan plan;
-    TRY(plan_method(recipe, module, method, arena, &plan));
-    Graph *graph = module->methods[method].graph;
-    Group *groups = ARENA_NEW(arena, Group, graph->value_count);
-    Group **group_of = ARENA_NEW(arena, Group *, graph->node_count);
-    if (!groups || !group_of)
+    TRY(plan_method(&session->recipe, session->module, method, arena, &plan));
+    const Graph *graph = plan.graph;
+    *groups = (Groups){ARENA_NEW(arena, Group, graph->value_count),
+                       ARENA_NEW(arena, Group *, graph->node_count)};
+    if (!groups->by_value || !groups->by_node)
         return out_of_memory();
     for (size_t i = 0; i < graph->node_count; i++) {
         const Node *node = graph->nodes[i];
         if (!plan.nodes[i].weighted || node->op != &op_matmul)
             continue;
-        const Value *x = node->inputs[0];
-        const Statistics *seen = plan_seen(&plan, x);
-        if (plan.values[x->id].bits || !seen->channels || seen->axis != channel_axis(node))
-            continue;
-        Group *g = group_of[i] = &groups[x->id];
-        g->seen = seen;
+        Group *g = groups->by_node[i] = &groups->by_value[node->inputs[0]->id];
         if (!ARENA_PUSH(arena, g->readers, g->reader_count, node))
             return out_of_memory();
     }
-    for (Group *g = groups; g < groups + graph->value_count; g++) {
-        if (g->seen)
-            TRY(choose_gains(arena, g, recipe->bits));
-        *changed = *changed || g->gains;
+    for (size_t id = 0; id < graph->value_count; id++) {
+        Group *g = &groups->by_value[id];
+        g->norm = norm_to_scale(g, graph->values[id]);
+        if (!g->norm && (integers_only(&session->recipe) || plan.values[id].bits))
+            g->reader_count = 0;
+        *any = *any || g->reader_count;
     }
-    return rewrite(&module->arena, graph, smooth_layer, group_of);
+    return NULL;
+}
+
+static Status smooth_method(Session *session, size_t method, const Groups *groups) {
+    Graph *graph = session->module->methods[method].graph;
+    for (size_t id = 0; id < graph->value_count; id++) {
+        Group *g = &groups->by_value[id];
+        g->seen = session->recipe.statistics[method][id];
+        if (g->reader_count && g->seen->rows && g->seen->channels &&
+            g->seen->axis == channel_axis(g->readers[0]))
+            TRY(choose_gains(&session->arena, g, session->recipe.bits));
+    }
+    return rewrite(&session->module->arena, graph, smooth_layer, groups->by_node);
+}
+
+Status smooth_outliers(Session *session) {
+    size_t count = session->module->method_count;
+    Groups *groups = ARENA_NEW(&session->arena, Groups, count);
+    if (!groups)
+        return out_of_memory();
+    bool any = false;
+    for (size_t i = 0; i < count; i++)
+        TRY(find_groups(session, i, &groups[i], &any));
+    if (any)
+        TRY(calibrate(session, "looking for outliers", GLANCE));
+    for (size_t i = 0; any && i < count; i++)
+        TRY(smooth_method(session, i, &groups[i]));
+    return NULL;
 }

@@ -325,6 +325,7 @@ static Status quantize_methods(const Recipe *recipe, Module *module, Arena *aren
     for (Typing *t = typings; t < typings + module->method_count; t++) {
         choose_types(t);
         TRY(rewrite_method(t));
+        TRY(rewrite(&module->arena, t->builder.graph, quantize_embedding, (void *)recipe));
     }
     return NULL;
 }

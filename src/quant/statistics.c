@@ -2,9 +2,9 @@
 
 #include <math.h>
 
-/* Clipping must cut the error by half a decibel: inputs to come may reach further, and the `cpu`
- * kernels are faster on small integers. */
-#define WORTH_CLIPPING 0.89
+/* Another range than the one seen must cut the error by half a decibel. Clipping for less does not
+ * pay, since the `cpu` kernels are faster on small integers. */
+#define WORTH_MOVING 0.89
 
 Statistics *statistics_create(Arena *arena, int axis, int64_t channels) {
     Statistics *s = ARENA_NEW(arena, Statistics, 1);
@@ -125,46 +125,76 @@ static double bin_middle(uint32_t bin) {
     return x;
 }
 
-/* The squared error of the elements of one sign, whose magnitudes reach `peak`. */
-static double side_error(const uint64_t *bins, float peak, float limit, double step) {
-    double error = 0;
-    for (uint32_t bin = bin_of(peak); bin > 0; bin--) {
+/* The elements of one sign, by magnitude. */
+typedef struct Side {
+    const uint64_t *bins;
+    float peak;
+    double tail; /* the mean by which its largest few exceed the next */
+} Side;
+
+static double magnitude_in(const Side *side, uint32_t bin) {
+    return fmin(bin_middle(bin), side->peak);
+}
+
+static Side side_of(const uint64_t *bins, float end) {
+    enum { FEW = 8 };
+    Side side = {bins, fabsf(end), 0};
+    double sum = 0, count = 0;
+    for (uint32_t bin = bin_of(side.peak); bin > 0 && count <= FEW; bin--) {
         if (!bins[bin])
             continue;
-        double x = fmin(bin_middle(bin), peak), beyond = fmax(x - limit, 0);
-        error += (double)bins[bin] * (beyond * beyond + fmin(x * x, step * step / 12));
+        double x = magnitude_in(&side, bin);
+        side.tail = (sum - count * x) / FEW;
+        sum += (double)bins[bin] * x;
+        count += (double)bins[bin];
+    }
+    return side;
+}
+
+/* The squared error to expect of as many elements again. About one of those will pass the peak, by
+ * an amount that is taken to fall off exponentially. */
+static double side_error(const Side *side, double limit, double step) {
+    double tail = side->tail, spare = limit - side->peak, error = 0;
+    if (tail > 0)
+        error = 2 * tail * (spare > 0 ? tail * exp(-spare / tail) : tail - spare);
+    for (uint32_t bin = bin_of(side->peak); bin > 0; bin--) {
+        if (!side->bins[bin])
+            continue;
+        double x = magnitude_in(side, bin), beyond = x > limit ? x - limit : 0;
+        double rounding = x * x < step * step / 12 ? x * x : step * step / 12;
+        error += (double)side->bins[bin] * (beyond * beyond + rounding);
     }
     return error;
 }
 
-static double range_error(const Statistics *s, Range range, int steps) {
+static double range_error(const Side sides[2], Range range, int steps) {
     double step = ((double)range.high - range.low) / steps;
-    return side_error(s->bins, fabsf(s->range.high), range.high, step) +
-           side_error(s->bins + BINS / 2, fabsf(s->range.low), -range.low, step);
+    return side_error(&sides[0], range.high, step) + side_error(&sides[1], -range.low, step);
 }
 
-/* Draws each end in by turns, to as little as a sixteenth. */
+/* Moves each end by turns, from twice what was seen down to a sixteenth. */
 Range least_error_range(const Statistics *s, int steps) {
-    enum { ROUNDS = 4, TRIES = 55 };
+    enum { ROUNDS = 4, TRIES = 68 };
     /* A hundred scores this far below their row's greatest weigh less than one step. */
     float negligible = s->lowest_peak - logf(100.0F * (float)steps);
     if (s->scores)
         return (Range){greater(s->range.low, lesser(negligible, 0)), s->range.high};
     if (s->range.low == MASK_FLOOR)
         return s->range;
+    Side sides[] = {side_of(s->bins, s->range.high), side_of(s->bins + BINS / 2, s->range.low)};
     Range best = s->range;
-    double unclipped = range_error(s, best, steps), least = unclipped;
+    double as_seen = range_error(sides, best, steps), least = as_seen;
     for (int round = 0; round < ROUNDS; round++) {
         Range range = best;
         float *end = round % 2 ? &range.low : &range.high;
-        *end = round % 2 ? s->range.low : s->range.high;
+        *end = 2 * (round % 2 ? s->range.low : s->range.high);
         for (int i = 0; *end != 0 && i < TRIES; i++, *end *= 0.95F) {
-            double error = range_error(s, range, steps);
+            double error = range_error(sides, range, steps);
             if (error < least) {
                 least = error;
                 best = range;
             }
         }
     }
-    return least < WORTH_CLIPPING * unclipped ? best : s->range;
+    return least < WORTH_MOVING * as_seen ? best : s->range;
 }

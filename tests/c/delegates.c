@@ -74,7 +74,7 @@ Status __wrap_registry_open(Registry *registry, Arena *arena, const rush_load_op
 Status __wrap_registry_open(Registry *registry, Arena *arena, const rush_load_options *options) {
     static const rush_pattern rewrites[] = {RUSH_PATTERN_REINTERPRET, RUSH_PATTERN_DEPTHWISE, 0};
     static const rush_pattern casts[] = {RUSH_PATTERN_NATIVE, RUSH_PATTERN_WIDER, 0};
-    static rush_backend backends[3];
+    static rush_backend backends[4];
     rush_backend *backend = backends;
     *backend = backend_cpu;
     backend->name = "rewriting-cpu";
@@ -96,6 +96,10 @@ Status __wrap_registry_open(Registry *registry, Arena *arena, const rush_load_op
     backend->plan = narrow_plan;
     backend->discard = narrow_discard;
     backend->run = narrow_run;
+
+    *++backend = backend_reference;
+    backend->name = "integers";
+    backend->flags = RUSH_INTEGERS_ONLY | RUSH_SIGNED_INTEGERS;
 
     TRY(__real_registry_open(registry, arena, options));
     for (size_t i = 0; i < COUNT_OF(backends); i++)

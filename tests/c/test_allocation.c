@@ -1,9 +1,12 @@
 /* Fails each allocation in turn, through compiling, loading and running: every one must come back
  * as a status, and leave nothing allocated. */
+#include "arrays/npy.h"
 #include "ir/type.h"
 
 #include <errno.h>
 #include <setjmp.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -19,14 +22,12 @@ int __wrap_posix_memalign(void **memory, size_t alignment, size_t bytes) {
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
-static Status compile_and_run(const char *backend) {
+static Status compile_and_run(const rush_compile_options *options) {
     static uint8_t pixels[2 * 8 * 8];
-    const char *backends[] = {backend, NULL};
-    rush_compile_options options = {.size = sizeof options, .backends = backends};
     rush_context_options threads = {.size = sizeof threads, .threads = 1};
     rush_program *program;
     rush_context *context = NULL;
-    TRY(rush_compile("examples/digits/digits.pt2", &options, &program));
+    TRY(rush_compile("examples/digits/digits.pt2", options, &program));
     Status status = rush_context_create(program, &threads, &context);
     Tensor input = {
         .size = sizeof input, .data = pixels, .dtype = RUSH_U8, .rank = 3, .shape = {2, 8, 8}};
@@ -53,10 +54,31 @@ static void every_allocation_may_fail(void **state) {
     }
 }
 
+static int save_calibration(void **state) {
+    static char path[] = "/tmp/rushlight-calibration-XXXXXX";
+    uint8_t pixels[2 * 8 * 8];
+    for (size_t i = 0; i < sizeof pixels; i++)
+        pixels[i] = (uint8_t)(i % 17);
+    Array array = {"arr_0",
+                   .tensor = {.data = pixels, .dtype = RUSH_U8, .rank = 3, .shape = {2, 8, 8}}};
+    ((rush_compile_options *)*state)->calibration = path;
+    return close(mkstemp(path)) != 0 || npz_write(path, (Arrays){&array, 1});
+}
+
+static int remove_calibration(void **state) {
+    return unlink(((rush_compile_options *)*state)->calibration);
+}
+
 int main(void) {
+    rush_compile_options cpu = {.size = sizeof cpu}, reference = cpu, quantized = cpu;
+    reference.backends = (const char *[]){"reference", NULL};
+    quantized.quantize = "int8";
+    quantized.threads = 1;
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_prestate(every_allocation_may_fail, "cpu"),
-        cmocka_unit_test_prestate(every_allocation_may_fail, "reference"),
+        cmocka_unit_test_prestate(every_allocation_may_fail, &cpu),
+        cmocka_unit_test_prestate(every_allocation_may_fail, &reference),
+        cmocka_unit_test_prestate_setup_teardown(every_allocation_may_fail, save_calibration,
+                                                 remove_calibration, &quantized),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

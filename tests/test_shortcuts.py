@@ -32,14 +32,16 @@ def rectified(case, shift):
 def test_strassen(tmp_path):
     rng = seeded(1)
     shapes = [(96, 128, 128), (97, 144, 160), (131, 912, 128), (301, 400, 192)]
+    unlike = torch.randn(128, 800) / 30 * torch.logspace(0, -15, 128)[:, None]
     program = check_each(
         [
             *(linear(rng, *shape) for shape in shapes),
+            layer(rng, F.linear, torch.randn(99, 800), unlike, torch.randn(128), True),
             conv(rng, (2, 48, 17, 15), 128, (3, 3), stride=2, padding=1, constant=True),
             conv(rng, (1, 256, 11, 9), 256, (1, 1), groups=2, constant=True),
         ]
     )
-    assert kernels(program, tmp_path).count("strassen") == 6
+    assert kernels(program, tmp_path).count("strassen") == 7
 
 
 def test_zeros_after_a_relu_are_skipped(tmp_path):

@@ -36,17 +36,19 @@ typedef struct Block {
     const float *rows[MAX_BLOCK_ROWS];
     int64_t pairs, tiles, short_tiles, padded_pairs;
     int64_t offset, start, half; /* where the stretch begins: in a row, and in the depth */
-    bool last;
-    float *weights;  /* [half][PANEL] */
-    float *results;  /* [PRODUCTS][padded_pairs][PANEL] */
-    float *operands; /* [PRODUCTS][tiles][half / LANES][a tile's pairs][LANES] */
+    bool last;                   /* of the stretches */
+    float *weights;              /* [half][PANEL] */
+    float *results;              /* [PRODUCTS][padded_pairs][PANEL] */
+    float *operands;             /* [PRODUCTS][tiles][half / LANES][a tile's pairs][LANES] */
 } Block;
 
 INLINE int64_t tile_height(const Block *b, int64_t tile) {
     return tile < b->short_tiles ? SHORT : TALL;
 }
 
-static __attribute__((noinline)) void sum_rows(const Block *b) {
+/* ---- The seven products ---- */
+
+static void sum_rows(const Block *b) {
     int64_t half = b->half, stride = b->padded_pairs * half, pair = 0;
     for (int64_t tile = 0; tile < b->tiles; tile++) {
         int64_t height = tile_height(b, tile);
@@ -164,11 +166,12 @@ static void multiply_halves(const Block *b, int64_t column, const float *b11, co
     }
 }
 
+/* ---- From the products to the results ---- */
+
 typedef Vec Quadrants[2][2][PANEL_VECS]; /* by row, then by panel */
 
 /* The ratio of squares at which cancellation has cost a quadrant about four bits. */
 #define MAX_CANCELLATION 4096.0F
-#define MAX_IMBALANCE 32.0F
 
 /* False if the results are not to be trusted, or not finite. */
 INLINE bool combine(Quadrants c, const float *results, int64_t stride) {
@@ -210,6 +213,35 @@ INLINE void multiply_plainly(Quadrants c, const Block *b, int64_t row, const flo
                     vec_load(weights + j * panel_floats + v * LANES), c[i][j][v]);
 }
 
+static void store_results(const Block *b, int64_t column, const float *weights) {
+    const Gemm *g = b->gemm;
+    const Finish finish = finish_from(g->finish, column, column);
+    int64_t stride = g->shape->c_stride, rows = g->rows, result_stride = b->padded_pairs * PANEL;
+    bool first = b->start == 0, last = b->last;
+    float *to = g->c + column;
+    for (int64_t row = 0; row < rows; row += 2) {
+        /* A row without a partner is its own, and is stored twice. */
+        int64_t at[2] = {row * stride, min_int(row + 1, rows - 1) * stride};
+        Quadrants c;
+        if (!combine(c, b->results + row / 2 * PANEL, result_stride))
+            multiply_plainly(c, b, row, weights);
+        if (!first)
+            EACH_VECTOR c[i][j][v] += vec_load(to + at[i] + j * PANEL + v * LANES);
+        else if (finish.bias)
+            EACH_VECTOR c[i][j][v] += vec_load(finish.bias + j * PANEL + v * LANES);
+        if (last && finish.residual)
+            EACH_VECTOR c[i][j][v] += vec_load(finish.residual + at[i] + j * PANEL + v * LANES);
+        if (last && finish.clamps)
+            EACH_VECTOR c[i][j][v] =
+                vec_clamp(c[i][j][v], vec_splat(finish.low), vec_splat(finish.high));
+        EACH_VECTOR vec_store(to + at[i] + j * PANEL + v * LANES, c[i][j][v]);
+    }
+}
+
+/* ---- Columns of unlike sizes ---- */
+
+#define MAX_IMBALANCE 32.0F
+
 /* False if the first weights of some column are far smaller than those of its partner. */
 static bool are_balanced(const float *weights, int64_t panel_floats) {
     VecInt unequal = {0};
@@ -224,31 +256,27 @@ static bool are_balanced(const float *weights, int64_t panel_floats) {
     return !vec_any(unequal);
 }
 
-static __attribute__((noinline)) void store_results(const Block *b, int64_t column,
-                                                    const float *weights, bool has_products) {
+static void sweep_plainly(const Block *b, int64_t column, const float *weights, const float *next) {
     const Gemm *g = b->gemm;
-    const Finish finish = finish_from(g->finish, column, column);
-    int64_t stride = g->shape->c_stride, rows = g->rows, result_stride = b->padded_pairs * PANEL;
-    bool first = b->start == 0, last = b->last;
-    float *to = g->c + column;
-    for (int64_t row = 0; row < rows; row += 2) {
-        /* A row without a partner is its own, and is stored twice. */
-        int64_t at[2] = {row * stride, min_int(row + 1, rows - 1) * stride};
-        Quadrants c;
-        if (!has_products || !combine(c, b->results + row / 2 * PANEL, result_stride))
-            multiply_plainly(c, b, row, weights);
-        if (!first)
-            EACH_VECTOR c[i][j][v] += vec_load(to + at[i] + j * PANEL + v * LANES);
-        else if (finish.bias)
-            EACH_VECTOR c[i][j][v] += vec_load(finish.bias + j * PANEL + v * LANES);
-        if (last && finish.residual)
-            EACH_VECTOR c[i][j][v] += vec_load(finish.residual + at[i] + j * PANEL + v * LANES);
-        if (last && finish.clamps)
-            EACH_VECTOR c[i][j][v] =
-                vec_clamp(c[i][j][v], vec_splat(finish.low), vec_splat(finish.high));
-        EACH_VECTOR vec_store(to + at[i] + j * PANEL + v * LANES, c[i][j][v]);
-    }
+    Finish finish = finish_from(g->finish, column, column);
+    int64_t depth = 2 * b->half;
+    ISA_NAME(gemm_sweep)
+    (&(Sweep){.rows = b->rows,
+              .row_count = g->rows,
+              .columns = PANEL,
+              .run_offsets = &b->offset,
+              .run_length = depth,
+              .depth = depth,
+              .panel = weights,
+              .c = g->c + column,
+              .c_stride = g->shape->c_stride,
+              .resumes = b->start > 0,
+              .finish = b->last ? finish : (Finish){.bias = finish.bias},
+              .ahead = (uintptr_t)next,
+              .ahead_step = sweep_pace(g->rows, depth, depth * PANEL)});
 }
+
+/* ---- Blocks ---- */
 
 static void multiply_block(const Gemm *g) {
     const GemmShape *shape = g->shape;
@@ -273,10 +301,13 @@ static void multiply_block(const Gemm *g) {
             const float *weights = first + column * depth;
             const float *next =
                 column + PAIR < g->columns ? weights + PAIR * depth : first + 2 * b.half * PANEL;
-            bool balanced = are_balanced(weights, depth * PANEL);
-            if (balanced)
+            if (are_balanced(weights, depth * PANEL)) {
                 multiply_halves(&b, column, weights, next);
-            store_results(&b, column, weights, balanced);
+                store_results(&b, column, weights);
+            } else {
+                for (int64_t j = 0; j < PAIR; j += PANEL)
+                    sweep_plainly(&b, column + j, weights + j * depth, next + j * depth);
+            }
         }
     }
     finish_rows(&g->finish, g->c, shape->c_stride, g->rows, g->columns);

@@ -1,5 +1,6 @@
 """Quantized graphs against the arithmetic that their quantize and dequantize nodes spell out."""
 
+import dataclasses
 import itertools
 import random
 from collections.abc import Callable
@@ -167,6 +168,28 @@ def test_convolutions_larger_than_the_caches():
     )
 
 
+def test_winograd_sums_are_exact():
+    """Large images with 32 channels or a multiple. Scales of 1 leave the sums themselves."""
+
+    def case(shape, outputs, x, padding, integers=None):
+        w = weights(
+            torch.randint(-128, 128, (outputs, shape[1], 3, 3)) if integers is None else integers,
+            1.0,
+        )
+        a = x.sample(*shape) if integers is None else torch.full(shape, 255.0 - x.zero_point)
+        return Case(f"{shape}, {x}", lambda a: F.conv2d(x(a), w(), padding=padding), (a,))
+
+    check_cases(
+        [
+            case((1, 32, 21, 23), 37, Quant(1.0, -3), 1),
+            case((3, 96, 13, 12), 32, Quant(1.0, 131, U8), (0, 2)),
+            case((1, 32, 8, 150), 48, Quant(1.0, 0, U8), 1),
+            case((1, 32, 20, 20), 32, Quant(1.0, 0, U8), 1, torch.full((32, 32, 3, 3), -128)),
+            conv_case(random.Random(7), (2, 64, 15, 17), 50, (3, 3), padding=1),
+        ]
+    )
+
+
 def exact_case(name, activations, integers, zero_point=0):
     """With scales of 1 the result is the sum itself. Sums below 2^24 are exact in PyTorch too."""
     assert ((activations - zero_point).abs().double() @ integers.abs().double().T).max() < 2**24
@@ -190,11 +213,11 @@ def test_sums_are_exact_at_every_size_of_activation():
     as the weights, where that bound is tight, and each call starts afresh at its own level."""
     for zero_point in 0, 100:
         x, sizes = Quant(1.0, zero_point, U8), [127, -128, 64, 40, -23, 13]
-        ws = [weights(torch.full((256, 44), size), 1.0) for size in sizes]
-        archive = export(lambda a, x=x, ws=ws: [F.linear(x(a), w()) for w in ws], torch.ones(7, 44))
+        ws = [weights(torch.full((256, 76), size), 1.0) for size in sizes]
+        archive = export(lambda a, x=x, ws=ws: [F.linear(x(a), w()) for w in ws], torch.ones(7, 76))
         for program in programs(archive):
             for level in range(-zero_point, 256 - zero_point):
-                a = torch.full((7, 44), float(level))
+                a = torch.full((7, 76), float(level))
                 a[0, 0] = -min(zero_point, 1)  # on both sides of the zero point, where it has two
                 for size, sums in zip(sizes, program(a), strict=True):
                     assert torch.equal(sums, (a.sum(1, keepdim=True) * size).expand(7, 256))
@@ -209,6 +232,18 @@ def test_sums_are_exact_with_outliers():
         a[torch.rand(rows, depth) < 0.002] = 255
         w = (torch.randn(columns, depth) * 35).round().clamp(-128, 127)
         cases.append(exact_case(f"{spread}, {zero_point}", a.round().clamp(0, 255), w, zero_point))
+    check_cases(cases)
+
+
+def test_sums_are_exact_where_rows_are_alike():
+    """AVX2 then multiplies their differences from a typical row."""
+    rng, cases = random.Random(8), []
+    for spread, depth in itertools.product([0, 5, 20, 35], [27, 100]):
+        rows = rng.randint(30, 70)
+        a = torch.randint(0, 256, (depth,)) + torch.randn(rows, depth) * spread
+        a[torch.rand(rows, depth) < 0.002] = 255
+        w = (torch.randn(300, depth) * 45).round().clamp(-128, 127)
+        cases.append(exact_case(f"{spread}, {depth}", a.round().clamp(0, 255), w, 115))
     check_cases(cases)
 
 
@@ -588,6 +623,40 @@ def test_pt2e_network(quantizer):
         for program in placed_programs(export(quantized, x, decompose=decompose)):
             assert (program(x) - expected).norm() < allowed
             assert_products_are_quantized(program, 7)
+
+
+def test_pt2e_network_of_16_bit_activations():
+    from torchao.quantization.pt2e import MinMaxObserver
+    from torchao.quantization.pt2e.quantizer import QuantizationSpec
+    from torchao.testing.pt2e import _xnnpack_quantizer as xnnpack
+
+    wide = QuantizationSpec(torch.int32, MinMaxObserver, 0, 65535, torch.per_tensor_affine)
+    config = dataclasses.replace(
+        xnnpack.get_symmetric_quantization_config(is_per_channel=True),
+        input_activation=wide,
+        output_activation=wide,
+    )
+    model, x = Network().eval(), torch.randn(2, 3, 30, 26)
+    quantized = quantize(model, xnnpack.XNNPACKQuantizer().set_global(config), x)
+    for program in placed_programs(export(quantized, x)):
+        assert_close(program(x), quantized(x), 1e-3)
+        assert_products_are_quantized(program, 7)
+
+
+def test_pt2e_quantization_aware_training():
+    from torchao.quantization.pt2e import move_exported_model_to_eval
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_qat_pt2e
+
+    layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 4, 1)
+    x = torch.randn(2, 3, 9, 9)
+    exported = torch.export.export(nn.Sequential(*layers), (x,), strict=True)
+    trained = prepare_qat_pt2e(exported.module(), xnnpack_quantizer(is_qat=True))
+    trained(x)
+    quantized = move_exported_model_to_eval(convert_pt2e(trained))
+    for program in placed_programs(export(quantized, x)):
+        assert_close(program(x), quantized(x), 0.02)
+        assert_products_are_quantized(program, 2)
+        assert not list(program.state)
 
 
 def test_pt2e_dynamic_linear_at_any_length():

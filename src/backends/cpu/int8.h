@@ -49,7 +49,12 @@ typedef struct Int8Output {
 /* Absorbs all that it can after a conv or matmul, whose channels are on `axis`. */
 Int8Output plan_int8_output(Planner *p, const Node *node, int axis, Storage order);
 
-/* The parts of Lowering that conv and matmul share. They prepare an Int8Weights. */
+typedef struct ProductWeights {
+    Int8Weights plain;
+    const Cell *winograd; /* NULL, unless these are used instead */
+} ProductWeights;
+
+/* The parts of Lowering that conv and matmul share. They prepare a ProductWeights. */
 bool int8_product_accept(const Node *node, Reason *reason);
 bool int8_product_layout(const Node *node, size_t input, const rush_settings *settings,
                          Layout *layout);
@@ -69,5 +74,11 @@ bool int8_absorb_matmul(Planner *p, const Node *node, const DynamicRows *x);
 bool int8_is_depthwise(const Node *conv);
 Status int8_depthwise_prepare(Loader *loader, const Node *conv, const void **prepared);
 void int8_depthwise_lower(Planner *p, const Node *conv, const void *prepared);
+
+/* False of any size that is unknown, but for the batch. */
+bool int8_winograd_pays(const Processor *processor, const Node *node);
+/* NULL if memory runs out. */
+const Cell *int8_winograd_weights(Loader *loader, const Node *conv, const Int8Weights *weights);
+void int8_winograd_lower(Planner *p, const Node *conv, const Cell *weights);
 
 #endif

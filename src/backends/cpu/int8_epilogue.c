@@ -114,7 +114,7 @@ static const Value *fuse_function(Planner *p, const Value *value, int axis, Resc
     plan_absorb(p, stage.node);
     r->activation = stage.function;
     r->activated = coding_of(stage.result);
-    return stage.result;
+    return adds ? stage.result : fuse_rounding(p, stage.result, &r->activated);
 }
 
 Int8Output plan_int8_output(Planner *p, const Node *node, int axis, Storage order) {

@@ -292,11 +292,15 @@ static void plan_int8_product(Planner *p, const Node *node, Int8Product *a) {
     plan_step(p, step, a, sizeof *a);
 }
 
-static void conv_lower(Planner *p, const Node *node, const void *weights) {
+static void conv_lower(Planner *p, const Node *node, const void *prepared) {
+    const ProductWeights *weights = prepared;
     if (int8_is_depthwise(node))
-        int8_depthwise_lower(p, node, weights);
+        int8_depthwise_lower(p, node, prepared);
+    else if (weights->winograd)
+        int8_winograd_lower(p, node, weights->winograd);
     else
-        plan_int8_product(p, node, &(Int8Product){.weights = weights, .conv = conv_geometry(node)});
+        plan_int8_product(p, node,
+                          &(Int8Product){.weights = &weights->plain, .conv = conv_geometry(node)});
 }
 
 static Conv matmul_geometry(const Node *node) {
@@ -311,8 +315,10 @@ static Conv matmul_geometry(const Node *node) {
                   .stride = {1, 1, 1}};
 }
 
-static void matmul_lower(Planner *p, const Node *node, const void *weights) {
-    plan_int8_product(p, node, &(Int8Product){.weights = weights, .conv = matmul_geometry(node)});
+static void matmul_lower(Planner *p, const Node *node, const void *prepared) {
+    const ProductWeights *weights = prepared;
+    plan_int8_product(p, node,
+                      &(Int8Product){.weights = &weights->plain, .conv = matmul_geometry(node)});
 }
 
 const Lowering lowering_int8_conv = {
@@ -323,11 +329,12 @@ const Lowering lowering_int8_matmul = {&op_matmul,           QUANTIZED_NODES,
                                        int8_product_prepare, matmul_lower};
 
 bool int8_absorb_matmul(Planner *p, const Node *node, const DynamicRows *x) {
-    const Int8Weights *weights = plan_prepared(p, node, &lowering_int8_matmul);
+    const ProductWeights *weights = plan_prepared(p, node, &lowering_int8_matmul);
     if (!weights)
         return false;
     plan_absorb(p, node);
     plan_int8_product(
-        p, node, &(Int8Product){.weights = weights, .conv = matmul_geometry(node), .dynamic = *x});
+        p, node,
+        &(Int8Product){.weights = &weights->plain, .conv = matmul_geometry(node), .dynamic = *x});
     return true;
 }

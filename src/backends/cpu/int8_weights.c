@@ -81,14 +81,21 @@ Status int8_product_prepare(Loader *loader, const Node *node, const void **prepa
         return int8_depthwise_prepare(loader, node, prepared);
     const Int8ProductKernels *kernels = ISA_SELECT(int8_product_kernels, loader->processor.isa);
     const Value *value = node->inputs[1];
-    Int8Weights weights = {.data = in_panels(value, loader->arena),
-                           .panels = divide_up(value->shape[0], INT8_PANEL),
-                           .quads = divide_up(depth_of(value), 4)};
-    void *facts = arena_data(loader->arena, kernels->facts_bytes(&weights));
-    if (!weights.data || !facts)
+    ProductWeights weights = {.plain = {.data = in_panels(value, loader->arena),
+                                        .panels = divide_up(value->shape[0], INT8_PANEL),
+                                        .quads = divide_up(depth_of(value), 4)}};
+    if (!weights.plain.data)
         return out_of_memory();
-    kernels->survey(&weights, facts);
-    weights.facts = facts;
+    if (int8_winograd_pays(&loader->processor, node)) {
+        if (!(weights.winograd = int8_winograd_weights(loader, node, &weights.plain)))
+            return out_of_memory();
+    } else {
+        void *facts = arena_data(loader->arena, kernels->facts_bytes(&weights.plain));
+        if (!facts)
+            return out_of_memory();
+        kernels->survey(&weights.plain, facts);
+        weights.plain.facts = facts;
+    }
     *prepared = arena_copy(loader->arena, &weights, sizeof weights);
     return *prepared ? NULL : out_of_memory();
 }

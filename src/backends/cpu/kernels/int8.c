@@ -142,7 +142,8 @@ static void rescale_linear(const Rescale *r, const RescaleBlock *b, bool floats)
 
 static void map(const Map *shared, void *y, const void *a, const void *b, int64_t count);
 
-/* An activation that is quantized takes some rows at a time through floats on the stack. */
+/* An activation that is rounded or clamped takes some rows at a time through floats on the stack.
+ */
 static void rescale_staged(const Rescale *r, const RescaleBlock *b, bool floats) {
     enum { STAGED = 4 * INT8_SPAN };
     _Alignas(64) float staged[STAGED];
@@ -166,7 +167,7 @@ static void rescale_staged(const Rescale *r, const RescaleBlock *b, bool floats)
 }
 
 static void rescale(const Rescale *r, const RescaleBlock *b, bool floats) {
-    if (r->activation && r->activated.dtype != RUSH_F32) {
+    if (r->activation && changes_floats(&r->activated)) {
         rescale_staged(r, b, floats);
         return;
     }

@@ -40,6 +40,7 @@ INLINE Bytes bytes_load(const void *from) {
  * bytes_widen(from)       LANES bytes, zero-extended
  * bytes_pair(a, b)        LANES bytes of each, zero-extended into the low and the high 16 bits
  * bytes_narrow(parts)     the low byte of each of a group's integers, which fit in 16 bits
+ * ints_splat(from)        32 bits, in every lane
  * words_widen(from)       LANES 16-bit integers, zero-extended
  * pairs_dot(a, b)         in each lane, the sum of the products of the two signed 16-bit halves
  */
@@ -58,6 +59,12 @@ INLINE VecInt bytes_widen(const uint8_t *from) {
 
 INLINE VecInt bytes_pair(const uint8_t *a, const uint8_t *b) {
     return (VecInt)_mm256_cvtepu8_epi16(_mm_unpacklo_epi8(_mm_loadu_si64(a), _mm_loadu_si64(b)));
+}
+
+INLINE VecInt ints_splat(const void *from) {
+    float bits; /* a float's broadcast needs no vector unit on AMD's processors */
+    memcpy(&bits, from, sizeof bits);
+    return (VecInt)_mm256_set1_ps(bits);
 }
 
 INLINE VecInt words_widen(const void *from) {
@@ -92,6 +99,12 @@ INLINE VecInt bytes_widen(const uint8_t *from) {
 
 INLINE VecInt bytes_pair(const uint8_t *a, const uint8_t *b) {
     return bytes_widen(a) | bytes_widen(b) << 16;
+}
+
+INLINE VecInt ints_splat(const void *from) {
+    int32_t bits;
+    memcpy(&bits, from, sizeof bits);
+    return (VecInt){0} + bits;
 }
 
 INLINE VecInt words_widen(const void *from) {

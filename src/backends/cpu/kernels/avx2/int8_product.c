@@ -8,11 +8,11 @@
  * meets (Cauchy-Schwarz). `survey` turns the largest |w| among the columns into a limit on |x|.
  * `encode` holds each run of activations to its limit by taking out the largest ones, the strays,
  * which are multiplied singly. Real activations are mostly small, so strays are few. A tile that
- * has too many tries a shorter run, and in the end is widened to 16 bits. Every way gives the
- * exact sums. */
+ * has too many tries a shorter run, or to have its rows centred, and in the end is widened to 16
+ * bits. Every way gives the exact sums. */
 #include "backends/cpu/int8_product.h"
 
-#include "backends/cpu/kernels/isa.h"
+#include "backends/cpu/kernels/int8_group.h"
 #include "base/memory.h"
 
 typedef __m256i Bits;
@@ -31,20 +31,26 @@ typedef enum Form {
 
 typedef struct Method {
     Form form;
-    int run;
+    int run;  /* one of 16 is two of 8, each held to half of the bound */
     int cost; /* tenths of a cycle, for one chunk times one panel */
+    /* Neighbouring rows are often alike. Then x is each one's difference from a typical row, the
+     * centre, whose own sums are found once and added to all. */
+    bool centred;
 } Method;
 
 /* Two ladders, each from its fastest method down. */
-enum { ONE_SIDED = 0, TWO_SIDED = 4 };
+enum { ONE_SIDED = 0, TWO_SIDED = 5 };
 static const Method methods[] = {
-    {UNSIGNED, 8, 120}, {UNSIGNED, 4, 135}, {UNSIGNED, 2, 160}, {WIDENED, 1, 245},
-    {SIGNED, 8, 135},   {SIGNED, 4, 155},   {SIGNED, 2, 195},   {WIDENED, 1, 245},
+    {UNSIGNED, 16, 112, false}, {UNSIGNED, 8, 119, false}, {UNSIGNED, 4, 133, false},
+    {UNSIGNED, 2, 160, false},  {WIDENED, 1, 245, false},  {SIGNED, 16, 122, false},
+    {SIGNED, 8, 132, false},    {SIGNED, 4, 153, false},   {SIGNED, 8, 132, true},
+    {SIGNED, 4, 153, true},     {SIGNED, 2, 195, false},   {WIDENED, 1, 245, false},
 };
 
 enum {
     STRAY_COST = 28,         /* in the same unit: to multiply one by a panel */
     STRAY_SEARCH_COST = 400, /* and to find it */
+    CENTRE_COST = 400,       /* to multiply a chunk of the centre by a panel */
     MOST_STRAYS = 3,         /* for each chunk, on average */
     TILES_PER_CLIMB = 8,     /* how often the encoder returns to the top of its ladder */
     CHUNK = 32,              /* the activations in one vector: 8 quads */
@@ -58,11 +64,12 @@ typedef struct Stray {
 
 /* After this header come the rows, and then the strays. A row is a plane of bytes; SIGNED
  * adds a plane with each quad's starting lanes; WIDENED is two planes long. */
-typedef struct Tile {
+typedef struct EncodedTile {
     _Alignas(64) Method method;
     int64_t rows, plane, row_bytes;
     int64_t stray_count;
-} Tile;
+    uint8_t *centre; /* at the tile's end: a plane as read_chunk gives it, then a WIDENED row */
+} EncodedTile;
 
 static int64_t chunks_of(const Int8Weights *weights) {
     return (weights->quads * 4 + CHUNK - 1) / CHUNK;
@@ -160,11 +167,16 @@ static void survey(const Int8Weights *weights, void *facts) {
 
 /* ---- Encoding ---- */
 
+static size_t centre_bytes(const Int8Weights *weights) {
+    return align_up(3 * (size_t)chunks_of(weights) * CHUNK, 64);
+}
+
 /* The strays may pass their budget by one chunk, and are followed by the list of suspects. */
 static size_t tile_bytes(const Int8Weights *weights, int64_t rows) {
     size_t chunks = (size_t)(chunks_of(weights) * rows);
     size_t strays = MOST_STRAYS * chunks + CHUNK + chunks + 1;
-    return align_up(sizeof(Tile) + 2 * chunks * CHUNK + strays * sizeof(Stray), 64);
+    return align_up(sizeof(EncodedTile) + 2 * chunks * CHUNK + strays * sizeof(Stray), 64) +
+           centre_bytes(weights);
 }
 
 /* Reads one row after another, as unsigned bytes. */
@@ -240,11 +252,23 @@ INLINE Bits largest_byte(Bits x) {
         _mm_minpos_epu16(_mm_min_epu8(inverse, _mm_srli_epi16(inverse, 8))));
 }
 
+/* What a chunk's x are measured from. */
+INLINE Bits origin_of(const Reader *in, const uint8_t *centre, int64_t chunk) {
+    return centre ? load(centre + chunk * CHUNK) : in->zero_point;
+}
+
+/* Half of the bound is a quarter of the energy, rounded towards 0. */
+INLINE Bits limit_of(Bits limit, bool halved) {
+    return halved ? _mm256_srai_epi16(_mm256_add_epi16(limit, _mm256_set1_epi16(3)), 2) : limit;
+}
+
 /* False if there are more than `budget` strays. */
-INLINE bool encode_bytes(const Int8Weights *weights, const Int8Rows *rows, Tile *tile,
+INLINE bool encode_bytes(const Int8Weights *weights, const Int8Rows *rows, EncodedTile *tile,
                          int64_t budget, const Form form, const int run) {
     Reader in = reader_of(rows);
     const Bits *limits = (const Bits *)weights->facts + limits_index(weights, form, run);
+    const uint8_t *centre = form == SIGNED ? tile->centre : NULL;
+    const bool halved = run == 8 && tile->method.run == 16;
     const int64_t plane = tile->plane, row_bytes = tile->row_bytes;
     uint8_t *values = (uint8_t *)(tile + 1);
     Stray *strays = (Stray *)(values + in.rows.count * row_bytes);
@@ -255,9 +279,9 @@ INLINE bool encode_bytes(const Int8Weights *weights, const Int8Rows *rows, Tile 
     for (int64_t r = 0; r < in.rows.count; r++) {
         seek_row(&in, r);
         for (int64_t chunk = 0; chunk < in.chunks; chunk++) {
-            Bits trouble =
-                put_chunk(values + r * row_bytes + chunk * CHUNK, plane, read_chunk(&in, chunk),
-                          in.zero_point, limits[chunk], form, run);
+            Bits trouble = put_chunk(values + r * row_bytes + chunk * CHUNK, plane,
+                                     read_chunk(&in, chunk), origin_of(&in, centre, chunk),
+                                     limit_of(limits[chunk], halved), form, run);
             suspects[listed] = (uint32_t)(chunk << 8 | r);
             listed += !_mm256_testz_si256(trouble, trouble);
         }
@@ -269,21 +293,22 @@ INLINE bool encode_bytes(const Int8Weights *weights, const Int8Rows *rows, Tile 
     for (int64_t i = 0; i < listed && found <= budget; i++) {
         int64_t chunk = suspects[i] >> 8, r = suspects[i] & 0xff;
         seek_row(&in, r);
-        Bits raw = read_chunk(&in, chunk);
+        Bits raw = read_chunk(&in, chunk), origin = origin_of(&in, centre, chunk);
         uint32_t taken = 0;
         for (;;) {
-            Bits trouble = put_chunk(values + r * row_bytes + chunk * CHUNK, plane, raw,
-                                     in.zero_point, limits[chunk], form, run);
+            Bits trouble = put_chunk(values + r * row_bytes + chunk * CHUNK, plane, raw, origin,
+                                     limit_of(limits[chunk], halved), form, run);
             if (_mm256_testz_si256(trouble, trouble))
                 break;
-            Bits sizes = sizes_of(raw, in.zero_point) & ~_mm256_cmpeq_epi8(trouble, (Bits){0});
+            Bits sizes = sizes_of(raw, origin) & ~_mm256_cmpeq_epi8(trouble, (Bits){0});
             Bits largest = _mm256_cmpeq_epi8(sizes, largest_byte(sizes));
             taken |= (uint32_t)_mm256_movemask_epi8(largest);
-            raw = _mm256_blendv_epi8(raw, in.zero_point, largest);
+            raw = _mm256_blendv_epi8(raw, origin, largest);
         }
         for (; taken; taken &= taken - 1) {
             int32_t k = (int32_t)chunk * CHUNK + __builtin_ctz(taken);
-            int value = (in.row[k] ^ in.rows.flip) - (uint8_t)in.zero_point[0];
+            int value =
+                (in.row[k] ^ in.rows.flip) - (centre ? centre[k] : (uint8_t)in.zero_point[0]);
             strays[found++] = (Stray){k, (int16_t)r, (int16_t)value};
         }
     }
@@ -291,19 +316,18 @@ INLINE bool encode_bytes(const Int8Weights *weights, const Int8Rows *rows, Tile 
     return found <= budget;
 }
 
-INLINE bool encode_form(const Int8Weights *weights, const Int8Rows *rows, Tile *tile,
+INLINE bool encode_form(const Int8Weights *weights, const Int8Rows *rows, EncodedTile *tile,
                         int64_t budget, const Form form) {
-    return tile->method.run == 8   ? encode_bytes(weights, rows, tile, budget, form, 8)
+    return tile->method.run >= 8   ? encode_bytes(weights, rows, tile, budget, form, 8)
            : tile->method.run == 4 ? encode_bytes(weights, rows, tile, budget, form, 4)
                                    : encode_bytes(weights, rows, tile, budget, form, 2);
 }
 
 /* Each quad is stored in the order 0, 2, 1, 3, to meet the weights' even and odd bytes. */
-static void encode_widened(const Int8Rows *rows, Tile *tile) {
+static void encode_widened(const Int8Rows *rows, Bits *to) {
     Reader in = reader_of(rows);
     const Bits order =
         _mm256_broadcastsi128_si256(_mm_set_epi64x(0x0f0d0e0c0b090a08, 0x0705060403010200));
-    Bits *to = (Bits *)(tile + 1);
     for (int64_t r = 0; r < in.rows.count; r++) {
         seek_row(&in, r);
         Bits zero_point = _mm256_srli_epi16(in.zero_point, 8);
@@ -313,6 +337,29 @@ static void encode_widened(const Int8Rows *rows, Tile *tile) {
             EACH_HALF to[h] = _mm256_sub_epi16(_mm256_cvtepu8_epi16(halves[h]), zero_point);
         }
     }
+}
+
+/* The mean of eight rows, which all have one zero point. */
+static void encode_centre(const Int8Rows *rows, uint8_t *centre) {
+    enum { SAMPLES = 8 };
+    Reader in = reader_of(rows);
+    seek_row(&in, 0);
+    for (int64_t chunk = 0; chunk < in.chunks; chunk++) {
+        Bits means[SAMPLES];
+        UNROLL for (int i = 0; i < SAMPLES; i++) {
+            in.row = (const uint8_t *)rows->first +
+                     (2 * i + 1) * rows->count / (2 * SAMPLES) * rows->stride;
+            means[i] = read_chunk(&in, chunk);
+        }
+        UNROLL for (int step = SAMPLES / 2; step; step /= 2) {
+            UNROLL for (int i = 0; i < step; i++) means[i] =
+                _mm256_avg_epu8(means[i], means[i + step]);
+        }
+        ((Bits *)centre)[chunk] = means[0];
+    }
+    const int32_t zero_point = (uint8_t)in.zero_point[0];
+    encode_widened(&(Int8Rows){centre, 1, rows->depth, 0, 0, &zero_point, 0},
+                   (Bits *)centre + in.chunks);
 }
 
 static bool is_two_sided(const Int8Rows *rows) {
@@ -328,21 +375,45 @@ static bool is_two_sided(const Int8Rows *rows) {
     return false;
 }
 
+static int cost_of(const Method *m, const Int8Rows *rows) {
+    if ((m->centred && rows->step) || (m->run > 8 && rows->depth <= CHUNK))
+        return INT16_MAX;
+    return m->cost + (m->centred ? CENTRE_COST / (int)rows->count : 0);
+}
+
+/* How much less than any that follows it a method costs. */
+static int saving_of(const Method *m, const Int8Rows *rows) {
+    int next = INT16_MAX;
+    for (const Method *later = m; later->form != WIDENED;) {
+        int cost = cost_of(++later, rows);
+        next = cost < next ? cost : next;
+    }
+    return next - cost_of(m, rows);
+}
+
 static void encode(Int8Encoder *e, const Int8Rows *rows, void *memory) {
-    Tile *tile = memory;
+    EncodedTile *tile = memory;
     if (e->tiles++ % TILES_PER_CLIMB == 0)
         e->method = is_two_sided(rows) ? TWO_SIDED : ONE_SIDED;
     int64_t plane = chunks_of(e->weights) * CHUNK, chunks = rows->count * chunks_of(e->weights);
     for (;; e->method++) {
         const Method *m = &methods[e->method];
-        *tile = (Tile){*m, rows->count, plane, m->form == UNSIGNED ? plane : 2 * plane, 0};
+        *tile =
+            (EncodedTile){*m, rows->count, plane, m->form == UNSIGNED ? plane : 2 * plane, 0, NULL};
         if (m->form == WIDENED) {
-            encode_widened(rows, tile);
+            encode_widened(rows, (Bits *)(tile + 1));
             return;
         }
-        /* As many strays as cost what the next method would add. */
-        int64_t budget = (m[1].cost - m->cost) * chunks * e->panels /
-                         (STRAY_COST * e->panels + STRAY_SEARCH_COST);
+        int saving = saving_of(m, rows);
+        if (saving < 0)
+            continue;
+        if (m->centred) {
+            tile->centre =
+                (uint8_t *)tile + tile_bytes(e->weights, rows->count) - centre_bytes(e->weights);
+            encode_centre(rows, tile->centre);
+        }
+        /* As many strays as cost what the method saves. */
+        int64_t budget = saving * chunks * e->panels / (STRAY_COST * e->panels + STRAY_SEARCH_COST);
         budget = budget < MOST_STRAYS * chunks ? budget : MOST_STRAYS * chunks;
         if (m->form == UNSIGNED ? encode_form(e->weights, rows, tile, budget, UNSIGNED)
                                 : encode_form(e->weights, rows, tile, budget, SIGNED))
@@ -351,15 +422,6 @@ static void encode(Int8Encoder *e, const Int8Rows *rows, void *memory) {
 }
 
 /* ---- Multiplying: 12 registers accumulate, 2 hold weights, and 2 are for the work ---- */
-
-/* Keeps a value in a register, and stops the compiler from reordering a chain of sums. */
-#define PIN(x) __asm__ volatile("" : "+x"(x))
-
-INLINE Bits broadcast_quad(const void *from) {
-    float quad; /* a float's broadcast needs no vector unit on AMD's processors */
-    memcpy(&quad, from, sizeof quad);
-    return (Bits)_mm256_set1_ps(quad);
-}
 
 /* A constant that is loaded where it is used, since no register is free to hold it. */
 INLINE Bits reloaded(const volatile int32_t *quad) {
@@ -382,27 +444,37 @@ INLINE void multiply_quad(Lanes lanes, const uint8_t *x, int64_t row_bytes, cons
         PIN(w[h]);
     }
     EACH_ROW(rows) {
-        Bits quad = broadcast_quad(x + r * row_bytes);
+        Bits quad = (Bits)ints_splat(x + r * row_bytes);
+        Bits pairs[2];
         EACH_HALF {
-            Bits pairs = form == SIGNED ? _mm256_maddubs_epi16(w[h], quad)
-                                        : _mm256_maddubs_epi16(quad, w[h]);
-            lanes[r][h] = start ? pairs : _mm256_add_epi16(lanes[r][h], pairs);
+            pairs[h] = form == SIGNED ? _mm256_maddubs_epi16(w[h], quad)
+                                      : _mm256_maddubs_epi16(quad, w[h]);
+            PIN(pairs[h]);
+        }
+        EACH_HALF {
+            lanes[r][h] = start ? pairs[h] : _mm256_add_epi16(lanes[r][h], pairs[h]);
             PIN(lanes[r][h]);
         }
     }
 }
 
-/* The 32-bit sums live in memory. */
-INLINE void multiply_bytes(const Tile *tile, const uint8_t *x, const int8_t *panel, int64_t quads,
-                           VecInt *sums, const int rows, const Form form) {
-
+/* The 32-bit sums live in memory. They start from the centre's, unless that is NULL. */
+INLINE void multiply_bytes(const EncodedTile *tile, const uint8_t *x, const int8_t *panel,
+                           int64_t quads, const VecInt *centre, VecInt *sums, const int rows,
+                           const Form form) {
     const int64_t row_bytes = tile->row_bytes, plane = tile->plane, run = tile->method.run;
     const uint8_t *const last = x + 4 * quads;
     for (bool first = true; x < last; first = false) {
         const uint8_t *end = last - x < 4 * run ? last : x + 4 * run;
         Lanes lanes;
         if (form == SIGNED) {
-            EACH_ROW(rows) lanes[r][0] = lanes[r][1] = broadcast_quad(x + plane + r * row_bytes);
+            EACH_ROW(rows) lanes[r][0] = (Bits)ints_splat(x + plane + r * row_bytes);
+            if (end - x > CHUNK)
+                EACH_ROW(rows) {
+                    Bits second = (Bits)ints_splat(x + CHUNK + plane + r * row_bytes);
+                    lanes[r][0] = _mm256_add_epi16(lanes[r][0], second);
+                }
+            EACH_ROW(rows) lanes[r][1] = lanes[r][0];
         } else {
             multiply_quad(lanes, x, row_bytes, panel, rows, form, true);
             x += 4, panel += INT8_QUAD_BYTES;
@@ -413,17 +485,19 @@ INLINE void multiply_bytes(const Tile *tile, const uint8_t *x, const int8_t *pan
         }
 
         Bits ones = reloaded(&word_ones);
-        if (first)
-            EACH_ROW(rows)
-        EACH_HALF sums[r * STRIDE + h] = (VecInt)_mm256_madd_epi16(lanes[r][h], ones);
-        else EACH_ROW(rows) EACH_HALF sums[r * STRIDE + h] +=
-            (VecInt)_mm256_madd_epi16(lanes[r][h], ones);
+#define WIDE(r, h) (VecInt) _mm256_madd_epi16(lanes[r][h], ones)
+        if (!first) {
+            EACH_ROW(rows) EACH_HALF sums[r * STRIDE + h] += WIDE(r, h);
+        } else if (centre) {
+            EACH_ROW(rows) EACH_HALF sums[r * STRIDE + h] = centre[h] + WIDE(r, h);
+        } else {
+            EACH_ROW(rows) EACH_HALF sums[r * STRIDE + h] = WIDE(r, h);
+        }
     }
 }
 
-INLINE void multiply_widened(const Tile *tile, const uint8_t *x, const int8_t *panel, int64_t quads,
-                             VecInt *sums, const int rows) {
-
+INLINE void multiply_widened(const EncodedTile *tile, const uint8_t *x, const int8_t *panel,
+                             int64_t quads, VecInt *sums, const int rows) {
     const int64_t row_bytes = tile->row_bytes;
     Lanes lanes;
     EACH_ROW(rows) EACH_HALF lanes[r][h] = (Bits){0};
@@ -437,9 +511,14 @@ INLINE void multiply_widened(const Tile *tile, const uint8_t *x, const int8_t *p
                 PIN(w[h]);
             }
             EACH_ROW(rows) {
-                Bits pair = broadcast_quad(x + r * row_bytes);
+                Bits pair = (Bits)ints_splat(x + r * row_bytes);
+                Bits products[2];
                 EACH_HALF {
-                    lanes[r][h] = _mm256_add_epi32(lanes[r][h], _mm256_madd_epi16(pair, w[h]));
+                    products[h] = _mm256_madd_epi16(pair, w[h]);
+                    PIN(products[h]);
+                }
+                EACH_HALF {
+                    lanes[r][h] = _mm256_add_epi32(lanes[r][h], products[h]);
                     PIN(lanes[r][h]);
                 }
             }
@@ -449,7 +528,7 @@ INLINE void multiply_widened(const Tile *tile, const uint8_t *x, const int8_t *p
     EACH_ROW(rows) EACH_HALF sums[r * STRIDE + h] = (VecInt)lanes[r][h];
 }
 
-static void add_strays(const Tile *tile, const int8_t *panels, int64_t quads, int64_t count,
+static void add_strays(const EncodedTile *tile, const int8_t *panels, int64_t quads, int64_t count,
                        VecInt *sums) {
     const Stray *stray =
         (const Stray *)((const uint8_t *)(tile + 1) + tile->rows * tile->row_bytes);
@@ -466,30 +545,36 @@ static void add_strays(const Tile *tile, const int8_t *panels, int64_t quads, in
 }
 
 /* `rows` rows from row `first` on, times `count` panels. */
-INLINE void multiply_rows(const Tile *tile, int64_t first, const int8_t *panel, int64_t quads,
-                          int64_t count, VecInt *sums, const int rows) {
+INLINE void multiply_rows(const EncodedTile *tile, int64_t first, const int8_t *panel,
+                          int64_t quads, int64_t count, const VecInt *centre, VecInt *sums,
+                          const int rows) {
     const uint8_t *x = (const uint8_t *)(tile + 1) + first * tile->row_bytes;
     const Form form = tile->method.form;
     sums += first * STRIDE;
     for (int64_t p = 0; p < count; p++, panel += quads * INT8_QUAD_BYTES, sums += 2)
         if (form == UNSIGNED)
-            multiply_bytes(tile, x, panel, quads, sums, rows, UNSIGNED);
+            multiply_bytes(tile, x, panel, quads, NULL, sums, rows, UNSIGNED);
         else if (form == SIGNED)
-            multiply_bytes(tile, x, panel, quads, sums, rows, SIGNED);
+            multiply_bytes(tile, x, panel, quads, tile->centre ? centre + 2 * p : NULL, sums, rows,
+                           SIGNED);
         else
             multiply_widened(tile, x, panel, quads, sums, rows);
 }
 
 static void multiply(const void *memory, const Int8Weights *weights, int64_t first, int64_t count,
                      int32_t *sums) {
-    const Tile *tile = memory;
+    const EncodedTile *tile = memory;
     const int64_t quads = weights->quads, rest = tile->rows % INT8_ROWS, whole = tile->rows - rest;
     const int8_t *panels = weights->data + first * quads * INT8_QUAD_BYTES;
+    VecInt centre[INT8_SPAN / LANES];
+    for (int64_t p = 0; tile->centre && p < count; p++)
+        multiply_widened(tile, tile->centre + tile->plane, panels + p * quads * INT8_QUAD_BYTES,
+                         quads, centre + 2 * p, 1);
     for (int64_t row = 0; row < whole; row += INT8_ROWS)
-        multiply_rows(tile, row, panels, quads, count, (VecInt *)sums, INT8_ROWS);
+        multiply_rows(tile, row, panels, quads, count, centre, (VecInt *)sums, INT8_ROWS);
     UNROLL for (int rows = 1; rows < INT8_ROWS; rows++) {
         if (rest == rows)
-            multiply_rows(tile, whole, panels, quads, count, (VecInt *)sums, rows);
+            multiply_rows(tile, whole, panels, quads, count, centre, (VecInt *)sums, rows);
     }
     add_strays(tile, panels, quads, count, (VecInt *)sums);
 }

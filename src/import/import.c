@@ -28,9 +28,7 @@ static void warn_of_used_state(const Module *module, Warnings *warnings) {
     const char *first = NULL;
     size_t count = 0;
     for (size_t i = 0; i < module->state_count; i++)
-        /* Quantization-aware training leaves this counter behind, and no result depends on it. */
-        if (!strstr(module->states[i].info.name, "num_batches_tracked") &&
-            !all_zero(&module->states[i]) && count++ == 0)
+        if (!all_zero(&module->states[i]) && count++ == 0)
             first = module->states[i].info.name;
     if (first)
         keep_warning(

@@ -217,11 +217,22 @@ static TensorInfo info_of(const char *name, const Value *value) {
     return info;
 }
 
+/* Quantization-aware training leaves batch norm's counter behind, which nothing reads but its own
+ * increment. */
+static bool is_idle_counter(const MethodImport *m, const Weight *weight) {
+    const Value *next = weight->binding->memory->value;
+    const Node *add = next->producer;
+    return strstr(weight->name, "num_batches_tracked") &&
+           m->importer->archive->program_count == 1 && next->use_count == 0 && add &&
+           add->op == &op_binary && add->inputs[0]->data == weight->data &&
+           add->inputs[0]->use_count == 1;
+}
+
 static Status discover_states(MethodImport *m) {
     Module *module = m->importer->module;
     for (size_t i = 0; i < m->weights.count; i++) {
         const Weight *weight = m->weights.items[i];
-        if (!was_written(weight->binding))
+        if (!was_written(weight->binding) || is_idle_counter(m, weight))
             continue;
         const Weight *other = weights_overlap(&m->weights, weight);
         if (other)
@@ -338,10 +349,10 @@ static Status convert_method(MethodImport *m) {
         return NULL;
     TRY(add_outputs(m));
     TRY(add_updates(m));
+    graph_refresh(m->method.graph);
     TRY(discover_states(m));
     TRY(finish_structure(m));
     TRY(warn_of_unread_inputs(m));
-    graph_refresh(m->method.graph);
     return PUSH(m, module->methods, module->method_count, m->method);
 }
 

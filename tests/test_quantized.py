@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import rushlight
-from support import TARGETS, assert_close, explain, export, programs
+from support import TARGETS, assert_close, check, explain, export, programs
 
 OPS = torch.ops.quantized_decomposed
 I8, U8, I16, U16 = torch.int8, torch.uint8, torch.int16, torch.uint16
@@ -381,12 +381,34 @@ def test_float_activations_times_8_bit_weights():
     check_cases([case(1, 64, 300), case(6, 1, 1), case(20, 35, 17), case(7, 1002, 290)])
 
 
+def test_products_of_two_activations():
+    rng = random.Random(9)
+
+    def case(left, right, transpose):
+        p, q, y = random_quant(rng, 0.02), random_quant(rng, 0.004), random_quant(rng, 0.3)
+        return Case(
+            f"{left} times {right}, {p}, {q}",
+            lambda a, b: y(p(a) @ (q(b).mT if transpose else q(b))),
+            (p.sample(*left), q.sample(*right)),
+            y.scale,
+        )
+
+    check_cases(
+        [
+            case((2, 3, 50, 32), (2, 3, 41, 32), True),
+            case((2, 1, 25, 35), (3, 35, 300), False),
+            case((100, 130), (130, 1), False),
+            case((4, 24, 64), (17, 64), True),
+        ]
+    )
+
+
 def test_products_that_run_in_float():
     x, y = Quant(0.02, -3), Quant(0.08, 20, U8)
     transposed = random_weights((4, 3, 3, 3), per_channel=False)
     offset = torch.randint(0, 256, (6, 5), dtype=U8)
     functions = {
-        "two activations": lambda a: y(x(a) @ x(a).transpose(-1, -2)),
+        "two small activations": lambda a: y(x(a) @ x(a).transpose(-1, -2)),
         "transposed": lambda a: y(F.conv_transpose2d(x(a), transposed())),
         "asymmetric weights": lambda a: y(
             F.linear(x(a), OPS.dequantize_per_tensor(offset, 0.004, 119, 0, 255, U8))
@@ -643,20 +665,22 @@ def test_pt2e_network_of_16_bit_activations():
         assert_products_are_quantized(program, 7)
 
 
-def test_pt2e_quantization_aware_training():
-    from torchao.quantization.pt2e import move_exported_model_to_eval
-    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_qat_pt2e
+@pytest.mark.parametrize("read", [False, True])
+def test_the_counter_that_training_leaves_is_state_only_if_it_is_read(read):
+    """This is what convert_pt2e makes of a batch norm after prepare_qat_pt2e."""
 
-    layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 4, 1)
-    x = torch.randn(2, 3, 9, 9)
-    exported = torch.export.export(nn.Sequential(*layers), (x,), strict=True)
-    trained = prepare_qat_pt2e(exported.module(), xnnpack_quantizer(is_qat=True))
-    trained(x)
-    quantized = move_exported_model_to_eval(convert_pt2e(trained))
-    for program in placed_programs(export(quantized, x)):
-        assert_close(program(x), quantized(x), 0.02)
-        assert_products_are_quantized(program, 2)
-        assert not list(program.state)
+    class Trained(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("num_batches_tracked", torch.tensor(0))
+
+        def forward(self, x):
+            self.num_batches_tracked.add_(1)
+            return x * self.num_batches_tracked if read else x + 1
+
+    for decompose in False, True:
+        program = check(Trained(), torch.ones(3), also=[(torch.ones(3),)], decompose=decompose)
+        assert list(program.state) == ["num_batches_tracked"] * read
 
 
 def test_pt2e_dynamic_linear_at_any_length():

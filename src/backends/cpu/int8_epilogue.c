@@ -113,6 +113,9 @@ static const Value *fuse_function(Planner *p, const Value *value, int axis, Resc
         return value;
     plan_absorb(p, stage.node);
     r->activation = stage.function;
+    r->activation_kind = node_is_kind(stage.node, &op_unary, "silu")   ? ACTIVATION_SILU
+                         : node_is_kind(stage.node, &op_unary, "gelu") ? ACTIVATION_GELU
+                                                                       : ACTIVATION_OTHER;
     r->activated = coding_of(stage.result);
     return adds ? stage.result : fuse_rounding(p, stage.result, &r->activated);
 }

@@ -46,7 +46,8 @@ typedef struct Rescale {
     Coding first, second, residual;
     bool twice;
     float gain, residual_gain;
-    Activation activation;  /* NULL, or a function of y, which is then f32 */
+    Activation activation; /* NULL, or a function of y, which is then f32 */
+    enum { ACTIVATION_OTHER, ACTIVATION_SILU, ACTIVATION_GELU } activation_kind;
     Coding activated;       /* how that function's result is stored */
     const ByteTable *table; /* NULL, or a function of y, which is then a byte */
 } Rescale;

@@ -18,7 +18,7 @@
     X(int8_conv) X(int8_matmul) X(int8_pool) X(int8_adaptive_pool) X(int8_mean) \
     X(unary_table) X(binary_table) X(clamp_table) X(convert_table) \
     X(int8_binary) X(int8_clamp) X(int8_convert) X(int8_concat) \
-    X(int8_softmax) X(int8_layer_norm) X(int8_reduce)
+    X(int8_softmax) X(int8_layer_norm) X(int8_reduce) X(int8_activations)
 
 /* clang-format on */
 #define LOWERINGS(X) GENERAL(X) PRODUCTS(X) QUANTIZED(X)

@@ -1,4 +1,5 @@
 #include "backends/cpu/kernels/int8_group.h"
+#include "backends/cpu/kernels/vec_math.h"
 
 /* ---- Rescaling ---- */
 
@@ -10,8 +11,8 @@ INLINE Columns columns_at(const Rescale *r, int64_t column) {
     return (Columns){group_from_floats(r->scales + column), group_from_floats(r->biases + column)};
 }
 
-INLINE Group sums_at(const RescaleBlock *b, int64_t row, int64_t column, const bool floats) {
-    Group y = group_from_floats((const float *)b->sums + row * b->sums_stride + column);
+INLINE Group load_sums(const RescaleBlock *b, int64_t at, const bool floats) {
+    Group y = group_from_floats((const float *)b->sums + at);
     if (!floats)
         EACH_PART y.parts[i] = vec_from_int((VecInt)y.parts[i]);
     return y;
@@ -40,41 +41,62 @@ INLINE Group added(const Rescale *r, Group y, Group residual, bool rounds) {
 }
 
 /* The usual ways to bytes have loops of their own, with no test left in them. */
-typedef enum Route { PLAIN, LOOK_UP, ADD_BYTES, ROUND_AND_ADD_BYTES } Route;
+typedef enum Route { PLAIN, LOOK_UP, SILU, GELU, ADD_BYTES, ROUND_AND_ADD_BYTES } Route;
 
-/* Whole groups, down two rows at a time. A last odd row is its own twin. */
+INLINE Group activated(Group y, const Route route, float inverse) {
+    EACH_PART {
+        Vec x = y.parts[i];
+        y.parts[i] = (route == SILU ? times_sigmoid(x, x) : vec_gelu(x)) * inverse;
+    }
+    return y;
+}
+
+/* The group of columns at `column` of two rows, which may be one and the same. */
+INLINE void rescale_twin(const Rescale *r, const RescaleBlock *b, const Columns *c,
+                         const int64_t sums_at[2], const int64_t at[2], const bool floats,
+                         const Route route) {
+    const bool adds = route == ADD_BYTES || route == ROUND_AND_ADD_BYTES;
+    const bool activates = route == SILU || route == GELU;
+    const Coding *stored = adds ? &r->second : activates ? &r->activated : &r->first;
+    Group y[2];
+    UNROLL for (int i = 0; i < 2; i++) {
+        y[i] = scaled(load_sums(b, sums_at[i], floats), c);
+        if (activates)
+            y[i] = activated(y[i], route, 1 / stored->scale);
+        if (adds)
+            y[i] =
+                added(r, y[i], group_from_bytes((const uint8_t *)b->residual + at[i], &r->residual),
+                      route == ROUND_AND_ADD_BYTES);
+    }
+    Twin x = twin_narrow(y[0], y[1], stored);
+    twin_store((uint8_t *)b->output + at[0], (uint8_t *)b->output + at[1],
+               route == LOOK_UP ? twin_look_up(x, r->table) : x);
+}
+
+/* At least one group of columns. The last may overlap the one before it. */
 INLINE void rescale_to_bytes(const Rescale *r, const RescaleBlock *b, const bool floats,
                              const Route route) {
-    const bool adds = route == ADD_BYTES || route == ROUND_AND_ADD_BYTES;
-    for (int64_t column = 0; column + INT8_GROUP <= b->columns; column += INT8_GROUP) {
+    for (int64_t next = 0; next < b->columns; next += INT8_GROUP) {
+        const int64_t column = min_int(next, b->columns - INT8_GROUP);
         const Columns c = columns_at(r, b->column + column);
-        for (int64_t top = 0; top < b->rows; top += 2) {
-            Group y[2];
-            int64_t at[2];
-            UNROLL for (int i = 0; i < 2; i++) {
-                int64_t row = top + (i && top + 1 < b->rows);
-                at[i] = b->at + row * b->stride + column;
-                y[i] = scaled(sums_at(b, row, column, floats), &c);
-                if (adds)
-                    y[i] =
-                        added(r, y[i],
-                              group_from_bytes((const uint8_t *)b->residual + at[i], &r->residual),
-                              route == ROUND_AND_ADD_BYTES);
-            }
-            Twin x = twin_narrow(y[0], y[1], adds ? &r->second : &r->first);
-            twin_store((uint8_t *)b->output + at[0], (uint8_t *)b->output + at[1],
-                       route == LOOK_UP ? twin_look_up(x, r->table) : x);
+        int64_t from = column, at = b->at + column;
+        for (int64_t rows = b->rows; rows > 0; rows -= 2) {
+            int64_t down = -(int64_t)(rows > 1);
+            rescale_twin(r, b, &c, (int64_t[]){from, from + (b->sums_stride & down)},
+                         (int64_t[]){at, at + (b->stride & down)}, floats, route);
+            from += 2 * b->sums_stride, at += 2 * b->stride;
         }
     }
 }
 
-/* Whole groups, to floats that nothing clamps, with or without a residual of floats. */
-INLINE void rescale_to_floats(const Rescale *r, const RescaleBlock *b, const bool floats) {
+/* Whole groups, to floats that nothing clamps, with or without a residual of floats. Returns how
+ * many columns are done. */
+INLINE int64_t rescale_to_floats(const Rescale *r, const RescaleBlock *b, const bool floats) {
     for (int64_t row = 0, at = b->at; row < b->rows; row++, at += b->stride) {
         const float row_scale = b->row_scales ? b->row_scales[row * b->step] : 1;
         for (int64_t column = 0; column + INT8_GROUP <= b->columns; column += INT8_GROUP) {
             const Columns c = columns_at(r, b->column + column);
-            Group y = sums_at(b, row, column, floats);
+            Group y = load_sums(b, row * b->sums_stride + column, floats);
             EACH_PART y.parts[i] *= row_scale;
             y = scaled(y, &c);
             if (b->residual)
@@ -83,6 +105,7 @@ INLINE void rescale_to_floats(const Rescale *r, const RescaleBlock *b, const boo
             group_to_floats((float *)b->output + at + column, y);
         }
     }
+    return b->columns - b->columns % INT8_GROUP;
 }
 
 /* The columns from `first` on, in any way. */
@@ -92,7 +115,7 @@ static void rescale_rest(const Rescale *r, const RescaleBlock *b, int64_t first,
             const int64_t at = b->at + row * b->stride + column;
             const int64_t count = group_count(b->columns - column);
             const Columns c = columns_at(r, b->column + column);
-            Group y = sums_at(b, row, column, floats), residual = {0};
+            Group y = load_sums(b, row * b->sums_stride + column, floats), residual = {0};
             if (b->row_scales)
                 EACH_PART y.parts[i] *= b->row_scales[row * b->step];
             y = scaled(y, &c);
@@ -111,10 +134,11 @@ INLINE void rescale_block(const Rescale *rescale, const RescaleBlock *block, con
     /* Copies, since a store of bytes might otherwise change any of their fields. */
     const Rescale r = *rescale;
     const RescaleBlock b = *block;
-    const bool once = !r.twice && !b.row_scales && is_byte(r.first.dtype);
-    const bool adds = b.residual && !b.row_scales && !r.table && is_byte(r.residual.dtype) &&
-                      is_byte(r.second.dtype);
-    int64_t done = b.columns - b.columns % INT8_GROUP;
+    const bool whole = b.columns >= INT8_GROUP && !b.row_scales;
+    const bool once = whole && !r.twice && is_byte(r.first.dtype);
+    const bool adds =
+        whole && b.residual && !r.table && is_byte(r.residual.dtype) && is_byte(r.second.dtype);
+    int64_t done = b.columns;
     if (once && r.table)
         rescale_to_bytes(&r, &b, floats, LOOK_UP);
     else if (once)
@@ -126,7 +150,7 @@ INLINE void rescale_block(const Rescale *rescale, const RescaleBlock *block, con
     else if (!changes_floats(&r.first) &&
              (!r.twice ||
               (b.residual && r.residual.dtype == RUSH_F32 && !changes_floats(&r.second))))
-        rescale_to_floats(&r, &b, floats);
+        done = rescale_to_floats(&r, &b, floats);
     else
         done = 0;
     if (done < b.columns)
@@ -166,9 +190,24 @@ static void rescale_staged(const Rescale *r, const RescaleBlock *b, bool floats)
     }
 }
 
+/* The activations that nearly every network has need no staging. False if this is none of them. */
+static bool rescale_activated(const Rescale *rescale, const RescaleBlock *block) {
+    const Rescale r = *rescale;
+    const RescaleBlock b = *block;
+    if (!r.activation_kind || !is_byte(r.activated.dtype) || r.twice || changes_floats(&r.first) ||
+        b.row_scales || b.columns < INT8_GROUP)
+        return false;
+    if (r.activation_kind == ACTIVATION_SILU)
+        rescale_to_bytes(&r, &b, false, SILU);
+    else
+        rescale_to_bytes(&r, &b, false, GELU);
+    return true;
+}
+
 static void rescale(const Rescale *r, const RescaleBlock *b, bool floats) {
     if (r->activation && changes_floats(&r->activated)) {
-        rescale_staged(r, b, floats);
+        if (floats || !rescale_activated(r, b))
+            rescale_staged(r, b, floats);
         return;
     }
     rescale_linear(r, b, floats);
@@ -371,7 +410,7 @@ INLINE int64_t map_to_bytes(const Map *m, uint8_t *y, const void *a, const void 
     for (; at + (int64_t)sizeof(Twin) <= count; at += sizeof(Twin)) {
         Twin x = twin_narrow(map_group(m, a, b, at, INT8_GROUP, kind),
                              map_group(m, a, b, at + INT8_GROUP, INT8_GROUP, kind), &m->y);
-        memcpy(y + at, &x, sizeof x);
+        twin_store(y + at, y + at + INT8_GROUP, x);
     }
     return at;
 }
@@ -413,9 +452,14 @@ INLINE void clamp_some(uint8_t *restrict y, const uint8_t *restrict x, int64_t c
 
 static void clamp(uint8_t *restrict y, const uint8_t *restrict x, int64_t count, uint8_t flip,
                   uint8_t low, uint8_t high) {
-    int64_t most = count & -64; /* a count that the compiler will vectorize for */
-    clamp_some(y, x, most, flip, low ^ flip, high ^ flip);
-    clamp_some(y + most, x + most, count - most, flip, low ^ flip, high ^ flip);
+    enum { LINE = 64, AHEAD = 8 * LINE }; /* a line at a time keeps up with memcpy */
+    int64_t at = 0;
+    for (; at + LINE <= count; at += LINE) {
+        __builtin_prefetch(x + at + AHEAD);
+        UNROLL for (int64_t i = at; i < at + LINE; i += sizeof(Vec))
+            clamp_some(y + i, x + i, sizeof(Vec), flip, low ^ flip, high ^ flip);
+    }
+    clamp_some(y + at, x + at, count - at, flip, low ^ flip, high ^ flip);
 }
 
 /* ---- Pooling ---- */

@@ -227,7 +227,7 @@ INLINE void group_store(void *array, int64_t at, int64_t count, Group g, const C
 
 /* ---- Two groups of bytes at a time, which fill a vector of AVX2's ----
  *
- * twin_narrow(a, b, coding)   as group_to_bytes
+ * twin_narrow(a, b, coding)   as group_to_bytes, in an order that twin_store undoes
  * twin_look_up(x, table)
  */
 #ifdef KERNELS_AVX2
@@ -235,7 +235,9 @@ INLINE void group_store(void *array, int64_t at, int64_t count, Group g, const C
 typedef __m256i Twin;
 
 INLINE void twin_store(uint8_t *a, uint8_t *b, Twin x) {
-    _mm256_storeu2_m128i((void *)b, (void *)a, x);
+    __m128i low = _mm256_castsi256_si128(x), high = _mm256_extracti128_si256(x, 1);
+    _mm_storeu_si128((void *)a, _mm_unpacklo_epi32(low, high));
+    _mm_storeu_si128((void *)b, _mm_unpackhi_epi32(low, high));
 }
 
 /* The conversion and the packs saturate downwards, where they also take NaN. */
@@ -249,8 +251,7 @@ INLINE Twin twin_narrow(Group a, Group b, const Coding *c) {
                                                         (Twin)vec_to_int(vec_min(high, parts[1]))),
                                      _mm256_set1_epi16((int16_t)zero_point));
     }
-    Twin x = _mm256_permutevar8x32_epi32(_mm256_packus_epi16(words[0], words[1]),
-                                         _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    Twin x = _mm256_packus_epi16(words[0], words[1]);
     int32_t lowest = _mm_cvtss_si32(_mm_set_ss(c->low)) + zero_point;
     return _mm256_max_epu8(x, _mm256_set1_epi8((char)lowest)) ^ _mm256_set1_epi8((char)flip);
 }

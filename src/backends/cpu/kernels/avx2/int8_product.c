@@ -43,8 +43,8 @@ enum { ONE_SIDED = 0, TWO_SIDED = 5 };
 static const Method methods[] = {
     {UNSIGNED, 16, 112, false}, {UNSIGNED, 8, 119, false}, {UNSIGNED, 4, 133, false},
     {UNSIGNED, 2, 160, false},  {WIDENED, 1, 245, false},  {SIGNED, 16, 122, false},
-    {SIGNED, 8, 132, false},    {SIGNED, 4, 153, false},   {SIGNED, 8, 132, true},
-    {SIGNED, 4, 153, true},     {SIGNED, 2, 195, false},   {WIDENED, 1, 245, false},
+    {SIGNED, 8, 132, false},    {SIGNED, 4, 153, false},   {SIGNED, 4, 153, true},
+    {SIGNED, 2, 195, false},    {WIDENED, 1, 245, false},
 };
 
 enum {
@@ -68,7 +68,7 @@ typedef struct EncodedTile {
     _Alignas(64) Method method;
     int64_t rows, plane, row_bytes;
     int64_t stray_count;
-    uint8_t *centre; /* at the tile's end: a plane as read_chunk gives it, then a WIDENED row */
+    uint8_t *centre; /* at the tile's end: a plane as read_chunk gives it, then a SIGNED row */
 } EncodedTile;
 
 static int64_t chunks_of(const Int8Weights *weights) {
@@ -324,7 +324,8 @@ INLINE bool encode_form(const Int8Weights *weights, const Int8Rows *rows, Encode
 }
 
 /* Each quad is stored in the order 0, 2, 1, 3, to meet the weights' even and odd bytes. */
-static void encode_widened(const Int8Rows *rows, Bits *to) {
+static void encode_widened(const Int8Rows *rows, EncodedTile *tile) {
+    Bits *to = (Bits *)(tile + 1);
     Reader in = reader_of(rows);
     const Bits order =
         _mm256_broadcastsi128_si256(_mm_set_epi64x(0x0f0d0e0c0b090a08, 0x0705060403010200));
@@ -339,11 +340,14 @@ static void encode_widened(const Int8Rows *rows, Bits *to) {
     }
 }
 
-/* The mean of eight rows, which all have one zero point. */
+/* About the mean of eight rows, which all have one zero point. It lies a multiple of 16 from that,
+ * and is multiplied as those multiples: they are so small that any run of 8 is safe. */
 static void encode_centre(const Int8Rows *rows, uint8_t *centre) {
     enum { SAMPLES = 8 };
     Reader in = reader_of(rows);
     seek_row(&in, 0);
+    const Bits nibble = _mm256_set1_epi8(15), offset = in.zero_point & nibble;
+    const int64_t plane = in.chunks * CHUNK;
     for (int64_t chunk = 0; chunk < in.chunks; chunk++) {
         Bits means[SAMPLES];
         UNROLL for (int i = 0; i < SAMPLES; i++) {
@@ -355,11 +359,11 @@ static void encode_centre(const Int8Rows *rows, uint8_t *centre) {
             UNROLL for (int i = 0; i < step; i++) means[i] =
                 _mm256_avg_epu8(means[i], means[i + step]);
         }
-        ((Bits *)centre)[chunk] = means[0];
+        Bits high = _mm256_subs_epu8(_mm256_adds_epu8(means[0], _mm256_set1_epi8(8)), offset);
+        ((Bits *)centre)[chunk] = (high & ~nibble) | offset;
+        put_chunk(centre + plane + chunk * CHUNK, plane, _mm256_srli_epi16(high, 4) & nibble,
+                  _mm256_srli_epi16(in.zero_point, 4) & nibble, (Bits){0}, SIGNED, 8);
     }
-    const int32_t zero_point = (uint8_t)in.zero_point[0];
-    encode_widened(&(Int8Rows){centre, 1, rows->depth, 0, 0, &zero_point, 0},
-                   (Bits *)centre + in.chunks);
 }
 
 static bool is_two_sided(const Int8Rows *rows) {
@@ -401,7 +405,7 @@ static void encode(Int8Encoder *e, const Int8Rows *rows, void *memory) {
         *tile =
             (EncodedTile){*m, rows->count, plane, m->form == UNSIGNED ? plane : 2 * plane, 0, NULL};
         if (m->form == WIDENED) {
-            encode_widened(rows, (Bits *)(tile + 1));
+            encode_widened(rows, tile);
             return;
         }
         int saving = saving_of(m, rows);
@@ -434,18 +438,33 @@ static const volatile int32_t word_ones = 0x00010001, top_bits = (int32_t)0x8080
 enum { STRIDE = INT8_SUMS_STRIDE / LANES };
 typedef Bits Lanes[INT8_ROWS][2];
 
-/* Adds one quad's products to the lanes, or starts them with those. */
-INLINE void multiply_quad(Lanes lanes, const uint8_t *x, int64_t row_bytes, const int8_t *panel,
-                          const int rows, const Form form, const bool start) {
-    __builtin_prefetch(panel + INT8_PREFETCH_BYTES);
+/* Where a quad of each of a tile's rows is. Two pointers and a stride address all six. */
+typedef struct Quads {
+    const uint8_t *first, *fourth;
+    int64_t row_bytes;
+} Quads;
+
+INLINE Quads quads_from(const uint8_t *x, int64_t row_bytes) {
+    Quads q = {x, x + 3 * row_bytes, row_bytes};
+    __asm__("" : "+r"(q.first), "+r"(q.fourth)); /* or the compiler keeps a pointer to each row */
+    return q;
+}
+
+INLINE Bits quad_of(Quads q, const int64_t row, int64_t offset) {
+    return (Bits)ints_splat((row < 3 ? q.first : q.fourth) + row % 3 * q.row_bytes + offset);
+}
+
+/* Adds the products of quad `k` to the lanes, or starts them with those. */
+INLINE void multiply_quad(Lanes lanes, Quads x, const int8_t *panel, int64_t k, const int rows,
+                          const Form form, const bool start) {
+    __builtin_prefetch(panel + k * INT8_QUAD_BYTES + INT8_PREFETCH_BYTES);
     Bits w[2], raise = form == SIGNED ? reloaded(&top_bits) : (Bits){0};
     EACH_HALF {
-        w[h] = load(panel + h * CHUNK) ^ raise;
+        w[h] = load(panel + k * INT8_QUAD_BYTES + h * CHUNK) ^ raise;
         PIN(w[h]);
     }
     EACH_ROW(rows) {
-        Bits quad = (Bits)ints_splat(x + r * row_bytes);
-        Bits pairs[2];
+        Bits quad = quad_of(x, r, 4 * k), pairs[2];
         EACH_HALF {
             pairs[h] = form == SIGNED ? _mm256_maddubs_epi16(w[h], quad)
                                       : _mm256_maddubs_epi16(quad, w[h]);
@@ -459,40 +478,48 @@ INLINE void multiply_quad(Lanes lanes, const uint8_t *x, int64_t row_bytes, cons
 }
 
 /* The 32-bit sums live in memory. They start from the centre's, unless that is NULL. */
+INLINE void widen_lanes(Lanes lanes, bool first, const VecInt *centre, VecInt *sums,
+                        const int rows) {
+    Bits ones = reloaded(&word_ones);
+#define WIDE(r, h) (VecInt) _mm256_madd_epi16(lanes[r][h], ones)
+    if (!first) {
+        EACH_ROW(rows) EACH_HALF sums[r * STRIDE + h] += WIDE(r, h);
+    } else if (centre) {
+        EACH_ROW(rows) EACH_HALF sums[r * STRIDE + h] = centre[h] + WIDE(r, h);
+    } else {
+        EACH_ROW(rows) EACH_HALF sums[r * STRIDE + h] = WIDE(r, h);
+    }
+}
+
+/* A run goes `step` quads at a time, which divides both it and the depth. */
 INLINE void multiply_bytes(const EncodedTile *tile, const uint8_t *x, const int8_t *panel,
                            int64_t quads, const VecInt *centre, VecInt *sums, const int rows,
-                           const Form form) {
+                           const Form form, const int step) {
     const int64_t row_bytes = tile->row_bytes, plane = tile->plane, run = tile->method.run;
     const uint8_t *const last = x + 4 * quads;
     for (bool first = true; x < last; first = false) {
         const uint8_t *end = last - x < 4 * run ? last : x + 4 * run;
         Lanes lanes;
         if (form == SIGNED) {
-            EACH_ROW(rows) lanes[r][0] = (Bits)ints_splat(x + plane + r * row_bytes);
+            Quads starts = quads_from(x + plane, row_bytes);
+            EACH_ROW(rows) lanes[r][0] = quad_of(starts, r, 0);
             if (end - x > CHUNK)
-                EACH_ROW(rows) {
-                    Bits second = (Bits)ints_splat(x + CHUNK + plane + r * row_bytes);
-                    lanes[r][0] = _mm256_add_epi16(lanes[r][0], second);
-                }
+                EACH_ROW(rows)
+                lanes[r][0] = _mm256_add_epi16(lanes[r][0], quad_of(starts, r, CHUNK));
             EACH_ROW(rows) lanes[r][1] = lanes[r][0];
         } else {
-            multiply_quad(lanes, x, row_bytes, panel, rows, form, true);
-            x += 4, panel += INT8_QUAD_BYTES;
+            Quads q = quads_from(x, row_bytes);
+            UNROLL for (int k = 0; k < step; k++)
+                multiply_quad(lanes, q, panel, k, rows, form, k == 0);
+            x += 4 * step, panel += step * INT8_QUAD_BYTES;
         }
-        for (; x < end; x += 4, panel += INT8_QUAD_BYTES) {
+        for (; x < end; x += 4 * step, panel += step * INT8_QUAD_BYTES) {
             __asm__("" : "+r"(x), "+r"(panel)); /* or each run works out its own end anew */
-            multiply_quad(lanes, x, row_bytes, panel, rows, form, false);
+            Quads q = quads_from(x, row_bytes);
+            UNROLL for (int k = 0; k < step; k++)
+                multiply_quad(lanes, q, panel, k, rows, form, false);
         }
-
-        Bits ones = reloaded(&word_ones);
-#define WIDE(r, h) (VecInt) _mm256_madd_epi16(lanes[r][h], ones)
-        if (!first) {
-            EACH_ROW(rows) EACH_HALF sums[r * STRIDE + h] += WIDE(r, h);
-        } else if (centre) {
-            EACH_ROW(rows) EACH_HALF sums[r * STRIDE + h] = centre[h] + WIDE(r, h);
-        } else {
-            EACH_ROW(rows) EACH_HALF sums[r * STRIDE + h] = WIDE(r, h);
-        }
+        widen_lanes(lanes, first, centre, sums, rows);
     }
 }
 
@@ -501,9 +528,10 @@ INLINE void multiply_widened(const EncodedTile *tile, const uint8_t *x, const in
     const int64_t row_bytes = tile->row_bytes;
     Lanes lanes;
     EACH_ROW(rows) EACH_HALF lanes[r][h] = (Bits){0};
-    for (int64_t q = 0; q < quads; q++, panel += INT8_QUAD_BYTES) {
+    for (const uint8_t *end = x + 8 * quads; x < end; x += 8, panel += INT8_QUAD_BYTES) {
         __builtin_prefetch(panel + INT8_PREFETCH_BYTES);
-        UNROLL for (int odd = 0; odd < 2; odd++, x += 4) {
+        Quads q = quads_from(x, row_bytes);
+        UNROLL for (int64_t odd = 0; odd < 2; odd++) {
             Bits w[2];
             EACH_HALF {
                 w[h] = load(panel + h * CHUNK);
@@ -511,8 +539,7 @@ INLINE void multiply_widened(const EncodedTile *tile, const uint8_t *x, const in
                 PIN(w[h]);
             }
             EACH_ROW(rows) {
-                Bits pair = (Bits)ints_splat(x + r * row_bytes);
-                Bits products[2];
+                Bits pair = quad_of(q, r, 4 * odd), products[2];
                 EACH_HALF {
                     products[h] = _mm256_madd_epi16(pair, w[h]);
                     PIN(products[h]);
@@ -550,15 +577,35 @@ INLINE void multiply_rows(const EncodedTile *tile, int64_t first, const int8_t *
                           const int rows) {
     const uint8_t *x = (const uint8_t *)(tile + 1) + first * tile->row_bytes;
     const Form form = tile->method.form;
+    const bool paired = rows == INT8_ROWS && quads % 2 == 0;
     sums += first * STRIDE;
-    for (int64_t p = 0; p < count; p++, panel += quads * INT8_QUAD_BYTES, sums += 2)
-        if (form == UNSIGNED)
-            multiply_bytes(tile, x, panel, quads, NULL, sums, rows, UNSIGNED);
-        else if (form == SIGNED)
-            multiply_bytes(tile, x, panel, quads, tile->centre ? centre + 2 * p : NULL, sums, rows,
-                           SIGNED);
+#define EACH_PANEL for (int64_t p = 0; p < count; p++, panel += quads * INT8_QUAD_BYTES, sums += 2)
+    if (form == WIDENED)
+        EACH_PANEL multiply_widened(tile, x, panel, quads, sums, rows);
+    else if (tile->centre && paired)
+        EACH_PANEL multiply_bytes(tile, x, panel, quads, centre + 2 * p, sums, rows, SIGNED, 2);
+    else if (form == SIGNED && paired)
+        EACH_PANEL multiply_bytes(tile, x, panel, quads, NULL, sums, rows, SIGNED, 2);
+    else if (form == SIGNED)
+        EACH_PANEL multiply_bytes(tile, x, panel, quads, tile->centre ? centre + 2 * p : NULL, sums,
+                                  rows, SIGNED, 1);
+    else if (paired)
+        EACH_PANEL multiply_bytes(tile, x, panel, quads, NULL, sums, rows, UNSIGNED, 2);
+    else
+        EACH_PANEL multiply_bytes(tile, x, panel, quads, NULL, sums, rows, UNSIGNED, 1);
+}
+
+static void multiply_centre(const EncodedTile *tile, const int8_t *panel, int64_t quads,
+                            int64_t count, VecInt *sums) {
+    const EncodedTile row = {.method.run = 8, .plane = tile->plane};
+    const uint8_t *x = tile->centre + tile->plane;
+    for (int64_t p = 0; p < count; p++, panel += quads * INT8_QUAD_BYTES, sums += 2) {
+        if (quads % 2)
+            multiply_bytes(&row, x, panel, quads, NULL, sums, 1, SIGNED, 1);
         else
-            multiply_widened(tile, x, panel, quads, sums, rows);
+            multiply_bytes(&row, x, panel, quads, NULL, sums, 1, SIGNED, 2);
+        EACH_HALF sums[h] *= 16;
+    }
 }
 
 static void multiply(const void *memory, const Int8Weights *weights, int64_t first, int64_t count,
@@ -567,9 +614,8 @@ static void multiply(const void *memory, const Int8Weights *weights, int64_t fir
     const int64_t quads = weights->quads, rest = tile->rows % INT8_ROWS, whole = tile->rows - rest;
     const int8_t *panels = weights->data + first * quads * INT8_QUAD_BYTES;
     VecInt centre[INT8_SPAN / LANES];
-    for (int64_t p = 0; tile->centre && p < count; p++)
-        multiply_widened(tile, tile->centre + tile->plane, panels + p * quads * INT8_QUAD_BYTES,
-                         quads, centre + 2 * p, 1);
+    if (tile->centre)
+        multiply_centre(tile, panels, quads, count, centre);
     for (int64_t row = 0; row < whole; row += INT8_ROWS)
         multiply_rows(tile, row, panels, quads, count, centre, (VecInt *)sums, INT8_ROWS);
     UNROLL for (int rows = 1; rows < INT8_ROWS; rows++) {

@@ -177,7 +177,7 @@ def tokens(generation: dict[str, Any]) -> str:
     ]
     return "\n\n".join(
         [
-            f"The model is {generation['model']}, and llama.cpp is {generation['versions']['llama.cpp']}.",
+            f"{generation['model']}, with llama.cpp {generation['versions']['llama.cpp']}.",
             table(["Runtime", "Recipe", "Threads", *PHASES.values()], lines, left=2),
             table(["Runtime", "Perplexity in float", "In 4 bits", "File, MB"], quality),
         ]

@@ -7,6 +7,7 @@ BUILD_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config \
 	libjansson-dev libminizip-dev zlib1g-dev libxxhash-dev
 QNN_PACKAGES := libonnx-dev libprotobuf-c-dev protobuf-c-compiler
 TEST_PACKAGES := gcc-arm-none-eabi libnewlib-dev $(QNN_PACKAGES) libcmocka-dev python3-dev python3-venv
+EMULATION_PACKAGES := libsimde-dev qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 LINT_PACKAGES := clang-format clang-tidy
 
 export PYTHONPATH := $(abspath $(BUILD))/python
@@ -17,8 +18,8 @@ SANITIZED_TESTS := $(patsubst %,tests/test_%.py,random_graphs python custom_ops)
 unexport PYTHONDONTWRITEBYTECODE
 C_FILES = $(shell git ls-files '*.c' '*.h' 'src/*.cuh')
 
-.PHONY: all dev venv install demo test random-graphs sanitize lint format conformance bench zoo \
-	nvrtc gpu-kit gpu-check clean
+.PHONY: all dev venv install demo emulators test test-isas random-graphs sanitize lint format \
+	conformance bench zoo nvrtc gpu-kit gpu-check clean
 
 all:
 	@scripts/install-packages $(BUILD_PACKAGES)
@@ -46,9 +47,21 @@ install: all
 demo: all
 	sh examples/digits/demo.sh
 
-test: dev
+# Runners for the instruction sets that this machine may lack.
+emulators: dev
+	@scripts/install-packages $(EMULATION_PACKAGES)
+	cmake --build $(BUILD) --target isa_runner
+	cmake -B $(BUILD)/aarch64 -G Ninja --toolchain $(CURDIR)/cmake/aarch64.cmake \
+		-DRUSH_TESTS=ON -DRUSH_CUDA=OFF $(filter -DRUSH_WERROR=%,$(CMAKE_FLAGS))
+	cmake --build $(BUILD)/aarch64 --target isa_runner
+
+test: emulators
 	ctest --test-dir $(BUILD) --output-on-failure --parallel 4
-	$(PYTHON) -m pytest --numprocesses auto $(ARGS)
+	$(PYTHON) -m pytest --numprocesses auto --emulate share $(ARGS)
+
+test-isas: emulators
+	$(PYTHON) -m pytest --numprocesses auto --emulate all -m kernels $(ARGS)
+	$(PYTHON) tests/conformance.py --emulate all $(CONFORMANCE_ARGS)
 
 random-graphs: dev
 	$(PYTHON) -m pytest --numprocesses auto --dist load --quiet tests/test_random_graphs.py \

@@ -14,25 +14,58 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 pytest.register_assert_rewrite("support")
 
+# The files that --emulate applies to, each with its share: the sets that differ most for it.
+KERNEL_TESTS = {
+    "test_block_weights": "avxvnni,avx512,neon,dotprod",
+    "test_conformance": "avx512,neon",
+    "test_cpu_kernels": "avx512,neon",
+    "test_cpu_state": "avx512,neon",
+    "test_decoding": "neon",
+    "test_isa": "all",
+    "test_products": "avx512,neon",
+    "test_quantized": "all",
+    "test_random_graphs": "avx512,neon",
+    "test_shortcuts": "neon",
+}
+
 
 def pytest_addoption(parser):
     parser.addoption("--backend", help="run on this backend, in place of reference and cpu")
-    parser.addoption("--emulate", help="on these instruction sets too, or on `all`")
+    parser.addoption("--emulate", help="kernels run on these sets too: names, `all` or `share`")
     parser.addoption("--graphs", type=int, default=400, help="how many random graphs to run")
 
 
 def pytest_configure(config):
     import hypothesis
 
-    import emulated
     import support
 
     hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
     hypothesis.settings.load_profile("seeded")
     if backend := config.getoption("--backend"):
         support.TARGETS[:] = [support.Target(backend)]
-    if names := config.getoption("--emulate"):
-        support.TARGETS += emulated.targets(names)
+    config.addinivalue_line("markers", "kernels: runs on the instruction sets of --emulate too")
+
+
+def pytest_itemcollected(item):
+    if item.path.stem in KERNEL_TESTS:
+        item.add_marker("kernels")
+
+
+@pytest.fixture(autouse=True)
+def _emulate(request):
+    import emulated
+    import support
+
+    names = request.config.getoption("--emulate")
+    if not names or request.path.stem not in KERNEL_TESTS:
+        yield
+        return
+    native = support.TARGETS[:]
+    chosen = KERNEL_TESTS[request.path.stem] if names == "share" else names
+    support.TARGETS += emulated.targets(chosen)
+    yield
+    support.TARGETS[:] = native
 
 
 @pytest.fixture(autouse=True)

@@ -96,17 +96,20 @@ def run(isa, file, threads, state, method, context, inputs, results):
     return outputs
 
 
+def redirect(program, isa, file, threads=1):
+    """Sends the calls of a program to the runner of `isa`, which loads it from an open file."""
+    for method in program.methods.values():
+        method._run = functools.partial(run, isa, file, threads, list(program.state), method)
+
+
 class Emulated(Target):
     @contextlib.contextmanager
-    def compile(self, archive, **options):
+    def compile(self, archive, threads=1, **options):
         program = rushlight.compile(archive, **{"backend": self.backend, "threads": 1, **options})
         file = tempfile.NamedTemporaryFile(suffix=".rush")  # noqa: SIM115, lasts with the program
         file.write(_native.program_bytes(program._handle))
         file.flush()
-        for method in program.methods.values():
-            method._run = functools.partial(
-                run, self.isa, file, options.get("threads", 1), list(program.state), method
-            )
+        redirect(program, self.isa, file, threads)
         yield program
 
 

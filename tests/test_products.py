@@ -306,8 +306,7 @@ def test_recurrent_layers(kind, options):
     assert not explain(program)["refusals"]
 
 
-@pytest.mark.parametrize("target", [t for t in TARGETS if t.backend == "cpu"], ids=str)
-def test_threads_do_not_change_a_bit(target):
+def test_threads_do_not_change_a_bit():
     seeded(10)
     model = nn.Sequential(
         nn.Conv2d(3, 48, 5, stride=2, padding=2),
@@ -323,9 +322,10 @@ def test_threads_do_not_change_a_bit(target):
     )
     x = torch.randn(1, 3, 60, 60)
     archive = export(model, x)
-    results = []
-    for threads in (1, 2, 7):
-        with target.compile(archive, threads=threads) as program:
-            results.append(program(x))
-    assert_close(results[0], model(x))
-    assert all(torch.equal(result, results[0]) for result in results)
+    for target in (target for target in TARGETS if target.backend != "reference"):
+        results = []
+        for threads in (1, 2, 7):
+            with target.compile(archive, threads=threads) as program:
+                results.append(program(x))
+        assert_close(results[0], model(x))
+        assert all(torch.equal(result, results[0]) for result in results)

@@ -5,6 +5,7 @@
 #if defined __x86_64__
 
 #include <cpuid.h>
+#include <pthread.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -12,8 +13,7 @@
 enum { ECX_1, EBX_7, ECX_7, EDX_7, EAX_7_1, XCR0, WORDS };
 enum { SAVES_YMM = 0x6, SAVES_ZMM = 0xe0, SAVES_TILES = 0x60000 };
 
-/* What each set needs beyond the one below it. Compilers differ in their names for the last bits.
- */
+/* What each set needs beyond the one below it. Compilers differ in their names for AMX. */
 static const unsigned needs[][WORDS] = {
     [ISA_AVX2] =
         {[ECX_1] = bit_AVX | bit_FMA | bit_F16C, [EBX_7] = bit_AVX2 | bit_BMI, [XCR0] = SAVES_YMM},
@@ -26,8 +26,11 @@ static const unsigned needs[][WORDS] = {
                  [XCR0] = SAVES_TILES},
 };
 
-static void read_features(unsigned has[WORDS]) {
-    unsigned unused, last_subleaf = 0;
+/* Read once, since a virtual machine traps every CPUID. */
+static unsigned features[WORDS];
+
+static void read_features(void) {
+    unsigned *has = features, unused, last_subleaf = 0;
     __get_cpuid(1, &unused, &unused, &has[ECX_1], &unused);
     __get_cpuid_count(7, 0, &last_subleaf, &has[EBX_7], &has[ECX_7], &has[EDX_7]);
     if (last_subleaf >= 1)
@@ -50,13 +53,17 @@ static bool request_tiles(void) {
     return syscall(SYS_arch_prctl, (long)REQUEST_PERMISSION, (long)TILE_DATA) == 0;
 }
 
-Isa isa_best(Isa cap) {
-    unsigned has[WORDS] = {0};
-    read_features(has);
+static Isa best_for(const unsigned has[WORDS], Isa cap) {
     Isa isa = cap <= ISA_AMX ? cap : ISA_SCALAR;
     while (!meets_needs(has, isa) || (isa == ISA_AMX && !request_tiles()))
         isa--;
     return isa;
+}
+
+Isa isa_best(Isa cap) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_features);
+    return best_for(features, cap);
 }
 
 #elif defined __aarch64__

@@ -16,14 +16,21 @@
 #include <simde/x86/avx512/cmpgt.h>
 #include <simde/x86/avx512/dpbusd.h>
 #include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/madd.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
+#include <simde/x86/avx512/permutexvar.h>
 #include <simde/x86/avx512/roundscale.h>
 #include <simde/x86/avx512/set1.h>
 #include <simde/x86/avx512/sqrt.h>
 #include <simde/x86/avx512/test.h>
 
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
+/* In SIMDe 0.7.4, one alias has the wrong parameters and the other lacks parentheses. */
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+#undef _mm512_roundscale_ps
+#define _mm512_roundscale_ps(x, mode) simde_mm512_roundscale_ps(x, (mode))
 
 /* An intrinsic that sets each element `i` of its result. */
 #define EACH_ELEMENT_IS(name, parameters, Result, Element, value)                                  \

@@ -252,8 +252,11 @@ Product plan_windows(Planner *p, const ConvPlan *plan) {
     const Conv *conv = &plan->conv;
     Images x = plan_padded_input(p, conv, plan->x);
     Packing packing = packing_of(plan->node);
+    bool winograd = plan->method == CONV_WINOGRAD;
     Product product = {
-        .shape = {.packed = true, .c_stride = conv->outputs},
+        .shape = {.packed = true,
+                  .inner_taps = winograd ? packing.taps : 0,
+                  .c_stride = conv->outputs},
         .rows = conv->batch * volume(conv->out),
         .columns = packing.outputs,
         .a = x.at,
@@ -302,7 +305,7 @@ static void conv_lower(Planner *p, const Node *node, const void *prepared) {
     plan.fusion = fuse_epilogue(p, node, 1);
     if (plan.method == CONV_DEPTHWISE) {
         plan_depthwise(p, &plan);
-    } else if (plan.method == CONV_WINOGRAD) {
+    } else if (plan.method == CONV_WINOGRAD && !bf16_product(p)) {
         plan_winograd(p, &plan);
     } else {
         Product product = plan_windows(p, &plan);

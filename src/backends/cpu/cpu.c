@@ -39,11 +39,11 @@ static void cpu_unload(void *executable) {
 
 static Status cpu_load(const Graph *graph, const rush_settings *settings, const void *cache,
                        size_t cache_bytes, void **result) {
-    (void)settings, (void)cache, (void)cache_bytes;
+    (void)cache, (void)cache_bytes;
     Executable *executable = memory_allocate(sizeof *executable);
     if (!executable)
         return out_of_memory();
-    *executable = (Executable){0};
+    *executable = (Executable){.precision = settings->precision};
     Status status = processor_detect(&executable->processor);
     if (!status)
         status = prepare_nodes(executable, graph);

@@ -54,6 +54,7 @@ typedef struct GemmShape {
     bool packed; /* `b` is in panels, or else has these strides: */
     int64_t depth_stride, column_stride;
     Dtype half; /* 0, or the 16-bit type of a `b` that is not packed and has a depth_stride of 1 */
+    int64_t inner_taps; /* for gemm_bf16 alone: 0, or the taps of panels in Winograd's order */
     int64_t c_stride;
     int64_t block_rows, block_depth, block_columns; /* see gemm_choose_blocks */
 } GemmShape;
@@ -126,5 +127,6 @@ typedef struct GemmShortcut {
 
 ISA_DECLARE(GemmShortcut, gemm_sparse);
 ISA_DECLARE(GemmShortcut, gemm_strassen);
+ISA_DECLARE(GemmShortcut, gemm_bf16); /* AMX only; it has no rival, and always fits */
 
 #endif

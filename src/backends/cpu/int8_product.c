@@ -177,16 +177,16 @@ static void multiply_rows(const Int8Product *a, const Worker *w, int64_t group, 
     }
 }
 
-/* Rows are shared out in units of INT8_ROWS. */
+/* Rows are shared out in whole units. */
 static void product_task(const void *args, const Worker *w, size_t index) {
     const Int8Product *a = args;
-    int64_t units = divide_up(a->rows, INT8_ROWS), all = units * a->conv.groups;
+    int64_t units = divide_up(a->rows, a->kernels->rows), all = units * a->conv.groups;
     int64_t first = share(all, a->row_tasks, index % a->row_tasks);
     int64_t end = share(all, a->row_tasks, index % a->row_tasks + 1);
     while (first < end) {
         int64_t unit = first % units, count = min_int(end - first, units - unit);
-        multiply_rows(a, w, first / units, unit * INT8_ROWS,
-                      min_int(a->rows, (unit + count) * INT8_ROWS), index / a->row_tasks);
+        multiply_rows(a, w, first / units, unit * a->kernels->rows,
+                      min_int(a->rows, (unit + count) * a->kernels->rows), index / a->row_tasks);
         first += count;
     }
 }
@@ -235,7 +235,8 @@ static void choose_blocks(const Planner *p, Int8Product *a) {
     int64_t l1 = (int64_t)plan_processor(p)->l1_bytes, l2 = (int64_t)plan_processor(p)->l2_bytes;
     int64_t depth = 4 * a->weights->quads, threads = plan_threads(p);
     int64_t panels = divide_up(a->conv.outputs / a->conv.groups, INT8_PANEL);
-    int64_t units = divide_up(a->rows, INT8_ROWS) * a->conv.groups;
+    const int64_t unit = a->kernels->rows;
+    int64_t units = divide_up(a->rows, unit) * a->conv.groups;
     int64_t cycles = depth * INT8_ROWS / 2; /* of a unit times a panel */
     bool large = panels * INT8_PANEL * depth > l2 / 2;
 
@@ -243,7 +244,7 @@ static void choose_blocks(const Planner *p, Int8Product *a) {
     if (large)
         a->span = min_int(a->span, divide_up(l2 / 4, INT8_PANEL * depth));
     int64_t row_footprint = 2 * depth + a->span * INT8_PANEL * (int64_t)sizeof(int32_t);
-    a->tile_rows = min_int(INT8_MAX_ROWS, INT8_ROWS * divide_up(l1 / 2, INT8_ROWS * row_footprint));
+    a->tile_rows = unit * min_int(INT8_MAX_ROWS / unit, divide_up(l1 / 2, unit * row_footprint));
     a->block_rows =
         a->tile_rows * (large ? divide_up(min_int(a->rows, l2 / 4 / depth + 1), a->tile_rows) : 1);
 

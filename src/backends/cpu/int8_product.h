@@ -9,7 +9,7 @@
 #include "backends/cpu/dispatch.h"
 
 enum {
-    INT8_ROWS = 6, /* a tile is fastest with a multiple of this many rows */
+    INT8_ROWS = 6, /* what most kernels multiply at once */
     INT8_MAX_ROWS = 8 * INT8_ROWS,
     INT8_PANEL = 16,
     INT8_QUAD_BYTES = 4 * INT8_PANEL,
@@ -52,6 +52,7 @@ typedef struct Int8ProductKernels {
      * panel `first`. `sums` is aligned to 64, with rows of INT8_SUMS_STRIDE. */
     void (*multiply)(const void *tile, const Int8Weights *weights, int64_t first, int64_t count,
                      int32_t *sums);
+    int64_t rows; /* a tile is fastest with a multiple of this many */
 } Int8ProductKernels;
 
 ISA_DECLARE(Int8ProductKernels, int8_product_kernels);

@@ -7,6 +7,10 @@ enum { MIN_TASK_CYCLES = 8000, TASKS_PER_THREAD = 4 };
 enum { MAX_VIEWS = 8 };
 enum { ALL_AXES = (1 << MAX_RANK) - 1 };
 
+Dtype plan_precision(const Planner *p) {
+    return p->executable->precision;
+}
+
 const Processor *plan_processor(const Planner *p) {
     return &p->executable->processor;
 }

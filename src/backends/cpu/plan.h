@@ -61,6 +61,7 @@ typedef struct Step {
 /* ---- Planning ---- */
 
 const Processor *plan_processor(const Planner *p);
+Dtype plan_precision(const Planner *p);
 static inline Isa plan_isa(const Planner *p) {
     return plan_processor(p)->isa;
 }

@@ -12,6 +12,7 @@ typedef struct LoadedNode {
 typedef struct Executable {
     Arena arena;
     Processor processor;
+    Dtype precision;   /* the narrowest float that f32 nodes may compute in */
     LoadedNode *nodes; /* by index */
 } Executable;
 

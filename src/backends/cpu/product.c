@@ -225,7 +225,11 @@ static const GemmShortcut *choose_shortcut(const Planner *p, Product *product, s
     gemm_choose_blocks(&product->shape, plan_processor(p));
     const GemmShortcut *shortcut = product->rectified ? ISA_SELECT(gemm_sparse, plan_isa(p))
                                                       : ISA_SELECT(gemm_strassen, plan_isa(p));
-    if (!product->shape.packed || shortcut->rival != ISA_SELECT(gemm_kernels, plan_isa(p)))
+    if (bf16_product(p))
+        shortcut = bf16_product(p);
+    else if (shortcut->rival != ISA_SELECT(gemm_kernels, plan_isa(p)))
+        return NULL;
+    if (!product->shape.packed)
         return NULL;
     *bytes = shortcut->fit(&product->shape, product->rows, product->columns, plan_processor(p));
     return *bytes ? shortcut : NULL;

@@ -85,6 +85,11 @@ typedef struct Product {
     int64_t c_step, bias_step; /* from one product to the next */
 } Product;
 
+/* What plan_product multiplies packed weights with, or NULL if that is done in f32. */
+static inline const GemmShortcut *bf16_product(const Planner *p) {
+    return plan_precision(p) == RUSH_BF16 ? ISA_SELECT(gemm_bf16, plan_isa(p)) : NULL;
+}
+
 /* True if plan_product would use a GemmShortcut. */
 bool has_shortcut(const Planner *p, Product product);
 void plan_product(Planner *p, const char *name, const Product *product);

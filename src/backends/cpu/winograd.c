@@ -72,7 +72,7 @@ void plan_winograd(Planner *p, const ConvPlan *plan) {
         .x = plan_input(p, plan->x, CHANNELS_LAST).at,
         .weights = plan->weights,
         .zeros = plan_allocate(p, sizeof(float) * conv->inputs),
-        .depth = 8 * even_block(conv->inputs / 8, l1_rows / 8 / 8),
+        .depth = PANEL * even_block(divide_up(conv->inputs, PANEL), l1_rows / 8 / PANEL),
     };
     g.output = plan_pixel_output(p, &plan->fusion, &g.y_stride);
 

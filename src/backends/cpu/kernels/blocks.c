@@ -16,9 +16,23 @@ enum { PREFETCH_WORDS = 512 };
  * signed bytes of `x`. Each half of a lane takes 16 products of at most 15 * 127, which 16 bits
  * hold, so they are widened only once, by dots_total. */
 
+#ifdef HAS_VEC_DOT
+typedef VecInt Dots;
+#else
 typedef int16_t Dots __attribute__((vector_size(4 * LANES)));
+#endif
 
-#ifdef KERNELS_AVX2
+#if defined HAS_VEC_DOT
+
+INLINE Dots dots_add(Dots sums, VecBits nibbles, VecInt x) {
+    return vec_dot(sums, (VecInt)nibbles, x);
+}
+
+INLINE VecInt dots_total(Dots sums) {
+    return sums;
+}
+
+#elif defined KERNELS_AVX2
 
 INLINE Dots dots_add(Dots sums, VecBits nibbles, VecInt x) {
     sums += (Dots)_mm256_maddubs_epi16((__m256i)nibbles, (__m256i)x);

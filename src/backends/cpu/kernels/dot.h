@@ -17,22 +17,6 @@ enum { DOT_FLIP = 0x80 };
 enum { DOT_FLIP = 0 };
 #endif
 
-INLINE VecInt ints_load(const void *from) {
-    typedef int32_t Unaligned __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
-    return *(const Unaligned *)from;
-}
-
-INLINE void ints_store(int32_t *to, VecInt x) {
-    typedef int32_t Unaligned __attribute__((vector_size(4 * LANES), aligned(4)));
-    *(Unaligned *)to = x;
-}
-
-INLINE VecInt quad_splat(const void *quad) {
-    int32_t x;
-    memcpy(&x, quad, sizeof x);
-    return x + (VecInt){0};
-}
-
 #ifdef KERNELS_NEON
 
 /* Two products of -128 and -128 overflow 16 bits, so each is widened alone. That leaves every sum
@@ -46,7 +30,7 @@ INLINE Dots dots_of(VecInt sums) {
 }
 
 INLINE Dots dots_add(Dots dots, const void *quad, VecInt weights) {
-    int8x16_t x = (int8x16_t)quad_splat(quad), w = (int8x16_t)weights;
+    int8x16_t x = (int8x16_t)ints_splat(quad), w = (int8x16_t)weights;
     return (Dots){vpadalq_s16(dots.low, vmull_s8(vget_low_s8(x), vget_low_s8(w))),
                   vpadalq_s16(dots.high, vmull_high_s8(x, w))};
 }
@@ -64,11 +48,8 @@ INLINE Dots dots_of(VecInt sums) {
 }
 
 INLINE Dots dots_add(Dots dots, const void *quad, VecInt weights) {
-#if defined KERNELS_AVX512
-    return (Dots)_mm512_dpbusd_epi32((__m512i)dots, (__m512i)quad_splat(quad), (__m512i)weights);
-#elif defined KERNELS_AVXVNNI
-    return (Dots)_mm256_dpbusd_avx_epi32((__m256i)dots, (__m256i)quad_splat(quad),
-                                         (__m256i)weights);
+#ifdef __x86_64__
+    return vec_dot(dots, ints_splat(quad), weights);
 #else
     /* By element, since a load that broadcasts takes a vector unit on Cortex processors. */
     return vdotq_lane_s32(dots, (int8x16_t)weights, vld1_s8(quad), 0);

@@ -1,15 +1,16 @@
 #include "backends/cpu/kernels/sweep.h"
 #include "backends/cpu/kernels/vec_math.h"
 
-/* ---- One panel ---- */
+/* ---- One sweep ---- */
 
-typedef Vec Sums[TILE_ROWS][PANEL_VECS];
+enum { TILE_VECS = SWEEP_COLUMNS / LANES };
+typedef Vec Sums[TILE_ROWS][TILE_VECS];
 
-INLINE void accumulate(Sums sums, const float *const *a, int64_t k, const float *b, int rows,
-                       int vecs) {
-    Vec weights[PANEL_VECS];
+INLINE void accumulate(Sums sums, const float *const *a, int64_t k, const float *b,
+                       int64_t panel_stride, int rows, int vecs) {
+    Vec weights[TILE_VECS];
     UNROLL for (int64_t v = 0; v < vecs; v++) {
-        weights[v] = vec_load(b + v * LANES);
+        weights[v] = vec_load(b + v / PANEL_VECS * panel_stride + v % PANEL_VECS * LANES);
     }
     UNROLL for (int i = 0; i < rows; i++) {
         Vec x = vec_splat(a[i][k]);
@@ -21,7 +22,7 @@ INLINE void accumulate(Sums sums, const float *const *a, int64_t k, const float 
 
 /* What the tiles of a sweep share. */
 typedef struct Shared {
-    Vec bias[PANEL_VECS];
+    Vec bias[TILE_VECS];
     uintptr_t ahead;
 } Shared;
 
@@ -39,13 +40,15 @@ INLINE void add_products(Sums sums, const Sweep *s, Shared *shared, int64_t row,
         left -= count;
         for (int64_t end = k + (count & ~3); k != end; k += 4, b += 4L * PANEL) {
             __builtin_prefetch((const void *)ahead, 0, 2);
+            if (vecs > PANEL_VECS)
+                __builtin_prefetch((const float *)ahead + s->panel_stride, 0, 2);
             ahead += ahead_step;
             UNROLL for (int64_t u = 0; u < 4; u++) {
-                accumulate(sums, a, k + u, b + u * PANEL, rows, vecs);
+                accumulate(sums, a, k + u, b + u * PANEL, s->panel_stride, rows, vecs);
             }
         }
         for (int64_t end = k + (count & 3); k != end; k++, b += PANEL)
-            accumulate(sums, a, k, b, rows, vecs);
+            accumulate(sums, a, k, b, s->panel_stride, rows, vecs);
     }
     shared->ahead = ahead;
 }
@@ -94,14 +97,16 @@ INLINE void tile(const Sweep *s, Shared *shared, int64_t row, int rows, int vecs
         tile(s, shared, row, rows, vecs, columns);                                                 \
     }
 #define DEFINE_TILES(rows)                                                                         \
-    TILE(whole, rows, PANEL_VECS, PANEL)                                                           \
-    TILE(half, rows, PANEL_VECS / 2, s->columns)                                                   \
-    TILE(ragged, rows, PANEL_VECS, s->columns)
+    TILE(whole, rows, TILE_VECS, SWEEP_COLUMNS)                                                    \
+    TILE(half, rows, TILE_VECS / 2, s->columns)                                                    \
+    TILE(ragged, rows, TILE_VECS, s->columns)
 #define LIST_TILES(rows) {whole_##rows, half_##rows, ragged_##rows},
 #if TILE_ROWS == 3
 #define EACH_HEIGHT(X) X(1) X(2) X(3)
-#else
+#elif TILE_ROWS == 6
 #define EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6)
+#else
+#define EACH_HEIGHT(X) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8)
 #endif
 
 EACH_HEIGHT(DEFINE_TILES)
@@ -116,9 +121,9 @@ static int64_t next_height(int64_t left) {
 void ISA_NAME(gemm_sweep)(const Sweep *s) {
     static void (*const tiles[TILE_ROWS][3])(const Sweep *, Shared *,
                                              int64_t) = {EACH_HEIGHT(LIST_TILES)};
-    int width = s->columns == PANEL ? 0 : s->columns <= PANEL / 2 ? 1 : 2;
+    int width = s->columns == SWEEP_COLUMNS ? 0 : s->columns <= SWEEP_COLUMNS / 2 ? 1 : 2;
     Shared shared = {.ahead = s->ahead};
-    for (int64_t v = 0; s->finish.bias && !s->resumes && v < PANEL_VECS; v++)
+    for (int64_t v = 0; s->finish.bias && !s->resumes && v < TILE_VECS; v++)
         shared.bias[v] = load_lanes(s->finish.bias + v * LANES, s->columns - v * LANES);
     for (int64_t row = 0, rows; row < s->row_count; row += rows) {
         rows = next_height(s->row_count - row);
@@ -223,12 +228,13 @@ static void dot(const Gemm *g) {
 static void multiply_block(const Gemm *g, const float *const *rows, int64_t row, int64_t row_count,
                            int64_t first, int64_t end) {
     const GemmShape *shape = g->shape;
-    int64_t depth = gemm_depth(shape), k = 0;
+    int64_t depth = gemm_depth(shape), k = 0, width = shape->packed ? SWEEP_COLUMNS : PANEL;
     Sweep s = {.rows = rows,
                .row_count = row_count,
                .run_offsets = shape->run_offsets,
                .run_length = shape->run_length,
                .panel = g->panel,
+               .panel_stride = depth * PANEL,
                .ahead = (uintptr_t)g->panel,
                .c_stride = shape->c_stride};
     do {
@@ -240,17 +246,17 @@ static void multiply_block(const Gemm *g, const float *const *rows, int64_t row,
             s.skip = k % shape->run_length;
         }
         bool last = k + s.depth == depth;
-        for (int64_t column = first; column < end; column += PANEL) {
+        for (int64_t column = first; column < end; column += width) {
             int64_t offset = row * shape->c_stride + column;
-            s.columns = min_int(PANEL, end - column);
+            s.columns = min_int(width, end - column);
             s.c = g->c + offset;
             s.finish = finish_from(g->finish, offset, column);
             if (!last)
                 s.finish = (Finish){.bias = s.finish.bias};
             if (shape->packed) {
                 /* The panel after the last is often the next task's, or the next layer's. */
-                int64_t next = column + PANEL < end ? (column + PANEL) * depth + k * PANEL
-                               : last               ? (column + PANEL) * depth
+                int64_t next = column + width < end ? (column + width) * depth + k * PANEL
+                               : last               ? (column + width) * depth
                                                     : first * depth + (k + s.depth) * PANEL;
                 s.panel = (const float *)g->b + column * depth + k * PANEL;
                 s.ahead = (uintptr_t)g->b + sizeof(float) * next;

@@ -227,40 +227,42 @@ static void rescale_floats(const Rescale *r, const RescaleBlock *block) {
 
 /* ---- Float activations ---- */
 
-/* Two vectors of columns. A lone row keeps four sums of each, so as not to wait on one. */
+enum { PAIR = PARTS < 2 ? 1 : 2 }; /* two vectors, if a group has two */
+
+/* A pair of vectors of columns. A lone row keeps four sums of each, so as not to wait on one. */
 INLINE void multiply_float_rows(const float *x, const Int8Rows *a, const int8_t *w, float *sums,
                                 const int rows) {
     const int64_t depth = a->depth, stride = a->stride;
-    Vec parts[INT8_ROWS][2];
-    UNROLL for (int i = 0; i < 2 * INT8_ROWS; i++) parts[i / 2][i % 2] = (Vec){0};
+    Vec parts[INT8_ROWS][PAIR];
+    UNROLL for (int i = 0; i < PAIR * INT8_ROWS; i++) parts[i / PAIR][i % PAIR] = (Vec){0};
     for (int64_t k = 0; k < depth; k += 4, w += INT8_QUAD_BYTES) {
         __builtin_prefetch(w + INT8_PREFETCH_BYTES);
         UNROLL for (int j = 0; j < 4; j++) {
             if (k + j == depth)
                 break;
-            Vec weights[2];
-            UNROLL for (int h = 0; h < 2; h++) {
+            Vec weights[PAIR];
+            UNROLL for (int h = 0; h < PAIR; h++) {
                 VecBits quads;
                 memcpy(&quads, w + h * sizeof quads, sizeof quads);
                 weights[h] = vec_from_int((VecInt)(quads << (24 - 8 * j)) >> 24);
             }
-            UNROLL for (int i = 0; i < 2 * rows; i++) {
-                Vec *part = &parts[rows == 1 ? j : i / 2][i % 2];
-                *part = vec_fma(vec_splat(x[i / 2 * stride + k + j]), weights[i % 2], *part);
+            UNROLL for (int i = 0; i < PAIR * rows; i++) {
+                Vec *part = &parts[rows == 1 ? j : i / PAIR][i % PAIR];
+                *part = vec_fma(vec_splat(x[i / PAIR * stride + k + j]), weights[i % PAIR], *part);
             }
         }
     }
-    UNROLL for (int i = 0; i < 2 * rows; i++) {
-        Vec sum = parts[i / 2][i % 2];
+    UNROLL for (int i = 0; i < PAIR * rows; i++) {
+        Vec sum = parts[i / PAIR][i % PAIR];
         if (rows == 1)
             sum += parts[1][i] + (parts[2][i] + parts[3][i]);
-        vec_store(sums + i / 2 * INT8_SUMS_STRIDE + i % 2 * LANES, sum);
+        vec_store(sums + i / PAIR * INT8_SUMS_STRIDE + i % PAIR * LANES, sum);
     }
 }
 
 static void multiply_floats(const Int8Rows *a, const Int8Weights *weights, int64_t first,
                             int64_t count, float *sums) {
-    for (int64_t column = 0; column < count * INT8_PANEL; column += 2 * LANES) {
+    for (int64_t column = 0; column < count * INT8_PANEL; column += PAIR * LANES) {
         const int8_t *w = weights->data + column % INT8_PANEL * 4 +
                           (first + column / INT8_PANEL) * weights->quads * INT8_QUAD_BYTES;
         for (int64_t r = 0; r < a->count;) {

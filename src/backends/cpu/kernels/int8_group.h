@@ -18,16 +18,6 @@ typedef uint8_t Bytes __attribute__((vector_size(INT8_GROUP)));
 typedef int16_t VecWords __attribute__((vector_size(4 * LANES)));
 typedef uint16_t LaneWords __attribute__((vector_size(2 * LANES)));
 
-INLINE VecInt ints_load(const void *from) {
-    VecInt x;
-    memcpy(&x, from, sizeof x);
-    return x;
-}
-
-INLINE void ints_store(void *to, VecInt x) {
-    memcpy(to, &x, sizeof x);
-}
-
 INLINE Bytes bytes_load(const void *from) {
     Bytes x;
     memcpy(&x, from, sizeof x);
@@ -40,14 +30,75 @@ INLINE Bytes bytes_load(const void *from) {
  * bytes_widen(from)       LANES bytes, zero-extended
  * bytes_pair(a, b)        LANES bytes of each, zero-extended into the low and the high 16 bits
  * bytes_narrow(parts)     the low byte of each of a group's integers, which fit in 16 bits
- * ints_splat(from)        32 bits, in every lane
  * words_widen(from)       LANES 16-bit integers, zero-extended
  * pairs_dot(a, b)         in each lane, the sum of the products of the two signed 16-bit halves
  */
-#ifdef KERNELS_AVX2
+#if defined KERNELS_AVX512
 
-/* Keeps a value in a register, and stops the compiler from reordering a chain of sums. */
-#define PIN(x) __asm__ volatile("" : "+x"(x))
+#define PIN VEC_PIN
+
+INLINE Bytes bytes_max(Bytes a, Bytes b) {
+    return (Bytes)_mm_max_epu8((__m128i)a, (__m128i)b);
+}
+
+INLINE VecInt bytes_widen(const uint8_t *from) {
+    return (VecInt)_mm512_cvtepu8_epi32((__m128i)bytes_load(from));
+}
+
+INLINE VecInt bytes_pair(const uint8_t *a, const uint8_t *b) {
+    return bytes_widen(a) | bytes_widen(b) << 16;
+}
+
+INLINE VecInt words_widen(const void *from) {
+    return (VecInt)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
+}
+
+INLINE VecInt pairs_dot(VecInt a, VecInt b) {
+    return (VecInt)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+}
+
+INLINE Bytes bytes_narrow(const VecInt *parts) {
+    return (Bytes)_mm512_cvtepi32_epi8((__m512i)parts[0]);
+}
+
+#elif defined __aarch64__
+
+#define PIN(x) (void)(x)
+
+INLINE Bytes bytes_max(Bytes a, Bytes b) {
+    return vmaxq_u8(a, b);
+}
+
+/* A look-up past the table gives 0. */
+INLINE VecInt bytes_widen(const uint8_t *from) {
+    const Bytes spread = {0, 16, 16, 16, 1, 16, 16, 16, 2, 16, 16, 16, 3, 16, 16, 16};
+    uint32_t four;
+    memcpy(&four, from, sizeof four);
+    return (VecInt)vqtbl1q_u8((Bytes)vdupq_n_u32(four), spread);
+}
+
+INLINE VecInt bytes_pair(const uint8_t *a, const uint8_t *b) {
+    return vsliq_n_s32(bytes_widen(a), bytes_widen(b), 16);
+}
+
+INLINE VecInt words_widen(const void *from) {
+    return (VecInt)vmovl_u16((uint16x4_t)vld1_u8(from));
+}
+
+INLINE VecInt pairs_dot(VecInt a, VecInt b) {
+    int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+    return vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+}
+
+INLINE Bytes bytes_narrow(const VecInt *parts) {
+    return vuzp1q_u8(vuzp1q_u8((Bytes)parts[0], (Bytes)parts[1]),
+                     vuzp1q_u8((Bytes)parts[2], (Bytes)parts[3]));
+}
+
+#elif defined KERNELS_AVX2
+
+/* Stops the compiler from reordering a chain of sums. */
+#define PIN VEC_PIN
 
 INLINE Bytes bytes_max(Bytes a, Bytes b) {
     return (Bytes)_mm_max_epu8((__m128i)a, (__m128i)b);
@@ -59,12 +110,6 @@ INLINE VecInt bytes_widen(const uint8_t *from) {
 
 INLINE VecInt bytes_pair(const uint8_t *a, const uint8_t *b) {
     return (VecInt)_mm256_cvtepu8_epi16(_mm_unpacklo_epi8(_mm_loadu_si64(a), _mm_loadu_si64(b)));
-}
-
-INLINE VecInt ints_splat(const void *from) {
-    float bits; /* a float's broadcast needs no vector unit on AMD's processors */
-    memcpy(&bits, from, sizeof bits);
-    return (VecInt)_mm256_set1_ps(bits);
 }
 
 INLINE VecInt words_widen(const void *from) {
@@ -99,12 +144,6 @@ INLINE VecInt bytes_widen(const uint8_t *from) {
 
 INLINE VecInt bytes_pair(const uint8_t *a, const uint8_t *b) {
     return bytes_widen(a) | bytes_widen(b) << 16;
-}
-
-INLINE VecInt ints_splat(const void *from) {
-    int32_t bits;
-    memcpy(&bits, from, sizeof bits);
-    return (VecInt){0} + bits;
 }
 
 INLINE VecInt words_widen(const void *from) {
@@ -169,10 +208,14 @@ INLINE VecInt to_steps(Vec x, const Coding *c) {
     return vec_to_int(vec_min(vec_max(x, vec_splat(c->low)), vec_splat(c->high)));
 }
 
-INLINE void group_to_bytes(uint8_t *to, Group g, const Coding *c) {
+INLINE Bytes group_narrow(Group g, const Coding *c) {
     VecInt steps[PARTS];
     EACH_PART steps[i] = to_steps(g.parts[i], c);
-    Bytes x = bytes_narrow(steps) + (uint8_t)c->zero_point;
+    return bytes_narrow(steps) + (uint8_t)c->zero_point;
+}
+
+INLINE void group_to_bytes(uint8_t *to, Group g, const Coding *c) {
+    Bytes x = group_narrow(g, c);
     memcpy(to, &x, sizeof x);
 }
 
@@ -230,10 +273,19 @@ INLINE void group_store(void *array, int64_t at, int64_t count, Group g, const C
  * twin_narrow(a, b, coding)   as group_to_bytes, in an order that twin_store undoes
  * twin_look_up(x, table)
  */
-#ifdef KERNELS_AVX2
+#if defined KERNELS_AVX2 || defined KERNELS_AVX512
 
 typedef __m256i Twin;
 
+#ifdef KERNELS_AVX512
+INLINE void twin_store(uint8_t *a, uint8_t *b, Twin x) {
+    _mm256_storeu2_m128i((void *)b, (void *)a, x);
+}
+
+INLINE Twin twin_narrow(Group a, Group b, const Coding *c) {
+    return _mm256_set_m128i((__m128i)group_narrow(b, c), (__m128i)group_narrow(a, c));
+}
+#else
 INLINE void twin_store(uint8_t *a, uint8_t *b, Twin x) {
     __m128i low = _mm256_castsi256_si128(x), high = _mm256_extracti128_si256(x, 1);
     _mm_storeu_si128((void *)a, _mm_unpacklo_epi32(low, high));
@@ -255,6 +307,7 @@ INLINE Twin twin_narrow(Group a, Group b, const Coding *c) {
     int32_t lowest = _mm_cvtss_si32(_mm_set_ss(c->low)) + zero_point;
     return _mm256_max_epu8(x, _mm256_set1_epi8((char)lowest)) ^ _mm256_set1_epi8((char)flip);
 }
+#endif
 
 /* A shuffle gives 0 for a negative index, so each byte collects the changes up to its own. */
 INLINE Twin twin_look_up(Twin x, const ByteTable *table) {
@@ -273,25 +326,32 @@ INLINE Twin twin_look_up(Twin x, const ByteTable *table) {
 #else
 
 typedef struct Twin {
-    uint8_t bytes[2 * INT8_GROUP];
+    Bytes halves[2];
 } Twin;
 
 INLINE void twin_store(uint8_t *a, uint8_t *b, Twin x) {
-    memcpy(a, x.bytes, INT8_GROUP);
-    memcpy(b, x.bytes + INT8_GROUP, INT8_GROUP);
+    memcpy(a, &x.halves[0], INT8_GROUP);
+    memcpy(b, &x.halves[1], INT8_GROUP);
 }
 
 INLINE Twin twin_narrow(Group a, Group b, const Coding *c) {
-    Twin x;
-    group_to_bytes(x.bytes, a, c);
-    group_to_bytes(x.bytes + INT8_GROUP, b, c);
-    return x;
+    return (Twin){{group_narrow(a, c), group_narrow(b, c)}};
 }
 
 INLINE Twin twin_look_up(Twin x, const ByteTable *table) {
-    for (size_t i = 0; i < sizeof x; i++)
-        x.bytes[i] = table->entries[x.bytes[i]];
-    return x;
+    Twin y = x;
+#ifdef __aarch64__ /* tbx keeps a byte whose index is past its 64 entries */
+    UNROLL for (int first = 0; first < 256; first += 64) {
+        uint8x16x4_t entries = vld1q_u8_x4(table->entries + first);
+        UNROLL for (int h = 0; h < 2; h++) y.halves[h] =
+            vqtbx4q_u8(y.halves[h], entries, x.halves[h] - (uint8_t)first);
+    }
+#else
+    for (int h = 0; h < 2; h++)
+        for (int i = 0; i < INT8_GROUP; i++)
+            y.halves[h][i] = table->entries[x.halves[h][i]];
+#endif
+    return y;
 }
 
 #endif

@@ -48,6 +48,29 @@ INLINE void vec_store(float *to, Vec x) {
     *(Unaligned *)to = x;
 }
 
+INLINE VecInt ints_load(const void *from) {
+    VecInt x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+INLINE void ints_store(void *to, VecInt x) {
+    memcpy(to, &x, sizeof x);
+}
+
+/* 32 bits, in every lane. */
+INLINE VecInt ints_splat(const void *from) {
+#ifdef KERNELS_AVX2
+    float bits; /* a float's broadcast needs no vector unit on AMD's processors */
+    memcpy(&bits, from, sizeof bits);
+    return (VecInt)_mm256_set1_ps(bits);
+#else
+    int32_t bits;
+    memcpy(&bits, from, sizeof bits);
+    return (VecInt){0} + bits;
+#endif
+}
+
 INLINE Vec vec_splat(float x) {
     return x - (Vec){0}; /* unlike adding zero, this keeps the sign of -0 and costs nothing */
 }
@@ -81,6 +104,15 @@ INLINE Vec vec_abs(Vec x) {
 #include "backends/cpu/kernels/scalar/vec.h"
 #endif
 
+/* Keeps a value in a register, where the compiler may assume nothing about it. */
+#if defined __aarch64__
+#define VEC_PIN(x) __asm__ volatile("" : "+w"(x))
+#elif defined __x86_64__ && (LANES < 16 || defined __AVX512F__)
+#define VEC_PIN(x) __asm__ volatile("" : "+v"(x))
+#else
+#define VEC_PIN(x) __asm__ volatile("" : "+m"(x))
+#endif
+
 /* vec_fma(a, b, sum) for loops that need every register. Left to itself, the compiler moves such
  * sums about and spills them, and loads an operand again for each of its uses. */
 INLINE Vec vec_accumulate(Vec sum, Vec a, Vec b) {
@@ -109,10 +141,27 @@ INLINE Vec vec_pick(Vec x, VecInt lanes) {
     return _mm512_permutexvar_ps((__m512i)lanes, x);
 #elif defined KERNELS_AVX2
     return _mm256_permutevar_ps(x, (__m256i)lanes);
+#elif defined __aarch64__
+    return (Vec)vqtbl1q_u8((uint8x16_t)x, (uint8x16_t)(lanes * 0x04040404 + 0x03020100));
 #else
     return (Vec){x[lanes[0]], x[lanes[1]], x[lanes[2]], x[lanes[3]]};
 #endif
 }
+
+/* Where HAS_VEC_DOT is defined: adds to each lane the products of its four bytes in `a` with its
+ * four signed bytes in `b`. Those in `a` are unsigned on x86, and signed on Arm. */
+#if defined KERNELS_AVX512 || defined KERNELS_AVXVNNI || defined __ARM_FEATURE_DOTPROD
+#define HAS_VEC_DOT
+INLINE VecInt vec_dot(VecInt sums, VecInt a, VecInt b) {
+#if defined KERNELS_AVX512
+    return (VecInt)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)a, (__m512i)b);
+#elif defined KERNELS_AVXVNNI
+    return (VecInt)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)a, (__m256i)b);
+#else
+    return vdotq_s32(sums, (int8x16_t)a, (int8x16_t)b);
+#endif
+}
+#endif
 
 /* NaN in x passes. */
 INLINE Vec vec_clamp(Vec x, Vec low, Vec high) {

@@ -6,21 +6,24 @@
 #include "backends/cpu/kernels/isa.h"
 
 /* A tile of sums fills the registers that a row of the panel and a broadcast leave free. */
-#if LANES == 4 && !defined(__aarch64__)
+#if LANES == 16 /* rows are limited by the registers for their addresses, so tiles are wide */
+#define TILE_ROWS 8
+#elif LANES == 4 && !defined(__aarch64__)
 #define TILE_ROWS 3
 #else
 #define TILE_ROWS 6
 #endif
-enum { PANEL_VECS = PANEL / LANES };
+enum { PANEL_VECS = PANEL / LANES, SWEEP_COLUMNS = LANES == 16 ? 2 * PANEL : PANEL };
 
-/* Some rows times one panel, over a stretch of their depth. */
+/* Some rows times one panel or two, over a stretch of their depth. */
 typedef struct Sweep {
     const float *const *rows;
-    int64_t row_count, columns; /* at most PANEL */
+    int64_t row_count, columns; /* at most SWEEP_COLUMNS */
     const int64_t *run_offsets; /* from the run in which the stretch begins */
     int64_t run_length, skip;   /* it begins `skip` into that run */
     int64_t depth;
     const float *panel;
+    int64_t panel_stride; /* to the second panel, if the columns reach it */
     float *c;
     int64_t c_stride;
     bool resumes;                /* the sums are added to `c`, which has the bias already */

@@ -133,7 +133,24 @@ INLINE Vec vec_gelu(Vec x) {
 
 /* Swaps the rows and columns of a square. */
 INLINE void vec_transpose(Vec rows[LANES]) {
-#if LANES == 8
+#if LANES == 16
+#define QUARTER(i) 4 * (i), 4 * (i) + 1, 4 * (i) + 2, 4 * (i) + 3
+#define PICK(a, b, i, j, k, l)                                                                     \
+    __builtin_shufflevector(a, b, QUARTER(i), QUARTER(j), QUARTER(k), QUARTER(l))
+#define ZIP_FROM(i) i, (i) + 16, (i) + 1, (i) + 17
+#define ZIP_LOW(a, b)                                                                              \
+    __builtin_shufflevector(a, b, ZIP_FROM(0), ZIP_FROM(4), ZIP_FROM(8), ZIP_FROM(12))
+#define ZIP_HIGH(a, b)                                                                             \
+    __builtin_shufflevector(a, b, ZIP_FROM(2), ZIP_FROM(6), ZIP_FROM(10), ZIP_FROM(14))
+    UNROLL for (Vec *r = rows; r < rows + 4; r++) {
+        Vec a = PICK(r[0], r[4], 0, 2, 4, 6), b = PICK(r[0], r[4], 1, 3, 5, 7);
+        Vec c = PICK(r[8], r[12], 0, 2, 4, 6), d = PICK(r[8], r[12], 1, 3, 5, 7);
+        r[0] = PICK(a, c, 0, 2, 4, 6);
+        r[4] = PICK(b, d, 0, 2, 4, 6);
+        r[8] = PICK(a, c, 1, 3, 5, 7);
+        r[12] = PICK(b, d, 1, 3, 5, 7);
+    }
+#elif LANES == 8
 #define ZIP_LOW(a, b) __builtin_shufflevector(a, b, 0, 8, 1, 9, 4, 12, 5, 13)
 #define ZIP_HIGH(a, b) __builtin_shufflevector(a, b, 2, 10, 3, 11, 6, 14, 7, 15)
     UNROLL for (int i = 0; i < 4; i++) {

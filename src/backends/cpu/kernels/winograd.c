@@ -109,7 +109,8 @@ static void spread_inputs(const WinogradBlock *b, const Scratch *s, const Tile *
         Vec columns[IN][IN], d[IN], v[IN];
         for (int j = 0; j < IN; j++) {
             UNROLL for (int i = 0; i < IN; i++) {
-                d[i] = vec_load(pixels[i][j] + c);
+                d[i] = LANES <= 8 ? vec_load(pixels[i][j] + c) /* the channels come in eights */
+                                  : vec_load_part(pixels[i][j] + c, b->conv->inputs - c);
             }
             transform_input(columns[j], d);
         }

@@ -63,4 +63,5 @@ const Int8ProductKernels ISA_NAME(int8_product_kernels) = {
     .tile_bytes = tile_bytes,
     .encode = encode,
     .multiply = multiply,
+    .rows = BLOCK_HEIGHT,
 };

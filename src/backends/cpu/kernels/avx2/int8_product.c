@@ -625,5 +625,5 @@ static void multiply(const void *memory, const Int8Weights *weights, int64_t fir
     add_strays(tile, panels, quads, count, (VecInt *)sums);
 }
 
-const Int8ProductKernels ISA_NAME(int8_product_kernels) = {facts_bytes, survey, tile_bytes, encode,
-                                                           multiply};
+const Int8ProductKernels ISA_NAME(int8_product_kernels) = {facts_bytes, survey,   tile_bytes,
+                                                           encode,      multiply, INT8_ROWS};

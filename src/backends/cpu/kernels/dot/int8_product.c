@@ -79,4 +79,5 @@ const Int8ProductKernels ISA_NAME(int8_product_kernels) = {
     .tile_bytes = tile_bytes,
     .encode = encode_rows,
     .multiply = multiply,
+    .rows = LANES == 16 ? 2 * INT8_ROWS : INT8_ROWS, /* or L2 cannot supply the weights */
 };

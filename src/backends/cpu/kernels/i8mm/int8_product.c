@@ -101,4 +101,5 @@ const Int8ProductKernels ISA_NAME(int8_product_kernels) = {
     .tile_bytes = paired_tile_bytes,
     .encode = encode,
     .multiply = multiply,
+    .rows = 2 * PAIRS,
 };

@@ -199,8 +199,9 @@ static rush_status compile_with(const Buffer *model, OrtSessionOptions *options,
                                 OrtModelCompilationOptions **job, Buffer *compiled,
                                 Buffer *rejection) {
     const OrtCompileApi *api = ort.api->GetCompileApi();
-    if (verbose)
-        ORT(ort.api->SetSessionLogSeverityLevel(options, ORT_LOGGING_LEVEL_VERBOSE));
+    OrtLoggingLevel level = verbose ? ORT_LOGGING_LEVEL_VERBOSE : ORT_LOGGING_LEVEL_WARNING;
+    ORT(ort.api->UpdateEnvWithCustomLogLevel(ort.env, level));
+    ORT(ort.api->SetSessionLogSeverityLevel(options, level));
     ORT(api->CreateModelCompilationOptionsFromSessionOptions(ort.env, options, job));
     ORT(api->ModelCompilationOptions_SetInputModelFromBuffer(*job, model->data, model->size));
     ORT(api->ModelCompilationOptions_SetEpContextEmbedMode(*job, true));
@@ -213,6 +214,7 @@ static rush_status compile_with(const Buffer *model, OrtSessionOptions *options,
                      logged());
     }
     ort.api->ReleaseStatus(status);
+    ORT(ort.api->UpdateEnvWithCustomLogLevel(ort.env, ORT_LOGGING_LEVEL_WARNING));
     return compiled->failed || rejection->failed ? out_of_memory() : NULL;
 }
 

@@ -8,6 +8,7 @@ typedef struct Kind {
     Domain domains;
     const char *op;
     Tensor (*compose)(Emitter *e, Tensor a, Tensor b);
+    bool takes_five_axes;
 } Kind;
 
 static Tensor step(Emitter *e, const char *op, Tensor a, Tensor b) {
@@ -43,10 +44,15 @@ static Tensor tanh_(Emitter *e, Tensor x, Tensor none) {
     return compute(e, "Tanh", type, IN(x), NULL);
 }
 
+/* The HTP fuses a quantized x * sigmoid(x) into the convolution before it, wrongly. So the gate is
+ * written 1 - sigmoid(-x). */
 static Tensor silu(Emitter *e, Tensor x, Tensor none) {
-    (void)none;
-    Type gate = e->domain == FLOAT ? e->result : sigmoid_type;
-    return step(e, "Mul", x, compute(e, "Sigmoid", gate, IN(x), NULL));
+    if (e->domain == FLOAT)
+        return step(e, "Mul", x, sigmoid(e, x, none));
+    Type mirrored = {x.type.dtype, x.type.scale, type_top(x.type) - x.type.zero};
+    Tensor gate =
+        compute(e, "Sigmoid", sigmoid_type, IN(apply(e, "Neg", mirrored, IN(x), NULL)), NULL);
+    return step(e, "Mul", x, compute(e, "Sub", sigmoid_type, IN(scalar(e, 1), gate), NULL));
 }
 
 static Tensor hardsigmoid(Emitter *e, Tensor x, Tensor none) {
@@ -117,9 +123,9 @@ static const Kind unary_kinds[] = {
 };
 
 static const Kind binary_kinds[] = {
-    {"add", NUMBERS, .op = "Add"},
-    {"sub", NUMBERS, .op = "Sub"},
-    {"mul", NUMBERS, .op = "Mul"},
+    {"add", NUMBERS, .op = "Add", .takes_five_axes = true},
+    {"sub", NUMBERS, .op = "Sub", .takes_five_axes = true},
+    {"mul", NUMBERS, .op = "Mul", .takes_five_axes = true},
     {"div", REALS, .op = "Div"},
     {"max", NUMBERS, .op = "Max"},
     {"min", NUMBERS, .op = "Min"},
@@ -142,6 +148,8 @@ static Tensor emit_kind(Emitter *e, const Kind *kind) {
     if (!kind->name)
         return refuse(e, "the HTP has no %s", rush_attr_text(e->node, "kind"));
     require_domain(e, kind->domains, kind->name);
+    if (e->node->outputs[0]->rank > 4 && !kind->takes_five_axes)
+        refuse(e, "the HTP's %s has at most 4 axes", kind->name);
     Tensor a = operand(e, 0), b = e->node->input_count > 1 ? operand(e, 1) : ABSENT;
     return kind->op ? step(e, kind->op, a, b) : kind->compose(e, a, b);
 }
@@ -171,7 +179,7 @@ Tensor emit_clamp(Emitter *e) {
     /* After a convolution, the type's own range usually does all the clamping. */
     if (y.scale && bottom < type_low(y) + y.scale / 2 && top > type_high(y) - y.scale / 2)
         return x;
-    if (bottom == 0 && top == INFINITY)
+    if (bottom == 0 && top == INFINITY && e->domain != QUANTIZED_16)
         return step(e, "Relu", x, ABSENT);
     return clip(e, x, y, bottom, top);
 }

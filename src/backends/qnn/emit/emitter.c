@@ -143,15 +143,25 @@ Tensor cast(Emitter *e, Tensor x, rush_dtype dtype) {
 Tensor as_type(Emitter *e, Tensor x, Type type) {
     if (!x.name || type_equal(x.type, type))
         return x;
+    /* The HTP drops a plain conversion before a convolution, and then misreads the bias. */
+    if (x.type.scale && x.type.dtype == type.dtype)
+        return apply(e, "Mul", type, IN(x, scalar_as(e, type_spanning(type.dtype, 0, 1), 1)), NULL);
     if (x.type.scale || type.scale)
         return stored_form(e, real_form(e, x), type);
     return cast(e, x, type.dtype);
 }
 
 Tensor clip(Emitter *e, Tensor x, Type type, double low, double high) {
-    Type bound = PLAIN(type.scale ? RUSH_F32 : type.dtype);
-    Tensor lowest = number(e, bound, 0, low), highest = number(e, bound, 0, high);
-    return compute(e, "Clip", type, IN(x, lowest, highest), NULL);
+    if (type.dtype == RUSH_U16 ||
+        x.type.dtype == RUSH_U16) { /* where the HTP ignores a Clip's bounds */
+        x = as_type(e, x, type);
+        x = low > type_low(type) ? apply(e, "Max", type, IN(x, scalar_as(e, type, low)), NULL) : x;
+        return high < type_high(type) ? apply(e, "Min", type, IN(x, scalar_as(e, type, high)), NULL)
+                                      : x;
+    }
+    Tensor lowest = number(e, PLAIN(RUSH_F32), 0, low),
+           highest = number(e, PLAIN(RUSH_F32), 0, high);
+    return apply(e, "Clip", type, IN(x, lowest, highest), NULL);
 }
 
 Tensor reshape(Emitter *e, Tensor x, Shape shape) {

@@ -45,9 +45,9 @@ Tensor emit_expand(Emitter *e) {
     return spread(e, 0, result_shape(e));
 }
 
-static Tensor concat(Emitter *e, Tensors parts) {
+static Tensor concat(Emitter *e, Type type, Tensors parts) {
     const Attribute *axis = ATTRIBUTES(INT("axis", rush_attr_int(e->node, "axis")));
-    return parts.count == 1 ? parts.items[0] : apply(e, "Concat", e->result, parts, axis);
+    return parts.count == 1 ? parts.items[0] : apply(e, "Concat", type, parts, axis);
 }
 
 Tensor emit_concat(Emitter *e) {
@@ -55,7 +55,7 @@ Tensor emit_concat(Emitter *e) {
     Tensor *parts = onnx_allocate(&e->onnx, count * sizeof *parts);
     for (size_t i = 0; parts && i < count; i++)
         parts[i] = operand_as(e, i, e->result);
-    return parts ? concat(e, (Tensors){parts, count}) : (Tensor){0, e->result};
+    return parts ? concat(e, e->result, (Tensors){parts, count}) : (Tensor){0, e->result};
 }
 
 Tensor emit_pad(Emitter *e) {
@@ -150,6 +150,8 @@ Tensor emit_index(Emitter *e) {
     int64_t axis = rush_attr_int(e->node, "axis");
     int64_t each = (int64_t)shape_elements(&merged) / merged.sizes[axis];
     at = reshape(e, at, (Shape){1, {(int64_t)elements_of(e->node->outputs[0]) / each}});
+    if (x.type.dtype == RUSH_U16) /* it may also miss the last row, so that is a spare one */
+        x = concat(e, x.type, IN(x, slice(e, x, axis, 0, 1, 1)));
     Tensor y = apply(e, "Gather", x.type, IN(x, at), ATTRIBUTES(INT("axis", axis)));
     return e->node->outputs[0]->rank == merged.rank ? y : reshape(e, y, result_shape(e));
 }
@@ -212,5 +214,5 @@ Tensor emit_slice_put(Emitter *e) {
     parts[count++] = spread(e, 1, written);
     if (end < size)
         parts[count++] = slice(e, x, axis, end, size, 1);
-    return concat(e, (Tensors){parts, count});
+    return concat(e, e->result, (Tensors){parts, count});
 }

@@ -20,8 +20,8 @@
     X(slice_put, NUMBERS, 5)                                                                       \
     X(unary, ANY, 4)                                                                               \
     X(binary, ANY, 5)                                                                              \
-    X(clamp, NUMBERS, 5)                                                                           \
-    X(select, NUMBERS, 5)                                                                          \
+    X(clamp, NUMBERS, 4)                                                                           \
+    X(select, NUMBERS, 4)                                                                          \
     X(convert, ANY, 5)                                                                             \
     X(reduce, NUMBERS, 5)                                                                          \
     X(scan, NUMBERS, 4)                                                                            \

@@ -76,21 +76,22 @@ static Tensor convolve(Emitter *e, bool transposed) {
     size_t axes = (size_t)node->inputs[0]->rank - 2;
     const int64_t *dilation = rush_attr_ints(node, "dilation");
     const int64_t *stride = rush_attr_ints(node, "stride");
-    int64_t pads[6], extra[3], groups = rush_attr_int(node, "groups");
+    int64_t pads[6], groups = rush_attr_int(node, "groups");
     for (size_t i = 0; i < axes; i++) {
-        int64_t after = rush_attr_ints(node, "after")[i];
+
         pads[i] = rush_attr_ints(node, "before")[i];
-        pads[axes + i] = after > 0 ? after : 0;
-        extra[i] = pads[axes + i] - after;
-        if (pads[i] < 0 || extra[i] >= (transposed ? stride[i] : 1))
-            return refuse(e, "the HTP has no such padding");
+        pads[axes + i] = rush_attr_ints(node, "after")[i];
+        if (pads[i] < 0 || pads[axes + i] < 0)
+            return refuse(e, "the HTP needs an output_padding no larger than the padding");
+        if (dilation[i] != 1 && (axes == 3 || (groups > 1 && stride[i] > 1)))
+            return refuse(e,
+                          "the HTP has no dilation over three axes, or with groups and a stride");
         if (transposed && (dilation[i] != 1 || groups != 1))
             return refuse(e, "the HTP's conv_transpose has neither dilation nor groups");
     }
-    Attribute attributes[6] = {INTS("strides", stride, axes), INTS("dilations", dilation, axes),
-                               INTS("pads", pads, 2 * axes), INT("group", groups)};
-    if (transposed)
-        attributes[4] = (Attribute)INTS("output_padding", extra, axes);
+    const Attribute *attributes =
+        ATTRIBUTES(INTS("strides", stride, axes), INTS("dilations", dilation, axes),
+                   INTS("pads", pads, 2 * axes), INT("group", groups));
     return weighted(e, transposed ? "ConvTranspose" : "Conv", operand(e, 0), transposed,
                     attributes);
 }

@@ -3,7 +3,6 @@
 
 typedef struct Window {
     int64_t kernel[3], stride[3], pads[6];
-    bool counts_padding;
 } Window;
 
 static size_t spatial_axes(const Emitter *e) {
@@ -17,7 +16,7 @@ static Tensor pool(Emitter *e, const Window *window) {
                                INTS("pads", window->pads, 2 * axes)};
     Tensor x = operand(e, 0);
     if (attr_is(e, "kind", "avg")) {
-        attributes[3] = (Attribute)INT("count_include_pad", window->counts_padding);
+        attributes[3] = (Attribute)INT("count_include_pad", 1);
         return compute(e, "AveragePool", e->result, IN(x), attributes);
     }
     if (e->node->output_count > 1)
@@ -45,10 +44,9 @@ Tensor emit_pool(Emitter *e) {
         padded |= padding > 0;
         overhangs |= beyond > padding;
     }
-    window.counts_padding =
-        padded && attr_is(e, "kind", "avg") && rush_attr_int(node, "count_padding");
-    if (rush_attr_int(node, "divisor") || (window.counts_padding && overhangs))
-        return refuse(e, "the HTP divides only by a window's size, with all its padding or none");
+    bool divisor_varies = overhangs || (padded && !rush_attr_int(node, "count_padding"));
+    if (attr_is(e, "kind", "avg") && (divisor_varies || rush_attr_int(node, "divisor")))
+        return refuse(e, "the HTP averages correctly only over whole windows, padding included");
     return pool(e, &window);
 }
 

@@ -12,7 +12,7 @@ os.environ.setdefault("RUSHLIGHT_PYTHON", sys.executable)
 # Test processes run side by side, and nothing that they import may report its use.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "quantized_cases")
 
 # The files that --emulate applies to, each with its share: the sets that differ most for it.
 KERNEL_TESTS = {
@@ -24,6 +24,7 @@ KERNEL_TESTS = {
     "test_isa": "all",
     "test_products": "avx512,neon",
     "test_quantized": "all",
+    "test_quantized_products": "all",
     "test_random_graphs": "avx512,neon",
     "test_shortcuts": "neon",
 }

@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 import rushlight
+from quantized_cases import I8, U8, Quant, random_quant
 from support import ROOT, TARGETS, assert_close, cli, explain, export
-from test_quantized import I8, U8, Quant, random_quant
 
 
 class Saved:

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from quantized_cases import check_cases, conv_case
 from support import check
-from test_quantized import check_cases, conv_case
 
 HALF = {"precision": "f16", "tolerance": 4e-3}
 

@@ -49,6 +49,11 @@ typedef struct Int8Output {
 /* Absorbs all that it can after a conv or matmul, whose channels are on `axis`. */
 Int8Output plan_int8_output(Planner *p, const Node *node, int axis, Storage order);
 
+/* False if it is the rows of a product's output that they share out. */
+static inline bool threads_share_columns(int64_t rows, int64_t columns) {
+    return columns > 4 * rows;
+}
+
 typedef struct ProductWeights {
     Int8Weights plain;
     const Cell *winograd; /* NULL, unless these are used instead */

@@ -225,15 +225,19 @@ static void choose_patches(const Planner *p, Depthwise *a) {
     int64_t per_group = a->strip_pixels + a->ring_rows * (a->ring_width + 2 * c->kernel[WIDTH]);
     a->slab_groups =
         within(cells / per_group / LINE_GROUPS * LINE_GROUPS, LINE_GROUPS, INT8_SPAN / INT8_GROUP);
-    a->slabs = divide_up(groups, a->slab_groups);
 
-    /* Threads keep to the rows that they wrote in the layer before. */
     int64_t row_bytes = c->out[WIDTH] * c->outputs * (1 + volume(c->stride));
     int64_t band_rows = (int64_t)plan_processor(p)->l2_bytes / 2 / row_bytes;
     a->bands = divide_up(c->out[HEIGHT], max_int(band_rows, 8 * a->ring_rows));
-    if (c->batch < threads)
+    /* Threads keep to the channels or to the rows that they wrote in the layer before. */
+    if (threads_share_columns(c->batch * volume(c->in), c->outputs)) {
+        int64_t slabs = divide_up(divide_up(groups, a->slab_groups), threads) * threads;
+        a->slab_groups = divide_up(groups, slabs * LINE_GROUPS) * LINE_GROUPS;
+    } else if (c->batch < threads) {
         a->bands = min_int(divide_up(c->out[HEIGHT], a->ring_rows),
                            divide_up(a->bands, threads) * threads);
+    }
+    a->slabs = divide_up(groups, a->slab_groups);
     a->patches = c->batch * a->bands * a->strips * a->slabs;
     a->tasks = plan_tasks(p, a->patches,
                           c->out[HEIGHT] / a->bands * a->strip_pixels *

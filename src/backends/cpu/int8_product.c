@@ -251,7 +251,7 @@ static void choose_blocks(const Planner *p, Int8Product *a) {
     int64_t row_tasks =
         large ? min_int(units, threads) : (int64_t)plan_tasks(p, units, panels * cycles);
     int64_t column_tasks = 1;
-    if (panels * INT8_PANEL > 2 * a->rows * a->conv.groups) {
+    if (threads_share_columns(a->rows * a->conv.groups, panels * INT8_PANEL)) {
         column_tasks = min_int((int64_t)plan_tasks(p, panels, units * cycles), threads);
         row_tasks = min_int(row_tasks, divide_up(threads, column_tasks));
     }

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.export.pt2_archive._package import package_pt2
 
 import rushlight
 from support import BUILD, cli, explain, export
@@ -275,6 +276,19 @@ def test_compare_ranks_the_planted_layer_first(outlier, scheme):
     assert found["outputs"][0]["snr_db"] == expected
 
 
+def test_compare_parts_convolutions_that_run_as_one():
+    def model():
+        layers = nn.Conv2d(8, 96, 1), nn.Conv2d(96, 96, 3, 1, 1, groups=96), nn.Conv2d(96, 8, 1)
+        return nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
+
+    case = Case(model, lambda: (torch.rand(1, 8, 64, 64),))
+    program = quantized(case.archive, case.samples[:2])
+    report = program.compare(case.held_out, rushlight.compile(case.archive), json=True)
+    layers = json.loads(report)["float"]["layers"]
+    assert sorted(row["module"] for row in layers) == ["0", "2", "4"]
+    assert all(30 < row["own_snr_db"] < 60 for row in layers)
+
+
 def test_compare_sees_inside_a_delegate(outlier, tmp_path):
     outlier.run_on_integers(tmp_path, "--quantize", "int8")
     arguments = ("compare", "q.rush", "x.npz", "--float", "model.pt2")
@@ -335,6 +349,16 @@ class Stream(nn.Module):
         return self.second(window)
 
 
+class Total(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 4)
+        self.register_buffer("total", torch.zeros(1, 4))
+
+    def forward(self, x):
+        return self.layer(self.total.add_(x))
+
+
 class Cache(nn.Module):
     def __init__(self):
         super().__init__()
@@ -367,16 +391,18 @@ def test_state_is_quantized_and_calibration_leaves_its_first_value(make):
     assert torch.equal(program(calls[200]), got[:1])
 
 
+def test_min_snr_keeps_state_in_float_where_its_rounding_adds_up(capfd):
+    # After the first call, each adds less than half a step.
+    calls = [torch.full((1, 4), 100.0), *[torch.full((1, 4), 0.1)] * 200]
+    torch.manual_seed(0)
+    program = quantized(export(Total(), calls[0]), calls, min_snr=30)
+    assert re.findall("kept in float: (.*)", capfd.readouterr().err) == ["add_"]
+    for x in calls:
+        program(x)
+    assert program.state["total"] == pytest.approx(120, abs=0.01)
+
+
 def test_calibration_carries_state_from_file_to_file_in_name_order(tmp_path):
-    class Total(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.layer = nn.Linear(4, 4)
-            self.register_buffer("total", torch.zeros(1, 4))
-
-        def forward(self, x):
-            return self.layer(self.total.add_(x))
-
     torch.manual_seed(0)
     model, ones = Total().requires_grad_(False), torch.ones(1, 4)
     # The total reaches 10 only if 10.npz comes last.
@@ -409,6 +435,46 @@ def test_every_form_of_the_data_gives_the_same_file(cnn, files):
     for form in forms:
         quantized(cnn.archive, form, threads=1).save(files / "other.rush")
         assert (files / "other.rush").read_bytes() == (files / "q.rush").read_bytes()
+
+
+def test_each_call_goes_to_the_method_that_it_fits(tmp_path):
+    torch.manual_seed(0)
+    models = {name: nn.Linear(width, 8) for name, width in (("a", 16), ("b", 24), ("idle", 32))}
+    x = {name: torch.rand(64, model.in_features) for name, model in models.items()}
+    exported = {name: torch.export.export(models[name], (x[name],)) for name in models}
+    package_pt2(str(tmp_path / "model.pt2"), exported_programs=exported)
+    program = quantized(tmp_path / "model.pt2", [x["a"], x["b"]])
+    figures = {name: snr(program.methods[name](x[name]), models[name](x[name])) for name in models}
+    assert 35 < figures["a"] < 60
+    assert 35 < figures["b"] < 60
+    assert figures["idle"] > 100
+
+
+@pytest.mark.parametrize("scheme", ["int8", "dynamic"])
+def test_control_flow_survives(scheme):
+    class Branch(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.inner, self.last = (nn.Linear(16, 16) for _ in range(3))
+
+        def forward(self, x):
+            y = torch.cond(
+                x[0, 0] > 0.5, lambda y: self.inner(y) + y, lambda y: -y, (self.first(x),)
+            )
+            return self.last(y)
+
+    case = Case(Branch, lambda: (torch.rand(16, 16),))
+    program = quantized(case.archive, case.samples, scheme)
+    assert all(30 < snr(program(x), case.model(x)) < 60 for (x,) in case.samples[:6])
+
+
+def test_an_interrupt_stops_calibration(cnn, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("rushlight._open.show_progress", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        quantized(cnn.archive, cnn.samples)
 
 
 def test_sizes_may_vary_between_calls():

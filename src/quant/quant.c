@@ -128,7 +128,7 @@ static Status report_figure(Session *session, Figure figure, size_t calls) {
     for (const char *const *layer = session->recipe.raised; layer && *layer; layer++)
         TRY(tell(session, arena_format(arena, "kept in %s: %s", precision, *layer)));
     if (!figure.output)
-        return tell(session, "no output holds floats, so the noise was not measured");
+        return tell(session, "the noise was not measured: no output holds a finite float but 0");
     TRY(tell(session, arena_format(arena,
                                    "signal-to-noise ratio: %.1f dB, of `%s`, on %zu of %zu "
                                    "calibration calls",

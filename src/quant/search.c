@@ -24,19 +24,31 @@ typedef struct Search {
     const char **names; /* the recipe's list */
 } Search;
 
-static bool is_candidate(const Recipe *recipe, const Node *node) {
+static bool reads_state(const Module *module, const Node *node) {
+    for (const Method *m = module->methods; m < module->methods + module->method_count; m++)
+        for (size_t i = m->input_count; i < m->graph->input_count; i++)
+            for (size_t k = 0; k < node->input_count; k++)
+                if (node->inputs[k] == m->graph->inputs[i] && is_activation(node->inputs[k]))
+                    return true;
+    return false;
+}
+
+/* Whether raising the node could take away some rounding. */
+static bool is_candidate(const Session *session, const Node *node) {
+    const Recipe *recipe = &session->recipe;
     if (keeps_float(recipe, node) || !node->output_count || !is_activation(node->outputs[0]))
         return false;
     if (integers_only(recipe))
         return recipe->bits == 8 && !node->op->view;
-    return has_weights(node) || (matrix_of(node) && matrix_of(node)->data);
+    return has_weights(node) || (matrix_of(node) && matrix_of(node)->data) ||
+           (recipe->bits && reads_state(session->module, node));
 }
 
 static Status find_layers(void *user, Graph *graph) {
     Search *s = user;
     for (size_t i = 0; i < graph->node_count; i++) {
         Layer layer = {layer_of(graph->nodes[i]), 0, false};
-        bool is_new = is_candidate(&s->session->recipe, graph->nodes[i]);
+        bool is_new = is_candidate(s->session, graph->nodes[i]);
         for (size_t k = 0; is_new && k < s->count; k++)
             is_new = strcmp(s->layers[k].name, layer.name) != 0;
         if (is_new && !ARENA_PUSH(&s->session->arena, s->layers, s->count, layer))
@@ -65,13 +77,15 @@ static int worst_first(const void *a, const void *b) {
     return x->snr != y->snr ? (x->snr > y->snr) - (x->snr < y->snr) : strcmp(x->name, y->name);
 }
 
+/* Noise in state adds up, so a few calls would not show it. */
 static Status rank_layers(const Search *s) {
+    size_t calls = s->session->module->state_count ? 0 : RANKING_CALLS;
     for (size_t i = 0; i < s->count; i++) {
         raise_first(s, s->count);
         s->layers[i].raised = false;
         write_recipe(s);
         Figure alone;
-        TRY(measure(s->session, NULL, RANKING_CALLS, &alone));
+        TRY(measure(s->session, NULL, calls, &alone));
         s->layers[i].snr = alone.snr;
         TRY(report_progress(s->session->request->options, "ranking layers", i + 1, s->count));
     }
@@ -132,7 +146,8 @@ Status reach_figure(Session *session, Figure *figure) {
     double goal = session->request->options->min_snr;
     TRY(measure(session, "measuring", 0, figure));
     if (!figure->output)
-        return fail(RUSH_INVALID_ARGUMENT,
-                    "there is no signal-to-noise ratio to reach: no output holds floats but 0");
+        return fail(
+            RUSH_INVALID_ARGUMENT,
+            "there is no signal-to-noise ratio to reach: no output holds a finite float but 0");
     return figure->snr >= goal ? NULL : search(&(Search){.session = session}, goal, figure);
 }

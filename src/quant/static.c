@@ -153,7 +153,8 @@ static bool is_parameter(const Node *node, size_t slot) {
         return slot == 2;
     return slot > 0 && node->inputs[slot]->data &&
            (op == &op_clamp || op == &op_pad || op == &op_layer_norm || op == &op_group_norm ||
-            op == &op_recurrent || node_is_kind(node, &op_binary, "pow"));
+            op == &op_recurrent || node_is_kind(node, &op_binary, "pow") ||
+            node_is_kind(node, &op_binary, "min") || node_is_kind(node, &op_binary, "max"));
 }
 
 static Type operand_type(Typing *t, const Node *node, const NodePlan *own, size_t slot,

@@ -11,7 +11,8 @@ const rush_custom_op *const *program_custom_ops(const rush_program *program);
 const rush_backend *program_backend(const rush_program *program, const char *name);
 /* See rush_backend.describe. NULL if the backend has none. */
 const rush_figure *program_figures(const rush_program *program, const Partition *partition);
-/* The same program, with `reference` in place of each plug-in, so that every value is shown. */
+/* The same program, with `reference` in place of each plug-in, so that every layer's result is
+ * shown to an observer. */
 Status program_open_transparent(const rush_program *program, rush_program **copy);
 const rush_program *context_program(const rush_context *context);
 rush_pool *context_pool(const rush_context *context);

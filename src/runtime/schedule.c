@@ -167,6 +167,12 @@ Status schedule_graph(rush_program *program, Graph *graph, const Method *method,
         output_of[i] = NONE;
     for (size_t i = graph->output_count; i-- > 0;)
         output_of[graph->outputs[i]->id] = i;
+    /* An image that outlives its segment cannot stay inside a kernel of several convolutions. */
+    for (size_t i = 0; program->transparent && i < graph->node_count; i++) {
+        const Value *image = graph->nodes[i]->op == &op_conv ? graph->nodes[i]->inputs[0] : NULL;
+        if (image && image->producer)
+            read_ends[image->id] = SIZE_MAX;
+    }
     *schedule = (Schedule){.index = program->schedule_count,
                            .graph = graph,
                            .read_ends = read_ends,

@@ -152,7 +152,14 @@ def embeddings(tokens: NDArray[Any], mask: NDArray[Any]) -> NDArray[Any]:
 def integer_share(path: Path, case: Case) -> float:
     """Of the multiplications in linear layers, as the profile counts them."""
     np.savez(case.folder / "call.npz", *next(case.calls("held_out")))
-    command = [COMMAND, "bench", path, case.folder / "call.npz", "--profile", "--json"]
+    command: list[str | Path] = [
+        COMMAND,
+        "bench",
+        path,
+        case.folder / "call.npz",
+        "--profile",
+        "--json",
+    ]
     layers = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)["layers"]
     work = [
         (layer["gmac_per_s"] * layer["ms"], layer["kernel"].startswith("int8"))

@@ -39,8 +39,8 @@ Status npz_read(const char *path, Arena *arena, Arrays *arrays);
 /* The same, but the elements are left in the file, to be read a part at a time: each tensor's
  * `data` is a stream. Close the arrays whether or not this succeeds. */
 Status npz_open(const char *path, Arena *arena, Arrays *arrays);
-/* Gives `part`, which has its shape, the next elements of a stream. */
-Status npz_read_part(void *stream, Arena *arena, rush_tensor *part);
+/* Gives `part`, which has its shape, the next elements of the array whose `data` this is. */
+Status npz_read_part(void *data, Arena *arena, rush_tensor *part);
 void npz_close(Arrays arrays);
 /* Replaces `path` in one step, or leaves it as it was. */
 Status npz_write(const char *path, Arrays arrays);

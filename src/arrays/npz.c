@@ -147,8 +147,8 @@ Status npz_open(const char *path, Arena *arena, Arrays *arrays) {
     return each_entry(path, arena, arrays, stream_entry);
 }
 
-Status npz_read_part(void *handle, Arena *arena, Tensor *part) {
-    Stream *stream = handle;
+Status npz_read_part(void *data, Arena *arena, Tensor *part) {
+    Stream *stream = data;
     if (!stream->decoded)
         return blame(read_elements(stream, arena, part), stream);
     part->data = arena_copy(arena, stream->decoded, BYTES(part));

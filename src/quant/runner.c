@@ -69,8 +69,8 @@ Status runner_open(Runner *runner, const Request *request, rush_pool *pool) {
     return rush_context_create(runner->program, &options, &runner->context);
 }
 
-Status runner_call(Runner *runner, size_t index, const Tensor *inputs) {
-    const Method *method = &program_module(runner->program)->methods[index];
+Status runner_call(Runner *runner, size_t method_index, const Tensor *inputs) {
+    const Method *method = &program_module(runner->program)->methods[method_index];
     arena_release(&runner->call);
     Tensor *given = arena_copy(&runner->call, inputs, method->input_count * sizeof *inputs);
     runner->outputs = ARENA_NEW(&runner->call, Tensor, method->output_count);

@@ -17,7 +17,7 @@ typedef struct Runner {
 Status runner_copy(Runner *runner, const Module *module);
 Status runner_open(Runner *runner, const Request *request, rush_pool *pool);
 /* Leaves the inputs as they are. */
-Status runner_call(Runner *runner, size_t method, const Tensor *inputs);
+Status runner_call(Runner *runner, size_t method_index, const Tensor *inputs);
 void runner_close(Runner *runner);
 
 #endif

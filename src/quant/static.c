@@ -40,7 +40,7 @@ static Type type_for(Builder *b, const Recipe *recipe, Range range, int bits) {
         return float_type;
     }
     int32_t min = (int32_t)dtype_min(dtype), max = (int32_t)dtype_max(dtype);
-    double scale = symmetric ? fmax(-range.low, range.high) / max
+    double scale = symmetric ? (double)fmaxf(-range.low, range.high) / max
                              : ((double)range.high - range.low) / (max - min);
     p->scale = scale >= FLT_MIN ? (float)scale : 1.0F / (float)max;
     p->zero_point = symmetric ? 0 : min + (int32_t)lrint(-range.low / (double)p->scale);

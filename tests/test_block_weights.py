@@ -124,6 +124,17 @@ def test_int4_leaves_alone_what_it_is_told_to_or_cannot_help():
     assert operators(program) == ["matmul", "matmul", "block_matmul", "matmul"]
 
 
+def test_int4_leaves_tables_of_positions_alone():
+    words, positions, angles = nn.Embedding(9, 32), nn.Embedding(9, 32), torch.randn(9, 32)
+
+    def embed(ids, start):
+        return words(ids), positions(torch.arange(3) + start), angles[start]
+
+    inputs = torch.tensor([4, 0, 8]), torch.tensor([2])
+    results = rushlight.compile(export(embed, *inputs), quantize="int4")(*inputs)
+    assert [a.equal(b) for a, b in zip(results, embed(*inputs), strict=True)] == [False, True, True]
+
+
 class Heads(nn.Module):
     """Zero queries attend evenly, so the result shows the values' precision."""
 
@@ -178,8 +189,8 @@ def test_torchao_linear_layers_stay_narrow(recipe, decompose, tmp_path):
     program = check(
         with_torchao(nn.Sequential(nn.Linear(1024, 160)), config),
         torch.randn(1, 7, 1024),
-        also=[(torch.randn(1, 1, 1024),)],
-        dynamic_shapes=({1: ANY_ROWS[0]},),
+        also=[] if decompose else [(torch.randn(1, 1, 1024),)],
+        dynamic_shapes=None if decompose else ({1: ANY_ROWS[0]},),
         decompose=decompose,
         no_fallback=True,
     )

@@ -142,55 +142,88 @@ static void quantize_matrix(Rewriter *r, BlockMatrix *m, const Value *weights, i
 
 /* ---- The graph ---- */
 
-/* The linear layer whose whole result an attention node takes for its values, through a cache or
- * not; or NULL. */
-static const Node *value_projection(const Node *attention) {
-    const Node *node = attention->inputs[2]->producer;
+/* The weights of the layer that makes an attention node's values and nothing else, through a cache
+ * or not; or NULL. */
+static const Value *value_projection(const Node *attention) {
+    const Value *values = attention->inputs[2];
+    const Node *node = values->producer;
     while (node && node->op != &op_matmul) {
         if (node->op == &op_index_put || node->op == &op_slice_put)
             node = node->inputs[1]->producer;
-        else if (node->op == &op_concat)
+        else if (node->op == &op_concat || node->op->view)
             node = node->inputs[node->input_count - 1]->producer;
-        else if (node->op->view && !(node->op == &op_slice && node->outputs[0]->rank < 4))
-            node = node->inputs[0]->producer;
         else
             return NULL;
     }
-    return node;
+    const Value *weights = node ? matrix_of(node) : NULL;
+    return weights && weights->shape[0] <= values->shape[1] * values->shape[3] ? weights : NULL;
+}
+
+/* Whether indices come from counting, within `depth` nodes. A count of known length has been
+ * folded to a constant. */
+static bool are_positions(const Value *indices, int depth) {
+    if (!indices || indices->data)
+        return indices && indices->rank > 0;
+    const Node *node = indices->producer;
+    bool counted = node && (node->op == &op_iota || node->op == &op_scan);
+    for (size_t i = 0; node && depth > 0 && i < node->input_count; i++)
+        counted = counted || are_positions(node->inputs[i], depth - 1);
+    return counted;
+}
+
+/* A table that is read by position or by subscript, as rotary angles and masks are, is small and
+ * needs its precision. */
+static bool is_layer(const Node *node) {
+    return node->op == &op_matmul ||
+           (!rush_attr_int(node, "wrap") && !are_positions(node->inputs[1], 6));
 }
 
 typedef struct Int4 {
     const Recipe *recipe;
-    bool *sensitive; /* by the id of the weights */
+    size_t count;
+    struct Choice {
+        const Value *weights;
+        int bits;
+    } * choices;
 } Int4;
+
+/* The most that any reader chose; 0 leaves the weights as they are. */
+static int bits_of(const Int4 *int4, const Value *weights) {
+    int bits = 0;
+    for (size_t i = 0; i < int4->count; i++)
+        if (int4->choices[i].weights == weights && int4->choices[i].bits > bits)
+            bits = int4->choices[i].bits;
+    return bits;
+}
 
 static bool quantize_layer(Rewriter *r, Node *node) {
     const Int4 *int4 = r->user;
     const Value *weights = matrix_of(node);
-    if (!weights || !weights->data || !dtype_is_float(weights->dtype) ||
-        weights->dtype == RUSH_F64 || weights->shape[1] < X_BLOCK ||
-        keeps_float(int4->recipe, node))
+    int bits = weights ? bits_of(int4, weights) : 0;
+    if (!bits || !weights->data || !dtype_is_float(weights->dtype) || weights->dtype == RUSH_F64 ||
+        weights->shape[1] < X_BLOCK || keeps_float(int4->recipe, node))
         return true;
     BlockMatrix *m = block_matrix_for(r, weights);
     if (m && !m->bits)
-        quantize_matrix(r, m, weights, int4->sensitive[weights->id] ? 8 : 4);
-    if (r->builder.status || !m->integers)
+        quantize_matrix(r, m, weights, bits);
+    if (!m || !m->integers || r->builder.status)
         return true;
     return replace_with_blocks(r, node,
-                               build_with_blocks(&r->builder, node, m, m->bits == 4 ? X_BLOCK : 0));
+                               build_with_blocks(&r->builder, node, m, bits == 4 ? X_BLOCK : 0));
 }
 
 Status quantize_int4(const Recipe *recipe, Graph *graph) {
-    Int4 int4 = {recipe, ARENA_NEW(recipe->arena, bool, graph->value_count)};
-    if (!int4.sensitive)
-        return out_of_memory();
-    /* Value projections keep 8 bits: they are a small share of the weights, and of the error a
-     * large one. */
+    Int4 int4 = {.recipe = recipe};
     for (size_t i = 0; i < graph->node_count; i++) {
         const Node *node = graph->nodes[i];
-        const Node *projection = node->op == &op_attention ? value_projection(node) : NULL;
-        if (projection)
-            int4.sensitive[projection->inputs[1]->id] = true;
+        struct Choice choice = {0};
+        if (node->op ==
+            &op_attention) /* a small share of the weights, and a large one of the error */
+            choice = (struct Choice){value_projection(node), 8};
+        else if (matrix_of(node) && is_layer(node))
+            choice = (struct Choice){matrix_of(node), 4};
+        if (choice.weights && !ARENA_PUSH(recipe->arena, int4.choices, int4.count, choice))
+            return out_of_memory();
     }
     return rewrite(recipe->arena, graph, quantize_layer, &int4);
 }

@@ -31,7 +31,7 @@ dev: venv
 	$(MAKE) all CMAKE_FLAGS="-DRUSH_TESTS=ON -DRUSH_PYTHON=ON \
 		-DPython_EXECUTABLE=$(CURDIR)/$(PYTHON) $(CMAKE_FLAGS)"
 
-# The pins override those of tosa-tools, whose programs are used but not its Python.
+# The pins also override those of tosa-tools, which would hold NumPy back.
 venv:
 	@scripts/install-packages $(TEST_PACKAGES)
 	@cmp -s requirements-dev.txt .venv/requirements-dev.txt || { set -ex; \

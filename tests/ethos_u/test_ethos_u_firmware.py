@@ -1,0 +1,227 @@
+"""`--emit-c`, and the streaming keyword spotter."""
+
+import copy
+import ctypes
+import re
+import subprocess
+
+import numpy
+import pytest
+import torch
+from npu import compile_for, ignore_notice, npu_partitions, snr
+from torch import nn
+
+import rushlight
+from examples.export import keyword_spotter
+from quantized_cases import Quant
+from support import cli, export
+
+pytestmark = ignore_notice
+
+STRICT = ["-std=c99", "-O2", "-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Werror"]
+
+
+def run(*command):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+@torch.no_grad()
+def test_the_keyword_spotter_fits_tracks_the_cpu_and_compiles_for_a_cortex_m55(tmp_path):
+    model = keyword_spotter.KeywordSpotter().eval()
+    model.classify.weight *= 4  # as sure of itself as a trained one
+    exported = keyword_spotter.export(copy.deepcopy(model))
+    calibration, frames = keyword_spotter.recording(300), keyword_spotter.recording(100)
+    program = keyword_spotter.for_npu(exported, calibration)
+    (partition,) = npu_partitions(program)
+    assert partition["figures"]["sram_bytes"] <= 256 * 1024
+
+    # The same integers on the CPU, and the CPU's own choice of them.
+    quantizing = {"quantize": "int8", "calibration": calibration}
+    twin = compile_for(exported, exclude="*", **quantizing)
+    on_cpu = rushlight.compile(exported, **quantizing)
+    expected, got, same, own = (
+        torch.cat([spotter(frame) for frame in frames])
+        for spotter in (model, program, twin, on_cpu)
+    )
+    assert snr(expected.mean(0), expected) < 15, "the scores must vary"
+    assert (got - same).abs().max() <= (expected - same).abs().max()
+    assert snr(got, expected) > snr(own, expected) - 1
+    program.reset()
+    assert torch.equal(program(frames[0]), got[:1])
+
+    program.emit_c(tmp_path)
+    code = tmp_path / "spotter.o"
+    cpu = ["-mcpu=cortex-m55", "-mfloat-abi=hard"]
+    run("arm-none-eabi-gcc", *cpu, *STRICT, "-c", tmp_path / "spotter.c", "-o", code)
+    needed = set(run("arm-none-eabi-nm", "-u", "-j", code).split())
+    assert needed - {"memcpy", "memset"} == {"ethosu_invoke_v3"}
+    _, data, zeroed = map(int, run("arm-none-eabi-size", code).splitlines()[1].split()[:3])
+    assert data + zeroed <= 256 * 1024
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        *[("name", ctypes.c_char_p), ("data", ctypes.c_void_p)],
+        *[
+            ("count", ctypes.c_size_t),
+            ("element_bytes", ctypes.c_size_t),
+            ("scale", ctypes.c_float),
+        ],
+        *[(name, ctypes.c_int32) for name in ("zero_point", "min", "max")],
+    )
+
+
+def integers_at(address, count):
+    return numpy.ctypeslib.as_array((ctypes.c_int8 * count).from_address(address))
+
+
+X, Y, OLD = Quant(0.05, 131, torch.uint8), Quant(0.1, -7), Quant(0.2, 9)
+
+
+class Accumulator(nn.Module):
+    """Its state is a float that is written on one grid and read on another."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("total", torch.linspace(-3, 3, 24))
+
+    def forward(self, x):
+        total = Y(OLD(self.total) + X(x))
+        self.total.copy_(total)
+        return total
+
+
+class Delay(nn.Module):
+    """The quantizer stores its state as integers."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("past", torch.linspace(-3, 3, 24))
+
+    def forward(self, x):
+        both = torch.cat([self.past, x])
+        self.past.copy_(both[8:])
+        return both[:8]
+
+
+# Only the source around the command stream can run here, so a test does the driver's part.
+DRIVER = """
+#include <stdint.h>
+int (*npu_part)(const void *commands, uint64_t *bases);
+int ethosu_invoke_v3(void *driver, const void *commands, int bytes, uint64_t *bases) {
+    return npu_part(commands, bases);
+}
+"""
+
+
+class Firmware:
+    """Emitted source with one input, output and state, built for this machine."""
+
+    def __init__(self, program, folder, compute):
+        program.emit_c(folder)
+        (folder / "driver.c").write_text(DRIVER)
+        library, code = folder / "model.so", folder / "model.o"
+        run("cc", *STRICT, "-fPIC", "-c", folder / "model.c", "-o", code)
+        run("cc", "-shared", "-fPIC", code, folder / "driver.c", "-o", library)
+        self.library = ctypes.CDLL(library)
+        self.input, self.output = (
+            Tensor.in_dll(self.library, f"model_{x}puts") for x in ("in", "out")
+        )
+        source = (folder / "model.c").read_text().split("model_invoke")[1]
+        old, new = map(int, re.findall(r"scratch \+ (\d+)", source))
+        self.fails = False
+
+        @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.POINTER(ctypes.c_uint64))
+        def npu_part(commands, bases):
+            if ctypes.string_at(commands, 4) != b"COP1" or any(
+                x % 16 for x in [commands, *bases[:3]]
+            ):
+                return -1
+            x = integers_at(self.input.data, self.input.count).copy()
+            y, state = compute(x, integers_at(bases[1] + old, 24).copy())
+            integers_at(self.output.data, self.output.count)[:] = y
+            integers_at(bases[1] + new, 24)[:] = state
+            return -self.fails
+
+        self.npu_part = npu_part
+        hook = ctypes.c_void_p.in_dll(self.library, "npu_part")
+        hook.value = ctypes.cast(npu_part, ctypes.c_void_p).value
+
+    def __call__(self, x):
+        steps = (x / self.input.scale).round() + self.input.zero_point
+        integers_at(self.input.data, self.input.count)[:] = steps.clamp(
+            self.input.min, self.input.max
+        )
+        if self.library.model_invoke():
+            return None
+        y = torch.tensor(integers_at(self.output.data, self.output.count)).float()
+        return (y - self.output.zero_point) * self.output.scale
+
+
+def check_firmware(firmware, expected, calls):
+    assert firmware(calls[0]) is None, "it has no driver yet"
+    firmware.library.model_init(ctypes.byref(ctypes.c_int()))
+    for _ in range(2):
+        for x, wanted in zip(calls, expected, strict=True):
+            firmware.fails = True
+            assert firmware(x) is None
+            firmware.fails = False
+            torch.testing.assert_close(firmware(x), wanted, rtol=0, atol=firmware.output.scale / 2)
+        firmware.library.model_reset()
+
+
+def test_firmware_requantizes_float_state(tmp_path):
+    def compute(x, state):
+        total = Y(OLD.real(torch.tensor(state)) + X.real(torch.tensor(x).int() + 128))
+        return 2 * [(total / Y.scale).round() + Y.zero_point]
+
+    model, calls = Accumulator(), [X.sample(24) for _ in range(8)]
+    program = compile_for(export(model, calls[0]))
+    firmware = Firmware(program, tmp_path, compute)
+    assert (firmware.input.name, firmware.input.zero_point) == (b"x", 3)
+    check_firmware(firmware, [model(x).clone() for x in calls], calls)
+
+
+def test_firmware_copies_quantized_state(tmp_path):
+    def compute(x, state):
+        return state[:8], numpy.concatenate([state[8:], x])
+
+    model, calls = Delay(), [torch.linspace(-3, 3, 8).roll(k) for k in range(6)]
+    program = compile_for(export(model, calls[0]), quantize="int8", calibration=calls)
+    check_firmware(Firmware(program, tmp_path, compute), [program(x) for x in calls], calls)
+
+
+def test_names_stay_text_and_a_saved_model_needs_no_vela(tmp_path):
+    name = 'a"*/ ??/\n#error %n $@é\\'
+    model = tmp_path / "model.rush"
+    compile_for(export(lambda x: {name: Y(X(x).relu())}, torch.zeros(3))).save(model)
+    cli("compile", model, "--emit-c", tmp_path / "out", env={"RUSHLIGHT_PYTHON": "absent"})
+    (tmp_path / "driver.c").write_text(DRIVER)
+    library = tmp_path / "model.so"
+    run(
+        "cc",
+        "-std=c99",
+        "-shared",
+        "-fPIC",
+        tmp_path / "out/model.c",
+        tmp_path / "driver.c",
+        "-o",
+        library,
+    )
+    assert Tensor.in_dll(ctypes.CDLL(library), "model_outputs").name.decode() == name
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (lambda x: x.exp(), "no part of the model"),
+        (lambda x: Y(Y(X(x) @ X(x)).cumsum(0)), r"whole model\n.*aten.cumsum.*no `scan`"),
+        (lambda x: Y(X(x) @ OLD(x)), "quantizes it in two ways"),
+        (lambda x: (Y(X(x) @ X(x)), x), "the NPU does not compute it"),
+    ],
+)
+def test_a_model_that_is_not_whole_gets_the_reason_and_no_files(model, message, tmp_path):
+    program = compile_for(export(model, torch.zeros(4, 4)))
+    with pytest.raises(rushlight.Error, match=message):
+        program.emit_c(tmp_path / "out")
+    assert not list(tmp_path.iterdir())

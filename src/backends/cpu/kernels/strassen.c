@@ -14,15 +14,17 @@ enum { TALL = TILE_ROWS, SHORT = TILE_ROWS - 1 };
 
 /* Below these sizes the sums cost what the eighth product would. */
 enum { MIN_ROWS = 96, MIN_COLUMNS = 128, MIN_DEPTH = 128 };
+/* The products are larger than their difference, and so are their rounding errors. Stretches this
+ * short make up for that. */
+enum { MAX_STRETCH = 192 };
 
-/* A stretch of one panel takes 3/8 of L1, and the seven sums of a block's rows most of L2. */
+/* The seven sums of a block's rows take most of L2. */
 static size_t fit(GemmShape *shape, int64_t rows, int64_t columns, const Processor *processor) {
     if (rows < MIN_ROWS || columns < MIN_COLUMNS || shape->run_length < MIN_DEPTH ||
         columns % PAIR || shape->run_length % DEPTH_UNIT)
         return 0;
-    int64_t deepest = (int64_t)(processor->l1_bytes / sizeof(float[PANEL])) * 3 / 4;
     shape->block_depth =
-        DEPTH_UNIT * even_block(shape->run_length / DEPTH_UNIT, deepest / DEPTH_UNIT);
+        DEPTH_UNIT * even_block(shape->run_length / DEPTH_UNIT, MAX_STRETCH / DEPTH_UNIT);
     int64_t half = shape->block_depth / 2;
     int64_t pairs = (int64_t)(processor->l2_bytes / sizeof(float[PRODUCTS])) * 3 / 4 / half;
     pairs = min_int(max_int(pairs, 4L * TALL), MAX_BLOCK_ROWS / 2 - TALL);

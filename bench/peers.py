@@ -187,7 +187,12 @@ def main() -> None:
         for folder in folders_of(case, options) if counts else []:
             read_through(folder)
         for threads in counts:
-            row = measure(case, threads, options)
+            try:
+                row = measure(case, threads, options)
+            except (EOFError, ConnectionError):
+                print(f"{case}, threads: {threads}: a runtime's process died", file=sys.stderr)
+                wrong.append(case)
+                continue
             results.put(row)
             results.write(options.json)
             print_row(row)
@@ -197,7 +202,7 @@ def main() -> None:
     if options.page:
         report.publish(options.json, options.page)
     if wrong:
-        sys.exit(f"error: Rushlight failed or gave a wrong result for {', '.join(wrong)}")
+        sys.exit(f"error: there is no right result from Rushlight for {', '.join(wrong)}")
 
 
 if __name__ == "__main__":

@@ -174,7 +174,7 @@ def fuse_onnx(path: Path, result: Path) -> Path:
 def for_onnxruntime(source: Source, quantized: bool, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder) as name:
         scratch = Path(name)
-        forms = [shutil.copy(source.onnx, scratch / "plain.onnx")]
+        forms = [Path(shutil.copy(source.onnx, scratch / "plain.onnx"))]
         if source.model.transformer:
             forms.append(fuse_onnx(source.onnx, scratch / "fused.onnx"))
         for form in forms:

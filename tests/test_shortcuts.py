@@ -5,7 +5,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from support import TARGETS, assert_close, export
+import rushlight
+from support import TARGETS, assert_close, check, export
 from test_products import check_each, conv, kernels, layer, seeded
 
 # The other instruction sets keep to their plain products.
@@ -87,6 +88,30 @@ def test_nan_infinity_and_zeros_stay_in_their_rows(target, before):
         actual = program(x)
     assert_close(actual, model(x))
     assert not actual[20].any()
+
+
+@pytest.mark.parametrize("constant", [True, False])
+def test_a_zero_does_not_hide_a_weight_that_is_not_finite(constant):
+    seeded(6)
+    weight = torch.randn(64, 64, 1, 1)
+    weight[3, 5], weight[40, 60] = torch.inf, torch.nan
+
+    def forward(x, given):
+        return F.conv2d(F.relu(x), weight if constant else given)
+
+    check(forward, torch.randn(1, 64, 6, 6), weight.clone())
+
+
+def test_a_damaged_cache_is_rebuilt(tmp_path):
+    seeded(7)
+    model, x = nn.Sequential(nn.ReLU(), nn.Linear(64, 64)), torch.randn(32, 64)
+    check(model, x).save(tmp_path / "good.rush")
+    good = (tmp_path / "good.rush").read_bytes()
+    assert good.count(b"finite 1") == 1
+    (tmp_path / "damaged.rush").write_bytes(good.replace(b"finite 1", b"finite 0"))
+    program = rushlight.load(tmp_path / "damaged.rush")
+    assert_close(program(x), model(x))
+    assert kernels(program, tmp_path).count("sparse") == 1
 
 
 @on_each

@@ -1,5 +1,6 @@
 #include "backends/cpu/cpu.h"
 
+#include "backends/cpu/finite.h"
 #include "backends/cpu/planner.h"
 
 static bool cpu_accept(const Node *node, const rush_settings *settings, char *reason,
@@ -39,11 +40,11 @@ static void cpu_unload(void *executable) {
 
 static Status cpu_load(const Graph *graph, const rush_settings *settings, const void *cache,
                        size_t cache_bytes, void **result) {
-    (void)cache, (void)cache_bytes;
     Executable *executable = memory_allocate(sizeof *executable);
     if (!executable)
         return out_of_memory();
-    *executable = (Executable){.precision = settings->precision};
+    *executable = (Executable){.precision = settings->precision,
+                               .finite_weights = finite_load(graph, cache, cache_bytes)};
     Status status = processor_detect(&executable->processor);
     if (!status)
         status = prepare_nodes(executable, graph);
@@ -86,6 +87,7 @@ const rush_backend backend_cpu = {
     .patterns = (const rush_pattern[]){RUSH_PATTERN_REINTERPRET, RUSH_PATTERNS_END},
     .accept = cpu_accept,
     .layout = cpu_layout,
+    .compile = finite_compile,
     .load = cpu_load,
     .unload = cpu_unload,
     .plan = cpu_plan,

@@ -58,7 +58,6 @@ bool plan_gated_conv(Planner *p, const Node *gating) {
         .rows = pixels,
         .columns = conv->outputs,
         .a = plan_input(p, x, CHANNELS_LAST).at,
-        .rectified = is_rectified(x),
         .b = {.at = g.to},
         .a_batch = {1, {conv->batch}, {pixels * conv->inputs}},
         .b_batch = {1, {conv->batch}, {panels * conv->inputs * PANEL}},

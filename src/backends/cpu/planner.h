@@ -12,8 +12,9 @@ typedef struct LoadedNode {
 typedef struct Executable {
     Arena arena;
     Processor processor;
-    Dtype precision;   /* the narrowest float that f32 nodes may compute in */
-    LoadedNode *nodes; /* by index */
+    Dtype precision;     /* the narrowest float that f32 nodes may compute in */
+    bool finite_weights; /* see finite.h */
+    LoadedNode *nodes;   /* by index */
 } Executable;
 
 typedef struct PlannedStep {

@@ -1,6 +1,7 @@
 #include "backends/cpu/product.h"
 
 #include "backends/cpu/epilogue.h"
+#include "backends/cpu/finite.h"
 
 #include <math.h>
 
@@ -223,8 +224,9 @@ static void choose_parts(ProductStep *step, int64_t tasks, int64_t threads) {
 /* Sizes the blocks. NULL unless a shortcut pays, for which `bytes` are then needed. */
 static const GemmShortcut *choose_shortcut(const Planner *p, Product *product, size_t *bytes) {
     gemm_choose_blocks(&product->shape, plan_processor(p));
-    const GemmShortcut *shortcut = product->rectified ? ISA_SELECT(gemm_sparse, plan_isa(p))
-                                                      : ISA_SELECT(gemm_strassen, plan_isa(p));
+    bool skips = product->rectified && product->b.prepared && plan_weights_are_finite(p);
+    const GemmShortcut *shortcut =
+        skips ? ISA_SELECT(gemm_sparse, plan_isa(p)) : ISA_SELECT(gemm_strassen, plan_isa(p));
     if (bf16_product(p))
         shortcut = bf16_product(p);
     else if (shortcut->rival != ISA_SELECT(gemm_kernels, plan_isa(p)))

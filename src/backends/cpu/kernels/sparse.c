@@ -3,8 +3,8 @@
  * A row goes alone, so that it can skip its own zeros. It fills the registers with the sums of a
  * band of panels, and takes its weights from L1, which holds a chunk of the band's depth.
  *
- * The other terms are added in the same order as in gemm.c. So the results are equal, and each
- * block of rows can go whichever way is faster. */
+ * The other terms are added in the same order as in gemm.c, and the weights are finite. So the
+ * results are equal, and each block of rows can go whichever way is faster. */
 #include "backends/cpu/kernels/sweep.h"
 
 /* A chunk has an element for each bit of a word. A band has 8 to 12 vectors where it can. */

@@ -10,11 +10,11 @@ static Status check_matrix(const Node *node) {
     int64_t bits = rush_attr_int(node, "bits"), block = rush_attr_int(node, "block");
     REQUIRE(bits == 4 || bits == 8, "weights have 4 or 8 bits, not %" PRId64, bits);
     REQUIRE(block > 0 && block <= MAX_ELEMENTS, "a block cannot have %" PRId64 " weights", block);
-    REQUIRE(q->rank == 2 && SHAPE_KNOWN(q), "the weights are %s, not a matrix", SHAPE_TEXT(q));
+    REQUIRE(q->rank == 2, "the weights are %s, not a matrix", SHAPE_TEXT(q));
     TRY(check_dtype(q, 1 << RUSH_U8));
     TRY(check_dtype(node->inputs[BLOCK_SCALES], 1 << RUSH_F16 | 1 << RUSH_F32));
     TRY(check_dtype(node->inputs[BLOCK_ZERO_POINTS], 1 << RUSH_U8));
-    int64_t blocks[] = {q->shape[0], (q->shape[1] + block - 1) / block};
+    int64_t blocks[] = {q->shape[0], quant_block_count(&block, &q->shape[1], 1)};
     TRY(check_shape(node->inputs[BLOCK_SCALES], "scale", blocks, 2));
     return check_shape(node->inputs[BLOCK_ZERO_POINTS], "zero point", blocks, 2);
 }

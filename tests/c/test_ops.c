@@ -81,6 +81,8 @@ static Attr random_attr(Trial *t, const Op *op, const AttrSpec *spec, size_t len
         ints[i] = strcmp(spec->name, "dtype") == 0 ? below(t, RUSH_C64 + 2) : random_int(t);
         if (ints[i] == 0 && strstr("stride dilation kernel groups", spec->name) && below(t, 8))
             ints[i] = 1;
+        if (strcmp(spec->name, "bits") == 0 && below(t, 8))
+            ints[i] = 4 << below(t, 2);
         reals[i] = random_real(t);
     }
     return attr_storage(spec->type) == RUSH_ATTR_INTS ? A_INTS(spec->name, ints, count)
@@ -99,6 +101,8 @@ static const char *shape_hint(const Op *op, size_t input) {
         {&op_attention, {"abcd", "aecd", "aecb", "cc"}},
         {&op_nms, {"a4", "a"}},
         {&op_grid_sample, {"abcd", "ade2"}},
+        {&op_block_matmul, {"ab", "cb", "cd", "cd", "c"}},
+        {&op_block_index, {"a", "cb", "cd", "cd"}},
     };
     for (size_t i = 0; i < COUNT_OF(hints); i++)
         if (hints[i].op == op)
@@ -129,6 +133,8 @@ static Node *random_node(Trial *t, const Op *op) {
         Dtype own = hint || below(t, 3) ? dtype : ONE_OF(t, usual);
         if ((op == &op_quantize || op == &op_dequantize) && i > 0)
             own = i == 1 ? RUSH_F32 : RUSH_I32;
+        if ((op == &op_block_matmul || op == &op_block_index) && i > 0)
+            own = i % 2 ? RUSH_U8 : RUSH_F32;
         bool absent = op->optional_inputs >> i & 1 && below(t, 2);
         t->inputs[i] = absent ? NULL : build_input(&t->b, own, shape, own_rank);
     }

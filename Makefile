@@ -12,6 +12,7 @@ LINT_PACKAGES := clang-format clang-tidy
 
 export PYTHONPATH := $(abspath $(BUILD))/python
 export RUSHLIGHT_BUILD := $(abspath $(BUILD))
+ON_X86 := $(filter x86_64,$(shell uname -m))
 SANITIZED := $(abspath $(BUILD))-sanitize
 SANITIZED_TESTS := $(patsubst %,tests/test_%.py,random_graphs python custom_ops)
 # Without its bytecode, torch takes three times as long to import in every test process.
@@ -55,9 +56,9 @@ emulators: dev
 		-DRUSH_TESTS=ON -DRUSH_CUDA=OFF $(filter -DRUSH_WERROR=%,$(CMAKE_FLAGS))
 	cmake --build $(BUILD)/aarch64 --target isa_runner
 
-test: emulators
+test: $(if $(ON_X86),emulators,dev)
 	ctest --test-dir $(BUILD) --output-on-failure --parallel 4
-	$(PYTHON) -m pytest --numprocesses auto --emulate share $(ARGS)
+	$(PYTHON) -m pytest --numprocesses auto $(if $(ON_X86),--emulate share) $(ARGS)
 
 test-isas: emulators
 	$(PYTHON) -m pytest --numprocesses auto --emulate all -m kernels $(ARGS)
@@ -69,7 +70,8 @@ random-graphs: dev
 
 # Python itself leaks, and is not built with the sanitizers, so their runtime is loaded before it.
 sanitize:
-	$(MAKE) dev BUILD=$(SANITIZED) CMAKE_FLAGS="-DRUSH_SANITIZE=ON -DRUSH_CUDA=OFF $(CMAKE_FLAGS)"
+	$(MAKE) dev BUILD=$(SANITIZED) CMAKE_FLAGS="-DRUSH_SANITIZE=ON -DRUSH_CUDA=OFF \
+		$(if $(ON_X86),-DRUSH_ISAS=avx2) $(CMAKE_FLAGS)"
 	ctest --test-dir $(SANITIZED) --output-on-failure --parallel 4
 	RUSHLIGHT_BUILD=$(SANITIZED) PYTHONPATH=$(SANITIZED)/python \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=exitcode=99 \

@@ -6,7 +6,8 @@ PYTHON := .venv/bin/python
 BUILD_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config \
 	libjansson-dev libminizip-dev zlib1g-dev libxxhash-dev
 QNN_PACKAGES := libonnx-dev libprotobuf-c-dev protobuf-c-compiler
-TEST_PACKAGES := gcc-arm-none-eabi libnewlib-dev $(QNN_PACKAGES) libcmocka-dev python3-dev python3-venv
+TEST_PACKAGES := $(QNN_PACKAGES) gcc-arm-none-eabi libnewlib-dev libcmocka-dev python3-dev \
+	python3-venv chromium chromium-driver clang
 EMULATION_PACKAGES := libsimde-dev qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 LINT_PACKAGES := clang-format clang-tidy
 
@@ -20,7 +21,7 @@ unexport PYTHONDONTWRITEBYTECODE
 C_FILES = $(shell git ls-files '*.c' '*.h' 'src/*.cuh')
 
 .PHONY: all dev venv install demo emulators test test-isas random-graphs sanitize lint format \
-	conformance bench zoo nvrtc gpu-kit gpu-check clean
+	conformance snapshot scale bench zoo nvrtc gpu-kit gpu-check clean
 
 all:
 	@scripts/install-packages $(BUILD_PACKAGES)
@@ -92,6 +93,13 @@ format: venv
 
 conformance: dev
 	$(PYTHON) tests/conformance.py $(ARGS)
+
+snapshot: dev
+	PYTHONPATH=$(PYTHONPATH):tests $(PYTHON) -m compat.record
+
+scale: dev
+	@scripts/install-packages time
+	$(PYTHON) tests/scale.py $(ARGS)
 
 bench: dev
 	$(PYTHON) -m bench.peers $(ARGS)

@@ -1,0 +1,113 @@
+/* Many contexts share one program. `make threads` runs this under ThreadSanitizer. */
+#include "base/memory.h"
+
+#include <malloc.h>
+#include <pthread.h>
+#include <setjmp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+enum { CALLERS = 4, IMAGES = 3 };
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+enum { CALLS = 1000 };
+#else
+enum { CALLS = 100000 };
+#endif
+
+typedef struct Shared {
+    rush_program *program;
+    rush_pool *pool;
+    pthread_barrier_t stage;
+    uint8_t pixels[IMAGES][8][8];
+    float first[IMAGES][IMAGES]; /* the confidences, by batch size less one */
+} Shared;
+
+typedef struct Caller {
+    Shared *shared;
+    rush_context_options options;
+    pthread_t thread;
+    int wrong;
+} Caller;
+
+static bool classify(rush_context *context, Shared *shared, int images, float *scores) {
+    rush_tensor input = {sizeof input, shared->pixels, .dtype = RUSH_U8, .rank = 3,
+                         .shape = {images, 8, 8}};
+    rush_tensor outputs[] = {{.size = sizeof input},
+                             {sizeof input, scores, .capacity = sizeof shared->first[0]}};
+    Status status = rush_run(context, NULL, &input, 1, outputs, 2);
+    rush_status_free(status);
+    return !status;
+}
+
+static void call_in_turn(Caller *caller, rush_context *context, int count) {
+    for (int call = 0; call < count; call++) {
+        float scores[IMAGES] = {0};
+        caller->wrong += !classify(context, caller->shared, 1 + call % IMAGES, scores) ||
+                         memcmp((void *)scores, (void *)caller->shared->first[call % IMAGES],
+                                sizeof scores) != 0;
+    }
+}
+
+/* The test looks at the heap while every caller stands between two barriers. */
+static void *work(void *user) {
+    Caller *caller = user;
+    rush_context *context = NULL;
+    Status status = rush_context_create(caller->shared->program, &caller->options, &context);
+    caller->wrong = status != NULL;
+    for (int stage = 0; stage < 2; stage++) {
+        if (!status)
+            call_in_turn(caller, context, stage ? CALLS / CALLERS : IMAGES);
+        pthread_barrier_wait(&caller->shared->stage);
+        pthread_barrier_wait(&caller->shared->stage);
+    }
+    rush_status_free(status);
+    rush_context_destroy(context);
+    return NULL;
+}
+
+static size_t heap_at_rest(Shared *shared) {
+    pthread_barrier_wait(&shared->stage);
+    struct mallinfo2 heap = mallinfo2();
+    pthread_barrier_wait(&shared->stage);
+    return heap.uordblks + heap.hblkhd;
+}
+
+static void callers_get_identical_results_in_flat_memory(void **state) {
+    (void)state;
+    static Shared shared;
+    for (size_t i = 0; i < sizeof shared.pixels; i++)
+        ((uint8_t *)shared.pixels)[i] = (uint8_t)(i * i % 17);
+    rush_context *context;
+    assert_null(rush_compile("examples/digits/digits.pt2", NULL, &shared.program));
+    assert_null(rush_pool_create(2, &shared.pool));
+    assert_null(rush_context_create(shared.program, NULL, &context));
+    for (int images = 1; images <= IMAGES; images++)
+        assert_true(classify(context, &shared, images, shared.first[images - 1]));
+    rush_context_destroy(context);
+
+    /* One works alone, one has a pool of its own, and two share one. */
+    Caller callers[CALLERS];
+    pthread_barrier_init(&shared.stage, NULL, CALLERS + 1);
+    for (int i = 0; i < CALLERS; i++) {
+        rush_context_options options = {sizeof options, i < 2 ? i + 1 : 0,
+                                        i < 2 ? NULL : shared.pool};
+        callers[i] = (Caller){&shared, .options = options};
+        assert_int_equal(pthread_create(&callers[i].thread, NULL, work, &callers[i]), 0);
+    }
+    size_t warm = heap_at_rest(&shared);
+    assert_int_equal(heap_at_rest(&shared), warm);
+    for (int i = 0; i < CALLERS; i++) {
+        pthread_join(callers[i].thread, NULL);
+        assert_int_equal(callers[i].wrong, 0);
+    }
+    rush_pool_destroy(shared.pool);
+    rush_program_close(shared.program);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(callers_get_identical_results_in_flat_memory)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -57,7 +57,9 @@ def test_excluded_nodes_fall_back_in_as_few_partitions_as_can_be(blocks, glob, e
 
 
 def test_a_node_that_is_widened_for_cpu_is_refused_once():
-    program = rushlight.compile(export(lambda x: x.softmax(0), torch.ones(3).half()), backend="toy")
+    archive = export(lambda x: x.softmax(0), torch.ones(3).half())
+    with pytest.warns(UserWarning, match="`toy` takes none of the model; for instance aten.soft"):
+        program = rushlight.compile(archive, backend="toy")
     assert layout(program) == [("cpu", 3)]
     assert len(explain(program)["refusals"]) == 1
 

@@ -209,6 +209,34 @@ static Status warn_of_idle_globs(const Compilation *c) {
     return NULL;
 }
 
+/* A majority vote finds the reason that most of its refusals give, if most give one. */
+static const Refusal *typical_refusal(const Module *module, const char *backend) {
+    const Refusal *leader = NULL;
+    size_t lead = 0;
+    for (const Refusal *r = module->refusals; r != module->refusals + module->refusal_count; r++) {
+        if (strcmp(r->backend, backend) != 0)
+            continue;
+        leader = lead ? leader : r;
+        lead = strcmp(r->reason, leader->reason) == 0 ? lead + 1 : lead - 1;
+    }
+    return leader;
+}
+
+static Status warn_of_idle_backend(const Compilation *c) {
+    const rush_backend *first = c->placement.backends[0];
+    for (size_t i = 0; i < c->module.partition_count; i++)
+        if (strcmp(c->module.partitions[i].backend, first->name) == 0)
+            return NULL;
+    const Refusal *refusal = typical_refusal(&c->module, first->name);
+    if (!refusal || !(first->flags & RUSH_COSTLY_BOUNDARY))
+        return NULL;
+    Text text = {0};
+    text_add(&text, "`%s` takes none of the model; for instance ", first->name);
+    origin_print(&text, refusal->origin);
+    text_add(&text, ": %s\nhelp: `rushlight explain` lists every refusal", refusal->reason);
+    return warn(c, &text);
+}
+
 static Status translate_copy(Compilation *c, Bytes *image) {
     c->module.settings = (rush_settings){"", RUSH_F32, (const char *const[]){NULL}};
     TRY(registry_open(&c->registry, &c->module.arena, NULL));
@@ -244,6 +272,7 @@ static Status translate(Compilation *c, Bytes archive, const char *name, Bytes *
     TRY(module_each_graph(&c->module, run_late_passes, c));
     TRY(report_fallbacks(c));
     TRY(warn_of_idle_globs(c));
+    TRY(warn_of_idle_backend(c));
     return format_write(&c->module, image);
 }
 

@@ -1,0 +1,116 @@
+"""The public interface as a set of facts. A release may add facts, and may never lose one."""
+
+import inspect
+import json
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+import rushlight
+from support import BUILD, ROOT, cli
+
+SNAPSHOT = Path(__file__).with_name("interface.txt")
+
+# These lie in arrays, or in memory that the other side provides, so they cannot grow.
+FIXED_STRUCTS = {"attr", "buffer", "figure", "layout", "order", "port", "view"}
+
+
+def output_of(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def operators(*replacements):
+    """`replacements` are source files that stand in for the library's own."""
+    with tempfile.TemporaryDirectory() as folder:
+        sources = Path(__file__).with_name("list_operators.c"), *replacements
+        flags = "-D_GNU_SOURCE", f"-I{ROOT}/include", f"-I{ROOT}/src"
+        output_of("cc", *flags, *sources, BUILD / "librush_runtime.a", "-lm", "-o", f"{folder}/a")
+        return set(output_of(f"{folder}/a").splitlines())
+
+
+def _type(node):
+    return re.sub(r"\((unnamed|anonymous) [^)]*\)", "(unnamed)", node["type"]["qualType"])
+
+
+def _fields(record, owner):
+    position = 0
+    for member in record.get("inner", []):
+        if member["kind"] == "RecordDecl" and "name" not in member:
+            yield from _fields(member, f"{owner}, in field {position}")
+        elif member["kind"] == "FieldDecl":
+            yield f"{owner}: field {position} is {_type(member)} {member.get('name', '')}".strip()
+            position += 1
+    if owner.removeprefix("struct rush_") in FIXED_STRUCTS:
+        yield f"{owner}: has {position} fields"
+
+
+def headers(folder=ROOT / "include"):
+    clang = "clang", "-x", "c", folder / "rushlight_backend.h"
+    tree = json.loads(output_of(*clang, "-fsyntax-only", "-Xclang", "-ast-dump=json"))
+    facts = set()
+    for node in tree["inner"]:
+        name = node.get("name", "")
+        if not name.startswith("rush_"):
+            continue
+        if node["kind"] == "RecordDecl":
+            facts.update(_fields(node, f"struct {name}"))
+        elif node["kind"] == "EnumDecl":
+            constants = [item for item in node["inner"] if item["kind"] == "EnumConstantDecl"]
+            facts.update(f"enum {name}: {c['name']} is {c['inner'][0]['value']}" for c in constants)
+        else:
+            facts.add(f"{node['kind'].removesuffix('Decl').lower()} {name}: {_type(node)}")
+    macros = re.findall(r"#define (RUSH_\w+) (\(?-?\d\S*)", output_of(*clang, "-dM", "-E"))
+    return facts | {f"macro {name}: {value}" for name, value in macros if "_ABI" not in name}
+
+
+def libraries():
+    return {
+        f"{library}: exports {symbol}"
+        for library in ("librushlight.so", "librushlight-compiler.so")
+        for symbol in output_of("nm", "-D", "-j", "--defined-only", BUILD / library).split()
+    }
+
+
+def flags():
+    facts = set()
+    for command in re.findall(r"^  (\w+)  ", cli("--help").stdout, re.MULTILINE):
+        options = re.findall(r"^  (-\w)?(?:, )?(--\S+)( \S)?", cli(command, "--help").stdout, re.M)
+        for letter, word, value in options:
+            kind = "takes a value" if value else "is a switch"
+            facts.update(f"rushlight {command}: {flag} {kind}" for flag in (letter, word) if flag)
+    return facts
+
+
+def signature(name, function):
+    parameters = inspect.signature(function).parameters.values()
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    yield f"{name}: needs ({', '.join(p.name for p in named if p.default is p.empty)})"
+    for position, p in enumerate(parameters):
+        if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD):
+            yield f"{name}: argument {position} is {p.name}"
+        if p.kind != p.POSITIONAL_ONLY:
+            yield f"{name}: takes {p.replace(annotation=p.empty)}"
+
+
+def python():
+    facts = set()
+    for name in rushlight.__all__:
+        thing = getattr(rushlight, name)
+        facts.add(f"rushlight.{name}: exists")
+        if inspect.isfunction(thing):
+            facts.update(signature(f"rushlight.{name}", thing))
+        for key, member in vars(thing).items() if inspect.isclass(thing) else ():
+            if key == "__call__" or not key.startswith("_"):
+                facts.add(f"rushlight.{name}.{key}: exists")
+                if inspect.isfunction(member):
+                    facts.update(signature(f"rushlight.{name}.{key}", member))
+    return facts
+
+
+def everything():
+    return operators() | headers() | libraries() | flags() | python()
+
+
+def promised():
+    return set(SNAPSHOT.read_text().splitlines())

@@ -1,0 +1,201 @@
+"""Records what a release promises: `make snapshot`.
+
+It adds today's interface to the snapshot, and writes this version's golden files unless they exist.
+"""
+
+import copy
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.ao.quantization.fx._decomposed
+import torch.nn.functional as F
+import torchvision
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+import rushlight
+from compat import interface
+from support import assert_close, export
+
+QUANTIZED = torch.ops.quantized_decomposed
+UNARY = """abs neg sign floor ceil round trunc sqrt rsqrt reciprocal exp exp2 expm1 log log2 log10
+    log1p sin cos tan asin acos atan sinh cosh tanh asinh atanh erf erfc sigmoid isnan isinf"""
+BINARY = (
+    """add sub mul div floor_divide remainder fmod pow maximum minimum atan2 eq ne lt le gt ge"""
+)
+BITWISE = "and or xor left_shift right_shift"
+
+
+@torch.library.custom_op("golden::twice", mutates_args=())
+def twice(x: torch.Tensor) -> torch.Tensor:
+    return 2 * x
+
+
+twice.register_fake(torch.empty_like)
+CUSTOM_OPS = {"golden::twice": lambda x: 2 * x}
+
+
+def elementwise(x, y, i):
+    activations = F.silu, F.gelu, F.hardswish, F.hardsigmoid, F.mish, F.softplus
+    return [
+        *(getattr(torch, name)(x) for name in UNARY.split()),
+        *(function(y) for function in activations),
+        *(getattr(torch, name)(x, y) for name in BINARY.split()),
+        *(getattr(torch, f"bitwise_{name}")(i, i % 3) for name in BITWISE.split()),
+        *(
+            (x + 1).acosh(),
+            F.gelu(y, approximate="tanh"),
+            ~i,
+            torch.div(y, x, rounding_mode="trunc"),
+        ),
+        *(y.clamp(-0.5, 1), torch.where(x > y, x, y), y.half(), y.view(torch.int32), twice(x)),
+        (x * 4).bfloat16().float() + x.double(),
+        torch.rand_like(x) < 1,
+        torch.randn_like(x).isfinite(),
+    ]
+
+
+def axes(x):
+    return [
+        *(f(x, 1) for f in (torch.sum, torch.mean, torch.prod, torch.amax, torch.amin)),
+        *(x.argmax(2), x.argmin(), x.cumsum(2), x.cumprod(1), x.cummax(3)[0], x.cummin(3)[0]),
+        *(*x.topk(2), x.softmax(1), x.log_softmax(3), F.layer_norm(x, [5]), F.rms_norm(x, [5])),
+        *(F.group_norm(x, 2), torch.cat([x, x], 2), torch.view_as_real(torch.fft.fft(x + 0j))),
+        *(
+            F.pad(x, (1, 2, 0, 1), mode)
+            for mode in ("constant", "reflect", "replicate", "circular")
+        ),
+        x.permute(3, 1, 0, 2).reshape(5, -1)[1::2].expand(2, -1, -1),
+        x.as_strided((3, 2), (4, 7), 1),
+    ]
+
+
+class Networks(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.images = nn.ModuleList(
+            [
+                *(nn.Conv2d(4, 20, 3, padding=1), nn.Conv2d(4, 4, 2, 2, groups=4), nn.Linear(5, 3)),
+                *(nn.ConvTranspose2d(4, 2, 3, 2), nn.MaxPool2d(2, return_indices=True)),
+                *(nn.AvgPool2d(3, 2, 1), nn.AdaptiveAvgPool2d(2), nn.AdaptiveMaxPool2d(2)),
+                *(
+                    nn.Upsample((4, 7), mode=m)
+                    for m in ("nearest", "nearest-exact", "bilinear", "bicubic")
+                ),
+            ]
+        )
+        self.sequences = nn.ModuleList(
+            [nn.LSTM(5, 2), nn.GRU(5, 2), nn.RNN(5, 2), nn.RNN(5, 2, nonlinearity="relu")]
+        )
+
+    def forward(self, x, grid, boxes):
+        samplings = ("nearest", "zeros"), ("bilinear", "border"), ("bicubic", "reflection")
+        return [
+            [layer(x) for layer in self.images],
+            [layer(x[0]) for layer in self.sequences],
+            [F.grid_sample(x, grid, *sampling, align_corners=False) for sampling in samplings],
+            torchvision.ops.roi_align(x, boxes, 2),
+            F.scaled_dot_product_attention(x, x.cos(), x.sin(), is_causal=True),
+        ]
+
+
+class Stateful(nn.Module):
+    """Indexing, control flow and state, on a length that varies."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("cache", torch.zeros(6, 4))
+
+    def forward(self, x, rows):
+        torch._assert_async((rows >= 0).all(), "a row is negative")
+        self.cache[rows] = x
+        self.cache[:1] += 1
+        picks, count = rows[:, None].expand(-1, 4), rows.max().item()
+        torch._check(count >= 0)
+        boxes = torch.cat([x[:, :2], x[:, :2] + 2], 1)
+        return [
+            *(self.cache[rows], self.cache.gather(0, picks), self.cache.scatter(0, picks, x.sin())),
+            *(self.cache.scatter_reduce(0, picks, x, f) for f in ("sum", "prod", "amax", "amin")),
+            *(torch.arange(x.shape[0]), torch.arange(count), (x > 0).nonzero()),
+            torchvision.ops.nms(boxes, x[:, 3], 0.2),
+            torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
+            torch._higher_order_ops.while_loop(
+                lambda y: y.abs().sum() < 99, lambda y: (2 * y,), (x,)
+            ),
+        ]
+
+
+def rounded_by_pytorch(x):
+    fixed = 0.02, 3, -128, 127, torch.int8
+    found = *QUANTIZED.choose_qparams.tensor(x, -128, 127, 1e-7, torch.int8), *fixed[2:]
+    integers = QUANTIZED.quantize_per_tensor(x, *fixed)
+    dynamic = QUANTIZED.quantize_per_tensor.tensor(x, *found)
+    return integers, QUANTIZED.dequantize_per_tensor.tensor(dynamic, *found)
+
+
+class Quantizable(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.conv, self.head = (
+            nn.Embedding(9, 64),
+            nn.Conv1d(4, 4, 3, padding=1),
+            nn.Linear(64, 8),
+        )
+
+    def forward(self, ids):
+        return self.head(self.conv(self.embed(ids)).relu())
+
+
+def cases():
+    """Each name, model, list of calls, the export's options and the compiler's."""
+    image, integers = torch.randn(1, 4, 3, 5), torch.randint(1, 99, (2, 3))
+    yield (
+        "elementwise",
+        elementwise,
+        [(0.1 + 0.8 * torch.rand(2, 3), torch.randn(2, 3), integers)],
+        {},
+        {},
+    )
+    yield "axes", axes, [(image,)], {}, {}
+    boxes = torch.tensor([[0, 0.5, 0, 4, 2.2]])
+    yield "networks", Networks(), [(image, torch.randn(1, 2, 3, 2), boxes)], {}, {}
+    calls = [(torch.randn(len(rows), 4), torch.tensor(rows)) for rows in ([1, 4, 2], [0, 5])]
+    yield "stateful", Stateful(), calls, {"dynamic_shapes": [{0: torch.export.Dim.DYNAMIC}] * 2}, {}
+    yield "pt2e", rounded_by_pytorch, [(image,)], {}, {}
+    calls = [(torch.randint(9, (1, 4)),) for _ in range(2)]
+    for scheme in ("int8", "int16x8", "dynamic", "int4"):
+        yield scheme, Quantizable(), calls, {}, {"quantize": scheme, "calibration": calls}
+
+
+@torch.no_grad()
+def record_golden(folder):
+    """A float result is PyTorch's. A quantized one is kept once it is seen to be near PyTorch's."""
+    torch.manual_seed(0)
+    files = {}
+    for name, model, calls, exporting, compiling in cases():
+        archive = export(model, *calls[0], **exporting)
+        program = rushlight.compile(archive, custom_ops=CUSTOM_OPS, **compiling)
+        eager, arrays = copy.deepcopy(model), {}
+        for number, inputs in enumerate(calls):
+            expected, got = tree_leaves(eager(*inputs)), tree_leaves(program(*inputs))
+            assert_close(got, expected, 0.15 if compiling else None, name)
+            arrays |= {f"{number}.in.{i}": x for i, x in enumerate(inputs)}
+            arrays |= {f"{number}.out.{i}": y for i, y in enumerate(got if compiling else expected)}
+        files[name] = program, arrays
+    folder.mkdir()
+    for name, (program, arrays) in files.items():
+        program.save(folder / f"{name}.rush")
+        np.savez_compressed(folder / f"{name}.npz", **arrays)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    facts = interface.everything() | (
+        interface.promised() if interface.SNAPSHOT.exists() else set()
+    )
+    interface.SNAPSHOT.write_text("".join(f"{fact}\n" for fact in sorted(facts)))
+    golden = Path(__file__).with_name(rushlight.__version__)
+    if not golden.exists():
+        record_golden(golden)

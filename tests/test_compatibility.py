@@ -1,0 +1,99 @@
+"""What was released keeps working: the interface, and the files."""
+
+import os
+import re
+import shutil
+from unittest import mock
+
+import numpy as np
+import pytest
+from torch.utils._pytree import tree_leaves
+
+import rushlight
+from compat import interface
+from support import ISAS, ROOT, assert_close, explain
+
+GOLDEN = sorted((ROOT / "tests/compat").glob("*/*.rush"))
+
+
+def load(path):
+    return rushlight.load(path, custom_ops={"golden::twice": lambda x: 2 * x})
+
+
+def test_nothing_that_was_promised_is_gone():
+    broken = interface.promised() - interface.everything()
+    assert not broken, "these no longer hold:\n" + "\n".join(sorted(broken))
+
+
+def edited(source, folder, old, new):
+    text = source.read_text()
+    assert old in text
+    (folder / source.name).write_text(text.replace(old, new, 1))
+    return folder / source.name
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "broken"),
+    [
+        ('{"keepdim", ATTR_INT}', '{"keep", ATTR_INT}', {"attribute keepdim is int"}),
+        ('{"axes", ATTR_INTS}', '{"axes", ATTR_INT}', {"attribute axes is ints"}),
+        ("ARITY(1, 1)", "ARITY(2, 1)", {"may have 1 inputs"}),
+        ('{"keepdim", ATTR_INT}', '{"keepdim", ATTR_INT}, {"added", ATTR_INT}', set()),
+    ],
+)
+def test_the_check_names_a_change_to_an_operator(tmp_path, old, new, broken):
+    changed = interface.operators(edited(ROOT / "src/ops/reduce.c", tmp_path, old, new))
+    lost = interface.promised() & (interface.operators() - changed)
+    assert lost == {f"operator reduce: {fact}" for fact in broken}
+
+
+@pytest.mark.parametrize(
+    ("header", "old", "new", "broken"),
+    [
+        ("rushlight.h", "create(int threads", "create(long threads", "function rush_pool_create"),
+        ("rushlight.h", "RUSH_I8 = 6", "RUSH_I8 = 60", "enum rush_dtype"),
+        ("rushlight.h", "bool written;", "int added; bool written;", "struct rush_tensor_info"),
+        ("rushlight.h", "} rush_tensor_info;", "int added; } rush_tensor_info;", None),
+        ("rushlight_backend.h", "} rush_view;", "int added; } rush_view;", "struct rush_view"),
+        ("rushlight_backend.h", "RUSH_OPAQUE 4U", "RUSH_OPAQUE 64U", "macro RUSH_OPAQUE"),
+    ],
+)
+def test_the_check_names_a_change_to_a_header(tmp_path, header, old, new, broken):
+    shutil.copytree(ROOT / "include", tmp_path, dirs_exist_ok=True)
+    edited(ROOT / "include" / header, tmp_path, old, new)
+    lost = interface.promised() & (interface.headers() - interface.headers(tmp_path))
+    assert {fact.partition(":")[0] for fact in lost} == {broken} - {None}
+
+
+def test_the_check_names_a_change_to_a_signature():
+    def lost(function):
+        return set(interface.signature("f", lambda a, b=1: 0)) - set(
+            interface.signature("f", function)
+        )
+
+    assert lost(lambda a, b=1, c=2: 0) == set()
+    assert lost(lambda a, b=2: 0) == {"f: takes b=1"}
+    assert lost(lambda a, b=1, *, c: 0) == {"f: needs (a)"}
+    assert lost(lambda a, *, b=1: 0) == {"f: argument 1 is b"}
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("path", GOLDEN, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_golden_file_gives_its_recorded_results(path, isa):
+    arrays = np.load(path.with_suffix(".npz"))
+    with mock.patch.dict(os.environ, RUSHLIGHT_ISA=isa):
+        program = load(path)
+        program.verify()
+        for call in sorted({key.partition(".")[0] for key in arrays}):
+            inputs, expected = (
+                [arrays[key] for key in arrays if key.startswith(f"{call}.{side}.")]
+                for side in ("in", "out")
+            )
+            assert_close(tree_leaves(program(*inputs)), expected)
+
+
+def test_the_golden_files_use_every_promised_operator():
+    promised = set(re.findall(r"operator (\w+):", "\n".join(interface.promised())))
+    parts = [part for path in GOLDEN for part in explain(load(path))["partitions"]]
+    # `explain` leaves out the nodes that compute sizes. The stateful file has them.
+    assert promised - {node["core"] for part in parts for node in part["nodes"]} == {"size"}

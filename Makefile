@@ -20,7 +20,7 @@ SANITIZED_TESTS := $(patsubst %,tests/test_%.py,random_graphs python custom_ops)
 unexport PYTHONDONTWRITEBYTECODE
 C_FILES = $(shell git ls-files '*.c' '*.h' 'src/*.cuh')
 
-.PHONY: all dev venv install demo emulators test test-isas random-graphs sanitize lint format \
+.PHONY: all dev venv install dist demo emulators test test-isas random-graphs sanitize lint format \
 	conformance snapshot scale bench zoo nvrtc gpu-kit gpu-check clean
 
 all:
@@ -45,6 +45,14 @@ venv:
 
 install: all
 	cmake --install $(BUILD) $(ARGS)
+
+# The .deb, the sdist, and the wheel that the sdist builds, with the libraries that it needs.
+dist: dev
+	@scripts/install-packages file dpkg-dev patchelf
+	rm -rf dist && cpack --config $(BUILD)/CPackConfig.cmake -B dist
+	$(PYTHON) -m build --outdir dist/built --config-setting cmake.define.RUSH_CUDA=OFF
+	$(PYTHON) -m auditwheel repair --wheel-dir dist dist/built/*.whl
+	mv dist/built/*.tar.gz dist && rm -r dist/built dist/_CPack_Packages
 
 demo: all
 	sh examples/digits/demo.sh

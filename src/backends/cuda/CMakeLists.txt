@@ -24,7 +24,7 @@ target_include_directories(rushlight-cuda SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
 target_link_libraries(rushlight-cuda PRIVATE
   rush_cuda_core CUDA::cudart_static CUDA::cublasLt ${CUDNN_LIBRARY})
 target_link_options(rushlight-cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
-install(TARGETS rushlight-cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT command)
+install(TARGETS rushlight-cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cuda)
 
 if(RUSH_TESTS)
   add_subdirectory(${PROJECT_SOURCE_DIR}/tests/cuda/emulator emulator)

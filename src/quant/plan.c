@@ -127,13 +127,21 @@ static bool keeps_apart(const Plan *plan, const Node *node) {
     return mixed;
 }
 
+/* A last linear layer, whose few results would lose more in 8 bits than all the layers before it.
+ * The signed devices round a sum to either width at the same cost. */
+static bool is_head(const Plan *plan, const Node *node) {
+    const NodePlan *own = &plan->nodes[node->index];
+    return node->op == &op_matmul && own->weighted && own->bits && !result_of(plan, node)->reader &&
+           (plan->recipe->placement->backends[0]->flags & RUSH_SIGNED_INTEGERS);
+}
+
 static void store_everywhere(const Plan *plan, const Node *node) {
     NodePlan *own = &plan->nodes[node->index];
     if (keeps_apart(plan, node))
         own->bits = 0;
     for (size_t i = 0; i < node->output_count; i++)
         if (is_activation(node->outputs[i]) && has_range(plan, node->outputs[i]))
-            plan->values[node->outputs[i]->id].bits = own->bits;
+            plan->values[node->outputs[i]->id].bits = is_head(plan, node) ? 16 : own->bits;
 }
 
 /* Wider integers are of no use to a layer whose input has already been rounded to narrow ones. */

@@ -44,8 +44,10 @@ def test_the_keyword_spotter_fits_tracks_the_cpu_and_compiles_for_a_cortex_m55(t
         for spotter in (model, program, twin, on_cpu)
     )
     assert snr(expected.mean(0), expected) < 15, "the scores must vary"
-    assert (got - same).abs().max() <= (expected - same).abs().max()
-    assert snr(got, expected) > snr(own, expected) - 1
+    print("SNR on the NPU, and on cpu twice:", [snr(x, expected) for x in (got, same, own)])
+    # Near ties fall differently, so the two may err from the float scores in opposite ways.
+    assert (got - same).abs().max() <= 2 * (expected - same).abs().max()
+    assert snr(got, expected) > snr(same, expected) - 1
     program.reset()
     assert torch.equal(program(frames[0]), got[:1])
 

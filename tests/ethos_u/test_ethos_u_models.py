@@ -61,12 +61,12 @@ def check_against_cpu(model, shape, target=U55, scheme="int8", calls=1, **option
 
 @pytest.mark.parametrize("name", ["mobilenet_v2", "resnet18"])
 def test_a_classifier_is_one_partition_with_one_transpose(name, tosa_operators):
-    # Narrow, or on a small image, since the reference model is slow.
+    # Cut short, or on a small image, since the reference model is slow.
     model = torchvision.models.get_model(name)
     if name == "resnet18":
         model.layer4, model.fc = nn.Identity(), nn.Linear(256, 1000)
     make_lifelike(model, (torch.randn(8, 3, 64, 64),))
-    program = check_against_cpu(model, (1, 3, 64, 64), no_fallback=True)
+    program = check_against_cpu(model, (1, 3, 64, 64), calls=4, no_fallback=True)
     assert len(npu_partitions(program)) == 1
     assert tosa_operators().count("TRANSPOSE") == 1
 
@@ -119,6 +119,12 @@ class Smoother(nn.Module):
 def test_state_crosses_between_the_npu_and_the_cpu():
     program = check_against_cpu(Smoother(), (1, 32), U85, "int16x8", calls=6)
     assert npu_partitions(program)
+
+
+def test_a_last_linear_layer_gives_16_bits():
+    model, x = nn.Linear(64, 2000), torch.randn(1, 64)
+    program = compile_for(export(model, x), quantize="int8", calibration=[x], no_fallback=True)
+    assert program(x).unique().numel() > 256
 
 
 def test_compare_checks_each_node_of_a_partition():

@@ -20,6 +20,8 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 GRAPHS_PER_SEED = 50  # the NPU's tools get one graph for this many on the CPU
 SETUPS = [(U55, "int8"), (U85, "int8"), (U65, "int16x8"), (U85, "int16x8")]
+# Few operators on plain integers reach the NPU, so these are always among the share.
+INTEGER_OPERATORS = {"amax", "amin", "cat", "clamp", "flip", "maximum", "minimum", "permute"}
 
 
 def pytest_generate_tests(metafunc):
@@ -86,8 +88,10 @@ def test_opinfo_samples(dtypes, request):
     samples = []
     for info in conformance.op_db:
         draw = random.Random(info.full_name)
-        if draw.random() < scale:
-            found = conformance.samples_of(info, draw.choice(dtypes), limit=1 + round(scale))
+        always = "int8" in dtypes and info.name in INTEGER_OPERATORS
+        if draw.random() < scale or always:
+            limit = 3 if always else 1 + round(scale)
+            found = conformance.samples_of(info, draw.choice(dtypes), limit=limit)
             samples += filter(may_reach_npu, found)
     faults, counts = [], collections.Counter()
     for index, first in enumerate(range(0, len(samples), 32)):

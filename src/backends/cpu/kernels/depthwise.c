@@ -142,8 +142,8 @@ INLINE void tiles(const DepthwiseRow *r, Form form) {
 #define EACH_FORM(X)                                                                               \
     X(5, 1, SINGLE_CHANNELS)                                                                       \
     X(5, 2, SINGLE_CHANNELS)                                                                       \
-    X(7, 1, SINGLE_CHANNELS) FOR_GROUPS(X, SINGLE_CHANNELS) FOR_GROUPS(X, GROUPS_IN_VECTOR)        \
-        FOR_GROUPS(X, VECTORS_IN_GROUP)
+    X(7, 1, SINGLE_CHANNELS)                                                                       \
+    FOR_GROUPS(X, SINGLE_CHANNELS) FOR_GROUPS(X, GROUPS_IN_VECTOR) FOR_GROUPS(X, VECTORS_IN_GROUP)
 #define DEFINE_FORM(width, stride, groups)                                                         \
     static void seven_##width##_##stride##_##groups(const DepthwiseRow *r) {                       \
         tiles(r, (Form){7, width, stride, groups});                                                \

@@ -36,9 +36,17 @@ typedef struct Attribution {
     bool out_of_memory;
 } Attribution;
 
+/* A kernel may store only the conversion of what it computes. */
+static const Value *unconverted(const Value *value) {
+    while (produced_by(value, &op_convert))
+        value = value->producer->inputs[0];
+    return value;
+}
+
 static bool is_result(const Value *value) {
-    const Node *node = value->producer;
-    return node && !node->op->view && node->op != &op_convert && node->outputs[0] == value &&
+    const Value *source = unconverted(value);
+    const Node *node = source->producer;
+    return node && !node->op->view && node->outputs[0] == source &&
            dtype_is_float(real_dtype(value)) && ELEMENTS(value) > 0;
 }
 
@@ -70,7 +78,7 @@ static void keep_truth(void *user, const Value *value, Dtype dtype, const void *
     Attribution *a = user;
     if (!is_result(value))
         return;
-    Truth truth = {value->producer, reals_of(&a->arena, value, dtype, data, view)};
+    Truth truth = {unconverted(value)->producer, reals_of(&a->arena, value, dtype, data, view)};
     a->out_of_memory |=
         !truth.tensor.data || !ARENA_PUSH(&a->arena, a->truths, a->truth_count, truth);
 }
@@ -103,7 +111,7 @@ static bool same_layer(const Node *node, const Node *exact) {
 
 static bool is_layer(const Attribution *a, const Value *value) {
     for (size_t i = a->layer_count; i-- > 0;)
-        if (a->layers[i].value == value)
+        if (unconverted(a->layers[i].value) == unconverted(value))
             return true;
     return false;
 }
@@ -127,15 +135,16 @@ static void find_accumulated(void *user, const Value *value, Dtype dtype, const 
                              const View *view) {
     enum { MOST_FUSED = 6 };
     Attribution *a = user;
-    if (!is_result(value) || a->out_of_memory)
+    if (!is_result(value) || is_layer(a, value) || a->out_of_memory)
         return;
+    const Node *node = unconverted(value)->producer;
     arena_release(&a->scratch);
     Tensor got = reals_of(&a->scratch, value, dtype, data, view);
     a->out_of_memory = !got.data;
     Layer layer = {value, .truth = NONE, .order = a->layer_count, .own = NAN};
     for (size_t i = 0; got.data && i < a->truth_count; i++) {
         const Truth *truth = &a->truths[i];
-        if (!SAME_SHAPE(&got, &truth->tensor) || !same_layer(value->producer, truth->node))
+        if (!SAME_SHAPE(&got, &truth->tensor) || !same_layer(node, truth->node))
             continue;
         double decibels = decibels_between(&got, &truth->tensor);
         if (layer.truth == NONE || decibels > layer.accumulated) {
@@ -145,8 +154,8 @@ static void find_accumulated(void *user, const Value *value, Dtype dtype, const 
     }
     if (layer.truth == NONE)
         return;
-    const Node *product = product_behind(a, value, MOST_FUSED);
-    layer.origin = (product ? product : value->producer)->origin;
+    const Node *product = product_behind(a, node->outputs[0], MOST_FUSED);
+    layer.origin = (product ? product : node)->origin;
     a->out_of_memory = !ARENA_PUSH(&a->arena, a->layers, a->layer_count, layer);
 }
 

@@ -1,6 +1,7 @@
 #include "commands.h"
 
 #include "quant/quant.h"
+#include "quant/samples.h"
 #include "tensors.h"
 
 #include <stdio.h>
@@ -122,13 +123,23 @@ static Status protect(Job *job, const char *path) {
                             "writing %s would overwrite a file that this command reads", output));
 }
 
+/* A folder's files may be links to files elsewhere, so each is looked at. */
+static Status protect_calibration(Job *job) {
+    Samples samples = {0};
+    if (job->options.calibration && job->options.output)
+        TRY(samples_list(job->options.calibration, &job->arena, &samples));
+    for (size_t i = 0; i < samples.file_count; i++)
+        TRY(protect(job, samples.files[i]));
+    return NULL;
+}
+
 static Status protect_operands(Job *job) {
     for (const char *const *operand = job->options.operands; *operand; operand++) {
         const char *equals = strchr(*operand, '=');
         TRY(protect(job, *operand));
         TRY(protect(job, equals ? equals + 1 : NULL));
     }
-    TRY(protect(job, job->options.calibration));
+    TRY(protect_calibration(job));
     return protect(job, job->options.float_model);
 }
 

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import warnings
 
 import numpy as np
 import pytest
@@ -31,6 +32,13 @@ def types(report, core):
 
 def printed_figure(text):
     return float(re.search(r"signal-to-noise ratio: (\S+) dB", text)[1])
+
+
+def figure_of(program, model, samples):
+    """The mean of the calls' noise-to-signal ratios, none against less than the median signal."""
+    got, expected = (torch.stack([run(*x).flatten() for x in samples]) for run in (program, model))
+    signal, noise = expected.square().sum(1), (got - expected).square().sum(1)
+    return -10 * (noise / signal.clamp(min=signal.median())).mean().log10().item()
 
 
 class Residual(nn.Module):
@@ -164,6 +172,7 @@ def test_boxes_and_scores_do_not_share_a_scale(tmp_path):
         assert snr(got[:, 4:], case.expected[:, 4:]) > 35
 
 
+@pytest.mark.filterwarnings("ignore:.* is all zeros")
 @pytest.mark.parametrize("fill", [0.0, 1e-42, 3.0, -1e30])
 def test_constant_tensors_and_channels_of_zeros_get_valid_scales(fill):
     torch.manual_seed(0)
@@ -289,6 +298,22 @@ def test_compare_parts_convolutions_that_run_as_one():
     assert all(30 < row["own_snr_db"] < 60 for row in layers)
 
 
+@pytest.mark.parametrize("activation", [nn.Hardswish, nn.Mish, nn.LeakyReLU, nn.GELU])
+def test_compare_lists_a_layer_whose_activation_is_fused(activation):
+    def model():
+        layers = nn.Conv2d(3, 8, 1), activation(), nn.Conv2d(8, 8, 1), activation()
+        return nn.Sequential(
+            *layers, nn.Flatten(2), nn.Linear(36, 32), activation(), nn.Linear(32, 8)
+        )
+
+    case = Case(model, lambda: (torch.randn(1, 3, 6, 6),))
+    program = quantized(case.archive, case.samples)
+    report = program.compare(case.held_out, rushlight.compile(case.archive), json=True)
+    layers = json.loads(report)["float"]["layers"]
+    figures = {row["module"]: row["own_snr_db"] for row in layers}
+    assert all(28 < figures[module] < 60 for module in ("0", "2", "5", "7"))
+
+
 def test_compare_sees_inside_a_delegate(outlier, tmp_path):
     outlier.run_on_integers(tmp_path, "--quantize", "int8")
     arguments = ("compare", "q.rush", "x.npz", "--float", "model.pt2")
@@ -301,13 +326,34 @@ def test_min_snr_repairs_the_planted_layer_alone(outlier, scheme, capfd):
     program = quantized(outlier.archive, outlier.samples, scheme, min_snr=30)
     messages = capfd.readouterr().err
     assert re.findall("kept in float: (.*)", messages) == ["4"]
-    reached = snr(
-        torch.cat([program(*sample) for sample in outlier.samples]),
-        torch.cat([outlier.model(*sample) for sample in outlier.samples]),
-    )
+    reached = figure_of(program, outlier.model, outlier.samples)
     assert reached >= 30
     assert printed_figure(messages) == pytest.approx(reached, abs=0.06)
     assert [name for name, kind in types(explain(program), "matmul").items() if not kind] == ["4"]
+
+
+def test_one_loud_sample_does_not_hide_the_noise_of_the_rest(cnn, capfd):
+    samples = [(x * (255 if index == 3 else 1),) for index, (x,) in enumerate(cnn.samples[:16])]
+    with pytest.warns(UserWarning) as caught:
+        program = quantized(cnn.archive, samples)
+    loud, poor = (str(warning.message) for warning in caught)
+    assert loud.startswith(
+        f"calibration data sample 3: `x` reaches {samples[3][0].abs().max():.3g}"
+    )
+    assert "dB is poor" in poor
+    expected = figure_of(program, cnn.model, samples)
+    assert printed_figure(capfd.readouterr().err) == pytest.approx(expected, abs=0.06)
+    with pytest.warns(UserWarning, match="sample 3"):
+        program = quantized(cnn.archive, samples, min_snr=20)
+    assert snr(program(*cnn.held_out), cnn.expected) > 18
+
+
+def test_an_output_that_passes_through_zero_does_not_spoil_the_figure(capfd):
+    torch.manual_seed(0)
+    model, samples = nn.Linear(16, 1), list(torch.randn(16, 1, 16))
+    model.bias.data -= model(samples[0]).item() - 1e-6
+    quantized(export(model, samples[0]), samples)
+    assert printed_figure(capfd.readouterr().err) > 30
 
 
 def test_min_snr_raises_layers_to_16_bits_on_an_npu(block, tmp_path):
@@ -332,6 +378,15 @@ def test_keep_float_covers_a_module(outlier):
         program = quantized(outlier.archive, outlier.samples, keep_float=["4", "neck"])
     assert types(explain(program), "matmul")["4"] is None
     assert snr(program(*outlier.held_out), outlier.expected) > 30
+
+
+def test_keep_float_says_that_a_batch_norm_was_folded():
+    case = Case(
+        lambda: nn.Sequential(nn.Conv1d(4, 4, 1), nn.BatchNorm1d(4)),
+        lambda: (torch.randn(1, 4, 9),),
+    )
+    with pytest.warns(UserWarning, match="`1` keeps nothing in float: .* folded"):
+        quantized(case.archive, case.samples, keep_float="1")
 
 
 # ---- State ----
@@ -391,6 +446,7 @@ def test_state_is_quantized_and_calibration_leaves_its_first_value(make):
     assert torch.equal(program(calls[200]), got[:1])
 
 
+@pytest.mark.filterwarnings("ignore:.* in the median call")
 def test_min_snr_keeps_state_in_float_where_its_rounding_adds_up(capfd):
     # After the first call, each adds less than half a step.
     calls = [torch.full((1, 4), 100.0), *[torch.full((1, 4), 0.1)] * 200]
@@ -402,12 +458,42 @@ def test_min_snr_keeps_state_in_float_where_its_rounding_adds_up(capfd):
     assert program.state["total"] == pytest.approx(120, abs=0.01)
 
 
+class RunningMean(Total):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("count", torch.zeros(1))
+
+    def forward(self, x):
+        return self.layer(self.total.add_(x) / self.count.add_(1))
+
+
+def test_state_that_keeps_growing_stays_float(capfd):
+    torch.manual_seed(0)
+    model, calls = RunningMean().requires_grad_(False), list(torch.rand(300, 1, 4))
+    program = quantized(export(model, calls[0]), calls[:24])
+    assert re.findall("the state `(.*)` stays float", capfd.readouterr().err) == ["total", "count"]
+    assert figure_of(program, model, [(x,) for x in calls]) > 30
+    assert program.state["count"] == 300
+
+
+def test_an_npu_is_warned_of_state_that_will_saturate(tmp_path):
+    torch.manual_seed(0)
+    (tmp_path / "model.pt2").write_bytes(export(RunningMean(), torch.ones(1, 4)))
+    np.savez(tmp_path / "data.npz", torch.rand(24, 4))
+    command = (
+        "compile model.pt2 -o q.rush --backend integers --quantize int8 --calibration data.npz"
+    )
+    here = {"program": "rushlight-delegates", "cwd": tmp_path}
+    assert re.search("`count` was still growing.* saturate", cli(*command.split(), **here).stderr)
+    assert "saturate" not in cli(*command.split(), "--keep-float", "aten.add_", **here).stderr
+
+
 def test_calibration_carries_state_from_file_to_file_in_name_order(tmp_path):
     torch.manual_seed(0)
     model, ones = Total().requires_grad_(False), torch.ones(1, 4)
-    # The total reaches 10 only if 10.npz comes last.
-    for index in range(11):
-        np.savez(tmp_path / f"{index}.npz", x=ones * (1 if index < 10 else -10))
+    # The total reaches 10 only if 10.npz comes after 9.npz. The zeros let it settle.
+    for index, step in enumerate([1] * 10 + [-10] + [0] * 9):
+        np.savez(tmp_path / f"{index}.npz", x=ones * step)
     program = quantized(export(model, ones), tmp_path)
     for _ in range(10):
         assert snr(program(ones), model(ones)) > 25
@@ -497,6 +583,7 @@ def with_nan(x):
         (lambda x: {"x": x[:0]}, "`x` is empty"),
         (lambda x: {"x": with_nan(x)}, "call 5: `x` holds NaN"),
         (lambda x: {"x": x + np.inf}, "`x` holds infinity"),
+        (lambda x: {"x": x - np.inf}, "`x` holds minus infinity"),
         (lambda x: {"x": x.transpose(0, 2, 3, 1)}, "`x` has the shape [6, 12, 12, 3]"),
         (lambda x: {"x": x, "labels": np.arange(6)}, "no input is named labels"),
         (lambda x: {}, "no arrays"),
@@ -507,6 +594,37 @@ def test_bad_data_is_named(files, spoil, complaint):
     message = compile_in(files, "--quantize", "int8", "--calibration", "bad.npz", status=1)
     assert complaint in message
     assert "bad.npz" in message
+
+
+@pytest.mark.parametrize("spelled_out", [False, True])
+def test_a_mask_may_hold_minus_infinity_or_only_zeros(spelled_out):
+    class Masked(nn.Linear):
+        def forward(self, x, mask):
+            if spelled_out:
+                return super().forward((x @ x.mT / 4 + mask).softmax(-1) @ x)
+            return super().forward(nn.functional.scaled_dot_product_attention(x, x, x, mask))
+
+    causal = torch.full((6, 6), -torch.inf).triu(1)
+    case = Case(lambda: Masked(16, 16), lambda: (torch.randn(1, 2, 6, 16), causal))
+    for samples in (case.samples, [(x, torch.zeros(6, 6)) for x, _ in case.samples]):
+        with warnings.catch_warnings(action="error"):
+            assert snr(quantized(case.archive, samples)(*case.held_out), case.expected) > 25
+
+
+def test_data_that_is_all_zeros_is_warned_of(files):
+    np.savez(files / "zeros.npz", np.zeros((4, 3, 12, 12), np.float32))
+    assert "`x` is all zeros" in compile_in(
+        files, "--quantize", "int8", "--calibration", "zeros.npz"
+    )
+
+
+def test_a_file_in_a_calibration_folder_is_not_overwritten(files):
+    (files / "folder").mkdir()
+    (files / "folder" / "0.npz").symlink_to(files / "x.npz")
+    options = ("--quantize", "int8", "--calibration", "folder", "-o")
+    for output in ("folder/0.npz", "x.npz"):
+        assert "would overwrite" in compile_in(files, *options, output, status=2)
+    compile_in(files, *options, "folder/q.rush")
 
 
 def test_bad_samples_are_named_in_python(cnn, block):

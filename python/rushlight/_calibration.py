@@ -31,8 +31,13 @@ def _inputs(methods: list[Method], sample: Any) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def calibration_path(data: Any, methods: Callable[[], list[Method]]) -> Iterator[bytes | None]:
-    """The compiler reads the data several times, so an iterable is written to a folder once."""
+def calibration_path(
+    data: Any, methods: Callable[[], list[Method]], messages: list[bytes]
+) -> Iterator[bytes | None]:
+    """The compiler reads the data several times, so an iterable is written to a folder once.
+
+    Errors, and the warnings in `messages`, then name the sample and not its file.
+    """
     if data is None or isinstance(data, str | os.PathLike):
         yield None if data is None else os.fsencode(data)
         return
@@ -50,11 +55,16 @@ def calibration_path(data: Any, methods: Callable[[], list[Method]]) -> Iterator
         if not os.listdir(folder):
             raise Error("the calibration data is empty; a generator can be read only once")
         del known
+
+        def unfiled(text: str) -> str:
+            return text.replace(f"{folder}/", "").replace(".npz:", ":")
+
         try:
             yield os.fsencode(folder)
         except Error as error:
-            error.args = (str(error).replace(f"{folder}/", "").replace(".npz:", ":"),)
+            error.args = (unfiled(str(error)),)
             raise
+        messages[:] = [unfiled(text.decode(errors="replace")).encode() for text in messages]
 
 
 def show_progress(message: bytes, done: int, total: int) -> None:

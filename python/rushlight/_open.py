@@ -106,7 +106,7 @@ def compile(
             program = compile(model, shape=shape, plugin=plugin, custom_ops=custom_ops, threads=1)
         return [program.methods[method]] if method else list(program.methods.values())
 
-    with calibration_path(calibration, float_methods) as path:
+    with calibration_path(calibration, float_methods, messages) as path:
         handle = _native.compile_program(
             *source,
             settings.plugins,

@@ -267,8 +267,11 @@ static Status translate(Compilation *c, Bytes archive, const char *name, Bytes *
         .user = c->options.user,
     };
     TRY(import_pt2(archive, &import, &c->module));
+    const bool *matched = quantize_match_globs(&c->options, &c->module);
+    if (!matched)
+        return out_of_memory();
     TRY(module_each_graph(&c->module, run_early_passes, c));
-    TRY(quantize_module(&(Request){&c->options, &c->placement, open_copy}));
+    TRY(quantize_module(&(Request){&c->options, &c->placement, open_copy, matched}));
     TRY(module_each_graph(&c->module, run_late_passes, c));
     TRY(report_fallbacks(c));
     TRY(warn_of_idle_globs(c));

@@ -8,10 +8,16 @@
 
 #define PROBE "probe" /* the origin's operator; its node is the id of the value */
 
+/* Over twice the calls, a counter's range grows by 2, and that of a state that has settled by 1. */
+#define STILL_GROWING 1.5F
+
 typedef struct Calibration {
+    const Session *session;
     Runner runner;
     Statistics ***statistics;
     size_t method; /* that is running */
+    size_t calls;
+    float *midway; /* by state: its growth after half of the calls */
     float *dense;
     size_t capacity;
     bool out_of_memory;
@@ -95,10 +101,34 @@ static void observe(void *user, const Value *value, Dtype dtype, const void *dat
     statistics_add(s, c->dense, ELEMENTS(value) / value->shape[s->axis], value->shape[s->axis]);
 }
 
+static Range first_range(const State *state) {
+    Tensor initial = state_initial(state);
+    return initial.dtype == RUSH_F32 ? range_of(initial.data, ELEMENTS(&initial)) : (Range){0};
+}
+
+/* How much wider the state's range has become than its first value's. */
+static float growth_of(const Calibration *c, size_t state) {
+    const Module *module = c->session->module;
+    Range first = first_range(&module->states[state]), range = first;
+    for (size_t i = 0; i < module->method_count; i++) {
+        const Method *m = &module->methods[i];
+        for (size_t k = 0; k < m->update_count; k++) {
+            const Statistics *s = c->statistics[i][m->graph->outputs[m->output_count + k]->id];
+            if (s && m->updates[k] >= m->input_count &&
+                m->states[m->updates[k] - m->input_count] == state)
+                range = range_union(range, s->range);
+        }
+    }
+    return (range.high - first.high) + (first.low - range.low);
+}
+
 static Status run_call(void *user, size_t method, const Tensor *inputs) {
     Calibration *c = user;
     c->method = method;
     TRY(runner_call(&c->runner, method, inputs));
+    if (++c->calls == (c->session->samples.call_count + 1) / 2)
+        for (size_t i = 0; i < c->session->module->state_count; i++)
+            c->midway[i] = growth_of(c, i);
     return c->out_of_memory ? out_of_memory() : NULL;
 }
 
@@ -152,8 +182,12 @@ static Status run(Session *session, Calibration *c, Sweep sweep) {
     Arena *arena = &session->arena;
     Module *module = &c->runner.module;
     session->recipe.statistics = NULL;
+    session->recipe.growing = NULL;
     TRY(runner_copy(&c->runner, session->module));
-    if (!(c->statistics = ARENA_NEW(arena, Statistics **, module->method_count)))
+    bool *growing = ARENA_NEW(arena, bool, module->state_count);
+    c->midway = ARENA_NEW(arena, float, module->state_count);
+    c->statistics = ARENA_NEW(arena, Statistics **, module->method_count);
+    if (!growing || !c->midway || !c->statistics)
         return out_of_memory();
     for (size_t i = 0; i < module->method_count; i++) {
         Plan plan;
@@ -167,12 +201,15 @@ static Status run(Session *session, Calibration *c, Sweep sweep) {
     TRY(runner_open(&c->runner, session->request, session->pool));
     context_set_tracer(c->runner.context, &(Tracer){.observer = {.user = c, .value = observe}});
     TRY(samples_sweep(&session->samples, sweep));
+    for (size_t i = 0; !sweep.limit && i < session->module->state_count; i++)
+        growing[i] = growth_of(c, i) > STILL_GROWING * c->midway[i];
     session->recipe.statistics = c->statistics;
+    session->recipe.growing = growing;
     return NULL;
 }
 
 Status calibrate(Session *session, const char *stage, size_t limit) {
-    Calibration c = {0};
+    Calibration c = {.session = session};
     Status status = run(session, &c, (Sweep){stage, limit, run_call, &c});
     runner_close(&c.runner);
     memory_release(c.dense);

@@ -15,4 +15,9 @@ void noise_add(Noise *sum, const Tensor *got, const Tensor *expected);
 /* Infinite where there is no noise. */
 double noise_decibels(Noise sum);
 
+/* One sum for several calls, whose ratio is the mean of theirs, so that a loud call cannot hide the
+ * noise of the rest. The noise of a quiet call is held against the median call's signal, since an
+ * output may pass through 0. Sorts `calls`. */
+Noise noise_of_calls(Noise *calls, size_t count);
+
 #endif

@@ -159,6 +159,13 @@ static void widen_producers(const Plan *plan, const Node *node) {
 
 /* ---- For both ---- */
 
+/* No range would hold a counter or a running sum for long. An NPU has nothing better to offer. */
+static bool outgrows_integers(const Plan *plan, size_t input) {
+    const Method *method = plan->method;
+    return plan->recipe->growing && !integers_only(plan->recipe) &&
+           plan->recipe->growing[method->states[input - method->input_count]];
+}
+
 /* State is stored as integers unless a node that stays float touches it. */
 static void plan_states(const Plan *plan) {
     const Method *method = plan->method;
@@ -168,7 +175,8 @@ static void plan_states(const Plan *plan) {
         const Value *final = graph->outputs[method->output_count + i];
         const Node *writer = final->producer;
         if (method->updates[i] < method->input_count || !is_activation(old) ||
-            !has_range(plan, old) || (writer && !plan->nodes[writer->index].bits))
+            outgrows_integers(plan, method->updates[i]) || !has_range(plan, old) ||
+            (writer && !plan->nodes[writer->index].bits))
             continue;
         plan->values[old->id].bits = writer ? plan->nodes[writer->index].bits : plan->recipe->bits;
         plan->values[final->id].watched = is_activation(final);

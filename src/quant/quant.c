@@ -77,7 +77,7 @@ Status session_apply(const Session *session, Module *module) {
 
 /* ---- What the user is told ---- */
 
-static Status warn(Session *session, const char *message) {
+Status session_warn(Session *session, const char *message) {
     const rush_compile_options *options = session->request->options;
     if (message)
         options->warn(options->user, message);
@@ -112,13 +112,27 @@ static size_t count_in(const Module *module, const char *glob) {
     return census.count;
 }
 
+const bool *quantize_match_globs(const rush_compile_options *options, Module *module) {
+    size_t count = list_length(options->keep_float);
+    bool *matched = ARENA_NEW(&module->arena, bool, count);
+    for (size_t i = 0; matched && i < count; i++)
+        matched[i] = count_in(module, options->keep_float[i]);
+    return matched;
+}
+
 static Status warn_of_idle_globs(Session *session) {
-    for (const char *const *glob = session->recipe.keep_float; glob && *glob; glob++)
-        if (!count_in(session->module, *glob))
-            TRY(warn(session, arena_format(&session->arena,
-                                           "`%s` keeps nothing in float: it matches no operator, "
-                                           "module or node",
-                                           *glob)));
+    const char *const *globs = session->recipe.keep_float;
+    for (size_t i = 0; i < list_length(globs); i++) {
+        const char *why =
+            session->request->matched_at_import[i]
+                ? "what it names was folded into another layer, or had no effect\nhelp: for a "
+                  "batch norm, name the convolution or linear layer before it"
+                : "it matches no operator, module or node";
+        if (!count_in(session->module, globs[i]))
+            TRY(session_warn(
+                session,
+                arena_format(&session->arena, "`%s` keeps nothing in float: %s", globs[i], why)));
+    }
     return NULL;
 }
 
@@ -135,10 +149,35 @@ static Status report_figure(Session *session, Figure figure, size_t calls) {
                                    figure.snr, figure.output, calls, session->samples.call_count)));
     if (figure.snr >= POOR_SNR || session->request->options->min_snr > 0)
         return NULL;
-    return warn(session, arena_format(arena,
-                                      "%.1f dB is poor\nhelp: `compare --float` shows where the "
-                                      "accuracy goes, and --min-snr keeps those layers precise",
-                                      figure.snr));
+    return session_warn(session,
+                        arena_format(arena,
+                                     "%.1f dB is poor\nhelp: `compare --float` shows where the "
+                                     "accuracy goes, and --min-snr keeps those layers precise",
+                                     figure.snr));
+}
+
+static Status report_growing_states(Session *session) {
+    for (size_t i = 0; session->recipe.growing && i < session->module->state_count; i++) {
+        const State *state = &session->module->states[i];
+        if (!session->recipe.growing[i])
+            continue;
+        if (!state->quant) {
+            TRY(tell(session,
+                     arena_format(&session->arena, "the state `%s` stays float: it keeps growing",
+                                  state->info.name)));
+            continue;
+        }
+        const Quant *q = state->quant;
+        TRY(session_warn(
+            session,
+            arena_format(&session->arena,
+                         "the state `%s` was still growing when calibration ended, and will "
+                         "saturate outside %.3g to %.3g\nhelp: calibrate on as many calls as come "
+                         "between two resets, or name the operator that writes it in --keep-float",
+                         state->info.name, (double)q->scales[0] * (q->min - q->zero_points[0]),
+                         (double)q->scales[0] * (q->max - q->zero_points[0]))));
+    }
+    return NULL;
 }
 
 /* ---- The stages ---- */
@@ -155,6 +194,7 @@ static Status find_ranges(Session *session) {
 static Status study_samples(Session *session) {
     const rush_compile_options *options = session->request->options;
     TRY(samples_open(options, session->module, &session->arena, &session->samples));
+    TRY(survey_samples(session));
     TRY(rush_pool_create(options->threads, &session->pool));
     if (session->scheme->activation_bits)
         TRY(find_ranges(session));
@@ -187,12 +227,14 @@ static Status run_session(Session *session) {
     if (options->calibration)
         TRY(study_samples(session));
     TRY(session_apply(session, session->module));
+    TRY(report_growing_states(session));
     if (count_in(session->module, NULL))
         return NULL;
-    return warn(session, arena_format(&session->arena,
-                                      "nothing was quantized: `%s` found no float32 layer of a "
-                                      "kind that it changes",
-                                      options->quantize));
+    return session_warn(session,
+                        arena_format(&session->arena,
+                                     "nothing was quantized: `%s` found no float32 layer of a "
+                                     "kind that it changes",
+                                     options->quantize));
 }
 
 Status quantize_module(const Request *request) {

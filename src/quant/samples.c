@@ -1,12 +1,10 @@
 #include "quant/samples.h"
 
 #include "arrays/slots.h"
-#include "ops/element.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 
 #define INVALID(...) fail(RUSH_INVALID_ARGUMENT, __VA_ARGS__)
@@ -122,7 +120,7 @@ static Status check_single_file(const char *path) {
                       empty ? "empty" : "neither a .npz file nor a folder");
 }
 
-static Status list_files(const char *path, Arena *arena, Samples *samples) {
+Status samples_list(const char *path, Arena *arena, Samples *samples) {
     struct dirent **entries = NULL;
     int count = scandir(path, &entries, is_sample, versionsort);
     samples->folder = count >= 0;
@@ -146,26 +144,27 @@ static Status list_files(const char *path, Arena *arena, Samples *samples) {
 Status samples_open(const rush_compile_options *options, const Module *module, Arena *arena,
                     Samples *samples) {
     *samples = (Samples){.options = options, .module = module};
-    TRY(list_files(options->calibration, arena, samples));
+    TRY(samples_list(options->calibration, arena, samples));
+    if (!(samples->file_calls = ARENA_NEW(arena, size_t, samples->file_count)))
+        return out_of_memory();
     for (size_t i = 0; i < samples->file_count; i++) {
         File file = {0};
         Status status = file_open(samples, samples->files[i], &file);
-        samples->call_count += (size_t)file.calls;
+        samples->call_count += samples->file_calls[i] = (size_t)file.calls;
         file_close(&file);
         TRY(status);
     }
     return NULL;
 }
 
-/* Minus infinity is how a mask hides. */
-static Status check_numbers(const Tensor *input, const TensorInfo *info) {
-    for (int64_t i = 0, count = dtype_is_float(input->dtype) ? ELEMENTS(input) : 0; i < count;
-         i++) {
-        double number = load_real(input->data, input->dtype, i);
-        if (!(number < INFINITY))
-            return INVALID("`%s` holds %s", info->name, isnan(number) ? "NaN" : "infinity");
-    }
-    return NULL;
+const char *samples_place(const Samples *samples, size_t call, Arena *arena) {
+    size_t file = 0;
+    while (call >= samples->file_calls[file])
+        call -= samples->file_calls[file++];
+    const char *path = samples->files[file];
+    return samples->file_calls[file] > 1
+               ? arena_format(arena, "calibration data %s: call %zu", path, call)
+               : arena_format(arena, "calibration data %s", path);
 }
 
 static Status read_input(const File *file, const Tensor *whole, const TensorInfo *info,
@@ -177,8 +176,7 @@ static Status read_input(const File *file, const Tensor *whole, const TensorInfo
         input->shape[0] =
             call + 1 < file->calls ? batch_of(info) : whole->shape[0] - call * batch_of(info);
     TRY(npz_read_part(whole->data, arena, input));
-    TRY(input_convert(input, info, arena));
-    return check_numbers(input, info);
+    return input_convert(input, info, arena);
 }
 
 Status report_progress(const rush_compile_options *options, const char *stage, size_t done,

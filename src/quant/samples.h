@@ -8,13 +8,19 @@ typedef struct Samples {
     const rush_compile_options *options;
     const Module *module;
     const char **files;
+    size_t *file_calls; /* how many each holds */
     size_t file_count, call_count;
     bool folder;
 } Samples;
 
+/* Finds the files, and no more. */
+Status samples_list(const char *path, Arena *arena, Samples *samples);
 /* Finds the files, and checks their names and shapes. */
 Status samples_open(const rush_compile_options *options, const Module *module, Arena *arena,
                     Samples *samples);
+
+/* Where a call is, for a message; NULL if memory ran out. */
+const char *samples_place(const Samples *samples, size_t call, Arena *arena);
 
 /* A call goes to the first method that its arrays fit. */
 typedef Status Visitor(void *user, size_t method, const Tensor *inputs);

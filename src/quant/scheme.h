@@ -14,6 +14,7 @@ typedef struct Recipe {
     /* For a static scheme. */
     int bits;                 /* of an activation */
     Statistics ***statistics; /* by method and value id; NULL for a value that was not watched */
+    const bool *growing;      /* by state: its range was still widening when calibration ended */
 } Recipe;
 
 typedef struct Scheme {

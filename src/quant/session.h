@@ -22,6 +22,12 @@ typedef struct Session {
 /* Quantizes the session's module, or a copy of it, by its recipe. */
 Status session_apply(const Session *session, Module *module);
 
+/* A message that is NULL is one for which memory ran out. */
+Status session_warn(Session *session, const char *message);
+
+/* survey.c: refuses data that is not finite, and warns of data that is unlike real inputs. */
+Status survey_samples(Session *session);
+
 /* calibrate.c: runs the float module on the calls of a sweep, and sets the recipe's statistics. */
 Status calibrate(Session *session, const char *stage, size_t limit);
 

@@ -80,6 +80,8 @@ Tensor emit_sort(Emitter *e) {
 }
 
 Tensor emit_softmax(Emitter *e) {
+    if (shape_of(e->node->inputs[0]).sizes[rush_attr_int(e->node, "axis")] == 1)
+        return refuse(e, "the HTP's softmax takes another axis in place of one of size 1");
     return compute(e, rush_attr_int(e->node, "log") ? "LogSoftmax" : "Softmax", e->result,
                    IN(operand(e, 0)), ATTRIBUTES(INT("axis", rush_attr_int(e->node, "axis"))));
 }

@@ -19,8 +19,24 @@ static Tensor spread(Emitter *e, size_t input, Shape shape) {
     return grows ? expand(e, x, shape) : reshape(e, x, shape);
 }
 
+/* ONNX Runtime cancels a transpose through a Squeeze, as after global pooling, but not a Reshape.
+ */
 Tensor emit_reshape(Emitter *e) {
-    return reshape(e, stored(e, 0), result_shape(e));
+    const rush_value *from = e->node->inputs[0];
+    Shape to = result_shape(e);
+    int64_t dropped[RUSH_MAX_RANK];
+    size_t count = 0;
+    int32_t kept = 0;
+    for (int32_t i = 0; i < from->rank; i++) {
+        if (kept < to.rank && from->shape[i] == to.sizes[kept])
+            kept++;
+        else if (from->shape[i] == 1)
+            dropped[count++] = i;
+    }
+    Tensor x = stored(e, 0);
+    bool squeezes = count > 0 && kept == to.rank && kept + (int32_t)count == from->rank;
+    return squeezes ? apply(e, "Squeeze", x.type, IN(x, int64s(e, dropped, count)), NULL)
+                    : reshape(e, x, to);
 }
 
 Tensor emit_permute(Emitter *e) {

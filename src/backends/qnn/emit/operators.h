@@ -36,7 +36,7 @@
     X(pool, REALS, 5)                                                                              \
     X(adaptive_pool, REALS, 5)                                                                     \
     X(resize, REALS, 4)                                                                            \
-    X(grid_sample, REALS, 5)
+    X(grid_sample, REALS, 4)
 
 #define DECLARE(name, domains, rank) Tensor emit_##name(Emitter *e);
 OPERATORS(DECLARE)

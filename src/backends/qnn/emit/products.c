@@ -48,6 +48,9 @@ static Tensor weighted(Emitter *e, const char *op, Tensor x, int32_t axis,
         Tensor w = operand(e, 1);
         return apply(e, op, e->result, IN(x, w, operand(e, 2)), attributes);
     }
+    if (elements_of(weight) == (size_t)weight->shape[axis] &&
+        (weight->rank == 2 || elements_of(e->node->inputs[0]) == 1))
+        return refuse(e, "Qualcomm's compiler never finishes a quantized product of depth 1");
     const rush_quant *quant = weight->quant;
     bool has_8_bits = quant && (weight->dtype == RUSH_I8 || weight->dtype == RUSH_U8);
     if (!has_8_bits || (quant->count > 1 && !is_per_channel(weight, axis)))

@@ -114,7 +114,7 @@ static rush_status load_onnxruntime(void) {
     memcpy(&base, &symbol, sizeof base);
     if (!base || !(ort.api = base()->GetApi(ORT_API_VERSION)))
         return host->fail(RUSH_UNSUPPORTED, NULL, "%s is too old" HELP, path.text);
-    ORT(ort.api->CreateEnvWithCustomLogger(keep_message, NULL, ORT_LOGGING_LEVEL_WARNING,
+    ORT(ort.api->CreateEnvWithCustomLogger(keep_message, NULL, ORT_LOGGING_LEVEL_VERBOSE,
                                            "rushlight", &ort.env));
     return translate(ort.api->DisableTelemetryEvents(ort.env));
 }
@@ -174,6 +174,7 @@ static rush_status make_options(const rush_settings *settings, OrtSessionOptions
     const OrtApi *api = ort.api;
     ORT(api->CreateSessionOptions(options));
     ORT(api->SetIntraOpNumThreads(*options, 1));
+    ORT(api->SetSessionLogSeverityLevel(*options, ORT_LOGGING_LEVEL_WARNING));
     /* ONNX Runtime's own rewrites merge roundings, and compute on its CPU. */
     ORT(api->SetSessionGraphOptimizationLevel(*options, ORT_DISABLE_ALL));
     ORT(api->AddSessionConfigEntry(*options, "session.disable_cpu_ep_fallback", "1"));
@@ -199,9 +200,8 @@ static rush_status compile_with(const Buffer *model, OrtSessionOptions *options,
                                 OrtModelCompilationOptions **job, Buffer *compiled,
                                 Buffer *rejection) {
     const OrtCompileApi *api = ort.api->GetCompileApi();
-    OrtLoggingLevel level = verbose ? ORT_LOGGING_LEVEL_VERBOSE : ORT_LOGGING_LEVEL_WARNING;
-    ORT(ort.api->UpdateEnvWithCustomLogLevel(ort.env, level));
-    ORT(ort.api->SetSessionLogSeverityLevel(options, level));
+    if (verbose)
+        ORT(ort.api->SetSessionLogSeverityLevel(options, ORT_LOGGING_LEVEL_VERBOSE));
     ORT(api->CreateModelCompilationOptionsFromSessionOptions(ort.env, options, job));
     ORT(api->ModelCompilationOptions_SetInputModelFromBuffer(*job, model->data, model->size));
     ORT(api->ModelCompilationOptions_SetEpContextEmbedMode(*job, true));
@@ -214,7 +214,7 @@ static rush_status compile_with(const Buffer *model, OrtSessionOptions *options,
                      logged());
     }
     ort.api->ReleaseStatus(status);
-    ORT(ort.api->UpdateEnvWithCustomLogLevel(ort.env, ORT_LOGGING_LEVEL_WARNING));
+
     return compiled->failed || rejection->failed ? out_of_memory() : NULL;
 }
 

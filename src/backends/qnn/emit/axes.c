@@ -45,8 +45,8 @@ Tensor emit_reduce(Emitter *e) {
         if (!attr_is(e, "kind", kinds[i].kind))
             continue;
         require_domain(e, kinds[i].domains, kinds[i].kind);
-        if (e->node->inputs[0]->rank > 4 && attr_is(e, "kind", "min"))
-            refuse(e, "the HTP's min has at most 4 axes");
+        if (e->node->inputs[0]->rank > 4 && kinds[i].selects)
+            refuse(e, "the HTP's %s has at most 4 axes", kinds[i].kind);
         bool keeps = rush_attr_int(e->node, "keepdim");
         Tensor x = operand(e, 0), list = int64s(e, axes->ints, axes->count);
         Tensor y = compute(e, kinds[i].op, kinds[i].selects ? x.type : e->result, IN(x, list),

@@ -45,8 +45,7 @@ Tensor emit_reduce(Emitter *e) {
         if (!attr_is(e, "kind", kinds[i].kind))
             continue;
         require_domain(e, kinds[i].domains, kinds[i].kind);
-        if (e->node->inputs[0]->rank > 4 && kinds[i].selects)
-            refuse(e, "the HTP's %s has at most 4 axes", kinds[i].kind);
+
         bool keeps = rush_attr_int(e->node, "keepdim");
         Tensor x = operand(e, 0), list = int64s(e, axes->ints, axes->count);
         Tensor y = compute(e, kinds[i].op, kinds[i].selects ? x.type : e->result, IN(x, list),
@@ -98,7 +97,7 @@ static Tensor filled(Emitter *e, Type type, int64_t count, double value) {
 static Tensor normalize(Emitter *e, int64_t length, bool rms) {
     const rush_value *input = e->node->inputs[0];
     Shape shape = shape_of(input);
-    bool is_last_axis = shape.sizes[shape.rank - 1] == length && shape.rank <= 4;
+    bool is_last_axis = shape.sizes[shape.rank - 1] == length;
     Type type = intermediate(e, -sqrt((double)length), sqrt((double)length));
     Tensor x = operand(e, 0);
     if (!is_last_axis)

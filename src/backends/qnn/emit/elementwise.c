@@ -8,7 +8,7 @@ typedef struct Kind {
     Domain domains;
     const char *op;
     Tensor (*compose)(Emitter *e, Tensor a, Tensor b);
-    bool takes_five_axes;
+
 } Kind;
 
 static Tensor step(Emitter *e, const char *op, Tensor a, Tensor b) {
@@ -123,9 +123,9 @@ static const Kind unary_kinds[] = {
 };
 
 static const Kind binary_kinds[] = {
-    {"add", NUMBERS, .op = "Add", .takes_five_axes = true},
-    {"sub", NUMBERS, .op = "Sub", .takes_five_axes = true},
-    {"mul", NUMBERS, .op = "Mul", .takes_five_axes = true},
+    {"add", NUMBERS, .op = "Add"},
+    {"sub", NUMBERS, .op = "Sub"},
+    {"mul", NUMBERS, .op = "Mul"},
     {"div", REALS, .op = "Div"},
     {"max", NUMBERS, .op = "Max"},
     {"min", NUMBERS, .op = "Min"},
@@ -148,8 +148,7 @@ static Tensor emit_kind(Emitter *e, const Kind *kind) {
     if (!kind->name)
         return refuse(e, "the HTP has no %s", rush_attr_text(e->node, "kind"));
     require_domain(e, kind->domains, kind->name);
-    if (e->node->outputs[0]->rank > 4 && !kind->takes_five_axes)
-        refuse(e, "the HTP's %s has at most 4 axes", kind->name);
+
     Tensor a = operand(e, 0), b = e->node->input_count > 1 ? operand(e, 1) : ABSENT;
     return kind->op ? step(e, kind->op, a, b) : kind->compose(e, a, b);
 }

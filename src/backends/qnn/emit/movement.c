@@ -85,8 +85,6 @@ Tensor emit_pad(Emitter *e) {
         require_domain(e, QUANTIZED, "replicate padding");
     if (fill && !fill->data)
         return refuse(e, "the HTP pads only with a constant");
-    if (!is_constant && input->rank > 4)
-        return refuse(e, "the HTP pads five axes only with a constant");
 
     Tensor x = operand_as(e, 0, e->result);
     int64_t amounts[2 * RUSH_MAX_RANK], rank = input->rank;

@@ -10,31 +10,31 @@
     X(reshape, ANY, 5)                                                                             \
     X(permute, ANY, 5)                                                                             \
     X(slice, ANY, 5)                                                                               \
-    X(expand, ANY, 5)                                                                              \
-    X(concat, ANY, 5)                                                                              \
-    X(pad, REALS, 5)                                                                               \
+    X(expand, ANY, 4)                                                                              \
+    X(concat, ANY, 4)                                                                              \
+    X(pad, REALS, 4)                                                                               \
     X(index, ANY, 5)                                                                               \
     X(gather, NUMBERS, 4)                                                                          \
     X(index_put, NUMBERS, 4)                                                                       \
     X(scatter, NUMBERS, 4)                                                                         \
-    X(slice_put, NUMBERS, 5)                                                                       \
+    X(slice_put, NUMBERS, 4)                                                                       \
     X(unary, ANY, 4)                                                                               \
-    X(binary, ANY, 5)                                                                              \
+    X(binary, ANY, 4)                                                                              \
     X(clamp, NUMBERS, 4)                                                                           \
     X(select, NUMBERS, 4)                                                                          \
     X(convert, ANY, 5)                                                                             \
-    X(reduce, NUMBERS, 5)                                                                          \
+    X(reduce, NUMBERS, 4)                                                                          \
     X(scan, NUMBERS, 4)                                                                            \
     X(sort, FLOAT, 4)                                                                              \
     X(softmax, REALS, 4)                                                                           \
-    X(layer_norm, REALS, 5)                                                                        \
-    X(group_norm, REALS, 5)                                                                        \
+    X(layer_norm, REALS, 4)                                                                        \
+    X(group_norm, REALS, 4)                                                                        \
     X(matmul, REALS, 4)                                                                            \
-    X(conv, REALS, 5)                                                                              \
-    X(conv_transpose, REALS, 5)                                                                    \
+    X(conv, REALS, 4)                                                                              \
+    X(conv_transpose, REALS, 4)                                                                    \
     X(attention, REALS, 4)                                                                         \
-    X(pool, REALS, 5)                                                                              \
-    X(adaptive_pool, REALS, 5)                                                                     \
+    X(pool, REALS, 4)                                                                              \
+    X(adaptive_pool, REALS, 4)                                                                     \
     X(resize, REALS, 4)                                                                            \
     X(grid_sample, REALS, 4)
 

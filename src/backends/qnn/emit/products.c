@@ -86,9 +86,8 @@ static Tensor convolve(Emitter *e, bool transposed) {
         pads[axes + i] = rush_attr_ints(node, "after")[i];
         if (pads[i] < 0 || pads[axes + i] < 0)
             return refuse(e, "the HTP needs an output_padding no larger than the padding");
-        if (dilation[i] != 1 && (axes == 3 || (groups > 1 && stride[i] > 1)))
-            return refuse(e,
-                          "the HTP has no dilation over three axes, or with groups and a stride");
+        if (dilation[i] != 1 && groups > 1 && stride[i] > 1)
+            return refuse(e, "the HTP has no dilation with groups and a stride");
         if (transposed && (dilation[i] != 1 || groups != 1))
             return refuse(e, "the HTP's conv_transpose has neither dilation nor groups");
     }

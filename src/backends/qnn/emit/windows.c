@@ -21,8 +21,7 @@ static Tensor pool(Emitter *e, const Window *window) {
     }
     if (e->node->output_count > 1)
         return refuse(e, "the HTP's max pool gives no positions");
-    if (axes > 2)
-        return refuse(e, "the HTP has no max pool over three axes");
+
     return apply(e, "MaxPool", x.type, IN(x), attributes);
 }
 

@@ -128,11 +128,10 @@ static bool keeps_apart(const Plan *plan, const Node *node) {
 }
 
 /* A last linear layer, whose few results would lose more in 8 bits than all the layers before it.
- * The signed devices round a sum to either width at the same cost. */
+ */
 static bool is_head(const Plan *plan, const Node *node) {
     const NodePlan *own = &plan->nodes[node->index];
-    return node->op == &op_matmul && own->weighted && own->bits && !result_of(plan, node)->reader &&
-           (plan->recipe->placement->backends[0]->flags & RUSH_SIGNED_INTEGERS);
+    return node->op == &op_matmul && own->weighted && own->bits && !result_of(plan, node)->reader;
 }
 
 static void store_everywhere(const Plan *plan, const Node *node) {

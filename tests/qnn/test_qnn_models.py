@@ -11,7 +11,7 @@ from torch import nn
 
 import rushlight
 from bench import models
-from bench.qnn import measure
+from bench.qnn import MODELS, measure
 from support import Function, assert_close, cli, explain, export
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -28,13 +28,9 @@ def with_noise(module, *shape):
     return models.Model(module.eval(), first, [first, *rest], more_inputs=rest)
 
 
-@pytest.mark.parametrize("name", ["mobilenet_v2", "resnet18"])
+@pytest.mark.parametrize("name", ["mobilenetv2", "resnet18"])
 def test_an_int8_classifier_is_one_partition_with_a_transpose_only_at_its_input(name):
-    import torchvision
-
-    module = models.make_lifelike(torchvision.models.get_model(name), (torch.randn(4, 3, 64, 64),))
-    model = with_noise(module, 1, 3, 64, 64)
-    model.more_inputs = model.more_inputs[:1]
+    model = MODELS[name][0]()
     row = measure(model, "int8")
     assert (row.partitions, row.delegated, row.transposes) == (1, row.operators, ["input"])
     assert row.snr > row.cpu_snr - 1

@@ -321,6 +321,25 @@ def test_compare_sees_inside_a_delegate(outlier, tmp_path):
     assert text.split("operator\n")[1].split()[2] == "4"
 
 
+def test_compare_parts_a_residual_sum_from_the_product_before_it(tmp_path):
+    class Stack(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.branch, self.last = nn.Linear(16, 16), nn.Linear(16, 16)
+
+        def forward(self, x, stream):
+            return self.last(self.branch(x) + stream)
+
+    case = Case(Stack, lambda: (torch.randn(8, 16), 30 * torch.randn(8, 16)))
+    case.run_on_integers(tmp_path, "--quantize", "int8")
+    assert "measured on `cpu`" in case.messages
+    arguments = ("compare", "q.rush", "x.npz", "--float", "model.pt2", "--json")
+    report = json.loads(cli(*arguments, program="rushlight-delegates", cwd=tmp_path).stdout)
+    rows = {row["module"] or row["node"]: row for row in report["float"]["layers"]}
+    assert rows.keys() == {"branch", "add", "last"}
+    assert all(30 < row["own_snr_db"] < 50 for row in rows.values())
+
+
 @pytest.mark.parametrize("scheme", ["int8", "dynamic"])
 def test_min_snr_repairs_the_planted_layer_alone(outlier, scheme, capfd):
     program = quantized(outlier.archive, outlier.samples, scheme, min_snr=30)
@@ -652,6 +671,11 @@ def test_bad_samples_are_named_in_python(cnn, block):
 )
 def test_wrong_usage(files, options, complaint):
     assert complaint in compile_in(files, *options.split(), status=2)
+
+
+def test_quantize_must_name_a_scheme_in_python(cnn):
+    with pytest.raises(rushlight.Error, match="must name a scheme"):
+        rushlight.compile(cnn.archive, quantize=True)
 
 
 def test_a_model_with_nothing_to_quantize_is_told_so():

@@ -95,6 +95,8 @@ def compile(
     """
     if precision not in _PRECISIONS:
         raise Error(f"precision must be one of {list(_PRECISIONS)}, not {precision!r}")
+    if not isinstance(quantize, str | None):
+        raise Error(f"quantize must name a scheme, such as 'int8', not {quantize!r}")
     if "torch" in sys.modules and isinstance(model, sys.modules["torch"].export.ExportedProgram):
         model = _archive(model)
     settings = Settings(threads, method, _strings(plugin), dict(custom_ops or {}))

@@ -141,12 +141,18 @@ static Status report_figure(Session *session, Figure figure, size_t calls) {
     const char *precision = integers_only(&session->recipe) ? "16 bits" : "float";
     for (const char *const *layer = session->recipe.raised; layer && *layer; layer++)
         TRY(tell(session, arena_format(arena, "kept in %s: %s", precision, *layer)));
+    const char *backend = session->recipe.placement->backends[0]->name;
+    bool elsewhere = strcmp(backend, "cpu") != 0 && strcmp(backend, "reference") != 0;
     if (!figure.output)
         return tell(session, "the noise was not measured: no output holds a finite float but 0");
-    TRY(tell(session, arena_format(arena,
-                                   "signal-to-noise ratio: %.1f dB, of `%s`, on %zu of %zu "
-                                   "calibration calls",
-                                   figure.snr, figure.output, calls, session->samples.call_count)));
+    TRY(tell(session,
+             arena_format(arena,
+                          "signal-to-noise ratio: %.1f dB, of `%s`, on %zu of %zu "
+                          "calibration calls%s",
+                          figure.snr, figure.output, calls, session->samples.call_count,
+                          elsewhere
+                              ? "; measured on `cpu`, so check the result with `compare --float`"
+                              : "")));
     if (figure.snr >= POOR_SNR || session->request->options->min_snr > 0)
         return NULL;
     return session_warn(session,

@@ -153,6 +153,17 @@ static Status check_layouts(const Graph *graph) {
     return blocked ? fail(RUSH_INVALID_FILE, "a blocked constant is read outside a backend") : NULL;
 }
 
+/* A value that outlives its segment cannot stay inside a kernel. That parts convolutions that run
+ * as one, and a residual sum from the product before it. */
+static void expose_operands(const Node *node, size_t *read_ends) {
+    bool residual =
+        node_is_kind(node, &op_binary, "add") && !node->inputs[0]->data && !node->inputs[1]->data;
+    size_t count = residual ? 2 : node->op == &op_conv;
+    for (size_t i = 0; i < count; i++)
+        if (node->inputs[i]->producer)
+            read_ends[node->inputs[i]->id] = SIZE_MAX;
+}
+
 Status schedule_graph(rush_program *program, Graph *graph, const Method *method,
                       const Schedule **result) {
     TRY(check_layouts(graph));
@@ -167,12 +178,8 @@ Status schedule_graph(rush_program *program, Graph *graph, const Method *method,
         output_of[i] = NONE;
     for (size_t i = graph->output_count; i-- > 0;)
         output_of[graph->outputs[i]->id] = i;
-    /* An image that outlives its segment cannot stay inside a kernel of several convolutions. */
-    for (size_t i = 0; program->transparent && i < graph->node_count; i++) {
-        const Value *image = graph->nodes[i]->op == &op_conv ? graph->nodes[i]->inputs[0] : NULL;
-        if (image && image->producer)
-            read_ends[image->id] = SIZE_MAX;
-    }
+    for (size_t i = 0; program->transparent && i < graph->node_count; i++)
+        expose_operands(graph->nodes[i], read_ends);
     *schedule = (Schedule){.index = program->schedule_count,
                            .graph = graph,
                            .read_ends = read_ends,

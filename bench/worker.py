@@ -167,6 +167,7 @@ def time_runs(
 def serve(pipe: Connection, path: Path, threads: int, samples: list[list[Array]]) -> None:
     """Loads the model and runs each sample. Then runs the first for as long as it is asked to."""
     os.dup2(2, 1)  # standard output is for the results
+    os.setpgid(0, 0)  # or a suspended worker is hung up on when the calling shell exits
     runtime = RUNTIMES[path.parent.name]
     library = runtime.start()
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far

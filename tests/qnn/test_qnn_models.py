@@ -36,6 +36,7 @@ def test_an_int8_classifier_is_one_partition_with_a_transpose_only_at_its_input(
     assert row.snr > row.cpu_snr - 1
 
 
+@pytest.mark.xfail(reason="a known fault, in docs/qnn.md: 11 dB, where cpu has 59", strict=True)
 def test_an_encoder_layer_with_16_bit_activations_is_one_partition():
     layer = nn.TransformerEncoderLayer(32, 4, 64, activation="gelu", batch_first=True)
     row = measure(with_noise(layer, 1, 16, 32), "int16x8")

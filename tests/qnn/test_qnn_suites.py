@@ -61,7 +61,7 @@ def test_random_graph_in_float16(seed, record_property):
     graph, calls, options = generate(seed)
     print(graph)
     program = rushlight.compile(graph.archive(), backend="qnn", precision="f16", **options)
-    record_property("nodes", nodes_by_backend(program))
+    record_property("nodes", dict(nodes_by_backend(program)))
     noisy = [tree_leaves(graph.run(calls, half_noise)) for _ in range(4)]
     assert_as_near(results_of(program, calls), tree_leaves(graph.run(calls)), noisy, 2e-3)
 
@@ -72,7 +72,7 @@ def test_random_graph_quantized(seed, scheme, floor, record_property):
     print(graph)
     options = {"backend": "qnn", "quantize": scheme, "calibration": copy.deepcopy(calls)}
     program = rushlight.compile(graph.archive(), **options)
-    record_property("nodes", nodes_by_backend(program))
+    record_property("nodes", dict(nodes_by_backend(program)))
     on_cpu = results_of(rushlight.compile(graph.archive(), exclude="*", **options), calls)
     assert_as_near(results_of(program, calls), tree_leaves(graph.run(calls)), [on_cpu], floor)
 

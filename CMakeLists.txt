@@ -42,7 +42,7 @@ if(RUSH_WERROR)
   add_compile_options(-Werror)
 endif()
 if(RUSH_SANITIZE)
-  add_compile_options(-O1 -g -UNDEBUG -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_options(-Og -g1 -UNDEBUG -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
 endif()
 

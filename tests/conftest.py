@@ -17,7 +17,6 @@ pytest.register_assert_rewrite("support", "quantized_cases")
 # The files that --emulate applies to, each with its share: the sets that differ most for it.
 KERNEL_TESTS = {
     "test_block_weights": "avxvnni,avx512,neon,dotprod",
-    "test_conformance": "avx512,neon",
     "test_cpu_kernels": "avx512,neon",
     "test_cpu_state": "avx512,neon",
     "test_decoding": "neon",

@@ -1,4 +1,4 @@
-/* Many contexts share one program. `make threads` runs this under ThreadSanitizer. */
+/* Many contexts share one program. */
 #include "base/memory.h"
 
 #include <malloc.h>

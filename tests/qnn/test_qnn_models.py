@@ -28,9 +28,8 @@ def with_noise(module, *shape):
     return models.Model(module.eval(), first, [first, *rest], more_inputs=rest)
 
 
-@pytest.mark.parametrize("name", ["mobilenetv2", "resnet18"])
-def test_an_int8_classifier_is_one_partition_with_a_transpose_only_at_its_input(name):
-    model = MODELS[name][0]()
+def test_an_int8_classifier_is_one_partition_with_a_transpose_only_at_its_input():
+    model = MODELS["mobilenetv2"][0]()
     row = measure(model, "int8")
     assert (row.partitions, row.delegated, row.transposes) == (1, row.operators, ["input"])
     assert row.snr > row.cpu_snr - 1

@@ -45,7 +45,7 @@ struct rush_program {
     Bytes image;
     Ownership ownership;
     bool transparent; /* see program_open_transparent */
-    Module module; /* its arena holds the rest */
+    Module module;    /* its arena holds the rest */
     Registry registry;
     Unit *units;          /* one for each of the module's partitions */
     Schedule **schedules; /* of every graph */

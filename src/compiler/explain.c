@@ -54,9 +54,9 @@ static Status add_partition(json_t *partitions, const rush_program *program,
 }
 
 /* `first_id` is that of its graph's first node. */
-static Status add_node(json_t *nodes, const Node *node, size_t first_id) {
+static Status add_node(json_t *nodes, const Node *node, json_int_t first_id) {
     const Value *result = node->output_count ? node->outputs[0] : NULL;
-    json_t *row = json_pack("{sI ss ss? ss? ss? s[]}", "id", (json_int_t)(first_id + node->index),
+    json_t *row = json_pack("{sI ss ss? ss? ss? s[]}", "id", first_id + (json_int_t)node->index,
                             "core", node->op_name, "quantized", quantized_type(node), "dtype",
                             result ? rush_dtype_name(result->dtype) : NULL, "shape",
                             result ? SHAPE_TEXT(result) : NULL, "reads");
@@ -65,7 +65,7 @@ static Status add_node(json_t *nodes, const Node *node, size_t first_id) {
         const Node *source = node->inputs[i] ? node->inputs[i]->producer : NULL;
         if (source && !node_is_size(source))
             TRY(report_append(json_object_get(row, "reads"),
-                              json_integer((json_int_t)(first_id + source->index))));
+                              json_integer(first_id + (json_int_t)source->index)));
     }
     return NULL;
 }
@@ -90,7 +90,7 @@ static Status add_partitions(json_t *partitions, const rush_program *program, co
             nodes = json_array();
             TRY(add_partition(partitions, program, partition, nodes));
         }
-        TRY(add_node(nodes, node, first_id));
+        TRY(add_node(nodes, node, (json_int_t)first_id));
         const Graph *inner;
         for (size_t j = 0; (inner = node_subgraph(node, j)); j++) {
             TRY(add_partitions(partitions, program, inner, next_id));

@@ -48,10 +48,10 @@ install: all
 
 # The .deb, the sdist, and the wheel that the sdist builds, with the libraries that it needs.
 dist: dev
-	@scripts/install-packages file dpkg-dev patchelf
+	@scripts/install-packages file dpkg-dev
 	rm -rf dist && cpack --config $(BUILD)/CPackConfig.cmake -B dist
 	$(PYTHON) -m build --outdir dist/built --config-setting cmake.define.RUSH_CUDA=OFF
-	$(PYTHON) -m auditwheel repair --wheel-dir dist dist/built/*.whl
+	PATH="$(CURDIR)/.venv/bin:$$PATH" $(PYTHON) -m auditwheel repair --wheel-dir dist dist/built/*.whl
 	mv dist/built/*.tar.gz dist && rm -r dist/built dist/_CPack_Packages
 
 demo: all

@@ -22,9 +22,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 if(SKBUILD)
-  # A wheel puts the command and the plug-ins in the bin/ and lib/ of its environment.
+  # A wheel puts the command in the bin/ of its environment, and the plug-ins in the package.
   set(CMAKE_INSTALL_BINDIR ${SKBUILD_SCRIPTS_DIR})
-  set(CMAKE_INSTALL_LIBDIR ${SKBUILD_DATA_DIR}/lib)
+  set(CMAKE_INSTALL_LIBDIR ${SKBUILD_PLATLIB_DIR}/rushlight)
 endif()
 include(GNUInstallDirs)
 # Backends that are loaded by name lie beside whatever loads them, or in the lib/ beside its bin/.

@@ -32,6 +32,7 @@ KERNEL_TESTS = {
 def pytest_addoption(parser):
     parser.addoption("--backend", help="run on this backend, in place of reference and cpu")
     parser.addoption("--emulate", help="kernels run on these sets too: names, `all` or `share`")
+    parser.addoption("--slow", action="store_true", help="run the slowest whole models too")
     parser.addoption("--graphs", type=int, default=400, help="how many random graphs to run")
 
 
@@ -44,12 +45,15 @@ def pytest_configure(config):
     hypothesis.settings.load_profile("seeded")
     if backend := config.getoption("--backend"):
         support.TARGETS[:] = [support.Target(backend)]
+    config.addinivalue_line("markers", "slow: runs only with --slow")
     config.addinivalue_line("markers", "kernels: runs on the instruction sets of --emulate too")
 
 
 def pytest_itemcollected(item):
     if item.path.stem in KERNEL_TESTS:
         item.add_marker("kernels")
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        item.add_marker(pytest.mark.skip(reason="slow: `make test ARGS=--slow` runs it"))
 
 
 @pytest.fixture(autouse=True)

@@ -89,6 +89,7 @@ def test_embeddings():
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_generation_gives_pytorchs_first_64_tokens():
     model = AutoModelForCausalLM.from_pretrained(generation.NAME, dtype=torch.float32)
     prompt = AutoTokenizer.from_pretrained(generation.NAME)(models.TEXT[:200]).input_ids

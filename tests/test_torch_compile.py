@@ -48,6 +48,7 @@ def test_resnet50(compiled):
     assert len(program.methods["forward"].inputs) == 1
 
 
+@pytest.mark.slow
 def test_bert_at_any_length(compiled):
     config = transformers.BertConfig(
         vocab_size=99,

@@ -15,6 +15,13 @@
 int __real_posix_memalign(void **memory, size_t alignment, size_t bytes);
 int __wrap_posix_memalign(void **memory, size_t alignment, size_t bytes);
 
+/* AddressSanitizer makes every arena item an allocation, so there the later ones are sampled. */
+#ifdef __SANITIZE_ADDRESS__
+enum { SPARSE = 1 };
+#else
+enum { SPARSE = 0 };
+#endif
+
 static long until_failure = -1;
 
 int __wrap_posix_memalign(void **memory, size_t alignment, size_t bytes) {
@@ -42,7 +49,7 @@ static Status compile_and_run(const rush_compile_options *options) {
 /* Leaks are the sanitizer build's to find. */
 static void every_allocation_may_fail(void **state) {
     bool reached = true;
-    for (long turn = 0; reached; turn++) {
+    for (long turn = 0; reached; turn += 1 + SPARSE * turn / 128) {
         until_failure = turn;
         Status status = compile_and_run(*state);
         reached = until_failure < 0;

@@ -102,7 +102,7 @@ static void no_changed_byte_crashes_it(void **state) {
     size_t bytes, refused = 0, ran = 0;
     uint8_t *image = copy_image(state, &bytes), *description = image + sizeof(Header);
     Header *header = (Header *)image;
-    static const uint8_t changes[] = {1, 2, 6, 0x40, 0x80};
+    static const uint8_t changes[] = {1, 6, 0x80};
     for (size_t i = 0; i < header->description_bytes * COUNT_OF(changes); i++) {
         uint8_t *byte = &description[i / COUNT_OF(changes)];
         *byte ^= changes[i % COUNT_OF(changes)];

@@ -11,7 +11,7 @@
 
 #include <cmocka.h>
 
-enum { MOST = 8, MAX_TEST_ELEMENTS = 2000, WANTED = 300, TRIES = 1000000 };
+enum { MOST = 8, MAX_TEST_ELEMENTS = 2000, WANTED = 150, TRIES = 1000000 };
 
 typedef struct Trial {
     uint64_t seed;

@@ -28,6 +28,7 @@ def with_noise(module, *shape):
     return models.Model(module.eval(), first, [first, *rest], more_inputs=rest)
 
 
+@pytest.mark.slow
 def test_an_int8_classifier_is_one_partition_with_a_transpose_only_at_its_input():
     model = MODELS["mobilenetv2"][0]()
     row = measure(model, "int8")

@@ -20,6 +20,7 @@ KERNEL_TESTS = {
     "test_cpu_kernels": "avx512,neon",
     "test_cpu_state": "avx512,neon",
     "test_decoding": "neon",
+    "test_delegates": "all",
     "test_isa": "all",
     "test_products": "avx512,neon",
     "test_quantized": "all",

@@ -112,6 +112,13 @@ class Emulated(Target):
         redirect(program, self.isa, file, threads)
         yield program
 
+    @contextlib.contextmanager
+    def load(self, path):
+        program = rushlight.load(path, threads=1)
+        with open(path, "rb") as file:
+            redirect(program, self.isa, file)
+            yield program
+
 
 def targets(names):
     """For names with commas between them, or for `all`."""

@@ -58,6 +58,11 @@ class Target(NamedTuple):
         with mock.patch.dict(os.environ, RUSHLIGHT_ISA=self.isa):
             yield rushlight.compile(archive, **{"backend": self.backend, "threads": 1, **options})
 
+    @contextlib.contextmanager
+    def load(self, path):
+        with mock.patch.dict(os.environ, RUSHLIGHT_ISA=self.isa):
+            yield rushlight.load(path, threads=1)
+
 
 # `pytest --backend NAME` replaces these.
 TARGETS = [Target("reference"), *(Target("cpu", isa) for isa in ISAS)]

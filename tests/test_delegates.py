@@ -1,7 +1,6 @@
 """What the host does for every delegate, tried on the backends of c/delegates.c."""
 
 import json
-import os
 import random
 import subprocess
 
@@ -27,16 +26,15 @@ class Saved:
     def give(self, *inputs):
         np.savez(self.folder / "in.npz", *inputs)
 
-    def command(self, name, backend, *more, isa="", status=0):
+    def command(self, name, backend, *more, status=0):
         arguments = name, "model.pt2", *more, "--backend", backend
-        options = {"cwd": self.folder, "env": {**os.environ, "RUSHLIGHT_ISA": isa}}
-        return cli(*arguments, program="rushlight-delegates", status=status, **options)
+        return cli(*arguments, program="rushlight-delegates", status=status, cwd=self.folder)
 
     def explain(self, backend):
         return json.loads(self.command("explain", backend, "--json").stdout)
 
-    def run(self, backend, isa=""):
-        self.command("run", backend, "in.npz", "-o", "out.npz", isa=isa)
+    def run(self, backend):
+        self.command("run", backend, "in.npz", "-o", "out.npz")
         return list(np.load(self.folder / "out.npz").values())
 
 
@@ -91,9 +89,10 @@ def test_rewrites_give_pytorchs_integers_for_all_256_inputs(tmp_path, make, patt
     functions, inputs = zip(*(make(rng) for _ in range(60)), strict=True)
     saved = Saved(tmp_path, lambda *xs: [f(x) for f, x in zip(functions, xs, strict=True)], *inputs)
     for target in TARGETS:
-        backend = f"rewriting-{target.backend}"
-        assert outcomes(saved.explain(backend)).count((pattern, True)) >= least * len(functions)
-        assert_close(saved.run(backend, target.isa), saved.expected, 0, str(target))
+        saved.command("compile", target.backend, "-o", "model.rush")
+        with target.load(tmp_path / "model.rush") as program:
+            assert outcomes(explain(program)).count((pattern, True)) >= least * len(functions)
+            assert_close(program(*inputs), saved.expected, 0, str(target))
 
 
 @pytest.mark.parametrize("shape", [(256,), (256, 3), (2, 256, 3), (1, 2, 2, 256, 3)])
@@ -101,8 +100,8 @@ def test_depthwise_takes_any_rank(tmp_path, shape):
     x, y = Quant(0.031, 3), Quant(0.0437, 140, U8)
     constant = torch.randn(shape[-1])
     saved = Saved(tmp_path, lambda a: y(constant - x(a)), x.sample(*shape))
-    assert ("depthwise", True) in outcomes(saved.explain("rewriting-reference"))
-    assert_close(saved.run("rewriting-reference")[0], saved.expected, 0)
+    assert ("depthwise", True) in outcomes(saved.explain("reference"))
+    assert_close(saved.run("reference")[0], saved.expected, 0)
 
 
 @pytest.mark.parametrize(
@@ -135,11 +134,11 @@ def test_cpu_reinterprets_and_the_file_remembers_it():
 def test_a_constant_that_varies_along_two_axes_stays_native(tmp_path):
     x, constant = Quant(0.03, 0), torch.randn(256, 3)
     saved = Saved(tmp_path, lambda a: x(x(a) + constant), every_input(x))
-    found = saved.explain("rewriting-cpu")
+    found = saved.explain("cpu")
     assert {row["reason"] for row in found["rewrites"]} == {
         "the constant varies along more than one axis"
     }
-    assert_close(saved.run("rewriting-cpu")[0], saved.expected, 0)
+    assert_close(saved.run("cpu")[0], saved.expected, 0)
 
 
 def test_a_type_that_the_device_lacks_is_cast_around_where_that_is_exact(tmp_path):

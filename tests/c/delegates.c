@@ -77,12 +77,10 @@ Status __wrap_registry_open(Registry *registry, Arena *arena, const rush_load_op
     static rush_backend backends[4];
     rush_backend *backend = backends;
     *backend = backend_cpu;
-    backend->name = "rewriting-cpu";
     backend->patterns = rewrites;
     backend->rescale = rescale;
 
     *++backend = backend_reference;
-    backend->name = "rewriting-reference";
     backend->patterns = rewrites;
 
     *++backend = backend_reference;
@@ -102,9 +100,10 @@ Status __wrap_registry_open(Registry *registry, Arena *arena, const rush_load_op
     backend->flags = RUSH_INTEGERS_ONLY | RUSH_SIGNED_INTEGERS;
 
     TRY(__real_registry_open(registry, arena, options));
-    for (size_t i = 0; i < COUNT_OF(backends); i++)
-        if (!ARENA_PUSH(arena, registry->backends, registry->backend_count, &backends[i]))
-            return out_of_memory();
-    return NULL;
+    /* The first two keep their names, so that any build runs the files that they make. */
+    registry->backends[0] = &backends[0];
+    registry->backends[1] = &backends[1];
+    bool added = ARENA_PUSH(arena, registry->backends, registry->backend_count, &backends[2]);
+    return added ? NULL : out_of_memory();
 }
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -166,20 +166,10 @@ def tokens(generation: dict[str, Any]) -> str:
         [r["runtime"], r["recipe"], r["threads"], *(figure_text(r[phase]) for phase in PHASES)]
         for r in generation["results"]
     ]
-    quality = [
-        [
-            r["runtime"],
-            f"{r['float_perplexity']:.2f}",
-            f"{r['perplexity']:.2f}",
-            r["file_bytes"] >> 20,
-        ]
-        for r in generation["quality"]
-    ]
     return "\n\n".join(
         [
             f"{generation['model']}, with llama.cpp {generation['versions']['llama.cpp']}.",
             table(["Runtime", "Recipe", "Threads", *PHASES.values()], lines, left=2),
-            table(["Runtime", "Perplexity in float", "In 4 bits", "File, MB"], quality),
         ]
     )
 

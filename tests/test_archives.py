@@ -98,6 +98,18 @@ def test_repacked(model, archive, repack):
     assert_close(rushlight.compile(repack(entries(archive)), threads=1)(X), model(X))
 
 
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_sizes_and_offsets_in_64_bits_as_past_4_gb(model, archive, compression, monkeypatch):
+    contents = entries(archive)
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 2)
+    wide, plain = (
+        rushlight.compile(zipped(contents, compression=compression)),
+        rushlight.compile(archive),
+    )
+    x = torch.ones(plain.methods["forward"].inputs[0].min_shape)
+    assert_close(wide(x), model(x))
+
+
 def test_saved_without_checksums(model):
     torch.serialization.set_crc32_options(False)
     try:

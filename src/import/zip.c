@@ -6,8 +6,10 @@
 
 enum { MAX_NAME = 1024, MAX_DEFLATE_RATIO = 1032, ENCRYPTED = 1, CHUNK = 1 << 30 };
 
+enum { LOCAL_SIGNATURE = 0x04034b50, LOCAL_HEADER = 30, DIRECTORY_HEADER = 46, ZIP64_FIELD = 1 };
+
 typedef struct ZipEntry {
-    unz64_file_pos place;
+    uint64_t offset; /* of its local header */
     unz_file_info64 info;
     Bytes contents; /* once it has been read */
 } ZipEntry;
@@ -53,6 +55,35 @@ static int stream_nothing(void *user, void *stream) {
 
 /* ---- Entries ---- */
 
+/* Little-endian, and 0 outside the file. */
+static uint64_t number_at(const Zip *zip, uint64_t position, size_t bytes) {
+    uint64_t number = 0;
+    if (position <= zip->bytes.count && bytes <= zip->bytes.count - position)
+        memcpy(&number, zip->bytes.data + position, bytes);
+    return number;
+}
+
+/* Past 4 GB an entry's sizes and offset are in an extra field of its directory record. minizip 1.1
+ * overlooks that field on a 64-bit machine, so it only lists the entries. */
+static void read_extent(const Zip *zip, uint64_t record, ZipEntry *entry) {
+    uint64_t field = record + DIRECTORY_HEADER + entry->info.size_filename;
+    uint64_t end = field + entry->info.size_file_extra;
+    while (field < end && number_at(zip, field, 2) != ZIP64_FIELD)
+        field += 4 + number_at(zip, field + 2, 2);
+    static const uint64_t places[] = {24, 20, 42};
+    uint64_t numbers[COUNT_OF(places)], wide = field + 4;
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        numbers[i] = number_at(zip, record + places[i], 4);
+        if (numbers[i] == UINT32_MAX && field < end) {
+            numbers[i] = number_at(zip, wide, 8);
+            wide += 8;
+        }
+    }
+    entry->info.uncompressed_size = numbers[0];
+    entry->info.compressed_size = numbers[1];
+    entry->offset = numbers[2];
+}
+
 Status zip_open(Zip *zip, Bytes bytes, Arena *arena) {
     *zip = (Zip){.bytes = bytes, .arena = arena, .index = json_object()};
     zlib_filefunc64_def stream = {.zopen64_file = stream_open,
@@ -66,10 +97,12 @@ Status zip_open(Zip *zip, Bytes bytes, Arena *arena) {
     int result = zip->reader ? unzGoToFirstFile(zip->reader) : UNZ_BADZIPFILE;
     for (; result == UNZ_OK; result = unzGoToNextFile(zip->reader)) {
         ZipEntry entry = {0};
+        unz64_file_pos place;
         char name[MAX_NAME + 1] = {0};
         if (unzGetCurrentFileInfo64(zip->reader, &entry.info, name, MAX_NAME, NULL, 0, NULL, 0) ||
-            unzGetFilePos64(zip->reader, &entry.place))
+            unzGetFilePos64(zip->reader, &place))
             break;
+        read_extent(zip, place.pos_in_zip_directory, &entry);
         if (json_object_set_new_nocheck(zip->index, name, json_integer((json_int_t)zip->count)) ||
             !ARENA_PUSH(arena, zip->entries, zip->count, entry))
             return out_of_memory();
@@ -115,28 +148,42 @@ static Status damaged(const char *name) {
                 name);
 }
 
-/* Of the entry that is open. */
-static Status unpack(Zip *zip, const char *name, const unz_file_info64 *info, uint64_t start,
-                     Bytes *contents) {
+static bool inflate_whole(Bytes from, void *to, uint64_t size) {
+    z_stream stream = {.next_in = (Bytef *)from.data, .next_out = to};
+    int result = inflateInit2(&stream, -MAX_WBITS);
+    while (result == Z_OK && stream.total_out < size) {
+        uint64_t unread = from.count - stream.total_in, unwritten = size - stream.total_out;
+        stream.avail_in = unread < CHUNK ? (uInt)unread : CHUNK;
+        stream.avail_out = unwritten < CHUNK ? (uInt)unwritten : CHUNK;
+        result = inflate(&stream, Z_NO_FLUSH);
+    }
+    inflateEnd(&stream);
+    return stream.total_out == size;
+}
+
+static Status unpack(Zip *zip, const char *name, const ZipEntry *entry, Bytes *contents) {
+    const unz_file_info64 *info = &entry->info;
+    if (number_at(zip, entry->offset, 4) != LOCAL_SIGNATURE)
+        return damaged(name);
+    uint64_t start = entry->offset + LOCAL_HEADER + number_at(zip, entry->offset + 26, 2) +
+                     number_at(zip, entry->offset + 28, 2);
     uint64_t size = info->uncompressed_size;
     if (start > zip->bytes.count || info->compressed_size > zip->bytes.count - start)
         return damaged(name);
-    if (info->compression_method == 0) {
-        *contents = (Bytes){zip->bytes.data + start, info->compressed_size};
-        return size == info->compressed_size ? NULL : damaged(name);
-    }
-    if (size / MAX_DEFLATE_RATIO > info->compressed_size)
-        return damaged(name);
-    void *memory = NULL;
-    TRY(zip_allocate(zip, size, &memory));
-    for (uint64_t done = 0; done < size;) {
-        unsigned wanted = size - done < CHUNK ? (unsigned)(size - done) : CHUNK;
-        int count = unzReadCurrentFile(zip->reader, (char *)memory + done, wanted);
-        if (count <= 0)
+    Bytes stored = *contents = (Bytes){zip->bytes.data + start, info->compressed_size};
+    if (info->compression_method != 0) {
+        if (size / MAX_DEFLATE_RATIO > stored.count)
             return damaged(name);
-        done += (uint64_t)count;
+        void *memory = NULL;
+        TRY(zip_allocate(zip, size, &memory));
+        if (!inflate_whole(stored, memory, size))
+            return damaged(name);
+        *contents = (Bytes){memory, size};
     }
-    *contents = (Bytes){memory, size};
+    /* torch.serialization.set_crc32_options(False) leaves the checksums 0. */
+    if (contents->count != size || (info->crc && crc32_z(0, contents->data, size) != info->crc))
+        return damaged(name);
+    arena_page_out(zip->arena, stored.data, stored.count);
     return NULL;
 }
 
@@ -157,16 +204,7 @@ Status zip_read(Zip *zip, const char *name, uint64_t max_bytes, Bytes *contents)
         return fail(RUSH_UNSUPPORTED,
                     "its entry %s is encrypted, or compressed with something other than deflate",
                     name);
-    if (unzGoToFilePos64(zip->reader, &entry->place) || unzOpenCurrentFile(zip->reader))
-        return damaged(name);
-    uint64_t start = unzGetCurrentFileZStreamPos64(zip->reader);
-    Status status = unpack(zip, name, info, start, contents);
-    unzCloseCurrentFile(zip->reader);
-    TRY(status);
-    /* torch.serialization.set_crc32_options(False) leaves the checksums 0. */
-    if (info->crc && crc32_z(0, contents->data, contents->count) != info->crc)
-        return damaged(name);
-    arena_page_out(zip->arena, zip->bytes.data + start, info->compressed_size);
+    TRY(unpack(zip, name, entry, contents));
     entry->contents = *contents;
     return NULL;
 }

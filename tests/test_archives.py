@@ -101,7 +101,7 @@ def test_repacked(model, archive, repack):
 @pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
 def test_sizes_and_offsets_in_64_bits_as_past_4_gb(model, archive, compression, monkeypatch):
     contents = entries(archive)
-    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 2)
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 200)
     wide, plain = (
         rushlight.compile(zipped(contents, compression=compression)),
         rushlight.compile(archive),

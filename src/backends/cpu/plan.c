@@ -28,10 +28,7 @@ size_t plan_tasks(const Planner *p, int64_t units, int64_t cycles) {
 }
 
 void plan_fail(Planner *p, Status status) {
-    if (p->status)
-        rush_status_free(status);
-    else
-        p->status = status;
+    p->status = status_first(p->status, status);
 }
 
 static bool allocated(Planner *p, bool success) {

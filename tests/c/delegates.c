@@ -103,7 +103,9 @@ Status __wrap_registry_open(Registry *registry, Arena *arena, const rush_load_op
     /* The first two keep their names, so that any build runs the files that they make. */
     registry->backends[0] = &backends[0];
     registry->backends[1] = &backends[1];
-    bool added = ARENA_PUSH(arena, registry->backends, registry->backend_count, &backends[2]);
-    return added ? NULL : out_of_memory();
+    for (rush_backend *added = &backends[2]; added <= backend; added++)
+        if (!ARENA_PUSH(arena, registry->backends, registry->backend_count, added))
+            return out_of_memory();
+    return NULL;
 }
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -7,7 +7,7 @@ BUILD_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config \
 	libjansson-dev libminizip-dev zlib1g-dev libxxhash-dev
 QNN_PACKAGES := libonnx-dev libprotobuf-c-dev protobuf-c-compiler
 TEST_PACKAGES := $(QNN_PACKAGES) gcc-arm-none-eabi libnewlib-dev libcmocka-dev python3-dev \
-	python3-venv chromium chromium-driver clang
+	python3-venv chromium chromium-driver clang iproute2
 EMULATION_PACKAGES := libsimde-dev qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 LINT_PACKAGES := clang-format clang-tidy
 

@@ -183,6 +183,10 @@ typedef struct rush_host {
      * stored bytes serve, since only axes of size 1 move. Weights are the backend's to reorder. */
     bool (*operand_order)(const rush_node *node, size_t input, const rush_order *orders,
                           rush_order *order);
+
+    /* One element of any dtype but complex64, converted as PyTorch casts it. */
+    double (*load)(const void *data, rush_dtype dtype, int64_t index);
+    void (*store)(void *data, rush_dtype dtype, int64_t index, double value);
 } rush_host;
 
 /* ---- What a backend does ---- */

@@ -5,6 +5,7 @@
 #include "base/options.h"
 #include "base/placement.h"
 #include "base/pool.h"
+#include "ops/element.h"
 #include "ops/ops.h"
 #include "rewrite/orders.h"
 
@@ -30,6 +31,8 @@ static const rush_host host = {
     .place = place_buffers,
     .arrange = arrange_graph,
     .operand_order = operand_order,
+    .load = load_real,
+    .store = store_real,
 };
 
 static const rush_backend *find_loaded(const Registry *registry, const char *name) {

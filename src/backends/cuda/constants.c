@@ -1,77 +1,16 @@
 #include "constants.h"
 
-#include <math.h>
-
-static uint32_t bits_of(float number) {
-    uint32_t bits;
-    memcpy(&bits, &number, sizeof bits);
-    return bits;
-}
-
-static float float_of(uint32_t bits) {
-    float number;
-    memcpy(&number, &bits, sizeof number);
-    return number;
-}
-
-static float from_f16(uint16_t half) {
-    uint32_t magnitude = (uint32_t)(half & 0x7fff) << 13;
-    float number = (half & 0x7c00) == 0x7c00 ? float_of(magnitude | 0x7f800000)
-                                             : float_of(magnitude) * 0x1p112F;
-    return half & 0x8000 ? -number : number;
-}
-
-static uint16_t to_f16(float number) {
-    uint32_t sign = bits_of(number) >> 16 & 0x8000;
-    float magnitude = fabsf(number);
-    uint32_t bits = bits_of(magnitude);
-    if (!(magnitude < 0x1p16F))
-        return (uint16_t)(sign | (isnan(number) ? 0x7e00 : 0x7c00));
-    /* Beside 0.5 a float has the spacing of float16's subnormals, so the addition rounds. */
-    if (magnitude < 0x1p-14F)
-        return (uint16_t)(sign | (bits_of(magnitude + 0.5F) - bits_of(0.5F)));
-    return (uint16_t)(sign | (bits - (112U << 23) + 0xfff + (bits >> 13 & 1)) >> 13);
-}
-
-static uint16_t to_bf16(float number) {
-    uint32_t bits = bits_of(number);
-    return isnan(number) ? 0x7fc0 : (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-}
-
+/* An int64 has more digits than a double. */
 int64_t constant_integer(const rush_value *constant, int64_t index) {
-    const void *data = constant->data;
-    switch (constant->dtype) {
-    case RUSH_I8:
-        return ((const int8_t *)data)[index];
-    case RUSH_I16:
-        return ((const int16_t *)data)[index];
-    case RUSH_U16:
-        return ((const uint16_t *)data)[index];
-    case RUSH_I32:
-        return ((const int32_t *)data)[index];
-    case RUSH_I64:
-        return ((const int64_t *)data)[index];
-    default:
-        return ((const uint8_t *)data)[index];
-    }
+    return constant->dtype == RUSH_I64
+               ? ((const int64_t *)constant->data)[index]
+               : (int64_t)host->load(constant->data, constant->dtype, index);
 }
 
 double constant_real(const rush_value *constant, int64_t index, int64_t block) {
     const rush_quant *quant = constant->quant;
-    const void *data = constant->data;
-    if (quant)
-        return (float)(constant_integer(constant, index) - quant->zero_points[block]) *
-               quant->scales[block];
-    switch (constant->dtype) {
-    case RUSH_F64:
-        return ((const double *)data)[index];
-    case RUSH_F16:
-        return from_f16(((const uint16_t *)data)[index]);
-    case RUSH_BF16:
-        return float_of((uint32_t)((const uint16_t *)data)[index] << 16);
-    default:
-        return ((const float *)data)[index];
-    }
+    double stored = host->load(constant->data, constant->dtype, index);
+    return quant ? (float)(stored - quant->zero_points[block]) * quant->scales[block] : stored;
 }
 
 static bool is_per_row(const Packing *packing) {
@@ -139,14 +78,8 @@ static void write_run(const Packing *packing, const rush_value *part, const Run 
             memcpy(to + at * width, from + i * width, width);
             continue;
         }
-        float number =
-            part->dtype == RUSH_F32
-                ? ((const float *)part->data)[run->from + i]
-                : (float)constant_real(part, run->from + i, run->block + i / run->block_length);
-        if (packing->dtype == RUSH_F32)
-            ((float *)to)[at] = number;
-        else
-            ((uint16_t *)to)[at] = packing->dtype == RUSH_F16 ? to_f16(number) : to_bf16(number);
+        host->store(to, packing->dtype, at,
+                    constant_real(part, run->from + i, run->block + i / run->block_length));
     }
 }
 

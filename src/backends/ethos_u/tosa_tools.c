@@ -73,8 +73,8 @@ static rush_status write_npy(const Path *folder, const char *name, const rush_va
     buffer_print(&file, "%*s", (int)(PREAMBLE + HEADER - file.size), "\n");
     void *held = buffer_add(&file, NULL, (size_t)count * type_bytes(type));
     for (int64_t i = 0; held && i < count; i++)
-        integer_put(held, held_dtypes[type], i,
-                    integer_at(data, value->dtype, i) - dtype_offset(value->dtype));
+        host->store(held, held_dtypes[type], i,
+                    host->load(data, value->dtype, i) - (double)dtype_offset(value->dtype));
     rush_status status = held ? folder_write(folder, name, file.data, file.size) : out_of_memory();
     buffer_release(&file);
     return status;
@@ -92,8 +92,8 @@ static rush_status read_npy(const Path *folder, const char *name, const rush_val
         status = host->fail(RUSH_SYSTEM, value->producer,
                             "the TOSA reference model gave a result of the wrong size");
     for (int64_t i = 0; !status && i < count; i++)
-        integer_put(data, value->dtype, i,
-                    integer_at(end + 1, held_dtypes[type], i) + dtype_offset(value->dtype));
+        host->store(data, value->dtype, i,
+                    host->load(end + 1, held_dtypes[type], i) + (double)dtype_offset(value->dtype));
     buffer_release(&file);
     return status;
 }

@@ -11,6 +11,7 @@
 
 #define PROVIDER "QNNExecutionProvider"
 #define NO_FALLBACK "fallback to CPU EP" /* how ONNX Runtime words any operator's rejection */
+#define DUMP "RUSHLIGHT_QNN_DUMP"
 #define HELP "\nhelp: pip install 'rushlight[qnn]'"
 
 enum { LOG_BYTES = 600 }; /* of a failure's log, the first lines say the most */
@@ -35,6 +36,7 @@ static struct {
     const OrtEpDevice *device; /* set last */
     Path htp;
     Buffer version, log;
+    size_t dumped;
 } ort = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 const char *provider_chip(const rush_settings *settings) {
@@ -178,7 +180,7 @@ static rush_status make_options(const rush_settings *settings, OrtSessionOptions
     /* ONNX Runtime's own rewrites merge roundings, and compute on its CPU. */
     ORT(api->SetSessionGraphOptimizationLevel(*options, ORT_DISABLE_ALL));
     ORT(api->AddSessionConfigEntry(*options, "session.disable_cpu_ep_fallback", "1"));
-    const char *dump = getenv("RUSHLIGHT_QNN_DUMP");
+    const char *dump = getenv(DUMP);
     const char *keys[] = {"backend_path",
                           "soc_model",
                           "offload_graph_io_quantization",
@@ -218,12 +220,26 @@ static rush_status compile_with(const Buffer *model, OrtSessionOptions *options,
     return compiled->failed || rejection->failed ? out_of_memory() : NULL;
 }
 
+/* The provider's own dump shows what it made of this. */
+static rush_status dump_model(const Buffer *model) {
+    const char *dump = getenv(DUMP);
+    if (!dump)
+        return NULL;
+    Path folder;
+    char name[32];
+    snprintf(folder.text, sizeof folder.text, "%s", dump);
+    snprintf(name, sizeof name, "%zu.onnx", ort.dumped++);
+    return folder_write(&folder, name, model->data, model->size);
+}
+
 rush_status provider_compile(const Buffer *model, const rush_settings *settings, bool verbose,
                              Buffer *compiled, Buffer *rejection) {
     OrtSessionOptions *options = NULL;
     OrtModelCompilationOptions *job = NULL;
     enter();
-    rush_status status = make_options(settings, &options);
+    rush_status status = dump_model(model);
+    if (!status)
+        status = make_options(settings, &options);
     if (!status)
         status = compile_with(model, options, verbose, &job, compiled, rejection);
     ort.api->GetCompileApi()->ReleaseModelCompilationOptions(job);

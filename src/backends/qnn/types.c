@@ -62,76 +62,14 @@ Type type_widened(Type type) {
     return type.dtype == RUSH_U8 ? (Type){RUSH_U16, type.scale / 256, type.zero * 256} : type;
 }
 
-static double half_value(uint16_t bits) {
-    int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    double magnitude = exponent == 31  ? (fraction ? NAN : INFINITY)
-                       : exponent == 0 ? ldexp(fraction, -24)
-                                       : ldexp(fraction + 1024, exponent - 25);
-    return bits >> 15 ? -magnitude : magnitude;
-}
-
-static double stored_at(rush_dtype dtype, const void *data, size_t index) {
-    switch (dtype) {
-    case RUSH_F32:
-        return ((const float *)data)[index];
-    case RUSH_F16:
-        return half_value(((const uint16_t *)data)[index]);
-    case RUSH_I8:
-        return ((const int8_t *)data)[index];
-    case RUSH_I16:
-        return ((const int16_t *)data)[index];
-    case RUSH_U16:
-        return ((const uint16_t *)data)[index];
-    case RUSH_I32:
-        return ((const int32_t *)data)[index];
-    case RUSH_I64:
-        return (double)((const int64_t *)data)[index];
-    default:
-        return ((const uint8_t *)data)[index];
-    }
-}
-
-static size_t block_of(const rush_value *constant, size_t index) {
-    size_t block = 0, stride = 1;
-    for (int32_t axis = constant->rank; constant->quant->count > 1 && axis-- > 0;) {
-        size_t size = (size_t)constant->shape[axis], shared = (size_t)constant->quant->block[axis];
-        if (shared) {
-            block += index % size / shared * stride;
-            stride *= (size + shared - 1) / shared;
-        }
-        index /= size;
-    }
-    return block;
-}
-
-double element_read(const rush_value *constant, size_t index) {
-    double stored = stored_at(constant->dtype, constant->data, index);
-    if (!constant->quant)
-        return stored;
-    size_t block = block_of(constant, index);
-    return (stored - constant->quant->zero_points[block]) * constant->quant->scales[block];
-}
-
 void element_write(Type type, void *data, size_t index, double value) {
     if (type.scale)
         value = fmin(fmax(rint(value / type.scale) + type.zero, 0), type_top(type));
-    switch (type.dtype) {
-    case RUSH_F32: /* which the HTP computes in float16 */
-        ((float *)data)[index] =
-            (float)(fabs(value) > HALF_MAX ? copysign(HALF_MAX, value) : value);
-        break;
-    case RUSH_I16:
-        ((int16_t *)data)[index] = (int16_t)value;
-        break;
-    case RUSH_U16:
-        ((uint16_t *)data)[index] = (uint16_t)value;
-        break;
-    case RUSH_I32:
-        ((int32_t *)data)[index] = (int32_t)fmin(fmax(value, INT32_MIN), INT32_MAX);
-        break;
-    default:
-        ((uint8_t *)data)[index] = (uint8_t)value;
-    }
+    else if (type.dtype == RUSH_I32)
+        value = fmin(fmax(value, INT32_MIN), INT32_MAX);
+    else if (type.dtype == RUSH_F32 && fabs(value) > HALF_MAX) /* the HTP computes in float16 */
+        value = copysign(HALF_MAX, value);
+    host->store(data, type.dtype, (int64_t)index, value);
 }
 
 /* Flipping the top bit adds unsigned_offset, and takes it away again. */

@@ -30,8 +30,6 @@ Type type_spanning(rush_dtype dtype, double low, double high);
 /* A 16-bit type that holds each value of this one exactly. */
 Type type_widened(Type type);
 
-/* The real value of a constant's element. */
-double element_read(const rush_value *constant, size_t index);
 /* Rounds and saturates. */
 void element_write(Type type, void *data, size_t index, double value);
 

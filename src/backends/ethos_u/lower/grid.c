@@ -53,52 +53,5 @@ int64_t value_elements(const rush_value *value) {
 }
 
 int64_t integer_at(const void *data, rush_dtype dtype, int64_t index) {
-    switch (dtype) {
-    case RUSH_I8:
-        return ((const int8_t *)data)[index];
-    case RUSH_U8:
-        return ((const uint8_t *)data)[index];
-    case RUSH_I16:
-        return ((const int16_t *)data)[index];
-    case RUSH_U16:
-        return ((const uint16_t *)data)[index];
-    case RUSH_I32:
-        return ((const int32_t *)data)[index];
-    default:
-        return ((const int64_t *)data)[index];
-    }
-}
-
-void integer_put(void *data, rush_dtype dtype, int64_t index, int64_t value) {
-    if (dtype == RUSH_I64)
-        ((int64_t *)data)[index] = value;
-    else if (dtype == RUSH_I32)
-        ((int32_t *)data)[index] = (int32_t)value;
-    else if (dtype == RUSH_I16 || dtype == RUSH_U16)
-        ((uint16_t *)data)[index] = (uint16_t)value;
-    else
-        ((uint8_t *)data)[index] = (uint8_t)value;
-}
-
-size_t block_at(const rush_value *constant, int64_t index) {
-    int64_t block = 0, blocks = 1;
-    for (int axis = constant->rank; constant->quant->count > 1 && axis-- > 0;) {
-        int64_t size = constant->shape[axis], shared = constant->quant->block[axis];
-        if (shared) {
-            block += index % size / shared * blocks;
-            blocks *= (size + shared - 1) / shared;
-        }
-        index /= size;
-    }
-    return (size_t)block;
-}
-
-double real_at(const rush_value *constant, int64_t index) {
-    if (constant->dtype == RUSH_F32)
-        return ((const float *)constant->data)[index];
-    int64_t q = integer_at(constant->data, constant->dtype, index);
-    if (!constant->quant)
-        return (double)q;
-    size_t block = block_at(constant, index);
-    return (float)(q - constant->quant->zero_points[block]) * constant->quant->scales[block];
+    return (int64_t)host->load(data, dtype, index);
 }

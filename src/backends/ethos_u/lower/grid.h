@@ -1,4 +1,4 @@
-/* How the NPU holds a value, and how to read a constant. */
+/* How the NPU holds a value. */
 #ifndef RUSH_ETHOS_U_GRID_H
 #define RUSH_ETHOS_U_GRID_H
 
@@ -29,9 +29,5 @@ double grid_real(Grid grid, int64_t q);
 
 int64_t value_elements(const rush_value *value);
 int64_t integer_at(const void *data, rush_dtype dtype, int64_t index);
-void integer_put(void *data, rush_dtype dtype, int64_t index, int64_t value);
-/* Which of a constant's scales and zero points an element has. */
-size_t block_at(const rush_value *constant, int64_t index);
-double real_at(const rush_value *constant, int64_t index);
 
 #endif

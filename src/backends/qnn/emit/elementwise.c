@@ -83,7 +83,7 @@ static Tensor not_equal(Emitter *e, Tensor a, Tensor b) {
 
 static Tensor power(Emitter *e, Tensor a, Tensor b) {
     const rush_value *exponent = e->node->inputs[1];
-    bool squares = exponent->data && exponent->rank == 0 && element_read(exponent, 0) == 2;
+    bool squares = exponent->data && exponent->rank == 0 && real_at(exponent, 0) == 2;
     if (!squares)
         require_domain(e, FLOAT, "power other than a square");
     return squares ? step(e, "Mul", a, a) : step(e, "Pow", a, b);
@@ -162,7 +162,7 @@ Tensor emit_binary(Emitter *e) {
 }
 
 static bool is_number(const rush_value *bound) {
-    return !bound || (bound->data && bound->rank == 0 && !isnan(element_read(bound, 0)));
+    return !bound || (bound->data && bound->rank == 0 && !isnan(real_at(bound, 0)));
 }
 
 Tensor emit_clamp(Emitter *e) {
@@ -173,8 +173,8 @@ Tensor emit_clamp(Emitter *e) {
         return high ? step(e, "Min", x, operand_as(e, 2, e->result)) : x;
     }
     Type y = e->result;
-    double top = high ? element_read(high, 0) : INFINITY;
-    double bottom = fmin(low ? element_read(low, 0) : -INFINITY, top);
+    double top = high ? real_at(high, 0) : INFINITY;
+    double bottom = fmin(low ? real_at(low, 0) : -INFINITY, top);
     /* After a convolution, the type's own range usually does all the clamping. */
     if (y.scale && bottom < type_low(y) + y.scale / 2 && top > type_high(y) - y.scale / 2)
         return x;

@@ -198,7 +198,7 @@ static Type quantized_type(Emitter *e, const rush_value *value) {
         return type_of(value);
     double low = INFINITY, high = -INFINITY;
     for (size_t i = 0, count = elements_of(value); i < count; i++) {
-        double element = element_read(value, i);
+        double element = real_at(value, i);
         if (!isfinite(element))
             refuse(e, "a constant that holds %g cannot be quantized", element);
         low = fmin(low, element);
@@ -229,7 +229,7 @@ Tensor operand_as(Emitter *e, size_t input, Type type) {
     void *data;
     Tensor tensor = constant(e, type, shape_of(value), &data);
     for (size_t i = 0, count = elements_of(value); data && i < count; i++)
-        element_write(type, data, i, element_read(value, i));
+        element_write(type, data, i, real_at(value, i));
     return tensor;
 }
 

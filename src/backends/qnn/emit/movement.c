@@ -107,7 +107,7 @@ Tensor emit_pad(Emitter *e) {
                        : attr_is(e, "mode", "reflect") ? "reflect"
                                                        : "edge";
     Tensor pads = int64s(e, amounts, 2 * (size_t)rank);
-    Tensor value = is_constant ? scalar_as(e, x.type, fill ? element_read(fill, 0) : 0) : ABSENT;
+    Tensor value = is_constant ? scalar_as(e, x.type, fill ? real_at(fill, 0) : 0) : ABSENT;
     return apply(e, "Pad", x.type, IN(x, pads, value), ATTRIBUTES(TEXT("mode", mode)));
 }
 
@@ -119,7 +119,7 @@ static Tensor offsets(Emitter *e, size_t input, int64_t size, int64_t stride) {
         void *data;
         Tensor known = constant(e, type, shape_of(index), &data);
         for (size_t i = 0, count = elements_of(index); data && i < count; i++) {
-            double at = element_read(index, i);
+            double at = real_at(index, i);
             element_write(type, data, i, (at < 0 ? at + (double)size : at) * (double)stride);
         }
         return known;

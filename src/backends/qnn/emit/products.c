@@ -26,7 +26,7 @@ static Tensor integer_bias(Emitter *e, Type x, const float *weight_scales, size_
     Tensor tensor = scaled_constant(e, RUSH_I32, shape_of(bias), 0, scale_count, &data, &scales);
     for (size_t i = 0, count = elements_of(bias); i < count; i++) {
         float scale = x.scale * weight_scales[i % scale_count];
-        double steps = rint(element_read(bias, i) / scale);
+        double steps = rint(real_at(bias, i) / scale);
         if (!(fabs(steps) <= INT32_MAX))
             return refuse(e, "the bias of output %zu does not fit 32 bits at its weight's scale",
                           i);

@@ -120,8 +120,9 @@ def samples_of(info, dtype_name, limit=None):
     if dtype not in info.supported_dtypes("cpu") or matches(info.name, NEED_A_GPU):
         return
     torch.manual_seed(0)
-    # Where PyTorch sees a GPU, it adds samples that move tensors there.
-    with mock.patch("torch.cuda.is_available", return_value=False):
+    # Where PyTorch sees a GPU, it adds samples that move tensors there. It also searches the stack
+    # for a unittest case at each sample, which takes longer than all the rest.
+    with mock.patch("torch.cuda.is_available", lambda: False), mock.patch("inspect.stack", list):
         numbered = list(enumerate(info.sample_inputs("cpu", dtype)))
     if limit and len(numbered) > limit:
         numbered = random.Random(f"{info.full_name} {dtype}").sample(numbered, limit)

@@ -3,6 +3,7 @@
 import json
 import random
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -329,3 +330,48 @@ def test_threads_do_not_change_a_bit():
                 results.append(program(x))
         assert_close(results[0], model(x))
         assert all(torch.equal(result, results[0]) for result in results)
+
+
+@pytest.mark.parametrize("depth", [8, 200, 2500])
+@pytest.mark.parametrize("rectified", [False, True])
+def test_a_result_replaces_its_residual_only_where_nothing_else_reads_that(depth, rectified):
+    seeded(depth)
+    weight, square = torch.randn(128, depth), torch.randn(128, 128)
+
+    def added(x, residual):
+        return F.linear(x.relu() if rectified else x, weight) + residual
+
+    def in_turn(x, y):
+        return added(x, added(x, y.sin())).cumsum(1)
+
+    def read_later(x, y):
+        return added(x, residual := y.sin()).cumsum(1) * residual
+
+    def viewed_earlier(x, y):
+        rows = (residual := y.sin())[3:5]
+        return added(x, residual).cumsum(1)[:2] * rows
+
+    def also_multiplied(x, y):
+        return (F.linear(residual := y.sin(), square) + residual).cumsum(1), -x
+
+    def returned(x, y):
+        return added(x, residual := y.sin()).cumsum(1), residual.t()
+
+    inputs = [torch.randn(100, depth), torch.randn(100, 128)]
+    functions = [in_turn, read_later, viewed_earlier, also_multiplied, returned]
+    check_each([(function, [x.clone() for x in inputs]) for function in functions])
+
+
+def test_residual_blocks_need_the_memory_of_one_image(tmp_path):
+    weights = torch.randn(3, 256, 4, 1, 1)
+
+    def blocks(x):
+        y = F.conv2d(x, weights[0])
+        for weight in weights[1:]:
+            y = (F.conv2d(x, weight) + y).relu()
+        return y.amax(1)
+
+    (tmp_path / "model.pt2").write_bytes(export(blocks, x := torch.randn(1, 4, 128, 128)))
+    np.save(tmp_path / "x.npy", x)
+    image = 256 * 128 * 128 * 4
+    cli("run", "model.pt2", "x.npy", "--threads", 2, "--max-memory", image * 3 // 2, cwd=tmp_path)

@@ -75,6 +75,23 @@ def test_convolutions_larger_than_the_caches():
     )
 
 
+def test_a_sum_may_replace_its_residual():
+    """In whole groups of columns, and where the last group overlaps the one before it."""
+    torch.manual_seed(3)
+    x, inner, outer = Quant(0.05, 3), Quant(0.11, -5), Quant(0.2, 7)
+
+    def case(columns):
+        first, second = (weights(torch.randint(-20, 20, (columns, 8)), 0.01) for _ in range(2))
+
+        def forward(a):
+            residual = inner(F.linear(x(a), first()))
+            return outer(F.linear(x(a), second()) + residual).flip(0)
+
+        return Case(f"{columns} columns", forward, (x.sample(13, 8),), outer.scale)
+
+    check_cases([case(16), case(24), case(300), case(320)])
+
+
 def test_winograd_sums_are_exact():
     """Large images with 32 channels or a multiple. Scales of 1 leave the sums themselves."""
 

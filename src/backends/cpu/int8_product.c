@@ -273,6 +273,9 @@ static void plan_int8_product(Planner *p, const Node *node, Int8Product *a) {
         a->pointwise &=
             c->kernel[i] == 1 && c->stride[i] == 1 && c->before[i] == 0 && c->in[i] == c->out[i];
     a->output = plan_int8_output(p, node, conv ? 1 : x->rank - 1, order);
+    /* A last group of columns that overlaps the one before it would read the residual again. */
+    if (c->outputs / c->groups % INT8_GROUP == 0)
+        plan_may_share(p, a->output.at, a->output.residual);
     a->rows = c->batch * volume(c->out);
     a->tap_bytes = c->inputs / c->groups;
     choose_blocks(p, a);

@@ -72,8 +72,15 @@ Ref plan_constant(Planner *p, const void *data) {
 }
 
 static Strided keep_alive(Planner *p, Strided where) {
-    p->plan->buffers[where.at.buffer].scratch.last = p->plan->group_count;
+    Buffer *buffer = &p->plan->buffers[where.at.buffer];
+    buffer->last_uses = buffer->scratch.last == p->plan->group_count ? buffer->last_uses + 1 : 1;
+    buffer->scratch.last = p->plan->group_count;
     return where;
+}
+
+void plan_may_share(Planner *p, Ref output, Ref input) {
+    if (output.offset == 0 && input.offset == 0)
+        p->plan->buffers[output.buffer].over = input.buffer;
 }
 
 static void add_place(Planner *p, const Value *value, Strided where) {

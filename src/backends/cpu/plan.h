@@ -1,8 +1,8 @@
 /* Lowerings turn a graph of known sizes into steps over strided buffers, through this interface.
  *
  * Nodes are lowered in order. Whatever one lowering touches stays live through all of its steps,
- * so its outputs never overlap its inputs. As with Builder, the first failure sticks and later
- * calls do no harm, so a lowering runs straight through. */
+ * so its outputs overlap no input but by plan_may_share. As with Builder, the first failure sticks
+ * and later calls do no harm, so a lowering runs straight through. */
 #ifndef RUSH_BACKENDS_CPU_PLAN_H
 #define RUSH_BACKENDS_CPU_PLAN_H
 
@@ -108,6 +108,10 @@ bool plan_output_in_concat(Planner *p, const Value *value, Strided *where);
 /* For a node that overwrites: defines its output as its first operand's elements, in that operand's
  * own memory if nothing else needs them. Call plan_input for the other operands first. */
 Strided plan_overwrite(Planner *p, const Node *node);
+/* Promises that this lowering reads each element of `input` only before it first writes the one at
+ * the same offset in `output`, and in the same task. They are then one buffer, if they are of one
+ * size and nothing else needs the input. */
+void plan_may_share(Planner *p, Ref output, Ref input);
 /* Uncleared memory, aligned to 64 and followed by slack. It lasts through this lowering's steps, or
  * as long as a value that is defined in it. */
 Ref plan_buffer(Planner *p, size_t bytes);

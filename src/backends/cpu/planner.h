@@ -41,6 +41,8 @@ typedef struct Buffer {
     enum { BUFFER_CALLERS, BUFFER_STATE, BUFFER_CONSTANT, BUFFER_SCRATCH } kind;
     const void *constant;
     rush_buffer scratch; /* its lifetime is counted in groups */
+    size_t last_uses;    /* how often the last of those asked for it */
+    size_t over;         /* see plan_may_share; once placed, the buffer whose memory it has, or 0 */
 } Buffer;
 
 typedef struct Plan {

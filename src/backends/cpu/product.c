@@ -266,6 +266,10 @@ void plan_product(Planner *p, const char *name, const Product *product) {
         step.tile_columns = shortcut->columns;
     }
 
+    /* With one block of depth, nothing is stored before the result. */
+    if (shape->block_depth >= gemm_depth(shape))
+        plan_may_share(p, product->output.at, product->output.residual);
+
     int64_t tiles = divide_up(product->rows, step.tile_rows) * divide_up(product->columns, PANEL);
     choose_parts(&step,
                  (int64_t)plan_tasks(p, step.batch_count * tiles, 6 * gemm_depth(shape) + 30),

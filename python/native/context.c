@@ -50,16 +50,19 @@ typedef struct Call {
     const char *method;
     rush_tensor *tensors; /* the inputs, then the outputs */
     size_t input_count, output_count;
+    void *stream;
     int interruptible;
 } Call;
 
-static rush_status run_without_gil(const Call *call) {
+/* False, having raised, if the run failed. */
+static bool run_without_gil(const Call *call) {
     rush_context *outer = NULL; /* a custom operator may itself run a program */
     struct sigaction ours = {.sa_handler = cancel_on_interrupt, .sa_flags = SA_ONSTACK}, pythons;
     if (call->interruptible) {
         outer = atomic_exchange(&main_thread_context, call->context);
         sigaction(SIGINT, &ours, &pythons);
     }
+    rush_context_set_stream(call->context, call->stream);
     PyThreadState *thread = PyEval_SaveThread();
     rush_status status = rush_run(call->context, call->method, call->tensors, call->input_count,
                                   call->tensors + call->input_count, call->output_count);
@@ -70,7 +73,9 @@ static rush_status run_without_gil(const Call *call) {
     }
     if (status && !PyErr_Occurred())
         PyErr_CheckSignals();
-    return status;
+    if (status)
+        raise_status(status);
+    return !status;
 }
 
 static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -95,13 +100,8 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
             is_output ? PyList_GetItem(outputs, i - input_count) : PyList_GetItem(inputs, i);
         ok = parse_tensor(operand, is_output, &call.tensors[i], &buffers[i]);
     }
-    if (ok) {
-        rush_context_set_stream(call.context, PyLong_AsVoidPtr(stream));
-        rush_status status = run_without_gil(&call);
-        if (status)
-            raise_status(status);
-        ok = !status;
-    }
+    call.stream = ok ? PyLong_AsVoidPtr(stream) : NULL;
+    ok = ok && run_without_gil(&call);
     PyObject *lent = ok ? PyList_New(0) : NULL;
     for (Py_ssize_t i = input_count; lent && i < count; i++)
         if (PyLong_Check(PyList_GetItem(outputs, i - input_count)))
@@ -112,6 +112,71 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyMem_Free(buffers);
     PyMem_Free(call.tensors);
     return lent;
+}
+
+/* `type` begins with NumPy's dtype and the library's name for it. False, with no exception, unless
+ * the array is dense, aligned and of that type. */
+static bool bind_array(PyObject *array, PyObject *type, rush_tensor *tensor, Py_buffer *buffer) {
+    static PyObject *attribute;
+    if (!attribute)
+        attribute = PyUnicode_InternFromString("dtype");
+    *tensor = (rush_tensor){.size = sizeof *tensor};
+    PyObject *dtype = attribute ? PyObject_GetAttr(array, attribute) : NULL;
+    Py_XDECREF(dtype);
+    if (dtype != PyTuple_GetItem(type, 0) || PyObject_GetBuffer(array, buffer, PyBUF_ND) < 0 ||
+        !parse_dtype(PyTuple_GetItem(type, 1), &tensor->dtype)) {
+        PyErr_Clear();
+        return false;
+    }
+    tensor->data = buffer->buf;
+    tensor->capacity = (size_t)buffer->len;
+    tensor->rank = buffer->ndim;
+    for (int axis = 0; axis < buffer->ndim && axis < RUSH_MAX_RANK; axis++)
+        tensor->shape[axis] = buffer->shape[axis];
+    return buffer->ndim <= RUSH_MAX_RANK && (uintptr_t)buffer->buf % (size_t)buffer->itemsize == 0;
+}
+
+/* The usual call, with none of the Python that `run` needs before and after it, which takes as long
+ * as a small model does. */
+static PyObject *run_arrays(PyObject *Py_UNUSED(module), PyObject *const *arguments,
+                            Py_ssize_t Py_UNUSED(count)) {
+    enum { MOST = 16 };
+    PyObject *signature = arguments[1], *values = arguments[2];
+    PyObject *array_type = PyTuple_GetItem(signature, 1), *empty = PyTuple_GetItem(signature, 2);
+    PyObject *inputs = PyTuple_GetItem(signature, 3), *outputs = PyTuple_GetItem(signature, 4);
+    Py_ssize_t input_count = PyTuple_Size(inputs), count = input_count + PyTuple_Size(outputs);
+    if (count > MOST || PyTuple_Size(values) != input_count)
+        return Py_NewRef(Py_None);
+    rush_tensor tensors[MOST];
+    Py_buffer buffers[MOST];
+    PyObject *results = PyList_New(count - input_count);
+    Py_ssize_t bound = 0;
+    bool fits = results != NULL;
+    for (; fits && bound < count; bound++) {
+        bool is_input = bound < input_count;
+        PyObject *type = is_input ? PyTuple_GetItem(inputs, bound)
+                                  : PyTuple_GetItem(outputs, bound - input_count);
+        PyObject *array = is_input ? PyTuple_GetItem(values, bound)
+                                   : PyObject_Call(empty, PyTuple_GetItem(type, 2), NULL);
+        if (!is_input)
+            PyList_SetItem(results, bound - input_count, array);
+        buffers[bound].obj = NULL;
+        fits = array && (PyObject *)Py_TYPE(array) == array_type &&
+               bind_array(array, type, &tensors[bound], &buffers[bound]);
+    }
+    Call call = {.method = PyBytes_AsString(PyTuple_GetItem(signature, 0)),
+                 .tensors = tensors,
+                 .input_count = (size_t)input_count,
+                 .output_count = (size_t)(count - input_count),
+                 .interruptible = arguments[3] == Py_True};
+    if (fits && parse_context(arguments[0], &call.context))
+        run_without_gil(&call);
+    while (bound > 0)
+        PyBuffer_Release(&buffers[--bound]);
+    if (fits && !PyErr_Occurred())
+        return results;
+    Py_XDECREF(results);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *compare(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -185,6 +250,7 @@ static PyObject *reset_state(PyObject *Py_UNUSED(module), PyObject *capsule) {
 PyMethodDef context_functions[] = {
     {"create_context", create_context, METH_VARARGS, NULL},
     {"run", run, METH_VARARGS, NULL},
+    {"run_arrays", (PyCFunction)(void (*)(void))run_arrays, METH_FASTCALL, NULL},
     {"compare", compare, METH_VARARGS, NULL},
     {"read_state", read_state, METH_VARARGS, NULL},
     {"write_state", write_state, METH_VARARGS, NULL},

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from typing import NewType, TypeAlias
 
-from ._tensors import Operand, Shape, View
+from ._tensors import ArraySignature, Operand, Shape, View
 
 ProgramHandle = NewType("ProgramHandle", object)
 ContextHandle = NewType("ContextHandle", object)
@@ -57,6 +57,15 @@ def run(
     interruptible: bool,
     /,
 ) -> list[View]: ...
+
+# None, with nothing run, unless each argument is a dense array of its type.
+def run_arrays(
+    context: ContextHandle,
+    signature: ArraySignature,
+    arguments: tuple[object, ...],
+    interruptible: bool,
+    /,
+) -> list[object] | None: ...
 def compare(
     context: ContextHandle,
     method: str,

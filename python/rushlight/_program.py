@@ -1,6 +1,7 @@
 """A compiled model, its methods and its state."""
 
 import _signal  # signal.getsignal costs more than a small model
+import functools
 import os
 import sys
 import threading
@@ -17,7 +18,15 @@ from ._contexts import Contexts
 from ._custom_ops import adapt_custom_ops
 from ._errors import Error
 from ._structure import Structure
-from ._tensors import NUMPY, Operand, Results, TensorInfo, array_operand, write_array_back
+from ._tensors import (
+    NUMPY,
+    Operand,
+    Results,
+    TensorInfo,
+    array_operand,
+    array_signature,
+    write_array_back,
+)
 
 T = TypeVar("T")
 
@@ -60,10 +69,18 @@ def _torch() -> Any:
     return sys.modules.get("rushlight._torch") or __import__("rushlight._torch")._torch
 
 
+@functools.cache  # asking takes a microsecond
+def _main_thread() -> int | None:
+    return threading.main_thread().ident
+
+
+os.register_at_fork(after_in_child=_main_thread.cache_clear)
+
+
 def _ctrl_c_would_raise() -> bool:
     """A run is worth cancelling only where Ctrl-C is about to end it with KeyboardInterrupt."""
     return (
-        threading.get_ident() == threading.main_thread().ident
+        threading.get_ident() == _main_thread()
         and _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler
     )
 
@@ -89,10 +106,23 @@ class Method:
             (info.dtype, info.min_shape if info.min_shape == info.max_shape else None)
             for info in outputs
         ]
+        self._signature = array_signature(name, inputs, outputs) if self._structure.flat else None
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(args, kwargs)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        outputs = None
+        if self._signature and not kwargs:
+            outputs = self._contexts.use(
+                _native.run_arrays, self._signature, args, _ctrl_c_would_raise()
+            )
+        if outputs is None:
+            outputs = self._convert_and_run(self._structure.flatten(args, kwargs))
+        return self._structure.unflatten(outputs)
 
     # These two are written with plain loops, which cost a fraction of zip and comprehensions.
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        values = self._structure.flatten(args, kwargs)
+    def _convert_and_run(self, values: Sequence[Any]) -> list[Any]:
         inputs: list[Operand] = []
         any_torch = False
         for info in self.inputs:
@@ -108,7 +138,7 @@ class Method:
             value = values[index]
             write_back = _torch().write_tensor_back if _needs_torch(value) else write_array_back
             write_back(value, inputs[index])
-        return self._structure.unflatten(outputs)
+        return outputs
 
     def _flatten(self, sample: Any) -> Sequence[Any]:
         """A sample is the only argument, a tuple or list of them, or a mapping of keywords."""
@@ -192,7 +222,7 @@ class Program:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs the method that was named on opening; otherwise `forward`, or the only one."""
-        return self.methods[self._default](*args, **kwargs)
+        return self.methods[self._default]._call(args, kwargs)
 
     def explain(self, method: str | None = None, *, json: bool = False) -> str:
         """What `rushlight explain` prints: the backend of each node, and every refusal."""

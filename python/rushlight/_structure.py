@@ -3,6 +3,8 @@
 import json
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ._errors import Error
@@ -97,13 +99,16 @@ class Structure:
         # The archive does not record where in the signature its keywords stand.
         self._positional = positional + (len(keywords) == 1)
         self._input_count = input_count
-        self._flat = self._positional == len(trees) and trees == [
+        self.flat = self._positional == len(trees) and trees == [
             Leaf("tensor", i) for i in range(input_count)
         ]
-        self._result = _parse(spec["out_spec"], iter(spec["outputs"]))
+        result = _parse(spec["out_spec"], iter(spec["outputs"]))
+        self.unflatten: Callable[[list[Any]], Any] = (
+            itemgetter(0) if result == Leaf("tensor", 0) else partial(_unflatten, result)
+        )
 
     def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[Any]:
-        if self._flat and not kwargs and len(args) == self._input_count:
+        if self.flat and not kwargs and len(args) == self._input_count:
             return args
         if len(args) > self._positional:
             raise self._misuse(f"{len(args)} positional arguments were given")
@@ -121,9 +126,6 @@ class Structure:
             elif not _is_constant(tree):
                 raise self._misuse(f"'{name}' is missing")
         return inputs
-
-    def unflatten(self, outputs: list[Any]) -> Any:
-        return _unflatten(self._result, outputs)
 
     def _misuse(self, what: str) -> Error:
         names = list(self._arguments)

@@ -1,6 +1,7 @@
 """Hands NumPy arrays to the C library, and takes them back."""
 
 import reprlib
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -103,6 +104,33 @@ def array_operand(value: Any, info: TensorInfo) -> Operand:
     if not (flags.c_contiguous and flags.aligned):
         array = array.copy()
     return array, info.dtype, array.shape
+
+
+class ArraySignature(NamedTuple):
+    """What the library needs to take a method's arrays as they are, and to make its results."""
+
+    method: bytes
+    array_type: type
+    empty: Callable[..., Any]
+    inputs: tuple[tuple[np.dtype[Any], str], ...]
+    outputs: tuple[tuple[np.dtype[Any], str, tuple[Any, ...]], ...]  # with the arguments of `empty`
+
+
+def array_signature(
+    method: str, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]
+) -> ArraySignature | None:
+    """None if some tensor needs more than that."""
+    if any(info.written or info.dtype == "bfloat16" for info in (*inputs, *outputs)) or any(
+        info.min_shape != info.max_shape for info in outputs
+    ):
+        return None
+    return ArraySignature(
+        method.encode(),
+        np.ndarray,
+        np.empty,
+        tuple((_STORAGE[i.dtype], i.dtype) for i in inputs),
+        tuple((_STORAGE[o.dtype], o.dtype, (o.min_shape, _STORAGE[o.dtype])) for o in outputs),
+    )
 
 
 def write_array_back(value: NDArray[Any], operand: Operand) -> None:

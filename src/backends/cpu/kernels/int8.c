@@ -458,6 +458,7 @@ static void clamp(uint8_t *restrict y, const uint8_t *restrict x, int64_t count,
     int64_t at = 0;
     for (; at + LINE <= count; at += LINE) {
         __builtin_prefetch(x + at + AHEAD);
+        __builtin_prefetch(y + at + AHEAD, 1);
         UNROLL for (int64_t i = at; i < at + LINE; i += sizeof(Vec))
             clamp_some(y + i, x + i, sizeof(Vec), flip, low ^ flip, high ^ flip);
     }

@@ -1,6 +1,8 @@
 """What is particular to an instruction set, and what must be the same on all of them."""
 
+import functools
 import platform
+import struct
 import subprocess
 
 import numpy as np
@@ -11,6 +13,7 @@ from torch.nn import functional as F
 
 import rushlight
 from emulated import Emulated, redirect
+from quantized_cases import Quant, weights
 from support import BUILD, TARGETS, assert_close, export
 from test_products import Each
 
@@ -84,6 +87,52 @@ def test_every_set_reads_the_weights_in_the_file_whatever_its_target(chip, tmp_p
             file.write(path.read_bytes().replace(before, fill(0.456)))
             file.flush()
             assert_close(program(x), model(x))
+
+
+@functools.cache
+def deriving_model():
+    """A layer for each form that is derived from weights. Its sums are small whole numbers."""
+    torch.manual_seed(0)
+    x = Quant(1.0, 3)
+    layers = [((32, 3, 3, 3), 1), ((32, 32, 3, 3), 1), ((32, 1, 3, 3), 32), ((20, 32, 1, 1), 1)]
+    kernels = [weights(torch.randint(-128, 128, shape), 1.0) for shape, _ in layers]
+    grouped = torch.randint(-9, 9, (6, 16, 1, 1)).float()
+
+    def forward(a):
+        exact = [
+            F.conv2d(x(a[:, : shape[1] * groups]), kernel(), groups=groups)
+            for kernel, (shape, groups) in zip(kernels, layers, strict=True)
+        ]
+        return [*exact, F.conv2d(a, grouped, groups=2)]
+
+    a = x.sample(1, 32, 24, 24)
+    return export(forward, a), a, forward(a)
+
+
+def overwrite_derived(data, byte, entries):
+    data, at = bytearray(data), data.index(b"finite 1") + 64
+    for _ in range(entries):
+        _node, form, size = struct.unpack_from("<QQQ", data, at)
+        assert 0 < form < 8
+        data[at + 64 : at + 64 + size] = byte * size
+        at += 64 + -(-size // 64) * 64
+    return data
+
+
+@pytest.mark.parametrize(("chip", "isa"), [("znver3", "avx2"), ("cortex-a76", "dotprod")])
+def test_a_file_holds_what_its_target_derives_and_any_set_runs_it(chip, isa, tmp_path):
+    archive, a, expected = deriving_model()
+    rushlight.compile(archive, target=chip).save(tmp_path / "good.rush")
+    for byte in b"\x7f", b"\x80":  # the bounds that nothing meets, and those that anything does
+        overwritten = overwrite_derived((tmp_path / "good.rush").read_bytes(), byte, entries=7)
+        (tmp_path / f"{byte.hex()}.rush").write_bytes(overwritten)
+    for target in (target for target in TARGETS if target.backend == "cpu"):
+        with target.load(tmp_path / "good.rush") as program:
+            assert_close(program(a), expected, tolerance=0)
+        for name in ("7f.rush", "80.rush") if target.isa == isa else ():
+            with target.load(tmp_path / name) as program:
+                same = list(map(torch.equal, program(a), expected))
+            assert name == "7f.rush" or not any(same), "something was derived again"
 
 
 @on_x86

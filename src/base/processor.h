@@ -15,5 +15,7 @@ Status processor_detect(Processor *processor);
 
 /* Fails unless `target` is "" or names a CPU. One layout of the weights suits all of them. */
 Status processor_check_target(const char *target);
+/* This machine's for "". A target that is no CPU is an NPU's chip, whose own cores are Arm's. */
+Status processor_of_target(const char *target, Processor *processor);
 
 #endif

@@ -102,23 +102,30 @@ typedef struct Prepared {
     ConvMethod method; /* which their order has settled, for every size of input */
 } Prepared;
 
-static const float *prepare_panels(Arena *arena, const Node *node) {
+static bool conv_derives(const Node *node) {
+    return !conv_layout(node, 1, NULL, &(Layout){0});
+}
+
+static const float *prepare_panels(Loader *loader, const Node *node) {
     Layout layout;
     if (conv_layout(node, 1, NULL, &layout))
-        return constant_in_layout(node->inputs[1], &layout, arena);
+        return constant_in_layout(node->inputs[1], &layout, loader->arena);
     Packing packing = packing_of(node);
-    const float *plain = constant_in_layout(node->inputs[1], NULL, arena);
-    float *panels = arena_data(arena, sizeof(float) * packing.groups * group_floats(&packing));
+    bool fresh;
+    float *panels = loader_derive(loader, node, DERIVED_FLOAT_PANELS,
+                                  sizeof(float) * packing.groups * group_floats(&packing), &fresh);
+    const float *plain = constant_in_layout(node->inputs[1], NULL, loader->arena);
     if (!plain || !panels)
         return NULL;
-    pack_weights(&packing, panels, plain);
+    if (fresh)
+        pack_weights(&packing, panels, plain);
     return panels;
 }
 
 static Status conv_prepare(Loader *loader, const Node *node, const void **result) {
     if (!node->inputs[1]->data)
         return NULL;
-    Prepared prepared = {prepare_panels(loader->arena, node), choose_method(node)};
+    Prepared prepared = {prepare_panels(loader, node), choose_method(node)};
     *result = prepared.panels ? arena_copy(loader->arena, &prepared, sizeof prepared) : NULL;
     return *result ? NULL : out_of_memory();
 }
@@ -323,4 +330,5 @@ const Lowering lowering_conv = {
     .layout = conv_layout,
     .prepare = conv_prepare,
     .lower = conv_lower,
+    .derives = conv_derives,
 };

@@ -1,6 +1,5 @@
 #include "backends/cpu/cpu.h"
 
-#include "backends/cpu/finite.h"
 #include "backends/cpu/planner.h"
 
 static bool cpu_accept(const Node *node, const rush_settings *settings, char *reason,
@@ -15,8 +14,9 @@ static bool cpu_layout(const Node *node, size_t input, const rush_settings *sett
     return lowering && lowering->layout && lowering->layout(node, input, settings, layout);
 }
 
-static Status prepare_nodes(Executable *executable, const Graph *graph) {
-    Loader loader = {&executable->arena, executable->processor};
+static Status prepare_nodes(Executable *executable, const Graph *graph, Bytes cache) {
+    Loader loader = {.arena = &executable->arena, .processor = executable->processor};
+    executable->finite_weights = cache_open(&loader, graph, cache);
     executable->nodes = ARENA_NEW(&executable->arena, LoadedNode, graph->node_count);
     if (!executable->nodes)
         return out_of_memory();
@@ -43,11 +43,10 @@ static Status cpu_load(const Graph *graph, const rush_settings *settings, const 
     Executable *executable = memory_allocate(sizeof *executable);
     if (!executable)
         return out_of_memory();
-    *executable = (Executable){.precision = settings->precision,
-                               .finite_weights = finite_load(graph, cache, cache_bytes)};
+    *executable = (Executable){.precision = settings->precision};
     Status status = processor_detect(&executable->processor);
     if (!status)
-        status = prepare_nodes(executable, graph);
+        status = prepare_nodes(executable, graph, (Bytes){cache, cache_bytes});
     if (status)
         cpu_unload(executable);
     else
@@ -87,7 +86,7 @@ const rush_backend backend_cpu = {
     .patterns = (const rush_pattern[]){RUSH_PATTERN_REINTERPRET, RUSH_PATTERNS_END},
     .accept = cpu_accept,
     .layout = cpu_layout,
-    .compile = finite_compile,
+    .compile = cache_compile,
     .load = cpu_load,
     .unload = cpu_unload,
     .plan = cpu_plan,

@@ -34,44 +34,64 @@ static int16_t paired_zero(const Coding *x) {
     return (int16_t)(stored ^ pair_flip_of(x->dtype));
 }
 
-static bool prepare_phase(Arena *arena, const Node *conv, const int8_t *from, int first_row,
-                          Phase *phase) {
+/* Of the kernel's rows. */
+static int64_t slot_of(int64_t kh, int first_row, int64_t dilation) {
+    return dilation == 1 ? (first_row + kh) / 2 : kh;
+}
+
+static void pair_weights(Cell *cells, const Node *conv, const int8_t *from, int first_row,
+                         int64_t per_group) {
     const Value *value = conv->inputs[1];
-    const int64_t channels = value->shape[0], width = value->shape[value->rank - 1];
+    const int64_t width = value->shape[value->rank - 1];
     const int64_t height = value->rank == 4 ? value->shape[2] : 1;
     const int64_t dilation = rush_attr_ints(conv, "dilation")[0];
-    phase->count = dilation == 1 ? (first_row + height + 1) / 2 : height;
-    phase->pairs = ARENA_NEW(arena, int64_t, (size_t)phase->count);
-    const int64_t per_group = 1 + phase->count * width;
-    size_t bytes = (size_t)(divide_up(channels, INT8_GROUP) * per_group) * sizeof(Cell);
-    Cell *cells = arena_data(arena, bytes);
-    if (!phase->pairs || !cells)
-        return false;
-    phase->weights = memset(cells, 0, bytes);
-
     const Coding x = coding_of(conv->inputs[0]);
     const int32_t zero = paired_zero(&x);
-    for (int64_t c = 0; c < channels; c++) {
+    for (int64_t c = 0; c < value->shape[0]; c++) {
         Cell *group = cells + c / INT8_GROUP * per_group;
         int32_t start = 0;
         for (int64_t kh = 0, row = first_row; kh < height; kh++, row += dilation) {
-            int64_t slot = dilation == 1 ? row / 2 : kh;
-            phase->pairs[slot] = row / 2;
+            Cell *taps = group + 1 + slot_of(kh, first_row, dilation) * width;
             for (int64_t kw = 0; kw < width; kw++, from++) {
-                group[1 + slot * width + kw].pairs[c % INT8_GROUP][row % 2] = (int16_t)*from;
+                taps[kw].pairs[c % INT8_GROUP][row % 2] = (int16_t)*from;
                 start -= zero * *from;
             }
         }
         memcpy(group->pairs[c % INT8_GROUP], &start, sizeof start);
     }
+}
+
+static bool prepare_phase(Loader *loader, const Node *conv, int first_row, Phase *phase) {
+    const Value *value = conv->inputs[1];
+    const int64_t height = value->rank == 4 ? value->shape[2] : 1;
+    const int64_t dilation = rush_attr_ints(conv, "dilation")[0];
+    phase->count = slot_of(height - 1, first_row, dilation) + 1;
+    if (!(phase->pairs = ARENA_NEW(loader->arena, int64_t, (size_t)phase->count)))
+        return false;
+    for (int64_t kh = 0; kh < height; kh++)
+        phase->pairs[slot_of(kh, first_row, dilation)] = (first_row + kh * dilation) / 2;
+    /* One row, or an even stride, leaves no window that starts on an odd row. */
+    if (first_row && (value->rank < 4 || rush_attr_ints(conv, "stride")[0] % 2 == 0))
+        return true;
+
+    const int64_t per_group = 1 + phase->count * value->shape[value->rank - 1];
+    size_t bytes = (size_t)(divide_up(value->shape[0], INT8_GROUP) * per_group) * sizeof(Cell);
+    bool fresh;
+    Cell *cells = loader_derive(loader, conv, first_row ? DERIVED_ODD_PAIRS : DERIVED_EVEN_PAIRS,
+                                bytes, &fresh);
+    const int8_t *from = constant_in_layout(value, NULL, loader->arena);
+    if (!cells || !from)
+        return false;
+    if (fresh)
+        pair_weights(memset(cells, 0, bytes), conv, from, first_row, per_group);
+    phase->weights = cells;
     return true;
 }
 
 Status int8_depthwise_prepare(Loader *loader, const Node *conv, const void **prepared) {
-    const int8_t *from = constant_in_layout(conv->inputs[1], NULL, loader->arena);
     Phase *phases = ARENA_NEW(loader->arena, Phase, 2);
-    if (!from || !phases || !prepare_phase(loader->arena, conv, from, 0, &phases[0]) ||
-        !prepare_phase(loader->arena, conv, from, 1, &phases[1]))
+    if (!phases || !prepare_phase(loader, conv, 0, &phases[0]) ||
+        !prepare_phase(loader, conv, 1, &phases[1]))
         return out_of_memory();
     *prepared = phases;
     return NULL;

@@ -326,11 +326,11 @@ static void matmul_lower(Planner *p, const Node *node, const void *prepared) {
 }
 
 const Lowering lowering_int8_conv = {
-    &op_conv,  QUANTIZED_NODES, int8_product_accept, int8_product_layout, int8_product_prepare,
-    conv_lower};
-const Lowering lowering_int8_matmul = {&op_matmul,           QUANTIZED_NODES,
-                                       int8_product_accept,  int8_product_layout,
-                                       int8_product_prepare, matmul_lower};
+    &op_conv,   QUANTIZED_NODES,     int8_product_accept, int8_product_layout, int8_product_prepare,
+    conv_lower, int8_product_derives};
+const Lowering lowering_int8_matmul = {
+    &op_matmul,           QUANTIZED_NODES, int8_product_accept, int8_product_layout,
+    int8_product_prepare, matmul_lower,    int8_product_derives};
 
 bool int8_absorb_matmul(Planner *p, const Node *node, const DynamicRows *x) {
     const ProductWeights *weights = plan_prepared(p, node, &lowering_int8_matmul);

@@ -6,6 +6,7 @@
 #ifndef RUSH_BACKENDS_CPU_INT8_PRODUCT_H
 #define RUSH_BACKENDS_CPU_INT8_PRODUCT_H
 
+#include "backends/cpu/derived.h"
 #include "backends/cpu/dispatch.h"
 
 enum {
@@ -42,6 +43,7 @@ typedef struct Int8Encoder {
 } Int8Encoder;
 
 typedef struct Int8ProductKernels {
+    DerivedForm facts;
     size_t (*facts_bytes)(const Int8Weights *weights);
     void (*survey)(const Int8Weights *weights, void *facts);
     /* A multiple of 64, as a tile's address must be. */

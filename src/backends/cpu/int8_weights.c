@@ -63,39 +63,70 @@ bool int8_product_layout(const Node *node, size_t input, const rush_settings *se
     return input == 1 && !int8_is_depthwise(node) && panel_layout(node->inputs[1], layout);
 }
 
-static const int8_t *in_panels(const Value *weights, Arena *arena) {
-    Layout layout;
+static const int8_t *in_panels(Loader *loader, const Node *node) {
+    const Value *weights = node->inputs[1];
+    Value matrix = {.dtype = RUSH_I8, .rank = 2, .shape = {weights->shape[0], depth_of(weights)}};
+    Layout layout, rows = taps_first(weights, weights->shape[0]);
     if (panel_layout(weights, &layout))
-        return constant_in_layout(weights, &layout, arena);
-    layout = taps_first(weights, weights->shape[0]);
-    add_level(&layout, 1, weights->shape[1]);
-    Value matrix = {.dtype = RUSH_I8,
-                    .rank = 2,
-                    .shape = {weights->shape[0], depth_of(weights)},
-                    .data = constant_in_layout(weights, &layout, arena)};
-    return matrix.data ? in_panels(&matrix, arena) : NULL;
+        return constant_in_layout(weights, &layout, loader->arena);
+    panel_layout(&matrix, &layout);
+    bool fresh;
+    int8_t *panels =
+        loader_derive(loader, node, DERIVED_INT8_PANELS, layout_bytes(&layout, &matrix), &fresh);
+    if (!panels || !fresh)
+        return panels;
+    add_level(&rows, 1, weights->shape[1]);
+    matrix.data = constant_in_layout(weights, &rows, loader->arena);
+    const void *packed = matrix.data ? constant_in_layout(&matrix, &layout, loader->arena) : NULL;
+    return packed ? memcpy(panels, packed, layout_bytes(&layout, &matrix)) : NULL;
+}
+
+/* Every set but AVX2 wants the sum of each column. These find that for a set that cannot run. */
+
+static size_t totals_bytes(const Int8Weights *weights) {
+    return (size_t)weights->panels * INT8_PANEL * sizeof(int32_t);
+}
+
+static void find_totals(const Int8Weights *weights, void *facts) {
+    const int8_t *w = weights->data;
+    int32_t *totals = memset(facts, 0, totals_bytes(weights));
+    for (int64_t panel = 0; panel < weights->panels; panel++, totals += INT8_PANEL)
+        for (int64_t i = 0; i < weights->quads * INT8_PANEL; i++, w += 4)
+            totals[i % INT8_PANEL] += w[0] + w[1] + w[2] + w[3];
+}
+
+static const void *facts_of(Loader *loader, const Node *node, const Int8Weights *weights) {
+    static const Int8ProductKernels foreign = {
+        .facts = DERIVED_COLUMN_TOTALS, .facts_bytes = totals_bytes, .survey = find_totals};
+    const Int8ProductKernels *kernels =
+        loader->foreign ? &foreign : ISA_SELECT(int8_product_kernels, loader->processor.isa);
+    bool fresh;
+    void *facts =
+        loader_derive(loader, node, kernels->facts, kernels->facts_bytes(weights), &fresh);
+    if (facts && fresh)
+        kernels->survey(weights, facts);
+    return facts;
+}
+
+bool int8_product_derives(const Node *node) {
+    (void)node;
+    return true;
 }
 
 Status int8_product_prepare(Loader *loader, const Node *node, const void **prepared) {
     if (int8_is_depthwise(node))
         return int8_depthwise_prepare(loader, node, prepared);
-    const Int8ProductKernels *kernels = ISA_SELECT(int8_product_kernels, loader->processor.isa);
     const Value *value = node->inputs[1];
-    ProductWeights weights = {.plain = {.data = in_panels(value, loader->arena),
+    ProductWeights weights = {.plain = {.data = in_panels(loader, node),
                                         .panels = divide_up(value->shape[0], INT8_PANEL),
                                         .quads = divide_up(depth_of(value), 4)}};
     if (!weights.plain.data)
         return out_of_memory();
-    if (int8_winograd_pays(&loader->processor, node)) {
-        if (!(weights.winograd = int8_winograd_weights(loader, node, &weights.plain)))
-            return out_of_memory();
-    } else {
-        void *facts = arena_data(loader->arena, kernels->facts_bytes(&weights.plain));
-        if (!facts)
-            return out_of_memory();
-        kernels->survey(&weights.plain, facts);
-        weights.plain.facts = facts;
-    }
-    *prepared = arena_copy(loader->arena, &weights, sizeof weights);
+    if (!loader->foreign && int8_winograd_pays(&loader->processor, node))
+        weights.winograd = int8_winograd_weights(loader, node, &weights.plain);
+    else
+        weights.plain.facts = facts_of(loader, node, &weights.plain);
+    bool ready = weights.winograd || weights.plain.facts;
+    *prepared = ready ? arena_copy(loader->arena, &weights, sizeof weights) : NULL;
     return *prepared ? NULL : out_of_memory();
 }

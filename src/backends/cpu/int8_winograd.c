@@ -34,8 +34,9 @@ bool int8_winograd_pays(const Processor *processor, const Node *node) {
 const Cell *int8_winograd_weights(Loader *loader, const Node *conv, const Int8Weights *weights) {
     const Int8WinogradKernels *kernels = ISA_SELECT(int8_winograd_kernels, loader->processor.isa);
     const Conv c = conv_geometry(conv);
-    Cell *cells = arena_data(loader->arena, weight_bytes(&c));
-    for (int64_t i = 0; cells && i < weights->panels; i++)
+    bool fresh;
+    Cell *cells = loader_derive(loader, conv, DERIVED_WINOGRAD, weight_bytes(&c), &fresh);
+    for (int64_t i = 0; cells && fresh && i < weights->panels; i++)
         kernels->transform_weights(cells + i * INT8_POINTS * c.inputs / 2,
                                    weights->data + i * weights->quads * INT8_QUAD_BYTES,
                                    c.inputs / 4);

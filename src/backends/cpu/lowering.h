@@ -2,7 +2,7 @@
 #ifndef RUSH_BACKENDS_CPU_LOWERING_H
 #define RUSH_BACKENDS_CPU_LOWERING_H
 
-#include "backends/cpu/plan.h"
+#include "backends/cpu/cache.h"
 #include "ir/layout.h"
 
 typedef struct Reason {
@@ -17,12 +17,6 @@ bool decline(Reason *reason, const char *format, ...) PRINTF(2);
 bool accept_f32(const Node *node, Reason *reason);
 /* True if the first `count` operands are stored as the output is, so that bytes can be copied. */
 bool accept_move(const Node *node, size_t count, Reason *reason);
-
-/* What `prepare` works with. */
-typedef struct Loader {
-    Arena *arena; /* lasts as long as the program */
-    Processor processor;
-} Loader;
 
 /* A node is quantized if any operand or output is. */
 enum { PLAIN_NODES = 1, QUANTIZED_NODES = 2, ALL_NODES = 3 };
@@ -39,6 +33,8 @@ typedef struct Lowering {
     /* Once for each plan, with every size known: adds the steps that compute the node's outputs.
      * Not called if all of those are empty, or if an earlier node absorbed this one. */
     void (*lower)(Planner *p, const Node *node, const void *prepared);
+    /* Optional. True if `prepare` may call loader_derive, and so is to be called on compiling. */
+    bool (*derives)(const Node *node);
 } Lowering;
 
 /* The names of the operators that have lowerings, ending with NULL. */

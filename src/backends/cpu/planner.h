@@ -13,7 +13,7 @@ typedef struct Executable {
     Arena arena;
     Processor processor;
     Dtype precision;     /* the narrowest float that f32 nodes may compute in */
-    bool finite_weights; /* see finite.h */
+    bool finite_weights; /* see cache.h */
     LoadedNode *nodes;   /* by index */
 } Executable;
 

@@ -1,7 +1,6 @@
 #include "backends/cpu/product.h"
 
 #include "backends/cpu/epilogue.h"
-#include "backends/cpu/finite.h"
 
 #include <math.h>
 

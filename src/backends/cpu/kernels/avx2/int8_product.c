@@ -235,10 +235,12 @@ INLINE bool encode_bytes(const Int8Weights *weights, const Int8Rows *rows, Encod
         int64_t chunk = suspects[i] >> 8, r = suspects[i] & 0xff;
         seek_row(&in, r);
         Bits raw = read_chunk(&in, chunk), origin = origin_of(&in, centre, chunk);
+        /* Zeros meet any limit, even one from a damaged file, so the loop ends. */
+        const Bits limit = _mm256_min_epi16(limit_of(limits[chunk], halved), (Bits){0});
         uint32_t taken = 0;
         for (;;) {
             Bits trouble = put_chunk(values + r * row_bytes + chunk * CHUNK, plane, raw, origin,
-                                     limit_of(limits[chunk], halved), form, run);
+                                     limit, form, run);
             if (_mm256_testz_si256(trouble, trouble))
                 break;
             Bits sizes = sizes_of(raw, origin) & ~_mm256_cmpeq_epi8(trouble, (Bits){0});
@@ -367,4 +369,4 @@ static void encode(Int8Encoder *e, const Int8Rows *rows, void *memory) {
 }
 
 const Int8ProductKernels ISA_NAME(int8_product_kernels) = {
-    facts_bytes, survey, tile_bytes, encode, int8_multiply_avx2, INT8_ROWS};
+    DERIVED_NORM_LIMITS, facts_bytes, survey, tile_bytes, encode, int8_multiply_avx2, INT8_ROWS};

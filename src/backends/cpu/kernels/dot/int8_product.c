@@ -74,6 +74,7 @@ static void multiply(const void *tile, const Int8Weights *weights, int64_t first
 }
 
 const Int8ProductKernels ISA_NAME(int8_product_kernels) = {
+    .facts = DERIVED_COLUMN_TOTALS,
     .facts_bytes = facts_bytes,
     .survey = survey,
     .tile_bytes = tile_bytes,

@@ -96,6 +96,7 @@ static void multiply(const void *memory, const Int8Weights *weights, int64_t fir
 }
 
 const Int8ProductKernels ISA_NAME(int8_product_kernels) = {
+    .facts = DERIVED_COLUMN_TOTALS,
     .facts_bytes = facts_bytes,
     .survey = survey,
     .tile_bytes = paired_tile_bytes,

@@ -65,5 +65,5 @@ static void multiply(const void *memory, const Int8Weights *weights, int64_t fir
                           sums + r * INT8_SUMS_STRIDE + p * INT8_PANEL);
 }
 
-const Int8ProductKernels ISA_NAME(int8_product_kernels) = {facts_bytes, survey,   tile_bytes,
-                                                           encode,      multiply, INT8_ROWS};
+const Int8ProductKernels ISA_NAME(int8_product_kernels) = {
+    DERIVED_NOTHING, facts_bytes, survey, tile_bytes, encode, multiply, INT8_ROWS};

@@ -1,4 +1,6 @@
 /* The pipeline: import, the passes, and the bytes of a .rush file, which are then opened. */
+#include "backends/cpu/cpu.h"
+#include "backends/reference/reference.h"
 #include "base/options.h"
 #include "base/processor.h"
 #include "format/format.h"
@@ -43,7 +45,6 @@ static const Pass late_passes[] = {
     {"keep_weights_narrow", keep_weights_narrow, NULL},
     {"round_before_clamp", round_before_clamp, NULL},
     {"apply_patterns", apply_patterns, NULL},
-    {"widen_refused", widen_refused, NULL},
     {"partition", NULL, partition_graph},
     {"prepare_backends", NULL, prepare_backends},
     {0},
@@ -237,19 +238,15 @@ static Status warn_of_idle_backend(const Compilation *c) {
     return warn(c, &text);
 }
 
-static Status translate_copy(Compilation *c, Bytes *image) {
-    c->module.settings = (rush_settings){"", RUSH_F32, (const char *const[]){NULL}};
-    TRY(registry_open(&c->registry, &c->module.arena, NULL));
-    TRY(choose_backends(c));
-    TRY(module_each_graph(&c->module, run_late_passes, c));
-    return format_write(&c->module, image);
-}
-
 /* See Request.open. */
 static Status open_copy(const rush_load_options *load, Module *copy, rush_program **program) {
-    Compilation c = {.module = *copy};
+    const rush_backend *built_in[] = {&backend_cpu, &backend_reference};
+    Compilation c = {.module = *copy, .placement = {built_in, 2, .named = 1, .module = &c.module}};
+    c.module.settings = (rush_settings){"", RUSH_F32, (const char *const[]){NULL}};
     Bytes image = {0};
-    Status status = translate_copy(&c, &image);
+    Status status = module_each_graph(&c.module, run_late_passes, &c);
+    if (!status)
+        status = format_write(&c.module, &image);
     copy->arena = c.module.arena;
     return status ? status : program_open(image, IMAGE_ALLOCATED, load, program);
 }

@@ -42,13 +42,20 @@ bool placement_accepts(const Placement *placement, size_t rank, const Node *node
     return !too_wide;
 }
 
+typedef struct Choice {
+    const Node *node;
+    size_t rank;
+} Choice;
+
 typedef struct Partitioner {
+    Arena arena;
     const Placement *placement;
     Graph *graph;
-    size_t earlier_refusals; /* see widen_refused */
-    size_t *ranks, *rounds;  /* by the index that each node came with */
-    size_t *next_round;      /* by round and rank: that backend's first round from then on */
-    size_t *starts;          /* by round: its place in the order */
+    Choice *choices;
+    size_t choice_count;
+    size_t *ranks, *rounds; /* by the index that each node came with */
+    size_t *next_round;     /* by round and rank: that backend's first round from then on */
+    size_t *starts;         /* by round: its place in the order */
     Node **by_turn, **order;
 } Partitioner;
 
@@ -72,30 +79,61 @@ static bool converts_at_edge(const Graph *graph, const Node *node) {
     return leaves || (x->dtype == RUSH_F32 && is_view_of(x, NULL));
 }
 
-Status add_refusal(Module *module, Refusal refusal) {
-    refusal.reason = arena_format(&module->arena, "%s", refusal.reason);
+/* Records why the backend at `*rank` does not take the node, and moves on to the next. */
+static Status refuse(const Partitioner *p, const Node *node, const char *reason, size_t *rank) {
+    Module *module = p->placement->module;
+    const rush_backend *backend = p->placement->backends[(*rank)++];
+    Refusal refusal = {
+        .origin = node->origin,
+        .backend = backend->name,
+        .reason = arena_format(&module->arena, "%s", reason),
+        .excused = backend->flags & RUSH_INTEGERS_ONLY && converts_at_edge(p->graph, node),
+    };
     bool added = refusal.reason &&
                  ARENA_PUSH(&module->arena, module->refusals, module->refusal_count, refusal);
     return added ? NULL : out_of_memory();
 }
 
-static Status refuse(const Partitioner *p, const Node *node, const char *reason) {
-    Module *module = p->placement->module;
-    const rush_backend *backend = p->placement->backends[p->ranks[node->index]++];
-    for (size_t i = 0; i < p->earlier_refusals; i++)
-        if (module->refusals[i].origin == node->origin &&
-            module->refusals[i].backend == backend->name)
-            return NULL;
-    bool excused = backend->flags & RUSH_INTEGERS_ONLY && converts_at_edge(p->graph, node);
-    return add_refusal(module, (Refusal){node->origin, backend->name, reason, excused});
+/* Goes down the list of backends until one takes the node, or else its `wide` form if it has one.
+ */
+static Status settle(const Partitioner *p, const Node *node, const Node *wide, size_t *rank) {
+    char reason[REASON_BYTES], unused[REASON_BYTES];
+    while (!placement_accepts(p->placement, *rank, node, reason) &&
+           !(wide && placement_accepts(p->placement, *rank, wide, unused)))
+        TRY(refuse(p, node, reason, rank));
+    return NULL;
 }
 
-/* Moves the node down the list of backends until one takes it. */
-static Status settle(const Partitioner *p, const Node *node) {
-    char reason[REASON_BYTES];
-    while (!placement_accepts(p->placement, p->ranks[node->index], node, reason))
-        TRY(refuse(p, node, reason));
+static Status remember(Partitioner *p, const Node *node, size_t rank) {
+    Choice choice = {node, rank};
+    return ARENA_PUSH(&p->arena, p->choices, p->choice_count, choice) ? NULL : out_of_memory();
+}
+
+/* The nodes that widening makes start at the backend that asked for it, since a better one's
+ * quarrel is with the node as the model has it. */
+static Status choose(Partitioner *p, Rewriter *r, const Node *node, bool *kept) {
+    if (node_is_size(node) || (node->op->flags & OP_DYNAMIC))
+        return remember(p, node, RUNTIME);
+    const Node *wide = wide_form(r, node);
+    size_t rank = 0, first_new = p->graph->node_count;
+    TRY(settle(p, node, wide, &rank));
+    char unused[REASON_BYTES];
+    *kept = !wide || placement_accepts(p->placement, rank, node, unused);
+    if (*kept)
+        return remember(p, node, rank);
+    widen_node(r, node);
+    for (size_t i = first_new; i < p->graph->node_count && !r->builder.status; i++) {
+        size_t own = rank;
+        TRY(settle(p, p->graph->nodes[i], NULL, &own));
+        TRY(remember(p, p->graph->nodes[i], own));
+    }
     return NULL;
+}
+
+static bool choose_backend(Rewriter *r, Node *node) {
+    bool kept = true;
+    builder_fail(&r->builder, choose(r->user, r, node, &kept));
+    return kept;
 }
 
 static size_t round_of_operands(const Partitioner *p, const Node *node) {
@@ -197,23 +235,35 @@ static Status drop_small_runs(const Partitioner *p, bool *dropped) {
         for (size_t i = first; i < end; i++) {
             if (node_is_size(p->order[i]))
                 continue;
-            TRY(refuse(p, p->order[i], "its partition is too small to pay for its boundary"));
-            TRY(settle(p, p->order[i]));
+            size_t *rank = &p->ranks[p->order[i]->index];
+            TRY(refuse(p, p->order[i], "its partition is too small to pay for its boundary", rank));
+            TRY(settle(p, p->order[i], NULL, rank));
         }
     }
     return NULL;
 }
 
-static Status partition(const Partitioner *p) {
+static bool allocate_tables(Partitioner *p) {
+    size_t count = p->graph->node_count;
+    p->ranks = ARENA_NEW(&p->arena, size_t, count);
+    p->rounds = ARENA_NEW(&p->arena, size_t, count);
+    p->next_round = ARENA_NEW(&p->arena, size_t, count * p->placement->count);
+    p->starts = ARENA_NEW(&p->arena, size_t, count + 2);
+    p->by_turn = ARENA_NEW(&p->arena, Node *, count);
+    p->order = ARENA_NEW(&p->arena, Node *, count);
+    return p->ranks && p->rounds && p->next_round && p->starts && p->by_turn && p->order;
+}
+
+static Status partition(Partitioner *p) {
     Graph *graph = p->graph;
     Module *module = p->placement->module;
-    for (size_t i = 0; i < graph->node_count; i++) {
-        const Node *node = graph->nodes[i];
-        if (node_is_size(node) || (node->op->flags & OP_DYNAMIC))
-            p->ranks[i] = RUNTIME;
-        else
-            TRY(settle(p, node));
-    }
+    TRY(rewrite(&module->arena, graph, choose_backend, p));
+    if (!allocate_tables(p))
+        return out_of_memory();
+    /* The sweep keeps the order, but drops the casts of results that nothing reads. */
+    for (size_t i = 0, kept = 0; kept < graph->node_count; i++)
+        if (p->choices[i].node == graph->nodes[kept])
+            p->ranks[kept++] = p->choices[i].rank;
     for (bool dropped = true; dropped;) {
         order_nodes(p);
         TRY(drop_small_runs(p, &dropped));
@@ -231,20 +281,8 @@ static Status partition(const Partitioner *p) {
 }
 
 Status partition_graph(const Placement *placement, Graph *graph) {
-    Arena arena = {0};
-    Partitioner p = {
-        .placement = placement,
-        .graph = graph,
-        .earlier_refusals = placement->module->refusal_count,
-        .ranks = ARENA_NEW(&arena, size_t, graph->node_count),
-        .order = ARENA_NEW(&arena, Node *, graph->node_count),
-        .rounds = ARENA_NEW(&arena, size_t, graph->node_count),
-        .next_round = ARENA_NEW(&arena, size_t, graph->node_count * placement->count),
-        .starts = ARENA_NEW(&arena, size_t, graph->node_count + 2),
-        .by_turn = ARENA_NEW(&arena, Node *, graph->node_count),
-    };
-    bool allocated = p.ranks && p.order && p.rounds && p.next_round && p.starts && p.by_turn;
-    Status status = allocated ? partition(&p) : out_of_memory();
-    arena_release(&arena);
+    Partitioner p = {.placement = placement, .graph = graph};
+    Status status = partition(&p);
+    arena_release(&p.arena);
     return status;
 }

@@ -53,9 +53,6 @@ enum { REASON_BYTES = 256 };
 bool placement_accepts(const Placement *placement, size_t rank, const Node *node,
                        char reason[REASON_BYTES]);
 
-/* Copies the reason. */
-Status add_refusal(Module *module, Refusal refusal);
-
 /* For a first backend that has only integers: rounds a clamp's float operand as its result is. The
  * rewriter's `user` is the Placement. */
 bool round_before_clamp(Rewriter *rewriter, Node *node);
@@ -67,11 +64,13 @@ bool apply_patterns(Rewriter *rewriter, Node *node);
  * Placement. */
 bool keep_weights_narrow(Rewriter *rewriter, Node *node);
 
-/* Casts around a half-precision or quantized node where a better backend would take it in f32. The
- * rewriter's `user` is the Placement. */
-bool widen_refused(Rewriter *rewriter, Node *node);
+/* A half-precision or quantized node as it would be in f32, to show to a backend; else NULL. */
+const Node *wide_form(Rewriter *rewriter, const Node *node);
+/* Replaces the node by that form, between casts. */
+void widen_node(Rewriter *rewriter, const Node *node);
 
-/* Reorders the nodes, and adds partitions and refusals to the module. */
+/* Widens what a better backend takes only in f32, reorders the nodes, and adds partitions and
+ * refusals to the module. */
 Status partition_graph(const Placement *placement, Graph *graph);
 
 /* Has each partition's backend derive its cache, and choose how its constants are stored. */

@@ -1,5 +1,6 @@
 """Points the tests at a build, and chooses the backends that they run on."""
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -12,6 +13,8 @@ os.environ.setdefault("RUSHLIGHT_PYTHON", sys.executable)
 # Test processes run side by side, and nothing that they import may report its use.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+# PyTorch and the model libraries make millions of lasting objects, which collections would visit.
+gc.set_threshold(50_000)
 pytest.register_assert_rewrite("support", "quantized_cases")
 
 # The files that --emulate applies to, each with its share: the sets that differ most for it.
@@ -55,6 +58,10 @@ def pytest_itemcollected(item):
         item.add_marker("kernels")
     if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
         item.add_marker(pytest.mark.skip(reason="slow: `make test ARGS=--slow` runs it"))
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

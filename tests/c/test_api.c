@@ -1,7 +1,6 @@
 /* The contract of rushlight.h, on the demo's classifier of digits. */
 #include "rushlight.h"
 
-#include <pthread.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -15,7 +14,7 @@
 #define IMAGES "examples/digits/digits.npy"
 #define LENT ((rush_tensor){.size = sizeof(rush_tensor)})
 
-enum { DIGITS = 10, SIDE = 8, THREADS = 4 };
+enum { DIGITS = 10, SIDE = 8 };
 
 typedef struct Fixture {
     rush_program *program;
@@ -232,39 +231,6 @@ static void a_later_headers_options_pass_while_the_new_fields_are_zero(void **st
                  RUSH_INVALID_ARGUMENT, "size");
 }
 
-typedef struct Caller {
-    Fixture *fixture;
-    rush_context *context;
-    pthread_t thread;
-    int mistakes;
-} Caller;
-
-static void *call_repeatedly(void *user) {
-    Caller *caller = user;
-    for (int i = 0; i < 200; i++)
-        caller->mistakes +=
-            !recognizes(caller->fixture, caller->context, i % DIGITS, DIGITS - i % DIGITS);
-    return NULL;
-}
-
-static void threads_share_a_program_and_a_pool(void **state) {
-    Fixture *fixture = *state;
-    rush_context_options options = {.size = sizeof options};
-    assert_ok(rush_pool_create(2, &options.pool));
-    Caller callers[THREADS] = {0};
-    for (Caller *caller = callers; caller < callers + THREADS; caller++) {
-        caller->fixture = fixture;
-        assert_ok(rush_context_create(fixture->program, &options, &caller->context));
-        assert_int_equal(pthread_create(&caller->thread, NULL, call_repeatedly, caller), 0);
-    }
-    for (Caller *caller = callers; caller < callers + THREADS; caller++) {
-        assert_int_equal(pthread_join(caller->thread, NULL), 0);
-        assert_int_equal(caller->mistakes, 0);
-        rush_context_destroy(caller->context);
-    }
-    rush_pool_destroy(options.pool);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(success_and_null_handles_are_harmless),
@@ -277,7 +243,6 @@ int main(void) {
         cmocka_unit_test(memory_opens_at_any_alignment_but_not_cut_short),
         cmocka_unit_test(compiling_twice_gives_the_same_bytes),
         cmocka_unit_test(a_later_headers_options_pass_while_the_new_fields_are_zero),
-        cmocka_unit_test(threads_share_a_program_and_a_pool),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

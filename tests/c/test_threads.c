@@ -1,11 +1,13 @@
 /* Many contexts share one program. */
-#include "base/memory.h"
+#include "runtime/runtime.h"
 
 #include <malloc.h>
 #include <pthread.h>
 #include <setjmp.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -106,8 +108,76 @@ static void callers_get_identical_results_in_flat_memory(void **state) {
     rush_program_close(shared.program);
 }
 
+typedef struct Counter {
+    rush_context *context;
+    pthread_t thread;
+    atomic_bool done;
+    int wrong;
+} Counter;
+
+enum { COUNTS = 100, WIDTH = 4, CACHE_ROWS = 6, MOST_OUTPUTS = 16 };
+
+/* Each run of the golden model adds 1 to the first row of its cache. One that is cancelled either
+ * leaves the state alone or asks for a reset, so after it the count starts again. */
+static void *count_runs(void *user) {
+    Counter *counter = user;
+    float x[WIDTH] = {1, 2, 3, 4}, cache[CACHE_ROWS][WIDTH];
+    int64_t row = 1;
+    rush_tensor inputs[] = {{sizeof *inputs, x, .dtype = RUSH_F32, .rank = 2, .shape = {1, WIDTH}},
+                            {sizeof *inputs, &row, .dtype = RUSH_I64, .rank = 1, .shape = {1}}};
+    size_t output_count = rush_program_method(context_program(counter->context), 0)->output_count;
+    for (int finished = 0, count = 0; finished < COUNTS && !counter->wrong;) {
+        rush_tensor outputs[MOST_OUTPUTS], state = {sizeof state, cache, .capacity = sizeof cache};
+        for (size_t i = 0; i < MOST_OUTPUTS; i++)
+            outputs[i] = (rush_tensor){.size = sizeof *outputs};
+        Status status = rush_run(counter->context, NULL, inputs, 2, outputs, output_count);
+        finished += !status;
+        count = status ? 0 : count + 1;
+        if (rush_status_code(status) == RUSH_CANCELLED) {
+            rush_status_free(status);
+            status = rush_state_reset(counter->context);
+        }
+        if (!status)
+            status = rush_state_read(counter->context, "cache", &state);
+        counter->wrong = status || cache[0][0] != (float)count;
+        rush_status_free(status);
+    }
+    counter->done = true;
+    return NULL;
+}
+
+static void each_context_has_its_own_state_and_is_cancelled_alone(void **state) {
+    (void)state;
+    rush_program *program;
+    rush_context_options options = {.size = sizeof options};
+    assert_null(rush_program_open("tests/compat/0.1.0/stateful.rush", NULL, &program));
+    assert_true(rush_program_method(program, 0)->output_count <= MOST_OUTPUTS);
+    assert_null(rush_pool_create(2, &options.pool));
+    Counter counters[CALLERS] = {0};
+    for (Counter *c = counters; c < counters + CALLERS; c++) {
+        assert_null(rush_context_create(program, &options, &c->context));
+        assert_int_equal(pthread_create(&c->thread, NULL, count_runs, c), 0);
+    }
+    for (int i = 0; i < COUNTS && !counters[0].done; i++) {
+        rush_context_cancel(counters[0].context);
+        usleep(100);
+    }
+    for (Counter *c = counters; c < counters + CALLERS; c++) {
+        pthread_join(c->thread, NULL);
+        assert_int_equal(c->wrong, 0);
+        rush_tensor cache = {.size = sizeof cache};
+        assert_null(rush_state_read(c->context, "cache", &cache));
+        assert_true(c == counters || *(float *)cache.data == COUNTS);
+        rush_context_destroy(c->context);
+    }
+    rush_pool_destroy(options.pool);
+    rush_program_close(program);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(callers_get_identical_results_in_flat_memory)};
+        cmocka_unit_test(callers_get_identical_results_in_flat_memory),
+        cmocka_unit_test(each_context_has_its_own_state_and_is_cancelled_alone),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

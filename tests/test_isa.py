@@ -93,9 +93,9 @@ def test_every_set_reads_the_weights_in_the_file_whatever_its_target(chip, tmp_p
 def deriving_model():
     """A layer for each form that is derived from weights. Its sums are small whole numbers."""
     torch.manual_seed(0)
-    x = Quant(1.0, 3)
+    x = Quant(1.0, -128)
     layers = [((32, 3, 3, 3), 1), ((32, 32, 3, 3), 1), ((32, 1, 3, 3), 32), ((20, 32, 1, 1), 1)]
-    kernels = [weights(torch.randint(-128, 128, shape), 1.0) for shape, _ in layers]
+    kernels = [weights(torch.randint(-20, 128, shape), 1.0) for shape, _ in layers]
     grouped = torch.randint(-9, 9, (6, 16, 1, 1)).float()
 
     def forward(a):
@@ -105,7 +105,7 @@ def deriving_model():
         ]
         return [*exact, F.conv2d(a, grouped, groups=2)]
 
-    a = x.sample(1, 32, 24, 24)
+    a = torch.randint(64, (1, 32, 24, 24)).float()
     return export(forward, a), a, forward(a)
 
 

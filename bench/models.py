@@ -16,6 +16,8 @@ import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
+from bench.results import FLOAT_TOLERANCE
+
 Inputs = tuple[torch.Tensor, ...]
 
 TEXT = (
@@ -44,12 +46,14 @@ class Model:
     calibration: list[Inputs] = field(default_factory=list)
     transformer: bool = False
     more_inputs: list[Inputs] = field(default_factory=list)  # one says little about int8's error
-    ill_conditioned: bool = False  # PyTorch's own float32 misses the tolerance, so float64 judges
 
     def expected(self, inputs: Inputs) -> Any:
-        if not self.ill_conditioned:
-            return self.module(*inputs)
-        return copy.deepcopy(self.module).double()(*(tensor.double() for tensor in inputs))
+        """PyTorch's float32 result; or its float64 one, if rounding takes half of the tolerance."""
+        wide = (tensor.double() if tensor.is_floating_point() else tensor for tensor in inputs)
+        single, double = self.module(*inputs), copy.deepcopy(self.module).double()(*wide)
+        pairs = zip(pytree.tree_leaves(single), pytree.tree_leaves(double), strict=True)
+        error = max((a - b).abs().max() / b.abs().max() for a, b in pairs)
+        return double if error > FLOAT_TOLERANCE / 2 else single
 
 
 class Keywords(torch.nn.Module):
@@ -182,7 +186,7 @@ def whisper_encoder() -> Model:
         for sound in sounds
     )
     encoder = WhisperModel.from_pretrained(name).encoder.eval()
-    return Model(encoder, first, rest[:2], True, rest[2:], ill_conditioned=True)
+    return Model(encoder, first, rest[:2], True, rest[2:])
 
 
 def batched(model: Model, size: int) -> Model:

@@ -99,6 +99,7 @@ def run(isa, file, threads, state, method, context, inputs, results):
 def redirect(program, isa, file, threads=1):
     """Sends the calls of a program to the runner of `isa`, which loads it from an open file."""
     for method in program.methods.values():
+        method._signature = None  # or plain arrays would go straight to this process's library
         method._run = functools.partial(run, isa, file, threads, list(program.state), method)
 
 

@@ -6,6 +6,7 @@
 #include "base/pool.h"
 
 #include "base/clock.h"
+#include "base/cpus.h"
 #include "base/memory.h"
 
 #include <errno.h>
@@ -14,8 +15,6 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -137,35 +136,6 @@ void pool_run(Pool *pool, size_t count, Task task, void *user) {
     for (unsigned turn = 0; atomic_load(&pool->unfinished); turn++)
         relax(turn);
     atomic_store_explicit(&pool->in_use, false, memory_order_release);
-}
-
-/* The first two numbers of a file; 0 for each that is not there. */
-static void read_numbers(const char *path, long numbers[2]) {
-    char line[64] = "", *rest;
-    FILE *file = fopen(path, "re");
-    if (file) {
-        if (!fgets(line, sizeof line, file))
-            line[0] = '\0';
-        (void)fclose(file);
-    }
-    numbers[0] = strtol(line, &rest, 10);
-    numbers[1] = strtol(rest, NULL, 10);
-}
-
-/* Those of the affinity mask, within a container's quota under either version of cgroups. */
-static int usable_cpus(void) {
-    cpu_set_t set;
-    long cpus = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : MAX_THREADS;
-    long quota[2], period[2];
-    read_numbers("/sys/fs/cgroup/cpu.max", quota);
-    period[0] = quota[1];
-    if (quota[0] <= 0) {
-        read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", quota);
-        read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_period_us", period);
-    }
-    if (quota[0] > 0 && period[0] > 0 && quota[0] / period[0] < cpus)
-        cpus = (quota[0] + period[0] - 1) / period[0];
-    return (int)cpus;
 }
 
 rush_status rush_pool_create(int threads, rush_pool **result) {

@@ -1,3 +1,6 @@
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 # Each test_*.c is a program that may use internal headers. It runs in the repository's root.
@@ -10,6 +13,7 @@ foreach(source ${tests})
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
 target_link_options(test_allocation PRIVATE LINKER:--wrap=posix_memalign)
+target_link_options(test_cpus PRIVATE LINKER:--wrap=fopen,--wrap=sched_getaffinity)
 
 # Found by its name, as the backends that ship are.
 add_library(rushlight-toy MODULE device_plugin.c)

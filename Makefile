@@ -8,20 +8,26 @@ BUILD_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config \
 QNN_PACKAGES := libonnx-dev libprotobuf-c-dev protobuf-c-compiler
 TEST_PACKAGES := $(QNN_PACKAGES) gcc-arm-none-eabi libnewlib-dev libcmocka-dev python3-dev \
 	python3-venv chromium chromium-driver clang iproute2
-EMULATION_PACKAGES := libsimde-dev qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+ARM_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+EMULATION_PACKAGES := $(ARM_PACKAGES) libsimde-dev qemu-user
 LINT_PACKAGES := clang-format clang-tidy
 
 export PYTHONPATH := $(abspath $(BUILD))/python
 export RUSHLIGHT_BUILD := $(abspath $(BUILD))
 ON_X86 := $(filter x86_64,$(shell uname -m))
+ARM := $(abspath $(BUILD))/aarch64
+ARM_FLAGS := -G Ninja --toolchain $(CURDIR)/cmake/aarch64.cmake -DRUSH_CUDA=OFF \
+	$(filter -DRUSH_WERROR=%,$(CMAKE_FLAGS))
+COVERED := $(abspath $(BUILD))-coverage
 SANITIZED := $(abspath $(BUILD))-sanitize
 SANITIZED_TESTS := $(patsubst %,tests/test_%.py,random_graphs python custom_ops)
 # Without its bytecode, torch takes three times as long to import in every test process.
 unexport PYTHONDONTWRITEBYTECODE
 C_FILES = $(shell git ls-files '*.c' '*.h' 'src/*.cuh')
 
-.PHONY: all dev venv install dist demo emulators test test-isas random-graphs sanitize lint format \
-	conformance snapshot scale bench zoo nvrtc gpu-kit gpu-check clean
+.PHONY: all dev venv install dist check-packages demo arm emulators test test-isas random-graphs \
+	sanitize races coverage lint format conformance snapshot scale bench zoo nvrtc gpu-kit \
+	gpu-check clean
 
 all:
 	@scripts/install-packages $(BUILD_PACKAGES)
@@ -54,16 +60,30 @@ dist: dev
 	PATH="$(CURDIR)/.venv/bin:$$PATH" $(PYTHON) -m auditwheel repair --wheel-dir dist dist/built/*.whl
 	mv dist/built/*.tar.gz dist && rm -r dist/built dist/_CPack_Packages
 
+# Other tests cover the kernels, so this wheel is built as quickly as it can be.
+check-packages: dev
+	CFLAGS=-Og CMAKE_ARGS=-DRUSH_ISAS= SKBUILD_CMAKE_BUILD_TYPE=None $(MAKE) --old-file dev dist
+	scripts/check-package $(ARGS)
+
 demo: all
 	sh examples/digits/demo.sh
+
+# The command and the runtime for 64-bit Arm. -U forgets the host's libraries, which `emulators`
+# finds if it configures this folder first.
+arm:
+	@scripts/install-packages $(BUILD_PACKAGES) $(ARM_PACKAGES)
+	test -d $(ARM)/libraries/usr || scripts/fetch-arm-libraries $(ARM)/libraries
+	PKG_CONFIG_SYSROOT_DIR=$(ARM)/libraries \
+	PKG_CONFIG_LIBDIR=$(ARM)/libraries/usr/lib/aarch64-linux-gnu/pkgconfig \
+	cmake -B $(ARM) $(ARM_FLAGS) -U '*ARCHIVES*'
+	cmake --build $(ARM) --target rush_cli librushlight.so
 
 # Runners for the instruction sets that this machine may lack.
 emulators: dev
 	@scripts/install-packages $(EMULATION_PACKAGES)
 	cmake --build $(BUILD) --target isa_runner
-	cmake -B $(BUILD)/aarch64 -G Ninja --toolchain $(CURDIR)/cmake/aarch64.cmake \
-		-DRUSH_TESTS=ON -DRUSH_CUDA=OFF $(filter -DRUSH_WERROR=%,$(CMAKE_FLAGS))
-	cmake --build $(BUILD)/aarch64 --target isa_runner
+	cmake -B $(ARM) $(ARM_FLAGS) -DRUSH_TESTS=ON
+	cmake --build $(ARM) --target isa_runner
 
 test: $(if $(ON_X86),emulators,dev)
 	ctest --test-dir $(BUILD) --output-on-failure --parallel 4
@@ -86,6 +106,24 @@ sanitize:
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=exitcode=99 \
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) libstdc++.so.6" \
 	$(PYTHON) -m pytest --numprocesses auto --capture sys --graphs 150 $(SANITIZED_TESTS) $(ARGS)
+
+# The tests that share things among threads, under ThreadSanitizer.
+races:
+	@scripts/install-packages $(BUILD_PACKAGES) libcmocka-dev
+	cmake -B $(BUILD)-races -G Ninja -DRUSH_TESTS=ON -DRUSH_CUDA=OFF -DRUSH_ISAS= \
+		-DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS="-Og -g1 -fsanitize=thread"
+	cmake --build $(BUILD)-races --target test_pool test_threads
+	ctest --test-dir $(BUILD)-races --output-on-failure --tests-regex 'test_(pool|threads)'
+
+# Leaves out the C that needs a GPU, or an instruction set above AVX2.
+coverage:
+	$(MAKE) dev BUILD=$(COVERED) CMAKE_FLAGS="-DCMAKE_C_FLAGS=--coverage \
+		$(if $(ON_X86),-DRUSH_ISAS=avx2) $(CMAKE_FLAGS)"
+	find $(COVERED) -name '*.gcda' -delete
+	ctest --test-dir $(COVERED) --output-on-failure --parallel 4
+	RUSHLIGHT_BUILD=$(COVERED) PYTHONPATH=$(COVERED)/python \
+	$(PYTHON) -m pytest --numprocesses auto -k 'not kernels_of_every_set' $(ARGS)
+	$(PYTHON) -m gcovr $(COVERED)
 
 lint: dev
 	@scripts/install-packages $(LINT_PACKAGES)

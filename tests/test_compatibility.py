@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 import rushlight
 from compat import interface
-from support import ISAS, ROOT, assert_close, explain
+from support import ISAS, ROOT, assert_close, cli, explain
 
 GOLDEN = sorted((ROOT / "tests/compat").glob("*/*.rush"))
 
@@ -90,6 +90,17 @@ def test_a_golden_file_gives_its_recorded_results(path, isa):
                 for side in ("in", "out")
             )
             assert_close(tree_leaves(program(*inputs)), expected)
+
+
+@pytest.mark.parametrize("scheme", [None, "int8", "dynamic", "int4"])
+def test_the_same_bytes_whatever_the_threads_and_the_heap_hold(scheme, tmp_path):
+    digits = ROOT / "examples/digits"
+    np.savez(tmp_path / "samples.npz", np.load(digits / "digits.npy"))
+    options = ["--quantize", scheme, "--calibration", "samples.npz"] if scheme else []
+    for number in "13":
+        command = "compile", digits / "digits.pt2", "-o", number, "--threads", number, *options
+        cli(*command, cwd=tmp_path, env={**os.environ, "MALLOC_PERTURB_": number})
+    assert (tmp_path / "1").read_bytes() == (tmp_path / "3").read_bytes()
 
 
 def test_the_golden_files_use_every_promised_operator():

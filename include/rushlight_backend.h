@@ -217,7 +217,7 @@ typedef struct rush_call {
     rush_pool *pool;
     void *stream;
     const rush_custom_op *const *custom_ops;
-    const volatile int *cancelled; /* look between kernels */
+    const volatile int *cancelled; /* look between kernels, with __atomic_load_n */
     const rush_observer *observer; /* usually NULL */
     bool overwrote;                /* set this before the first write to an overwritten input */
 } rush_call;

@@ -40,7 +40,7 @@ static Status run_group(const Plan *plan, const Group *group, rush_call *call) {
     Running r = {plan, NULL, (char *)call->scratch + plan->buffer_bytes};
     Worker first = worker(&r, 0);
     for (size_t i = 0; i < group->step_count; i++) {
-        if (call->cancelled && *call->cancelled)
+        if (call->cancelled && __atomic_load_n(call->cancelled, __ATOMIC_RELAXED))
             return fail(RUSH_CANCELLED, "the run was cancelled");
         r.step = &group->steps[i];
         const Step *step = &r.step->step;

@@ -16,6 +16,7 @@
 /* PyTorch computes a quantized model in floats, so here and there it rounds a near tie the other
  * way, and each such step spreads through all the later layers. */
 #define QUANTIZED_OUTPUT_TOLERANCE 0.1
+#define HALF_MAX 65504.0
 
 typedef struct Comparison {
     const rush_program *program;
@@ -141,6 +142,15 @@ static Status add_layer(const Comparison *c, json_t *difference, const Node *nod
     return report_set(row, "backend", json_string(c->backend->name));
 }
 
+/* An NPU's float16 holds a mask's infinity as its largest number. */
+static void saturate_to_half(const Tensor *reals) {
+    for (int64_t i = 0, count = ELEMENTS(reals); i < count; i++) {
+        double x = load_real(reals->data, reals->dtype, i);
+        if (fabs(x) > HALF_MAX)
+            store_real(reals->data, reals->dtype, i, copysign(HALF_MAX, x));
+    }
+}
+
 static Status check_value(Comparison *c, const Value *value, const void *data, Replay *r) {
     r->data = ARENA_NEW(&r->arena, const void *, c->graph->value_count);
     r->needed = ARENA_NEW(&r->arena, bool, c->graph->node_count);
@@ -157,6 +167,10 @@ static Status check_value(Comparison *c, const Value *value, const void *data, R
     c->quantized |= value->quant || r->inner_step > 0 || value->producer->op == &op_quantize;
     c->coarsest = coarser(c->coarsest, r->coarsest);
     Tensor got = value_tensor(value, data), expected = value_tensor(value, r->data[value->id]);
+    if (c->backend->flags & RUSH_OPAQUE && dtype_is_float(value->dtype)) {
+        saturate_to_half(&got);
+        saturate_to_half(&expected);
+    }
     Difference d = difference_of(&got, &expected);
     return add_layer(c, describe_difference(&got, d, limit_of(c, value, r, d)), r->main);
 }
@@ -236,10 +250,9 @@ static Status check_against_exposed(const Comparison *c, const Value *value, con
     Tensor exposed = value_tensor(value, c->stored[value->id]);
     if (memcmp(got->data, exposed.data, BYTES(value)) == 0)
         return NULL;
-    json_t *row = value->quant ? describe_difference(got, difference_of(got, &exposed),
-                                                     QUANTIZED_OUTPUT_TOLERANCE *
-                                                         (value->quant->max - value->quant->min))
-                               : describe_output(c, got, &exposed);
+    double range = value->quant ? value->quant->max - value->quant->min : !is_exact(value->dtype);
+    json_t *row =
+        describe_difference(got, difference_of(got, &exposed), QUANTIZED_OUTPUT_TOLERANCE * range);
     return add_layer(c, row, value->producer);
 }
 

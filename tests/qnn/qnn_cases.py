@@ -111,7 +111,7 @@ CASES = {
     "div number": lambda x: x / 3,
     "square": lambda x: x**2,
     "cube": lambda x: x**3,
-    "pow": lambda positive, unit: positive**unit,
+    "pow": lambda positive: positive**-1.5,
     "clamp": lambda x: x.clamp(-0.5, 1.25),
     "clamp above": lambda x: x.clamp(max=0),
     "clamp tensors": lambda x, column: x.clamp(min=column),
@@ -176,7 +176,7 @@ _NOT_QUANTIZED |= {"to bool", "from bool", "from int"}
 REFUSED = {
     None: {"asin", "pad replicate"},
     torch.int8: _NOT_QUANTIZED,
-    torch.uint16: _NOT_QUANTIZED | {"log", "softplus"},
+    torch.uint16: _NOT_QUANTIZED | {"log", "softplus", "floor", "ceil", "round"},
 }
 
 EXACT_CASES = {

@@ -36,7 +36,6 @@ def test_an_int8_classifier_is_one_partition_with_a_transpose_only_at_its_input(
     assert row.snr > row.cpu_snr - 1
 
 
-@pytest.mark.xfail(reason="a known fault, in docs/qnn.md: 11 dB, where cpu has 59", strict=True)
 def test_an_encoder_layer_with_16_bit_activations_is_one_partition():
     layer = nn.TransformerEncoderLayer(32, 4, 64, activation="gelu", batch_first=True)
     row = measure(with_noise(layer, 1, 16, 32), "int16x8")
@@ -134,6 +133,14 @@ def test_the_file_holds_the_context_binary_and_a_damaged_one_is_rebuilt(
     (tmp_path / "damaged.rush").write_bytes(contents)
     assert_close(rushlight.load(tmp_path / "damaged.rush")(x), expected, 3e-3)
     assert list(tmp_path.glob("*.json"))
+
+
+def test_a_rejection_by_qualcomms_compiler_names_the_node():
+    # The second result has a row that is too long for the chip's memory.
+    archive = export(lambda x, y: (x.abs(), -y), torch.zeros(4), torch.zeros(1, 2_200_000))
+    message = r"(?s)^aten.neg.*compiler rejects this node: .*MEM_ALLOC.*help: --exclude"
+    with pytest.raises(rushlight.Error, match=message):
+        rushlight.compile(archive, **HALF)
 
 
 def test_float32_is_refused_unless_float16_is_allowed(conv):

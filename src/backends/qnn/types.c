@@ -27,6 +27,18 @@ size_t elements_of(const rush_value *value) {
     return shape_elements(&shape);
 }
 
+Span span_of(const rush_value *value) {
+    if (!value->data)
+        return (Span){type_low(type_of(value)), type_high(type_of(value))};
+    Span span = {INFINITY, -INFINITY};
+    for (int64_t i = 0, count = (int64_t)elements_of(value); i < count; i++) {
+        double element = real_at(value, i);
+        span.low = fmin(span.low, element);
+        span.high = isnan(element) ? INFINITY : fmax(span.high, element);
+    }
+    return span;
+}
+
 bool type_equal(Type a, Type b) {
     return a.dtype == b.dtype && a.scale == b.scale && a.zero == b.zero;
 }

@@ -20,6 +20,13 @@ size_t elements_of(const rush_value *value);
 /* What is added to a quantized value's integers to make them unsigned. */
 int32_t unsigned_offset(const rush_value *value);
 
+typedef struct Span {
+    double low, high;
+} Span;
+
+/* Of a constant's elements, or else of the value's type. A NaN makes it endless. */
+Span span_of(const rush_value *value);
+
 bool type_equal(Type a, Type b);
 int32_t type_top(Type type); /* the largest stored integer */
 double type_low(Type type);

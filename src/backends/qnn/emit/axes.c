@@ -78,11 +78,28 @@ Tensor emit_sort(Emitter *e) {
     return y;
 }
 
+/* The HTP's own takes the logarithm of a softmax, which has underflowed by then. */
+static Tensor log_softmax(Emitter *e, Tensor x) {
+    Tensor axis = int64s(e, rush_attr_ints(e->node, "axis"), 1);
+    Tensor below = step(e, "Sub", x, step(e, "ReduceMax", x, axis));
+    Tensor total = step(e, "ReduceSum", exponential(e, below), axis);
+    return step(e, "Sub", below, step(e, "Log", total, ABSENT));
+}
+
+/* With much finer steps than this, the HTP's softmax is wrong. It would absorb the product
+ * that as_type makes. */
+#define FINEST_SOFTMAX_STEP 0x1p-16F
+
 Tensor emit_softmax(Emitter *e) {
     if (shape_of(e->node->inputs[0]).sizes[rush_attr_int(e->node, "axis")] == 1)
         return refuse(e, "the HTP's softmax takes another axis in place of one of size 1");
-    return compute(e, rush_attr_int(e->node, "log") ? "LogSoftmax" : "Softmax", e->result,
-                   IN(operand(e, 0)), ATTRIBUTES(INT("axis", rush_attr_int(e->node, "axis"))));
+    Tensor x = operand(e, 0);
+    if (e->domain == FLOAT && rush_attr_int(e->node, "log"))
+        return log_softmax(e, x);
+    if (x.type.dtype == RUSH_U16 && x.type.scale < FINEST_SOFTMAX_STEP)
+        x = convert(e, x, (Type){RUSH_U16, FINEST_SOFTMAX_STEP, x.type.zero});
+    return compute(e, rush_attr_int(e->node, "log") ? "LogSoftmax" : "Softmax", e->result, IN(x),
+                   ATTRIBUTES(INT("axis", rush_attr_int(e->node, "axis"))));
 }
 
 static Tensor filled(Emitter *e, Type type, int64_t count, double value) {
@@ -97,17 +114,20 @@ static Tensor filled(Emitter *e, Type type, int64_t count, double value) {
 static Tensor normalize(Emitter *e, int64_t length, bool rms) {
     const rush_value *input = e->node->inputs[0];
     Shape shape = shape_of(input);
-    bool is_last_axis = shape.sizes[shape.rank - 1] == length;
+    if (rms && length == 1)
+        return refuse(e, "the HTP has no RMS norm of one element");
+    /* The HTP's RMS norm skips rows unless they all lie along one axis. */
+    bool keeps_shape = shape.sizes[shape.rank - 1] == length && !rms;
     Type type = intermediate(e, -sqrt((double)length), sqrt((double)length));
     Tensor x = operand(e, 0);
-    if (!is_last_axis)
+    if (!keeps_shape)
         x = reshape(e, x, (Shape){3, {1, elements_from(input, 0) / length, length}});
     Tensor ones = filled(e, type.scale ? type_spanning(RUSH_U8, 0, 1) : type, length, 1);
     x = as_type(e, x, type_widened(x.type));
     Tensor y =
         apply(e, rms ? "SimplifiedLayerNormalization" : "LayerNormalization", type, IN(x, ones),
               ATTRIBUTES(INT("axis", -1), REAL("epsilon", rush_attr_real(e->node, "epsilon"))));
-    return is_last_axis ? y : reshape(e, y, shape);
+    return keeps_shape ? y : reshape(e, y, shape);
 }
 
 /* Applies the node's weight and bias, each in the given shape. */
@@ -115,9 +135,10 @@ static Tensor scale_and_shift(Emitter *e, Tensor x, const Shape *shape) {
     Tensor weight = operand(e, 1), bias = operand(e, 2);
     if (weight.name) {
         /* What is further than the bias from the result's range saturates anyway. */
+        Span shift = bias.name ? span_of(e->node->inputs[2]) : (Span){0};
         Type scaled = !bias.name ? e->result
-                                 : intermediate(e, type_low(e->result) - type_high(bias.type),
-                                                type_high(e->result) - type_low(bias.type));
+                                 : intermediate(e, type_low(e->result) - shift.high,
+                                                type_high(e->result) - shift.low);
         x = compute(e, "Mul", scaled, IN(x, shape ? reshape(e, weight, *shape) : weight), NULL);
     }
     if (bias.name)

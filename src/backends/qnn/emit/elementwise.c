@@ -8,12 +8,7 @@ typedef struct Kind {
     Domain domains;
     const char *op;
     Tensor (*compose)(Emitter *e, Tensor a, Tensor b);
-
 } Kind;
-
-static Tensor step(Emitter *e, const char *op, Tensor a, Tensor b) {
-    return compute(e, op, e->result, IN(a, b), NULL);
-}
 
 static Tensor negate(Emitter *e, Tensor x, Tensor none) {
     return e->domain == INTEGER ? step(e, "Sub", scalar(e, 0), x) : step(e, "Neg", x, none);
@@ -63,11 +58,25 @@ static Tensor hardsigmoid(Emitter *e, Tensor x, Tensor none) {
     return step(e, "Mul", shifted, scalar(e, 1.0 / 6));
 }
 
+static Tensor exp_(Emitter *e, Tensor x, Tensor none) {
+    (void)none;
+    return exponential(e, x);
+}
+
+/* The HTP's float one is rough near zero, and overflows far from it. */
+static Tensor softplus(Emitter *e, Tensor x, Tensor none) {
+    if (e->domain != FLOAT)
+        return step(e, "Softplus", x, none);
+    Tensor tail = exponential(e, step(e, "Neg", step(e, "Abs", x, none), none));
+    tail = step(e, "Log", step(e, "Add", tail, scalar(e, 1)), none);
+    return step(e, "Add", step(e, "Relu", x, none), tail);
+}
+
 /* exp(x) - 1 cancels near zero, where 2t / (1 - t) with t = tanh(x / 2) does not. This is the same
  * as t * (exp(x) + 1). */
 static Tensor expm1_(Emitter *e, Tensor x, Tensor none) {
     Tensor t = step(e, "Tanh", step(e, "Mul", x, scalar(e, 0.5)), none);
-    return step(e, "Mul", t, step(e, "Add", step(e, "Exp", x, none), scalar(e, 1)));
+    return step(e, "Mul", t, step(e, "Add", exponential(e, x), scalar(e, 1)));
 }
 
 static Tensor gelu_tanh(Emitter *e, Tensor x, Tensor none) {
@@ -81,42 +90,46 @@ static Tensor not_equal(Emitter *e, Tensor a, Tensor b) {
     return step(e, "Not", step(e, "Equal", a, b), ABSENT);
 }
 
+/* The HTP takes exp(b * log(a)), and with a larger b that could wrap: see exponential(). */
+#define LARGEST_POWER 5
+
 static Tensor power(Emitter *e, Tensor a, Tensor b) {
     const rush_value *exponent = e->node->inputs[1];
-    bool squares = exponent->data && exponent->rank == 0 && real_at(exponent, 0) == 2;
-    if (!squares)
-        require_domain(e, FLOAT, "power other than a square");
-    return squares ? step(e, "Mul", a, a) : step(e, "Pow", a, b);
+    double known = exponent->data && exponent->rank == 0 ? real_at(exponent, 0) : 0;
+    if (known == 2)
+        return step(e, "Mul", a, a);
+    require_domain(e, FLOAT, "power other than a square");
+    if (known == 0 || !(fabs(known) <= LARGEST_POWER))
+        return refuse(e, "the HTP's power needs one constant exponent from -%d to %d, other than 0",
+                      LARGEST_POWER, LARGEST_POWER);
+    return step(e, "Pow", a, b);
 }
 
 static const Kind unary_kinds[] = {
     {"abs", NUMBERS, .op = "Abs"},
-
     {"sign", REALS, .op = "Sign"},
     {"not", BOOLEAN, .op = "Not"},
-    {"floor", REALS, .op = "Floor"},
-    {"ceil", REALS, .op = "Ceil"},
-    {"round", REALS, .op = "Round"},
+    {"floor", FLOAT | QUANTIZED_8, .op = "Floor"},
+    {"ceil", FLOAT | QUANTIZED_8, .op = "Ceil"},
+    {"round", FLOAT | QUANTIZED_8, .op = "Round"},
     {"sqrt", REALS, .op = "Sqrt"},
-    {"exp", REALS, .op = "Exp"},
     {"log", FLOAT | QUANTIZED_8, .op = "Log"},
     {"sin", REALS, .op = "Sin"},
     {"cos", REALS, .op = "Cos"},
     {"asin", QUANTIZED, .op = "Asin"},
     {"atan", REALS, .op = "Atan"},
-
     {"gelu", REALS, .op = "Gelu"},
     {"hardswish", REALS, .op = "HardSwish"},
-    {"softplus", FLOAT | QUANTIZED_8, .op = "Softplus"},
     {"isnan", FLOAT, .op = "IsNaN"},
-
     {"neg", NUMBERS, .compose = negate},
+    {"exp", REALS, .compose = exp_},
     {"reciprocal", REALS, .compose = reciprocal},
     {"rsqrt", REALS, .compose = rsqrt},
     {"sigmoid", REALS, .compose = sigmoid},
     {"tanh", REALS, .compose = tanh_},
     {"silu", REALS, .compose = silu},
     {"hardsigmoid", REALS, .compose = hardsigmoid},
+    {"softplus", FLOAT | QUANTIZED_8, .compose = softplus},
     {"expm1", FLOAT, .compose = expm1_},
     {"gelu_tanh", FLOAT, .compose = gelu_tanh},
     {0},

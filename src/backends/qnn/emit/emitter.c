@@ -136,6 +136,14 @@ Tensor compute(Emitter *e, const char *op, Type type, Tensors inputs, const Attr
     return as_type(e, y, type);
 }
 
+Tensor step(Emitter *e, const char *op, Tensor a, Tensor b) {
+    return compute(e, op, e->result, IN(a, b), NULL);
+}
+
+Tensor convert(Emitter *e, Tensor x, Type type) {
+    return stored_form(e, real_form(e, x), type);
+}
+
 Tensor cast(Emitter *e, Tensor x, rush_dtype dtype) {
     return apply(e, "Cast", PLAIN(dtype), IN(x), ATTRIBUTES(INT("to", onnx_type(dtype))));
 }
@@ -146,9 +154,7 @@ Tensor as_type(Emitter *e, Tensor x, Type type) {
     /* The HTP drops a plain conversion before a convolution, and then misreads the bias. */
     if (x.type.scale && x.type.dtype == type.dtype)
         return apply(e, "Mul", type, IN(x, scalar_as(e, type_spanning(type.dtype, 0, 1), 1)), NULL);
-    if (x.type.scale || type.scale)
-        return stored_form(e, real_form(e, x), type);
-    return cast(e, x, type.dtype);
+    return x.type.scale || type.scale ? convert(e, x, type) : cast(e, x, type.dtype);
 }
 
 Tensor clip(Emitter *e, Tensor x, Type type, double low, double high) {
@@ -162,6 +168,11 @@ Tensor clip(Emitter *e, Tensor x, Type type, double low, double high) {
     Tensor lowest = number(e, PLAIN(RUSH_F32), 0, low),
            highest = number(e, PLAIN(RUSH_F32), 0, high);
     return apply(e, "Clip", type, IN(x, lowest, highest), NULL);
+}
+
+/* The HTP's exponent wraps around where a float32 would leave its range. 8 bits use a table. */
+Tensor exponential(Emitter *e, Tensor x) {
+    return step(e, "Exp", e->domain == QUANTIZED_8 ? x : clip(e, x, x.type, -80, 80), ABSENT);
 }
 
 Tensor reshape(Emitter *e, Tensor x, Shape shape) {
@@ -196,16 +207,11 @@ static bool is_real(const rush_value *value) {
 static Type quantized_type(Emitter *e, const rush_value *value) {
     if (value->quant && value->quant->count == 1 && value->dtype != RUSH_I32)
         return type_of(value);
-    double low = INFINITY, high = -INFINITY;
-    for (size_t i = 0, count = elements_of(value); i < count; i++) {
-        double element = real_at(value, i);
-        if (!isfinite(element))
-            refuse(e, "a constant that holds %g cannot be quantized", element);
-        low = fmin(low, element);
-        high = fmax(high, element);
-    }
-    bool narrow = low == high && e->domain == QUANTIZED_8;
-    return e->reason[0] ? e->result : type_spanning(narrow ? RUSH_U8 : RUSH_U16, low, high);
+    Span span = span_of(value);
+    if (!isfinite(span.low) || !isfinite(span.high))
+        return refuse(e, "a constant that is not finite cannot be quantized").type;
+    rush_dtype dtype = span.low == span.high && e->domain == QUANTIZED_8 ? RUSH_U8 : RUSH_U16;
+    return type_spanning(dtype, span.low, span.high);
 }
 
 Tensor operand(Emitter *e, size_t input) {

@@ -58,10 +58,16 @@ Tensor apply_with(Emitter *e, const char *op, Type type, Tensors inputs,
 Tensor apply(Emitter *e, const char *op, Type type, Tensors inputs, const Attribute *attributes);
 /* For an operator that wants one width throughout: if anything has 16 bits, it all does. */
 Tensor compute(Emitter *e, const char *op, Type type, Tensors inputs, const Attribute *attributes);
+/* Computes in the type of the node's result. */
+Tensor step(Emitter *e, const char *op, Tensor a, Tensor b);
 /* The same real values in another type. */
 Tensor as_type(Emitter *e, Tensor x, Type type);
+/* Two of the ways that as_type chooses from: to or from a quantized type, and between plain ones.
+ */
+Tensor convert(Emitter *e, Tensor x, Type type);
 Tensor cast(Emitter *e, Tensor x, rush_dtype dtype);
 Tensor clip(Emitter *e, Tensor x, Type type, double low, double high);
+Tensor exponential(Emitter *e, Tensor x);
 Tensor reshape(Emitter *e, Tensor x, Shape shape);
 Tensor transpose(Emitter *e, Tensor x, const int64_t *axes, size_t rank);
 Tensor slice(Emitter *e, Tensor x, int64_t axis, int64_t start, int64_t end, int64_t step);

@@ -59,7 +59,6 @@ static void check_node(Emitter *e, const Operator *op, const rush_settings *sett
         if (value->data || e->reason[0])
             continue;
         varies |= is_input;
-
         has[type_of(value).dtype] = true;
     }
     for (size_t i = 0; i < node->attr_count; i++)
@@ -112,10 +111,20 @@ bool accept_node(const rush_node *node, const rush_settings *settings, char *rea
 void model_declare_ports(const Model *model, Onnx *onnx) {
     for (size_t i = 0; i < model->input_count + model->output_count; i++) {
         const Port *port = &model->ports[i];
-
         (i < model->input_count ? onnx_input : onnx_output)(
             onnx, port->name, type_of(port->value).dtype, &port->shape);
     }
+}
+
+/* ONNX Runtime pushes transposes as far as they go, and the provider cannot take one that has
+ * passed the last QuantizeLinear. An output of fewer axes stops them. Rows are kept where they can
+ * be, since one long axis is slow to compile. */
+static Shape flattened(const rush_value *output) {
+    int64_t count = (int64_t)elements_of(output);
+    if (output->rank < 3)
+        return (Shape){1, {count}};
+    int64_t row = output->shape[output->rank - 1];
+    return (Shape){2, {count / row, row}};
 }
 
 static rush_status emit_graph(Emitter *e, const rush_graph *graph, const rush_settings *settings,
@@ -138,9 +147,7 @@ static rush_status emit_graph(Emitter *e, const rush_graph *graph, const rush_se
     }
     for (size_t i = 0; i < graph->output_count; i++) {
         const rush_value *output = graph->outputs[i];
-        /* ONNX Runtime pushes transposes as far as they go, and the provider cannot take one that
-         * has passed the last QuantizeLinear. A flat output stops them. */
-        Shape flat = {1, {(int64_t)elements_of(output)}};
+        Shape flat = flattened(output);
         model->ports[graph->input_count + i] =
             (Port){output, reshape(e, e->values[output->id], flat).name, flat};
     }

@@ -39,8 +39,31 @@ Tensor emit_reshape(Emitter *e) {
                     : reshape(e, x, to);
 }
 
+/* The same movement without the axes of size 1, on which Qualcomm's compiler may give up. */
+static Tensor permute_squeezed(Emitter *e, const int64_t *axes) {
+    const rush_value *from = e->node->inputs[0];
+    Shape squeezed = {0};
+    int64_t renamed[RUSH_MAX_RANK], order[RUSH_MAX_RANK];
+    for (int32_t i = 0; i < from->rank; i++) {
+        renamed[i] = squeezed.rank;
+        if (from->shape[i] > 1)
+            squeezed.sizes[squeezed.rank++] = from->shape[i];
+    }
+    size_t count = 0;
+    for (int32_t i = 0; i < from->rank; i++)
+        if (from->shape[axes[i]] > 1)
+            order[count++] = renamed[axes[i]];
+    Tensor x = stored(e, 0);
+    if (count > 1)
+        x = transpose(e, reshape(e, x, squeezed), order, count);
+    return reshape(e, x, result_shape(e));
+}
+
+/* Up to four axes stay as they are, for ONNX Runtime to cancel against a convolution's. */
 Tensor emit_permute(Emitter *e) {
     const rush_attr *axes = rush_attr_find(e->node, "axes");
+    if (axes->count > 4)
+        return permute_squeezed(e, axes->ints);
     return axes->count > 1 ? transpose(e, stored(e, 0), axes->ints, axes->count) : stored(e, 0);
 }
 

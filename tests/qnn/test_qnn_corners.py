@@ -1,0 +1,69 @@
+"""Shapes and magnitudes for which the plainest form of a node is wrong on the HTP."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from qnn_cases import parameters_for, randn, rounded
+
+import rushlight
+from support import assert_close, explain, export
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+WEIGHT = randn(192, 64) / 8
+WIDE = torch.linspace(-300, 4, 128).view(2, 64)
+
+
+def packed_projection(x):
+    return F.linear(x, WEIGHT).view(1, 12, 1, 3, 64).permute(3, 1, 2, 0, 4)
+
+
+IN_FLOAT16 = {
+    "rms_norm of heads": (lambda x: F.rms_norm(x, [16]), randn(1, 10, 4, 16)),
+    "rms_norm of a batch": (lambda x: F.rms_norm(x, [16]), randn(3, 40, 16)),
+    "permute of five axes": (packed_projection, randn(12, 1, 64)),
+    "exp": (torch.exp, WIDE),
+    "expm1": (torch.expm1, WIDE),
+    "log_softmax": (lambda x: x.log_softmax(1), WIDE),
+    "softplus": (F.logsigmoid, WIDE),
+    "softplus near zero": (F.softplus, randn(64) / 100),
+}
+
+IN_16_BITS = {
+    "a bias of zeros": (lambda x: F.layer_norm(x, [64], WEIGHT[0], torch.zeros(64)), randn(3, 64)),
+    "softmax of small scores": (lambda x: x.softmax(1), randn(3, 17) / 100),
+    "exp of a mask": (torch.exp, torch.tensor([-30000, -20000, -500, -2, 0.0])),
+}
+
+
+def check_together(cases, tolerance, **options):
+    def forward(inputs):
+        return {name: function(inputs[name]) for name, (function, _) in cases.items()}
+
+    inputs = {name: x.clone() for name, (_, x) in cases.items()}
+    program = rushlight.compile(export(forward, inputs), backend="qnn", no_fallback=True, **options)
+    assert_close(program(inputs), forward(inputs), tolerance)
+
+
+def in_16_bits(function, sample):
+    before, after = (parameters_for(x, torch.uint16) for x in (sample, function(sample)))
+    return lambda x: rounded(function(rounded(x, before)), after)
+
+
+def test_float16():
+    check_together(IN_FLOAT16, 5e-3, precision="f16")
+
+
+def test_16_bits():
+    check_together({name: (in_16_bits(f, x), x) for name, (f, x) in IN_16_BITS.items()}, 1e-3)
+
+
+def test_what_has_no_right_form_is_refused():
+    archive = export(lambda x: (x**20, x**x, F.rms_norm(x[:, None], [1])), randn(8))
+    program = rushlight.compile(archive, backend="qnn", precision="f16")
+    assert {refusal["reason"] for refusal in explain(program)["refusals"]} >= {
+        "the HTP's power needs one constant exponent from -5 to 5, other than 0",
+        "the HTP has no RMS norm of one element",
+    }
+    program = rushlight.compile(export(in_16_bits(torch.ceil, WIDE), WIDE), backend="qnn")
+    assert "the HTP has no 16-bit ceil" in program.explain()

@@ -16,13 +16,15 @@ typedef struct Emission {
     Arena arena;
     const Module *module;
     const Method *method;
+    const Schedule *schedule;
     const Unit *unit;
     const char *folder;
     File *files;
     size_t file_count;
 } Emission;
 
-static Status find_unit(Emission *e, const Schedule *schedule) {
+static Status find_unit(Emission *e) {
+    const Schedule *schedule = e->schedule;
     for (size_t i = 0; i < schedule->segment_count; i++)
         for (size_t k = 0; !e->unit && k < schedule->segments[i].unit_count; k++)
             if (schedule->segments[i].units[k].backend->emit)
@@ -34,8 +36,8 @@ static Status find_unit(Emission *e, const Schedule *schedule) {
                 "help: use --backend ethos-u on a quantized model; `explain` lists its refusals");
 }
 
-static bool is_inside(const Emission *e, const Node *node) {
-    return node->index >= e->unit->partition->first && node->index < e->unit->partition->end;
+static bool holds(const Unit *unit, const Node *node) {
+    return node->index >= unit->partition->first && node->index < unit->partition->end;
 }
 
 static bool is_edge(const Node *node) {
@@ -48,7 +50,7 @@ static bool is_edge(const Node *node) {
 /* What a value is before the reshapes and the one conversion that the firmware leaves out. */
 static const Value *before_edge(const Emission *e, const Value *value) {
     bool converted = false;
-    for (const Node *node; (node = value->producer) && !is_inside(e, node) && is_edge(node);) {
+    for (const Node *node; (node = value->producer) && !holds(e->unit, node) && is_edge(node);) {
         if (converted && node->op != &op_reshape)
             break;
         converted |= node->op != &op_reshape;
@@ -57,16 +59,30 @@ static const Value *before_edge(const Emission *e, const Value *value) {
     return value;
 }
 
-/* NULL if the backend would have taken it. */
-static const char *reason_for(const Emission *e, const Node *node) {
-    const char *reason = NULL;
-    for (size_t i = 0; i < e->module->refusal_count; i++) {
+static bool is_delegated(const Emission *e, const Node *node) {
+    for (size_t i = 0; i < e->schedule->segment_count; i++) {
+        const Segment *segment = &e->schedule->segments[i];
+        for (const Unit *unit = segment->units; unit < segment->units + segment->unit_count; unit++)
+            if (unit->backend == e->unit->backend && holds(unit, node))
+                return true;
+    }
+    return false;
+}
+
+/* The backend is asked first, since the conversions around a node are recorded under its name. */
+static void print_refusal(const Emission *e, const Node *node, Text *text) {
+    const rush_backend *backend = e->unit->backend;
+    char own[256] = "";
+    const char *reason = backend->accept(node, &e->module->settings, own, sizeof own) ? NULL : own;
+    for (size_t i = 0; !reason && i < e->module->refusal_count; i++) {
         const Refusal *refusal = &e->module->refusals[i];
-        if (!reason && strcmp(refusal->backend, e->unit->backend->name) == 0 &&
+        if (strcmp(refusal->backend, backend->name) == 0 &&
             strcmp(refusal->origin->node, node->origin->node) == 0)
             reason = refusal->reason;
     }
-    return reason;
+    text_add(text, "\n  ");
+    origin_print(text, node->origin);
+    text_add(text, ": %s", reason ? reason : "it runs on another backend");
 }
 
 static Status check_whole(const Emission *e) {
@@ -75,14 +91,11 @@ static Status check_whole(const Emission *e) {
     bool whole = true;
     for (size_t i = 0; i < graph->node_count; i++) {
         const Node *node = graph->nodes[i];
-        if (is_inside(e, node) || is_edge(node))
+        if (holds(e->unit, node) || is_edge(node))
             continue;
         whole = false;
-        if (reason_for(e, node)) {
-            text_add(&text, "\n  ");
-            origin_print(&text, node->origin);
-            text_add(&text, ": %s", reason_for(e, node));
-        }
+        if (!is_delegated(e, node))
+            print_refusal(e, node, &text);
     }
     char *lines = text_finish(&text);
     Status status = lines ? NULL : out_of_memory();
@@ -189,7 +202,8 @@ static Status generate(Emission *e) {
 
 static Status emit(Emission *e, const rush_program *program, const char *method) {
     TRY(module_find_method(e->module, method, &e->method));
-    TRY(find_unit(e, program->method_schedules[e->method - e->module->methods]));
+    e->schedule = program->method_schedules[e->method - e->module->methods];
+    TRY(find_unit(e));
     TRY(check_whole(e));
     TRY(generate(e));
     if (mkdir(e->folder, 0777) != 0 && errno != EEXIST)

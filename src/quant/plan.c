@@ -9,6 +9,8 @@
 
 /* Joined tensors are unrelated if one's range is this many times another's. */
 #define UNRELATED 3.0F
+/* A longer softmax needs more than 32 bits of working precision to be right to 16. */
+#define FEW_SCORES 128
 
 static size_t moved_inputs(const Node *node) {
     const Op *op = node->op;
@@ -127,20 +129,47 @@ static bool keeps_apart(const Plan *plan, const Node *node) {
     return mixed;
 }
 
-/* A last linear layer, whose few results would lose more in 8 bits than all the layers before it.
- */
-static bool is_head(const Plan *plan, const Node *node) {
-    const NodePlan *own = &plan->nodes[node->index];
-    return node->op == &op_matmul && own->weighted && own->bits && !result_of(plan, node)->reader;
-}
-
 static void store_everywhere(const Plan *plan, const Node *node) {
     NodePlan *own = &plan->nodes[node->index];
     if (keeps_apart(plan, node))
         own->bits = 0;
     for (size_t i = 0; i < node->output_count; i++)
         if (is_activation(node->outputs[i]) && has_range(plan, node->outputs[i]))
-            plan->values[node->outputs[i]->id].bits = is_head(plan, node) ? 16 : own->bits;
+            plan->values[node->outputs[i]->id].bits = own->bits;
+}
+
+static bool is_stored_for_one_reader(const Plan *plan, const Value *value) {
+    return value->producer && value->use_count == 1 && plan->values[value->id].bits;
+}
+
+static bool is_short_last_softmax(const Plan *plan, const Node *node) {
+    return node->op == &op_softmax && result_of(plan, node)->bits &&
+           !result_of(plan, node)->reader && ELEMENTS(node->outputs[0]) <= FEW_SCORES;
+}
+
+/* A classifier's head is a last linear layer, with the mean before it and the softmax after it.
+ * Nothing averages their noise away, so 8 bits would lose more there than in all the layers before,
+ * and they hold so few numbers that 16 bits cost little. */
+static void widen_head(const Plan *plan, const Node *node) {
+    NodePlan *own = &plan->nodes[node->index];
+    if (node->op != &op_matmul || !own->weighted || !result_of(plan, node)->bits)
+        return;
+    const Node *reader = result_of(plan, node)->reader;
+    if (reader && !(node->outputs[0]->use_count == 1 && is_short_last_softmax(plan, reader)))
+        return;
+    result_of(plan, node)->bits = 16;
+    if (reader)
+        plan->nodes[reader->index].bits = result_of(plan, reader)->bits = 16;
+
+    const Value *pooled = node->inputs[0];
+    while (is_stored_for_one_reader(plan, pooled) && pooled->producer->op->view)
+        pooled = pooled->producer->inputs[0];
+    if (!is_stored_for_one_reader(plan, pooled) ||
+        !node_is_kind(pooled->producer, &op_reduce, "mean"))
+        return;
+    own->bits = plan->values[pooled->id].bits = 16;
+    for (const Value *view = node->inputs[0]; view != pooled; view = view->producer->inputs[0])
+        plan->values[view->id].bits = 16;
 }
 
 /* Wider integers are of no use to a layer whose input has already been rounded to narrow ones. */
@@ -219,6 +248,8 @@ Status plan_method(const Recipe *recipe, const Module *module, size_t method, Ar
     for (size_t i = 0; i < graph->node_count; i++)
         if (graph->nodes[i]->output_count)
             (integers_only(recipe) ? store_everywhere : store_where_it_pays)(plan, graph->nodes[i]);
+    for (size_t i = 0; integers_only(recipe) && i < graph->node_count; i++)
+        widen_head(plan, graph->nodes[i]);
     mark_watched(plan);
     return NULL;
 }

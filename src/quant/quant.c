@@ -192,7 +192,7 @@ static Status find_ranges(Session *session) {
     Module *module = session->module;
     const Recipe *recipe = &session->recipe;
     for (size_t i = 0; integers_only(recipe) && i < module->method_count; i++)
-        TRY(spell_out_attention(recipe, module->methods[i].graph));
+        TRY(spell_out_for_npu(recipe, module->methods[i].graph));
     TRY(smooth_outliers(session));
     return calibrate(session, "calibrating", 0);
 }

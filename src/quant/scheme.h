@@ -38,7 +38,7 @@ bool is_raised(const Recipe *recipe, const Node *node);
 bool keeps_float(const Recipe *recipe, const Node *node);
 
 /* For an NPU, before calibration. */
-Status spell_out_attention(const Recipe *recipe, Graph *graph);
+Status spell_out_for_npu(const Recipe *recipe, Graph *graph);
 Status quantize_static(const Recipe *recipe, Module *module);
 
 /* A rule, whose `user` is the recipe: gives a large embedding table a scale for each row. */

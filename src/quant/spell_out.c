@@ -1,6 +1,6 @@
-/* An NPU rounds attention's scores and weights too, so they have to be values that calibration
- * can see. */
+/* Before calibration, gives nodes the forms that an NPU can compute in integers. */
 #include "quant/scheme.h"
+#include "quant/weights.h"
 
 /* Repeats each head of `x` for the query heads that share it. */
 static Value *repeat_heads(Builder *b, Value *x, Value *query) {
@@ -26,7 +26,8 @@ static Value *add_mask(Builder *b, Value *scores, Value *mask) {
     return build_binary(b, "add", scores, mask);
 }
 
-static bool spell_out(Rewriter *r, Node *node) {
+/* An NPU rounds the scores and the weights too, so they have to be values that calibration sees. */
+static bool spell_out_attention(Rewriter *r, Node *node) {
     if (node->op != &op_attention || node->outputs[0]->dtype != RUSH_F32 ||
         keeps_float(r->user, node))
         return true;
@@ -45,8 +46,35 @@ static bool spell_out(Rewriter *r, Node *node) {
     return replace(r, node->outputs[0], build(b, &op_matmul, IN(weights, v, NULL), NO_ATTRS));
 }
 
-Status spell_out_attention(const Recipe *recipe, Graph *graph) {
-    TRY(rewrite(recipe->arena, graph, spell_out, (void *)recipe));
+/* The constant that `x` is combined with to give `result`, or NULL. */
+static Value *constant_operand(const Value *result, const char *kind, const Value *x) {
+    const Node *node = result->producer;
+    bool fits = node && node_is_kind(node, &op_binary, kind) && node->inputs[0] == x &&
+                is_finite_constant(node->inputs[1]);
+    return fits ? node->inputs[1] : NULL;
+}
+
+/* leaky_relu and prelu are `x > 0 ? x : x * slope`, and not every NPU can compare and select. */
+static bool spell_out_leak(Rewriter *r, Node *node) {
+    if (node->op != &op_select || keeps_float(r->user, node))
+        return true;
+    Value *x = node->inputs[1], *leak = node->inputs[2];
+    Value *zero = constant_operand(node->inputs[0], "gt", x);
+    Value *slope = constant_operand(leak, "mul", x);
+    if (!zero || !slope || zero->rank || *(const float *)zero->data != 0)
+        return true;
+    Builder *b = &r->builder;
+    if (range_of(slope->data, ELEMENTS(slope)).high <= 1)
+        return replace(r, node->outputs[0], build_binary(b, "max", x, leak));
+    Value *above = build(b, &op_clamp, IN(x, zero, NULL), NO_ATTRS);
+    Value *below = build(b, &op_clamp, IN(x, NULL, zero), NO_ATTRS);
+    return replace(r, node->outputs[0],
+                   build_binary(b, "add", above, build_binary(b, "mul", below, slope)));
+}
+
+Status spell_out_for_npu(const Recipe *recipe, Graph *graph) {
+    TRY(rewrite(recipe->arena, graph, spell_out_attention, (void *)recipe));
+    TRY(rewrite(recipe->arena, graph, spell_out_leak, (void *)recipe));
     TRY(rewrite(recipe->arena, graph, fold_constants, NULL));
     return rewrite(recipe->arena, graph, merge_twins, NULL);
 }

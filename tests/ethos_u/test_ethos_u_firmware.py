@@ -47,7 +47,7 @@ def test_the_keyword_spotter_fits_tracks_the_cpu_and_compiles_for_a_cortex_m55(t
     print("SNR on the NPU, and on cpu twice:", [snr(x, expected) for x in (got, same, own)])
     # Near ties fall differently, so the two may err from the float scores in opposite ways.
     assert (got - same).abs().max() <= 2 * (expected - same).abs().max()
-    assert snr(got, expected) > snr(same, expected) - 1
+    assert snr(got, expected) > max(snr(same, expected), snr(own, expected)) - 1
     program.reset()
     assert torch.equal(program(frames[0]), got[:1])
 
@@ -227,3 +227,13 @@ def test_a_model_that_is_not_whole_gets_the_reason_and_no_files(model, message, 
     with pytest.raises(rushlight.Error, match=message):
         program.emit_c(tmp_path / "out")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_reasons_are_those_of_the_refused_nodes_alone(tmp_path):
+    nn, x = torch.nn, torch.randn(1, 3, 8, 8)
+    model = nn.Sequential(nn.LayerNorm(8), nn.Conv2d(3, 4, 3), nn.LayerNorm(6), nn.Conv2d(4, 4, 3))
+    with pytest.raises(rushlight.Error) as error:
+        compile_for(export(model, x), quantize="int8", calibration=[x]).emit_c(tmp_path)
+    assert [line.strip() for line in str(error.value).splitlines()[1:]] == [
+        f"aten.layer_norm.default in {layer}: it has no `layer_norm`" for layer in (0, 2)
+    ]

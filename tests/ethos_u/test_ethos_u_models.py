@@ -14,7 +14,7 @@ from torch import nn
 import rushlight
 from bench.models import make_lifelike
 from quantized_cases import Quant, random_weights
-from support import cli, explain, export
+from support import Function, cli, explain, export
 
 pytestmark = ignore_notice
 
@@ -125,6 +125,23 @@ def test_a_last_linear_layer_gives_16_bits():
     model, x = nn.Linear(64, 2000), torch.randn(1, 64)
     program = compile_for(export(model, x), quantize="int8", calibration=[x], no_fallback=True)
     assert program(x).unique().numel() > 256
+
+
+def test_the_mean_before_a_last_linear_layer_and_the_softmax_after_it_have_16_bits():
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 128), nn.Softmax(1))
+    program = check_against_cpu(model, (1, 8, 4, 4), no_fallback=True)
+    (partition,) = npu_partitions(program)
+    assert {node["dtype"] for node in partition["nodes"]} == {"int16"}
+
+
+def test_leaky_activations_stay_on_the_npu():
+    gentle, mixed = nn.PReLU(5), nn.PReLU(5)
+    gentle.weight.copy_(torch.tensor([-0.5, 0, 0.1, 0.5, 1]))
+    mixed.weight.copy_(torch.tensor([-2, 0, 0.1, 1, 3]))
+    leaks = Function(lambda y: torch.cat([F.leaky_relu(y, 0.1), gentle(y), mixed(y)], 1))
+    model, x = Around(leaks, nn.Conv2d(15, 8, 1)), torch.randn(1, 3, 9, 9)
+    program = compile_for(export(model, x), quantize="int8", calibration=[x], no_fallback=True)
+    assert snr(program(x), model(x)) > 30
 
 
 def test_compare_checks_each_node_of_a_partition():

@@ -243,7 +243,6 @@ typedef struct rush_trial {
     const rush_tensor *expected; /* rush_compare: NULL, or one for each output */
     size_t expected_count;
     bool profile;                      /* rush_bench: time each layer too */
-    double seconds;                    /* rush_bench: how long to measure for; the default is 1 */
     const rush_program *float_program; /* rush_compare: --float */
 } rush_trial;
 

@@ -9,7 +9,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MIN_RUNS = 3, MAX_RUNS = 100000, MAX_PROFILED_RUNS = 200 };
+enum { MIN_RUNS = 3, MAX_RUNS = 100000, MAX_PROFILED_RUNS = 200, SECONDS_TO_MEASURE = 1 };
 
 /* What a layer must do, however it is computed. */
 typedef struct Work {
@@ -179,10 +179,6 @@ static Status timed_run(const Trial *trial, double *seconds) {
     return status;
 }
 
-static double deadline_of(const Trial *trial) {
-    return clock_seconds() + (trial->given.seconds > 0 ? trial->given.seconds : 1);
-}
-
 static bool run_again(size_t done, size_t most, double deadline) {
     return done < MIN_RUNS || (done < most && clock_seconds() < deadline);
 }
@@ -193,7 +189,8 @@ static Status measure_runs(const Trial *trial, Arena *arena, json_t **findings) 
         return out_of_memory();
     TRY(timed_run(trial, &first));
     size_t count = 0;
-    for (double deadline = deadline_of(trial); run_again(count, MAX_RUNS, deadline); count++)
+    for (double deadline = clock_seconds() + SECONDS_TO_MEASURE;
+         run_again(count, MAX_RUNS, deadline); count++)
         TRY(timed_run(trial, &samples[count]));
     double middle = median(samples, count);
     *findings = json_pack("{sI sf sf sf sf}", "runs", (json_int_t)count, "median_ms", 1e3 * middle,
@@ -206,7 +203,7 @@ static Status trace_runs(const Trial *trial, Profile *p) {
     Tracer tracer = {{.user = p, .step = on_step}, on_enter, on_leave};
     context_set_tracer(trial->context, &tracer);
     Status status = NULL;
-    double seconds, deadline = deadline_of(trial);
+    double seconds, deadline = clock_seconds() + SECONDS_TO_MEASURE;
     for (; !status && run_again(p->run, MAX_PROFILED_RUNS, deadline); p->run++)
         status = timed_run(trial, &seconds);
     context_set_tracer(trial->context, NULL);

@@ -105,6 +105,10 @@ def python():
                 facts.add(f"rushlight.{name}.{key}: exists")
                 if inspect.isfunction(member):
                     facts.update(signature(f"rushlight.{name}.{key}", member))
+    program = rushlight.compile(ROOT / "examples/digits/digits.pt2")
+    for thing in (program, program.methods["forward"]):
+        keys = [key for key in vars(thing) if not key.startswith("_")]
+        facts.update(f"rushlight.{type(thing).__name__}.{key}: exists" for key in keys)
     return facts
 
 

@@ -10,9 +10,14 @@
 #include <math.h>
 #include <string.h>
 
+#ifdef __SANITIZE_ADDRESS__ /* which takes minutes over a kernel that is spelled out */
+#define INLINE static inline
+#define UNROLL
+#else
 #define INLINE static inline __attribute__((always_inline))
 /* Before a loop with a small constant count, so that the arrays that it indexes are registers. */
 #define UNROLL _Pragma("GCC unroll 32")
+#endif
 
 #define ISA_NAME(name) ISA_JOIN(name, KERNELS)
 #define ISA_JOIN(name, set) ISA_PASTE(name, set)

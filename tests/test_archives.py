@@ -332,6 +332,39 @@ def test_limits(archive):
     )
 
 
+def test_json_that_would_take_far_more_memory_than_its_text(archive):
+    """jansson takes about 75 bytes for each byte of this, and 16 for each of a real graph."""
+    bomb = zipped({**entries(archive), "models/model.json": "[" + "{}," * 500_000 + "{}]"})
+    rushlight.limit_memory(100 << 20)
+    try:
+        assert "out of memory" in failure(bomb)
+        rushlight.compile(archive, threads=1)
+    finally:
+        rushlight.limit_memory(None)
+    contents = {**entries(archive), "models/model.json": b"{" * (80 << 20)}
+    assert "limit of 16 GiB" in failure(zipped(contents))
+
+
+def test_a_name_that_every_leaf_would_repeat(archive):
+    def lengthen(model):
+        model["graph_module"]["module_call_graph"][0]["signature"]["forward_arg_names"] = [
+            "x" * 5000
+        ]
+
+    assert "over 4096 bytes" in failure(edited(archive, "models/model.json", lengthen))
+
+
+def test_entries_that_overlap():
+    """Each would be checked in its turn, so that a small file could take any time."""
+    stream = io.BytesIO(zipped(entries(export(nn.Bilinear(4, 4, 4000), X, X))))
+    with zipfile.ZipFile(stream, "a") as file:
+        weight, bias = (file.getinfo(f"model/data/weights/weight_{i}") for i in range(2))
+        for field in "header_offset", "CRC", "compress_size", "file_size":
+            setattr(bias, field, getattr(weight, field))
+        file.comment = b"has it write the directory again"
+    assert "weight_1 is damaged" in failure(stream.getvalue())
+
+
 # ---- Damage of any kind ----
 
 

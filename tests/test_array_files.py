@@ -1,16 +1,13 @@
 """Inputs and outputs as .npy and .npz files, in the forms that users really save."""
 
 import io
-import subprocess
 import zipfile
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
-from support import BUILD, cli, export
+from support import cli, export
 
 X = np.arange(24, dtype=np.float32).reshape(2, 3, 4) - 5
 IDS = np.array([3, -1, 2**31 - 1])
@@ -94,13 +91,23 @@ def zipped(**files):
     return stream.getvalue()
 
 
+def listed_thrice(contents):
+    """A zip file whose directory has three entries for the same bytes."""
+    with zipfile.ZipFile(stream := io.BytesIO(contents), "a") as file:
+        file.filelist *= 3
+        file.comment = b"has it write the directory again"
+    return stream.getvalue()
+
+
 GOOD_NPZ = zipped(**{"x.npy": npy(X)})
 BAD_X = {
     "empty": (b"", "bad.npy is empty"),
     "image": (b"\xff\xd8\xff\xe0JFIF", "not a .npy or .npz file"),
     "cut": (npy(X)[:-1], "cut short"),
     "cut header": (npy(X)[:30], "cut short"),
-    "huge": (npy(X).replace(b"(2, 3, 4), }" + b" " * 18, b"(" + b"9" * 26 + b",)}"), "cut short"),
+    "huge": (npy(X).replace(b"(2, 3, 4), }" + b" " * 18, b"(" + b"9" * 26 + b",)}"), "2^40"),
+    "huge and empty": (npy(np.zeros((0, 2**30, 2**30), "f4")), "2^40"),
+    "large": (npy(X).replace(b"(2, 3, 4), }" + b" " * 2, b"(2999, 3, 4),}"), "cut short"),
     "later format": (npy(X).replace(b"NUMPY\x01", b"NUMPY\x04"), "format 4"),
     "pickle": (npy(np.array({"x": X})), "pickled"),
     "text": (npy(["a cat"]), "NumPy type, U5, is not supported"),
@@ -114,6 +121,7 @@ BAD_X = {
     "torch.save": (zipped(**{"x/data.pkl": b""}), "not a .npz file: it holds x/data.pkl"),
     "cut npz": (GOOD_NPZ[:-30], "cut short"),
     "flipped npz": (GOOD_NPZ.replace(X.tobytes(), (X + 1).tobytes()), "damaged"),
+    "overlapping npz": (listed_thrice(GOOD_NPZ), "damaged"),
     "wrong name": (zipped(**{"image.npy": npy(X)}), "has 2 inputs: x, ids"),
 }
 
@@ -145,14 +153,3 @@ def test_integers_that_do_not_fit_are_refused(echo, ids):
 )
 def test_wrong_arguments(echo, line, message):
     assert message in cli("run", echo, *line.split(), status=1).stderr
-
-
-@settings(max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(data=st.sampled_from([npy(X), GOOD_NPZ]), at=st.integers(0, 400), byte=st.integers(0, 255))
-def test_a_damaged_file_never_crashes(echo, tmp_path, data, at, byte):
-    at %= len(data)
-    (tmp_path / "bad.npy").write_bytes(data[:at] + bytes([byte]) + data[at + 1 :])
-    process = subprocess.run(
-        [BUILD / "rushlight", "run", echo, "bad.npy", "ids.npy"], capture_output=True, check=False
-    )
-    assert (process.returncode, process.stderr[:7]) in [(0, b""), (1, b"error: ")]

@@ -64,13 +64,16 @@ static Status parse_type(const char *at, NpyHeader *header) {
 static Status parse_shape(const char *at, Tensor *tensor) {
     if (*at != '(')
         return damaged();
+    int64_t extent = 1; /* an empty array is bounded too, since its strides multiply the rest */
     for (at = skip_spaces(at + 1); *at != ')'; at += strspn(at, "L, ")) {
         if (!isdigit((unsigned char)*at))
             return damaged();
         if (tensor->rank == MAX_RANK)
             return fail(RUSH_UNSUPPORTED, "it has more than %d axes", MAX_RANK);
         char *end;
-        tensor->shape[tensor->rank++] = strtoll(at, &end, 10);
+        int64_t size = tensor->shape[tensor->rank++] = strtoll(at, &end, 10);
+        if (__builtin_mul_overflow(extent, size ? size : 1, &extent) || extent > MAX_ELEMENTS)
+            return fail(RUSH_UNSUPPORTED, "its shape is past the limit of 2^40 elements");
         at = end;
     }
     return NULL;

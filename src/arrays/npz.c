@@ -2,20 +2,23 @@
 
 #include "ir/type.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <minizip/unzip.h>
 #include <minizip/zip.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define SUFFIX ".npy"
 
 enum {
-    CHUNK = 1 << 30,      /* minizip counts bytes in an int */
-    DEFLATE_LIMIT = 1032, /* no stream expands by more than this factor */
-    MAX_HEADER = 1 << 16, /* of a .npy file */
-    UTF8_NAME = 1 << 11,  /* a flag of a zip entry */
+    CHUNK = 1 << 30,        /* minizip counts bytes in an int */
+    DEFLATE_LIMIT = 1032,   /* no stream expands by more than this factor */
+    MAX_HEADER = 1 << 16,   /* of a .npy file */
+    UTF8_NAME = 1 << 11,    /* a flag of a zip entry */
+    READER_BYTES = 1 << 17, /* what minizip and zlib allocate to read one entry */
 };
 
 static unsigned next_chunk(size_t left) {
@@ -33,8 +36,11 @@ typedef struct Stream {
 
 static Status read_bytes(Stream *stream, void *to, size_t count) {
     size_t done = 0;
-    for (int got = 1; done < count && got > 0; done += got > 0 ? (size_t)got : 0)
+    int got = 1;
+    for (; done < count && got > 0; done += got > 0 ? (size_t)got : 0)
         got = unzReadCurrentFile(stream->zip, (char *)to + done, next_chunk(count - done));
+    if (got == Z_MEM_ERROR)
+        return out_of_memory();
     stream->left -= done;
     /* Closing checks the CRC. */
     if (done < count || (count && !stream->left && unzCloseCurrentFile(stream->zip) != UNZ_OK))
@@ -55,8 +61,9 @@ static Status read_elements(Stream *stream, Arena *arena, Tensor *part) {
 
 static Status read_start(Stream *stream, uint64_t entry_bytes, uint8_t *to, size_t count) {
     stream->left = entry_bytes;
+    errno = 0;
     if (unzOpenCurrentFile(stream->zip) != UNZ_OK)
-        return fail(RUSH_INVALID_FILE, "it is damaged");
+        return errno == ENOMEM ? out_of_memory() : fail(RUSH_INVALID_FILE, "it is damaged");
     return read_bytes(stream, to, count);
 }
 
@@ -77,8 +84,7 @@ static Status blame(Status status, const Stream *stream) {
 static Status open_entry(Stream *stream, Arena *arena, Array *array) {
     unz_file_info64 info;
     char name[PATH_MAX] = "";
-    if (unzGetCurrentFileInfo64(stream->zip, &info, name, sizeof name - 1, NULL, 0, NULL, 0) ||
-        info.uncompressed_size / DEFLATE_LIMIT > info.compressed_size)
+    if (unzGetCurrentFileInfo64(stream->zip, &info, name, sizeof name - 1, NULL, 0, NULL, 0))
         return fail(RUSH_INVALID_FILE, "%s is damaged", stream->path);
     char *suffix = strrchr(name, '.');
     if (!suffix || strcmp(suffix, SUFFIX) != 0)
@@ -104,7 +110,7 @@ static Status read_entry(unzFile zip, const char *path, Arena *arena, Arrays *ar
 static Status start_stream(Stream *stream, unzFile zip, Arena *arena, Array *array) {
     unz64_file_pos place;
     if (!stream->zip || unzGetFilePos64(zip, &place) || unzGoToFilePos64(stream->zip, &place))
-        return fail_errno("cannot read %s", stream->path);
+        return errno == ENOMEM ? out_of_memory() : fail_errno("cannot read %s", stream->path);
     TRY(open_entry(stream, arena, array));
     if (stream->header.fortran_order) {
         TRY(blame(read_elements(stream, arena, &array->tensor), stream));
@@ -115,7 +121,8 @@ static Status start_stream(Stream *stream, unzFile zip, Arena *arena, Array *arr
 
 static Status stream_entry(unzFile zip, const char *path, Arena *arena, Arrays *arrays) {
     Stream *stream = ARENA_NEW(arena, Stream, 1);
-    if (!stream || !ARENA_PUSH(arena, arrays->items, arrays->count, (Array){0}))
+    if (!stream || !arena_reserve(arena, READER_BYTES) ||
+        !ARENA_PUSH(arena, arrays->items, arrays->count, (Array){0}))
         return out_of_memory();
     *stream = (Stream){.zip = unzOpen64(path), .path = path};
     Array *array = &arrays->items[arrays->count - 1];
@@ -124,14 +131,32 @@ static Status stream_entry(unzFile zip, const char *path, Arena *arena, Arrays *
     return status;
 }
 
+/* Takes the current entry's bytes from those of the file. Entries that overlap, or claim more than
+ * there is, could make a small file any amount of memory. */
+static bool claim_entry(unzFile zip, uint64_t *unclaimed) {
+    unz_file_info64 info;
+    if (unzGetCurrentFileInfo64(zip, &info, NULL, 0, NULL, 0, NULL, 0) ||
+        info.compressed_size > *unclaimed)
+        return false;
+    *unclaimed -= info.compressed_size;
+    return info.uncompressed_size / DEFLATE_LIMIT <= info.compressed_size;
+}
+
 static Status each_entry(const char *path, Arena *arena, Arrays *arrays,
                          Status (*visit)(unzFile, const char *, Arena *, Arrays *)) {
+    struct stat file;
+    if (stat(path, &file) != 0)
+        return fail_errno("cannot open %s", path);
+    errno = 0;
     unzFile zip = unzOpen64(path);
+    if (!zip && errno == ENOMEM)
+        return out_of_memory();
     if (!zip)
         return fail(RUSH_INVALID_FILE, "%s is cut short or damaged, or holds no arrays", path);
     Status status = NULL;
     int found = unzGoToFirstFile(zip);
-    for (; found == UNZ_OK && !status; found = unzGoToNextFile(zip))
+    uint64_t unclaimed = (uint64_t)file.st_size;
+    for (; found == UNZ_OK && !status && claim_entry(zip, &unclaimed); found = unzGoToNextFile(zip))
         status = visit(zip, path, arena, arrays);
     if (!status && found != UNZ_END_OF_LIST_OF_FILE)
         status = fail(RUSH_INVALID_FILE, "%s is damaged", path);

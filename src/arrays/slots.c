@@ -28,7 +28,8 @@ static Status list_slots(Status status, Slots slots) {
 
 /* Named arrays take their slots first, and the others fill the rest in order. */
 static Status assign(Arrays arrays, Slots slots, Tensor *tensors) {
-    for (const Array *array = arrays.items; array < arrays.items + arrays.count; array++) {
+    for (size_t i = 0; i < arrays.count; i++) {
+        const Array *array = &arrays.items[i];
         if (!array->name)
             continue;
         size_t slot = slots_find(slots, array->name);

@@ -25,7 +25,7 @@ void rush_limit_memory(size_t bytes) {
     most_bytes = bytes ? bytes : SIZE_MAX;
 }
 
-bool memory_has_room(size_t bytes) {
+static bool has_room(size_t bytes) {
     size_t most = most_bytes;
     return bytes <= most && bytes_in_use <= most - bytes;
 }
@@ -33,7 +33,7 @@ bool memory_has_room(size_t bytes) {
 void *memory_allocate(size_t bytes) {
     bool huge = bytes >= 2UL * HUGE_PAGE;
     void *memory = NULL;
-    if (bytes > PTRDIFF_MAX || !memory_has_room(bytes) ||
+    if (bytes > PTRDIFF_MAX || !has_room(bytes) ||
         posix_memalign(&memory, huge ? HUGE_PAGE : MEMORY_ALIGNMENT, bytes ? bytes : 1) != 0)
         return NULL;
     bytes_in_use += malloc_usable_size(memory);
@@ -126,6 +126,16 @@ bool arena_grow(Arena *arena, void *items_address, size_t count, size_t element_
     return true;
 }
 
+bool arena_reserve(Arena *arena, size_t bytes) {
+    void *trial = memory_allocate(bytes);
+    if (!trial)
+        return false;
+    memory_release(trial);
+    bytes_in_use += bytes;
+    arena->reserved_bytes += bytes;
+    return true;
+}
+
 /* Drops the whole pages of a range that lies within `outer`. */
 static void drop_pages(const void *outer, size_t outer_bytes, const void *data, size_t bytes) {
     uintptr_t offset = (uintptr_t)data - (uintptr_t)outer;
@@ -151,5 +161,6 @@ void arena_release(Arena *arena) {
         next = block->next;
         memory_release(block);
     }
+    bytes_in_use -= arena->reserved_bytes;
     *arena = (Arena){0};
 }

@@ -9,14 +9,13 @@
 /* Aligned to MEMORY_ALIGNMENT and not cleared. A request for 0 bytes succeeds. */
 void *memory_allocate(size_t bytes);
 void memory_release(void *memory);
-/* False if a library's own allocations of this size would pass rush_limit_memory's limit. */
-bool memory_has_room(size_t bytes);
 
 /* Owns things that share a lifetime. Start from {0}. */
 typedef struct Arena {
     struct ArenaBlock *blocks;
     char *next, *end;
     size_t shared_bytes; /* of the blocks that hold several allocations */
+    size_t reserved_bytes;
     /* A file whose mapping serves as part of the arena, and outlives it. May be empty. */
     const void *mapping;
     size_t mapping_bytes;
@@ -29,6 +28,9 @@ void *arena_array(Arena *arena, size_t count, size_t element_size);
 void *arena_data(Arena *arena, size_t bytes);
 void *arena_copy(Arena *arena, const void *bytes, size_t count);
 char *arena_format(Arena *arena, const char *format, ...) PRINTF(2);
+/* For what another library is about to allocate: checks that the system has so much to give, and
+ * counts it towards rush_limit_memory's cap until the arena is released. */
+bool arena_reserve(Arena *arena, size_t bytes);
 /* These two give a large range's pages back to the system. The first loses nothing, and acts on the
  * mapping alone. The second also acts on the arena's own blocks, whose contents are then lost. */
 void arena_page_out(const Arena *arena, const void *data, size_t bytes);

@@ -232,7 +232,8 @@ static Status describe(Attribution *a, const Trial *trial, json_t *findings) {
     }
     if (a->layer_count)
         qsort(a->layers, a->layer_count, sizeof *a->layers, worst_first);
-    for (const Layer *layer = a->layers; layer < a->layers + a->layer_count; layer++) {
+    for (size_t i = 0; i < a->layer_count; i++) {
+        const Layer *layer = &a->layers[i];
         json_t *row = json_pack("{so so}", "own_snr_db", json_figure(layer->own),
                                 "accumulated_snr_db", json_figure(layer->accumulated));
         TRY(report_append(json_object_get(found, "layers"), with_origin(row, layer->origin)));

@@ -214,7 +214,8 @@ static Status warn_of_idle_globs(const Compilation *c) {
 static const Refusal *typical_refusal(const Module *module, const char *backend) {
     const Refusal *leader = NULL;
     size_t lead = 0;
-    for (const Refusal *r = module->refusals; r != module->refusals + module->refusal_count; r++) {
+    for (size_t i = 0; i < module->refusal_count; i++) {
+        const Refusal *r = &module->refusals[i];
         if (strcmp(r->backend, backend) != 0)
             continue;
         leader = lead ? leader : r;

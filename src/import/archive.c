@@ -5,8 +5,6 @@
 #include <string.h>
 
 enum { SCHEMA_MAJOR = 8, MAX_JSON_BYTES = 512 << 20 };
-/* About how many bytes jansson allocates for each byte of an exported graph. */
-enum { PARSED_JSON_GROWTH = 16 };
 
 #define HOW_TO_EXPORT                                                                              \
     "torch.export.save(torch.export.export(model.eval(), example_inputs), \"model.pt2\")"
@@ -90,20 +88,32 @@ static const char *entry_name(Archive *archive, const char *folder, const char *
     return arena_format(archive->zip.arena, "%s%s%s%s", archive->root, folder, program, ending);
 }
 
+/* The most that jansson allocates for a text: each object, array, member, item and string has a
+ * mark. Strings may be parsed in their turn, so marks count there too, and an escape may be one. */
+static uint64_t parsed_bytes(Bytes text) {
+    static const uint8_t marks[256] = {
+        ['{'] = 224, ['['] = 176, [':'] = 144, [','] = 48, ['"'] = 32};
+    uint64_t bytes = 4 * text.count;
+    for (size_t i = 0; i < text.count; i++) {
+        bool escape = i > 0 && text.data[i - 1] == '\\' && text.data[i] == 'u';
+        bytes += marks[escape ? '{' : text.data[i]];
+    }
+    return bytes;
+}
+
 static Status read_json(Archive *archive, const char *entry, json_t **json) {
     if (!entry)
         return out_of_memory();
     Bytes text;
     TRY(zip_read(&archive->zip, entry, MAX_JSON_BYTES, &text));
-    if (!memory_has_room(text.count * PARSED_JSON_GROWTH))
+    uint64_t bytes = parsed_bytes(text);
+    TRY(zip_count(&archive->zip, bytes));
+    if (!arena_reserve(&archive->parsed, bytes))
         return out_of_memory();
     json_error_t error;
-    *json = json_loadb((const char *)text.data, text.count, 0, &error);
-    if (*json)
-        return NULL;
-    if (json_error_code(&error) == json_error_out_of_memory)
-        return out_of_memory();
-    return fail(RUSH_INVALID_FILE, "its entry %s is not valid JSON: %s", entry, error.text);
+    TRY(json_parse((const char *)text.data, text.count, json, &error));
+    return *json ? NULL
+                 : fail(RUSH_INVALID_FILE, "its entry %s is not valid JSON: %s", entry, error.text);
 }
 
 static Status read_program(Archive *archive, Program *program) {
@@ -179,5 +189,6 @@ void archive_close(Archive *archive) {
         json_decref(archive->programs[i].weights);
         json_decref(archive->programs[i].constants);
     }
+    arena_release(&archive->parsed);
     zip_close(&archive->zip);
 }

@@ -16,6 +16,7 @@ typedef struct Archive {
     const char *root; /* the folder that holds everything, with its slash */
     size_t program_count;
     Program *programs;
+    Arena parsed; /* reserves what jansson allocates */
 } Archive;
 
 /* Says what a file is if it is no .pt2. Close `archive` whether or not this succeeds. */

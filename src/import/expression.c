@@ -78,7 +78,10 @@ static Value *parse_literal(Parser *p) {
         length += 1 + strspn(p->at + length + 1, "+-");
     length += strspn(p->at + length, DIGITS);
     /* As JSON, since strtod follows the locale. */
-    json_t *number = json_loadb(p->at, length, JSON_DECODE_ANY, NULL);
+    json_t *number;
+    Status status = json_parse(p->at, length, &number, NULL);
+    if (status)
+        builder_fail(p->b, status);
     p->at += length;
     Value *value = NULL;
     if (json_is_integer(number))

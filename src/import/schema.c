@@ -1,5 +1,6 @@
 #include "import/schema.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -8,6 +9,12 @@ json_t *json_path(const json_t *object, const char *const *keys) {
     while (*++keys)
         found = json_object_get(found, *keys);
     return found;
+}
+
+Status json_parse(const char *text, size_t length, json_t **json, json_error_t *error) {
+    errno = 0; /* jansson blames the text for most failures to allocate */
+    *json = json_loadb(text, length, JSON_DECODE_ANY, error);
+    return !*json && errno == ENOMEM ? out_of_memory() : NULL;
 }
 
 const char *text_of(const json_t *string) {

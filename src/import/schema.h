@@ -9,6 +9,8 @@
 /* Follows keys through nested objects. NULL if one is absent. */
 #define GET(object, ...) json_path(object, (const char *[]){__VA_ARGS__, NULL})
 json_t *json_path(const json_t *object, const char *const *keys);
+/* Fails only if memory runs out. `json` is NULL if the text is invalid; `error` may be NULL. */
+Status json_parse(const char *text, size_t length, json_t **json, json_error_t *error);
 /* Empty unless it is a string. */
 const char *text_of(const json_t *string);
 /* A union is an object with one key. Gives that key, or empty text, and its value. */

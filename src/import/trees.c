@@ -1,6 +1,6 @@
 #include "import/trees.h"
 
-enum { MAX_NESTING = 64 };
+enum { MAX_NESTING = 64, MAX_PATH = 4096 };
 
 typedef struct Walk {
     Arena *arena;
@@ -9,19 +9,19 @@ typedef struct Walk {
 } Walk;
 
 /* Parses a node's `context` in place, and gives the list of its children's keys if it has one. */
-static const json_t *open_context(const Walk *walk, json_t *tree) {
+static Status open_context(const Walk *walk, json_t *tree, const json_t **keys) {
     const char *text = text_of(GET(tree, "context"));
-    json_t *fields = GET(walk->tuple_fields, text, "field_names");
-    json_t *context = json_loads(text, JSON_DECODE_ANY, NULL);
-    if (context)
-        json_object_set_new(tree, "context", context);
-    if (fields)
-        json_object_set(tree, "fields", fields);
+    json_t *fields = GET(walk->tuple_fields, text, "field_names"), *context;
+    TRY(json_parse(text, strlen(text), &context, NULL));
+    if ((context && json_object_set_new(tree, "context", context)) ||
+        (fields && json_is_object(tree) && json_object_set(tree, "fields", fields)))
+        return out_of_memory();
 
-    context = GET(tree, "context");
     if (json_is_array(json_array_get(context, 0))) /* a dataclass: fields, then those with None */
-        return json_array_get(context, 0);
-    return fields ? fields : json_is_object(context) ? GET(context, "dict_context") : context;
+        *keys = json_array_get(context, 0);
+    else
+        *keys = fields ? fields : json_is_object(context) ? GET(context, "dict_context") : context;
+    return NULL;
 }
 
 /* `path` leads to `tree`, and its last key starts at `key`. Without a key, `key` is NULL. */
@@ -31,12 +31,15 @@ static Status walk_tree(const Walk *walk, json_t *tree, const char *path, const 
         return out_of_memory();
     if (depth > MAX_NESTING)
         return fail(RUSH_UNSUPPORTED, "its inputs or outputs nest more than %d deep", MAX_NESTING);
+    if (strlen(path) > MAX_PATH)
+        return fail(RUSH_UNSUPPORTED, "an input or output has a name of over %d bytes", MAX_PATH);
     if (!json_is_string(GET(tree, "type"))) {
         Leaf leaf = {path, key};
         bool kept = ARENA_PUSH(walk->arena, walk->leaves->items, walk->leaves->count, leaf);
         return kept ? NULL : out_of_memory();
     }
-    const json_t *keys = open_context(walk, tree);
+    const json_t *keys;
+    TRY(open_context(walk, tree, &keys));
     const char *dot = *path ? "." : "";
     size_t i;
     json_t *child;
@@ -81,11 +84,17 @@ static Status choose_names(Arena *arena, Leaves *leaves, const char *stem) {
 /* A spec is JSON within a string: [protocol, tree]. `structure` owns the result. */
 static Status parse_spec(const json_t *signature, const char *key, json_t *structure,
                          json_t **tree) {
-    json_t *spec = json_loads(text_of(GET(signature, key)), 0, NULL);
+    const char *text = text_of(GET(signature, key));
+    json_t *spec;
+    TRY(json_parse(text, strlen(text), &spec, NULL));
     *tree = json_array_get(spec, 1);
-    bool kept = json_is_object(*tree) && json_object_set(structure, key, *tree) == 0;
+    Status status = NULL;
+    if (!json_is_object(*tree))
+        status = fail(RUSH_INVALID_FILE, "its %s is damaged", key);
+    else if (json_object_set(structure, key, *tree))
+        status = out_of_memory();
     json_decref(spec);
-    return kept ? NULL : fail(RUSH_INVALID_FILE, "its %s is damaged", key);
+    return status;
 }
 
 Status trees_read(Arena *arena, const json_t *model, json_t *structure, Leaves *inputs,
@@ -103,8 +112,9 @@ Status trees_read(Arena *arena, const json_t *model, json_t *structure, Leaves *
     Walk walk = {arena, GET(module, "treespec_namedtuple_fields"), inputs};
     json_t *positional = json_array_get(GET(in_tree, "children_spec"), 0);
     json_t *keywords = json_array_get(GET(in_tree, "children_spec"), 1);
-    open_context(&walk, in_tree);
-    open_context(&walk, positional);
+    const json_t *no_keys;
+    TRY(open_context(&walk, in_tree, &no_keys));
+    TRY(open_context(&walk, positional, &no_keys));
     size_t i;
     json_array_foreach(GET(positional, "children_spec"), i, argument) {
         const char *given = text_of(json_array_get(arg_names, i));

@@ -1,5 +1,6 @@
 #include "import/zip.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 #include <unzip.h>
@@ -93,7 +94,10 @@ Status zip_open(Zip *zip, Bytes bytes, Arena *arena) {
                                   .zclose_file = stream_nothing,
                                   .zerror_file = stream_nothing,
                                   .opaque = zip};
+    errno = 0;
     zip->reader = unzOpen2_64("", &stream);
+    if (!zip->reader && errno == ENOMEM)
+        return out_of_memory();
     int result = zip->reader ? unzGoToFirstFile(zip->reader) : UNZ_BADZIPFILE;
     for (; result == UNZ_OK; result = unzGoToNextFile(zip->reader)) {
         ZipEntry entry = {0};
@@ -134,11 +138,16 @@ bool zip_has(const Zip *zip, const char *name) {
     return json_object_get(zip->index, name) != NULL;
 }
 
-Status zip_allocate(Zip *zip, uint64_t bytes, void **memory) {
+Status zip_count(Zip *zip, uint64_t bytes) {
     if (bytes > MAX_UNPACKED_BYTES - zip->unpacked_bytes)
         return fail(RUSH_UNSUPPORTED, "it unpacks to more than the limit of %" PRIu64 " GiB",
                     MAX_UNPACKED_BYTES >> 30);
     zip->unpacked_bytes += bytes;
+    return NULL;
+}
+
+Status zip_allocate(Zip *zip, uint64_t bytes, void **memory) {
+    TRY(zip_count(zip, bytes));
     *memory = arena_data(zip->arena, bytes);
     return *memory ? NULL : out_of_memory();
 }
@@ -148,7 +157,7 @@ static Status damaged(const char *name) {
                 name);
 }
 
-static bool inflate_whole(Bytes from, void *to, uint64_t size) {
+static Status inflate_whole(const char *name, Bytes from, void *to, uint64_t size) {
     z_stream stream = {.next_in = (Bytef *)from.data, .next_out = to};
     int result = inflateInit2(&stream, -MAX_WBITS);
     while (result == Z_OK && stream.total_out < size) {
@@ -158,7 +167,9 @@ static bool inflate_whole(Bytes from, void *to, uint64_t size) {
         result = inflate(&stream, Z_NO_FLUSH);
     }
     inflateEnd(&stream);
-    return stream.total_out == size;
+    if (stream.total_out == size)
+        return NULL;
+    return result == Z_MEM_ERROR ? out_of_memory() : damaged(name);
 }
 
 static Status unpack(Zip *zip, const char *name, const ZipEntry *entry, Bytes *contents) {
@@ -170,14 +181,17 @@ static Status unpack(Zip *zip, const char *name, const ZipEntry *entry, Bytes *c
     uint64_t size = info->uncompressed_size;
     if (start > zip->bytes.count || info->compressed_size > zip->bytes.count - start)
         return damaged(name);
+    /* Entries that overlap could make a small file any amount of work. */
+    zip->read_bytes += info->compressed_size;
+    if (zip->read_bytes > zip->bytes.count)
+        return damaged(name);
     Bytes stored = *contents = (Bytes){zip->bytes.data + start, info->compressed_size};
     if (info->compression_method != 0) {
         if (size / MAX_DEFLATE_RATIO > stored.count)
             return damaged(name);
         void *memory = NULL;
         TRY(zip_allocate(zip, size, &memory));
-        if (!inflate_whole(stored, memory, size))
-            return damaged(name);
+        TRY(inflate_whole(name, stored, memory, size));
         *contents = (Bytes){memory, size};
     }
     /* torch.serialization.set_crc32_options(False) leaves the checksums 0. */

@@ -7,7 +7,7 @@
 
 #include <jansson.h>
 
-/* The most that decompressing entries, and spelling out strided weights, may add up to. */
+/* The most that decompressed entries, parsed JSON and spelled-out strided weights may add up to. */
 #define MAX_UNPACKED_BYTES ((uint64_t)16 << 30)
 
 typedef struct Zip {
@@ -16,7 +16,7 @@ typedef struct Zip {
     size_t count;
     struct ZipEntry *entries;
     json_t *index; /* each entry's position, by name, in the file's order */
-    uint64_t unpacked_bytes;
+    uint64_t read_bytes, unpacked_bytes;
     void *reader;
     uint64_t position;
 } Zip;
@@ -30,7 +30,9 @@ const char *zip_search(const Zip *zip, const char *part);
 bool zip_has(const Zip *zip, const char *name);
 /* An entry's checked contents, in place where they are not compressed. */
 Status zip_read(Zip *zip, const char *name, uint64_t max_bytes, Bytes *contents);
-/* Aligned memory that counts towards MAX_UNPACKED_BYTES. */
+/* Counts bytes towards MAX_UNPACKED_BYTES. */
+Status zip_count(Zip *zip, uint64_t bytes);
+/* Aligned memory that counts so too. */
 Status zip_allocate(Zip *zip, uint64_t bytes, void **memory);
 
 #endif

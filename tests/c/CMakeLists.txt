@@ -12,7 +12,7 @@ foreach(source ${tests})
   target_link_libraries(${name} PRIVATE rush_compiler PkgConfig::CMOCKA)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
-target_link_options(test_allocation PRIVATE LINKER:--wrap=posix_memalign)
+target_link_options(test_allocation PRIVATE LINKER:--wrap=posix_memalign,--wrap=json_loadb)
 target_link_options(test_cpus PRIVATE LINKER:--wrap=fopen,--wrap=sched_getaffinity)
 
 # Found by its name, as the backends that ship are.

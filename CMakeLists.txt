@@ -6,6 +6,7 @@ project(rushlight VERSION ${version} LANGUAGES C
 
 option(RUSH_WERROR "Treat warnings as errors" OFF)
 option(RUSH_SANITIZE "Build with AddressSanitizer and UBSan, and verify after each pass" OFF)
+option(RUSH_FUZZ "Link the fuzz targets with libFuzzer; needs clang, RUSH_SANITIZE and RUSH_TESTS" OFF)
 option(RUSH_TESTS "Build the C tests" OFF)
 option(RUSH_PYTHON "Build the Python extension" OFF)
 option(RUSH_CUDA "Build the cuda backend, if there is a CUDA toolkit" ON)
@@ -44,6 +45,11 @@ endif()
 if(RUSH_SANITIZE)
   add_compile_options(-Og -g1 -UNDEBUG -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_link_options(-fsanitize=address,undefined)
+endif()
+if(RUSH_FUZZ)
+  # Tracing comparisons would slow every kernel, and clang lacks the macro that gcc has.
+  add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp
+    -D__SANITIZE_ADDRESS__)
 endif()
 
 find_package(Threads REQUIRED)
@@ -114,5 +120,6 @@ endif()
 if(RUSH_TESTS)
   enable_testing()
   add_subdirectory(tests/c)
+  add_subdirectory(tests/fuzz)
   add_subdirectory(tests/isa)
 endif()

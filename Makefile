@@ -19,6 +19,9 @@ ARM := $(abspath $(BUILD))/aarch64
 ARM_FLAGS := -G Ninja --toolchain $(CURDIR)/cmake/aarch64.cmake -DRUSH_CUDA=OFF \
 	$(filter -DRUSH_WERROR=%,$(CMAKE_FLAGS))
 COVERED := $(abspath $(BUILD))-coverage
+FUZZED := $(abspath $(BUILD))-fuzz
+FUZZ_TARGETS ?= npy pt2 rush
+FUZZ_SECONDS ?= 1800
 SANITIZED := $(abspath $(BUILD))-sanitize
 SANITIZED_TESTS := $(patsubst %,tests/test_%.py,random_graphs python custom_ops)
 # Without its bytecode, torch takes three times as long to import in every test process.
@@ -26,7 +29,7 @@ unexport PYTHONDONTWRITEBYTECODE
 C_FILES = $(shell git ls-files '*.c' '*.h' 'src/*.cuh')
 
 .PHONY: all dev venv install dist check-packages demo arm emulators test test-isas random-graphs \
-	sanitize races coverage lint format conformance snapshot scale bench zoo nvrtc gpu-kit \
+	sanitize fuzz races coverage lint format conformance snapshot scale bench zoo nvrtc gpu-kit \
 	gpu-check clean
 
 all:
@@ -106,6 +109,19 @@ sanitize:
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=exitcode=99 \
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) libstdc++.so.6" \
 	$(PYTHON) -m pytest --numprocesses auto --capture sys --graphs 150 $(SANITIZED_TESTS) $(ARGS)
+
+# Each target in turn, until a finding or for FUZZ_SECONDS. The corpus is kept for the next time.
+fuzz: dev
+	@scripts/install-packages libclang-rt-dev llvm
+	cmake -B $(FUZZED) -G Ninja -DCMAKE_C_COMPILER=clang -DRUSH_FUZZ=ON -DRUSH_SANITIZE=ON \
+		-DRUSH_TESTS=ON -DRUSH_CUDA=OFF $(if $(ON_X86),-DRUSH_ISAS=avx2)
+	cmake --build $(FUZZED) --target $(addprefix fuzz_,$(FUZZ_TARGETS))
+	PYTHONPATH=$(PYTHONPATH):tests $(PYTHON) tests/fuzz/seeds.py $(FUZZED)/corpus
+	set -e; for target in $(FUZZ_TARGETS); do \
+		mkdir -p tests/fuzz/findings/$$target; \
+		$(FUZZED)/fuzz_$$target -max_total_time=$(FUZZ_SECONDS) -max_len=40000 -timeout=25 -entropic=0 \
+			-artifact_prefix=tests/fuzz/findings/$$target/ $(ARGS) $(FUZZED)/corpus/$$target; \
+	done
 
 # The tests that share things among threads, under ThreadSanitizer.
 races:

@@ -38,6 +38,7 @@ def pytest_addoption(parser):
     parser.addoption("--emulate", help="kernels run on these sets too: names, `all` or `share`")
     parser.addoption("--slow", action="store_true", help="run the slowest whole models too")
     parser.addoption("--graphs", type=int, default=400, help="how many random graphs to run")
+    parser.addoption("--damaged", type=int, default=1000, help="how many damaged files to run")
 
 
 def pytest_configure(config):

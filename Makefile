@@ -137,7 +137,7 @@ coverage:
 		$(if $(ON_X86),-DRUSH_ISAS=avx2) $(CMAKE_FLAGS)"
 	find $(COVERED) -name '*.gcda' -delete
 	ctest --test-dir $(COVERED) --output-on-failure --parallel 4
-	RUSHLIGHT_BUILD=$(COVERED) PYTHONPATH=$(COVERED)/python \
+	RUSHLIGHT_BUILD=$(COVERED) PYTHONPATH=$(COVERED)/python LDFLAGS=-lgcov \
 	$(PYTHON) -m pytest --numprocesses auto -k 'not kernels_of_every_set' $(ARGS)
 	$(PYTHON) -m gcovr $(COVERED)
 

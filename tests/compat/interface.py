@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 import re
 import subprocess
 import tempfile
@@ -25,7 +26,8 @@ def operators(*replacements):
     with tempfile.TemporaryDirectory() as folder:
         sources = Path(__file__).with_name("list_operators.c"), *replacements
         flags = "-D_GNU_SOURCE", f"-I{ROOT}/include", f"-I{ROOT}/src"
-        output_of("cc", *flags, *sources, BUILD / "librush_runtime.a", "-lm", "-o", f"{folder}/a")
+        libraries = BUILD / "librush_runtime.a", "-lm", *os.environ.get("LDFLAGS", "").split()
+        output_of("cc", *flags, *sources, *libraries, "-o", f"{folder}/a")
         return set(output_of(f"{folder}/a").splitlines())
 
 

@@ -262,6 +262,8 @@ def test_bench_profiles_every_backend():
     events = found["traceEvents"]
     assert "squash" in [event["name"] for event in events]
     assert [e["ts"] + e["dur"] for e in events[:-1]] == [e["ts"] for e in events[1:]]
+    table = cli("bench", "net.pt2", "image.npy", "--profile", *FAULTY).stdout
+    assert re.search(r"faulty +partition +squash", table)
 
 
 def test_bench_invents_inputs_and_resets_state():

@@ -311,3 +311,23 @@ def test_a_16_bit_product_is_rounded_after_its_addend():
         x,
         y,
     )
+
+
+def test_distinct_values_bins_and_triangles():
+    def function(ids, x):
+        return (
+            ids.unique(return_inverse=True, return_counts=True),
+            ids.bincount(minlength=12),
+            torch.tril_indices(4, 3, -1),
+            torch.triu_indices(3, 5, 1),
+            torch.view_as_real(torch.fft.rfft(x)),
+        )
+
+    x = torch.randn(2, 6)
+    check(function, torch.tensor([3, 1, 3, 0, 7]), x, also=[(torch.tensor([14, 2, 2, 2, 2]), x)])
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32, torch.float64], ids=str)
+def test_signs_and_division_toward_zero(dtype):
+    x, y = torch.arange(-9, 10).to(dtype), torch.tensor([[-4], [3]], dtype=dtype)
+    check(lambda x, y: (x.sign(), x.abs(), x.div(y, rounding_mode="trunc")), x, y)

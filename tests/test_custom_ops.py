@@ -108,3 +108,16 @@ def test_a_python_exception_is_the_cause(example):
 def test_a_wrong_result_is_an_error(example, function, message):
     with pytest.raises(rushlight.Error, match=message):
         serve_with(function, example[1])
+
+
+@torch.library.custom_op("custom_test::spell", mutates_args=())
+def spell(x: torch.Tensor, word: str) -> torch.Tensor:
+    return x + torch.tensor(list(word.encode()))
+
+
+spell.register_fake(lambda x, word: torch.empty_like(x))
+
+
+def test_a_string_arrives_as_utf8():
+    custom_ops = {"custom_test::spell": lambda x, word: x + word}
+    check(lambda x: spell(x, "né"), torch.randn(3), custom_ops=custom_ops)

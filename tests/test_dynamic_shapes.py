@@ -11,7 +11,7 @@ from torch import nn
 from torch.export import Dim
 
 import rushlight
-from support import TARGETS, assert_close, both_forms, check, export, programs
+from support import TARGETS, Function, assert_close, both_forms, check, export, programs
 
 
 def calls(*shapes):
@@ -179,3 +179,53 @@ def test_a_broken_guard_shows_the_shape_that_came():
     archive = export(lambda x: x[::2] + x[1::2], torch.randn(8), dynamic_shapes=shapes)
     with pytest.raises(rushlight.Error, match=r"the call had `x` of shape \[7\]"):
         rushlight.compile(archive)(torch.randn(7))
+
+
+def test_negation_roots_and_choices_of_sizes():
+    def function(x):
+        n = x.shape[0]
+        sizes = -n, torch.sym_sqrt(n), torch.sym_ite(torch.sym_not(n > 4), n, 2 * n)
+        return [x + size for size in sizes]
+
+    also = [(torch.randn(3),), (torch.randn(9),)]
+    check(function, torch.randn(5), also=also, dynamic_shapes=({0: Dim.DYNAMIC},))
+
+
+def test_what_a_graph_may_ask_of_a_tensors_layout():
+    """torch.export answers these itself, so the graph is edited as a pass of a user's would."""
+    aten = torch.ops.aten
+    questions = [
+        (aten.sym_numel.default,),
+        (aten.sym_stride.int, 0),
+        (aten.sym_stride.int, 1),
+        (aten.sym_storage_offset.default,),
+    ]
+    function = Function(lambda x: [x.t() + 0 for _ in questions])
+    sizes = ({0: Dim.DYNAMIC, 1: Dim.DYNAMIC},)
+    exported = torch.export.export(function, (torch.ones(3, 4),), dynamic_shapes=sizes)
+    sums = exported.graph.find_nodes(op="call_function", target=aten.add.Tensor)
+    for node, (op, *args) in zip(sums, questions, strict=True):
+        x = node.args[0]
+        with exported.graph.inserting_before(node):
+            answer = exported.graph.call_function(op, (x, *args))
+        answer.meta["val"] = op(x.meta["val"], *args)
+        node.args = x, answer
+    x = torch.randn(5, 2)
+    for program in programs(exported):
+        assert_close(program(x), [x.t() + op(x.t(), *args) for op, *args in questions])
+
+
+def test_assertions_on_data_fail_the_call():
+    def function(x, count):
+        torch._assert_async((x > 0).all(), "x must be positive")
+        torch.sym_constrain_range(n := count.item(), min=3, max=6)
+        return x.new_ones(n)
+
+    x = torch.ones(2)
+    for program in programs(export(function, x, torch.tensor(4))):
+        assert_close(program(x, torch.tensor(6)), torch.ones(6))
+        with pytest.raises(rushlight.Error, match="x must be positive"):
+            program(-x, torch.tensor(4))
+        for count in (2, 7):
+            with pytest.raises(rushlight.Error, match="range|assertion failed"):
+                program(x, torch.tensor(count))

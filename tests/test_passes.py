@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import Counter
 
 import pytest
@@ -10,7 +11,8 @@ import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
-from support import check, cli, explain
+import rushlight
+from support import check, cli, explain, export
 
 
 def cores(program):
@@ -181,3 +183,16 @@ def test_one_token_of_any_number(token):
         also=[(torch.randn(3, 2, 8), torch.randn(2, 2)), (torch.randn(1, 9, 8), torch.randn(9, 9))],
         dynamic_shapes=({0: batch, 1: length}, {0: length, 1: length}),
     )
+
+
+def test_the_graph_prints_after_a_pass(monkeypatch):
+    def function(x):
+        return torch.cond(x.sum() > 0, lambda x: x.amax(1), lambda x: x[:, 0] * 2.5, (x,))
+
+    archive = export(function, torch.ones(2, 3))
+    monkeypatch.setenv("RUSHLIGHT_PRINT_AFTER", "import")
+    with pytest.warns(UserWarning, match="the graph after import") as printed:
+        rushlight.compile(archive)
+    text = "".join(str(warning.message) for warning in printed)
+    assert "(%0: float32[2, 3]) {" in text
+    assert re.search(r"= cond\(.*\{\n    %\d+: float32\[2\] = reduce\(%0\) kind=max axes=1 ", text)

@@ -375,3 +375,10 @@ def test_residual_blocks_need_the_memory_of_one_image(tmp_path):
     np.save(tmp_path / "x.npy", x)
     image = 256 * 128 * 128 * 4
     cli("run", "model.pt2", "x.npy", "--threads", 2, "--max-memory", image * 3 // 2, cwd=tmp_path)
+
+
+@pytest.mark.parametrize("channels", [4, 16])
+def test_small_groups_in_rows_of_eight_pixels(channels):
+    forms = [(3, 1, 1), (3, 2, 1), (3, 1, 2)]  # the kernel, stride and dilation
+    layers = [nn.Conv2d(64, 64, k, s, d, d, groups=64 // channels) for k, s, d in forms]
+    check(lambda x: [layer(x) for layer in layers], torch.randn(1, 64, 5, 16))

@@ -7,7 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from quantized_cases import check_cases, conv_case
+import rushlight
+from quantized_cases import I8, OPS, check_cases, conv_case
 from support import check
 
 HALF = {"precision": "f16", "tolerance": 4e-3}
@@ -135,6 +136,26 @@ def test_int8_products_pad_with_the_zero_point():
             conv_case(rng, (1, 8, 5, 5), 8, (3, 3), groups=8, padding=1),
         ]
     )
+
+
+def test_scales_that_are_found_at_run_time():
+    def model(x):
+        arguments = *OPS.choose_qparams_per_token_asymmetric(x, I8), -128, 127, I8
+        integers = OPS.quantize_per_token(x, *arguments)
+        return integers, OPS.dequantize_per_token(integers, *arguments, torch.float32)
+
+    on_gpu(model, torch.randn(2, 3, 12))
+
+
+def test_positions_and_assertions():
+    def model(x):
+        torch._assert_async((x > -9).all(), "x is too low")
+        return x * torch.arange(x.shape[0])
+
+    shapes = ({0: torch.export.Dim.AUTO},)
+    program = on_gpu(model, torch.randn(8), dynamic_shapes=shapes)
+    with pytest.raises(rushlight.Error, match="x is too low"):
+        program(torch.full([5], -10.0))
 
 
 class Attention(nn.Module):

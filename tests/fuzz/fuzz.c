@@ -41,13 +41,15 @@ bool succeeded(Status status) {
 }
 
 int64_t vary(unsigned *seed, int64_t number) {
-    static const int64_t edges[] = {INT64_MIN, INT32_MIN, -129,     16,        17,
-                                    64,        257,       65537,    INT32_MAX, 1LL << 32,
-                                    1LL << 40, 1LL << 62, INT64_MAX};
+    static const int64_t edges[] = {
+        INT64_MIN, INT64_MIN + 1, -1,        INT32_MIN, -129,      16,        17,       64,
+        257,       65537,         INT32_MAX, 1LL << 32, 1LL << 40, 1LL << 62, INT64_MAX};
     size_t way = below(seed, 8);
+    if (way == 0)
+        return 0;
     if (way < 3)
         return (int64_t)((uint64_t)number + below(seed, 5) - 2);
-    return way < 6 ? (int64_t)below(seed, 12) - 2 : edges[below(seed, COUNT_OF(edges))];
+    return way < 5 ? (int64_t)below(seed, 12) - 2 : edges[below(seed, COUNT_OF(edges))];
 }
 
 double vary_real(unsigned *seed) {

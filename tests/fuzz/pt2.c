@@ -98,6 +98,8 @@ static void replace_one(Mutation *m) {
                                        "as_float", "target", "arg",      "name",       "nodes",
                                        "sizes",    "inputs", "expr_str", "guards_code"};
     const Place *place = any_place(m, keys[below(&m->seed, COUNT_OF(keys))]);
+    if (json_is_array(place->item) && json_array_size(place->item) && below(&m->seed, 4))
+        place++; /* its first item is the more telling */
     json_t *item = variation(m, place);
     if (json_is_object(place->parent))
         item ? json_object_set_new(place->parent, place->key, item)
@@ -115,6 +117,17 @@ static void replace_all(Mutation *m, const char *key) {
     for (const Place *place = m->places; place < m->places + m->count; place++)
         if (strcmp(place->key, key) == 0 && json_integer_value(place->item) == old)
             json_integer_set(place->item, new);
+}
+
+/* A shape or a list of arguments loses some of its items, or repeats one up to MAX_RANK times. */
+static void change_length(Mutation *m, const char *key) {
+    const Place *place = any_place(m, key);
+    json_t *list = json_is_array(place->item) ? place->item : place->parent;
+    size_t length = below(&m->seed, below(&m->seed, 4) ? 5 : MAX_RANK + 2);
+    while (json_array_size(list) > length)
+        json_array_remove(list, below(&m->seed, json_array_size(list)));
+    for (size_t i = json_array_size(list); i < length; i++)
+        json_array_append_new(list, json_deep_copy(json_array_get(list, 0)));
 }
 
 /* The importer refuses a result that is not of its declared shape, unless that is symbolic. */
@@ -140,10 +153,13 @@ static Bytes mutate_json(Mutation *m, Bytes text) {
     m->count = 0;
     /* Most changes go to the nodes, since the rest of the file is read by far less code. */
     json_t *nodes = GET(root, "graph_module", "graph", "nodes");
-    size_t way = below(&m->seed, 8);
-    list_places(m, nodes && way > 4 ? nodes : root, "nodes");
-    if (m->count && way < 3)
+    static const char *const lists[] = {"sizes", "sizes", "as_ints", "inputs", "outputs"};
+    size_t way = below(&m->seed, 16);
+    list_places(m, nodes && way > 8 ? nodes : root, "nodes");
+    if (m->count && way < 4)
         replace_all(m, way ? "as_int" : "dtype");
+    else if (m->count && way < 7)
+        change_length(m, lists[below(&m->seed, COUNT_OF(lists))]);
     else if (m->count)
         replace_one(m);
     char *dump = json_dumps(root, JSON_COMPACT);

@@ -57,9 +57,9 @@ static bool may_fail(size_t bytes) {
 
 /* Every shared library finds this one before libc's. A sanitizer calls it before it is ready. */
 __attribute__((visibility("default"), no_sanitize("address", "undefined"))) void *
-malloc(size_t bytes) {
-    if (until_failure < 0 || !may_fail(bytes) || until_failure-- != 0)
-        return REAL_MALLOC(bytes);
+malloc(size_t size) {
+    if (until_failure < 0 || !may_fail(size) || until_failure-- != 0)
+        return REAL_MALLOC(size);
     errno = ENOMEM;
     return NULL;
 }

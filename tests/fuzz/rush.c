@@ -71,14 +71,17 @@ static void change_operand(Mutation *m, Node *node) {
 
 /* Gives an input or a constant another type, unless that would make a large constant. */
 static void retype(Mutation *m, Value *value, Value type) {
-    if (value->data && (!SHAPE_KNOWN(&type) || ELEMENTS(&type) > 8192))
+    enum { MOST = 8192 };
+    int64_t blocks =
+        value->quant ? quant_block_count(value->quant->block, type.shape, type.rank) : 0;
+    if (value->data && (!SHAPE_KNOWN(&type) || ELEMENTS(&type) > MOST || blocks > MOST))
         return;
     if (value->data)
         type.data = stretched(m, value->data, BYTES(value), BYTES(&type));
     if (value->quant) {
         Quant *quant = stretched(m, value->quant, sizeof *quant, sizeof *quant);
         size_t old = quant->count * 4;
-        quant->count = (size_t)quant_block_count(quant->block, type.shape, type.rank);
+        quant->count = (size_t)blocks;
         quant->scales = stretched(m, quant->scales, old, quant->count * 4);
         quant->zero_points = stretched(m, quant->zero_points, old, quant->count * 4);
         type.quant = quant;
@@ -86,13 +89,14 @@ static void retype(Mutation *m, Value *value, Value type) {
     *value = type;
 }
 
-/* A size changes wherever it stands, so that the operands of a node still agree. */
-static void change_size(Mutation *m, Node *node) {
-    const Value *model = node->input_count ? ANY(m, node->inputs, node->input_count) : NULL;
-    if (!model || !model->rank)
-        return;
-    int64_t old = ANY(m, model->shape, (size_t)model->rank);
-    int64_t size = below(&m->seed, 2) ? (int64_t)below(&m->seed, 70) : vary(&m->seed, old);
+/* UNKNOWN if the operand that is chosen has none. */
+static int64_t any_size(Mutation *m, const Node *node) {
+    const Value *value = node->input_count ? ANY(m, node->inputs, node->input_count) : NULL;
+    return value && value->rank ? ANY(m, value->shape, (size_t)value->rank) : UNKNOWN;
+}
+
+/* A size mostly changes wherever it stands, so that the operands of a node still agree. */
+static void replace_size(Mutation *m, int64_t old, int64_t size) {
     bool everywhere = below(&m->seed, 4);
     for (size_t i = 0; size >= UNKNOWN && i < m->graph->value_count; i++) {
         Value *value = m->graph->values[i], type = *value;
@@ -102,6 +106,17 @@ static void change_size(Mutation *m, Node *node) {
         if (!value->producer)
             retype(m, value, type);
     }
+}
+
+static void change_size(Mutation *m, Node *node) {
+    int64_t old = any_size(m, node);
+    replace_size(m, old, below(&m->seed, 2) ? (int64_t)below(&m->seed, 70) : vary(&m->seed, old));
+}
+
+/* An empty tensor takes no memory, so nothing stops a loop over one of its other axes. */
+static void make_empty_and_huge(Mutation *m, Node *node) {
+    replace_size(m, any_size(m, node), 0);
+    replace_size(m, any_size(m, node), (int64_t)1 << (30 + below(&m->seed, 8)));
 }
 
 static void change_dtype(Mutation *m, Node *node) {
@@ -200,8 +215,9 @@ static Status mend(Mutation *m) {
 
 static Status mutate_module(Mutation *m, Bytes original, Bytes *image) {
     static void (*const changes[])(Mutation *, Node *) = {
-        change_attribute, change_attribute, change_attribute, change_size, change_size,
-        change_size,      change_operand,   change_dtype,     change_rank, add_reader};
+        change_attribute, change_attribute, change_attribute,   change_size,
+        change_size,      change_size,      change_operand,     change_dtype,
+        change_rank,      add_reader,       make_empty_and_huge};
     TRY(format_read(original, &m->module));
     TRY(module_each_graph(&m->module, unpack_constants, &m->module.arena));
     m->method = &ANY(m, m->module.methods, m->module.method_count);

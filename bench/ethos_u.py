@@ -1,8 +1,9 @@
 """What Rushlight and ExecuTorch each put on an Ethos-U, and what Vela estimates for it.
 
-python -m bench.ethos_u [--target ethos-u55-128] [MODEL...]
+python -m bench.ethos_u [--target ethos-u55-128] [--accuracy] [MODEL...]
 
 Each quantizes the same float model to int8 with its own quantizer, and the same Vela compiles both.
+--accuracy sets the TOSA reference model beside the `cpu` backend instead.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from unittest import mock
 
 import torch
 import torchvision
+from torch.utils._pytree import tree_leaves
 
 import rushlight
 from bench import models
@@ -39,7 +41,9 @@ def resnet18() -> models.Model:
 
 def spotter() -> models.Model:
     first, *rest = ((frame,) for frame in keyword_spotter.recording(100))
-    return models.Model(keyword_spotter.KeywordSpotter().eval(), first, rest)
+    module = keyword_spotter.KeywordSpotter().eval()
+    calibration = [(frame,) for frame in keyword_spotter.recording(300)]
+    return models.Model(module, first, calibration, more_inputs=rest)
 
 
 MODELS = {"mobilenetv2": models.mobilenetv2, "resnet18": resnet18, "keyword_spotter": spotter}
@@ -49,14 +53,24 @@ def export(model: models.Model) -> torch.export.ExportedProgram:
     return torch.export.export(copy.deepcopy(model.module), model.inputs)
 
 
-def with_rushlight(model: models.Model, target: str) -> Row:
-    program = rushlight.compile(
-        export(model),
-        backend="ethos-u",
-        target=target,
-        quantize="int8",
-        calibration=model.calibration,
+def snr_of(program: rushlight.Program, model: models.Model) -> float:
+    """In dB, of the first output, on the inputs that did not calibrate."""
+    calls = [model.inputs, *model.more_inputs]
+    got, wanted = (
+        torch.cat([tree_leaves(run(*inputs))[0].flatten() for inputs in calls])
+        for run in (program, copy.deepcopy(model.module))
     )
+    return 20 * (wanted.norm() / (got - wanted).norm()).log10().item()
+
+
+def in_int8(model: models.Model, **options: Any) -> rushlight.Program:
+    return rushlight.compile(
+        export(model), quantize="int8", calibration=model.calibration, **options
+    )
+
+
+def with_rushlight(model: models.Model, target: str) -> Row:
+    program = in_int8(model, backend="ethos-u", target=target)
     partitions = json.loads(program.explain(json=True))["partitions"]
     on_npu = [part for part in partitions if part["backend"] == "ethos-u"]
 
@@ -121,25 +135,37 @@ def with_executorch(model: models.Model, target: str) -> Row:
     )
 
 
+def print_costs(name: str, model: models.Model, target: str) -> None:
+    for compiler, measure in ("Rushlight", with_rushlight), ("ExecuTorch", with_executorch):
+        row = measure(model, target)
+        print(
+            f"| {name} | {compiler} | {row.delegated} of {row.operators} | {row.partitions} "
+            f"| {row.cycles:,} | {row.sram_bytes / 1024:,.0f} |",
+            flush=True,
+        )
+
+
+def print_accuracy(name: str, model: models.Model, target: str) -> None:
+    on_npu = snr_of(in_int8(model, backend="ethos-u", target=target), model)
+    print(f"| {name} | {on_npu:.1f} | {snr_of(in_int8(model), model):.1f} |", flush=True)
+
+
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", default=list(MODELS), help=", ".join(MODELS))
     parser.add_argument("--target", default="ethos-u55-128")
+    parser.add_argument("--accuracy", action="store_true")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    print("| Model | Compiler | Operators on the NPU | Partitions | Cycles | SRAM, KB |")
-    print("| --- | --- | --- | --- | --- | --- |")
+    if options.accuracy:
+        print("| Model | SNR on `ethos-u` | SNR on `cpu` |\n| --- | --- | --- |")
+    else:
+        print("| Model | Compiler | Operators on the NPU | Partitions | Cycles | SRAM, KB |")
+        print("| --- | --- | --- | --- | --- | --- |")
     for name in options.models:
         torch.manual_seed(0)
-        model = MODELS[name]()
-        for compiler, measure in ("Rushlight", with_rushlight), ("ExecuTorch", with_executorch):
-            row = measure(model, options.target)
-            print(
-                f"| {name} | {compiler} | {row.delegated} of {row.operators} | {row.partitions} "
-                f"| {row.cycles:,} | {row.sram_bytes / 1024:,.0f} |",
-                flush=True,
-            )
+        (print_accuracy if options.accuracy else print_costs)(name, MODELS[name](), options.target)
 
 
 if __name__ == "__main__":

@@ -14,11 +14,10 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 import rushlight
 from bench import models
-from bench.ethos_u import resnet18
+from bench.ethos_u import resnet18, snr_of
 
 MODELS = {
     "mobilenetv2": (models.mobilenetv2, "int8"),
@@ -51,15 +50,6 @@ def transposes_in(dump: Path) -> list[str]:
         return "inside" if reshaped.get(result, result) in read else "output"
 
     return sorted(place(node) for node in nodes if node["type"] == "Transpose")
-
-
-def snr_of(program: rushlight.Program, model: models.Model) -> float:
-    calls = [model.inputs, *model.more_inputs]
-    got, wanted = (
-        torch.cat([tree_leaves(run(*inputs))[0].flatten() for inputs in calls])
-        for run in (program, model.module)
-    )
-    return 20 * (wanted.norm() / (got - wanted).norm()).log10().item()
 
 
 @torch.no_grad()

@@ -1,15 +1,10 @@
 """What the tests of the ethos-u backend share."""
 
-import json
-import tempfile
-from pathlib import Path
-
-import numpy
 import pytest
 import torch
 
 import rushlight
-from support import cli, explain
+from support import explain
 
 # One of each family: U55 and U65 share their limits, and Vela has another back end for U85.
 U55, U65, U85 = "ethos-u55-128", "ethos-u65-256", "ethos-u85-256"
@@ -34,16 +29,3 @@ def reasons(program):
 
 def snr(actual, expected):
     return float(10 * torch.log10(expected.square().sum() / (actual - expected).square().sum()))
-
-
-def wrong_layers(program, inputs):
-    """What `compare` finds on the NPU, and how many values it checked there."""
-    with tempfile.TemporaryDirectory() as folder:
-        model, arrays = Path(folder, "model.rush"), Path(folder, "inputs.npz")
-        program.save(model)
-        numpy.savez(arrays, *inputs)
-        process = cli("compare", model, arrays, "--json", "--threads", 1, status=None)
-    assert process.stdout, process.stderr
-    layers = [x for x in json.loads(process.stdout)["layers"] if x["backend"] == "ethos-u"]
-    # Each node is held to one step, and plain integers to none.
-    return [x for x in layers if not x["agrees"] or x["error"] > 1], len(layers)

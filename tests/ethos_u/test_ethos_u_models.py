@@ -8,11 +8,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from npu import U55, U65, U85, compile_for, ignore_notice, npu_partitions, snr, wrong_layers
+from npu import U55, U65, U85, compile_for, ignore_notice, npu_partitions, snr
 from torch import nn
 
 import rushlight
 from bench.models import make_lifelike
+from npu_samples import wrong_layers
 from quantized_cases import Quant, random_weights
 from support import Function, cli, explain, export
 

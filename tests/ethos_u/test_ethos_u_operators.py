@@ -189,6 +189,17 @@ def test_unsigned_activations():
     check_cases({name: cases[name] for name in names}, U8, [U65])
 
 
+def test_more_tables():
+    functions = {
+        "neg": torch.neg,
+        "sign": torch.sign,
+        "mish": F.mish,
+        "from a scalar": lambda x: 0.37 - x,
+        "over a scalar": lambda x: x / -1.7,
+    }
+    check_cases({name: (f, [(999,)], 3) for name, f in functions.items()}, I8, [U55])
+
+
 def test_products_of_activations():
     cases = {"matmul": (torch.matmul, [(2, 1, 3, 7), (4, 7, 5)], 14)}
     check_cases(cases, I8, [U55, U85])

@@ -9,11 +9,9 @@ import copy
 import random
 
 import pytest
-import torch
-from npu import U55, U65, U85, compile_for, npu_partitions, wrong_layers
-from torch.utils._pytree import tree_leaves
+from npu import U55, U65, U85, compile_for, npu_partitions
 
-import rushlight
+from npu_samples import judge, may_reach_npu, wrong_layers
 from random_graphs import generate
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -43,43 +41,6 @@ def test_random_graph(seed):
     assert checked or not npu_partitions(program)
 
 
-def may_reach_npu(sample):
-    """Exporting is slow, and the NPU has no bool, complex, empty or infinite values."""
-    tensors = sample.inputs + sample.expected
-    return (
-        sample.listed
-        and sample.values_count
-        and sample.inputs
-        and all(0 < x.numel() < 10_000 and not x.is_complex() for x in tensors)
-        and all(x.isfinite().all() and x.dtype != torch.bool for x in tensors)
-    )
-
-
-def judge(pack, target, scheme, counts):
-    """The faults in a pack. One that fails as a whole is halved."""
-    import conformance
-
-    archive, inputs = conformance.export_pack(pack, False), conformance.inputs_of(pack)
-    options = {"quantize": scheme, "calibration": [(copy.deepcopy(inputs),)]} if scheme else {}
-    try:
-        if not archive:
-            raise rushlight.Error("PyTorch cannot export it")
-        program = compile_for(archive, target, **options)
-    except rushlight.Error as error:
-        if len(pack) > 1:
-            halves = pack[: len(pack) // 2], pack[len(pack) // 2 :]
-            return [fault for half in halves for fault in judge(half, target, scheme, counts)]
-        blames_npu = any(word in str(error) for word in ("Vela", "ethos-u", "flatc"))
-        return [f"{pack[0].name}: {error}"] if blames_npu else []
-
-    wrong, checked = wrong_layers(program, tree_leaves(inputs))
-    counts.update(samples=len(pack), values_on_npu=checked)
-    if not scheme:
-        results = zip(pack, program(inputs), strict=True)
-        wrong += [sample.name for sample, got in results if conformance.fault_in(sample, got)]
-    return wrong
-
-
 @pytest.mark.parametrize("dtypes", [["float32"], ["int8", "uint8", "int16", "int32"]], ids=str)
 def test_opinfo_samples(dtypes, request):
     import conformance
@@ -97,7 +58,9 @@ def test_opinfo_samples(dtypes, request):
     for index, first in enumerate(range(0, len(samples), 32)):
         target, scheme = SETUPS[index % len(SETUPS)]
         scheme = scheme if "float32" in dtypes else None
-        faults += judge(samples[first : first + 32], target, scheme, counts)
+        faults += judge(
+            samples[first : first + 32], scheme, counts, backend="ethos-u", target=target
+        )
     print(dict(counts))
     assert not faults, "\n".join(map(str, faults))
     assert counts["values_on_npu"] > 0

@@ -18,7 +18,16 @@ def packed_projection(x):
     return F.linear(x, WEIGHT).view(1, 12, 1, 3, 64).permute(3, 1, 2, 0, 4)
 
 
+IN_EACH_TYPE = {
+    "pad with a value": (lambda x: F.pad(x, (0, 2, 0, 1), value=2.0), randn(1, 3, 3)),
+    "permute of a square": (lambda x: x.permute(1, 2, 0), randn(5, 1, 5)),
+    "pool of a square": (lambda x: F.max_pool2d(x, (1, 2)), randn(1, 6, 1, 6)),
+}
+
 IN_FLOAT16 = {
+    **IN_EACH_TYPE,
+    "pad before linear": (lambda x: F.linear(F.pad(x, (0, 1)), WEIGHT), randn(5, 6, 63)),
+    "padded average": (lambda x: F.avg_pool1d(x, 3, 1, 1), randn(2, 3, 9)),
     "rms_norm of heads": (lambda x: F.rms_norm(x, [16]), randn(1, 10, 4, 16)),
     "rms_norm of a batch": (lambda x: F.rms_norm(x, [16]), randn(3, 40, 16)),
     "permute of five axes": (packed_projection, randn(12, 1, 64)),
@@ -30,6 +39,7 @@ IN_FLOAT16 = {
 }
 
 IN_16_BITS = {
+    **IN_EACH_TYPE,
     "a bias of zeros": (lambda x: F.layer_norm(x, [64], WEIGHT[0], torch.zeros(64)), randn(3, 64)),
     "softmax of small scores": (lambda x: x.softmax(1), randn(3, 17) / 100),
     "exp of a mask": (torch.exp, torch.tensor([-30000, -20000, -500, -2, 0.0])),
@@ -45,6 +55,12 @@ def check_together(cases, tolerance, **options):
     assert_close(program(inputs), forward(inputs), tolerance)
 
 
+def check_quantized(model, x, scheme, tolerance):
+    options = {"quantize": scheme, "calibration": [(x,)], "no_fallback": True}
+    program = rushlight.compile(export(model, x), backend="qnn", **options)
+    assert_close(program(x), model(x), tolerance)
+
+
 def in_16_bits(function, sample):
     before, after = (parameters_for(x, torch.uint16) for x in (sample, function(sample)))
     return lambda x: rounded(function(rounded(x, before)), after)
@@ -56,6 +72,39 @@ def test_float16():
 
 def test_16_bits():
     check_together({name: (in_16_bits(f, x), x) for name, (f, x) in IN_16_BITS.items()}, 1e-3)
+
+
+def test_a_quantized_linear_layer_reads_padding_as_zeros():
+    def model(x):
+        padded = F.pad(x, (0, 1)), torch.cat([x, torch.zeros(5, 6, 1)], 2)
+        return [F.linear(y, WEIGHT) for y in padded]
+
+    x = randn(5, 6, 63)
+    check_quantized(model, x, "int8", 2e-2)
+
+
+def test_a_dilated_kernel_of_one_element():
+    model, x = torch.nn.Conv2d(15, 24, 1, stride=2, dilation=2), randn(4, 15, 17, 2)
+    check_quantized(model, x, "int16x8", 1e-2)
+
+
+def test_a_difference_from_a_constant_that_is_added_back():
+    def model(x):
+        return WEIGHT[0] - x + x
+
+    x = randn(5, 64)
+    check_quantized(model, x, "int8", 2e-2)
+
+
+def test_bools_and_integers_that_become_quantized():
+    def model(x, n):
+        return F.linear(x * (x > 0).float() + n.float(), WEIGHT)
+
+    inputs = randn(64), torch.arange(64, dtype=torch.int32) % 3
+    options = {"quantize": "int8", "calibration": [inputs]}
+    program = rushlight.compile(export(model, *inputs), backend="qnn", **options)
+    assert "the HTP quantizes an integer by way of float16" in program.explain()
+    assert_close(program(*inputs), model(*inputs), 2e-2)
 
 
 def test_what_has_no_right_form_is_refused():

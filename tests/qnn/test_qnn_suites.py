@@ -12,12 +12,24 @@ from torch.utils._pytree import tree_leaves
 
 import rushlight
 import support
+from npu_samples import judge, may_reach_npu
 from random_graphs import generate
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 GRAPHS_PER_SEED = 25  # the emulator runs one graph of each kind for this many on the CPU
 HALF_ERROR = 1e-2  # as a share of the largest value
+# Some of their samples miss that, for want of float16's range or precision.
+BEYOND_FLOAT16 = {
+    "histc": "rounding moves an element to the next bin",
+    "dist": "a sum of fourth powers overflows",
+    "masked.logsumexp": "the least int32 overflows",
+    "nn.functional.softmin.with_dtype": "its float64 result is held to float64's tolerance",
+    "nn.functional.multi_head_attention_forward": "one element is 2% off",
+    **dict.fromkeys(
+        ["acosh", "cos", "sinc", "nn.functional.silu"], "a result near 0 is off by up to 0.008"
+    ),
+}
 
 
 def pytest_generate_tests(metafunc):
@@ -95,9 +107,9 @@ def within_float16(sample):
     inputs = [x.half().to(x.dtype) if x.is_floating_point() else x for x in sample.inputs]
     try:
         expected = sample.function(*conformance.dense_copies(inputs))
+        finite = all(x.half().isfinite().all() for x in inputs + expected if x.is_floating_point())
     except RuntimeError:
         return None
-    finite = all(x.half().isfinite().all() for x in inputs + expected if x.is_floating_point())
     return sample._replace(inputs=inputs, expected=expected) if finite else None
 
 
@@ -109,15 +121,32 @@ def test_opinfo_samples(request):
     samples = []
     for info in conformance.op_db:
         draw = random.Random(info.full_name)
-        if draw.random() < scale:
+        if draw.random() < scale and info.full_name not in BEYOND_FLOAT16:
             for dtype in sorted(set(draw.choices(dtypes, k=max(1, int(scale))))):
                 samples += conformance.samples_of(info, dtype, limit=max(1, int(scale)))
     samples = list(filter(None, map(within_float16, samples)))
-    with mock.patch.dict(
-        support.TOLERANCES, dict.fromkeys([torch.float32, torch.half], HALF_ERROR)
-    ):
+    in_half = dict.fromkeys([torch.float32, torch.half, torch.complex64], HALF_ERROR)
+    with mock.patch.dict(support.TOLERANCES, in_half):
         found = list(conformance.verdicts(samples, [Npu("qnn")]))
     print(collections.Counter(verdict.outcome for verdict in found), SAMPLE_NODES)
     faults = [v for v in found if v.outcome == "wrong" or "Qualcomm" in v.reason]
     assert not faults, "\n".join(map(str, faults))
     assert SAMPLE_NODES["qnn"] > len(samples) / 2
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int16x8"])
+def test_opinfo_samples_quantized(scheme, request):
+    import conformance
+
+    scale = request.config.getoption("--graphs") / 20_000
+    samples = []
+    for info in conformance.op_db:
+        if random.Random(f"{info.full_name} {scheme}").random() < scale:
+            found = conformance.samples_of(info, "float32", limit=1 + round(scale))
+            samples += filter(may_reach_npu, found)
+    faults, counts = [], collections.Counter()
+    for first in range(0, len(samples), 32):
+        faults += judge(samples[first : first + 32], scheme, counts, backend="qnn")
+    print(dict(counts))
+    assert not faults, "\n".join(map(str, faults))
+    assert counts["values_on_npu"] > 0

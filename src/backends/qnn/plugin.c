@@ -114,9 +114,7 @@ static const rush_backend backend = {
     .flags = RUSH_COSTLY_BOUNDARY | RUSH_OPAQUE | RUSH_NARROWS_INT64 | RUSH_INTEGERS_ONLY,
     .ops = operator_names,
 #ifdef __x86_64__
-    .notice = "qnn runs on Qualcomm's HTP emulator, so its times say nothing of an NPU's. Some "
-              "16-bit and "
-              "float16 models come out wrong on it: check yours with `rushlight compare`",
+    .notice = "qnn runs on Qualcomm's HTP emulator, so its times say nothing of an NPU's",
 #endif
     .check = provider_start,
     .accept = accept_node,

@@ -102,14 +102,6 @@ Tensor emit_softmax(Emitter *e) {
                    ATTRIBUTES(INT("axis", rush_attr_int(e->node, "axis"))));
 }
 
-static Tensor filled(Emitter *e, Type type, int64_t count, double value) {
-    void *data;
-    Tensor tensor = constant(e, type, (Shape){1, {count}}, &data);
-    for (int64_t i = 0; data && i < count; i++)
-        element_write(type, data, (size_t)i, value);
-    return tensor;
-}
-
 /* Normalizes each run of `length` elements. No result is beyond the square root of that length. */
 static Tensor normalize(Emitter *e, int64_t length, bool rms) {
     const rush_value *input = e->node->inputs[0];
@@ -122,7 +114,8 @@ static Tensor normalize(Emitter *e, int64_t length, bool rms) {
     Tensor x = operand(e, 0);
     if (!keeps_shape)
         x = reshape(e, x, (Shape){3, {1, elements_from(input, 0) / length, length}});
-    Tensor ones = filled(e, type.scale ? type_spanning(RUSH_U8, 0, 1) : type, length, 1);
+    Tensor ones =
+        filled(e, type.scale ? type_spanning(RUSH_U8, 0, 1) : type, (Shape){1, {length}}, 1);
     x = as_type(e, x, type_widened(x.type));
     Tensor y =
         apply(e, rms ? "SimplifiedLayerNormalization" : "LayerNormalization", type, IN(x, ones),

@@ -14,6 +14,18 @@ static Tensor negate(Emitter *e, Tensor x, Tensor none) {
     return e->domain == INTEGER ? step(e, "Sub", scalar(e, 0), x) : step(e, "Neg", x, none);
 }
 
+/* -x, in the quantized type that holds it exactly. */
+static Tensor mirror(Emitter *e, Tensor x) {
+    Type type = {x.type.dtype, x.type.scale, type_top(x.type) - x.type.zero};
+    return apply(e, "Neg", type, IN(x), NULL);
+}
+
+/* Qualcomm's compiler simplifies a quantized (constant - x) + x wrongly. */
+static Tensor subtract(Emitter *e, Tensor a, Tensor b) {
+    bool from_constant = e->domain & QUANTIZED && e->node->inputs[0]->data;
+    return from_constant ? step(e, "Add", mirror(e, b), a) : step(e, "Sub", a, b);
+}
+
 static Tensor reciprocal(Emitter *e, Tensor x, Tensor none) {
     (void)none;
     return step(e, "Div", scalar(e, 1), x);
@@ -44,9 +56,10 @@ static Tensor tanh_(Emitter *e, Tensor x, Tensor none) {
 static Tensor silu(Emitter *e, Tensor x, Tensor none) {
     if (e->domain == FLOAT)
         return step(e, "Mul", x, sigmoid(e, x, none));
-    Type mirrored = {x.type.dtype, x.type.scale, type_top(x.type) - x.type.zero};
-    Tensor gate =
-        compute(e, "Sigmoid", sigmoid_type, IN(apply(e, "Neg", mirrored, IN(x), NULL)), NULL);
+    if (e->domain == QUANTIZED_8 &&
+        2 * type_magnitude(x.type) * sigmoid_type.scale > e->result.scale)
+        return refuse(e, "its result has finer steps than the HTP's sigmoid");
+    Tensor gate = compute(e, "Sigmoid", sigmoid_type, IN(mirror(e, x)), NULL);
     return step(e, "Mul", x, compute(e, "Sub", sigmoid_type, IN(scalar(e, 1), gate), NULL));
 }
 
@@ -137,7 +150,6 @@ static const Kind unary_kinds[] = {
 
 static const Kind binary_kinds[] = {
     {"add", NUMBERS, .op = "Add"},
-    {"sub", NUMBERS, .op = "Sub"},
     {"mul", NUMBERS, .op = "Mul"},
     {"div", REALS, .op = "Div"},
     {"max", NUMBERS, .op = "Max"},
@@ -150,6 +162,7 @@ static const Kind binary_kinds[] = {
     {"le", NUMBERS, .op = "LessOrEqual"},
     {"gt", NUMBERS, .op = "Greater"},
     {"ge", NUMBERS, .op = "GreaterOrEqual"},
+    {"sub", NUMBERS, .compose = subtract},
     {"ne", NUMBERS, .compose = not_equal},
     {"pow", REALS, .compose = power},
     {0},
@@ -208,6 +221,10 @@ Tensor emit_convert(Emitter *e) {
     bool from_real = from->quant || from->dtype == RUSH_F32 || from->dtype == RUSH_F16;
     if (type.dtype == RUSH_I32 && from_real)
         return refuse(e, "the HTP rounds a float to an integer, where PyTorch truncates");
+    if (type.scale && from->dtype == RUSH_BOOL)
+        return apply(e, "Where", type, IN(x, scalar_as(e, type, 1), scalar_as(e, type, 0)), NULL);
+    if (type.scale && !from_real)
+        return refuse(e, "the HTP quantizes an integer by way of float16");
     if (type.dtype == RUSH_BOOL && from->dtype != RUSH_BOOL) {
         x = operand(e, 0);
         return not_equal(e, x, scalar_as(e, x.type, 0));

@@ -35,16 +35,20 @@ Tensor constant(Emitter *e, Type type, Shape shape, void **data) {
     return tensor;
 }
 
-static Tensor number(Emitter *e, Type type, int32_t rank, double value) {
+Tensor filled(Emitter *e, Type type, Shape shape, double value) {
     void *data;
-    Tensor tensor = constant(e, type, (Shape){rank, {1}}, &data);
-    if (data)
-        element_write(type, data, 0, value);
+    Tensor tensor = constant(e, type, shape, &data);
+    for (size_t i = 0, count = shape_elements(&shape); data && i < count; i++)
+        element_write(type, data, i, value);
     return tensor;
 }
 
+static Tensor number(Emitter *e, Type type, double value) {
+    return filled(e, type, (Shape){0}, value);
+}
+
 Tensor scalar_as(Emitter *e, Type type, double value) {
-    return number(e, type, 1, value);
+    return filled(e, type, (Shape){1, {1}}, value);
 }
 
 Tensor scalar(Emitter *e, double value) {
@@ -82,7 +86,7 @@ static Name linear(Emitter *e, const char *op, Name x, Type type) {
     Tensor scale = constant(e, PLAIN(RUSH_F32), (Shape){0}, &data);
     if (data)
         *(float *)data = type.scale;
-    Name inputs[] = {x, scale.name, number(e, PLAIN(type.dtype), 0, type.zero).name};
+    Name inputs[] = {x, scale.name, number(e, PLAIN(type.dtype), type.zero).name};
     return add_node(e, op, inputs, COUNT_OF(inputs), NULL, NULL);
 }
 
@@ -165,8 +169,7 @@ Tensor clip(Emitter *e, Tensor x, Type type, double low, double high) {
         return high < type_high(type) ? apply(e, "Min", type, IN(x, scalar_as(e, type, high)), NULL)
                                       : x;
     }
-    Tensor lowest = number(e, PLAIN(RUSH_F32), 0, low),
-           highest = number(e, PLAIN(RUSH_F32), 0, high);
+    Tensor lowest = number(e, PLAIN(RUSH_F32), low), highest = number(e, PLAIN(RUSH_F32), high);
     return apply(e, "Clip", type, IN(x, lowest, highest), NULL);
 }
 
@@ -226,12 +229,28 @@ Tensor operand(Emitter *e, size_t input) {
     return operand_as(e, input, type);
 }
 
+bool is_split_square(const rush_value *value) {
+    const int64_t *end = value->shape + value->rank;
+    return value->rank >= 3 && end[-1] > 1 && end[-3] == end[-1] &&
+           elements_of(value) == (size_t)(end[-1] * end[-1]);
+}
+
+/* The same tensor, made so that a transpose of it by ONNX Runtime starts from another shape. */
+static Tensor from_channels_last(Emitter *e, Tensor x, const rush_value *square) {
+    int64_t size = square->shape[3];
+    x = transpose(e, reshape(e, x, (Shape){2, {size, size}}), (const int64_t[]){1, 0}, 2);
+    x = reshape(e, x, (Shape){4, {1, 1, size, size}});
+    return transpose(e, x, (const int64_t[]){0, 3, 1, 2}, 4);
+}
+
 Tensor operand_as(Emitter *e, size_t input, Type type) {
     const rush_value *value = e->node->inputs[input];
     if (!value)
         return ABSENT;
-    if (!value->data)
-        return as_type(e, e->values ? e->values[value->id] : (Tensor){1, type_of(value)}, type);
+    if (!value->data) {
+        Tensor x = as_type(e, e->values ? e->values[value->id] : (Tensor){1, type_of(value)}, type);
+        return value->rank == 4 && is_split_square(value) ? from_channels_last(e, x, value) : x;
+    }
     void *data;
     Tensor tensor = constant(e, type, shape_of(value), &data);
     for (size_t i = 0, count = elements_of(value); data && i < count; i++)

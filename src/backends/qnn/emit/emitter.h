@@ -77,11 +77,14 @@ Type intermediate(const Emitter *e, double low, double high);
 
 /* ---- Operands ---- */
 
+/* True of [n, 1, n] and [1, n, 1, n]. The HTP takes some transposes of these for reshapes. */
+bool is_split_square(const rush_value *value);
 /* An input of the node, in the node's domain. A constant keeps its precision. */
 Tensor operand(Emitter *e, size_t input);
 /* The same in a given type, to which a constant is rounded directly. */
 Tensor operand_as(Emitter *e, size_t input, Type type);
 Tensor constant(Emitter *e, Type type, Shape shape, void **data);
+Tensor filled(Emitter *e, Type type, Shape shape, double value);
 Tensor scalar_as(Emitter *e, Type type, double value);
 /* In the node's domain, and exact. */
 Tensor scalar(Emitter *e, double value);

@@ -39,7 +39,7 @@ Tensor emit_reshape(Emitter *e) {
                     : reshape(e, x, to);
 }
 
-/* The same movement without the axes of size 1, on which Qualcomm's compiler may give up. */
+/* The same movement without the axes of size 1, which Qualcomm's compiler may trip over. */
 static Tensor permute_squeezed(Emitter *e, const int64_t *axes) {
     const rush_value *from = e->node->inputs[0];
     Shape squeezed = {0};
@@ -62,7 +62,7 @@ static Tensor permute_squeezed(Emitter *e, const int64_t *axes) {
 /* Up to four axes stay as they are, for ONNX Runtime to cancel against a convolution's. */
 Tensor emit_permute(Emitter *e) {
     const rush_attr *axes = rush_attr_find(e->node, "axes");
-    if (axes->count > 4)
+    if (axes->count > 4 || is_split_square(e->node->inputs[0]))
         return permute_squeezed(e, axes->ints);
     return axes->count > 1 ? transpose(e, stored(e, 0), axes->ints, axes->count) : stored(e, 0);
 }
@@ -84,17 +84,46 @@ Tensor emit_expand(Emitter *e) {
     return spread(e, 0, result_shape(e));
 }
 
-static Tensor concat(Emitter *e, Type type, Tensors parts) {
-    const Attribute *axis = ATTRIBUTES(INT("axis", rush_attr_int(e->node, "axis")));
-    return parts.count == 1 ? parts.items[0] : apply(e, "Concat", type, parts, axis);
+static Tensor concat(Emitter *e, Tensors parts, int64_t axis) {
+    Tensor first = parts.items[0];
+    return parts.count == 1 ? first
+                            : apply(e, "Concat", first.type, parts, ATTRIBUTES(INT("axis", axis)));
+}
+
+/* Writes `fill` along an axis of the result, outside [start, end). The HTP's own padding may ignore
+ * the value, and a linear layer that reads it may find anything there. */
+static Tensor fill_outside(Emitter *e, Tensor y, int64_t axis, int64_t start, int64_t end,
+                           double fill) {
+    require_domain(e, NUMBERS, "padding");
+    Shape along = result_shape(e);
+    for (int32_t i = 0; i < along.rank; i++)
+        along.sizes[i] = i == axis ? along.sizes[i] : 1;
+    void *data;
+    Tensor inside = constant(e, PLAIN(RUSH_BOOL), along, &data);
+    if (data)
+        memset((char *)data + start, true, (size_t)(end - start));
+    return apply(e, "Where", y.type, IN(inside, y, scalar_as(e, y.type, fill)), NULL);
+}
+
+static bool is_uniform(const rush_value *value) {
+    Span span = span_of(value);
+    return value->data && span.low == span.high;
 }
 
 Tensor emit_concat(Emitter *e) {
     size_t count = e->node->input_count;
+    int64_t axis = rush_attr_int(e->node, "axis"), size = result_shape(e).sizes[axis];
     Tensor *parts = onnx_allocate(&e->onnx, count * sizeof *parts);
     for (size_t i = 0; parts && i < count; i++)
         parts[i] = operand_as(e, i, e->result);
-    return parts ? concat(e, e->result, (Tensors){parts, count}) : (Tensor){0, e->result};
+    Tensor y = parts ? concat(e, (Tensors){parts, count}, axis) : (Tensor){0, e->result};
+    /* Qualcomm's compiler takes these for padding. */
+    const rush_value *first = e->node->inputs[0], *last = e->node->inputs[count - 1];
+    if (is_uniform(first))
+        y = fill_outside(e, y, axis, first->shape[axis], size, real_at(first, 0));
+    if (is_uniform(last))
+        y = fill_outside(e, y, axis, 0, size - last->shape[axis], real_at(last, 0));
+    return y;
 }
 
 Tensor emit_pad(Emitter *e) {
@@ -130,8 +159,13 @@ Tensor emit_pad(Emitter *e) {
                        : attr_is(e, "mode", "reflect") ? "reflect"
                                                        : "edge";
     Tensor pads = int64s(e, amounts, 2 * (size_t)rank);
-    Tensor value = is_constant ? scalar_as(e, x.type, fill ? real_at(fill, 0) : 0) : ABSENT;
-    return apply(e, "Pad", x.type, IN(x, pads, value), ATTRIBUTES(TEXT("mode", mode)));
+    Tensor zero = is_constant ? scalar_as(e, x.type, 0) : ABSENT;
+    x = apply(e, "Pad", x.type, IN(x, pads, zero), ATTRIBUTES(TEXT("mode", mode)));
+    for (int32_t i = 0; is_constant && i < rank; i++)
+        if (amounts[i] || amounts[rank + i])
+            x = fill_outside(e, x, i, amounts[i], result_shape(e).sizes[i] - amounts[rank + i],
+                             fill ? real_at(fill, 0) : 0);
+    return x;
 }
 
 /* An index into an axis of `size`, made non-negative and multiplied by `stride`. */
@@ -188,7 +222,7 @@ Tensor emit_index(Emitter *e) {
     int64_t each = (int64_t)shape_elements(&merged) / merged.sizes[axis];
     at = reshape(e, at, (Shape){1, {(int64_t)elements_of(e->node->outputs[0]) / each}});
     if (x.type.dtype == RUSH_U16) /* it may also miss the last row, so that is a spare one */
-        x = concat(e, x.type, IN(x, slice(e, x, axis, 0, 1, 1)));
+        x = concat(e, IN(x, slice(e, x, axis, 0, 1, 1)), axis);
     Tensor y = apply(e, "Gather", x.type, IN(x, at), ATTRIBUTES(INT("axis", axis)));
     return e->node->outputs[0]->rank == merged.rank ? y : reshape(e, y, result_shape(e));
 }
@@ -251,5 +285,5 @@ Tensor emit_slice_put(Emitter *e) {
     parts[count++] = spread(e, 1, written);
     if (end < size)
         parts[count++] = slice(e, x, axis, end, size, 1);
-    return concat(e, e->result, (Tensors){parts, count});
+    return concat(e, (Tensors){parts, count}, axis);
 }

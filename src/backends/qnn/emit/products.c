@@ -77,11 +77,11 @@ static Tensor weighted(Emitter *e, const char *op, Tensor x, int32_t axis,
 static Tensor convolve(Emitter *e, bool transposed) {
     const rush_node *node = e->node;
     size_t axes = (size_t)node->inputs[0]->rank - 2;
-    const int64_t *dilation = rush_attr_ints(node, "dilation");
     const int64_t *stride = rush_attr_ints(node, "stride");
-    int64_t pads[6], groups = rush_attr_int(node, "groups");
+    int64_t pads[6], dilation[3], groups = rush_attr_int(node, "groups");
     for (size_t i = 0; i < axes; i++) {
-
+        /* Qualcomm's compiler may fail on a dilation that has nothing to spread. */
+        dilation[i] = node->inputs[1]->shape[2 + i] > 1 ? rush_attr_ints(node, "dilation")[i] : 1;
         pads[i] = rush_attr_ints(node, "before")[i];
         pads[axes + i] = rush_attr_ints(node, "after")[i];
         if (pads[i] < 0 || pads[axes + i] < 0)

@@ -9,19 +9,31 @@ static size_t spatial_axes(const Emitter *e) {
     return (size_t)e->node->inputs[0]->rank - 2;
 }
 
-static Tensor pool(Emitter *e, const Window *window) {
+/* Moves the padding out of the window, where the HTP's float average gets it wrong. */
+static Tensor pad_first(Emitter *e, Tensor x, Window *window) {
+    size_t axes = spatial_axes(e), rank = axes + 2;
+    int64_t amounts[2 * RUSH_MAX_RANK] = {0}, total = 0;
+    for (size_t i = 0; i < axes; i++) {
+        total += amounts[2 + i] = window->pads[i];
+        total += amounts[rank + 2 + i] = window->pads[axes + i];
+    }
+    memset(window->pads, 0, sizeof window->pads);
+    return total ? apply(e, "Pad", x.type, IN(x, int64s(e, amounts, 2 * rank)), NULL) : x;
+}
+
+static Tensor pool(Emitter *e, Window *window) {
     size_t axes = spatial_axes(e);
     Attribute attributes[5] = {INTS("kernel_shape", window->kernel, axes),
                                INTS("strides", window->stride, axes),
                                INTS("pads", window->pads, 2 * axes)};
     Tensor x = operand(e, 0);
     if (attr_is(e, "kind", "avg")) {
+        x = e->domain == FLOAT ? pad_first(e, x, window) : x;
         attributes[3] = (Attribute)INT("count_include_pad", 1);
         return compute(e, "AveragePool", e->result, IN(x), attributes);
     }
     if (e->node->output_count > 1)
         return refuse(e, "the HTP's max pool gives no positions");
-
     return apply(e, "MaxPool", x.type, IN(x), attributes);
 }
 

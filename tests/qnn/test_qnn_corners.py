@@ -90,7 +90,7 @@ def test_a_dilated_kernel_of_one_element():
 
 def test_a_difference_from_a_constant_that_is_added_back():
     def model(x):
-        return WEIGHT[0] - x + x
+        return 3 - x + x
 
     x = randn(5, 64)
     check_quantized(model, x, "int8", 2e-2)

@@ -176,7 +176,8 @@ _NOT_QUANTIZED |= {"to bool", "from bool", "from int"}
 REFUSED = {
     None: {"asin", "pad replicate"},
     torch.int8: _NOT_QUANTIZED,
-    torch.uint16: _NOT_QUANTIZED | {"log", "softplus", "floor", "ceil", "round"},
+    torch.uint16: _NOT_QUANTIZED
+    | {"log", "softplus", "floor", "ceil", "round", "conv dilated strided"},
 }
 
 EXACT_CASES = {

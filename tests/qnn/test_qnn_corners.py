@@ -96,6 +96,15 @@ def test_a_difference_from_a_constant_that_is_added_back():
     check_quantized(model, x, "int8", 2e-2)
 
 
+def test_an_8_bit_input_to_a_last_linear_layer():
+    check_quantized(torch.nn.Linear(32, 4), randn(1, 32), "int8", 2e-2)
+
+
+def test_a_mean_over_a_batch_of_one_after_a_convolution():
+    conv = torch.nn.Conv2d(2, 6, 1)
+    check_quantized(lambda x: conv(x).mean((0, 2), True), randn(1, 2, 4, 5), "int16x8", 1e-2)
+
+
 def test_bools_and_integers_that_become_quantized():
     def model(x, n):
         return F.linear(x * (x > 0).float() + n.float(), WEIGHT)

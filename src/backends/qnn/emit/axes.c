@@ -24,6 +24,23 @@ static Tensor find_extreme(Emitter *e, const rush_attr *axes) {
     return reshape(e, cast(e, at, RUSH_I32), shape_of(e->node->outputs[0]));
 }
 
+/* Axes of size 1 are left out, since a 16-bit sum over one may be wrong after a convolution. */
+static Tensor reduce_with(Emitter *e, const char *op, Type type, Tensor x) {
+    const rush_attr *axes = rush_attr_find(e->node, "axes");
+    const rush_value *output = e->node->outputs[0];
+    int64_t longer[RUSH_MAX_RANK];
+    size_t count = 0;
+    for (size_t i = 0; i < axes->count; i++)
+        if (e->node->inputs[0]->shape[axes->ints[i]] > 1)
+            longer[count++] = axes->ints[i];
+    bool keeps = rush_attr_int(e->node, "keepdim");
+    bool drops = !keeps && count == axes->count && output->rank > 0;
+    if (count)
+        x = compute(e, op, type, IN(x, int64s(e, longer, count)),
+                    ATTRIBUTES(INT("keepdims", !drops)));
+    return keeps || drops ? x : reshape(e, x, shape_of(output));
+}
+
 Tensor emit_reduce(Emitter *e) {
     static const struct {
         const char *kind, *op;
@@ -36,7 +53,6 @@ Tensor emit_reduce(Emitter *e) {
         {"min", "ReduceMin", NUMBERS, true},
     };
     const rush_attr *axes = rush_attr_find(e->node, "axes");
-    const rush_value *output = e->node->outputs[0];
     if (axes->count == 0)
         return refuse(e, "it reduces no axis");
     if (attr_is(e, "kind", "argmax") || attr_is(e, "kind", "argmin"))
@@ -45,12 +61,8 @@ Tensor emit_reduce(Emitter *e) {
         if (!attr_is(e, "kind", kinds[i].kind))
             continue;
         require_domain(e, kinds[i].domains, kinds[i].kind);
-
-        bool keeps = rush_attr_int(e->node, "keepdim");
-        Tensor x = operand(e, 0), list = int64s(e, axes->ints, axes->count);
-        Tensor y = compute(e, kinds[i].op, kinds[i].selects ? x.type : e->result, IN(x, list),
-                           ATTRIBUTES(INT("keepdims", keeps || output->rank == 0)));
-        return output->rank ? y : reshape(e, y, shape_of(output));
+        Tensor x = operand(e, 0);
+        return reduce_with(e, kinds[i].op, kinds[i].selects ? x.type : e->result, x);
     }
     return refuse(e, "the HTP has no %s reduction", rush_attr_text(e->node, "kind"));
 }

@@ -38,6 +38,13 @@ static Tensor integer_bias(Emitter *e, Type x, const float *weight_scales, size_
     return tensor;
 }
 
+/* Qualcomm's compiler may fuse a widening with the product after it, and then have no kernel for
+ * the two. A maximum that changes nothing keeps them apart. */
+static Tensor widen_apart(Emitter *e, Tensor x) {
+    x = as_type(e, x, type_widened(x.type));
+    return apply(e, "Max", x.type, IN(x, scalar_as(e, x.type, type_low(x.type))), NULL);
+}
+
 /* An operator of x, the node's weight and its bias. `axis` of the weight counts the outputs. */
 static Tensor weighted(Emitter *e, const char *op, Tensor x, int32_t axis,
                        const Attribute *attributes) {
@@ -69,7 +76,7 @@ static Tensor weighted(Emitter *e, const char *op, Tensor x, int32_t axis,
         }
     }
     bool wide = x.type.dtype == RUSH_U16 || e->result.dtype == RUSH_U16;
-    x = wide ? as_type(e, x, type_widened(x.type)) : x;
+    x = wide && x.type.dtype == RUSH_U8 ? widen_apart(e, x) : x;
     Tensor b = integer_bias(e, x.type, quant->scales, quant->count);
     return apply(e, op, wide ? type_widened(e->result) : e->result, IN(x, w, b), attributes);
 }
@@ -88,6 +95,8 @@ static Tensor convolve(Emitter *e, bool transposed) {
             return refuse(e, "the HTP needs an output_padding no larger than the padding");
         if (dilation[i] != 1 && groups > 1 && stride[i] > 1)
             return refuse(e, "the HTP has no dilation with groups and a stride");
+        if (dilation[i] != 1 && stride[i] > 1 && e->domain == QUANTIZED_16)
+            return refuse(e, "the HTP has no 16-bit dilation with a stride");
         if (transposed && (dilation[i] != 1 || groups != 1))
             return refuse(e, "the HTP's conv_transpose has neither dilation nor groups");
     }

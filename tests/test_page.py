@@ -1,5 +1,6 @@
 """`explain --html`, in headless Chromium."""
 
+import itertools
 import json
 import shutil
 
@@ -117,3 +118,22 @@ def test_misuse(tmp_path, line, message):
     (tmp_path / "model.pt2").write_bytes(b"kept")
     assert message in cli("explain", *line.split(), cwd=tmp_path, status=2).stderr
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"kept"]
+
+
+def test_tensors_that_live_together_are_drawn_apart(open_page):
+    """The kernels run out of the nodes' order, and an output is copied to the caller."""
+    first, second = (torch.nn.Linear(64, 64) for _ in range(2))
+
+    def model(x):
+        y = first(x).cumsum(0)
+        early, late = second(y), y.sin().cumsum(1).cumsum(0)
+        return (y.cos().cumsum(1) * (early.relu().cumsum(0) + late)).cumsum(1).sum(0), y.t()
+
+    x = torch.randn(32, 64)
+    find = open_page(export(model, x), x, "x.npz")
+    tensors = json.loads(texts(find("#memory-data"))[0])["memory"]["tensors"]
+    assert len(tensors) > 5
+    for a, b in itertools.combinations(tensors, 2):
+        together = a["first"] < b["last"] and b["first"] < a["last"]
+        low, high = sorted((a, b), key=lambda tensor: tensor["offset"])
+        assert not together or low["offset"] + low["bytes"] <= high["offset"]

@@ -32,7 +32,8 @@ typedef struct Attribution {
     Truth *truths;
     Layer *layers;
     size_t truth_count, layer_count;
-    size_t next; /* the layer that the second run will come to */
+    const Graph *graph; /* the partition that is running */
+    size_t next;        /* the layer that the second run will come to */
     bool out_of_memory;
 } Attribution;
 
@@ -95,7 +96,7 @@ static bool same_but_for_underscores(const char *a, const char *b) {
 
 /* A normalization that smooths its result no longer gives the float model's. */
 static bool is_rescaled(const Node *node, const Node *exact) {
-    if (node->op != &op_layer_norm)
+    if (node->op != &op_layer_norm || exact->op != &op_layer_norm)
         return false;
     const Value *weight = node->inputs[1], *old = exact->inputs[1];
     return weight && old && weight->data && old->data && BYTES(weight) == BYTES(old) &&
@@ -104,9 +105,23 @@ static bool is_rescaled(const Node *node, const Node *exact) {
 
 /* An export after PT2E numbers its nodes anew, so their own names say nothing. */
 static bool same_layer(const Node *node, const Node *exact) {
-    return node->op == exact->op && strcmp(node->origin->module, exact->origin->module) == 0 &&
+    return strcmp(node->origin->module, exact->origin->module) == 0 &&
            same_but_for_underscores(node->origin->op, exact->origin->op) &&
            !is_rescaled(node, exact);
+}
+
+/* The two models may take one of PyTorch's operators apart differently, so only its end counts.
+ * And what goes on to a clamp may be cut to that range already, by its own rounding. */
+static bool is_intermediate(const Attribution *a, const Node *node) {
+    for (size_t i = node->index + 1; i < a->graph->node_count; i++) {
+        const Node *later = a->graph->nodes[i];
+        if (later->op == &op_clamp && unconverted(later->inputs[0]) == node->outputs[0])
+            return true;
+        if (later->op != &op_convert && !later->op->view &&
+            strcmp(later->origin->node, node->origin->node) == 0)
+            return true;
+    }
+    return false;
 }
 
 static bool is_layer(const Attribution *a, const Value *value) {
@@ -138,6 +153,8 @@ static void find_accumulated(void *user, const Value *value, Dtype dtype, const 
     if (!is_result(value) || is_layer(a, value) || a->out_of_memory)
         return;
     const Node *node = unconverted(value)->producer;
+    if (is_intermediate(a, node))
+        return;
     arena_release(&a->scratch);
     Tensor got = reals_of(&a->scratch, value, dtype, data, view);
     a->out_of_memory = !got.data;
@@ -194,6 +211,13 @@ static void find_own(void *user, const Value *value, Dtype dtype, const void *da
     a->out_of_memory |= !got.data || !overwrite(a, value, (void *)data, view, truth);
 }
 
+static Status enter(void *user, const char *backend, const Graph *graph,
+                    const Tensor *const *inputs) {
+    (void)backend, (void)inputs;
+    ((Attribution *)user)->graph = graph;
+    return NULL;
+}
+
 static Status run(Attribution *a, Runner *runner, const Trial *trial, rush_observer observer) {
     const Module *module = program_module(runner->program);
     const Method *method;
@@ -207,7 +231,7 @@ static Status run(Attribution *a, Runner *runner, const Trial *trial, rush_obser
     if (!runner->context)
         TRY(rush_context_create(runner->program, &options, &runner->context));
     TRY(rush_state_reset(runner->context));
-    context_set_tracer(runner->context, observer.value ? &(Tracer){.observer = observer} : NULL);
+    context_set_tracer(runner->context, observer.value ? &(Tracer){observer, enter, NULL} : NULL);
     TRY(runner_call(runner, (size_t)(method - module->methods), trial->given.inputs));
     return a->out_of_memory ? out_of_memory() : NULL;
 }
@@ -243,10 +267,10 @@ static Status describe(Attribution *a, const Trial *trial, json_t *findings) {
 
 static Status attribute(Attribution *a, const Trial *trial, json_t *findings) {
     TRY(run(a, &a->model, trial, (rush_observer){0}));
-    TRY(program_open_transparent(trial->given.float_program, &a->exact.program));
+    TRY(program_open_transparent(trial->given.float_program, SHOWS_EVERY_VALUE, &a->exact.program));
     TRY(status_prefix(run(a, &a->exact, trial, (rush_observer){a, .value = keep_truth}),
                       "the float model"));
-    TRY(program_open_transparent(a->model.program, &a->shown.program));
+    TRY(program_open_transparent(a->model.program, SHOWS_LAYERS, &a->shown.program));
     TRY(run(a, &a->shown, trial, (rush_observer){a, .value = find_accumulated}));
     TRY(run(a, &a->shown, trial, (rush_observer){a, .value = find_own}));
     return describe(a, trial, findings);

@@ -73,11 +73,13 @@ Status program_open(Bytes image, Ownership ownership, const rush_load_options *o
     return open_as((rush_program){.image = image, .ownership = ownership}, options, program);
 }
 
-Status program_open_transparent(const rush_program *program, rush_program **copy) {
+Status program_open_transparent(const rush_program *program, Transparency transparent,
+                                rush_program **copy) {
     rush_load_options options = {sizeof options, .custom_ops = program_custom_ops(program)};
-    return open_as(
-        (rush_program){.image = program->image, .ownership = IMAGE_BORROWED, .transparent = true},
-        &options, copy);
+    return open_as((rush_program){.image = program->image,
+                                  .ownership = IMAGE_BORROWED,
+                                  .transparent = transparent},
+                   &options, copy);
 }
 
 rush_status rush_program_open(const char *path, const rush_load_options *options,

@@ -44,8 +44,8 @@ typedef enum Ownership { IMAGE_BORROWED, IMAGE_MAPPED, IMAGE_ALLOCATED } Ownersh
 struct rush_program {
     Bytes image;
     Ownership ownership;
-    bool transparent; /* see program_open_transparent */
-    Module module;    /* its arena holds the rest */
+    Transparency transparent; /* or 0 */
+    Module module;            /* its arena holds the rest */
     Registry registry;
     Unit *units;          /* one for each of the module's partitions */
     Schedule **schedules; /* of every graph */

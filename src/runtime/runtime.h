@@ -12,8 +12,10 @@ const rush_backend *program_backend(const rush_program *program, const char *nam
 /* See rush_backend.describe. NULL if the backend has none. */
 const rush_figure *program_figures(const rush_program *program, const Partition *partition);
 /* The same program, with `reference` in place of each plug-in, so that every layer's result is
- * shown to an observer. */
-Status program_open_transparent(const rush_program *program, rush_program **copy);
+ * shown to an observer; or every value, however it would have been fused. */
+typedef enum Transparency { SHOWS_LAYERS = 1, SHOWS_EVERY_VALUE } Transparency;
+Status program_open_transparent(const rush_program *program, Transparency transparent,
+                                rush_program **copy);
 const rush_program *context_program(const rush_context *context);
 rush_pool *context_pool(const rush_context *context);
 /* The arena that its plans lay out, as large as the largest so far. */

@@ -155,12 +155,14 @@ static Status check_layouts(const Graph *graph) {
 
 /* A value that outlives its segment cannot stay inside a kernel. That parts convolutions that run
  * as one, and a residual sum from the product before it. */
-static void expose_operands(const Node *node, size_t *read_ends) {
+static void expose_operands(const Node *node, Transparency transparent, size_t *read_ends) {
     bool residual =
         node_is_kind(node, &op_binary, "add") && !node->inputs[0]->data && !node->inputs[1]->data;
     size_t count = residual ? 2 : node->op == &op_conv;
+    if (transparent == SHOWS_EVERY_VALUE)
+        count = node->input_count;
     for (size_t i = 0; i < count; i++)
-        if (node->inputs[i]->producer)
+        if (node->inputs[i] && node->inputs[i]->producer)
             read_ends[node->inputs[i]->id] = SIZE_MAX;
 }
 
@@ -179,7 +181,7 @@ Status schedule_graph(rush_program *program, Graph *graph, const Method *method,
     for (size_t i = graph->output_count; i-- > 0;)
         output_of[graph->outputs[i]->id] = i;
     for (size_t i = 0; program->transparent && i < graph->node_count; i++)
-        expose_operands(graph->nodes[i], read_ends);
+        expose_operands(graph->nodes[i], program->transparent, read_ends);
     *schedule = (Schedule){.index = program->schedule_count,
                            .graph = graph,
                            .read_ends = read_ends,

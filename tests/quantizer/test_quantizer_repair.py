@@ -63,6 +63,29 @@ def test_compare_parts_convolutions_that_run_as_one():
     assert all(30 < row["own_snr_db"] < 60 for row in layers)
 
 
+@pytest.mark.parametrize("on_npu", [False, True])
+def test_compare_blames_no_layer_for_being_fused_or_taken_apart(on_npu, tmp_path):
+    class Gated(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.ModuleList(nn.Conv1d(8, 16, 3, padding=1) for _ in range(3))
+            self.slope = nn.PReLU(8)
+
+        def forward(self, x):
+            for layer in self.layers:
+                value, gate = layer(x).chunk(2, 1)
+                x = self.slope(x - value.tanh() * gate.sigmoid())
+            return nn.functional.leaky_relu(x).std(2), self.layers[0](x).relu().mean(2)
+
+    case = Case(Gated, lambda: (torch.randn(2, 8, 40),))
+    case.run_on_integers(tmp_path, "--quantize", "int8")
+    model = ["q.rush"] if on_npu else ["model.pt2", "--quantize=int8", "--calibration=data.npz"]
+    arguments = ("compare", *model, "x.npz", "--float", "model.pt2", "--json")
+    report = json.loads(cli(*arguments, program="rushlight-delegates", cwd=tmp_path).stdout)
+    assert len(report["float"]["layers"]) >= 6
+    assert all((row["own_snr_db"] or 99) > 20 for row in report["float"]["layers"])
+
+
 @pytest.mark.parametrize("activation", [nn.Hardswish, nn.Mish, nn.LeakyReLU, nn.GELU])
 def test_compare_lists_a_layer_whose_activation_is_fused(activation):
     def model():

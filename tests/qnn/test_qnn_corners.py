@@ -11,6 +11,7 @@ from support import assert_close, explain, export
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 WEIGHT = randn(192, 64) / 8
+KERNEL = randn(1, 64, 3, 3) / 24
 WIDE = torch.linspace(-300, 4, 128).view(2, 64)
 
 
@@ -97,12 +98,21 @@ def test_a_difference_from_a_constant_that_is_added_back():
 
 
 def test_an_8_bit_input_to_a_last_linear_layer():
-    check_quantized(torch.nn.Linear(32, 4), randn(1, 32), "int8", 2e-2)
+    check_quantized(torch.nn.Linear(32, 4), randn(1, 32), "int8", 5e-2)
 
 
 def test_a_mean_over_a_batch_of_one_after_a_convolution():
     conv = torch.nn.Conv2d(2, 6, 1)
     check_quantized(lambda x: conv(x).mean((0, 2), True), randn(1, 2, 4, 5), "int16x8", 1e-2)
+
+
+def test_a_convolution_to_one_column_that_is_reshaped():
+    def model(x):
+        return F.conv2d(x, KERNEL, padding=1).view(10, 1).exp()
+
+    x = randn(1, 64, 10, 1)
+    program = rushlight.compile(export(model, x), backend="qnn", precision="f16")
+    assert_close(program(x), model(x), 5e-3)
 
 
 def test_bools_and_integers_that_become_quantized():

@@ -121,10 +121,8 @@ void model_declare_ports(const Model *model, Onnx *onnx) {
  * be, since one long axis is slow to compile. */
 static Shape flattened(const rush_value *output) {
     int64_t count = (int64_t)elements_of(output);
-    if (output->rank < 3)
-        return (Shape){1, {count}};
-    int64_t row = output->shape[output->rank - 1];
-    return (Shape){2, {count / row, row}};
+    int64_t row = output->rank > 2 ? output->shape[output->rank - 1] : 1;
+    return row > 1 ? (Shape){2, {count / row, row}} : (Shape){1, {count}};
 }
 
 static rush_status emit_graph(Emitter *e, const rush_graph *graph, const rush_settings *settings,

@@ -85,6 +85,9 @@ static Tensor convolve(Emitter *e, bool transposed) {
     const rush_node *node = e->node;
     size_t axes = (size_t)node->inputs[0]->rank - 2;
     const int64_t *stride = rush_attr_ints(node, "stride");
+    const int64_t *result = node->outputs[0]->shape;
+    if (axes == 2 && result[1] == 1 && result[2] > 1 && result[3] == 1)
+        return refuse(e, "the HTP may get a single column of one channel wrong");
     int64_t pads[6], dilation[3], groups = rush_attr_int(node, "groups");
     for (size_t i = 0; i < axes; i++) {
         /* Qualcomm's compiler may fail on a dilation that has nothing to spread. */

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from qnn_cases import parameters_for, randn, rounded
 
 import rushlight
+from npu_samples import wrong_layers
 from support import assert_close, explain, export
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -135,3 +136,21 @@ def test_what_has_no_right_form_is_refused():
     }
     program = rushlight.compile(export(in_16_bits(torch.ceil, WIDE), WIDE), backend="qnn")
     assert "the HTP has no 16-bit ceil" in program.explain()
+
+
+@pytest.mark.parametrize(
+    ("scheme", "function"),
+    [
+        ("int16x8", lambda x: (x - 9).sigmoid()),
+        ("int8", lambda x: F.softplus(x - 25)),
+        ("int8", lambda x: (x.abs() + x / 1000) - x.abs()),
+    ],
+    ids=["sigmoid", "softplus", "difference"],
+)
+def test_a_tiny_result_is_left_to_the_cpu(scheme, function):
+    x = torch.linspace(-1, 1, 64)
+    program = rushlight.compile(
+        export(function, x), backend="qnn", quantize=scheme, calibration=[x]
+    )
+    assert any("far finer steps" in row["reason"] for row in explain(program)["refusals"])
+    assert not wrong_layers(program, [x], "qnn")[0]

@@ -1,5 +1,6 @@
 #include "emit/operators.h"
 
+#include <float.h>
 #include <math.h>
 
 /* A kind is one ONNX operator, or else what `compose` makes of several. */
@@ -20,10 +21,22 @@ static Tensor mirror(Emitter *e, Tensor x) {
     return apply(e, "Neg", type, IN(x), NULL);
 }
 
+/* The HTP's sum is rough once one step of an operand spans a quarter of the result's range. */
+static Tensor sum_of(Emitter *e, const char *op, Tensor a, Tensor b) {
+    if (e->domain & QUANTIZED &&
+        4 * fmaxf(a.type.scale, b.type.scale) > type_high(e->result) - type_low(e->result))
+        return refuse(e, "its result has far finer steps than an operand");
+    return step(e, op, a, b);
+}
+
+static Tensor add(Emitter *e, Tensor a, Tensor b) {
+    return sum_of(e, "Add", a, b);
+}
+
 /* Qualcomm's compiler simplifies a quantized (constant - x) + x wrongly. */
 static Tensor subtract(Emitter *e, Tensor a, Tensor b) {
     bool from_constant = e->domain & QUANTIZED && e->node->inputs[0]->data;
-    return from_constant ? step(e, "Add", mirror(e, b), a) : step(e, "Sub", a, b);
+    return from_constant ? add(e, mirror(e, b), a) : sum_of(e, "Sub", a, b);
 }
 
 static Tensor reciprocal(Emitter *e, Tensor x, Tensor none) {
@@ -39,16 +52,20 @@ static Tensor rsqrt(Emitter *e, Tensor x, Tensor none) {
 /* With 16 bits, the HTP has one output type for each of these, whichever is asked for. */
 static const Type sigmoid_type = {RUSH_U16, 0x1p-16F, 0}, tanh_type = {RUSH_U16, 0x1p-15F, 32768};
 
+static Tensor saturating(Emitter *e, const char *op, Type wide, Tensor x) {
+    if (e->domain == QUANTIZED_16 && 32 * e->result.scale < wide.scale)
+        return refuse(e, "its result has far finer steps than the HTP's %s", op);
+    return compute(e, op, e->domain == QUANTIZED_16 ? wide : e->result, IN(x), NULL);
+}
+
 static Tensor sigmoid(Emitter *e, Tensor x, Tensor none) {
     (void)none;
-    Type type = e->domain == QUANTIZED_16 ? sigmoid_type : e->result;
-    return compute(e, "Sigmoid", type, IN(x), NULL);
+    return saturating(e, "Sigmoid", sigmoid_type, x);
 }
 
 static Tensor tanh_(Emitter *e, Tensor x, Tensor none) {
     (void)none;
-    Type type = e->domain == QUANTIZED_16 ? tanh_type : e->result;
-    return compute(e, "Tanh", type, IN(x), NULL);
+    return saturating(e, "Tanh", tanh_type, x);
 }
 
 /* The HTP fuses a quantized x * sigmoid(x) into the convolution before it, wrongly. So the gate is
@@ -76,8 +93,11 @@ static Tensor exp_(Emitter *e, Tensor x, Tensor none) {
     return exponential(e, x);
 }
 
-/* The HTP's float one is rough near zero, and overflows far from it. */
+/* The HTP's float one is rough near zero, and overflows far from it. Its table for 8 bits adds 1 to
+ * the exponential in float32. */
 static Tensor softplus(Emitter *e, Tensor x, Tensor none) {
+    if (e->domain != FLOAT && e->result.scale < FLT_EPSILON)
+        return refuse(e, "its result has far finer steps than the HTP's Softplus");
     if (e->domain != FLOAT)
         return step(e, "Softplus", x, none);
     Tensor tail = exponential(e, step(e, "Neg", step(e, "Abs", x, none), none));
@@ -149,7 +169,6 @@ static const Kind unary_kinds[] = {
 };
 
 static const Kind binary_kinds[] = {
-    {"add", NUMBERS, .op = "Add"},
     {"mul", NUMBERS, .op = "Mul"},
     {"div", REALS, .op = "Div"},
     {"max", NUMBERS, .op = "Max"},
@@ -162,6 +181,7 @@ static const Kind binary_kinds[] = {
     {"le", NUMBERS, .op = "LessOrEqual"},
     {"gt", NUMBERS, .op = "Greater"},
     {"ge", NUMBERS, .op = "GreaterOrEqual"},
+    {"add", NUMBERS, .compose = add},
     {"sub", NUMBERS, .compose = subtract},
     {"ne", NUMBERS, .compose = not_equal},
     {"pow", REALS, .compose = power},

@@ -122,8 +122,9 @@ static bool bind_array(PyObject *array, PyObject *type, rush_tensor *tensor, Py_
         attribute = PyUnicode_InternFromString("dtype");
     *tensor = (rush_tensor){.size = sizeof *tensor};
     PyObject *dtype = attribute ? PyObject_GetAttr(array, attribute) : NULL;
+    bool typed = dtype && PyObject_RichCompareBool(dtype, PyTuple_GetItem(type, 0), Py_EQ) == 1;
     Py_XDECREF(dtype);
-    if (dtype != PyTuple_GetItem(type, 0) || PyObject_GetBuffer(array, buffer, PyBUF_ND) < 0 ||
+    if (!typed || PyObject_GetBuffer(array, buffer, PyBUF_ND) < 0 ||
         !parse_dtype(PyTuple_GetItem(type, 1), &tensor->dtype)) {
         PyErr_Clear();
         return false;

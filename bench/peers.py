@@ -159,7 +159,7 @@ def parse_options() -> argparse.Namespace:
     add("--further", nargs="+", default=[], metavar="MODEL", help="more cases, after those")
     add("--runtimes", nargs="+", default=list(RUNTIMES), choices=list(RUNTIMES))
     add("--threads", nargs="+", type=int, default=[1, 2], help="default: 1 2")
-    add("--seconds", type=float, default=4, help="the least that a row's turns last (default: 4)")
+    add("--seconds", type=float, default=8, help="the least that a row's turns last (default: 8)")
     add("--cache", type=Path, default=Path("build/bench"), help="keeps the converted models")
     add("--json", type=Path, default=Path("build/bench.json"), help="receives each row at once")
     add("--prepare", action="store_true", help="only convert and compile")

@@ -101,6 +101,10 @@ CASES = {
             *(torch.eq, torch.ne, torch.lt, torch.le, torch.gt, torch.ge),
         )
     },
+    **{
+        f"{f.__name__} on one scale": lambda x, f=f: f(x[:, 1:], x[:, :-1])
+        for f in (torch.eq, torch.ne, torch.lt, torch.le, torch.gt, torch.ge)
+    },
     "gt number": lambda x: x > 0.3,
     "add broadcast": lambda x, column: column + x,
     "add scalars": lambda number: number + 2,
@@ -172,7 +176,7 @@ CASES = {
 
 # The cases that the backend refuses, for floats and for each width of quantized value.
 _NOT_QUANTIZED = {"expm1", "gelu_tanh", "isnan", "cube", "pow", "topk", "sort"}
-_NOT_QUANTIZED |= {"to bool", "from bool", "from int"}
+_NOT_QUANTIZED |= {"to bool", "from bool", "from int", "eq", "ne", "lt", "le", "gt", "ge"}
 REFUSED = {
     None: {"asin", "pad replicate"},
     torch.int8: _NOT_QUANTIZED,

@@ -196,6 +196,10 @@ static Tensor emit_kind(Emitter *e, const Kind *kind) {
     require_domain(e, kind->domains, kind->name);
 
     Tensor a = operand(e, 0), b = e->node->input_count > 1 ? operand(e, 1) : ABSENT;
+    rush_value *const *in = e->node->inputs;
+    if (e->node->outputs[0]->dtype == RUSH_BOOL && b.type.scale && !in[0]->data && !in[1]->data &&
+        !type_equal(a.type, b.type))
+        return refuse(e, "the HTP rounds to compare two scales, so near ties would differ");
     return kind->op ? step(e, kind->op, a, b) : kind->compose(e, a, b);
 }
 

@@ -182,6 +182,13 @@ def test_fused_transformer_layers(norm_first):
     check(function, torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]]))
 
 
+@pytest.mark.filterwarnings("ignore:The tensor attributes", "ignore:LSTM with projections")
+@pytest.mark.parametrize("bias", [True, False])
+def test_an_lstm_with_projections(bias):
+    layer = nn.LSTM(4, 6, num_layers=2, bias=bias, bidirectional=True, proj_size=3)
+    check(layer, torch.randn(5, 2, 4), (torch.randn(4, 2, 3), torch.randn(4, 2, 6)))
+
+
 @pytest.mark.filterwarnings("ignore:The tensor attributes")
 def test_recurrent_layers():
     layers = Each(
@@ -331,3 +338,28 @@ def test_distinct_values_bins_and_triangles():
 def test_signs_and_division_toward_zero(dtype):
     x, y = torch.arange(-9, 10).to(dtype), torch.tensor([[-4], [3]], dtype=dtype)
     check(lambda x, y: (x.sign(), x.abs(), x.div(y, rounding_mode="trunc")), x, y)
+
+
+@both_forms
+def test_integer_windows_are_exact_past_the_digits_of_a_double(decompose):
+    def function(x, weight, bias):
+        return (
+            F.conv2d(x, weight, bias, stride=(2, 1), padding=1, dilation=(1, 2), groups=2),
+            F.conv_transpose2d(x, weight, bias, stride=2, padding=1, output_padding=1, groups=2),
+            F.avg_pool2d(x, 3, 2, 1, ceil_mode=True, count_include_pad=False),
+            F.avg_pool2d(x, (2, 3), divisor_override=-7),
+        )
+
+    x = torch.randint(-(2**58), 2**58, (2, 4, 6, 7))
+    weight, bias = torch.randint(-99, 99, (4, 2, 3, 2)), torch.randint(-99, 99, (4,))
+    check(function, x, weight, bias, decompose=decompose)
+
+
+@both_forms
+def test_logarithms_of_what_would_overflow(decompose):
+    def function(x):
+        return x.logcumsumexp(1), x.T.logcumsumexp(0).exp().isinf(), x.lgamma()
+
+    low, high, nan = -torch.inf, torch.inf, torch.nan
+    rows = [[-900.5, -901.5, 0, 900, 900], [low, low, 0.5, high, high], [-2, 1, nan, 3, high]]
+    check(function, torch.tensor(rows), decompose=decompose)

@@ -5,7 +5,8 @@
 
 enum { SUM, PROD, MEAN, MAX, MIN, ARGMAX, ARGMIN };
 static const char *const reduce_kinds[] = {"sum", "prod", "mean", "max", "min", "argmax", "argmin"};
-static const char *const scan_kinds[] = {"sum", "prod", "max", "min"};
+enum { LOG_SUM_EXP = 4 };
+static const char *const scan_kinds[] = {"sum", "prod", "max", "min", [LOG_SUM_EXP] = "logsumexp"};
 
 static Status reduce_infer(const Node *node, Value *out) {
     const Value *x = node->inputs[0];
@@ -125,10 +126,15 @@ const Op op_reduce = {
 };
 
 static Status scan_infer(const Node *node, Value *out) {
-    TRY(CHECK_CHOICE(node, "kind", scan_kinds));
+    int kind = CHOICE(node, "kind", scan_kinds);
+    TRY(check_choice(node, "kind", kind));
     TRY(check_axis(node, node->inputs[0]));
     set_type_of(out, node->inputs[0]);
-    return check_dtype(node->inputs[0], REALS);
+    return check_dtype(node->inputs[0], kind == LOG_SUM_EXP ? FLOATS : REALS);
+}
+
+static double log_add_exp(double a, double b) {
+    return a == b ? a + M_LN2 : fmax(a, b) + log1p(exp(-fabs(a - b)));
 }
 
 static Status scan_reference(const Node *node, const Evaluation *e) {
@@ -142,6 +148,9 @@ static Status scan_reference(const Node *node, const Evaluation *e) {
              i++, at += lines.inner) {
             if (kind == SUM || kind == PROD) {
                 total_add(&total, x, at);
+                total_store(&total, y, at);
+            } else if (kind == LOG_SUM_EXP) {
+                total.real = log_add_exp(i ? total.real : -INFINITY, get_real(x, at));
                 total_store(&total, y, at);
             } else {
                 combine(extreme, y, at, x, at, i ? y : x, i ? at - lines.inner : at);

@@ -12,6 +12,7 @@ static double hardsigmoid(double x) { return x <= -3 ? 0 : x >= 3 ? 1 : (x + 3) 
 static double hardswish(double x) { return x * hardsigmoid(x); }
 static double softplus(double x) { return x > 0 ? x + log1p(exp(-x)) : log1p(exp(x)); }
 static double mish(double x) { return x * tanh(softplus(x)); }
+static double log_gamma(double x) { return lgamma_r(x, &(int){0}); }
 static double is_nan(double x) { return isnan(x) != 0; }
 static double is_inf(double x) { return isinf(x) != 0; }
 
@@ -64,6 +65,7 @@ static const struct {
     {"atanh", .real = atanh},
     {"erf", .real = erf},
     {"erfc", .real = erfc},
+    {"lgamma", .real = log_gamma},
     {"sigmoid", .real = sigmoid},
     {"silu", .real = silu},
     {"gelu", .real = gelu},

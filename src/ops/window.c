@@ -96,7 +96,7 @@ static void find_taps(const Window *w, int64_t step, int64_t *taps) {
 static Status check_conv(const Node *node, bool transposed, Value *out) {
     const Value *x = node->inputs[0], *weight = node->inputs[1];
     int64_t groups = rush_attr_int(node, "groups");
-    TRY(check_operands(node, 0, 3, FLOATS));
+    TRY(check_operands(node, 0, 3, NUMBERS));
     TRY(check_image(x));
     TRY(check_list(node, "stride", 1));
     TRY(check_list(node, "dilation", 1));
@@ -123,8 +123,42 @@ static Status conv_infer(const Node *node, Value *out) {
     return count_steps(&w, false, out->shape + 2);
 }
 
+/* A double cannot hold these sums, which wrap around. Each product links one step of the window
+ * with one of its taps, and a transposed convolution adds it in the other direction. */
+static Status convolve_integers(const Node *node, const Evaluation *e, bool transposed) {
+    const Tensor *x = e->in[0], *weight = e->in[1], *bias = e->in[2], *y = e->out[0];
+    const Tensor *covered = transposed ? y : x, *stepped = transposed ? x : y;
+    Window w = conv_window(node, covered->shape, stepped->shape);
+    Lines image = lines_along(covered, 1), steps = lines_along(stepped, 1), to = lines_along(y, 1);
+    int64_t area = shape_elements(w.kernel, w.rank), depth = weight->shape[1];
+    int64_t in_group = steps.length / rush_attr_int(node, "groups");
+    int64_t *taps = ARENA_NEW(e->arena, int64_t, area);
+    uint64_t *sums = ARENA_NEW(e->arena, uint64_t, ELEMENTS(y));
+    if (!taps || !sums)
+        return out_of_memory();
+    for (int64_t step = 0; step < steps.inner; step++) {
+        find_taps(&w, step, taps);
+        for (int64_t plane = 0; plane < steps.outer * steps.length; plane++) {
+            for (int64_t i = 0; i < depth * area; i++) {
+                if (taps[i % area] < 0)
+                    continue;
+                int64_t at = plane * steps.inner + step;
+                int64_t tap = (plane / in_group * depth + i / area) * image.inner + taps[i % area];
+                sums[transposed ? tap : at] +=
+                    (uint64_t)get_int(x, transposed ? at : tap) *
+                    (uint64_t)get_int(weight, plane % steps.length * depth * area + i);
+            }
+        }
+    }
+    for (int64_t i = 0, count = ELEMENTS(y); i < count; i++)
+        put_int(y, i, (int64_t)(sums[i] + (bias ? get_int(bias, i / to.inner % to.length) : 0)));
+    return NULL;
+}
+
 static Status conv_reference(const Node *node, const Evaluation *e) {
     const Tensor *x = e->in[0], *bias = e->in[2], *y = e->out[0];
+    if (!dtype_is_float(y->dtype))
+        return convolve_integers(node, e, false);
     Window w = conv_window(node, x->shape, y->shape);
     int64_t groups = rush_attr_int(node, "groups"), area = shape_elements(w.kernel, w.rank);
     Lines from = lines_along(x, 1), to = lines_along(y, 1);
@@ -181,6 +215,8 @@ static Status conv_transpose_infer(const Node *node, Value *out) {
 
 static Status conv_transpose_reference(const Node *node, const Evaluation *e) {
     const Tensor *x = e->in[0], *bias = e->in[2], *y = e->out[0];
+    if (!dtype_is_float(y->dtype))
+        return convolve_integers(node, e, true);
     Window w = conv_window(node, y->shape, x->shape);
     int64_t groups = rush_attr_int(node, "groups"), area = shape_elements(w.kernel, w.rank);
     Lines from = lines_along(x, 1), to = lines_along(y, 1);
@@ -223,7 +259,7 @@ static Status check_pool(const Node *node, Value *out) {
     const Value *x = node->inputs[0];
     int kind = CHOICE(node, "kind", pool_kinds);
     TRY(check_choice(node, "kind", kind));
-    TRY(check_dtype(x, kind == MAX ? NUMBERS : FLOATS));
+    TRY(check_dtype(x, NUMBERS));
     TRY(check_image(x));
     REQUIRE(shape_elements(x->shape + 2, x->rank - 2), "%s has nothing to pool", SHAPE_TEXT(x));
     REQUIRE(kind == MAX || node->output_count == 1, "an average has no positions");
@@ -241,23 +277,28 @@ static void pool_taps(const Node *node, const Evaluation *e, int64_t step, const
                       int64_t count, int64_t divisor) {
     const Tensor *x = e->in[0], *y = e->out[0];
     Lines from = lines_along(x, 1), to = lines_along(y, 1);
-    bool average = CHOICE(node, "kind", pool_kinds) == AVERAGE;
+    bool average = CHOICE(node, "kind", pool_kinds) == AVERAGE, real = dtype_is_float(y->dtype);
+    const Combiner *divide = combiner_named("div_trunc");
     for (int64_t plane = 0; plane < to.outer * to.length; plane++) {
         int64_t base = plane * from.inner, at = plane * to.inner + step, best = -1;
         double sum = 0;
+        uint64_t exact_sum = 0;
         for (int64_t i = 0; i < count; i++) {
             if (taps[i] < 0)
                 continue;
             double value = get_real(x, base + taps[i]);
             sum += value;
+            exact_sum += real ? 0 : get_int(x, base + taps[i]);
             if (!average &&
                 (best < 0 || isnan(value) || compare_elements(x, base + taps[i], base + best) > 0))
                 best = taps[i];
         }
         if (best >= 0)
             copy_elements(y, at, x, base + best, 1);
-        else if (dtype_is_float(y->dtype))
+        else if (real)
             put_real(y, at, average ? sum / (double)divisor : -INFINITY);
+        else if (average)
+            put_int(y, at, divisor ? divide->integer((int64_t)exact_sum, divisor) : 0);
         else
             put_int(y, at, dtype_min(y->dtype));
         if (node->output_count > 1)

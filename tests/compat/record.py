@@ -21,7 +21,8 @@ from support import assert_close, export
 
 QUANTIZED = torch.ops.quantized_decomposed
 UNARY = """abs neg sign floor ceil round trunc sqrt rsqrt reciprocal exp exp2 expm1 log log2 log10
-    log1p sin cos tan asin acos atan sinh cosh tanh asinh atanh erf erfc sigmoid isnan isinf"""
+    log1p sin cos tan asin acos atan sinh cosh tanh asinh atanh erf erfc sigmoid isnan isinf
+    lgamma"""
 BINARY = (
     """add sub mul div floor_divide remainder fmod pow maximum minimum atan2 eq ne lt le gt ge"""
 )
@@ -61,6 +62,7 @@ def axes(x):
     return [
         *(f(x, 1) for f in (torch.sum, torch.mean, torch.prod, torch.amax, torch.amin)),
         *(x.argmax(2), x.argmin(), x.cumsum(2), x.cumprod(1), x.cummax(3)[0], x.cummin(3)[0]),
+        x.logcumsumexp(2),
         *(*x.topk(2), x.softmax(1), x.log_softmax(3), F.layer_norm(x, [5]), F.rms_norm(x, [5])),
         *(F.group_norm(x, 2), torch.cat([x, x], 2), torch.view_as_real(torch.fft.fft(x + 0j))),
         *(

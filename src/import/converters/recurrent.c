@@ -1,4 +1,5 @@
 /* LSTM, GRU and plain recurrent layers. */
+#include "import/arithmetic.h"
 #include "import/registry.h"
 
 /* One direction of one layer. */
@@ -6,16 +7,34 @@ typedef struct Layer {
     Value *input_weight, *hidden_weight, *input_bias, *hidden_bias;
     Value *state[2]; /* h, and an LSTM's c */
     bool reverse;
+    Value *projection; /* of an LSTM with proj_size */
 } Layer;
+
+/* Makes the layer a plain LSTM, whose state is h before its projection. The first h was never
+ * projected, so its share goes into the first step's gates. */
+static Value *absorb_projection(Builder *b, Value *gates, Layer *layer) {
+    Value *first = build_linear(b, layer->state[0], layer->hidden_weight, NULL);
+    Size rest = size_binary(b, "sub", size_of(b, gates, 0), SIZE(1));
+    first = build_pad_axis(b, build_unsqueeze(b, first, 0), 0, layer->reverse ? rest : SIZE(0),
+                           layer->reverse ? SIZE(0) : rest);
+    layer->hidden_weight =
+        build_linear(b, layer->hidden_weight, build_transpose(b, layer->projection, 0, 1), NULL);
+    layer->state[0] = build_filled(b, layer->state[1], 0);
+    return build_binary(b, "add", gates, first);
+}
 
 /* Gives h at every step of `x`, and leaves the last state in `layer`. */
 static Value *run_layer(Call *c, Value *x, Layer *layer) {
     Value *gates = build_linear(c->b, x, layer->input_weight, layer->input_bias), *outputs[3] = {0};
+    if (layer->projection)
+        gates = absorb_projection(c->b, gates, layer);
     build_outputs(
         c->b, &op_recurrent,
         IN(gates, layer->hidden_weight, layer->hidden_bias, layer->state[0], layer->state[1]),
         ATTRS(A_TEXT("kind", c->row->kind), A_INT("reverse", layer->reverse)), outputs,
         layer->state[1] ? 3 : 2);
+    for (int i = 0; layer->projection && i < 2; i++)
+        outputs[i] = build_linear(c->b, outputs[i], layer->projection, NULL);
     layer->state[0] = outputs[1];
     layer->state[1] = outputs[2];
     return outputs[0];
@@ -45,7 +64,7 @@ static Value *cell(Call *c) {
                    arg_optional(c, "b_ih", c->dtype),
                    arg_optional(c, "b_hh", c->dtype),
                    {state.values[0], state.count == 2 ? state.values[1] : NULL},
-                   false};
+                   .reverse = false};
     run_layer(c, build_unsqueeze(c->b, arg_as(c, "input", c->dtype), 0), &layer);
     give(c, 1, layer.state[1]);
     return layer.state[0];
@@ -57,11 +76,12 @@ static Value *layers(Call *c) {
     size_t depth = (size_t)arg_int(c, "num_layers", 1);
     size_t directions = arg_bool(c, "bidirectional", false) ? 2 : 1, count = depth * directions;
     bool biased = arg_bool(c, "has_biases", true), batch_first = arg_bool(c, "batch_first", false);
-    size_t each = biased ? 4 : 2;
+    size_t plain = biased ? 4 : 2;
+    size_t each = plain + (state.count == 2 && weights.count != count * plain);
     if (arg_bool(c, "train", false) && arg_real(c, "dropout", 0) != 0 && depth > 1)
         return refuse_training(c, "dropout is live");
     if (!require(c, depth <= weights.count && weights.count == count * each,
-                 "an LSTM with proj_size is not supported"))
+                 "`params` does not fit the layers"))
         return NULL;
     Value **last = ARENA_NEW(b->arena, Value *, 2 * count + 1);
     if (!last)
@@ -73,8 +93,12 @@ static Value *layers(Call *c) {
         Value *outputs[2];
         for (size_t direction = 0; direction < directions; direction++, i++) {
             Value *const *own = weights.values + i * each;
-            Layer layer = {own[0], own[1], biased ? own[2] : NULL, biased ? own[3] : NULL,
-                           .reverse = direction};
+            Layer layer = {own[0],
+                           own[1],
+                           biased ? own[2] : NULL,
+                           biased ? own[3] : NULL,
+                           .reverse = direction,
+                           each > plain ? own[plain] : NULL};
             for (size_t part = 0; part < state.count; part++)
                 layer.state[part] = build_pick(b, state.values[part], 0, SIZE((int64_t)i));
             outputs[direction] = run_layer(c, x, &layer);

@@ -299,6 +299,7 @@ const Converter reductions_converters[] = {
      "reduce unary binary index"},
     {OPS("aten.cumsum.default"), scan, "scan", "sum"},
     {OPS("aten.cumprod.default"), scan, "scan", "prod"},
+    {OPS("aten.logcumsumexp.default"), scan, "scan", "logsumexp"},
     {OPS("aten.diff.default"), differences, "concat slice binary"},
     {OPS("aten.cummax.default"), running_extreme, "scan binary select", "max"},
     {OPS("aten.cummin.default"), running_extreme, "scan binary select", "min"},

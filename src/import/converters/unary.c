@@ -251,6 +251,7 @@ const Converter unary_converters[] = {
     {OPS("aten.atanh.default", "aten.arctanh.default"), unary, "unary", "atanh"},
     {OPS("aten.erf.default", "aten.special_erf.default"), unary, "unary", "erf"},
     {OPS("aten.erfc.default", "aten.special_erfc.default"), unary, "unary", "erfc"},
+    {OPS("aten.lgamma.default", "aten.special_gammaln.default"), unary, "unary", "lgamma"},
     {OPS("aten.sigmoid.default", "aten.special_expit.default"), unary, "unary", "sigmoid"},
     {OPS("aten.silu.default"), unary, "unary", "silu"},
     {OPS("aten.hardswish.default"), unary, "unary", "hardswish"},

@@ -29,7 +29,7 @@ struct Coordinate {
 extern "C" {
 ONE(fabs) ONE(floor) ONE(ceil) ONE(rint) ONE(trunc) ONE(sqrt) ONE(exp) ONE(exp2) ONE(expm1) ONE(log)
 ONE(log2) ONE(log10) ONE(log1p) ONE(sin) ONE(cos) ONE(tan) ONE(asin) ONE(acos) ONE(atan) ONE(sinh)
-ONE(cosh) ONE(tanh) ONE(asinh) ONE(acosh) ONE(atanh) ONE(erf) ONE(erfc)
+ONE(cosh) ONE(tanh) ONE(asinh) ONE(acosh) ONE(atanh) ONE(erf) ONE(erfc) ONE(lgamma)
 TWO(fmod) TWO(pow) TWO(atan2) TWO(fmin) TWO(fmax) TWO(copysign)
 float fmaf(float, float, float);
 double fma(double, double, double);

@@ -30,7 +30,7 @@ static const Formula formulas[] = {
     PLAIN(sqrt), PLAIN(exp), PLAIN(exp2), PLAIN(expm1), PLAIN(log), PLAIN(log2), PLAIN(log10),
     PLAIN(log1p), PLAIN(sin), PLAIN(cos), PLAIN(tan), PLAIN(asin), PLAIN(acos), PLAIN(atan),
     PLAIN(sinh), PLAIN(cosh), PLAIN(tanh), PLAIN(asinh), PLAIN(acosh), PLAIN(atanh), PLAIN(erf),
-    PLAIN(erfc),
+    PLAIN(erfc), PLAIN(lgamma),
     {"rsqrt", .real = "1 / sqrt$(A)"},
     {"reciprocal", .real = "1 / A"},
     {"sigmoid", .real = "1 / (1 + exp$(-A))"},

@@ -7,12 +7,14 @@
 
 enum { SLAB_BYTES = 128, SUM_PADDING = 8 };
 
-/* On an H100, the fastest of these is within 1% of the fastest of 21 shapes, on average over the
- * benchmark's layers. Each needs under 100 KB of shared memory, as every GPU since Ampere has. */
+/* Each needs under 100 KB of shared memory, which every GPU since Ampere has. */
 static const Tile tiles[] = {
-    {128, 128, 2, 2, 1, 3}, {128, 64, 2, 2, 1, 3}, {128, 32, 4, 1, 1, 3}, {128, 16, 4, 1, 1, 3},
-    {64, 64, 2, 2, 1, 4},   {64, 48, 4, 1, 2, 3},  {64, 32, 2, 2, 1, 6},  {32, 64, 2, 2, 2, 4},
-    {32, 32, 2, 1, 4, 3},   {32, 16, 2, 1, 4, 4},  {16, 32, 1, 2, 4, 4},  {16, 16, 1, 1, 4, 6},
+    {128, 128, 2, 2, 1, 3}, {128, 128, 2, 4, 1, 3}, {128, 64, 2, 2, 1, 3}, {128, 64, 4, 2, 1, 4},
+    {128, 32, 4, 1, 1, 3},  {128, 16, 4, 1, 1, 3},  {64, 128, 2, 4, 1, 4}, {64, 64, 2, 2, 1, 4},
+    {64, 64, 2, 2, 2, 3},   {64, 48, 4, 1, 2, 3},   {64, 32, 2, 2, 1, 6},  {64, 32, 2, 2, 2, 4},
+    {32, 64, 2, 2, 2, 4},   {32, 32, 2, 2, 1, 8},   {32, 32, 2, 2, 2, 6},  {32, 32, 2, 1, 4, 3},
+    {32, 16, 2, 1, 2, 6},   {32, 16, 2, 1, 4, 4},   {16, 32, 1, 2, 4, 4},  {16, 16, 1, 1, 4, 6},
+    {16, 16, 1, 1, 8, 3},
 };
 
 static int64_t rounds_of(const Product *product, const Tile *tile) {

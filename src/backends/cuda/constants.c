@@ -78,8 +78,11 @@ static void write_run(const Packing *packing, const rush_value *part, const Run 
             memcpy(to + at * width, from + i * width, width);
             continue;
         }
-        host->store(to, packing->dtype, at,
-                    constant_real(part, run->from + i, run->block + i / run->block_length));
+        /* Narrowing float32 weights is much of the time to a first result. */
+        double real = part->dtype == RUSH_F32
+                          ? ((const float *)from)[i]
+                          : constant_real(part, run->from + i, run->block + i / run->block_length);
+        host->store(to, packing->dtype, at, real);
     }
 }
 

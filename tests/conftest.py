@@ -86,3 +86,12 @@ def _seed():
     import torch
 
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def cuda_kernels():
+    import nvrtc
+
+    if not nvrtc.EMULATOR.exists():
+        pytest.skip("the cuda backend is not built, for want of the CUDA toolkit")
+    return nvrtc.Kernels()

@@ -1,59 +1,143 @@
 """Compiles each generated kernel of the zoo and the conformance suite for sm_80 and sm_90.
 
-Nothing runs, and no GPU is needed. The backend's own cache is keyed by a kernel's source, so each
-is compiled once, and a second call compiles only those that have changed.
+No GPU is needed. The emulator plans each program and leaves the kernels' sources in its cache.
+NVRTC takes as long to start as to compile a small kernel, so it is given many at a time.
 """
 
 import argparse
+import collections
+import ctypes
+import hashlib
 import logging
 import os
+import re
 import sys
-import time
+import tempfile
 import warnings
 from pathlib import Path
+from unittest import mock
+
+import numpy as np
 
 import conformance
 import rushlight
 import support
 
 EMULATOR = support.BUILD / "emulator" / "librushlight-cuda.so"
-CACHE = support.BUILD / "nvrtc"
-PACK_SIZE = 64
+# Those of src/backends/cuda/device/compiler.c.
+OPTIONS = [b"--fmad=false", b"--std=c++17", b"--minimal", b"-w"]
+BATCH_SIZE = 48
+SOURCE_ENTRY = re.compile(rb"\0{8}\f([^\f]*)\f([^\f]*)\f")
 
 
-def of_model(path, precision):
-    inputs = path.with_suffix(".inputs.npz")
-    flags = ["--backend", "cuda", "--plugin", EMULATOR, "--precision", precision]
-    try:
-        support.cli("run", path, inputs, *flags)
-    except AssertionError as error:
-        return str(error) or "it crashed"
-    return ""
+def nvrtc_errors(source, architecture):
+    nvrtc = ctypes.CDLL(EMULATOR)  # finds the library that the backend is linked to
+    program, size = ctypes.c_void_p(), ctypes.c_size_t()
+    options = [b"--gpu-architecture=sm_%d" % architecture, *OPTIONS]
+    assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"all.cu", 0, None, None) == 0
+    code = nvrtc.nvrtcCompileProgram(
+        program, len(options), (ctypes.c_char_p * len(options))(*options)
+    )
+    nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
+    log = ctypes.create_string_buffer(size.value)
+    nvrtc.nvrtcGetProgramLog(program, log)
+    nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+    return f"sm_{architecture}: error {code}\n{log.value.decode()}" if code else ""
 
 
-def of_samples(pack):
-    """A pack that fails for another reason than NVRTC is split, so that it hides no kernel."""
-    try:
-        if archive := conformance.export_pack(pack, decompose=False):
-            program = rushlight.compile(archive, backend="cuda", plugin=EMULATOR, threads=1)
-            program(conformance.inputs_of(pack))
-            return ""
-    except rushlight.Error as error:
-        if "NVRTC" in str(error):
-            return str(error)
-    half = len(pack) // 2
-    return of_samples(pack[:half]) + of_samples(pack[half:]) if half else ""
+def errors_in(prelude, kernels):
+    """NVRTC's complaints about (origin, source) pairs that share a prelude."""
+    parts = [prelude]
+    for index, (origin, source) in enumerate(kernels):
+        # Kernels have C linkage, so a namespace does not keep their names apart.
+        renamed = re.sub(rb"KERNEL\(\d+, \w+", rb"\g<0>_%d" % index, source)
+        parts.append(b'namespace n%d {\n#line 1 "%s"\n%s}\n' % (index, origin.encode(), renamed))
+    return "".join(nvrtc_errors(b"".join(parts), architecture) for architecture in (80, 90))
 
 
-def of_operator(info, limit):
-    samples = [
-        sample
-        for dtype in conformance.DTYPES
-        for sample in conformance.samples_of(info, dtype, limit)
-        if sample.listed
-    ]
-    starts = range(0, len(samples), PACK_SIZE)
-    return "".join(of_samples(samples[start : start + PACK_SIZE]) for start in starts)
+class Kernels:
+    """Gathers the kernels of programs, and compiles each once.
+
+    `record` is a file with the digests of those that have compiled, which are not tried again.
+    """
+
+    def __init__(self, record=None):
+        self.record = record
+        self.tried = set(record.read_text().split()) if record and record.exists() else set()
+        self.seen = set()
+        self.waiting = collections.defaultdict(dict)
+        self.errors = []
+
+    def add(self, origin, archive, *inputs, **options):
+        """Raises rushlight.Error if the program is refused or does not run to its end."""
+
+        def run(mode):
+            with mock.patch.dict(os.environ, RUSHLIGHT_EMULATOR=mode, XDG_CACHE_HOME=folder):
+                program.clone()(*inputs)
+
+        program = rushlight.compile(archive, backend="cuda", plugin=EMULATOR, threads=1, **options)
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                run("source")
+            except rushlight.Error:
+                # The CPU has read what the kernels would have written, so they must really run.
+                run("both")
+            finally:
+                for entry in Path(folder).glob("rushlight/cuda/*"):
+                    if found := SOURCE_ENTRY.match(entry.read_bytes()):
+                        self.add_kernel(origin, *found.groups())
+
+    def add_kernel(self, origin, prelude, source):
+        digest = hashlib.sha256(prelude + source).hexdigest()[:32]
+        self.seen.add(digest)
+        if digest not in self.tried:
+            self.tried.add(digest)
+            self.waiting[prelude][digest] = origin, source
+            if len(self.waiting[prelude]) == BATCH_SIZE:
+                self.compile(prelude)
+
+    def add_samples(self, samples, pack_size=64):
+        """A pack that fails is split, as the conformance suite splits it, whose exports serve."""
+        for first in range(0, len(samples), pack_size):
+            pack = samples[first : first + pack_size]
+            try:
+                if archive := conformance.export_pack(pack, decompose=False):
+                    self.add(pack[0].name, archive, conformance.inputs_of(pack))
+                    continue
+            except rushlight.Error as error:
+                if "NVRTC" in str(error):
+                    self.errors.append(str(error))
+                    continue
+            if len(pack) > 1:
+                self.add_samples(pack, max(pack_size // 8, 1))
+
+    def compile(self, prelude):
+        batch = self.waiting.pop(prelude)
+        if errors := errors_in(prelude, batch.values()):
+            self.errors.append(errors)
+        elif self.record:
+            with self.record.open("a") as file:
+                file.writelines(f"{digest}\n" for digest in batch)
+
+    def finish(self):
+        """Compiles those that still wait, and gives every error."""
+        for prelude in list(self.waiting):
+            self.compile(prelude)
+        return self.errors
+
+
+def add_model(kernels, path):
+    inputs = np.load(path.with_suffix(".inputs.npz")).values()
+    for precision in ("f32", "f16"):
+        try:
+            kernels.add(path.stem, path, *inputs, precision=precision)
+        except rushlight.Error as error:
+            kernels.errors.append(f"{path.stem}: {error}")
+
+
+def add_operator(kernels, info, limit):
+    samples = [s for name in conformance.DTYPES for s in conformance.samples_of(info, name, limit)]
+    kernels.add_samples([sample for sample in samples if sample.listed])
 
 
 def main():
@@ -66,21 +150,21 @@ def main():
     models = sorted(path for path in options.zoo.glob("*.pt2") if "-decomposed" not in path.name)
     if not models or not EMULATOR.exists():
         parser.error(f"this needs the exports of `make zoo` in {options.zoo}, and {EMULATOR}")
-    os.environ.update(RUSHLIGHT_EMULATOR="nvrtc", XDG_CACHE_HOME=str(CACHE.resolve()))
     warnings.simplefilter("ignore")
     logging.disable()
 
-    jobs = [(path.stem, of_model, path, form) for path in models for form in ("f32", "f16")]
-    jobs += [(info.full_name, of_operator, info, options.limit) for info in conformance.op_db]
+    jobs = [(path.stem, add_model, path) for path in models]
+    jobs += [(info.full_name, add_operator, info, options.limit) for info in conformance.op_db]
     jobs = [job for job in jobs if conformance.matches(job[0], options.patterns)]
-    failures = 0
-    for name, compile_all, *arguments in jobs[options.shard[0] :: options.shard[1]]:
-        start = time.monotonic()
-        message = compile_all(*arguments)
-        failures += bool(message)
-        print(f"{name}: {time.monotonic() - start:.1f} s {message}", flush=True)
-    print(f"{failures} failed")
-    return int(failures > 0)
+    kernels = Kernels(support.BUILD / "nvrtc-passed.txt")
+    for name, add, *arguments in jobs[options.shard[0] :: options.shard[1]]:
+        add(kernels, *arguments)
+        print(
+            f"{name}: {len(kernels.seen)} kernels so far, {len(kernels.errors)} errors", flush=True
+        )
+    errors = kernels.finish()
+    print(*errors, f"{len(kernels.seen)} kernels, {len(errors)} errors", sep="\n")
+    return int(bool(errors))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 # What docs/conformance.md gives as the reasons to refuse a sample.
 LIMITS = "training mode|complex|singular values|(uint8|result 1) is not supported"
+PACK_SIZE = 15
 
 
 def test_every_core_aten_inference_overload_is_listed():
@@ -24,17 +25,38 @@ def test_every_core_aten_inference_overload_is_listed():
     assert core - {row["op"] for row in json.loads(support.cli("ops", "--json").stdout)} == set()
 
 
-def test_one_sample_of_every_operator():
+@pytest.fixture(scope="module")
+def samples():
+    """One of every operator."""
     # PyTorch takes seconds to build its table of operators, which collecting tests should not.
     import conformance
 
-    samples = []
+    chosen = []
     for info in conformance.op_db:
         dtypes = [name for name in conformance.DTYPES if getattr(torch, name) in info.dtypes]
         dtype = random.Random(info.full_name).choice(dtypes + ["float32"] * (len(dtypes) + 1))
-        samples += conformance.samples_of(info, dtype, limit=1)
-    found = list(conformance.verdicts(samples, support.TARGETS, pack_size=15))
+        chosen += conformance.samples_of(info, dtype, limit=1)
+    return chosen
+
+
+def test_one_sample_of_every_operator(samples):
+    import conformance
+
+    found = list(conformance.verdicts(samples, support.TARGETS, pack_size=PACK_SIZE))
     for verdict in found:
         assert verdict.outcome != "wrong", str(verdict)
         assert verdict.outcome != "refused" or re.search(LIMITS, verdict.reason), str(verdict)
     assert sum(verdict.outcome == "passed" for verdict in found) > 400
+
+
+def test_their_cuda_kernels_compile(samples, cuda_kernels):
+    cuda_kernels.add_samples([sample for sample in samples if sample.listed], PACK_SIZE)
+    assert cuda_kernels.finish() == []
+    assert len(cuda_kernels.seen) > 300
+
+
+def test_a_cuda_kernel_that_does_not_compile_is_named(cuda_kernels):
+    for name, body in ("sound", b"*p = 1"), ("broken", b"*p = nothing"):
+        cuda_kernels.add_kernel(name, b"", b"__global__ void run(int *p) { %s; }" % body)
+    [error] = cuda_kernels.finish()
+    assert re.findall(r"(\w+)\(1\): error", error) == ["broken", "broken"]

@@ -45,6 +45,14 @@ def test_from_python_in_one_partition(model, target):
         assert [part["backend"] for part in explain(program)["partitions"]] == [target.backend]
 
 
+def test_the_gpu_takes_it_whole_and_its_kernels_compile(model, cuda_kernels):
+    for precision in ("f32", "f16"):
+        options = {"precision": precision, "no_fallback": True}
+        cuda_kernels.add(precision, model.folder / "model.pt2", *model.inputs, **options)
+    assert cuda_kernels.finish() == []
+    assert len(cuda_kernels.seen) > 20
+
+
 def test_the_thread_count_changes_no_bit(model):
     one, three = (rushlight.load(model.folder / "model.rush", threads=count) for count in (1, 3))
     assert_close(three(*model.inputs), one(*model.inputs), tolerance=0)

@@ -44,8 +44,24 @@ static bool run_compiler(int source, int library) {
            waitpid(child, &result, 0) == child && result == 0;
 }
 
+/* No library, and then the prelude and the kernel, between form feeds. */
+static void keep_source(const char *const *parts, Bytes *code) {
+    FILE *stream = open_memstream(&code->data, &code->count);
+    fwrite(&(CodeLength){0}, sizeof(CodeLength), 1, stream);
+    for (int i = 0; i < PART_COUNT; i++)
+        fprintf(stream, i == 0 ? "\f%s" : i == PART_KERNEL ? "\f%s\f" : "%s", parts[i]);
+    fclose(stream);
+    char *text = code->data;
+    code->data = memcpy(host->allocate(code->count), text, code->count);
+    free(text);
+}
+
 rush_status __wrap_compile_kernel(const char *const *parts, int architecture, Bytes *code) {
-    for (architecture = 80; architecture <= 90 && strcmp(emulator_mode(), "run") != 0;
+    if (strcmp(emulator_mode(), "source") == 0) {
+        keep_source(parts, code);
+        return NULL;
+    }
+    for (architecture = 80; architecture <= 90 && strcmp(emulator_mode(), "both") == 0;
          architecture += 10) {
         Bytes cubin = {0};
         TRY(__real_compile_kernel(parts, architecture, &cubin));
@@ -54,7 +70,7 @@ rush_status __wrap_compile_kernel(const char *const *parts, int architecture, By
     int source = memfd_create("source", MFD_CLOEXEC), library = memfd_create("code", MFD_CLOEXEC);
     for (int i = 0; i < PART_COUNT; i++)
         dprintf(source, "%s", i == PART_HARDWARE ? "#include \"hardware.cuh\"\n" : parts[i]);
-    bool built = strcmp(emulator_mode(), "nvrtc") == 0 || run_compiler(source, library);
+    bool built = run_compiler(source, library);
     CodeLength length = (CodeLength)lseek(library, 0, SEEK_END);
     code->count = sizeof length + length;
     code->data = memcpy(host->allocate(code->count), &length, sizeof length);

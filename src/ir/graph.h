@@ -21,6 +21,14 @@ static inline bool node_is_kind(const Node *node, const Op *op, const char *kind
     return node && node->op == op && strcmp(rush_attr_text(node, "kind"), kind) == 0;
 }
 
+/* True if the node has outputs, and none of them has an element. */
+static inline bool node_is_empty(const Node *node) {
+    for (size_t i = 0; i < node->output_count; i++)
+        if (ELEMENTS(node->outputs[i]) != 0)
+            return false;
+    return node->output_count > 0;
+}
+
 /* A tensor of the value's stored type over `data`. */
 Tensor value_tensor(const Value *value, const void *data);
 

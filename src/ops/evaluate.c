@@ -34,20 +34,13 @@ static Status evaluate_real(const Node *node, const Evaluation *stored) {
     return NULL;
 }
 
-/* An empty tensor costs no memory, so its other axes may be too long to loop over. */
-static bool gives_nothing(const Node *node, const Evaluation *e) {
-    bool empty = node->output_count > 0 && !(node->op->flags & (OP_DYNAMIC | OP_IMPURE));
-    for (size_t i = 0; empty && i < node->output_count; i++)
-        empty = ELEMENTS(e->out[i]) == 0;
-    return empty;
-}
-
 Status node_evaluate(const Node *node, const Evaluation *e) {
     if (node->op == &op_size) {
         store_int(e->out[0]->data, RUSH_I64, 0, e->in[0]->shape[rush_attr_int(node, "axis")]);
         return NULL;
     }
-    if (gives_nothing(node, e))
+    /* An empty tensor costs no memory, so its other axes may be too long to loop over. */
+    if (node_is_empty(node) && !(node->op->flags & (OP_DYNAMIC | OP_IMPURE)))
         return NULL;
     if (!node->op->view)
         return node_blame(evaluate_real(node, e), node);

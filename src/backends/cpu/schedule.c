@@ -71,9 +71,7 @@ static void end_group(Planner *p) {
 
 static void lower(Planner *p, const Node *node) {
     const LoadedNode *loaded = &p->executable->nodes[node->index];
-    bool empty = node->output_count > 0;
-    for (size_t i = 0; i < node->output_count; i++)
-        empty &= ELEMENTS(node->outputs[i]) == 0;
+    bool empty = node_is_empty(node);
     p->group.anchor = node;
     plan_absorb(p, node);
     if (!empty)

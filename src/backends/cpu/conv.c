@@ -114,11 +114,12 @@ static const float *prepare_panels(Loader *loader, const Node *node) {
     bool fresh;
     float *panels = loader_derive(loader, node, DERIVED_FLOAT_PANELS,
                                   sizeof(float) * packing.groups * group_floats(&packing), &fresh);
+    if (!panels || !fresh)
+        return panels;
     const float *plain = constant_in_layout(node->inputs[1], NULL, loader->arena);
-    if (!plain || !panels)
+    if (!plain)
         return NULL;
-    if (fresh)
-        pack_weights(&packing, panels, plain);
+    pack_weights(&packing, panels, plain);
     return panels;
 }
 

@@ -79,13 +79,13 @@ static bool prepare_phase(Loader *loader, const Node *conv, int first_row, Phase
     bool fresh;
     Cell *cells = loader_derive(loader, conv, first_row ? DERIVED_ODD_PAIRS : DERIVED_EVEN_PAIRS,
                                 bytes, &fresh);
-    const int8_t *from = constant_in_layout(value, NULL, loader->arena);
-    if (!cells || !from)
-        return false;
-    if (fresh)
-        pair_weights(memset(cells, 0, bytes), conv, from, first_row, per_group);
     phase->weights = cells;
-    return true;
+    if (!cells || !fresh)
+        return cells != NULL;
+    const int8_t *from = constant_in_layout(value, NULL, loader->arena);
+    if (from)
+        pair_weights(memset(cells, 0, bytes), conv, from, first_row, per_group);
+    return from != NULL;
 }
 
 Status int8_depthwise_prepare(Loader *loader, const Node *conv, const void **prepared) {

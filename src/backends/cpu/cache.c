@@ -58,7 +58,7 @@ static void *find_entry(Loader *loader, const Entry *wanted) {
 
 typedef struct Recording {
     Arena arena;
-    size_t count, bytes;
+    size_t count;
     Entry **entries;
 } Recording;
 
@@ -74,7 +74,6 @@ void *loader_derive(Loader *loader, const Node *node, DerivedForm form, size_t b
         return NULL;
     memset(entry, 0, entry_bytes(&wanted));
     memcpy(entry, &wanted, offsetof(Entry, bytes) + sizeof wanted.bytes);
-    r->bytes += entry_bytes(entry);
     return entry + 1;
 }
 
@@ -85,7 +84,7 @@ static Status record(Recording *r, const Graph *graph, const rush_settings *sett
     for (size_t i = 0; i < graph->node_count; i++) {
         const Node *node = graph->nodes[i];
         const Lowering *lowering = lowering_find(node, &(Reason){0});
-        if (!lowering || !lowering->derives || !lowering->derives(node))
+        if (!lowering || !lowering->derives)
             continue;
         Arena arena = {0};
         const void *prepared;
@@ -99,9 +98,12 @@ static Status record(Recording *r, const Graph *graph, const rush_settings *sett
 
 Status cache_compile(const Graph *graph, const rush_settings *settings, void **cache,
                      size_t *cache_bytes) {
-    Recording r = {.bytes = HEADER_BYTES};
+    Recording r = {0};
     Status status = record(&r, graph, settings);
-    char *to = *cache = status ? NULL : memory_allocate(r.bytes);
+    size_t bytes = HEADER_BYTES;
+    for (size_t i = 0; i < r.count; i++)
+        bytes += entry_bytes(r.entries[i]);
+    char *to = *cache = status ? NULL : memory_allocate(bytes);
     if (to) {
         memset(to, 0, HEADER_BYTES);
         if (weights_are_finite(graph))
@@ -109,7 +111,7 @@ Status cache_compile(const Graph *graph, const rush_settings *settings, void **c
         to += HEADER_BYTES;
         for (size_t i = 0; i < r.count; to += entry_bytes(r.entries[i++]))
             memcpy(to, r.entries[i], entry_bytes(r.entries[i]));
-        *cache_bytes = r.bytes;
+        *cache_bytes = bytes;
     }
     arena_release(&r.arena);
     return status || to ? status : out_of_memory();

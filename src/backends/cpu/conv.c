@@ -102,10 +102,6 @@ typedef struct Prepared {
     ConvMethod method; /* which their order has settled, for every size of input */
 } Prepared;
 
-static bool conv_derives(const Node *node) {
-    return !conv_layout(node, 1, NULL, &(Layout){0});
-}
-
 static const float *prepare_panels(Loader *loader, const Node *node) {
     Layout layout;
     if (conv_layout(node, 1, NULL, &layout))
@@ -124,7 +120,8 @@ static const float *prepare_panels(Loader *loader, const Node *node) {
 }
 
 static Status conv_prepare(Loader *loader, const Node *node, const void **result) {
-    if (!node->inputs[1]->data)
+    /* Weights that the file stores in panels need nothing from the cache. */
+    if (!node->inputs[1]->data || (loader->recording && conv_layout(node, 1, NULL, &(Layout){0})))
         return NULL;
     Prepared prepared = {prepare_panels(loader, node), choose_method(node)};
     *result = prepared.panels ? arena_copy(loader->arena, &prepared, sizeof prepared) : NULL;
@@ -331,5 +328,5 @@ const Lowering lowering_conv = {
     .layout = conv_layout,
     .prepare = conv_prepare,
     .lower = conv_lower,
-    .derives = conv_derives,
+    .derives = true,
 };

@@ -64,7 +64,6 @@ bool int8_product_accept(const Node *node, Reason *reason);
 bool int8_product_layout(const Node *node, size_t input, const rush_settings *settings,
                          Layout *layout);
 Status int8_product_prepare(Loader *loader, const Node *node, const void **prepared);
-bool int8_product_derives(const Node *node);
 
 /* Integers whose scale and zero point are found at run time: one of each, or one for each row. */
 typedef struct DynamicRows {

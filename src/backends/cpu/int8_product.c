@@ -326,11 +326,23 @@ static void matmul_lower(Planner *p, const Node *node, const void *prepared) {
 }
 
 const Lowering lowering_int8_conv = {
-    &op_conv,   QUANTIZED_NODES,     int8_product_accept, int8_product_layout, int8_product_prepare,
-    conv_lower, int8_product_derives};
+    .op = &op_conv,
+    .takes = QUANTIZED_NODES,
+    .accept = int8_product_accept,
+    .layout = int8_product_layout,
+    .prepare = int8_product_prepare,
+    .lower = conv_lower,
+    .derives = true,
+};
 const Lowering lowering_int8_matmul = {
-    &op_matmul,           QUANTIZED_NODES, int8_product_accept, int8_product_layout,
-    int8_product_prepare, matmul_lower,    int8_product_derives};
+    .op = &op_matmul,
+    .takes = QUANTIZED_NODES,
+    .accept = int8_product_accept,
+    .layout = int8_product_layout,
+    .prepare = int8_product_prepare,
+    .lower = matmul_lower,
+    .derives = true,
+};
 
 bool int8_absorb_matmul(Planner *p, const Node *node, const DynamicRows *x) {
     const ProductWeights *weights = plan_prepared(p, node, &lowering_int8_matmul);

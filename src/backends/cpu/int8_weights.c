@@ -108,11 +108,6 @@ static const void *facts_of(Loader *loader, const Node *node, const Int8Weights 
     return facts;
 }
 
-bool int8_product_derives(const Node *node) {
-    (void)node;
-    return true;
-}
-
 Status int8_product_prepare(Loader *loader, const Node *node, const void **prepared) {
     if (int8_is_depthwise(node))
         return int8_depthwise_prepare(loader, node, prepared);

@@ -33,8 +33,7 @@ typedef struct Lowering {
     /* Once for each plan, with every size known: adds the steps that compute the node's outputs.
      * Not called if all of those are empty, or if an earlier node absorbed this one. */
     void (*lower)(Planner *p, const Node *node, const void *prepared);
-    /* Optional. True if `prepare` may call loader_derive, and so is to be called on compiling. */
-    bool (*derives)(const Node *node);
+    bool derives; /* `prepare` may call loader_derive, and so is called on compiling too */
 } Lowering;
 
 /* The names of the operators that have lowerings, ending with NULL. */

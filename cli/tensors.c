@@ -30,7 +30,7 @@ static Status read_file(const char *path, const char *name, Arena *arena, Arrays
                       "names; give it without `%s=`",
                       path, name);
     } else {
-        status = npz_read(path, arena, arrays);
+        status = npz_read(bytes, path, arena, arrays);
     }
     file_unmap(bytes);
     return status;

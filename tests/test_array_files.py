@@ -1,5 +1,6 @@
 """Inputs and outputs as .npy and .npz files, in the forms that users really save."""
 
+import copy
 import io
 import zipfile
 
@@ -70,6 +71,13 @@ def test_by_name_and_by_position(echo):
         assert_echoes(echo, *line.split())
 
 
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_the_form_that_numpy_gives_a_file_of_over_2_gib(echo, save, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 10)
+    save("large.npz", X, IDS)
+    assert_echoes(echo, "large.npz")
+
+
 def test_every_type_and_rank_comes_back(tmp_path):
     names = ["f4", "f8", "f2", "?", "i1", "u1", "i2", "i4", "i8", "c8"]
     arrays = [np.arange(6).reshape(3, 2).astype(name) for name in names]
@@ -94,7 +102,9 @@ def zipped(**files):
 def listed_thrice(contents):
     """A zip file whose directory has three entries for the same bytes."""
     with zipfile.ZipFile(stream := io.BytesIO(contents), "a") as file:
-        file.filelist *= 3
+        for name in ("y.npy", "z.npy"):
+            file.filelist.append(copy.copy(file.filelist[0]))
+            file.filelist[-1].filename = name
         file.comment = b"has it write the directory again"
     return stream.getvalue()
 

@@ -34,14 +34,13 @@ Status npy_decode(Bytes bytes, Arena *arena, rush_tensor *tensor);
 /* NumPy has no bfloat16, so that is written as float32. */
 void npy_encode(const rush_tensor *tensor, Text *bytes);
 
-/* Appends each array of the file, in the order in which they were saved. */
-Status npz_read(const char *path, Arena *arena, Arrays *arrays);
-/* The same, but the elements are left in the file, to be read a part at a time: each tensor's
- * `data` is a stream. Close the arrays whether or not this succeeds. */
-Status npz_open(const char *path, Arena *arena, Arrays *arrays);
+/* Appends each array of a file, in the order in which they were saved. `path` is for messages. */
+Status npz_read(Bytes bytes, const char *path, Arena *arena, Arrays *arrays);
+/* The same, but the elements are left in `bytes`, to be read a part at a time: each tensor's `data`
+ * is a stream. */
+Status npz_open(Bytes bytes, const char *path, Arena *arena, Arrays *arrays);
 /* Gives `part`, which has its shape, the next elements of the array whose `data` this is. */
 Status npz_read_part(void *data, Arena *arena, rush_tensor *part);
-void npz_close(Arrays arrays);
 /* Replaces `path` in one step, or leaves it as it was. */
 Status npz_write(const char *path, Arrays arrays);
 

@@ -39,3 +39,7 @@ void *table_intern(Table *table, Arena *arena, uint64_t hash, void *item) {
     }
     return entry->item;
 }
+
+void *table_find(const Table *table, uint64_t hash, const void *item) {
+    return table->count ? probe(table, hash, item)->item : NULL;
+}

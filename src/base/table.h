@@ -13,6 +13,8 @@ typedef struct Table {
 /* The item in the table that equals `item`, which is added if there is none. NULL if memory ran
  * out. */
 void *table_intern(Table *table, Arena *arena, uint64_t hash, void *item);
+/* The same, but adds nothing: NULL if there is none. */
+void *table_find(const Table *table, uint64_t hash, const void *item);
 
 /* XXH3, whose results the file format relies on. */
 uint64_t hash_bytes(uint64_t seed, const void *bytes, size_t count);

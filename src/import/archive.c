@@ -71,9 +71,8 @@ static Status identify_zip(const Zip *zip) {
 /* The folder of the entry "archive_format", which is named when the file is saved. */
 static Status find_root(Archive *archive) {
     static const char marker[] = "archive_format";
-    const char *name;
-    json_t *position;
-    json_object_foreach(archive->zip.index, name, position) {
+    for (size_t i = 0; i < archive->zip.count; i++) {
+        const char *name = archive->zip.entries[i]->name;
         const char *slash = strrchr(name, '/'), *base = slash ? slash + 1 : name;
         if (strcmp(base, marker) == 0) {
             archive->root = arena_format(archive->zip.arena, "%.*s", (int)(base - name), name);
@@ -138,11 +137,11 @@ static Status read_program(Archive *archive, Program *program) {
 
 /* Each is an entry models/NAME.json. */
 static Status list_programs(Archive *archive) {
-    const char *folder = entry_name(archive, "models/", "", ""), *name;
+    const char *folder = entry_name(archive, "models/", "", "");
     if (!folder)
         return out_of_memory();
-    json_t *position;
-    json_object_foreach(archive->zip.index, name, position) {
+    for (size_t i = 0; i < archive->zip.count; i++) {
+        const char *name = archive->zip.entries[i]->name;
         const char *ending = strrchr(name, '.');
         if (!starts_with(name, folder) || !ending || strcmp(ending, ".json") != 0)
             continue;
@@ -190,5 +189,4 @@ void archive_close(Archive *archive) {
         json_decref(archive->programs[i].constants);
     }
     arena_release(&archive->parsed);
-    zip_close(&archive->zip);
 }

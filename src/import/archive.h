@@ -2,7 +2,9 @@
 #ifndef RUSH_IMPORT_ARCHIVE_H
 #define RUSH_IMPORT_ARCHIVE_H
 
-#include "import/zip.h"
+#include "arrays/zip.h"
+
+#include <jansson.h>
 
 /* One ExportedProgram. */
 typedef struct Program {

@@ -11,6 +11,7 @@
 
 /* An open file, and how it divides into calls. */
 typedef struct File {
+    Bytes bytes;
     Arena arena;
     Arrays arrays;
     size_t method;
@@ -89,7 +90,9 @@ static Status divide(const Samples *samples, File *file) {
 
 /* Where no method fits, the first one's complaint stands. */
 static Status file_open(const Samples *samples, const char *path, File *file) {
-    TRY(npz_open(path, &file->arena, &file->arrays));
+    TRY(file_map(path, &file->bytes));
+    file->arena = (Arena){.mapping = file->bytes.data, .mapping_bytes = file->bytes.count};
+    TRY(npz_open(file->bytes, path, &file->arena, &file->arrays));
     Status status = divide(samples, file);
     while (status && ++file->method < samples->module->method_count) {
         Status other = divide(samples, file);
@@ -100,8 +103,8 @@ static Status file_open(const Samples *samples, const char *path, File *file) {
 }
 
 static void file_close(File *file) {
-    npz_close(file->arrays);
     arena_release(&file->arena);
+    file_unmap(file->bytes);
 }
 
 static int is_sample(const struct dirent *entry) {

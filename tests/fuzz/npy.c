@@ -2,10 +2,7 @@
 #include "arrays/slots.h"
 #include "fuzz.h"
 
-#include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 static void convert(rush_tensor *tensor, Arena *arena) {
     static const rush_dtype dtypes[] = {RUSH_F32, RUSH_BF16, RUSH_I32, RUSH_BOOL};
@@ -19,33 +16,26 @@ static void convert(rush_tensor *tensor, Arena *arena) {
     memory_release(text_finish(&bytes));
 }
 
-static void read_archive(const uint8_t *data, size_t size, Arena *arena) {
-    int file = memfd_create("arrays", 0);
-    if (write(file, data, size) != (ssize_t)size)
-        abort();
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+static void read_archive(Bytes bytes, Arena *arena) {
     Arrays arrays = {0};
-    bool whole = succeeded(npz_read(path, arena, &arrays));
+    bool whole = succeeded(npz_read(bytes, "x.npz", arena, &arrays));
     for (size_t i = 0; whole && i < arrays.count; i++)
         convert(&arrays.items[i].tensor, arena);
     /* Calibration reads a row at a time. */
     Arrays streams = {0};
-    whole = succeeded(npz_open(path, arena, &streams));
+    whole = succeeded(npz_open(bytes, "x.npz", arena, &streams));
     for (size_t i = 0; whole && i < streams.count; i++) {
         rush_tensor row = streams.items[i].tensor;
         row.shape[0] = row.shape[0] > 0;
         succeeded(npz_read_part(row.data, arena, &row));
     }
-    npz_close(streams);
-    close(file);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Arena arena = {0};
     rush_tensor tensor;
     if (!is_npy((Bytes){data, size}))
-        read_archive(data, size, &arena);
+        read_archive((Bytes){data, size}, &arena);
     else if (succeeded(npy_decode((Bytes){data, size}, &arena, &tensor)))
         convert(&tensor, &arena);
     arena_release(&arena);

@@ -1,7 +1,7 @@
 /* Compiles and runs archives. Most mutations change one entry's JSON, and zip it all up again. */
+#include "arrays/zip.h"
 #include "fuzz.h"
 #include "import/schema.h"
-#include "import/zip.h"
 
 #include <string.h>
 
@@ -189,11 +189,11 @@ static void add_entry(Text *file, Text *directory, const char *name, Bytes conte
 }
 
 static void rezip(Mutation *m, Zip *zip, Text *file) {
-    const char *name, *chosen = below(&m->seed, 8) ? "/models/" : "_weights_config";
+    const char *chosen = below(&m->seed, 8) ? "/models/" : "_weights_config";
     Text directory = {0};
     size_t count = 0;
-    json_t *position;
-    json_object_foreach(zip->index, name, position) {
+    for (size_t i = 0; i < zip->count; i++) {
+        const char *name = zip->entries[i]->name;
         Bytes contents;
         if (strstr(name, "/sample_inputs/") || !succeeded(zip_read(zip, name, SIZE_MAX, &contents)))
             continue;
@@ -216,7 +216,6 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsi
     Text file = {0};
     if (succeeded(zip_open(&zip, (Bytes){data, size}, &m.arena)))
         rezip(&m, &zip, &file);
-    zip_close(&zip);
     bool made = file.length && file.length <= capacity && !file.failed;
     if (made)
         memcpy(data, file.chars, size = file.length);

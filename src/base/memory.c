@@ -101,16 +101,21 @@ void *arena_copy(Arena *arena, const void *bytes, size_t count) {
     return memory && count ? memcpy(memory, bytes, count) : memory;
 }
 
-char *arena_format(Arena *arena, const char *format, ...) {
+char *arena_format_with(Arena *arena, const char *format, va_list args) {
     Text text = {0};
-    va_list args;
-    va_start(args, format);
     text_add_with(&text, format, args);
-    va_end(args);
     char *chars = text_finish(&text);
     char *copy = chars ? arena_copy(arena, chars, strlen(chars) + 1) : NULL;
     memory_release(chars);
     return copy;
+}
+
+char *arena_format(Arena *arena, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    char *text = arena_format_with(arena, format, args);
+    va_end(args);
+    return text;
 }
 
 bool arena_grow(Arena *arena, void *items_address, size_t count, size_t element_size) {

@@ -28,6 +28,7 @@ void *arena_array(Arena *arena, size_t count, size_t element_size);
 void *arena_data(Arena *arena, size_t bytes);
 void *arena_copy(Arena *arena, const void *bytes, size_t count);
 char *arena_format(Arena *arena, const char *format, ...) PRINTF(2);
+char *arena_format_with(Arena *arena, const char *format, va_list args);
 /* For what another library is about to allocate: checks that the system has so much to give, and
  * counts it towards rush_limit_memory's cap until the arena is released. */
 bool arena_reserve(Arena *arena, size_t bytes);

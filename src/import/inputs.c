@@ -141,14 +141,10 @@ static Range range_of(Solver *s, const Extent *extent) {
 
 static const char *say(Solver *s, const char *format, ...) PRINTF(2);
 static const char *say(Solver *s, const char *format, ...) {
-    Text text = {0};
     va_list args;
     va_start(args, format);
-    text_add_with(&text, format, args);
+    const char *kept = arena_format_with(s->b->arena, format, args);
     va_end(args);
-    char *chars = text_finish(&text);
-    const char *kept = chars ? arena_copy(s->b->arena, chars, strlen(chars) + 1) : NULL;
-    memory_release(chars);
     if (!kept)
         builder_fail(s->b, out_of_memory());
     return kept ? kept : "";

@@ -1,6 +1,7 @@
 /* Operators that go through each row in order: scan and sort. */
 #include "backends/cpu/lowering.h"
 #include "backends/cpu/rows.h"
+#include "base/bits.h"
 
 #include <math.h>
 
@@ -58,9 +59,7 @@ enum { SHORT_ROW = 48 };
 
 /* Ordered as the floats are, with the two zeros equal and NaN last. */
 static uint32_t sort_key(float x) {
-    uint32_t bits;
-    x += 0;
-    memcpy(&bits, &x, sizeof bits);
+    uint32_t bits = float_bits(x + 0);
     return isnan(x) ? UINT32_MAX : bits >> 31 ? ~bits : bits | 1U << 31;
 }
 

@@ -1,6 +1,7 @@
 #include "backends/cpu/elementwise.h"
 
 #include "backends/cpu/kernels/vec_math.h"
+#include "base/bits.h"
 
 /* ---- Floats and bools ---- */
 
@@ -195,18 +196,6 @@ static void integer_select(void *to, const void *const *operands, int64_t count)
 
 /* ---- Between stored and wide elements ---- */
 
-INLINE uint32_t bits_of(float x) {
-    uint32_t bits;
-    memcpy(&bits, &x, sizeof bits);
-    return bits;
-}
-
-INLINE float float_of(uint32_t bits) {
-    float x;
-    memcpy(&x, &bits, sizeof x);
-    return x;
-}
-
 /* Drops `count` low bits, rounding ties to even. */
 INLINE uint32_t round_off(uint32_t bits, int count) {
     return (bits + (1U << (count - 1)) - 1 + (bits >> count & 1)) >> count;
@@ -215,10 +204,10 @@ INLINE uint32_t round_off(uint32_t bits, int count) {
 INLINE uint32_t f16_of(float x) {
     float size = fabsf(x);
     /* Adding 0.5 rounds to a multiple of 2^-24, the step between subnormals. */
-    uint32_t subnormal = bits_of(size + 0.5F) - bits_of(0.5F);
-    uint32_t normal = round_off(bits_of(size) - (112U << 23), 13);
+    uint32_t subnormal = float_bits(size + 0.5F) - float_bits(0.5F);
+    uint32_t normal = round_off(float_bits(size) - (112U << 23), 13);
     uint32_t finite = size < 0x1p-14F ? subnormal : normal;
-    return (bits_of(x) >> 16 & 0x8000) | (size < 0x1p16F ? finite : isnan(x) ? 0x7e00 : 0x7c00);
+    return (float_bits(x) >> 16 & 0x8000) | (size < 0x1p16F ? finite : isnan(x) ? 0x7e00 : 0x7c00);
 }
 
 static void widen_f16(void *to, const void *const *operands, int64_t count) {
@@ -245,8 +234,8 @@ static void narrow_f16(void *to, const void *const *operands, int64_t count) {
 DEFINE_CAST(narrow_f16, uint16_t, float, f16_of(a))
 #endif
 
-DEFINE_CAST(widen_bf16, float, uint16_t, float_of((uint32_t)a << 16))
-DEFINE_CAST(narrow_bf16, uint16_t, float, a != a ? 0x7fc0 : round_off(bits_of(a), 16))
+DEFINE_CAST(widen_bf16, float, uint16_t, float_from_bits((uint32_t)a << 16))
+DEFINE_CAST(narrow_bf16, uint16_t, float, a != a ? 0x7fc0 : round_off(float_bits(a), 16))
 DEFINE_CAST(widen_bool, float, uint8_t, (int32_t)(a < 1 ? a : 1))
 DEFINE_CAST(narrow_bool, uint8_t, float, a != 0)
 DEFINE_CAST(widen_i8, int64_t, int8_t, a)

@@ -89,13 +89,7 @@ static Status run_command(const Command *command, int argc, char **argv, Job *jo
     }
     TRY(misuse(job, check_operands(command, &job->options)));
     rush_limit_memory(job->options.max_memory);
-    Status status = command->run(job);
-    rush_limit_memory(0);
-    if (job->options.max_memory && rush_status_code(status) == RUSH_OUT_OF_MEMORY) {
-        rush_status_free(status);
-        return fail(RUSH_OUT_OF_MEMORY, "it needs more memory than --max-memory allows");
-    }
-    return status;
+    return command->run(job);
 }
 
 /* With no command: the overview or the version. */

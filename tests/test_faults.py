@@ -1,5 +1,6 @@
 """Damaged weights, a memory cap, a full disk and a kill."""
 
+import re
 import resource
 import signal
 
@@ -54,7 +55,7 @@ def test_damaged_weights_are_found_on_request_and_by_compare(folder):
 
 def test_the_command_keeps_within_a_memory_cap():
     error = cli("run", "model.pt2", "x.npy", "--max-memory", "2M", status=1).stderr
-    assert "more memory than --max-memory allows" in error
+    assert float(re.search(r"needs (\S+) MiB .* the limit is 2.0 MiB", error)[1]) > 2
     cli("run", "model.rush", "x.npy", "--max-memory", "2M", "--threads", "1")
     for size in ("0", "2X", "2GB", "nan", "-1M"):
         cli("run", "model.rush", "x.npy", f"--max-memory={size}", status=2)
@@ -64,7 +65,7 @@ def test_a_run_that_passes_the_cap_fails_and_the_program_lives_on():
     program = rushlight.compile(export(lambda n: torch.arange(n.item()).sum(), torch.tensor(3)))
     rushlight.limit_memory(2**30)
     try:
-        with pytest.raises(rushlight.Error, match="out of memory"):
+        with pytest.raises(rushlight.Error, match=r"needs 2\d{3}\.\d MiB .* limit is 1024.0 MiB"):
             program(np.array(2**28))
         assert program(np.array(5)) == 10
     finally:

@@ -19,27 +19,38 @@ enum { HUGE_PAGE = 2 << 20, FIRST_BLOCK_BYTES = 1 << 10, BLOCK_BYTES = 32 << 10 
 #endif
 
 /* Of the whole process, as memory is. */
-static atomic_size_t bytes_in_use, most_bytes = SIZE_MAX;
+static atomic_size_t bytes_in_use, most_bytes = SIZE_MAX, bytes_refused;
 
 void rush_limit_memory(size_t bytes) {
     most_bytes = bytes ? bytes : SIZE_MAX;
+    bytes_refused = 0;
 }
 
-static bool has_room(size_t bytes) {
-    size_t most = most_bytes;
-    return bytes <= most && bytes_in_use <= most - bytes;
+Shortfall memory_shortfall(void) {
+    return (Shortfall){bytes_refused, most_bytes};
 }
 
-void *memory_allocate(size_t bytes) {
+void *memory_allocate_past_limit(size_t bytes) {
     bool huge = bytes >= 2UL * HUGE_PAGE;
     void *memory = NULL;
-    if (bytes > PTRDIFF_MAX || !has_room(bytes) ||
-        posix_memalign(&memory, huge ? HUGE_PAGE : MEMORY_ALIGNMENT, bytes ? bytes : 1) != 0)
+    if (posix_memalign(&memory, huge ? HUGE_PAGE : MEMORY_ALIGNMENT, bytes ? bytes : 1) != 0) {
+        bytes_refused = 0;
         return NULL;
+    }
     bytes_in_use += malloc_usable_size(memory);
     if (huge) /* fewer page faults on the first run, and fewer TLB misses on every one */
         madvise(memory, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
     return memory;
+}
+
+void *memory_allocate(size_t bytes) {
+    if (bytes > PTRDIFF_MAX)
+        return NULL;
+    size_t needed = bytes_in_use + bytes;
+    if (needed <= most_bytes)
+        return memory_allocate_past_limit(bytes);
+    bytes_refused = needed;
+    return NULL;
 }
 
 void memory_release(void *memory) {

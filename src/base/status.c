@@ -4,6 +4,8 @@
 #include "base/text.h"
 
 #include <errno.h>
+#include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 struct rush_error {
@@ -14,7 +16,20 @@ struct rush_error {
 static struct rush_error no_memory = {RUSH_OUT_OF_MEMORY, "out of memory"};
 
 Status out_of_memory(void) {
-    return &no_memory;
+    enum { MESSAGE_BYTES = 128, MIB = 1 << 20 };
+    Shortfall shortfall = memory_shortfall();
+    char *message = shortfall.needed ? memory_allocate_past_limit(MESSAGE_BYTES) : NULL;
+    Status status = message ? memory_allocate_past_limit(sizeof *status) : NULL;
+    if (!status) {
+        memory_release(message);
+        return &no_memory;
+    }
+    snprintf(message, MESSAGE_BYTES,
+             "out of memory: it needs %.1f MiB to get any further, and the limit is %.1f MiB",
+             ceil(10 * (double)shortfall.needed / MIB) / 10,
+             floor(10 * (double)shortfall.limit / MIB) / 10);
+    *status = (struct rush_error){RUSH_OUT_OF_MEMORY, message};
+    return status;
 }
 
 static Status from_text(rush_code code, Text *text) {

@@ -23,7 +23,7 @@ __attribute__((returns_nonnull)) Status fail(rush_code code, const char *format,
 __attribute__((returns_nonnull)) Status fail_with(rush_code code, const char *format, va_list args);
 /* "<format>: <strerror(errno)>" */
 __attribute__((returns_nonnull)) Status fail_errno(const char *format, ...) PRINTF(1);
-/* Allocates nothing. */
+/* Says how much was needed, if rush_limit_memory's cap was the cause. */
 __attribute__((returns_nonnull)) Status out_of_memory(void);
 
 static inline Status fail_cancelled(void) {

@@ -378,7 +378,7 @@ Status format_read(Bytes image, Module *module) {
     if (require(&r, hash_bytes(0, description, header.description_bytes) == header.description_hash,
                 "its checksum does not match"))
         get_module(&r, module);
-    if (!r.status || r.status == out_of_memory())
+    if (!r.status || rush_status_code(r.status) == RUSH_OUT_OF_MEMORY)
         return r.status;
     Status status =
         fail(RUSH_INVALID_FILE, "the file is damaged: %s", rush_status_message(r.status));

@@ -11,7 +11,8 @@ void origin_print(Text *text, const Origin *origin) {
 }
 
 Status node_blame(Status status, const Node *node) {
-    if (!status || !node || status == out_of_memory() || rush_status_code(status) == RUSH_CANCELLED)
+    rush_code code = rush_status_code(status);
+    if (!status || !node || code == RUSH_OUT_OF_MEMORY || code == RUSH_CANCELLED)
         return status;
     Text text = {0};
     origin_print(&text, node->origin);

@@ -40,7 +40,7 @@ bool fold_constants(Rewriter *rewriter, Node *node) {
         return false;
     }
     Status status = node_fold(rewriter->builder.arena, node);
-    if (status == out_of_memory())
+    if (rush_status_code(status) == RUSH_OUT_OF_MEMORY)
         builder_fail(&rewriter->builder, status);
     else /* a bad index, say: it may be in a branch that never runs, so it fails only if it does */
         rush_status_free(status);

@@ -98,6 +98,21 @@ static void every_allocation_may_fail(void **state) {
     }
 }
 
+/* Each limit is what the last one was found to lack, so every new peak of memory is tried. */
+static void any_limit_gives_an_error_and_keeps_nothing(void **state) {
+    for (size_t limit = 1; limit;) {
+        rush_limit_memory(limit);
+        Status status = compile_and_run(*state);
+        assert_true(status ? rush_status_code(status) == RUSH_OUT_OF_MEMORY : limit > 1);
+        limit = status ? memory_shortfall().needed + limit / 64 : 0;
+        rush_status_free(status);
+        rush_limit_memory(1);
+        assert_null(memory_allocate(2));
+        assert_int_equal(memory_shortfall().needed, 2);
+    }
+    rush_limit_memory(0);
+}
+
 /* The same model with its entries deflated, as a zip tool would leave it. */
 static void deflate_model(const char *path) {
     static char contents[1 << 17], name[256];
@@ -150,6 +165,8 @@ int main(void) {
         cmocka_unit_test_prestate(every_allocation_may_fail, &reference),
         cmocka_unit_test_prestate_setup_teardown(every_allocation_may_fail, save_calibration,
                                                  remove_calibration, &quantized),
+        cmocka_unit_test_prestate_setup_teardown(any_limit_gives_an_error_and_keeps_nothing,
+                                                 save_calibration, remove_calibration, &quantized),
         cmocka_unit_test_prestate_setup_teardown(every_allocation_of_a_library_may_fail,
                                                  save_calibration, remove_calibration, &quantized),
     };

@@ -266,6 +266,14 @@ def test_bench_profiles_every_backend():
     assert re.search(r"faulty +partition +squash", table)
 
 
+def test_bench_gives_a_layer_the_time_of_all_the_kernels_that_share_its_work(tmp_path):
+    layers = nn.ConvTranspose2d(4, 4, 3), nn.GroupNorm(2, 4), nn.ZeroPad2d(2), nn.Conv2d(4, 1, 9)
+    (tmp_path / "m.pt2").write_bytes(export(nn.Sequential(*layers), torch.ones(1, 4, 3, 3)))
+    rows = report("bench", tmp_path / "m.pt2", "--profile", "--threads", 1)["layers"]
+    steps = [(row["module"], row["kernel"]) for row in rows if row["kernel"] != "transpose"]
+    assert steps == [("0", "conv_transpose"), ("1", "group_norm"), ("2", "pad"), ("3", "conv")]
+
+
 def test_bench_invents_inputs_and_resets_state():
     assert re.fullmatch(r"median [\d.]+ ms over \d+ runs .*\n", cli("bench", "counter.pt2").stdout)
 

@@ -66,9 +66,12 @@ static void add_multiplies(Work *work, const Node *node) {
 }
 
 /* The least that a kernel must move: the operands that it does not compute, and its last result.
- * A look-up does not read its whole table, and an update leaves most of its target alone. */
+ * A look-up does not read its whole table, and an update leaves most of its target alone.
+ * A concat may have nothing to move, since its parts can be computed in their places. */
 static void add_bytes(Work *work, const Node *const *nodes, size_t count) {
     const Node *last = nodes[count - 1];
+    if (count == 1 && last->op == &op_concat)
+        return;
     if (last->output_count && !(last->op->flags & OP_OVERWRITES))
         work->other_bytes += (double)BYTES(last->outputs[0]);
     for (size_t i = 0; i < count; i++) {

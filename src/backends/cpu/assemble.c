@@ -110,6 +110,7 @@ static void lower_pad(Planner *p, const Node *node, const void *prepared) {
         from = advanced(from, axis, start[axis] - before[axis], size);
         to = advanced(to, axis, start[axis], size);
     }
+    plan_join_steps(p, "pad");
     plan_copy(p, to, from, shape, x->rank, size);
     for (int axis = x->rank - 1; axis >= 0; axis--) {
         int64_t count = shape[axis];

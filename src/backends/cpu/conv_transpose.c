@@ -111,6 +111,7 @@ static void conv_transpose_lower(Planner *p, const Node *node, const void *prepa
         .c_step = columns,
     };
     gemm_set_depth(&product.shape, inputs);
+    plan_join_steps(p, "conv_transpose");
     if (pixels)
         plan_product(p, "conv_transpose", &product);
 
@@ -118,8 +119,7 @@ static void conv_transpose_lower(Planner *p, const Node *node, const void *prepa
     o.output = plan_fused_output(p, &fusion, CHANNELS_LAST);
     int64_t rows = output_rows(conv);
     o.tasks = plan_tasks(p, rows, conv->out[WIDTH] * conv->outputs);
-    plan_step(p, (Step){.name = "overlap_add", .task = overlap_task, .tasks = o.tasks}, &o,
-              sizeof o);
+    plan_step(p, (Step){.task = overlap_task, .tasks = o.tasks}, &o, sizeof o);
 }
 
 const Lowering lowering_conv_transpose = {

@@ -142,8 +142,8 @@ bool plan_decoding(Planner *p, const Node *attention, const AttentionOperands *o
     d.partials =
         plan_buffer(p, (size_t)partials * (sizeof(Partial) + head->v_width * sizeof(float)));
     d.merge_tasks = plan_tasks(p, d.batches * d.key_heads, d.group * d.chunks * head->v_width / 8);
-    plan_step(p, (Step){.name = "attention", .task = attend_task, .tasks = d.tasks}, &d, sizeof d);
-    plan_step(p, (Step){.name = "decoding attention", .task = merge_task, .tasks = d.merge_tasks},
-              &d, sizeof d);
+    plan_join_steps(p, "decoding attention");
+    plan_step(p, (Step){.task = attend_task, .tasks = d.tasks}, &d, sizeof d);
+    plan_step(p, (Step){.task = merge_task, .tasks = d.merge_tasks}, &d, sizeof d);
     return true;
 }

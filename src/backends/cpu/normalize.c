@@ -154,12 +154,10 @@ static void lower_group_norm(Planner *p, const Node *node, const void *prepared)
     g.moments = plan_buffer(p, (size_t)(g.batch * g.blocks * 2 * g.channels) * sizeof(float));
     g.terms = plan_buffer(p, (size_t)(g.batch * 3 * g.channels) * sizeof(float));
     g.out = plan_output(p, result, CHANNELS_LAST).at;
-    plan_step(p, (Step){.name = "group_moments", .task = moments_task, .tasks = g.tasks}, &g,
-              sizeof g);
-    plan_step(p, (Step){.name = "group_terms", .task = terms_task, .tasks = (size_t)g.batch}, &g,
-              sizeof g);
-    plan_step(p, (Step){.name = "group_norm", .task = standardize_task, .tasks = g.tasks}, &g,
-              sizeof g);
+    plan_join_steps(p, "group_norm");
+    plan_step(p, (Step){.task = moments_task, .tasks = g.tasks}, &g, sizeof g);
+    plan_step(p, (Step){.task = terms_task, .tasks = (size_t)g.batch}, &g, sizeof g);
+    plan_step(p, (Step){.task = standardize_task, .tasks = g.tasks}, &g, sizeof g);
 }
 
 const Lowering lowering_softmax = {

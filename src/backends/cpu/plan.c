@@ -45,11 +45,17 @@ void *plan_allocate(Planner *p, size_t bytes) {
 
 void plan_step(Planner *p, Step step, const void *args, size_t args_bytes) {
     Arena *arena = &p->plan->arena;
-    PlannedStep planned = {step, arena_copy(arena, args, args_bytes), p->overwriting};
+    step.name = p->joined_name ? p->joined_name : step.name;
+    PlannedStep planned = {step, arena_copy(arena, args, args_bytes), p->overwriting,
+                           p->joined_name != NULL};
     allocated(p, planned.args && ARENA_PUSH(arena, p->group.steps, p->group.step_count, planned));
     size_t bytes = align_up(step.scratch_bytes, MEMORY_ALIGNMENT);
     if (bytes > p->plan->thread_bytes)
         p->plan->thread_bytes = bytes;
+}
+
+void plan_join_steps(Planner *p, const char *name) {
+    p->joined_name = name;
 }
 
 /* ---- Buffers and places ---- */

@@ -79,6 +79,8 @@ void plan_fail(Planner *p, Status status);
 
 /* Appends a step, with a copy of `args`. */
 void plan_step(Planner *p, Step step, const void *args, size_t args_bytes);
+/* This lowering's steps from here on share its work, so a profile has them as one kernel. */
+void plan_join_steps(Planner *p, const char *name);
 
 /* One order, and any of the flags after them. */
 typedef enum Storage {

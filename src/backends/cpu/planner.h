@@ -21,6 +21,7 @@ typedef struct PlannedStep {
     Step step;
     const void *args;
     bool overwrites; /* writes to one of the graph's inputs */
+    bool joined;     /* see plan_join_steps */
 } PlannedStep;
 
 /* What one lowering did: its nodes, its steps, and the values that those leave in memory. */
@@ -81,6 +82,7 @@ struct Planner {
     bool *lowered; /* by node */
     Group group;   /* the one being made */
     bool overwriting;
+    const char *joined_name;
 };
 
 /* A View's offset counts from `Strided.at`. */

@@ -39,22 +39,24 @@ static Status run_group(const Plan *plan, const Group *group, rush_call *call) {
     bool timed = observer && observer->step;
     Running r = {plan, NULL, (char *)call->scratch + plan->buffer_bytes};
     Worker first = worker(&r, 0);
+    double start = timed ? clock_seconds() : 0;
     for (size_t i = 0; i < group->step_count; i++) {
         if (call->cancelled && __atomic_load_n(call->cancelled, __ATOMIC_RELAXED))
-            return fail(RUSH_CANCELLED, "the run was cancelled");
+            return fail_cancelled();
         r.step = &group->steps[i];
         const Step *step = &r.step->step;
-        double start = timed ? clock_seconds() : 0;
         Status status = step->check ? step->check(r.step->args, &first) : NULL;
         if (status)
             return node_blame(status, group->anchor);
         call->overwrote |= r.step->overwrites;
         pool_run(call->pool, step->tasks, run_task, &r);
         /* The nodes are reported once, with the step that completes them. */
-        size_t node_count = i + 1 == group->own_steps ? group->node_count : 0;
-        if (timed)
-            observer->step(observer->user, step->name, group->nodes, node_count,
-                           clock_seconds() - start);
+        bool completes = i + 1 == group->own_steps;
+        if (timed && (completes || !r.step->joined)) {
+            observer->step(observer->user, step->name, group->nodes,
+                           completes ? group->node_count : 0, clock_seconds() - start);
+            start = clock_seconds();
+        }
     }
     for (size_t i = 0; observer && observer->value && i < group->value_count; i++) {
         const struct Stored *stored = &group->values[i];

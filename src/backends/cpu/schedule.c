@@ -79,6 +79,7 @@ static void lower(Planner *p, const Node *node) {
     for (size_t i = 0; i < node->output_count && empty; i++)
         plan_output(p, node->outputs[i], ROW_MAJOR);
     p->group.own_steps = p->group.step_count;
+    p->joined_name = NULL;
 
     for (size_t i = 0; i < p->group.value_count && !p->status; i++) {
         const Value *value = p->group.values[i].value;

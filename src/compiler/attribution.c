@@ -3,6 +3,7 @@
  * model's once it has been measured, so that a layer's noise is all its own. */
 #include "compiler/attribution.h"
 
+#include "base/table.h"
 #include "ops/element.h"
 #include "ops/ops.h"
 #include "quant/noise.h"
@@ -32,7 +33,9 @@ typedef struct Attribution {
     Truth *truths;
     Layer *layers;
     size_t truth_count, layer_count;
-    const Graph *graph; /* the partition that is running */
+    Table sources;      /* what each layer's value is a conversion of */
+    Arena partition;    /* lasts while one is running */
+    bool *intermediate; /* of each of its nodes */
     size_t next;        /* the layer that the second run will come to */
     bool out_of_memory;
 } Attribution;
@@ -110,25 +113,43 @@ static bool same_layer(const Node *node, const Node *exact) {
            !is_rescaled(node, exact);
 }
 
+static bool same_text(const void *a, const void *b) {
+    return strcmp(a, b) == 0;
+}
+
 /* The two models may take one of PyTorch's operators apart differently, so only its end counts.
  * And what goes on to a clamp may be cut to that range already, by its own rounding. */
-static bool is_intermediate(const Attribution *a, const Node *node) {
-    for (size_t i = node->index + 1; i < a->graph->node_count; i++) {
-        const Node *later = a->graph->nodes[i];
-        if (later->op == &op_clamp && unconverted(later->inputs[0]) == node->outputs[0])
-            return true;
-        if (later->op != &op_convert && !later->op->view &&
-            strcmp(later->origin->node, node->origin->node) == 0)
-            return true;
+static Status mark_intermediates(void *user, const char *backend, const Graph *graph,
+                                 const Tensor *const *inputs) {
+    (void)backend, (void)inputs;
+    Attribution *a = user;
+    arena_release(&a->partition);
+    if (!(a->intermediate = ARENA_NEW(&a->partition, bool, graph->node_count)))
+        return out_of_memory();
+    Table later = {.equal = same_text};
+    for (size_t i = graph->node_count; i-- > 0;) {
+        const Node *node = graph->nodes[i];
+        const Value *clamped = node->op == &op_clamp ? unconverted(node->inputs[0]) : NULL;
+        if (clamped && clamped->producer)
+            a->intermediate[clamped->producer->index] = true;
+        if (node->op == &op_convert || node->op->view)
+            continue;
+        char *name = (char *)node->origin->node;
+        size_t known = later.count;
+        if (!table_intern(&later, &a->partition, hash_bytes(0, name, strlen(name)), name))
+            return out_of_memory();
+        a->intermediate[i] |= later.count == known;
     }
-    return false;
+    return NULL;
+}
+
+static bool same_value(const void *a, const void *b) {
+    return a == b;
 }
 
 static bool is_layer(const Attribution *a, const Value *value) {
-    for (size_t i = a->layer_count; i-- > 0;)
-        if (unconverted(a->layers[i].value) == unconverted(value))
-            return true;
-    return false;
+    const Value *source = unconverted(value);
+    return table_find(&a->sources, source->id, source) != NULL;
 }
 
 /* The last product that the value comes from with no other layer between; NULL if there is none. */
@@ -153,7 +174,7 @@ static void find_accumulated(void *user, const Value *value, Dtype dtype, const 
     if (!is_result(value) || is_layer(a, value) || a->out_of_memory)
         return;
     const Node *node = unconverted(value)->producer;
-    if (is_intermediate(a, node))
+    if (a->intermediate[node->index])
         return;
     arena_release(&a->scratch);
     Tensor got = reals_of(&a->scratch, value, dtype, data, view);
@@ -173,7 +194,9 @@ static void find_accumulated(void *user, const Value *value, Dtype dtype, const 
         return;
     const Node *product = product_behind(a, node->outputs[0], MOST_FUSED);
     layer.origin = (product ? product : node)->origin;
-    a->out_of_memory = !ARENA_PUSH(&a->arena, a->layers, a->layer_count, layer);
+    Value *source = node->outputs[0];
+    a->out_of_memory = !ARENA_PUSH(&a->arena, a->layers, a->layer_count, layer) ||
+                       !table_intern(&a->sources, &a->arena, source->id, source);
 }
 
 /* The built-in backends show a value in the memory that later kernels read it from. */
@@ -211,13 +234,6 @@ static void find_own(void *user, const Value *value, Dtype dtype, const void *da
     a->out_of_memory |= !got.data || !overwrite(a, value, (void *)data, view, truth);
 }
 
-static Status enter(void *user, const char *backend, const Graph *graph,
-                    const Tensor *const *inputs) {
-    (void)backend, (void)inputs;
-    ((Attribution *)user)->graph = graph;
-    return NULL;
-}
-
 static Status run(Attribution *a, Runner *runner, const Trial *trial, rush_observer observer) {
     const Module *module = program_module(runner->program);
     const Method *method;
@@ -231,7 +247,8 @@ static Status run(Attribution *a, Runner *runner, const Trial *trial, rush_obser
     if (!runner->context)
         TRY(rush_context_create(runner->program, &options, &runner->context));
     TRY(rush_state_reset(runner->context));
-    context_set_tracer(runner->context, observer.value ? &(Tracer){observer, enter, NULL} : NULL);
+    context_set_tracer(runner->context,
+                       observer.value ? &(Tracer){observer, mark_intermediates, NULL} : NULL);
     TRY(runner_call(runner, (size_t)(method - module->methods), trial->given.inputs));
     return a->out_of_memory ? out_of_memory() : NULL;
 }
@@ -277,12 +294,14 @@ static Status attribute(Attribution *a, const Trial *trial, json_t *findings) {
 }
 
 Status attribute_noise(const Trial *trial, json_t *findings) {
-    Attribution a = {.model.program = (rush_program *)context_program(trial->context)};
+    Attribution a = {.model.program = (rush_program *)context_program(trial->context),
+                     .sources.equal = same_value};
     Status status = attribute(&a, trial, findings);
     a.model.program = NULL; /* it is the caller's */
     runner_close(&a.model);
     runner_close(&a.exact);
     runner_close(&a.shown);
+    arena_release(&a.partition);
     arena_release(&a.scratch);
     arena_release(&a.arena);
     return status;

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch import nn
 
-from support import BUILD, ROOT, assert_close, cli, export
+from support import BUILD, ROOT, Function, assert_close, cli, export
 
 COMMANDS = ["compile", "run", "explain", "compare", "bench", "ops"]
 
@@ -245,6 +245,23 @@ def test_compare_skips_random_numbers_and_follows_state(folder):
     np.save("x.npy", np.arange(3.0))
     assert report("compare", "noise.pt2", "x.npy")["agrees"]
     assert report("compare", "counter.pt2", "x.npy")["agrees"]
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (Network, "has other weights"),
+        (lambda: nn.Sequential(Network()), "no layer in common"),
+        (lambda: Function(lambda x: (x.sum(), x.argmax())), "its output `scores` has the shape []"),
+    ],
+)
+def test_compare_fails_on_an_unrelated_float_model(other, message, tmp_path):
+    torch.manual_seed(1)
+    (tmp_path / "other.pt2").write_bytes(export(other(), torch.tensor(np.load("image.npy"))))
+    command = "compare", "net.pt2", "image.npy", "--quantize", "dynamic", "--float"
+    assert report(*command, "net.pt2")["float"]["agrees"]
+    result = cli(*command, tmp_path / "other.pt2", status=1)
+    assert message in result.stdout + result.stderr
 
 
 def test_bench_profiles_every_backend():

@@ -25,6 +25,7 @@ typedef struct Layer {
     const Origin *origin;
     size_t truth, order;
     double accumulated, own; /* decibels */
+    bool has_product;
 } Layer;
 
 typedef struct Attribution {
@@ -194,6 +195,7 @@ static void find_accumulated(void *user, const Value *value, Dtype dtype, const 
         return;
     const Node *product = product_behind(a, node->outputs[0], MOST_FUSED);
     layer.origin = (product ? product : node)->origin;
+    layer.has_product = product != NULL;
     Value *source = node->outputs[0];
     a->out_of_memory = !ARENA_PUSH(&a->arena, a->layers, a->layer_count, layer) ||
                        !table_intern(&a->sources, &a->arena, source->id, source);
@@ -261,9 +263,33 @@ static int worst_first(const void *a, const void *b) {
     return (x->order > y->order) - (x->order < y->order);
 }
 
+/* With other weights, a product's error is as large as its result. Rounding seldom does that to one
+ * layer, and to most of them only if the ranges are all wrong. */
+static bool is_related(const Attribution *a) {
+    enum { CHANCE_DB = 3 };
+    size_t products = 0, lost = 0;
+    for (size_t i = 0; i < a->layer_count; i++) {
+        products += a->layers[i].has_product;
+        lost += a->layers[i].has_product && a->layers[i].own < CHANCE_DB;
+    }
+    return (a->layer_count || !a->truth_count) && 2 * lost <= products;
+}
+
+static Status check_outputs(const Attribution *a, const Trial *trial) {
+    for (size_t i = 0; i < trial->method->output_count; i++) {
+        const Tensor *got = &a->model.outputs[i], *expected = &a->exact.outputs[i];
+        if (!SAME_SHAPE(got, expected))
+            return fail(RUSH_INVALID_ARGUMENT,
+                        "the float model: its output `%s` has the shape %s, not %s",
+                        trial->method->outputs[i]->name, SHAPE_TEXT(expected), SHAPE_TEXT(got));
+    }
+    return NULL;
+}
+
 static Status describe(Attribution *a, const Trial *trial, json_t *findings) {
-    json_t *found = json_pack("{s[] s[]}", "outputs", "layers");
+    json_t *found = json_pack("{sb s[] s[]}", "agrees", is_related(a), "outputs", "layers");
     TRY(report_set(findings, "float", found));
+    TRY(report_set(findings, "agrees", json_incref(json_object_get(found, "agrees"))));
     for (size_t i = 0; i < trial->method->output_count; i++) {
         const Tensor *got = &a->model.outputs[i], *expected = &a->exact.outputs[i];
         if (dtype_is_float(got->dtype) && dtype_is_float(expected->dtype))
@@ -287,6 +313,7 @@ static Status attribute(Attribution *a, const Trial *trial, json_t *findings) {
     TRY(program_open_transparent(trial->given.float_program, SHOWS_EVERY_VALUE, &a->exact.program));
     TRY(status_prefix(run(a, &a->exact, trial, (rush_observer){a, .value = keep_truth}),
                       "the float model"));
+    TRY(check_outputs(a, trial));
     TRY(program_open_transparent(a->model.program, SHOWS_LAYERS, &a->shown.program));
     TRY(run(a, &a->shown, trial, (rush_observer){a, .value = find_accumulated}));
     TRY(run(a, &a->shown, trial, (rush_observer){a, .value = find_own}));
@@ -319,4 +346,11 @@ void print_attribution(Text *text, const json_t *attribution) {
     print_table(text, json_object_get(attribution, "outputs"), outputs);
     text_add(text, "\neach layer's SNR in dB, worst first:\n");
     print_table(text, json_object_get(attribution, "layers"), layers);
+    if (json_is_true(json_object_get(attribution, "agrees")))
+        return;
+    text_add(text, "\nDIFFERS: %s\n",
+             json_array_size(json_object_get(attribution, "layers"))
+                 ? "most layers give only noise, so the float model has other weights, or the "
+                   "calibration data is unlike this input"
+                 : "the two models have no layer in common");
 }

@@ -287,7 +287,7 @@ static Status conclude(const Comparison *c, const Trial *trial, json_t *findings
     }
     json_t *first = first_difference(c->layers);
     TRY(report_set(findings, "first_difference", first ? json_incref(first) : json_null()));
-    return report_set(findings, "agrees", json_boolean(!first && !first_difference(outputs)));
+    return first || first_difference(outputs) ? report_set(findings, "agrees", json_false()) : NULL;
 }
 
 static Status run_comparison(const Trial *trial, json_t *findings) {

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -127,7 +128,7 @@ def test_outputs_are_of_the_inputs_kind_and_belong_to_the_caller(name, dynamic):
 
 def test_bfloat16_is_float32_to_numpy():
     program = identity(torch.bfloat16, dynamic=True)
-    ties = [1 + 2**-8, 1 + 3 * 2**-8, torch.nan, -torch.inf, 3.4e38, -0.0]
+    ties = [1 + 2**-8, 1 + 3 * 2**-8, torch.nan, -torch.inf, 3.39e38, -0.0]
     x = torch.cat([torch.randn(100), torch.tensor(ties)])
     assert_close(program(x.bfloat16()), x.bfloat16(), tolerance=0)
     assert_close(program(x.numpy()), x.bfloat16().float(), tolerance=0)
@@ -170,6 +171,19 @@ def test_integers_convert_only_where_every_value_fits(make):
     assert mask(make([1, 0, 1])).tolist() == [True, False, True]
     with pytest.raises(rushlight.Error, match="'x' must be bool.*holds 2"):
         mask(make([1, 0, 2]))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("dtype", "large"),
+    [(torch.float32, 1e39), (torch.half, -7e4), (torch.bfloat16, 3.4e38), (torch.cfloat, 1e39j)],
+)
+def test_floats_convert_only_where_none_overflows(dtype, large):
+    program = identity(dtype)
+    for make in (np.asarray, torch.from_numpy):
+        assert program(make(np.array([0 * large, np.inf, 2]))).tolist() == [0, np.inf, 2]
+        with pytest.raises(rushlight.Error, match=re.escape(f"holds {large}, which does not fit")):
+            program(make(np.array([np.inf, np.nan, large])))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Hands NumPy arrays to the C library, and takes them back."""
 
+import cmath
 import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -66,6 +67,13 @@ def _family(dtype: str) -> str | None:
     return next((family for family in ("float", "complex") if family in dtype), None)
 
 
+def _does_not_fit(number: object, dtype: str, info: TensorInfo) -> Error:
+    return Error(
+        f"'{info.name}' must be {info.dtype}, but the {dtype} that was given "
+        f"holds {number}, which does not fit"
+    )
+
+
 def check_convertible(array: Any, dtype: str, info: TensorInfo) -> None:
     """Floats convert to floats, and integers to integers where every value fits."""
     if _family(dtype) != _family(info.dtype):
@@ -77,10 +85,27 @@ def check_convertible(array: Any, dtype: str, info: TensorInfo) -> None:
         allowed = range(np.iinfo(info.dtype).min, np.iinfo(info.dtype).max + 1)
     for extreme in (int(array.min()), int(array.max())):
         if extreme not in allowed:
-            raise Error(
-                f"'{info.name}' must be {info.dtype}, but the {dtype} that was given "
-                f"holds {extreme}, which does not fit"
-            )
+            raise _does_not_fit(extreme, dtype, info)
+
+
+def check_overflow(array: Any, dtype: str, infinite: Any, info: TensorInfo) -> None:
+    """`infinite` marks the infinities in the converted copy of `array`."""
+    for number in array[infinite].tolist() if infinite.any() else ():
+        if cmath.isfinite(number):
+            raise _does_not_fit(number, dtype, info)
+
+
+def _converted(array: NDArray[Any], info: TensorInfo) -> NDArray[Any]:
+    check_convertible(array, array.dtype.name, info)
+    with np.errstate(over="ignore"):
+        if info.dtype == "bfloat16":
+            result = _narrow_to_bfloat16(array)
+            infinite = np.isinf(_widen_bfloat16(result))
+        else:
+            result = array.astype(_STORAGE[info.dtype], order="C")
+            infinite = np.isinf(result)
+    check_overflow(array, array.dtype.name, infinite, info)
+    return result
 
 
 def array_operand(value: Any, info: TensorInfo) -> Operand:
@@ -93,13 +118,8 @@ def array_operand(value: Any, info: TensorInfo) -> Operand:
         raise Error(f"'{info.name}' must be an array: {error}") from error
     if array.dtype.kind in "OSU":
         raise Error(f"'{info.name}' must be an array of numbers, not {reprlib.repr(value)}")
-    storage = _STORAGE[info.dtype]
-    if info.dtype == "bfloat16":
-        check_convertible(array, array.dtype.name, info)
-        array = _narrow_to_bfloat16(array)
-    elif array.dtype != storage:
-        check_convertible(array, array.dtype.name, info)
-        array = array.astype(storage, order="C")
+    if array.dtype != _STORAGE[info.dtype] or info.dtype == "bfloat16":
+        array = _converted(array, info)
     flags = array.flags
     if not (flags.c_contiguous and flags.aligned):
         array = array.copy()

@@ -7,7 +7,16 @@ from typing import Any
 import torch
 
 from ._errors import Error
-from ._tensors import CUDA, HOST, Operand, Shape, TensorInfo, View, check_convertible
+from ._tensors import (
+    CUDA,
+    HOST,
+    Operand,
+    Shape,
+    TensorInfo,
+    View,
+    check_convertible,
+    check_overflow,
+)
 
 
 def tensor_operand(value: Any, info: TensorInfo) -> Operand:
@@ -20,8 +29,10 @@ def tensor_operand(value: Any, info: TensorInfo) -> Operand:
         )
     dtype = getattr(torch, info.dtype)
     if tensor.dtype != dtype:
-        check_convertible(tensor, str(tensor.dtype).removeprefix("torch."), info)
-        tensor = tensor.to(dtype)
+        given, name = tensor, str(tensor.dtype).removeprefix("torch.")
+        check_convertible(given, name, info)
+        tensor = given.to(dtype)
+        check_overflow(given, name, tensor.isinf(), info)
     if not tensor.is_contiguous() or tensor.is_conj() or tensor.is_neg():
         tensor = tensor.resolve_conj().resolve_neg().contiguous()
     return tensor, info.dtype, tensor.shape, tensor.data_ptr(), HOST if tensor.is_cpu else CUDA

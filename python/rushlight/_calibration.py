@@ -1,6 +1,7 @@
-"""Hands calibration data to the compiler, and shows how far it has come."""
+"""Hands calibration data to the compiler, and logs how far it has come."""
 
 import contextlib
+import logging
 import os
 import sys
 import tempfile
@@ -67,12 +68,8 @@ def calibration_path(
         messages[:] = [unfiled(text.decode(errors="replace")).encode() for text in messages]
 
 
-def show_progress(message: bytes, done: int, total: int) -> None:
-    """A terminal sees the count rise in place; a log gets one line for each stage."""
-    text = message.decode(errors="replace")
-    if not total:
-        print(text, file=sys.stderr)
-    elif sys.stderr.isatty():
-        print(f"\r{text}: {done} of {total}", end="\n" * (done == total), file=sys.stderr)
-    elif done == total:
-        print(f"{text}: {done} of {total}", file=sys.stderr)
+def log_progress(message: bytes, done: int, total: int) -> None:
+    """One line for each finding, which has no total, and for each stage as it ends."""
+    if done == total:
+        text = message.decode(errors="replace")
+        logging.getLogger("rushlight").info(f"{text}: {done} of {total}" if total else text)

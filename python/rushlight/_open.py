@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from . import _native
-from ._calibration import calibration_path, show_progress
+from ._calibration import calibration_path, log_progress
 from ._custom_ops import adapt_custom_ops
 from ._errors import Error
 from ._program import Method, Program, Settings, open_program
@@ -126,7 +126,7 @@ def compile(
             min_snr or 0,
             threads,
             messages,
-            show_progress,
+            log_progress,
         )
     for message in messages:
         warnings.warn(message.decode(errors="replace"), stacklevel=2)

@@ -1,3 +1,6 @@
+import io
+import logging
+
 import pytest
 import torch
 from quantizing import Block, Case, Residual
@@ -19,3 +22,14 @@ def block():
 def files(cnn, tmp_path):
     cnn.save(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def log():
+    """What the compiler tells Python's logging."""
+    logger, handler = logging.getLogger("rushlight"), logging.StreamHandler(io.StringIO())
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    yield handler.stream
+    logger.setLevel(logging.NOTSET)
+    logger.removeHandler(handler)

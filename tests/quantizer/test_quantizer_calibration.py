@@ -71,11 +71,16 @@ def test_control_flow_survives(scheme):
     assert all(30 < snr(program(x), case.model(x)) < 60 for (x,) in case.samples[:6])
 
 
+def test_python_prints_nothing_unasked(cnn, capfd):
+    quantized(cnn.archive, cnn.samples)
+    assert capfd.readouterr() == ("", "")
+
+
 def test_an_interrupt_stops_calibration(cnn, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("rushlight._open.show_progress", interrupt)
+    monkeypatch.setattr("rushlight._open.log_progress", interrupt)
     with pytest.raises(KeyboardInterrupt):
         quantized(cnn.archive, cnn.samples)
 

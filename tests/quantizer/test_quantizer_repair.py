@@ -129,9 +129,9 @@ def test_compare_parts_a_residual_sum_from_the_product_before_it(tmp_path):
 
 
 @pytest.mark.parametrize("scheme", ["int8", "dynamic"])
-def test_min_snr_repairs_the_planted_layer_alone(outlier, scheme, capfd):
+def test_min_snr_repairs_the_planted_layer_alone(outlier, scheme, log):
     program = quantized(outlier.archive, outlier.samples, scheme, min_snr=30)
-    messages = capfd.readouterr().err
+    messages = log.getvalue()
     assert re.findall("kept in float: (.*)", messages) == ["4"]
     reached = figure_of(program, outlier.model, outlier.samples)
     assert reached >= 30
@@ -139,7 +139,7 @@ def test_min_snr_repairs_the_planted_layer_alone(outlier, scheme, capfd):
     assert [name for name, kind in types(explain(program), "matmul").items() if not kind] == ["4"]
 
 
-def test_one_loud_sample_does_not_hide_the_noise_of_the_rest(cnn, capfd):
+def test_one_loud_sample_does_not_hide_the_noise_of_the_rest(cnn, log):
     samples = [(x * (255 if index == 3 else 1),) for index, (x,) in enumerate(cnn.samples[:16])]
     with pytest.warns(UserWarning) as caught:
         program = quantized(cnn.archive, samples)
@@ -149,18 +149,18 @@ def test_one_loud_sample_does_not_hide_the_noise_of_the_rest(cnn, capfd):
     )
     assert "dB is poor" in poor
     expected = figure_of(program, cnn.model, samples)
-    assert printed_figure(capfd.readouterr().err) == pytest.approx(expected, abs=0.06)
+    assert printed_figure(log.getvalue()) == pytest.approx(expected, abs=0.06)
     with pytest.warns(UserWarning, match="sample 3"):
         program = quantized(cnn.archive, samples, min_snr=20)
     assert snr(program(*cnn.held_out), cnn.expected) > 18
 
 
-def test_an_output_that_passes_through_zero_does_not_spoil_the_figure(capfd):
+def test_an_output_that_passes_through_zero_does_not_spoil_the_figure(log):
     torch.manual_seed(0)
     model, samples = nn.Linear(16, 1), list(torch.randn(16, 1, 16))
     model.bias.data -= model(samples[0]).item() - 1e-6
     quantized(export(model, samples[0]), samples)
-    assert printed_figure(capfd.readouterr().err) > 30
+    assert printed_figure(log.getvalue()) > 30
 
 
 def test_min_snr_raises_layers_to_16_bits_on_an_npu(block, tmp_path):

@@ -70,12 +70,12 @@ def test_state_is_quantized_and_calibration_leaves_its_first_value(make):
 
 
 @pytest.mark.filterwarnings("ignore:.* in the median call")
-def test_min_snr_keeps_state_in_float_where_its_rounding_adds_up(capfd):
+def test_min_snr_keeps_state_in_float_where_its_rounding_adds_up(log):
     # After the first call, each adds less than half a step.
     calls = [torch.full((1, 4), 100.0), *[torch.full((1, 4), 0.1)] * 200]
     torch.manual_seed(0)
     program = quantized(export(Total(), calls[0]), calls, min_snr=30)
-    assert re.findall("kept in float: (.*)", capfd.readouterr().err) == ["add_"]
+    assert re.findall("kept in float: (.*)", log.getvalue()) == ["add_"]
     for x in calls:
         program(x)
     assert program.state["total"] == pytest.approx(120, abs=0.01)
@@ -90,11 +90,11 @@ class RunningMean(Total):
         return self.layer(self.total.add_(x) / self.count.add_(1))
 
 
-def test_state_that_keeps_growing_stays_float(capfd):
+def test_state_that_keeps_growing_stays_float(log):
     torch.manual_seed(0)
     model, calls = RunningMean().requires_grad_(False), list(torch.rand(300, 1, 4))
     program = quantized(export(model, calls[0]), calls[:24])
-    assert re.findall("the state `(.*)` stays float", capfd.readouterr().err) == ["total", "count"]
+    assert re.findall("the state `(.*)` stays float", log.getvalue()) == ["total", "count"]
     assert figure_of(program, model, [(x,) for x in calls]) > 30
     assert program.state["count"] == 300
 

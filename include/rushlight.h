@@ -134,7 +134,7 @@ typedef struct rush_method_info {
     const char *name;
     size_t input_count, output_count;
     const rush_tensor_info *const *inputs, *const *outputs;
-    const char *structure; /* JSON for bindings: how the module nested and named these tensors */
+    const char *structure; /* JSON for bindings: how the module nested them; see docs/format.md */
 } rush_method_info;
 
 /* Both give NULL past the last. */

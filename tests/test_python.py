@@ -221,7 +221,7 @@ def nested(x, parts, boxes, *, Mask, scale=2):
     total = x + parts["A.b"][0] - parts["A.b"][1] * parts["c"]
     return {
         "total": total * Mask,
-        "rest": [(boxes.corners * scale, None, 3, "text", torch.inf), x],
+        "rest": [(boxes.corners * scale, None, 3, "NaN", torch.inf), x],
         "boxes": Boxes(boxes.scores + 1, total),
         "pair": Pair(total.amin(), total.amax()),
     }

@@ -2,7 +2,7 @@
 
 import json
 from collections import namedtuple
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -20,27 +20,20 @@ class Node(NamedTuple):
     children: dict[Any, "Leaf | Node"]  # by key, or by position
 
 
-def _keys(context: Any, count: int) -> list[Any] | None:
-    """The names that a node of PyTorch's gives its children, if any."""
-    if isinstance(context, dict):  # a defaultdict
-        context = context.get("dict_context")
-    if isinstance(context, list) and context and isinstance(context[0], list):
-        context = context[0]  # a dataclass: the fields with values, then those that were None
-    return context if isinstance(context, list) and len(context) == count else None
-
-
-def _parse(spec: dict[str, Any], leaves: Iterator[dict[str, Any]]) -> Leaf | Node:
-    if spec["type"] is None:
-        kind, value = next(leaves).popitem()
-        # JSON has no such numbers, so the archive spells them out.
-        return Leaf(kind, float(value) if value in ("Infinity", "-Infinity", "NaN") else value)
-    children = [_parse(child, leaves) for child in spec["children_spec"]]
-    keys = _keys(spec["context"], len(children))
-    if keys is not None:
+def _parse(tree: dict[str, Any]) -> Leaf | Node:
+    """docs/format.md describes the JSON."""
+    keys = tree.pop("keys", None)
+    ((kind, content),) = tree.items()
+    if kind == "float":
+        return Leaf("constant", float(content))
+    if kind not in ("dict", "list", "tuple"):
+        return Leaf(kind, content)
+    children = map(_parse, content)
+    if kind == "dict":
         return Node(dict, dict(zip(keys, children, strict=True)))
-    container: Any = list if spec["type"] == "builtins.list" else tuple
-    if "fields" in spec:
-        container = namedtuple("Result", spec["fields"], rename=True)._make  # type: ignore[attr-defined]
+    container: Any = list if kind == "list" else tuple
+    if keys is not None:
+        container = namedtuple("Result", keys, rename=True)._make  # type: ignore[attr-defined]
     return Node(container, dict(enumerate(children)))
 
 
@@ -89,20 +82,16 @@ class Structure:
 
     def __init__(self, text: str, input_count: int) -> None:
         spec = json.loads(text)
-        leaves = iter(spec["inputs"])
-        args, kwargs = spec["in_spec"]["children_spec"]
-        trees = [_parse(child, leaves) for child in args["children_spec"] + kwargs["children_spec"]]
-        keywords = kwargs["context"] or []
-        positional = len(trees) - len(keywords)
-        names = (spec["arg_names"] or [f"arg{i}" for i in range(positional)])[:positional]
-        self._arguments = dict(zip(names + keywords, trees, strict=True))
+        arguments, keywords = spec["arguments"], spec["keywords"]
+        trees = list(map(_parse, arguments["tuple"] + keywords["dict"]))
+        self._arguments = dict(zip(arguments["keys"] + keywords["keys"], trees, strict=True))
         # The archive does not record where in the signature its keywords stand.
-        self._positional = positional + (len(keywords) == 1)
+        self._positional = len(arguments["keys"]) + (len(keywords["keys"]) == 1)
         self._input_count = input_count
         self.flat = self._positional == len(trees) and trees == [
             Leaf("tensor", i) for i in range(input_count)
         ]
-        result = _parse(spec["out_spec"], iter(spec["outputs"]))
+        result = _parse(spec["result"])
         self.unflatten: Callable[[list[Any]], Any] = (
             itemgetter(0) if result == Leaf("tensor", 0) else partial(_unflatten, result)
         )

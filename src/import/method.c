@@ -33,33 +33,9 @@ static Status built(MethodImport *m) {
     return status;
 }
 
-/* ---- The structure: what stands at each leaf of the two trees ---- */
-
-static json_t *literal(Item item) {
-    if (item.kind != ITEM_NUMBER && item.kind != ITEM_TEXT)
-        return json_null();
-    return json_deep_copy(item.json);
-}
-
-/* `index` is the method's input or output that carries the item, if one does. */
-static Status add_leaf(MethodImport *m, const char *list, Item item, size_t index) {
-    json_t *leaf = item.name ? json_pack("{sI}", item.kind == ITEM_TENSOR ? "tensor" : "scalar",
-                                         (json_int_t)index)
-                             : json_pack("{so}", "constant", literal(item));
-    return json_array_append_new(GET(m->structure, list), leaf) ? out_of_memory() : NULL;
-}
-
-static Status next_leaf(const MethodImport *m, const char *list, const Leaves *leaves, Leaf *leaf) {
-    size_t position = json_array_size(GET(m->structure, list));
-    if (position >= leaves->count)
-        return fail(RUSH_INVALID_FILE, "its graph has more %s than its signature", list);
-    *leaf = leaves->items[position];
-    return NULL;
-}
-
 static Status finish_structure(MethodImport *m) {
-    if (json_array_size(GET(m->structure, "inputs")) != m->input_leaves.count ||
-        json_array_size(GET(m->structure, "outputs")) != m->output_leaves.count)
+    if (m->input_leaves.filled < m->input_leaves.count ||
+        m->output_leaves.filled < m->output_leaves.count)
         return fail(RUSH_INVALID_FILE, "its signature has more inputs or outputs than its graph");
     size_t length = json_dumpb(m->structure, NULL, 0, JSON_COMPACT);
     char *text = length ? ARENA_NEW(m->arena, char, length + 1) : NULL;
@@ -85,10 +61,9 @@ static Status bind_user_inputs(MethodImport *m) {
                         text_of(GET(fields, "custom_obj_name")));
         if (!is_constant && strcmp(kind, "user_input") != 0)
             continue;
-        UserInput input = {.position = json_array_size(GET(m->structure, "inputs")),
+        UserInput input = {.position = m->input_leaves.filled,
                            .item = argument_item(GET(fields, is_constant ? "value" : "arg"), 0)};
-        TRY(next_leaf(m, "inputs", &m->input_leaves, &input.leaf));
-        TRY(add_leaf(m, "inputs", input.item, m->method.input_count));
+        TRY(leaves_fill(&m->input_leaves, input.item, m->method.input_count, &input.leaf));
         if (input.item.name)
             TRY(PUSH(m, m->inputs, m->method.input_count, input));
     }
@@ -252,8 +227,7 @@ static Status discover_states(MethodImport *m) {
 
 static Status add_user_output(MethodImport *m, Item item) {
     Leaf leaf;
-    TRY(next_leaf(m, "outputs", &m->output_leaves, &leaf));
-    TRY(add_leaf(m, "outputs", item, m->method.output_count));
+    TRY(leaves_fill(&m->output_leaves, item, m->method.output_count, &leaf));
     if (!item.name)
         return NULL;
     Value *value = scope_value(&m->scope, item);
@@ -364,7 +338,7 @@ Status method_import(Importer *importer, const Program *program) {
         .arena = arena,
         .method = {.name = strcmp(program->name, "model") == 0 ? "forward" : program->name,
                    .graph = ARENA_NEW(arena, Graph, 1)},
-        .structure = json_pack("{s[]s[]}", "inputs", "outputs"),
+        .structure = json_object(),
     };
     m.builder = (Builder){.arena = arena, .graph = m.method.graph};
     m.scope = (Scope){.b = &m.builder,

@@ -176,7 +176,7 @@ class State(Mapping[str, NDArray[Any]]):
 
     def __setitem__(self, name: str, value: Any) -> None:
         convert = _torch().tensor_operand if _needs_torch(value) else array_operand
-        operand = convert(value, self._infos[name]._replace(written=False))
+        operand = convert(value, self._infos[name])
         self._contexts.use(_native.write_state, name, operand)
 
     def __contains__(self, name: object) -> bool:
@@ -203,15 +203,15 @@ class Program:
         self._settings = settings
         for notice in _native.notices(handle):
             warnings.warn(notice, stacklevel=3)
-        states = list(map(TensorInfo._make, _native.states(handle)))
+        states = [TensorInfo(*info) for info in _native.states(handle)]
         self._contexts = Contexts(handle, settings.threads, has_state=bool(states))
         self.state = State(self._contexts, states)
         methods = {
             name: Method(
                 self._contexts,
                 name,
-                tuple(map(TensorInfo._make, inputs)),
-                tuple(map(TensorInfo._make, outputs)),
+                tuple(TensorInfo(*info) for info in inputs),
+                tuple(TensorInfo(*info) for info in outputs),
                 structure,
             )
             for name, inputs, outputs, structure in _native.methods(handle)

@@ -3,6 +3,7 @@
 import cmath
 import reprlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -20,7 +21,8 @@ View: TypeAlias = tuple[Any, str, Shape]
 HOST, CUDA = 0, 1
 
 
-class TensorInfo(NamedTuple):
+@dataclass(frozen=True)
+class TensorInfo:
     """An input, an output or a piece of state."""
 
     name: str

@@ -176,6 +176,16 @@ static const Option *find_option(int code, unsigned groups) {
     return NULL;
 }
 
+/* getopt_long takes a part of a name too, whose meaning a later option could change. */
+static Status check_spelling(const Option *option, char **argv) {
+    const char *word = argv[optind - 1 - (optarg == argv[optind - 1])];
+    int length = (int)strcspn(word, "=");
+    if ((size_t)length == strlen(option->name) + 2)
+        return NULL;
+    return fail(RUSH_INVALID_ARGUMENT, "`%s` has no option %.*s; is --%s meant?", argv[0], length,
+                word, option->name);
+}
+
 static Status explain_misuse(char **argv, unsigned groups) {
     const Option *option = find_option(optopt, groups);
     if (option && option->argument)
@@ -197,10 +207,13 @@ Status options_parse(int argc, char **argv, unsigned groups, Arena *arena, Optio
                                 NULL, option_code(option)};
 
     const char *letters = groups & OPTIONS_OUTPUT ? ":ho:" : ":h";
-    for (int code; (code = getopt_long(argc, argv, letters, accepted, NULL)) != -1;) {
+    for (int code, named = -1; (code = getopt_long(argc, argv, letters, accepted, &named)) != -1;
+         named = -1) {
         const Option *option = find_option(code, groups);
         if (!option)
             return explain_misuse(argv, groups);
+        if (named >= 0)
+            TRY(check_spelling(option, argv));
         if (option->argument && !*optarg)
             return fail(RUSH_INVALID_ARGUMENT, "--%s needs %s", option->name, option->argument);
         Status status = option->parse(optarg, (char *)options + option->field, arena);

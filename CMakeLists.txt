@@ -83,8 +83,8 @@ function(rush_shared_library name)
   target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(${name} PRIVATE ${ARGN})
   target_link_options(${name} PRIVATE LINKER:--no-undefined)
-  set_target_properties(${name} PROPERTIES
-    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  # The interface only grows, so what is linked against one release loads every later one.
+  set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
   install(TARGETS ${name} EXPORT rushlight COMPONENT libraries
     INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 endfunction()

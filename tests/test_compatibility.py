@@ -11,9 +11,11 @@ from torch.utils._pytree import tree_leaves
 
 import rushlight
 from compat import interface
-from support import ISAS, ROOT, assert_close, cli, explain
+from compat.features import features
+from support import BUILD, ISAS, ROOT, assert_close, cli
 
 GOLDEN = sorted((ROOT / "tests/compat").glob("*/*.rush"))
+PLUGINS = "ethos-u", "qnn"
 
 
 def load(path):
@@ -77,9 +79,19 @@ def test_the_check_names_a_change_to_a_signature():
     assert lost(lambda a, *, b=1: 0) == {"f: argument 1 is b"}
 
 
-@pytest.mark.parametrize("isa", ISAS)
-@pytest.mark.parametrize("path", GOLDEN, ids=lambda path: f"{path.parent.name}-{path.stem}")
+@pytest.mark.filterwarnings("ignore:.*(emulator|reference model)")
+@pytest.mark.parametrize(
+    ("path", "isa"),
+    [
+        pytest.param(path, isa, id=f"{path.parent.name}-{path.stem}-{isa}")
+        for path in GOLDEN
+        for isa in (ISAS[-1:] if path.stem in PLUGINS else ISAS)
+        if path.stem != "methods"
+    ],
+)
 def test_a_golden_file_gives_its_recorded_results(path, isa):
+    if path.stem in PLUGINS and not (BUILD / f"librushlight-{path.stem}.so").exists():
+        pytest.skip(f"the {path.stem} backend is not built")
     arrays = np.load(path.with_suffix(".npz"))
     with mock.patch.dict(os.environ, RUSHLIGHT_ISA=isa):
         program = load(path)
@@ -90,6 +102,17 @@ def test_a_golden_file_gives_its_recorded_results(path, isa):
                 for side in ("in", "out")
             )
             assert_close(tree_leaves(program(*inputs)), expected)
+
+
+@pytest.mark.parametrize("path", [path for path in GOLDEN if path.stem == "methods"])
+def test_golden_methods_are_called_as_their_module_was(path):
+    program, x = load(path), np.float32([1, 2, 4])
+    result = program(x, parts={"b": (None, 2 * x)}, count=np.array(7))
+    assert result["sum"].tolist() == [6, 12, 24]
+    pair, *rest = result["rest"]
+    assert (pair.low, pair.high, rest) == (1, 4, [-np.inf, 7])
+    assert program.methods["bump"](x[:2]) == 5
+    assert x.tolist() == [2, 3, 4]
 
 
 @pytest.mark.parametrize("scheme", [None, "int8", "dynamic", "int4"])
@@ -103,8 +126,21 @@ def test_the_same_bytes_whatever_the_threads_and_the_heap_hold(scheme, tmp_path)
     assert (tmp_path / "1").read_bytes() == (tmp_path / "3").read_bytes()
 
 
-def test_the_golden_files_use_every_promised_operator():
-    promised = set(re.findall(r"operator (\w+):", "\n".join(interface.promised())))
-    parts = [part for path in GOLDEN for part in explain(load(path))["partitions"]]
-    # `explain` leaves out the nodes that compute sizes. The stateful file has them.
-    assert promised - {node["core"] for part in parts for node in part["nodes"]} == {"size"}
+def test_the_golden_files_use_all_of_the_format():
+    promised = "\n".join(interface.promised())
+    forms = (ROOT / "src/backends/cpu/derived.h").read_text()
+    trees = "tensor", "scalar", "constant", "float", "list", "tuple", "named tuple", "dict"
+    wanted = {
+        *re.findall(r"(operator \w+):", promised),
+        *(f"dtype {name.lower()}" for name in re.findall(r"enum rush_dtype: RUSH_(\w+)", promised)),
+        *(f"derived form {number}" for number in re.findall(r"= ([1-9]\d*),", forms)),
+        *(f"{part} for {name}" for part in ("partition", "cache") for name in ("cpu", *PLUGINS)),
+        *(f"{kind} in a structure" for kind in trees),
+        *("target", "precision bf16", "options", "refusal", "rewrite", "rewrite that was refused"),
+        *("several methods", "state", "quantized state", "written input"),
+        *("bounded axis", "unbounded axis", "unknown size", "one scale", "several scales"),
+        *("quantized i8", "quantized u8", "quantized i16", "layout", "layout of 4 bits"),
+        *("absent input", "computed attribute", "real attribute", "nested graph"),
+        *("several partitions", "partition for reference"),
+    }
+    assert wanted - set().union(*map(features, GOLDEN)) == set()

@@ -1,5 +1,6 @@
 """The public interface as a set of facts. A release may add facts, and may never lose one."""
 
+import dataclasses
 import inspect
 import json
 import os
@@ -102,6 +103,8 @@ def python():
         facts.add(f"rushlight.{name}: exists")
         if inspect.isfunction(thing):
             facts.update(signature(f"rushlight.{name}", thing))
+        if dataclasses.is_dataclass(thing):
+            facts.update(f"rushlight.{name}.{f.name}: exists" for f in dataclasses.fields(thing))
         for key, member in vars(thing).items() if inspect.isclass(thing) else ():
             if key == "__call__" or not key.startswith("_"):
                 facts.add(f"rushlight.{name}.{key}: exists")
@@ -114,8 +117,38 @@ def python():
     return facts
 
 
+def _keys(value, path):
+    if isinstance(value, list):
+        for item in value:
+            yield from _keys(item, f"{path}[]")
+    for key, item in value.items() if isinstance(value, dict) else ():
+        yield f"{path}.{key}"
+        yield from _keys(item, f"{path}.{key}")
+
+
+def reports():
+    """The keys of what --json prints."""
+    digits = ROOT / "examples/digits"
+    trial = digits / "digits.pt2", digits / "digits.npy", "--threads", 1
+    facts = set()
+    with tempfile.TemporaryDirectory() as folder:
+        cli("run", *trial, "-o", f"{folder}/y.npz")
+        for command in (
+            ["ops"],
+            *(
+                ["explain", SNAPSHOT.with_name("0.1.0") / f"{name}.rush"]
+                for name in ("rewrites", "stateful")
+            ),
+            ["compare", *trial, "--expect", f"{folder}/y.npz", "--float", trial[0]],
+            ["bench", *trial, "--profile"],
+        ):
+            report = json.loads(cli(*command, "--json").stdout)
+            facts.update(_keys(report, f"rushlight {command[0]} --json: has "))
+    return facts
+
+
 def everything():
-    return operators() | headers() | libraries() | flags() | python()
+    return operators() | headers() | libraries() | flags() | reports() | python()
 
 
 def promised():

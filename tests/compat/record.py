@@ -3,7 +3,9 @@
 It adds today's interface to the snapshot, and writes this version's golden files unless they exist.
 """
 
+import collections
 import copy
+import io
 import warnings
 from pathlib import Path
 
@@ -13,11 +15,13 @@ import torch.ao.quantization.fx._decomposed
 import torch.nn.functional as F
 import torchvision
 from torch import nn
-from torch.utils._pytree import tree_leaves
+from torch.export import Dim
+from torch.export.pt2_archive._package import package_pt2
+from torch.utils._pytree import _register_namedtuple, tree_leaves
 
 import rushlight
 from compat import interface
-from support import assert_close, export
+from support import Function, assert_close, export
 
 QUANTIZED = torch.ops.quantized_decomposed
 UNARY = """abs neg sign floor ceil round trunc sqrt rsqrt reciprocal exp exp2 expm1 log log2 log10
@@ -52,6 +56,7 @@ def elementwise(x, y, i):
             torch.div(y, x, rounding_mode="trunc"),
         ),
         *(y.clamp(-0.5, 1), torch.where(x > y, x, y), y.half(), y.view(torch.int32), twice(x)),
+        i.to(torch.uint16).int(),
         (x * 4).bfloat16().float() + x.double(),
         torch.rand_like(x) < 1,
         torch.randn_like(x).isfinite(),
@@ -137,6 +142,61 @@ def rounded_by_pytorch(x):
     return integers, QUANTIZED.dequantize_per_tensor.tensor(dynamic, *found)
 
 
+def rescaled(x):
+    """A product that only changes the scale, and one that does not."""
+
+    def rounded(x, scale):
+        coding = scale, 0, -128, 127, torch.int8
+        return QUANTIZED.dequantize_per_tensor(QUANTIZED.quantize_per_tensor(x, *coding), *coding)
+
+    return rounded(rounded(rounded(x, 1 / 32) * 2, 1 / 16) * 3, 1 / 16)
+
+
+def packed():
+    """Layers whose weights the cpu backend keeps in a derived form."""
+    layers = nn.Conv2d(32, 32, 3, padding=1), nn.Conv2d(32, 32, 3, groups=32)
+    return nn.Sequential(
+        nn.Conv2d(1, 32, 3), *layers, nn.Conv2d(32, 4, 1, groups=2), nn.AdaptiveAvgPool2d(2)
+    )
+
+
+class Stream(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv1d(4, 4, 3)
+        self.register_buffer("past", torch.full((1, 4, 2), 0.25))
+
+    def forward(self, x):
+        window = torch.cat([self.past, x], 2)
+        self.past.copy_(window[..., -2:])
+        return self.conv(window)
+
+
+Pair = collections.namedtuple("Pair", "low high")
+_register_namedtuple(Pair, serialized_type_name="golden.Pair")
+
+
+def methods():
+    """An archive of two methods, which test_compatibility.py calls in its own words."""
+
+    def nested(x, parts, *, scale, count):
+        return {
+            "sum": (x + parts["b"][1]) * scale,
+            "rest": [Pair(x.amin(), x.amax()), -torch.inf, count.item()],
+        }
+
+    x = torch.ones(3)
+    arguments = (x, {"b": (None, x + 1)}), {"scale": 2, "count": torch.tensor(1)}
+    programs = {
+        "forward": torch.export.export(Function(nested), *arguments),
+        "bump": torch.export.export(
+            Function(lambda x: x.add_(1).sum()), (x,), dynamic_shapes=[{0: Dim("n", max=8)}]
+        ),
+    }
+    package_pt2(stream := io.BytesIO(), exported_programs=programs)
+    return stream.getvalue()
+
+
 class Quantizable(nn.Module):
     def __init__(self):
         super().__init__()
@@ -164,11 +224,23 @@ def cases():
     boxes = torch.tensor([[0, 0.5, 0, 4, 2.2]])
     yield "networks", Networks(), [(image, torch.randn(1, 2, 3, 2), boxes)], {}, {}
     calls = [(torch.randn(len(rows), 4), torch.tensor(rows)) for rows in ([1, 4, 2], [0, 5])]
-    yield "stateful", Stateful(), calls, {"dynamic_shapes": [{0: torch.export.Dim.DYNAMIC}] * 2}, {}
+    yield "stateful", Stateful(), calls, {"dynamic_shapes": [{0: Dim.DYNAMIC}] * 2}, {}
     yield "pt2e", rounded_by_pytorch, [(image,)], {}, {}
+    yield "rewrites", rescaled, [(image,)], {}, {"precision": "bf16"}
     calls = [(torch.randint(9, (1, 4)),) for _ in range(2)]
     for scheme in ("int8", "int16x8", "dynamic", "int4"):
         yield scheme, Quantizable(), calls, {}, {"quantize": scheme, "calibration": calls}
+    calls = [(torch.randn(1, 1, 24, 24),)]
+    int8 = {"quantize": "int8", "calibration": calls}
+    yield "packed-f32", packed()[-2:], [(torch.randn(1, 32, 2, 2),)], {}, {}
+    for target in ("znver3", "cortex-a76"):
+        yield f"packed-{target}", packed(), calls, {}, {**int8, "target": target}
+    calls = [(torch.randn(1, 4, 8),) for _ in range(2)]
+    int8 = {"quantize": "int8", "calibration": calls}
+    yield "stream", Stream(), calls, {}, int8
+    ethos_u = {"backend": "ethos-u", "target": "ethos-u55-128", "backend_option": "sram=256K"}
+    yield "ethos-u", Stream(), calls, {}, {**int8, **ethos_u}
+    yield "qnn", Stream(), calls, {}, {**int8, "backend": "qnn", "target": "sm8650"}
 
 
 @torch.no_grad()
@@ -179,14 +251,15 @@ def record_golden(folder):
     for name, model, calls, exporting, compiling in cases():
         archive = export(model, *calls[0], **exporting)
         program = rushlight.compile(archive, custom_ops=CUSTOM_OPS, **compiling)
-        eager, arrays = copy.deepcopy(model), {}
+        eager, arrays, quantized = copy.deepcopy(model), {}, "quantize" in compiling
         for number, inputs in enumerate(calls):
             expected, got = tree_leaves(eager(*inputs)), tree_leaves(program(*inputs))
-            assert_close(got, expected, 0.15 if compiling else None, name)
+            assert_close(got, expected, 0.15 if quantized else None, name)
             arrays |= {f"{number}.in.{i}": x for i, x in enumerate(inputs)}
-            arrays |= {f"{number}.out.{i}": y for i, y in enumerate(got if compiling else expected)}
+            arrays |= {f"{number}.out.{i}": y for i, y in enumerate(got if quantized else expected)}
         files[name] = program, arrays
     folder.mkdir()
+    rushlight.compile(methods()).save(folder / "methods.rush")
     for name, (program, arrays) in files.items():
         program.save(folder / f"{name}.rush")
         np.savez_compressed(folder / f"{name}.npz", **arrays)
@@ -194,10 +267,9 @@ def record_golden(folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    facts = interface.everything() | (
-        interface.promised() if interface.SNAPSHOT.exists() else set()
-    )
-    interface.SNAPSHOT.write_text("".join(f"{fact}\n" for fact in sorted(facts)))
     golden = Path(__file__).with_name(rushlight.__version__)
     if not golden.exists():
         record_golden(golden)
+    promised = interface.promised() if interface.SNAPSHOT.exists() else set()
+    facts = promised | interface.everything()
+    interface.SNAPSHOT.write_text("".join(f"{fact}\n" for fact in sorted(facts)))

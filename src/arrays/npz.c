@@ -75,6 +75,8 @@ static Status open_array(const Zip *zip, const ZipEntry *entry, Array *array) {
 }
 
 Status npz_open(Bytes bytes, const char *path, Arena *arena, Arrays *arrays) {
+    if (bytes.count >= 4 && memcmp(bytes.data, "PK\5\6", 4) == 0) /* the end record comes first */
+        return fail(RUSH_INVALID_FILE, "%s holds no arrays", path);
     Zip zip;
     TRY(status_prefix(zip_open(&zip, bytes, arena), "cannot read %s", path));
     for (size_t i = 0; i < zip.count; i++) {

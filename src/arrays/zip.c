@@ -127,7 +127,7 @@ static Status list_entries(Zip *zip, unzFile directory) {
     }
     if (result != UNZ_END_OF_LIST_OF_FILE)
         return fail(RUSH_INVALID_FILE,
-                    "it is cut short or holds nothing, or the zip directory at its end is damaged\n"
+                    "it is cut short, or the zip directory at its end is damaged\n"
                     "help: copy or download it again");
     return NULL;
 }

@@ -1,146 +1,12 @@
 #include "commands.h"
 
-#include "quant/quant.h"
-#include "quant/samples.h"
+#include "protect.h"
 #include "tensors.h"
 
-#include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#define RUSH_MAGIC "RUSH"
-
-void job_release(Job *job) {
-    rush_report_free(job->report);
-    rush_context_destroy(job->context);
-    rush_program_close(job->program);
-    rush_program_close(job->float_program);
-    arena_release(&job->arena);
-}
-
-Status misuse(Job *job, Status status) {
-    job->misused = status != NULL;
-    return status;
-}
 
 static rush_format format_of(const Job *job) {
     return job->options.json ? RUSH_JSON : RUSH_TEXT;
-}
-
-static const rush_load_options *load_options(Job *job) {
-    job->load = (rush_load_options){sizeof job->load, .plugins = job->options.plugins.items};
-    return &job->load;
-}
-
-static void print_warning(void *user, const char *message) {
-    (void)user;
-    fprintf(stderr, "warning: %s\n", message);
-}
-
-/* A terminal sees the count rise in place; a log gets one line for each stage. */
-static bool print_progress(void *user, const char *message, size_t done, size_t total) {
-    (void)user;
-    bool terminal = isatty(STDERR_FILENO);
-    if (!total)
-        fprintf(stderr, "%s\n", message);
-    else if (terminal || done == total)
-        fprintf(stderr, "%s%s: %zu of %zu%s", terminal ? "\r" : "", message, done, total,
-                done == total ? "\n" : "");
-    return true;
-}
-
-static Status compile_model(Job *job) {
-    const Options *options = &job->options;
-    rush_compile_options settings = {
-        .size = sizeof settings,
-        .backends = options->backends.items,
-        .target = options->target,
-        .backend_options = options->backend_options.items,
-        .exclude = options->exclude.items,
-        .no_fallback = options->no_fallback,
-        .shapes = options->shapes.items,
-        .precision = options->precision,
-        .load = load_options(job),
-        .warn = print_warning,
-        .quantize = options->quantize,
-        .calibration = options->calibration,
-        .keep_float = options->keep_float.items,
-        .min_snr = options->min_snr,
-        .threads = options->threads,
-        .progress = print_progress,
-    };
-    TRY(misuse(job, quantize_check(&settings)));
-    return rush_compile(options->operands[0], &settings, &job->program);
-}
-
-/* Goes by a file's contents, not its name. The importer says what any other kind of file is. */
-static Status is_compiled(const char *path, bool *compiled) {
-    Bytes bytes;
-    TRY(file_map(path, &bytes));
-    *compiled = bytes.count >= strlen(RUSH_MAGIC) &&
-                memcmp(bytes.data, RUSH_MAGIC, strlen(RUSH_MAGIC)) == 0;
-    file_unmap(bytes);
-    return NULL;
-}
-
-static Status open_model(Job *job) {
-    const char *path = job->options.operands[0];
-    bool compiled;
-    TRY(is_compiled(path, &compiled));
-    if (!compiled)
-        return compile_model(job);
-    if (job->options.compile_option)
-        return misuse(job, fail(RUSH_INVALID_ARGUMENT,
-                                "--%s needs a .pt2, and %s is already "
-                                "compiled",
-                                job->options.compile_option, path));
-    TRY(rush_program_open(path, load_options(job), &job->program));
-    return job->options.verify ? status_prefix(rush_program_verify(job->program), "%s", path)
-                               : NULL;
-}
-
-static Status open_context(Job *job) {
-    TRY(open_model(job));
-    TRY(rush_program_find_method(job->program, job->options.method, &job->method));
-    for (size_t i = 0; rush_program_notice(job->program, i); i++)
-        fprintf(stderr, "note: %s\n", rush_program_notice(job->program, i));
-    rush_context_options options = {sizeof options, .threads = job->options.threads};
-    return rush_context_create(job->program, &options, &job->context);
-}
-
-static bool same_file(const char *path, const char *other_path) {
-    struct stat a, b;
-    return stat(path, &a) == 0 && stat(other_path, &b) == 0 && S_ISREG(a.st_mode) &&
-           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
-
-static Status protect(Job *job, const char *path) {
-    const char *output = job->options.output;
-    if (!output || !path || !same_file(output, path))
-        return NULL;
-    return misuse(job, fail(RUSH_INVALID_ARGUMENT,
-                            "writing %s would overwrite a file that this command reads", output));
-}
-
-/* A folder's files may be links to files elsewhere, so each is looked at. */
-static Status protect_calibration(Job *job) {
-    Samples samples = {0};
-    if (job->options.calibration && job->options.output)
-        TRY(samples_list(job->options.calibration, &job->arena, &samples));
-    for (size_t i = 0; i < samples.file_count; i++)
-        TRY(protect(job, samples.files[i]));
-    return NULL;
-}
-
-static Status protect_operands(Job *job) {
-    for (const char *const *operand = job->options.operands; *operand; operand++) {
-        const char *equals = strchr(*operand, '=');
-        TRY(protect(job, *operand));
-        TRY(protect(job, equals ? equals + 1 : NULL));
-    }
-    TRY(protect_calibration(job));
-    return protect(job, job->options.float_model);
 }
 
 static Status emit_firmware(Job *job) {
@@ -199,17 +65,6 @@ static rush_trial trial_of(const Job *job, const rush_tensor *inputs) {
                         .inputs = inputs,
                         .input_count = job->method->input_count,
                         .profile = job->options.profile};
-}
-
-/* Its outputs are the truth, so it takes none of the options that would change them. */
-static Status open_float_model(Job *job) {
-    const char *path = job->options.float_model;
-    bool compiled;
-    TRY(is_compiled(path, &compiled));
-    rush_compile_options settings = {sizeof settings, .shapes = job->options.shapes.items,
-                                     .load = load_options(job)};
-    return compiled ? rush_program_open(path, load_options(job), &job->float_program)
-                    : rush_compile(path, &settings, &job->float_program);
 }
 
 Status command_compare(Job *job) {

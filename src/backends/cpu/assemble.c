@@ -1,4 +1,4 @@
-/* Operators that are a few strided copies: concat, pad and slice_put. Also iota and check. */
+/* Operators that are a few strided copies: concat, pad and slice_put. */
 #include "backends/cpu/loop.h"
 #include "backends/cpu/lowering.h"
 #include "ops/element.h"
@@ -127,47 +127,9 @@ static void lower_pad(Planner *p, const Node *node, const void *prepared) {
     }
 }
 
-/* ---- iota and check ---- */
-
-typedef struct Sequence {
-    Ref at;
-    int64_t count;
-    const char *message;
-} Sequence;
-
-static void iota_task(const void *args, const Worker *w, size_t index) {
-    (void)index;
-    const Sequence *s = args;
-    int64_t *to = ref_data(w, s->at);
-    for (int64_t i = 0; i < s->count; i++)
-        to[i] = i;
-}
-
-static void lower_iota(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
-    Sequence s = {plan_output(p, node->outputs[0], ROW_MAJOR).at, ELEMENTS(node->outputs[0]), NULL};
-    plan_step(p, (Step){.name = "iota", .task = iota_task, .tasks = 1}, &s, sizeof s);
-}
-
-static Status check_all(const void *args, const Worker *w) {
-    const Sequence *s = args;
-    if (s->count && memchr(ref_data(w, s->at), 0, (size_t)s->count))
-        return fail(RUSH_INVALID_ARGUMENT, "%s", s->message);
-    return NULL;
-}
-
-static void lower_check(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
-    Sequence s = {plan_input(p, node->inputs[0], ROW_MAJOR).at, ELEMENTS(node->inputs[0]),
-                  rush_attr_text(node, "message")};
-    plan_step(p, (Step){.name = "check", .check = check_all}, &s, sizeof s);
-}
-
 const Lowering lowering_concat = {
     .op = &op_concat, .takes = ALL_NODES, .accept = accept_concat, .lower = lower_concat};
 const Lowering lowering_slice_put = {
     .op = &op_slice_put, .takes = ALL_NODES, .accept = accept_slice_put, .lower = lower_slice_put};
 const Lowering lowering_pad = {
     .op = &op_pad, .takes = ALL_NODES, .accept = accept_pad, .lower = lower_pad};
-const Lowering lowering_iota = {.op = &op_iota, .takes = PLAIN_NODES, .lower = lower_iota};
-const Lowering lowering_check = {.op = &op_check, .takes = PLAIN_NODES, .lower = lower_check};

@@ -1,0 +1,35 @@
+/* What a command holds, and how it comes by its models. */
+#ifndef RUSH_CLI_JOB_H
+#define RUSH_CLI_JOB_H
+
+#include "options.h"
+
+/* One run of the program. Start from {0}; a command fills in what it needs. */
+typedef struct Job {
+    Arena arena;
+    Options options;
+    bool misused; /* the failure lies in the command line itself */
+    rush_load_options load;
+    rush_program *program, *float_program;
+    const rush_method_info *method;
+    rush_context *context;
+    char *report; /* for standard output, even after a failure */
+} Job;
+
+void job_release(Job *job);
+/* Marks a failure as wrong usage; passes success through. */
+Status misuse(Job *job, Status status);
+
+const rush_load_options *load_options(Job *job);
+/* Goes by a file's contents, not its name. The importer says what any other kind of file is. */
+Status is_compiled(const char *path, bool *compiled);
+
+/* Both set `program` from MODEL. The second takes a .rush file too. */
+Status compile_model(Job *job);
+Status open_model(Job *job);
+/* open_model, and then `method` and `context`. */
+Status open_context(Job *job);
+/* Its outputs are the truth, so it takes none of the options that would change them. */
+Status open_float_model(Job *job);
+
+#endif

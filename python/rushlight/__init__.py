@@ -1,9 +1,10 @@
 """Compile PyTorch models ahead of time, and run them without PyTorch."""
 
 from ._errors import Error
+from ._method import Method
 from ._native import version as __version__
 from ._open import compile, limit_memory, load
-from ._program import Method, Program
+from ._program import Program
 from ._tensors import TensorInfo
 
 __all__ = [

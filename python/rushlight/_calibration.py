@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import Error
-from ._program import Method
+from ._method import Method
 
 
 def _array(value: Any) -> NDArray[Any]:

@@ -11,7 +11,8 @@ from . import _native
 from ._calibration import calibration_path, log_progress
 from ._custom_ops import adapt_custom_ops
 from ._errors import Error
-from ._program import Method, Program, Settings, open_program
+from ._method import Method
+from ._program import Program, Settings, open_program
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram

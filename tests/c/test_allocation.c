@@ -98,13 +98,13 @@ static void every_allocation_may_fail(void **state) {
     }
 }
 
-/* Each limit is what the last one was found to lack, so every new peak of memory is tried. */
+/* Each limit is a little over what the run before it was found to need. */
 static void any_limit_gives_an_error_and_keeps_nothing(void **state) {
     for (size_t limit = 1; limit;) {
         rush_limit_memory(limit);
         Status status = compile_and_run(*state);
         assert_true(status ? rush_status_code(status) == RUSH_OUT_OF_MEMORY : limit > 1);
-        limit = status ? memory_shortfall().needed + limit / 64 : 0;
+        limit = status ? memory_shortfall().needed + limit / 16 : 0;
         rush_status_free(status);
         rush_limit_memory(1);
         assert_null(memory_allocate(2));

@@ -3,6 +3,7 @@ set(npy_files ${PROJECT_SOURCE_DIR}/examples/digits/digits.npy
   ${PROJECT_SOURCE_DIR}/tests/compat/0.1.0/int8.npz)
 file(GLOB pt2_files ${PROJECT_SOURCE_DIR}/examples/digits/digits.pt2 models/*.pt2)
 file(GLOB rush_files ${PROJECT_SOURCE_DIR}/tests/compat/*/*.rush)
+list(FILTER rush_files EXCLUDE REGEX "/(ethos-u|qnn)[.]rush$") # each load would start a vendor's tools
 set(npy_rounds 1000)
 set(pt2_rounds 45)
 set(rush_rounds 120)

@@ -107,6 +107,8 @@ def models():
     """Each archive, with the options to compile it with."""
     torch.manual_seed(0)
     for _, model, calls, exporting, compiling in record.cases():
+        if "backend" in compiling:  # the targets do not reach the plug-ins
+            continue
         yield export(model, *calls[0], **exporting), compiling
         if not compiling:
             yield export(model, *calls[0], decompose=True, **exporting), {}

@@ -66,29 +66,29 @@ static bool is_view_of(const Value *value, const Value *source) {
     return source ? value == source : !value->producer;
 }
 
-/* True if the node only carries floats between the graph's edge and its quantized values. */
+/* True if the node only carries floats, or a state's bare integers, between the graph's edge and
+ * its quantized values. */
 static bool converts_at_edge(const Graph *graph, const Node *node) {
     if (!node->op->view && node->op != &op_convert)
         return false;
     const Value *x = node->inputs[0], *y = node->outputs[0];
     if (!node->op->view && !x->quant == !y->quant)
         return false;
-    bool leaves = false;
-    for (size_t i = 0; y->dtype == RUSH_F32 && i < graph->output_count; i++)
+    bool relabels = node->op == &op_reinterpret, leaves = false;
+    for (size_t i = 0; (relabels ? !y->quant : y->dtype == RUSH_F32) && i < graph->output_count;
+         i++)
         leaves = leaves || is_view_of(graph->outputs[i], y);
-    return leaves || (x->dtype == RUSH_F32 && is_view_of(x, NULL));
+    return leaves || ((relabels ? !x->quant : x->dtype == RUSH_F32) && is_view_of(x, NULL));
 }
 
 /* Records why the backend at `*rank` does not take the node, and moves on to the next. */
 static Status refuse(const Partitioner *p, const Node *node, const char *reason, size_t *rank) {
     Module *module = p->placement->module;
     const rush_backend *backend = p->placement->backends[(*rank)++];
-    Refusal refusal = {
-        .origin = node->origin,
-        .backend = backend->name,
-        .reason = arena_format(&module->arena, "%s", reason),
-        .excused = backend->flags & RUSH_INTEGERS_ONLY && converts_at_edge(p->graph, node),
-    };
+    bool excused = backend->flags & RUSH_INTEGERS_ONLY && converts_at_edge(p->graph, node);
+    const char *remark = excused ? " (usual at the model's edge)" : "";
+    Refusal refusal = {node->origin, backend->name,
+                       arena_format(&module->arena, "%s%s", reason, remark), excused};
     bool added = refusal.reason &&
                  ARENA_PUSH(&module->arena, module->refusals, module->refusal_count, refusal);
     return added ? NULL : out_of_memory();

@@ -73,6 +73,9 @@ static void pass_needs_up(const Plan *plan, const Node *node) {
         bool feeds = passes || (own->weighted && i == 0);
         operand->reader = operand->reader ? operand->reader : node;
         operand->feeds_product |= feeds;
+        operand->second_factor |= node->op == &op_matmul
+                                      ? i == 1
+                                      : i < own->moved && result_of(plan, node)->second_factor;
         operand->needs_float |= !feeds || (own->moved && result_of(plan, node)->needs_float);
     }
 }

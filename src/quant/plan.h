@@ -18,6 +18,7 @@ typedef struct ValuePlan {
     bool feeds_product; /* through light nodes alone */
     bool needs_float;   /* some reader does */
     bool follows_conv;  /* through light nodes alone */
+    bool second_factor; /* of a product of two activations, or moved to be one */
     bool mixed;         /* it joins tensors that must not share a scale */
 } ValuePlan;
 

@@ -22,8 +22,9 @@ typedef struct Typing {
     Builder builder;
     /* By the id that a value had in the float graph. */
     Type *types;
-    Value **stored;    /* the value itself, unless it is state */
-    Value **converted; /* its last conversion, for other readers to share */
+    Value **stored;     /* the value itself, unless it is state */
+    Value **converted;  /* its last conversion, for other readers to share */
+    const char **names; /* of an input or a state; otherwise NULL */
 } Typing;
 
 static Type type_for(Builder *b, const Recipe *recipe, Range range, int bits) {
@@ -49,16 +50,36 @@ static Type type_for(Builder *b, const Recipe *recipe, Range range, int bits) {
     return (Type){dtype, &p->quant};
 }
 
-static Range range_for(const Plan *plan, const Value *value, int bits) {
+/* How far the value can reach on any input, as far as a clamp says. */
+static Range reach_of(const Value *value, Range seen) {
+    const Node *clamp = produced_by(value, &op_clamp);
+    const Value *low = clamp ? clamp->inputs[1] : NULL, *high = clamp ? clamp->inputs[2] : NULL;
+    Range bounds = {is_finite_constant(low) ? range_of(low->data, ELEMENTS(low)).low : -FLT_MAX,
+                    is_finite_constant(high) ? range_of(high->data, ELEMENTS(high)).high : FLT_MAX};
+    return range_union(bounds, seen);
+}
+
+static Range range_seen(const Plan *plan, const Value *value, int bits) {
     if (value->data)
         return range_of(value->data, ELEMENTS(value));
     const Statistics *s = plan_seen(plan, value);
     if (!s)
         return (Range){0};
-    if (bits == 8 || s->scores)
-        return least_error_range(s, (1 << bits) - 1);
-    return (Range){fmaxf(HEADROOM_16 * s->range.low, -FLT_MAX),
-                   fminf(HEADROOM_16 * s->range.high, FLT_MAX)};
+    Range reach = reach_of(value, s->range);
+    Range range = bits == 8 || s->scores
+                      ? least_error_range(s, (1 << bits) - 1)
+                      : (Range){HEADROOM_16 * s->range.low, HEADROOM_16 * s->range.high};
+    return (Range){fmaxf(range.low, reach.low), fminf(range.high, reach.high)};
+}
+
+/* An NPU with unsigned activations still multiplies by signed bytes, which have no zero point. */
+static Range range_for(const Plan *plan, const Value *value, int bits) {
+    Range range = range_seen(plan, value, bits);
+    if (bits != 8 || !plan->values[value->id].second_factor || !integers_only(plan->recipe) ||
+        plan->recipe->placement->backends[0]->flags & RUSH_SIGNED_INTEGERS)
+        return range;
+    float step = fmaxf(range.low / INT8_MIN, range.high / INT8_MAX);
+    return (Range){step * INT8_MIN, step * INT8_MAX};
 }
 
 static Type own_type(Typing *t, const Value *value, int bits) {
@@ -137,12 +158,24 @@ static Value *convert(Builder *b, Value *x, Type type) {
     return with_type(build_constant(b, type.dtype, x->shape, x->rank, integers), type);
 }
 
+/* What happens at the model's edge is no layer's work, so it goes by the tensor's name. */
+static void move_to_edge(Builder *b, const char *op, const char *name) {
+    if (!(b->origin = arena_copy(b->arena, &(Origin){name, op, "", ""}, sizeof(Origin))))
+        builder_fail(b, out_of_memory());
+}
+
 static Value *as_type(Typing *t, const Value *x, Type type) {
+    Builder *b = &t->builder;
     Value *stored = t->stored[x->id], **converted = &t->converted[x->id];
     if (quant_equal(stored->quant, type.quant))
         return stored;
-    if (!*converted || !quant_equal((*converted)->quant, type.quant))
-        *converted = convert(&t->builder, stored, type);
+    if (*converted && quant_equal((*converted)->quant, type.quant))
+        return *converted;
+    const Origin *reader = b->origin;
+    if (t->names[x->id] && !stored->quant)
+        move_to_edge(b, "quantize", t->names[x->id]);
+    *converted = convert(b, stored, type);
+    b->origin = reader;
     return *converted;
 }
 
@@ -220,10 +253,18 @@ static void open_state(Typing *t, Value **input) {
     like.dtype = type.dtype;
     if (!(*input = graph_add_value(b->arena, b->graph, &like)))
         *input = builder_fail(b, out_of_memory());
+    move_to_edge(b, "read_state", t->names[reals->id]);
     t->stored[reals->id] = reinterpret(b, *input, type.quant);
 }
 
-static Status rewrite_method(Typing *t) {
+static Value *close_update(Typing *t, const Value *old, const Value *final) {
+    Type type = t->types[old->id];
+    move_to_edge(&t->builder, "write_state", t->names[old->id]);
+    Value *result = as_type(t, final, type);
+    return type.quant ? reinterpret(&t->builder, result, NULL) : result;
+}
+
+static Status rewrite_method(Typing *t, const State *states) {
     Builder *b = &t->builder;
     const Method *method = t->plan.method;
     Graph *graph = b->graph, before = *graph;
@@ -232,21 +273,22 @@ static Status rewrite_method(Typing *t) {
         return out_of_memory();
     graph->nodes = NULL;
     graph->node_count = 0;
+    for (size_t i = 0; i < method->input_count; i++)
+        t->names[inputs[i]->id] = method->inputs[i].name;
+    for (size_t i = 0; i < method->state_count; i++)
+        t->names[inputs[method->input_count + i]->id] = states[method->states[i]].info.name;
     for (size_t i = method->input_count; i < graph->input_count; i++)
         if (t->types[inputs[i]->id].quant)
             open_state(t, &graph->inputs[i]);
     for (size_t i = 0; i < before.node_count; i++)
         rewrite_node(t, before.nodes[i], &t->plan.nodes[i]);
-    for (size_t i = 0; i < graph->output_count; i++) {
-        const Value *value = graph->outputs[i];
-        Type type = i < method->output_count
-                        ? float_type
-                        : t->types[inputs[method->updates[i - method->output_count]]->id];
-        b->origin = value->producer ? value->producer->origin : NULL;
-        graph->outputs[i] = as_type(t, value, type);
-        if (type.quant)
-            graph->outputs[i] = reinterpret(b, graph->outputs[i], NULL);
+    for (size_t i = 0; i < method->output_count; i++) {
+        move_to_edge(b, "dequantize", method->outputs[i].name);
+        graph->outputs[i] = as_type(t, graph->outputs[i], float_type);
     }
+    Value **finals = graph->outputs + method->output_count;
+    for (size_t i = 0; i < method->update_count; i++)
+        finals[i] = close_update(t, inputs[method->updates[i]], finals[i]);
     graph_refresh(graph);
     return b->status;
 }
@@ -317,7 +359,8 @@ static Status quantize_methods(const Recipe *recipe, Module *module, Arena *aren
         t->types = ARENA_NEW(arena, Type, graph->value_count);
         t->stored = arena_copy(arena, graph->values, graph->value_count * sizeof(Value *));
         t->converted = ARENA_NEW(arena, Value *, graph->value_count);
-        if (!t->types || !t->stored || !t->converted)
+        t->names = ARENA_NEW(arena, const char *, graph->value_count);
+        if (!t->types || !t->stored || !t->converted || !t->names)
             return out_of_memory();
         TRY(plan_method(recipe, module, i, arena, &t->plan));
     }
@@ -325,7 +368,7 @@ static Status quantize_methods(const Recipe *recipe, Module *module, Arena *aren
         TRY(quantize_state(typings, module, i));
     for (Typing *t = typings; t < typings + module->method_count; t++) {
         choose_types(t);
-        TRY(rewrite_method(t));
+        TRY(rewrite_method(t, module->states));
         TRY(rewrite(&module->arena, t->builder.graph, quantize_embedding, (void *)recipe));
     }
     return NULL;

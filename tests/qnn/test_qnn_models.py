@@ -75,25 +75,37 @@ def test_a_refused_operator_in_the_middle_runs_on_the_cpu():
 
 
 class Streaming(nn.Module):
-    def __init__(self):
+    def __init__(self, last):
         super().__init__()
-        self.conv = nn.Conv1d(4, 6, 3)
+        self.conv, self.last = nn.Conv1d(4, 6, 3), last
         self.register_buffer("history", torch.zeros(1, 4, 2))
 
     def forward(self, frame):
         window = torch.cat([self.history, frame], 2)
         self.history.copy_(window[..., 1:])
-        return F.relu(self.conv(window)).erf()
+        return self.last(F.relu(self.conv(window)))
 
 
 @pytest.mark.parametrize("quantize", [None, "int8"])
 def test_state_carries_over(quantize):
-    model, frames = Streaming(), [(torch.randn(1, 4, 1),) for _ in range(6)]
+    model, frames = Streaming(torch.erf), [(torch.randn(1, 4, 1),) for _ in range(6)]
     options = {"backend": "qnn", "quantize": quantize, "calibration": frames} if quantize else HALF
     program = rushlight.compile(export(model, *frames[0]), **options)
     assert {"qnn", "cpu"} <= {*backends_of(program)}
     got, wanted = (torch.cat([run(*f) for f in frames]) for run in (program, copy.deepcopy(model)))
     assert_close(got, wanted, 3e-2 if quantize else 3e-3)
+
+
+def test_quantized_state_is_no_fallback():
+    model, frames = Streaming(torch.neg), [(torch.randn(1, 4, 1),) for _ in range(6)]
+    options = {"quantize": "int8", "calibration": frames, "no_fallback": True}
+    program = rushlight.compile(export(model, *frames[0]), backend="qnn", **options)
+    assert {(row["op"], row["node"]) for row in explain(program)["refusals"]} == {
+        ("quantize", "frame"),
+        ("dequantize", "output0"),
+        ("read_state", "history"),
+        ("write_state", "history"),
+    }
 
 
 def test_an_index_out_of_range_fails_the_run():

@@ -235,5 +235,5 @@ def test_the_reasons_are_those_of_the_refused_nodes_alone(tmp_path):
     with pytest.raises(rushlight.Error) as error:
         compile_for(export(model, x), quantize="int8", calibration=[x]).emit_c(tmp_path)
     assert [line.strip() for line in str(error.value).splitlines()[1:]] == [
-        f"aten.layer_norm.default in {layer}: it has no `layer_norm`" for layer in (0, 2)
+        f"aten.layer_norm.default in {layer}: it has no normalization" for layer in (0, 2)
     ]

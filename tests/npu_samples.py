@@ -30,6 +30,15 @@ def wrong_layers(program, inputs, backend="ethos-u"):
     return wrong, len(layers)
 
 
+def is_as_near(got, wanted, yardsticks, slack):
+    """Whether `got` is not much further from PyTorch's result than like rounding takes others."""
+
+    def distance(x):
+        return (x.double() - wanted.double()).square().mean().sqrt()
+
+    return distance(got) <= 3 * max(map(distance, yardsticks)) + slack
+
+
 def may_reach_npu(sample):
     """Exporting is slow, and the NPU has no bool, complex, empty or infinite values."""
     tensors = sample.inputs + sample.expected

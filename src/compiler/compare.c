@@ -126,9 +126,9 @@ static json_t *describe_difference(const Tensor *got, Difference d, double limit
 
 /* Each rounding to a scale may land one step away. */
 static double limit_of(const Comparison *c, const Value *value, const Replay *r, Difference d) {
-    /* An NPU computes 16-bit functions from short tables. */
+    /* An NPU computes 16-bit functions from short tables, so they are held to a step of 8 bits. */
     if (value->quant && c->backend->flags & RUSH_OPAQUE)
-        return fmax(1, (value->quant->max - value->quant->min + 1) / 512.0);
+        return fmax(1, (value->quant->max - value->quant->min + 1) / 256.0);
     if (value->quant)
         return 1 + ceil(r->inner_step / value->quant->scales[0]);
     if (is_exact(value->dtype))

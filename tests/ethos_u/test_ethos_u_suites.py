@@ -1,7 +1,7 @@
-"""What the validator accepts compiles and is right, on random graphs and PyTorch's OpInfo samples.
+"""What the validator accepts compiles and is right, on random graphs, chains and OpInfo samples.
 
 Floats are quantized on the very inputs, and `compare` holds each node on the NPU to one step of the
-reference kernels, which the other suites hold against PyTorch. `--graphs N` scales both tests.
+reference kernels, which the other suites hold against PyTorch. `--graphs N` scales the tests.
 """
 
 import collections
@@ -11,21 +11,23 @@ import random
 import pytest
 from npu import U55, U65, U85, compile_for, npu_partitions
 
+from npu_chains import draw_chains, faults_in_chains
 from npu_samples import judge, may_reach_npu, wrong_layers
 from random_graphs import generate
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 GRAPHS_PER_SEED = 50  # the NPU's tools get one graph for this many on the CPU
+GRAPHS_PER_PACK = 400
 SETUPS = [(U55, "int8"), (U85, "int8"), (U65, "int16x8"), (U85, "int16x8")]
 # Few operators on plain integers reach the NPU, so these are always among the share.
 INTEGER_OPERATORS = {"amax", "amin", "cat", "clamp", "flip", "maximum", "minimum", "permute"}
 
 
 def pytest_generate_tests(metafunc):
-    if "seed" in metafunc.fixturenames:
-        count = metafunc.config.getoption("--graphs") // GRAPHS_PER_SEED
-        metafunc.parametrize("seed", range(count))
+    for name, each in ("seed", GRAPHS_PER_SEED), ("pack", GRAPHS_PER_PACK):
+        if name in metafunc.fixturenames:
+            metafunc.parametrize(name, range(metafunc.config.getoption("--graphs") // each))
 
 
 def test_random_graph(seed):
@@ -39,6 +41,11 @@ def test_random_graph(seed):
     print(f"checked {checked} values on the NPU")
     assert not wrong
     assert checked or not npu_partitions(program)
+
+
+def test_chains(pack):
+    target, scheme = SETUPS[pack % len(SETUPS)]
+    assert faults_in_chains(draw_chains(pack), scheme, backend="ethos-u", target=target) == []
 
 
 @pytest.mark.parametrize("dtypes", [["float32"], ["int8", "uint8", "int16", "int32"]], ids=str)

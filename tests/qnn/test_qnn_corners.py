@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from qnn_cases import parameters_for, randn, rounded
 
 import rushlight
+from npu_chains import faults_in_chains
 from npu_samples import wrong_layers
 from support import assert_close, explain, export
 
@@ -48,6 +49,17 @@ IN_16_BITS = {
 }
 
 
+# Qualcomm's compiler would fuse these wrongly, or their first layer's result saturates.
+CHAINS = {
+    "f16": ["conv, tanh", "linear, sigmoid", "depthwise, silu", "pointwise, gelu"],
+    "int8": [
+        *("relu, softmax", "mul, log_softmax", "softmax, softmax", "log_softmax, clamp"),
+        *("mul, relu, add", "square, relu6", "cumsum, relu", "matmul, clamp", "bilinear, relu6"),
+    ],
+    "int16x8": ["mul, log_softmax", "strided, relu6, hardswish", "cumsum, clamp", "matmul"],
+}
+
+
 def check_together(cases, tolerance, **options):
     def forward(inputs):
         return {name: function(inputs[name]) for name, (function, _) in cases.items()}
@@ -74,6 +86,28 @@ def test_float16():
 
 def test_16_bits():
     check_together({name: (in_16_bits(f, x), x) for name, (f, x) in IN_16_BITS.items()}, 1e-3)
+
+
+@pytest.mark.parametrize("scheme", CHAINS)
+def test_neighbours(scheme):
+    chains = [(names.split(", "), (2, 8, 8, 10)) for names in CHAINS[scheme]]
+    assert faults_in_chains(chains, scheme, backend="qnn") == []
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "steps"),
+    [(torch.sin, torch.uint16, 32), (lambda x: x @ x.mT, torch.int8, 1)],
+    ids=["sin", "matmul"],
+)
+def test_a_result_with_a_quarter_of_its_range(function, dtype, steps):
+    x = randn(8, 7, 9) + 0.5
+    before, after = parameters_for(x, dtype), parameters_for(function(x) / 4, dtype)
+
+    def model(x):
+        return rounded(function(rounded(x, before)), after)
+
+    program = rushlight.compile(export(model, x), backend="qnn", no_fallback=True)
+    assert (program(x) - model(x)).abs().max() <= (steps + 0.1) * after[0]
 
 
 def test_a_quantized_linear_layer_reads_padding_as_zeros():

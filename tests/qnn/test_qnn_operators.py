@@ -18,7 +18,7 @@ APPROXIMATED = {
 
 def steps_allowed(name, dtype):
     if dtype == torch.int8:
-        return 2 if name.startswith("grid_sample") else 1
+        return 1
     return next((steps for steps, names in APPROXIMATED.items() if name.split()[0] in names), 3)
 
 

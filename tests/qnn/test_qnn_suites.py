@@ -1,4 +1,4 @@
-"""PyTorch's OpInfo samples and the random graphs. `--graphs N` scales both."""
+"""The random graphs, chains of layers, and PyTorch's OpInfo samples. `--graphs N` scales them."""
 
 import collections
 import contextlib
@@ -12,12 +12,14 @@ from torch.utils._pytree import tree_leaves
 
 import rushlight
 import support
-from npu_samples import judge, may_reach_npu
+from npu_chains import draw_chains, faults_in_chains
+from npu_samples import is_as_near, judge, may_reach_npu
 from random_graphs import generate
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 GRAPHS_PER_SEED = 25  # the emulator runs one graph of each kind for this many on the CPU
+GRAPHS_PER_PACK = 200
 HALF_ERROR = 1e-2  # as a share of the largest value
 # Some of their samples miss that, for want of float16's range or precision.
 BEYOND_FLOAT16 = {
@@ -33,10 +35,9 @@ BEYOND_FLOAT16 = {
 
 
 def pytest_generate_tests(metafunc):
-    if "seed" in metafunc.fixturenames:
-        metafunc.parametrize(
-            "seed", range(metafunc.config.getoption("--graphs") // GRAPHS_PER_SEED)
-        )
+    for name, each in ("seed", GRAPHS_PER_SEED), ("pack", GRAPHS_PER_PACK):
+        if name in metafunc.fixturenames:
+            metafunc.parametrize(name, range(metafunc.config.getoption("--graphs") // each))
 
 
 def nodes_by_backend(program):
@@ -50,23 +51,24 @@ def results_of(program, calls):
     return tree_leaves([[*program(*inputs), *inputs] for inputs in copy.deepcopy(calls)])
 
 
-def distance(a, b):
-    return (a.double() - b.double()).square().mean().sqrt()
-
-
 def assert_as_near(results, expected, yardsticks, floor):
-    """No result is much further from PyTorch's than the same rounding takes its yardsticks."""
     for index, (got, wanted, *others) in enumerate(
         zip(results, expected, *yardsticks, strict=True)
     ):
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
-        allowed = 3 * max(distance(other, wanted) for other in others)
-        assert distance(got, wanted) <= allowed + floor * wanted.abs().max(), f"result {index}"
+        assert is_as_near(got, wanted, others, floor * wanted.abs().max()), f"result {index}"
 
 
 def half_noise(tensor):
     if tensor.is_floating_point():
         tensor *= 1 + 1e-3 * torch.randn_like(tensor)
+
+
+def noise_of_16_bits(tensor):
+    """Three steps, where `cpu` keeps within one, of a range that is twice what the tensor holds."""
+    if tensor.is_floating_point() and tensor.numel():
+        span = tensor.max().clamp(min=0) - tensor.min().clamp(max=0)
+        tensor += 3 * 2 * span / 2**16 * torch.randn_like(tensor)
 
 
 def test_random_graph_in_float16(seed, record_property):
@@ -86,7 +88,14 @@ def test_random_graph_quantized(seed, scheme, floor, record_property):
     program = rushlight.compile(graph.archive(), **options)
     record_property("nodes", dict(nodes_by_backend(program)))
     on_cpu = results_of(rushlight.compile(graph.archive(), exclude="*", **options), calls)
-    assert_as_near(results_of(program, calls), tree_leaves(graph.run(calls)), [on_cpu], floor)
+    noisy = [tree_leaves(graph.run(calls, noise_of_16_bits)) for _ in range(4)]
+    expected = tree_leaves(graph.run(calls))
+    assert_as_near(results_of(program, calls), expected, [on_cpu, *noisy], floor)
+
+
+@pytest.mark.parametrize("scheme", ["f16", "int8", "int16x8"])
+def test_chains(pack, scheme):
+    assert faults_in_chains(draw_chains(pack), scheme, backend="qnn") == []
 
 
 SAMPLE_NODES = collections.Counter()  # by the backend that took them

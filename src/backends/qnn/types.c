@@ -39,6 +39,11 @@ Span span_of(const rush_value *value) {
     return span;
 }
 
+bool is_uniform(const rush_value *value) {
+    Span span = span_of(value);
+    return value->data && span.low == span.high;
+}
+
 bool type_equal(Type a, Type b) {
     return a.dtype == b.dtype && a.scale == b.scale && a.zero == b.zero;
 }

@@ -26,6 +26,8 @@ typedef struct Span {
 
 /* Of a constant's elements, or else of the value's type. A NaN makes it endless. */
 Span span_of(const rush_value *value);
+/* True of a constant whose elements are all one number. */
+bool is_uniform(const rush_value *value);
 
 bool type_equal(Type a, Type b);
 int32_t type_top(Type type); /* the largest stored integer */

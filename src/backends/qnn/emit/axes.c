@@ -67,13 +67,44 @@ Tensor emit_reduce(Emitter *e) {
     return refuse(e, "the HTP has no %s reduction", rush_attr_text(e->node, "kind"));
 }
 
+#define LONGEST_QUANTIZED_SCAN 2048
+
+/* The HTP's own keeps its running sum in the result's type, so one that saturates spoils all those
+ * after it. A product with a triangle of ones keeps it in 32 bits. */
+static Tensor quantized_scan(Emitter *e, Tensor x, int64_t axis) {
+    const rush_value *input = e->node->inputs[0];
+    int64_t length = shape_of(input).sizes[axis], inner = elements_from(input, axis + 1);
+    int64_t outer = (int64_t)elements_of(input) / length / inner;
+    if (length == 1)
+        return x;
+    if (length > LONGEST_QUANTIZED_SCAN)
+        return refuse(e, "a quantized running sum has at most %d terms", LONGEST_QUANTIZED_SCAN);
+    void *data;
+    float *scale;
+    Tensor ones = scaled_constant(e, RUSH_I8, (Shape){2, {length, length}}, 0, 1, &data, &scale);
+    for (int64_t i = 0; data && i < length * length; i++)
+        ((int8_t *)data)[i] = i % length <= i / length ? INT8_MAX : 0;
+    if (data)
+        *scale = 1.0F / INT8_MAX;
+    const int64_t swap[] = {0, 2, 1};
+    x = transpose(e, reshape(e, x, (Shape){3, {outer, length, inner}}), swap, 3);
+    x = reshape(e, x, (Shape){2, {outer * inner, length}});
+    bool wide = e->domain == QUANTIZED_16;
+    x = apply(e, "Gemm", wide ? type_widened(e->result) : e->result,
+              IN(wide ? kept_apart(e, as_type(e, x, type_widened(x.type))) : x, ones),
+              ATTRIBUTES(INT("transB", 1)));
+    x = transpose(e, reshape(e, x, (Shape){3, {outer, inner, length}}), swap, 3);
+    return reshape(e, x, shape_of(input));
+}
+
 Tensor emit_scan(Emitter *e) {
     if (!attr_is(e, "kind", "sum"))
         return refuse(e, "the HTP has no running %s", rush_attr_text(e->node, "kind"));
+    int64_t axis = rush_attr_int(e->node, "axis");
     Tensor x = operand(e, 0);
-    x = as_type(e, x, type_widened(x.type)); /* its 8-bit sums are wrong */
-    Tensor axis = scalar_as(e, PLAIN(RUSH_I32), (double)rush_attr_int(e->node, "axis"));
-    return compute(e, "CumSum", e->result, IN(x, axis), NULL);
+    return e->domain & QUANTIZED
+               ? quantized_scan(e, x, axis)
+               : step(e, "CumSum", x, scalar_as(e, PLAIN(RUSH_I32), (double)axis));
 }
 
 Tensor emit_sort(Emitter *e) {
@@ -98,20 +129,33 @@ static Tensor log_softmax(Emitter *e, Tensor x) {
     return step(e, "Sub", below, step(e, "Log", total, ABSENT));
 }
 
-/* With much finer steps than this, the HTP's softmax is wrong. It would absorb the product
- * that as_type makes. */
+/* With much finer steps than this, the HTP's softmax is wrong. */
 #define FINEST_SOFTMAX_STEP 0x1p-16F
 
+/* In 8 bits the HTP's is several steps off, and its logarithm wraps around where it should
+ * saturate. So it gets 16 bits, and room for every result. */
+static Tensor quantized_softmax(Emitter *e, Tensor x, int64_t axis, bool logarithm) {
+    Type type = type_widened(x.type);
+    type.scale = fmaxf(type.scale, FINEST_SOFTMAX_STEP);
+    double lowest = type_low(x.type) - type_high(x.type) -
+                    log((double)shape_of(e->node->inputs[0]).sizes[axis]);
+    /* It would absorb a product with a number, and get that wrong. */
+    x = kept_apart(e, type_equal(x.type, type) ? x : convert(e, x, type));
+    return apply(e, logarithm ? "LogSoftmax" : "Softmax",
+                 logarithm ? intermediate(e, lowest, 0) : type_widened(e->result), IN(x),
+                 ATTRIBUTES(INT("axis", axis)));
+}
+
 Tensor emit_softmax(Emitter *e) {
-    if (shape_of(e->node->inputs[0]).sizes[rush_attr_int(e->node, "axis")] == 1)
+    int64_t axis = rush_attr_int(e->node, "axis");
+    bool logarithm = rush_attr_int(e->node, "log");
+    if (shape_of(e->node->inputs[0]).sizes[axis] == 1)
         return refuse(e, "the HTP's softmax takes another axis in place of one of size 1");
     Tensor x = operand(e, 0);
-    if (e->domain == FLOAT && rush_attr_int(e->node, "log"))
-        return log_softmax(e, x);
-    if (x.type.dtype == RUSH_U16 && x.type.scale < FINEST_SOFTMAX_STEP)
-        x = convert(e, x, (Type){RUSH_U16, FINEST_SOFTMAX_STEP, x.type.zero});
-    return compute(e, rush_attr_int(e->node, "log") ? "LogSoftmax" : "Softmax", e->result, IN(x),
-                   ATTRIBUTES(INT("axis", rush_attr_int(e->node, "axis"))));
+    if (e->domain != FLOAT)
+        return quantized_softmax(e, x, axis, logarithm);
+    return logarithm ? log_softmax(e, x)
+                     : apply(e, "Softmax", e->result, IN(x), ATTRIBUTES(INT("axis", axis)));
 }
 
 /* Normalizes each run of `length` elements. No result is beyond the square root of that length. */

@@ -9,6 +9,7 @@ typedef struct Kind {
     Domain domains;
     const char *op;
     Tensor (*compose)(Emitter *e, Tensor a, Tensor b);
+    const Type *range; /* of a bounded function */
 } Kind;
 
 static Tensor negate(Emitter *e, Tensor x, Tensor none) {
@@ -21,6 +22,11 @@ static Tensor mirror(Emitter *e, Tensor x) {
     return apply(e, "Neg", type, IN(x), NULL);
 }
 
+/* Qualcomm's compiler merges x * number + number, and so loses the saturation between the two. */
+static Tensor before_adding_number(Emitter *e, Tensor x) {
+    return e->domain & QUANTIZED ? kept_apart(e, x) : x;
+}
+
 /* The HTP's sum is rough once one step of an operand spans a quarter of the result's range. */
 static Tensor sum_of(Emitter *e, const char *op, Tensor a, Tensor b) {
     if (e->domain & QUANTIZED &&
@@ -30,13 +36,16 @@ static Tensor sum_of(Emitter *e, const char *op, Tensor a, Tensor b) {
 }
 
 static Tensor add(Emitter *e, Tensor a, Tensor b) {
-    return sum_of(e, "Add", a, b);
+    if (is_uniform(e->node->inputs[0]))
+        return sum_of(e, "Add", before_adding_number(e, b), a);
+    return sum_of(e, "Add", is_uniform(e->node->inputs[1]) ? before_adding_number(e, a) : a, b);
 }
 
 /* Qualcomm's compiler simplifies a quantized (constant - x) + x wrongly. */
 static Tensor subtract(Emitter *e, Tensor a, Tensor b) {
-    bool from_constant = e->domain & QUANTIZED && e->node->inputs[0]->data;
-    return from_constant ? add(e, mirror(e, b), a) : sum_of(e, "Sub", a, b);
+    if (e->domain & QUANTIZED && e->node->inputs[0]->data)
+        return add(e, a, mirror(e, b));
+    return sum_of(e, "Sub", is_uniform(e->node->inputs[1]) ? before_adding_number(e, a) : a, b);
 }
 
 static Tensor reciprocal(Emitter *e, Tensor x, Tensor none) {
@@ -49,30 +58,45 @@ static Tensor rsqrt(Emitter *e, Tensor x, Tensor none) {
     return reciprocal(e, compute(e, "Sqrt", root, IN(x), NULL), none);
 }
 
-/* With 16 bits, the HTP has one output type for each of these, whichever is asked for. */
-static const Type sigmoid_type = {RUSH_U16, 0x1p-16F, 0}, tanh_type = {RUSH_U16, 0x1p-15F, 32768};
+/* Fused into a product, a float16 function is 1% off, and a 16-bit one misses a clamp before it. */
+static Tensor unfused(Emitter *e, const char *op, Type type, Tensor x) {
+    return compute(e, op, type, IN(e->domain == QUANTIZED_8 ? x : kept_apart(e, x)), NULL);
+}
 
-static Tensor saturating(Emitter *e, const char *op, Type wide, Tensor x) {
+/* With 16 bits, the HTP has one output type for a sigmoid and one for a tanh, whichever is asked
+ * for. Its other bounded functions wrap around in a type that does not hold them. */
+static const Type sigmoid_type = {RUSH_U16, 0x1p-16F, 0}, tanh_type = {RUSH_U16, 0x1p-15F, 32768},
+                  angle_type = {RUSH_U16, 0x1p-14F, 32768};
+
+static Tensor bounded(Emitter *e, const char *op, Type wide, Tensor x) {
     if (e->domain == QUANTIZED_16 && 32 * e->result.scale < wide.scale)
         return refuse(e, "its result has far finer steps than the HTP's %s", op);
-    return compute(e, op, e->domain == QUANTIZED_16 ? wide : e->result, IN(x), NULL);
+    return unfused(e, op, e->domain == QUANTIZED_16 ? wide : e->result, x);
 }
 
-static Tensor sigmoid(Emitter *e, Tensor x, Tensor none) {
-    (void)none;
-    return saturating(e, "Sigmoid", sigmoid_type, x);
+static Tensor sigmoid(Emitter *e, Tensor x) {
+    return bounded(e, "Sigmoid", sigmoid_type, x);
 }
 
-static Tensor tanh_(Emitter *e, Tensor x, Tensor none) {
+/* Its table is 0.002 off, whatever the types. */
+static Tensor gelu(Emitter *e, Tensor x, Tensor none) {
     (void)none;
-    return saturating(e, "Tanh", tanh_type, x);
+    if (e->domain == QUANTIZED_16 && e->result.scale < 0x1p-17F)
+        return refuse(e, "its result has far finer steps than the HTP's Gelu");
+    return unfused(e, "Gelu", e->result, x);
+}
+
+static Tensor hardswish(Emitter *e, Tensor x, Tensor none) {
+    return e->domain == FLOAT ? step(e, "HardSwish", x, none)
+                              : unfused(e, "HardSwish", e->result, x);
 }
 
 /* The HTP fuses a quantized x * sigmoid(x) into the convolution before it, wrongly. So the gate is
  * written 1 - sigmoid(-x). */
 static Tensor silu(Emitter *e, Tensor x, Tensor none) {
+    (void)none;
     if (e->domain == FLOAT)
-        return step(e, "Mul", x, sigmoid(e, x, none));
+        return step(e, "Mul", x, sigmoid(e, x));
     if (e->domain == QUANTIZED_8 &&
         2 * type_magnitude(x.type) * sigmoid_type.scale > e->result.scale)
         return refuse(e, "its result has finer steps than the HTP's sigmoid");
@@ -82,6 +106,7 @@ static Tensor silu(Emitter *e, Tensor x, Tensor none) {
 
 static Tensor hardsigmoid(Emitter *e, Tensor x, Tensor none) {
     (void)none;
+    x = before_adding_number(e, x);
     Tensor shifted = compute(e, "Add", intermediate(e, 0, 6), IN(x, scalar(e, 3)), NULL);
     if (e->domain == FLOAT)
         shifted = clip(e, shifted, shifted.type, 0, 6);
@@ -108,15 +133,16 @@ static Tensor softplus(Emitter *e, Tensor x, Tensor none) {
 /* exp(x) - 1 cancels near zero, where 2t / (1 - t) with t = tanh(x / 2) does not. This is the same
  * as t * (exp(x) + 1). */
 static Tensor expm1_(Emitter *e, Tensor x, Tensor none) {
-    Tensor t = step(e, "Tanh", step(e, "Mul", x, scalar(e, 0.5)), none);
+    (void)none;
+    Tensor t = unfused(e, "Tanh", e->result, step(e, "Mul", x, scalar(e, 0.5)));
     return step(e, "Mul", t, step(e, "Add", exponential(e, x), scalar(e, 1)));
 }
 
 static Tensor gelu_tanh(Emitter *e, Tensor x, Tensor none) {
-    Tensor bounded = clip(e, x, x.type, -8, 8), square = step(e, "Mul", bounded, bounded);
+    Tensor near = clip(e, x, x.type, -8, 8), square = step(e, "Mul", near, near);
     Tensor cubic = step(e, "Mul", square, scalar(e, 0.044715 * sqrt(8 / M_PI)));
     Tensor slope = step(e, "Add", cubic, scalar(e, sqrt(8 / M_PI)));
-    return step(e, "Mul", x, step(e, "Sigmoid", step(e, "Mul", bounded, slope), none));
+    return step(e, "Mul", x, step(e, "Sigmoid", step(e, "Mul", near, slope), none));
 }
 
 static Tensor not_equal(Emitter *e, Tensor a, Tensor b) {
@@ -147,19 +173,19 @@ static const Kind unary_kinds[] = {
     {"round", FLOAT | QUANTIZED_8, .op = "Round"},
     {"sqrt", REALS, .op = "Sqrt"},
     {"log", FLOAT | QUANTIZED_8, .op = "Log"},
-    {"sin", REALS, .op = "Sin"},
-    {"cos", REALS, .op = "Cos"},
+    {"sin", REALS, .op = "Sin", .range = &angle_type},
+    {"cos", REALS, .op = "Cos", .range = &angle_type},
     {"asin", QUANTIZED, .op = "Asin"},
-    {"atan", REALS, .op = "Atan"},
-    {"gelu", REALS, .op = "Gelu"},
-    {"hardswish", REALS, .op = "HardSwish"},
+    {"atan", REALS, .op = "Atan", .range = &angle_type},
+    {"hardswish", REALS, .compose = hardswish},
     {"isnan", FLOAT, .op = "IsNaN"},
     {"neg", NUMBERS, .compose = negate},
     {"exp", REALS, .compose = exp_},
     {"reciprocal", REALS, .compose = reciprocal},
     {"rsqrt", REALS, .compose = rsqrt},
-    {"sigmoid", REALS, .compose = sigmoid},
-    {"tanh", REALS, .compose = tanh_},
+    {"sigmoid", REALS, .op = "Sigmoid", .range = &sigmoid_type},
+    {"tanh", REALS, .op = "Tanh", .range = &tanh_type},
+    {"gelu", REALS, .compose = gelu},
     {"silu", REALS, .compose = silu},
     {"hardsigmoid", REALS, .compose = hardsigmoid},
     {"softplus", FLOAT | QUANTIZED_8, .compose = softplus},
@@ -200,6 +226,8 @@ static Tensor emit_kind(Emitter *e, const Kind *kind) {
     if (e->node->outputs[0]->dtype == RUSH_BOOL && b.type.scale && !in[0]->data && !in[1]->data &&
         !type_equal(a.type, b.type))
         return refuse(e, "the HTP rounds to compare two scales, so near ties would differ");
+    if (kind->range)
+        return bounded(e, kind->op, *kind->range, a);
     return kind->op ? step(e, kind->op, a, b) : kind->compose(e, a, b);
 }
 
@@ -225,10 +253,10 @@ Tensor emit_clamp(Emitter *e) {
     Type y = e->result;
     double top = high ? real_at(high, 0) : INFINITY;
     double bottom = fmin(low ? real_at(low, 0) : -INFINITY, top);
-    /* After a convolution, the type's own range usually does all the clamping. */
+    /* The type's own range usually does all the clamping. */
     if (y.scale && bottom < type_low(y) + y.scale / 2 && top > type_high(y) - y.scale / 2)
         return x;
-    if (bottom == 0 && top == INFINITY && e->domain != QUANTIZED_16)
+    if (bottom == 0 && top == INFINITY && e->domain == FLOAT)
         return step(e, "Relu", x, ABSENT);
     return clip(e, x, y, bottom, top);
 }

@@ -152,18 +152,26 @@ Tensor cast(Emitter *e, Tensor x, rush_dtype dtype) {
     return apply(e, "Cast", PLAIN(dtype), IN(x), ATTRIBUTES(INT("to", onnx_type(dtype))));
 }
 
+/* A maximum that changes nothing, which Qualcomm's compiler fuses with nothing. */
+static Tensor copy_as(Emitter *e, Tensor x, Type type) {
+    return apply(e, "Max", type, IN(x, scalar_as(e, x.type, type_low(x.type))), NULL);
+}
+
+Tensor kept_apart(Emitter *e, Tensor x) {
+    return copy_as(e, x, x.type);
+}
+
 Tensor as_type(Emitter *e, Tensor x, Type type) {
     if (!x.name || type_equal(x.type, type))
         return x;
     /* The HTP drops a plain conversion before a convolution, and then misreads the bias. */
     if (x.type.scale && x.type.dtype == type.dtype)
-        return apply(e, "Mul", type, IN(x, scalar_as(e, type_spanning(type.dtype, 0, 1), 1)), NULL);
+        return copy_as(e, x, type);
     return x.type.scale || type.scale ? convert(e, x, type) : cast(e, x, type.dtype);
 }
 
 Tensor clip(Emitter *e, Tensor x, Type type, double low, double high) {
-    if (type.dtype == RUSH_U16 ||
-        x.type.dtype == RUSH_U16) { /* where the HTP ignores a Clip's bounds */
+    if (type.scale) { /* where the HTP may ignore a Clip's bounds */
         x = as_type(e, x, type);
         x = low > type_low(type) ? apply(e, "Max", type, IN(x, scalar_as(e, type, low)), NULL) : x;
         return high < type_high(type) ? apply(e, "Min", type, IN(x, scalar_as(e, type, high)), NULL)

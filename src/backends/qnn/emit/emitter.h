@@ -67,6 +67,8 @@ Tensor as_type(Emitter *e, Tensor x, Type type);
 Tensor convert(Emitter *e, Tensor x, Type type);
 Tensor cast(Emitter *e, Tensor x, rush_dtype dtype);
 Tensor clip(Emitter *e, Tensor x, Type type, double low, double high);
+/* The same values. Qualcomm's compiler will not fuse what computes them with what reads them. */
+Tensor kept_apart(Emitter *e, Tensor x);
 Tensor exponential(Emitter *e, Tensor x);
 Tensor reshape(Emitter *e, Tensor x, Shape shape);
 Tensor transpose(Emitter *e, Tensor x, const int64_t *axes, size_t rank);

@@ -105,11 +105,6 @@ static Tensor fill_outside(Emitter *e, Tensor y, int64_t axis, int64_t start, in
     return apply(e, "Where", y.type, IN(inside, y, scalar_as(e, y.type, fill)), NULL);
 }
 
-static bool is_uniform(const rush_value *value) {
-    Span span = span_of(value);
-    return value->data && span.low == span.high;
-}
-
 Tensor emit_concat(Emitter *e) {
     size_t count = e->node->input_count;
     int64_t axis = rush_attr_int(e->node, "axis"), size = result_shape(e).sizes[axis];

@@ -38,13 +38,6 @@ static Tensor integer_bias(Emitter *e, Type x, const float *weight_scales, size_
     return tensor;
 }
 
-/* Qualcomm's compiler may fuse a widening with the product after it, and then have no kernel for
- * the two. A maximum that changes nothing keeps them apart. */
-static Tensor widen_apart(Emitter *e, Tensor x) {
-    x = as_type(e, x, type_widened(x.type));
-    return apply(e, "Max", x.type, IN(x, scalar_as(e, x.type, type_low(x.type))), NULL);
-}
-
 /* An operator of x, the node's weight and its bias. `axis` of the weight counts the outputs. */
 static Tensor weighted(Emitter *e, const char *op, Tensor x, int32_t axis,
                        const Attribute *attributes) {
@@ -76,7 +69,8 @@ static Tensor weighted(Emitter *e, const char *op, Tensor x, int32_t axis,
         }
     }
     bool wide = x.type.dtype == RUSH_U16 || e->result.dtype == RUSH_U16;
-    x = wide && x.type.dtype == RUSH_U8 ? widen_apart(e, x) : x;
+    if (wide && x.type.dtype == RUSH_U8) /* there may be no kernel for the two together */
+        x = kept_apart(e, as_type(e, x, type_widened(x.type)));
     Tensor b = integer_bias(e, x.type, quant->scales, quant->count);
     return apply(e, op, wide ? type_widened(e->result) : e->result, IN(x, w, b), attributes);
 }
@@ -118,22 +112,51 @@ Tensor emit_conv_transpose(Emitter *e) {
     return convolve(e, true);
 }
 
-static Tensor swap_last_axes(Emitter *e, Tensor x, size_t rank) {
-    int64_t axes[] = {0, 1, 2, 3, 4};
+/* A stack of matrices. */
+typedef struct Factor {
+    Tensor x;
+    Shape shape;
+} Factor;
+
+static Factor transposed_factor(Emitter *e, Factor f) {
+    int32_t rank = f.shape.rank;
+    int64_t axes[] = {0, 1, 2, 3}, rows = f.shape.sizes[rank - 2];
     axes[rank - 2]++;
     axes[rank - 1]--;
-    return transpose(e, x, axes, rank);
+    f.shape.sizes[rank - 2] = f.shape.sizes[rank - 1];
+    f.shape.sizes[rank - 1] = rows;
+    return (Factor){transpose(e, f.x, axes, (size_t)rank), f.shape};
 }
 
-/* The provider would round an unsigned 16-bit `b` to 8 bits, but passes a signed one on. The HTP
- * splits that into two signed bytes, which reach only to 0x7f7f. */
-static Tensor multiply(Emitter *e, Type type, Tensor a, Tensor b) {
-    if (type.dtype != RUSH_U16 && a.type.dtype != RUSH_U16 && b.type.dtype != RUSH_U16)
-        return apply(e, "MatMul", type, IN(a, b), NULL);
-    a = as_type(e, a, type_widened(a.type));
-    if (b.type.dtype == RUSH_U16)
-        b = as_type(e, b, (Type){RUSH_I16, (float)(type_magnitude(b.type) / 0x7f7f), 0});
-    return as_type(e, apply(e, "MatMul", type_widened(type), IN(a, b), NULL), type);
+/* Broadcasts the factor to the product's two leading axes, and then makes them one. */
+static Tensor as_one_batch(Emitter *e, Factor f, const Shape *product) {
+    const int64_t *stack = product->sizes, *matrix = f.shape.sizes + f.shape.rank - 2;
+    Shape full = {4, {stack[0], stack[1], matrix[0], matrix[1]}};
+    Tensor x = shape_elements(&f.shape) < shape_elements(&full) ? expand(e, f.x, full) : f.x;
+    return reshape(e, x, (Shape){4, {1, stack[0] * stack[1], matrix[0], matrix[1]}});
+}
+
+/* A quantized `b` would be rounded to 8 symmetric bits, so any other becomes a signed 16-bit one.
+ * The HTP splits that into two signed bytes, which reach only to 0x7f7f. In 16 bits, a batch of
+ * several stacks may not compile. */
+static Tensor multiply(Emitter *e, Type type, Shape shape, Factor a, Factor b) {
+    Type second = b.x.type;
+    bool fits = !second.scale || (second.dtype == RUSH_U8 && second.zero == 128);
+    if (fits && type.dtype != RUSH_U16 && a.x.type.dtype != RUSH_U16)
+        return apply(e, "MatMul", type, IN(a.x, b.x), NULL);
+    bool batched = shape.rank == 4 && shape.sizes[0] > 1;
+    Tensor x = batched ? as_one_batch(e, a, &shape) : a.x;
+    Tensor w = batched ? as_one_batch(e, b, &shape) : b.x;
+    x = as_type(e, x, type_widened(x.type));
+    if (!fits)
+        w = as_type(e, as_type(e, w, type_widened(second)),
+                    (Type){RUSH_I16, (float)(type_magnitude(second) / 0x7f7f), 0});
+    Tensor y = as_type(e, apply(e, "MatMul", type_widened(type), IN(x, w), NULL), type);
+    return batched ? reshape(e, y, shape) : y;
+}
+
+static Factor factor(Emitter *e, size_t input) {
+    return (Factor){operand(e, input), shape_of(e->node->inputs[input])};
 }
 
 Tensor emit_matmul(Emitter *e) {
@@ -149,8 +172,8 @@ Tensor emit_matmul(Emitter *e) {
     }
     if (bias)
         require_domain(e, FLOAT, "matmul with a bias, unless its weight is a constant matrix");
-    Tensor w = transposed ? swap_last_axes(e, operand(e, 1), (size_t)b->rank) : operand(e, 1);
-    Tensor y = multiply(e, e->result, x, w);
+    Factor w = transposed ? transposed_factor(e, factor(e, 1)) : factor(e, 1);
+    Tensor y = multiply(e, e->result, shape_of(e->node->outputs[0]), (Factor){x, shape_of(a)}, w);
     return bias ? apply(e, "Add", e->result, IN(y, operand(e, 2)), NULL) : y;
 }
 
@@ -179,19 +202,23 @@ Tensor emit_attention(Emitter *e) {
     int64_t batch = queries[0], heads = queries[1], length = queries[2], width = queries[3];
     int64_t shared = heads / keys[1];
     double scale = rush_attr_real(e->node, "scale");
-    Tensor q = operand(e, 0), k = operand(e, 1), v = operand(e, 2);
+    Tensor q = operand(e, 0);
+    Factor k = factor(e, 1), v = factor(e, 2);
     Tensor added = mask && mask->dtype != RUSH_BOOL ? operand(e, 3) : ABSENT;
-    double bound = type_magnitude(q.type) * type_magnitude(k.type) * (double)width * fabs(scale);
+    double bound = type_magnitude(q.type) * type_magnitude(k.x.type) * (double)width * fabs(scale);
     bound += added.name ? type_magnitude(added.type) : 0;
     Type scores = intermediate(e, -bound - HIDDEN_MARGIN, bound);
     if (scores.scale > COARSEST_SCORE_STEP)
         return refuse(e, "its scores may reach %.0f, which is too wide a range for 16 bits", bound);
 
+    /* The heads that share their keys become one long head. */
+    Shape long_queries = {4, {batch, keys[1], shared * length, width}};
+    Shape long_scores = {4, {batch, keys[1], shared * length, keys[2]}};
+    Shape long_result = {4, {batch, keys[1], shared * length, v.shape.sizes[3]}};
     double reach = type_magnitude(q.type) * fabs(scale);
     q = compute(e, "Mul", intermediate(e, -reach, reach), IN(q, scalar(e, scale)), NULL);
-    if (shared > 1) /* the heads that share their keys become one long head */
-        q = reshape(e, q, (Shape){4, {batch, keys[1], shared * length, width}});
-    Tensor x = multiply(e, scores, q, swap_last_axes(e, k, 4));
+    q = shared > 1 ? reshape(e, q, long_queries) : q;
+    Tensor x = multiply(e, scores, long_scores, (Factor){q, long_queries}, transposed_factor(e, k));
     if (shared > 1)
         x = reshape(e, x, (Shape){4, {batch, heads, length, keys[2]}});
     if (added.name)
@@ -202,8 +229,7 @@ Tensor emit_attention(Emitter *e) {
     x = apply(e, "Softmax", intermediate(e, 0, 1), IN(x), ATTRIBUTES(INT("axis", 3)));
     if (mask && !added.name) /* a query that sees nothing gives zeros */
         x = apply(e, "Where", x.type, IN(visible, x, scalar_as(e, x.type, 0)), NULL);
-    if (shared > 1)
-        x = reshape(e, x, (Shape){4, {batch, keys[1], shared * length, keys[2]}});
-    x = multiply(e, e->result, x, v);
+    x = shared > 1 ? reshape(e, x, long_scores) : x;
+    x = multiply(e, e->result, long_result, (Factor){x, long_scores}, v);
     return shared > 1 ? reshape(e, x, shape_of(e->node->outputs[0])) : x;
 }

@@ -91,6 +91,8 @@ Tensor emit_resize(Emitter *e) {
                               : rush_attr_int(node, "align_corners") ? "align_corners"
                                                                      : "half_pixel";
     Tensor x = operand(e, 0), sizes = int64s(e, node->outputs[0]->shape, 4);
+    if (!nearest && e->result.scale < x.type.scale) /* the result has its input's steps */
+        x = as_type(e, x, type_widened(x.type));
     return apply(e, "Resize", x.type, IN(x, ABSENT, ABSENT, sizes),
                  ATTRIBUTES(TEXT("mode", nearest ? "nearest" : "linear"),
                             TEXT("nearest_mode", "floor"),
@@ -101,7 +103,7 @@ Tensor emit_grid_sample(Emitter *e) {
     if (!attr_is(e, "kind", "linear"))
         return refuse(e, "the HTP samples only linearly");
     Tensor x = operand(e, 0), grid = operand(e, 1);
-    return compute(e, "GridSample", e->result, IN(x, grid),
+    return compute(e, "GridSample", e->result, IN(as_type(e, x, type_widened(x.type)), grid),
                    ATTRIBUTES(TEXT("padding_mode", rush_attr_text(e->node, "padding")),
                               INT("align_corners", rush_attr_int(e->node, "align_corners"))));
 }

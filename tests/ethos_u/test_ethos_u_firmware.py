@@ -217,7 +217,7 @@ def test_names_stay_text_and_a_saved_model_needs_no_vela(tmp_path):
     ("model", "message"),
     [
         (lambda x: x.exp(), "no part of the model"),
-        (lambda x: Y(Y(X(x) @ X(x)).cumsum(0)), r"whole model\n.*aten.cumsum.*no `scan`"),
+        (lambda x: Y(Y(X(x) @ X(x)).cumsum(0)), r"whole model\n.*aten.cumsum.*no scan"),
         (lambda x: Y(X(x) @ OLD(x)), "quantizes it in two ways"),
         (lambda x: (Y(X(x) @ X(x)), x), "the NPU does not compute it"),
     ],

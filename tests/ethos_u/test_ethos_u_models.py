@@ -67,7 +67,7 @@ def test_a_classifier_is_one_partition_with_one_transpose(name, tosa_operators):
     if name == "resnet18":
         model.layer4, model.fc = nn.Identity(), nn.Linear(256, 1000)
     make_lifelike(model, (torch.randn(8, 3, 64, 64),))
-    program = check_against_cpu(model, (1, 3, 64, 64), calls=4, no_fallback=True)
+    program = check_against_cpu(model, (1, 3, 64, 64), calls=10, no_fallback=True)
     assert len(npu_partitions(program)) == 1
     assert tosa_operators().count("TRANSPOSE") == 1
 

@@ -166,7 +166,7 @@ def test_what_has_no_right_form_is_refused():
     program = rushlight.compile(archive, backend="qnn", precision="f16")
     assert {refusal["reason"] for refusal in explain(program)["refusals"]} >= {
         "the HTP's power needs one constant exponent from -5 to 5, other than 0",
-        "the HTP has no RMS norm of one element",
+        "the HTP has no norm of one element",
     }
     program = rushlight.compile(export(in_16_bits(torch.ceil, WIDE), WIDE), backend="qnn")
     assert "the HTP has no 16-bit ceil" in program.explain()

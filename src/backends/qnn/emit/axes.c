@@ -162,8 +162,8 @@ Tensor emit_softmax(Emitter *e) {
 static Tensor normalize(Emitter *e, int64_t length, bool rms) {
     const rush_value *input = e->node->inputs[0];
     Shape shape = shape_of(input);
-    if (rms && length == 1)
-        return refuse(e, "the HTP has no RMS norm of one element");
+    if (length == 1)
+        return refuse(e, "the HTP has no norm of one element");
     /* The HTP's RMS norm skips rows unless they all lie along one axis. */
     bool keeps_shape = shape.sizes[shape.rank - 1] == length && !rms;
     Type type = intermediate(e, -sqrt((double)length), sqrt((double)length));

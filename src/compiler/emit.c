@@ -69,7 +69,7 @@ static bool is_delegated(const Emission *e, const Node *node) {
     return false;
 }
 
-/* The backend is asked first, since the conversions around a node are recorded under its name. */
+/* The backend is asked first, since a conversion before a node is recorded under its name. */
 static void print_refusal(const Emission *e, const Node *node, Text *text) {
     const rush_backend *backend = e->unit->backend;
     char own[256] = "";

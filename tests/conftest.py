@@ -29,7 +29,7 @@ KERNEL_TESTS = {
     "test_quantized": "all",
     "test_quantized_products": "all",
     "test_random_graphs": "avx512,neon",
-    "test_shortcuts": "neon",
+    "test_shortcuts": "avx512,neon",
 }
 
 

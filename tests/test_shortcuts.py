@@ -9,9 +9,7 @@ import rushlight
 from support import TARGETS, assert_close, check, export
 from test_products import check_each, conv, kernels, layer, seeded
 
-# The other instruction sets keep to their plain products.
-WITH_SHORTCUTS = [target for target in TARGETS if target.isa in ("scalar", "avx2")]
-on_each = pytest.mark.parametrize("target", WITH_SHORTCUTS, ids=str)
+on_each = pytest.mark.parametrize("target", [t for t in TARGETS if t.backend == "cpu"], ids=str)
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +30,7 @@ def rectified(case, shift):
 
 def test_strassen(tmp_path):
     rng = seeded(1)
-    shapes = [(96, 128, 128), (97, 144, 160), (131, 912, 128), (301, 400, 192)]
+    shapes = [(96, 128, 128), (97, 144, 160), (131, 912, 128), (301, 400, 192), (263, 416, 320)]
     unlike = torch.randn(128, 800) / 30 * torch.logspace(0, -15, 128)[:, None]
     program = check_each(
         [
@@ -42,22 +40,25 @@ def test_strassen(tmp_path):
             conv(rng, (1, 256, 11, 9), 256, (1, 1), groups=2, constant=True),
         ]
     )
-    assert kernels(program, tmp_path).count("strassen") == 7
+    assert kernels(program, tmp_path).count("strassen") == 8
 
 
 def test_zeros_after_a_relu_are_skipped(tmp_path):
     rng = seeded(2)
     shapes = [(16, 64, 64), (17, 65, 80), (33, 127, 96), (300, 200, 112), (20, 2500, 208)]
+    shapes += [(33, 127, 128), (270, 70, 400)]  # wide enough for 16 lanes
     program = check_each(
         [
             *(rectified(linear(rng, *shape), rng.choice([0, 1])) for shape in shapes),
             rectified(linear(rng, 40, 128, 64), -2),
             rectified(linear(rng, 40, 128, 64), 9),
-            rectified(conv(rng, (2, 30, 9, 11), 64, (3, 3), stride=2, padding=1, constant=True), 0),
+            rectified(
+                conv(rng, (2, 30, 9, 11), 144, (3, 3), stride=2, padding=1, constant=True), 0
+            ),
             rectified(conv(rng, (1, 140, 5, 6), 128, (1, 1), groups=2, constant=True), 0),
         ]
     )
-    assert kernels(program, tmp_path).count("sparse") == 9
+    assert kernels(program, tmp_path).count("sparse") == 11
 
 
 @on_each
@@ -93,7 +94,7 @@ def test_nan_infinity_and_zeros_stay_in_their_rows(target, before):
 @pytest.mark.parametrize("constant", [True, False])
 def test_a_zero_does_not_hide_a_weight_that_is_not_finite(constant):
     seeded(6)
-    weight = torch.randn(64, 64, 1, 1)
+    weight = torch.randn(128, 64, 1, 1)
     weight[3, 5], weight[40, 60] = torch.inf, torch.nan
 
     def forward(x, given):

@@ -12,23 +12,32 @@
 #define SIMDE_NO_INLINE
 #define SIMDE_X86_AVX512F_ENABLE_NATIVE_ALIASES
 #define SIMDE_X86_AVX512BW_ENABLE_NATIVE_ALIASES
+#define SIMDE_X86_AVX512DQ_ENABLE_NATIVE_ALIASES
 #define SIMDE_X86_AVX512VNNI_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512/adds.h>
+#include <simde/x86/avx512/blend.h>
+#include <simde/x86/avx512/cast.h>
 #include <simde/x86/avx512/cmpgt.h>
 #include <simde/x86/avx512/dpbusd.h>
+#include <simde/x86/avx512/dpwssd.h>
+#include <simde/x86/avx512/extract.h>
 #include <simde/x86/avx512/fmadd.h>
-#include <simde/x86/avx512/madd.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
+#include <simde/x86/avx512/mov_mask.h>
+#include <simde/x86/avx512/packs.h>
+#include <simde/x86/avx512/packus.h>
+#include <simde/x86/avx512/permutex2var.h>
 #include <simde/x86/avx512/permutexvar.h>
 #include <simde/x86/avx512/roundscale.h>
 #include <simde/x86/avx512/set1.h>
+#include <simde/x86/avx512/shuffle.h>
 #include <simde/x86/avx512/sqrt.h>
+#include <simde/x86/avx512/srli.h>
 #include <simde/x86/avx512/test.h>
 
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
-/* In SIMDe 0.7.4, one alias has the wrong parameters and the other lacks parentheses. */
-#undef _mm512_madd_epi16
-#define _mm512_madd_epi16 simde_mm512_madd_epi16
+/* In SIMDe 0.7.4, this alias lacks parentheses. */
 #undef _mm512_roundscale_ps
 #define _mm512_roundscale_ps(x, mode) simde_mm512_roundscale_ps(x, (mode))
 

@@ -131,7 +131,9 @@ INLINE Vec vec_accumulate(Vec sum, Vec a, Vec b) {
 
 /* Bit i is set if a comparison held in lane i. */
 INLINE uint32_t vec_bits(VecInt mask) {
-#ifdef KERNELS_AVX2
+#if defined KERNELS_AVX512
+    return _mm512_movepi32_mask((__m512i)mask);
+#elif defined KERNELS_AVX2
     return _mm256_movemask_ps((Vec)mask);
 #else
     uint32_t bits = 0;

@@ -13,7 +13,7 @@ enum { CHUNK = 64, MIN_BAND = 8 / PANEL_VECS, MAX_BAND = 12 / PANEL_VECS };
 enum { MIN_ROWS = 16, MAX_DEPTH = 8192 };
 enum { ROWS_AHEAD = 2, SAMPLED_ROWS = 5 };
 /* The share of elements that are not zero, above which gemm.c is faster. */
-#define MAX_DENSITY 0.65
+#define MAX_DENSITY (LANES == 16 ? 0.75 : 0.65)
 
 static size_t fit(GemmShape *shape, int64_t rows, int64_t columns, const Processor *processor) {
     if (rows < MIN_ROWS || shape->run_length < CHUNK || gemm_depth(shape) > MAX_DEPTH ||
@@ -169,5 +169,5 @@ static void multiply(const Gemm *g) {
     }
 }
 
-const GemmShortcut ISA_NAME(gemm_sparse) = {
-    "sparse", &ISA_NAME(gemm_kernels), TILE_ROWS, (int64_t)MIN_BAND *PANEL, fit, multiply};
+const GemmShortcut ISA_NAME(gemm_sparse) = {"sparse", TILE_ROWS, (int64_t)MIN_BAND *PANEL, fit,
+                                            multiply};

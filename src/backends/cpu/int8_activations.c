@@ -105,7 +105,8 @@ static void product_task(const void *args, const Worker *w, size_t index) {
                          .depth = s->depth,
                          .stride = s->row_stride,
                          .flip = flip_of(s->a_coding.dtype),
-                         .zero_points = &s->a_coding.zero_point};
+                         .zero_points = &s->a_coding.zero_point,
+                         .lasting = true};
         s->kernels->encode(&encoder, &rows, scratch + s->tile_at);
         multiply_tile(s, w, &packed, matrix * s->rows + row, rows.count);
     }

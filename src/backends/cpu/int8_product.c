@@ -24,6 +24,7 @@ typedef struct Int8Product {
     size_t row_tasks, column_tasks; /* the first shares out the rows of all groups */
     int64_t tile_rows;
     int64_t block_rows, span; /* the rows and the panels that stay in cache together */
+    int64_t ahead_bytes;
     /* The scratch holds a tile's sums, its gathered rows, and then a block's encoded tiles. */
     int64_t row_bytes, gathered_at, tiles_at, tile_bytes;
 } Int8Product;
@@ -110,7 +111,8 @@ static Int8Rows find_rows(const Int8Product *a, const Worker *w, const Plane *x,
                      .flip = flip_of(x->dtype),
                      .zero_points =
                          zero_points ? zero_points + first * a->dynamic.step : &x->zero_point,
-                     .step = a->dynamic.step};
+                     .step = a->dynamic.step,
+                     .lasting = a->pointwise || a->plane_count * a->block_rows == a->tile_rows};
     if (a->pointwise) {
         rows.first = element_at(w, x->x, x->dtype, first * c->inputs + group * a->tap_bytes);
     } else {
@@ -120,6 +122,14 @@ static Int8Rows find_rows(const Int8Product *a, const Worker *w, const Plane *x,
         rows.first = gathered;
     }
     return rows;
+}
+
+/* While these rows meet these panels. After a layer's weights, the file has the next layer's. */
+static Int8Ahead weights_after(const Int8Product *a, int64_t rows, int64_t first, int64_t end) {
+    const int64_t quads = a->weights->quads;
+    uintptr_t at = (uintptr_t)(a->weights->data + end * quads * INT8_QUAD_BYTES);
+    return (Int8Ahead){at, at + (uintptr_t)a->ahead_bytes,
+                       (float)a->ahead_bytes / (float)(rows * (end - first) * INT8_PANEL * quads)};
 }
 
 /* Computes rows [first, end) of one group, in this task's share of its columns. A panel that
@@ -141,6 +151,8 @@ static void multiply_rows(const Int8Product *a, const Worker *w, int64_t group, 
                         .output = ref_data(w, a->output.at),
                         .step = a->dynamic.step};
 
+    if (first_panel < end_panel)
+        encoders[0].ahead = weights_after(a, end - first, first_panel, end_panel);
     for (int64_t top = first; top < end; top += a->block_rows) {
         int64_t bottom = min_int(end, top + a->block_rows);
         for (int64_t panel = first_panel; panel < end_panel; panel += a->span) {
@@ -149,6 +161,8 @@ static void multiply_rows(const Int8Product *a, const Worker *w, int64_t group, 
             out.columns = min_int(right, column + span * INT8_PANEL) - out.column;
             out.sums = (int32_t *)w->scratch + (out.column - column);
             uint8_t *tile = (uint8_t *)w->scratch + a->tiles_at;
+            if (a->block_rows > a->tile_rows)
+                encoders[0].ahead = weights_after(a, bottom - top, panel, panel + span);
             for (int64_t row = top; row < bottom; row += a->tile_rows) {
                 out.rows = min_int(a->tile_rows, bottom - row);
                 out.at = row * outputs + out.column;
@@ -240,6 +254,7 @@ static void choose_blocks(const Planner *p, Int8Product *a) {
     int64_t cycles = depth * INT8_ROWS / 2; /* of a unit times a panel */
     bool large = panels * INT8_PANEL * depth > l2 / 2;
 
+    a->ahead_bytes = l2 / 4;
     a->span = min_int(panels + 1, INT8_SPAN / INT8_PANEL);
     if (large)
         a->span = min_int(a->span, divide_up(l2 / 4, INT8_PANEL * depth));

@@ -33,13 +33,21 @@ typedef struct Int8Rows {
     uint8_t flip;                 /* 0x80 if they are signed, else 0 */
     const int32_t *zero_points;
     int64_t step; /* from one row's zero point to the next's */
+    bool lasting; /* they stay as they are for as long as their tile is used */
 } Int8Rows;
 
-/* One task's stream of tiles. */
+/* The weights that come next, which a kernel may fetch into L2 as it multiplies. */
+typedef struct Int8Ahead {
+    uintptr_t at, end;
+    float pace; /* in bytes for each quad of each sum */
+} Int8Ahead;
+
+/* One task's stream of tiles. It outlasts them. */
 typedef struct Int8Encoder {
     const Int8Weights *weights;
     int64_t panels;    /* how many each tile will be multiplied by */
     int tiles, method; /* for the kernel to keep; they start at 0 */
+    Int8Ahead ahead;
 } Int8Encoder;
 
 typedef struct Int8ProductKernels {

@@ -12,7 +12,9 @@ enum { LINE = 64 };
 
 /* The rows are as dots_add takes them, and end in zeros. */
 typedef struct ByteTile {
+    const uint8_t *first; /* of `bytes`, unless the rows are read where they lie */
     int64_t rows, stride;
+    Int8Ahead *ahead;
     bool uniform;                       /* all rows have one zero point */
     int32_t zero_points[INT8_MAX_ROWS]; /* flipped as the rows are */
     _Alignas(LINE) uint8_t bytes[];
@@ -62,6 +64,7 @@ static inline size_t tile_bytes(const Int8Weights *weights, int64_t rows) {
 
 /* All but the bytes. Returns what flips those. */
 INLINE uint8_t start_tile(ByteTile *tile, const Int8Weights *weights, const Int8Rows *rows) {
+    tile->first = tile->bytes;
     tile->rows = rows->count;
     tile->stride = row_stride(weights);
     tile->uniform = rows->step == 0;

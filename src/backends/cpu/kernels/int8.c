@@ -1,4 +1,4 @@
-#include "backends/cpu/kernels/int8_group.h"
+#include "backends/cpu/kernels/int8_bunch.h"
 #include "backends/cpu/kernels/vec_math.h"
 
 /* ---- Rescaling ---- */
@@ -51,42 +51,66 @@ INLINE Group activated(Group y, const Route route, float inverse) {
     return y;
 }
 
-/* The group of columns at `column` of two rows, which may be one and the same. */
-INLINE void rescale_twin(const Rescale *r, const RescaleBlock *b, const Columns *c,
-                         const int64_t sums_at[2], const int64_t at[2], const bool floats,
-                         const Route route) {
+/* The groups whose sums are at `from`, and whose outputs are at `at`. */
+INLINE Bunch rescale_bunch(const Rescale *r, const RescaleBlock *b, const Columns *columns,
+                           const int64_t *from, const int64_t *at, const bool floats,
+                           const Route route) {
     const bool adds = route == ADD_BYTES || route == ROUND_AND_ADD_BYTES;
     const bool activates = route == SILU || route == GELU;
     const Coding *stored = adds ? &r->second : activates ? &r->activated : &r->first;
-    Group y[2];
-    UNROLL for (int i = 0; i < 2; i++) {
-        y[i] = scaled(load_sums(b, sums_at[i], floats), c);
+    Group y[BUNCH];
+    EACH_GROUP {
+        y[g] = scaled(load_sums(b, from[g], floats), &columns[g]);
         if (activates)
-            y[i] = activated(y[i], route, 1 / stored->scale);
+            y[g] = activated(y[g], route, 1 / stored->scale);
         if (adds)
-            y[i] =
-                added(r, y[i], group_from_bytes((const uint8_t *)b->residual + at[i], &r->residual),
+            y[g] =
+                added(r, y[g], group_from_bytes((const uint8_t *)b->residual + at[g], &r->residual),
                       route == ROUND_AND_ADD_BYTES);
     }
-    Twin x = twin_narrow(y[0], y[1], stored);
-    twin_store((uint8_t *)b->output + at[0], (uint8_t *)b->output + at[1],
-               route == LOOK_UP ? twin_look_up(x, r->table) : x);
+    Bunch x = bunch_narrow(y, stored);
+    return route == LOOK_UP ? bunch_look_up(x, r->table) : x;
+}
+
+/* Bunches that lie along a row, from `column` on. */
+INLINE void rescale_across(const Rescale *r, const RescaleBlock *b, int64_t column,
+                           const bool floats, const Route route) {
+    Columns columns[BUNCH];
+    EACH_GROUP columns[g] = columns_at(r, b->column + column + g * INT8_GROUP);
+    for (int64_t row = 0; row < b->rows; row++) {
+        int64_t from[BUNCH], at[BUNCH];
+        EACH_GROUP from[g] = row * b->sums_stride + column + g * INT8_GROUP;
+        EACH_GROUP at[g] = b->at + row * b->stride + column + g * INT8_GROUP;
+        bunch_store_together((uint8_t *)b->output + at[0],
+                             rescale_bunch(r, b, columns, from, at, floats, route));
+    }
+}
+
+/* Bunches of rows, in one group of columns. The last repeats a row if it has too few. */
+INLINE void rescale_down(const Rescale *r, const RescaleBlock *b, int64_t column, const bool floats,
+                         const Route route) {
+    Columns columns[BUNCH];
+    EACH_GROUP columns[g] = columns_at(r, b->column + column);
+    const int64_t last_from = column + (b->rows - 1) * b->sums_stride;
+    const int64_t last_at = b->at + column + (b->rows - 1) * b->stride;
+    for (int64_t top = column, first = b->at + column; top <= last_from;
+         top += BUNCH * b->sums_stride, first += BUNCH * b->stride) {
+        int64_t from[BUNCH], at[BUNCH];
+        EACH_GROUP from[g] = g ? min_int(top + g * b->sums_stride, last_from) : top;
+        EACH_GROUP at[g] = g ? min_int(first + g * b->stride, last_at) : first;
+        bunch_store(b->output, at, rescale_bunch(r, b, columns, from, at, floats, route));
+    }
 }
 
 /* At least one group of columns. The last may overlap the one before it. */
 INLINE void rescale_to_bytes(const Rescale *r, const RescaleBlock *b, const bool floats,
                              const Route route) {
-    for (int64_t next = 0; next < b->columns; next += INT8_GROUP) {
-        const int64_t column = min_int(next, b->columns - INT8_GROUP);
-        const Columns c = columns_at(r, b->column + column);
-        int64_t from = column, at = b->at + column;
-        for (int64_t rows = b->rows; rows > 0; rows -= 2) {
-            int64_t down = -(int64_t)(rows > 1);
-            rescale_twin(r, b, &c, (int64_t[]){from, from + (b->sums_stride & down)},
-                         (int64_t[]){at, at + (b->stride & down)}, floats, route);
-            from += 2 * b->sums_stride, at += 2 * b->stride;
-        }
-    }
+    int64_t next = 0;
+    /* Other sets lack the registers for so many scales. */
+    for (; LANES == 16 && next + (int64_t)sizeof(Bunch) <= b->columns; next += sizeof(Bunch))
+        rescale_across(r, b, next, floats, route);
+    for (; next < b->columns; next += INT8_GROUP)
+        rescale_down(r, b, min_int(next, b->columns - INT8_GROUP), floats, route);
 }
 
 /* Whole groups, to floats that nothing clamps, with or without a residual of floats. Returns how
@@ -342,7 +366,8 @@ INLINE void depthwise_pixels(const DepthwiseRow *row, const Cell *cells, const C
             VecInt weight = ints_load(w->pairs[i * LANES]);
             PIN(weight);
             UNROLL for (int p = 0; p < pixels; p++) {
-                sums[i][p] += pairs_dot(weight, ints_load(x[p * stride].pairs[i * LANES]));
+                sums[i][p] =
+                    pairs_dot(sums[i][p], weight, ints_load(x[p * stride].pairs[i * LANES]));
                 PIN(sums[i][p]);
             }
         }
@@ -409,10 +434,10 @@ INLINE Group map_group(const Map *m, const void *a, const void *b, int64_t at, i
 INLINE int64_t map_to_bytes(const Map *m, uint8_t *y, const void *a, const void *b, int64_t count,
                             const MapRoute kind) {
     int64_t at = 0;
-    for (; at + (int64_t)sizeof(Twin) <= count; at += sizeof(Twin)) {
-        Twin x = twin_narrow(map_group(m, a, b, at, INT8_GROUP, kind),
-                             map_group(m, a, b, at + INT8_GROUP, INT8_GROUP, kind), &m->y);
-        twin_store(y + at, y + at + INT8_GROUP, x);
+    for (; at + (int64_t)sizeof(Bunch) <= count; at += sizeof(Bunch)) {
+        Group groups[BUNCH];
+        EACH_GROUP groups[g] = map_group(m, a, b, at + g * INT8_GROUP, INT8_GROUP, kind);
+        bunch_store_together(y + at, bunch_narrow(groups, &m->y));
     }
     return at;
 }
@@ -434,10 +459,10 @@ static void map(const Map *shared, void *y, const void *a, const void *b, int64_
 
 static void look_up(uint8_t *y, const uint8_t *x, int64_t count, const ByteTable *table) {
     int64_t at = 0;
-    for (Twin twin; at + (int64_t)sizeof twin <= count; at += sizeof twin) {
-        memcpy(&twin, x + at, sizeof twin);
-        twin = twin_look_up(twin, table);
-        memcpy(y + at, &twin, sizeof twin);
+    for (Bunch bunch; at + (int64_t)sizeof bunch <= count; at += sizeof bunch) {
+        memcpy(&bunch, x + at, sizeof bunch);
+        bunch = bunch_look_up(bunch, table);
+        memcpy(y + at, &bunch, sizeof bunch);
     }
     for (; at < count; at++)
         y[at] = table->entries[x[at]];

@@ -31,7 +31,7 @@ INLINE Bytes bytes_load(const void *from) {
  * bytes_pair(a, b)        LANES bytes of each, zero-extended into the low and the high 16 bits
  * bytes_narrow(parts)     the low byte of each of a group's integers, which fit in 16 bits
  * words_widen(from)       LANES 16-bit integers, zero-extended
- * pairs_dot(a, b)         in each lane, the sum of the products of the two signed 16-bit halves
+ * pairs_dot(sums, a, b)   adds to each lane the products of the two signed 16-bit halves
  */
 #if defined KERNELS_AVX512
 
@@ -53,8 +53,8 @@ INLINE VecInt words_widen(const void *from) {
     return (VecInt)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
 }
 
-INLINE VecInt pairs_dot(VecInt a, VecInt b) {
-    return (VecInt)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+INLINE VecInt pairs_dot(VecInt sums, VecInt a, VecInt b) {
+    return (VecInt)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)a, (__m512i)b);
 }
 
 INLINE Bytes bytes_narrow(const VecInt *parts) {
@@ -85,9 +85,9 @@ INLINE VecInt words_widen(const void *from) {
     return (VecInt)vmovl_u16((uint16x4_t)vld1_u8(from));
 }
 
-INLINE VecInt pairs_dot(VecInt a, VecInt b) {
+INLINE VecInt pairs_dot(VecInt sums, VecInt a, VecInt b) {
     int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
-    return vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+    return sums + vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
 }
 
 INLINE Bytes bytes_narrow(const VecInt *parts) {
@@ -116,8 +116,8 @@ INLINE VecInt words_widen(const void *from) {
     return (VecInt)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
 }
 
-INLINE VecInt pairs_dot(VecInt a, VecInt b) {
-    return (VecInt)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+INLINE VecInt pairs_dot(VecInt sums, VecInt a, VecInt b) {
+    return sums + (VecInt)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 }
 
 INLINE Bytes bytes_narrow(const VecInt *parts) {
@@ -152,9 +152,9 @@ INLINE VecInt words_widen(const void *from) {
     return __builtin_convertvector(x, VecInt);
 }
 
-INLINE VecInt pairs_dot(VecInt a, VecInt b) {
+INLINE VecInt pairs_dot(VecInt sums, VecInt a, VecInt b) {
     VecInt low_a = (VecInt)((VecBits)a << 16) >> 16, low_b = (VecInt)((VecBits)b << 16) >> 16;
-    return low_a * low_b + (a >> 16) * (b >> 16);
+    return sums + (low_a * low_b + (a >> 16) * (b >> 16));
 }
 
 INLINE Bytes bytes_narrow(const VecInt *parts) {
@@ -267,93 +267,5 @@ INLINE void group_store(void *array, int64_t at, int64_t count, Group g, const C
     group_store_whole(whole, 0, g, c);
     memcpy((char *)array + (size_t)at * coded_size(c), whole, (size_t)count * coded_size(c));
 }
-
-/* ---- Two groups of bytes at a time, which fill a vector of AVX2's ----
- *
- * twin_narrow(a, b, coding)   as group_to_bytes, in an order that twin_store undoes
- * twin_look_up(x, table)
- */
-#if defined KERNELS_AVX2 || defined KERNELS_AVX512
-
-typedef __m256i Twin;
-
-#ifdef KERNELS_AVX512
-INLINE void twin_store(uint8_t *a, uint8_t *b, Twin x) {
-    _mm256_storeu2_m128i((void *)b, (void *)a, x);
-}
-
-INLINE Twin twin_narrow(Group a, Group b, const Coding *c) {
-    return _mm256_set_m128i((__m128i)group_narrow(b, c), (__m128i)group_narrow(a, c));
-}
-#else
-INLINE void twin_store(uint8_t *a, uint8_t *b, Twin x) {
-    __m128i low = _mm256_castsi256_si128(x), high = _mm256_extracti128_si256(x, 1);
-    _mm_storeu_si128((void *)a, _mm_unpacklo_epi32(low, high));
-    _mm_storeu_si128((void *)b, _mm_unpackhi_epi32(low, high));
-}
-
-/* The conversion and the packs saturate downwards, where they also take NaN. */
-INLINE Twin twin_narrow(Group a, Group b, const Coding *c) {
-    const int32_t flip = flip_of(c->dtype), zero_point = c->zero_point + flip;
-    const Vec high = vec_splat(c->high);
-    Twin words[2];
-    UNROLL for (int i = 0; i < 2; i++) {
-        const Vec *parts = i ? b.parts : a.parts;
-        words[i] = _mm256_adds_epi16(_mm256_packs_epi32((Twin)vec_to_int(vec_min(high, parts[0])),
-                                                        (Twin)vec_to_int(vec_min(high, parts[1]))),
-                                     _mm256_set1_epi16((int16_t)zero_point));
-    }
-    Twin x = _mm256_packus_epi16(words[0], words[1]);
-    int32_t lowest = _mm_cvtss_si32(_mm_set_ss(c->low)) + zero_point;
-    return _mm256_max_epu8(x, _mm256_set1_epi8((char)lowest)) ^ _mm256_set1_epi8((char)flip);
-}
-#endif
-
-/* A shuffle gives 0 for a negative index, so each byte collects the changes up to its own. */
-INLINE Twin twin_look_up(Twin x, const ByteTable *table) {
-    Twin index = x & _mm256_set1_epi8(127), halves[2] = {0};
-    UNROLL for (int64_t i = 0; i < 128; i += 16) {
-        UNROLL for (int64_t h = 0; h < 2; h++) {
-            Bytes changes = bytes_load(table->changes + 128 * h + i);
-            halves[h] ^= _mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)changes), index);
-        }
-        index = _mm256_sub_epi8(index, _mm256_set1_epi8(16));
-        __asm__("" : "+x"(index), "+x"(halves[0]), "+x"(halves[1])); /* or it spills constants */
-    }
-    return _mm256_blendv_epi8(halves[0], halves[1], x);
-}
-
-#else
-
-typedef struct Twin {
-    Bytes halves[2];
-} Twin;
-
-INLINE void twin_store(uint8_t *a, uint8_t *b, Twin x) {
-    memcpy(a, &x.halves[0], INT8_GROUP);
-    memcpy(b, &x.halves[1], INT8_GROUP);
-}
-
-INLINE Twin twin_narrow(Group a, Group b, const Coding *c) {
-    return (Twin){{group_narrow(a, c), group_narrow(b, c)}};
-}
-
-INLINE Twin twin_look_up(Twin x, const ByteTable *table) {
-    Twin y = x;
-#ifdef __aarch64__ /* tbx keeps a byte whose index is past its 64 entries */
-    UNROLL for (int first = 0; first < 256; first += 64) {
-        uint8x16x4_t entries = vld1q_u8_x4(table->entries + first);
-        UNROLL for (int h = 0; h < 2; h++) y.halves[h] =
-            vqtbx4q_u8(y.halves[h], entries, x.halves[h] - (uint8_t)first);
-    }
-#else
-    for (int h = 0; h < 2; h++)
-        for (int i = 0; i < INT8_GROUP; i++)
-            y.halves[h][i] = table->entries[x.halves[h][i]];
-#endif
-    return y;
-}
-
-#endif
 
 #endif

@@ -80,7 +80,7 @@ INLINE void multiply_point(VecBits to[INT8_ROWS][PARTS], const int32_t *x, const
         UNROLL for (int64_t r = 0; r < INT8_ROWS; r++) {
             VecInt pair = ints_splat(x + r * pairs);
             EACH_PART {
-                products[i] = pairs_dot(pair, weights[i]);
+                products[i] = pairs_dot((VecInt){0}, pair, weights[i]);
                 PIN(products[i]);
             }
             EACH_PART {

@@ -1,5 +1,6 @@
 /* Exact 8-bit products by dot.h: INT8_ROWS rows times as many columns as the registers hold. */
 #include "backends/cpu/kernels/byte_tile.h"
+#include "backends/cpu/plan.h"
 
 #if defined KERNELS_AVXVNNI || defined KERNELS_NEON
 enum { WIDEST = 2 }; /* vectors: the first has 16 registers, and the second two for each Dots */
@@ -7,12 +8,26 @@ enum { WIDEST = 2 }; /* vectors: the first has 16 registers, and the second two 
 enum { WIDEST = 4 };
 #endif
 
+/* What follows a row's last activation meets weights of zero. */
+static void encode(Int8Encoder *encoder, const Int8Rows *rows, void *memory) {
+    ByteTile *tile = memory;
+    tile->ahead = &encoder->ahead;
+    if (!rows->lasting || rows->flip != DOT_FLIP) {
+        encode_rows(encoder, rows, memory);
+        return;
+    }
+    start_tile(tile, encoder->weights, rows);
+    tile->first = rows->first;
+    tile->stride = rows->stride;
+}
+
 /* Some columns of the weights, and where their sums go. */
 typedef struct Strip {
     const ByteTile *tile;
     const Int8Weights *weights;
     int64_t column;
     int32_t *sums;
+    uintptr_t ahead_step; /* for each quad of INT8_ROWS rows */
 } Strip;
 
 #define EACH_ROW UNROLL for (int64_t r = 0; r < rows; r++)
@@ -20,7 +35,7 @@ typedef struct Strip {
 
 INLINE void multiply_block(const Strip *s, int64_t row, const int rows, const int vecs) {
     const int64_t stride = s->tile->stride, across = panel_bytes(s->weights);
-    const uint8_t *x = s->tile->bytes + row * stride;
+    const uint8_t *x = s->tile->first + row * stride;
     const int8_t *w = column_weights(s->weights, s->column);
     const int32_t *totals = (const int32_t *)s->weights->facts + s->column;
 
@@ -31,8 +46,13 @@ INLINE void multiply_block(const Strip *s, int64_t row, const int rows, const in
         EACH_ROW EACH_VECTOR dots[r][v] =
             dots_of(zero_point_part(s->tile, row + r, totals + v * LANES));
 
+    uintptr_t ahead = s->tile->ahead->at;
+    const uintptr_t step = rows == INT8_ROWS && ahead < s->tile->ahead->end ? s->ahead_step : 0;
     const int8_t *end = w + across;
     do {
+        if (rows == INT8_ROWS)
+            __builtin_prefetch((const void *)ahead, 0, 2);
+        ahead += step;
         VecInt weights[WIDEST];
         EACH_VECTOR {
             const int8_t *from = w + v * LANES / INT8_PANEL * across + v * LANES % INT8_PANEL * 4;
@@ -43,6 +63,7 @@ INLINE void multiply_block(const Strip *s, int64_t row, const int rows, const in
         EACH_ROW EACH_VECTOR dots[r][v] = dots_add(dots[r][v], x + r * stride, weights[v]);
         x += 4, w += INT8_QUAD_BYTES;
     } while (w != end);
+    s->tile->ahead->at = ahead;
 
     int32_t *sums = s->sums + row * INT8_SUMS_STRIDE;
     EACH_ROW EACH_VECTOR ints_store(sums + r * INT8_SUMS_STRIDE + v * LANES,
@@ -62,10 +83,13 @@ INLINE int64_t multiply_strip(const Strip *s, const int vecs) {
     return vecs * LANES;
 }
 
-static void multiply(const void *tile, const Int8Weights *weights, int64_t first, int64_t count,
+static void multiply(const void *memory, const Int8Weights *weights, int64_t first, int64_t count,
                      int32_t *sums) {
+    const ByteTile *tile = memory;
+    const int64_t step =
+        min_int(1 + (int64_t)(tile->ahead->pace * (INT8_ROWS * WIDEST * LANES)), LINE);
     for (int64_t done = 0, width = count * INT8_PANEL; done < width;) {
-        Strip s = {tile, weights, first * INT8_PANEL + done, sums + done};
+        Strip s = {tile, weights, first * INT8_PANEL + done, sums + done, (uintptr_t)step};
         if (WIDEST * LANES <= INT8_PANEL || width - done >= WIDEST * LANES)
             done += multiply_strip(&s, WIDEST);
         else
@@ -78,7 +102,7 @@ const Int8ProductKernels ISA_NAME(int8_product_kernels) = {
     .facts_bytes = facts_bytes,
     .survey = survey,
     .tile_bytes = tile_bytes,
-    .encode = encode_rows,
+    .encode = encode,
     .multiply = multiply,
     .rows = LANES == 16 ? 2 * INT8_ROWS : INT8_ROWS, /* or L2 cannot supply the weights */
 };

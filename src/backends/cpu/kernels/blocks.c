@@ -2,11 +2,13 @@
  */
 #include "backends/cpu/blocks.h"
 
-#include "backends/cpu/kernels/isa.h"
+#include "backends/cpu/kernels/vec_math.h"
 
 #include <float.h>
 
 enum { VECTORS = BLOCK_PANEL / LANES, BLOCK_WORDS = X_BLOCK / 8 };
+/* One vector across leaves registers for more rows to share the unpacking. */
+enum { ROUNDED_ROWS = VECTORS == 1 ? 3 * BLOCK_TILE_ROWS : BLOCK_TILE_ROWS };
 /* A single row waits on memory, and the processor's own prefetcher stops at each page. */
 enum { PREFETCH_WORDS = 512 };
 
@@ -96,9 +98,9 @@ INLINE void store_tile(int rows, const BlockProduct *p, int64_t row, Vec sums[][
 }
 
 /* Calls tile(rows, ...) with a constant number of rows. */
-#define EACH_TILE(tile, p, ...)                                                                    \
+#define EACH_TILE(tile, p, first, ...)                                                             \
     do {                                                                                           \
-        int64_t row = 0;                                                                           \
+        int64_t row = (first);                                                                     \
         for (; row + BLOCK_TILE_ROWS <= (p)->rows; row += BLOCK_TILE_ROWS)                         \
             tile(BLOCK_TILE_ROWS, p, row, ##__VA_ARGS__);                                          \
         for (; row < (p)->rows; row++)                                                             \
@@ -111,8 +113,7 @@ INLINE void round_block(RoundedBlock *to, const float *from) {
     Vec peaks = {0}, sums = {0};
     UNROLL for (int i = 0; i < X_BLOCK; i += LANES) peaks =
         vec_max(vec_abs(vec_load(from + i)), peaks);
-    float peak = 0;
-    UNROLL for (int i = 0; i < LANES; i++) peak = peaks[i] > peak ? peaks[i] : peak;
+    float peak = vec_largest(peaks);
     float scale = peak / INT8_MAX > FLT_MIN ? peak / INT8_MAX : FLT_MIN;
     int32_t integers[X_BLOCK];
     UNROLL for (int i = 0; i < X_BLOCK; i += LANES) {
@@ -121,8 +122,14 @@ INLINE void round_block(RoundedBlock *to, const float *from) {
         memcpy(integers + i, &whole, sizeof whole);
         sums += steps; /* which carries a NaN to the result */
     }
-    UNROLL for (int i = 0; i < X_BLOCK; i++) to->integers[i] =
-        (int8_t)integers[i / 8 * 8 + i % 4 * 2 + i / 4 % 2];
+    UNROLL for (int i = 0; i < X_BLOCK; i += 16) {
+        typedef int8_t Bytes __attribute__((vector_size(16)));
+        int32_t __attribute__((vector_size(64))) wide;
+        memcpy(&wide, integers + i, sizeof wide);
+        Bytes x = __builtin_convertvector(wide, Bytes);
+        x = __builtin_shufflevector(x, x, 0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15);
+        memcpy(to->integers + i, &x, sizeof x);
+    }
     to->scale = scale;
     to->sum = vec_sum(sums);
 }
@@ -156,14 +163,14 @@ INLINE void rounded_tile(int rows, const BlockProduct *p, int64_t row) {
     const uint32_t *words = w->words + p->panel * w->column_words * BLOCK_PANEL;
     int64_t x_stride = w->column_words / BLOCK_WORDS, at = p->panel * w->blocks, done = 0;
     const RoundedBlock *x = (const RoundedBlock *)p->x + row * x_stride, *end = x + x_stride;
-    Vec sums[BLOCK_TILE_ROWS][VECTORS];
+    Vec sums[ROUNDED_ROWS][VECTORS];
     memset(sums, 0, rows * sizeof sums[0]);
     for (; x < end; x++, words += (int64_t)BLOCK_WORDS * BLOCK_PANEL) {
         if (rows == 1) {
             UNROLL for (int64_t i = 0; i < BLOCK_WORDS; i++)
                 __builtin_prefetch(words + PREFETCH_WORDS + i * BLOCK_PANEL);
         }
-        Dots dots[BLOCK_TILE_ROWS][VECTORS] = {0};
+        Dots dots[ROUNDED_ROWS][VECTORS] = {0};
         add_dots(rows, dots, words, x, x_stride);
         UNROLL for (int v = 0; v < VECTORS; v++) {
             Vec scale = load_scales(w, at, v * LANES);
@@ -185,7 +192,10 @@ INLINE void rounded_tile(int rows, const BlockProduct *p, int64_t row) {
 }
 
 static void multiply_rounded(const BlockProduct *p) {
-    EACH_TILE(rounded_tile, p);
+    int64_t done = 0;
+    for (; VECTORS == 1 && done + ROUNDED_ROWS <= p->rows; done += ROUNDED_ROWS)
+        rounded_tile(ROUNDED_ROWS, p, done);
+    EACH_TILE(rounded_tile, p, done);
 }
 
 /* ---- Float activations ---- */
@@ -241,9 +251,9 @@ INLINE void float_tile(int rows, const BlockProduct *p, int64_t row, int bits) {
 
 static void multiply_floats(const BlockProduct *p) {
     if (p->weights->bits == 4)
-        EACH_TILE(float_tile, p, 4);
+        EACH_TILE(float_tile, p, 0, 4);
     else
-        EACH_TILE(float_tile, p, 8);
+        EACH_TILE(float_tile, p, 0, 8);
 }
 
 const BlockKernels ISA_NAME(block_kernels) = {round_row, multiply_rounded, multiply_floats};

@@ -34,8 +34,15 @@ INLINE Vec vec_minimum(Vec a, Vec b) {
 }
 
 INLINE float vec_largest(Vec x) {
+#if LANES == 16
+    x = vec_max(
+        x, __builtin_shufflevector(x, x, 8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3, 4, 5, 6, 7));
+    x = vec_max(
+        x, __builtin_shufflevector(x, x, 4, 5, 6, 7, 0, 1, 2, 3, 8, 9, 10, 11, 12, 13, 14, 15));
+#endif
     float largest = x[0];
-    UNROLL for (int i = 1; i < LANES; i++) largest = x[i] > largest ? x[i] : largest;
+    UNROLL for (int i = 1; i < (LANES == 16 ? 4 : LANES); i++) largest =
+        x[i] > largest ? x[i] : largest;
     return largest;
 }
 

@@ -46,11 +46,13 @@ INLINE void multiply_block(const Strip *s, int64_t row, const int rows, const in
         EACH_ROW EACH_VECTOR dots[r][v] =
             dots_of(zero_point_part(s->tile, row + r, totals + v * LANES));
 
+    /* Narrower tiles lose more to the extra instruction than it gains them. */
+    const bool fetches = LANES == 16 && rows == INT8_ROWS;
     uintptr_t ahead = s->tile->ahead->at;
-    const uintptr_t step = rows == INT8_ROWS && ahead < s->tile->ahead->end ? s->ahead_step : 0;
+    const uintptr_t step = fetches && ahead < s->tile->ahead->end ? s->ahead_step : 0;
     const int8_t *end = w + across;
     do {
-        if (rows == INT8_ROWS)
+        if (fetches)
             __builtin_prefetch((const void *)ahead, 0, 2);
         ahead += step;
         VecInt weights[WIDEST];

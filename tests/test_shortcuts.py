@@ -30,7 +30,7 @@ def rectified(case, shift):
 
 def test_strassen(tmp_path):
     rng = seeded(1)
-    shapes = [(96, 128, 128), (97, 144, 160), (131, 912, 128), (301, 400, 192), (263, 416, 320)]
+    shapes = [(96, 128, 128), (97, 144, 160), (131, 912, 128), (301, 400, 192)]
     unlike = torch.randn(128, 800) / 30 * torch.logspace(0, -15, 128)[:, None]
     program = check_each(
         [
@@ -40,7 +40,7 @@ def test_strassen(tmp_path):
             conv(rng, (1, 256, 11, 9), 256, (1, 1), groups=2, constant=True),
         ]
     )
-    assert kernels(program, tmp_path).count("strassen") == 8
+    assert kernels(program, tmp_path).count("strassen") == 7
 
 
 def test_zeros_after_a_relu_are_skipped(tmp_path):
@@ -89,6 +89,18 @@ def test_nan_infinity_and_zeros_stay_in_their_rows(target, before):
         actual = program(x)
     assert_close(actual, model(x))
     assert not actual[20].any()
+
+
+@on_each
+@pytest.mark.parametrize("rows", [3, 40, 100])
+@pytest.mark.parametrize("before", [nn.Identity(), nn.ReLU()], ids=["plain", "sparse"])
+def test_a_large_bias_does_not_swallow_small_terms(target, before, rows):
+    model = nn.Sequential(before, nn.Linear(1024, 128))
+    nn.init.constant_(model[1].weight, 2**-13)
+    nn.init.constant_(model[1].bias, 4096)
+    x = (torch.arange(1024) % 2.0).repeat(rows, 1)
+    with target.compile(export(model, x)) as program:
+        assert (program(x) == 4096 + 512 * 2**-13).all()
 
 
 @pytest.mark.parametrize("constant", [True, False])

@@ -117,7 +117,8 @@ ISA_DECLARE(GemmKernels, gemm_kernels);
 /* A way to multiply by a packed `b` with fewer multiplications. */
 typedef struct GemmShortcut {
     const char *name;
-    int64_t rows, columns; /* a task's corner is at a multiple of each */
+    const GemmKernels *rival; /* it is faster than these, but may not be than a later set's */
+    int64_t rows, columns;    /* a task's corner is at a multiple of each */
     /* Sizes the blocks, and returns how many bytes Gemm.panel needs. If the shortcut would not pay,
      * changes nothing and returns 0. */
     size_t (*fit)(GemmShape *shape, int64_t rows, int64_t columns, const Processor *processor);
@@ -126,6 +127,6 @@ typedef struct GemmShortcut {
 
 ISA_DECLARE(GemmShortcut, gemm_sparse);
 ISA_DECLARE(GemmShortcut, gemm_strassen);
-ISA_DECLARE(GemmShortcut, gemm_bf16); /* AMX only; it always fits */
+ISA_DECLARE(GemmShortcut, gemm_bf16); /* AMX only; it has no rival, and always fits */
 
 #endif

@@ -68,7 +68,6 @@ INLINE void add_products(Sums sums, const Sweep *s, Shared *shared, int64_t row,
 INLINE void tile(const Sweep *s, Shared *shared, int64_t row, int rows, int vecs, int64_t columns) {
     Sums sums = {0};
     int64_t stride = s->c_stride;
-    EACH_SUM(sum = shared->bias[v]);
     if (s->finish.residual) {
         UNROLL for (int64_t i = 0; i < rows; i++) {
             __builtin_prefetch(s->finish.residual + (row + i) * stride);
@@ -84,6 +83,8 @@ INLINE void tile(const Sweep *s, Shared *shared, int64_t row, int rows, int vecs
     float *c = s->c;
     if (s->resumes)
         EACH_SUM(sum += load_lanes(c + at, count));
+    if (!s->resumes) /* last, or a large one would round every term */
+        EACH_SUM(sum += shared->bias[v]);
     if (finish.residual)
         EACH_SUM(sum += load_lanes(finish.residual + at, count));
     if (finish.clamps)

@@ -10,7 +10,7 @@ set(avxvnni_vectors KERNELS_AVX2)
 set(avxvnni_options ${avx2_options} -mavxvnni)
 
 set(avx512_files dot/*.c blocks.c attention.c depthwise.c elementwise.c gemm.c int8.c
-  peak.c rows.c sparse.c strassen.c winograd.c)
+  peak.c rows.c sparse.c winograd.c)
 set(avx512_options -mfma -mf16c -mbmi -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
   -mtune=icelake-server -mprefer-vector-width=512)
 

@@ -99,6 +99,8 @@ INLINE void add_chunk(const Chunk c, int64_t panels) {
                 factor, vec_load(weights[v / PANEL_VECS] + k * PANEL + v % PANEL_VECS * LANES),
                 sums[v]);
         }
+        if (c.finish && c.finish->bias)
+            EACH_VECTOR sums[v] += vec_load(c.finish->bias + v * LANES);
         if (residual)
             EACH_VECTOR sums[v] += vec_load(residual + at + v * LANES);
         if (c.finish && c.finish->clamps)
@@ -116,7 +118,7 @@ static __attribute__((noinline)) void add_any_chunk(const Chunk *chunk, int64_t 
 }
 
 static void multiply_band(const Gemm *g, const float *const *rows, int64_t column, int64_t panels) {
-    static const float no_bias[MAX_BAND * PANEL];
+    static const float zeros[MAX_BAND * PANEL];
     const GemmShape *shape = g->shape;
     int64_t depth = gemm_depth(shape);
     Finish finish = finish_from(g->finish, column, column);
@@ -126,7 +128,7 @@ static void multiply_band(const Gemm *g, const float *const *rows, int64_t colum
                .marked = column > 0,
                .weights = (const float *)g->b + column * depth,
                .panel_stride = depth * PANEL,
-               .from = finish.bias ? finish.bias : no_bias,
+               .from = zeros,
                .to = g->panel,
                .to_stride = panels * PANEL};
     for (int64_t run = 0; run < shape->run_count; run++)
@@ -169,5 +171,5 @@ static void multiply(const Gemm *g) {
     }
 }
 
-const GemmShortcut ISA_NAME(gemm_sparse) = {"sparse", TILE_ROWS, (int64_t)MIN_BAND *PANEL, fit,
-                                            multiply};
+const GemmShortcut ISA_NAME(gemm_sparse) = {
+    "sparse", &ISA_NAME(gemm_kernels), TILE_ROWS, (int64_t)MIN_BAND *PANEL, fit, multiply};

@@ -1,22 +1,16 @@
 /* One level of Strassen's method: seven products of half the size, in place of eight.
  *
- * The halves are the even and the odd rows, the even and the odd strips of columns, and the two
- * ends of a block of the depth. The sums of rows are made once for all strips. Those of weights are
- * made by the first tile that needs them, so the file holds nothing more.
+ * The halves are the even and the odd rows, the even and the odd panels, and the two ends of a
+ * block of the depth. The sums of rows are made once for all panels. Those of weights are made by
+ * the first tile that needs them, so the file holds nothing more.
  *
  * A result is the difference of products that include its neighbours', and takes on their rounding
  * errors. Where that would cost it more than a few bits, it is computed in the plain way. */
 #include "backends/cpu/kernels/sweep.h"
 #include "backends/cpu/kernels/vec_math.h"
 
-enum { STRIP = SWEEP_COLUMNS, STRIP_VECS = STRIP / LANES, PAIR = 2 * STRIP };
-enum { PRODUCTS = 7, DEPTH_UNIT = 2 * LANES };
-enum { TALL = TILE_ROWS, SHORT = TALL - 1 };
-
-/* Where a strip's vector is, in panels that are `stride` apart. */
-INLINE int64_t vector_at(int64_t v, int64_t stride) {
-    return v / PANEL_VECS * stride + v % PANEL_VECS * LANES;
-}
+enum { PRODUCTS = 7, PAIR = 2 * PANEL, DEPTH_UNIT = 2 * LANES };
+enum { TALL = TILE_ROWS, SHORT = TILE_ROWS - 1 };
 
 /* Below these sizes the sums cost what the eighth product would. */
 enum { MIN_ROWS = 96, MIN_COLUMNS = 128, MIN_DEPTH = 128 };
@@ -35,7 +29,7 @@ static size_t fit(GemmShape *shape, int64_t rows, int64_t columns, const Process
     int64_t pairs = (int64_t)(processor->l2_bytes / sizeof(float[PRODUCTS])) * 3 / 4 / half;
     pairs = min_int(max_int(pairs, 4L * TALL), MAX_BLOCK_ROWS / 2 - TALL);
     shape->block_rows = 2 * pairs;
-    return sizeof(float) * (half * STRIP + PRODUCTS * (pairs + TALL) * (STRIP + half));
+    return sizeof(float) * (half * PANEL + PRODUCTS * (pairs + TALL) * (PANEL + half));
 }
 
 /* Pairs of rows, over a stretch of their depth. Short tiles come first, and at least one is. */
@@ -45,8 +39,8 @@ typedef struct Block {
     int64_t pairs, tiles, short_tiles, padded_pairs;
     int64_t offset, start, half; /* where the stretch begins: in a row, and in the depth */
     bool last;                   /* of the stretches */
-    float *weights;              /* a strip's panels, each [half][PANEL] */
-    float *results;              /* [PRODUCTS][padded_pairs][STRIP] */
+    float *weights;              /* [half][PANEL] */
+    float *results;              /* [PRODUCTS][padded_pairs][PANEL] */
     float *operands;             /* [PRODUCTS][tiles][half / LANES][a tile's pairs][LANES] */
 } Block;
 
@@ -82,51 +76,47 @@ static void sum_rows(const Block *b) {
 /* One of the seven, on its way down the tiles. */
 typedef struct Pass {
     const float *operands, *weights, *other;
-    int64_t stride; /* between the panels of `weights` */
-    float sign;     /* of `other` in the sum of weights; 0 if there is no sum */
+    float sign; /* of `other` in the sum of weights; 0 if there is no sum */
     float *results;
-    uintptr_t ahead, ahead_step, panel_bytes; /* the next pair of strips, to prefetch */
+    uintptr_t ahead, ahead_step, panel_bytes; /* the next pair of panels, to prefetch */
 } Pass;
 
 INLINE void tile(const Block *b, Pass *pass, int rows, bool adds) {
-    Vec sums[TALL][STRIP_VECS] = {0}, sign = vec_splat(pass->sign);
+    Vec sums[TALL][PANEL_VECS] = {0}, sign = vec_splat(pass->sign);
     const float *a = pass->operands, *weights = pass->weights, *other = pass->other;
     float *kept = b->weights;
-    const int64_t stride = pass->stride, kept_stride = b->half * PANEL;
     uintptr_t ahead = pass->ahead, ahead_step = pass->ahead_step, panel_bytes = pass->panel_bytes;
     for (const float *end = a + rows * b->half; a != end; a += (int64_t)rows * LANES) {
-        UNROLL for (uintptr_t i = 0; i < PAIR / PANEL; i++)
-            __builtin_prefetch((const void *)(ahead + i * panel_bytes), 0, 2);
+        __builtin_prefetch((const void *)ahead, 0, 2);
+        __builtin_prefetch((const void *)(ahead + panel_bytes), 0, 2);
         ahead += ahead_step;
         UNROLL for (int64_t k = 0; k < LANES;
                     k++, weights += PANEL, other += PANEL, kept += PANEL) {
-            Vec w[STRIP_VECS];
-            UNROLL for (int64_t v = 0; v < STRIP_VECS; v++) {
-                w[v] = vec_load(weights + vector_at(v, stride));
+            Vec w[PANEL_VECS];
+            UNROLL for (int64_t v = 0; v < PANEL_VECS; v++) {
+                w[v] = vec_load(weights + v * LANES);
                 if (adds) {
-                    w[v] = vec_fma(sign, vec_load(other + vector_at(v, stride)), w[v]);
-                    vec_store(kept + vector_at(v, kept_stride), w[v]);
+                    w[v] = vec_fma(sign, vec_load(other + v * LANES), w[v]);
+                    vec_store(kept + v * LANES, w[v]);
                 }
             }
             UNROLL for (int64_t i = 0; i < rows; i++) {
                 Vec x = vec_splat(a[i * LANES + k]);
-                UNROLL for (int v = 0; v < STRIP_VECS; v++) sums[i][v] =
+                UNROLL for (int v = 0; v < PANEL_VECS; v++) sums[i][v] =
                     vec_accumulate(sums[i][v], x, w[v]);
             }
         }
     }
     float *results = pass->results;
     UNROLL for (int64_t i = 0; i < rows; i++) {
-        UNROLL for (int64_t v = 0; v < STRIP_VECS; v++)
-            vec_store(results + i * STRIP + v * LANES, sums[i][v]);
+        UNROLL for (int64_t v = 0; v < PANEL_VECS; v++)
+            vec_store(results + i * PANEL + v * LANES, sums[i][v]);
     }
-    pass->results = results + (int64_t)rows * STRIP;
+    pass->results = results + (int64_t)rows * PANEL;
     pass->operands = a;
     pass->ahead = ahead;
-    if (adds) {
+    if (adds)
         pass->weights = b->weights;
-        pass->stride = kept_stride;
-    }
 }
 
 /* A function for each kind of tile, so that each has the registers to itself. */
@@ -142,8 +132,8 @@ TILE(tall_tile, TALL, false)
 INLINE void prefetch_outputs(const Block *b, int64_t row, int64_t column) {
     const Gemm *g = b->gemm;
     const float *residual = b->last ? g->finish.residual : NULL;
-    UNROLL for (int64_t i = 0; i < 2 * (int64_t)PAIR; i += PANEL) {
-        int64_t at = (row + i / PAIR) * g->shape->c_stride + column + i % PAIR;
+    UNROLL for (int64_t i = 0; i < 4; i++) {
+        int64_t at = (row + i / 2) * g->shape->c_stride + column + i % 2 * PANEL;
         __builtin_prefetch(g->c + at, 1, 2);
         if (residual)
             __builtin_prefetch(residual + at, 0, 2);
@@ -152,8 +142,7 @@ INLINE void prefetch_outputs(const Block *b, int64_t row, int64_t column) {
 
 static void multiply_halves(const Block *b, int64_t column, const float *b11, const float *next) {
     int64_t panel_floats = gemm_depth(b->gemm->shape) * PANEL;
-    int64_t strip_floats = panel_floats * (STRIP / PANEL);
-    const float *b21 = b11 + b->half * PANEL, *b12 = b11 + strip_floats, *b22 = b21 + strip_floats;
+    const float *b21 = b11 + b->half * PANEL, *b12 = b11 + panel_floats, *b22 = b21 + panel_floats;
     const struct {
         const float *weights, *other;
         float sign;
@@ -166,7 +155,6 @@ static void multiply_halves(const Block *b, int64_t column, const float *b11, co
                  .panel_bytes = sizeof(float) * panel_floats};
     for (int64_t m = 0, row = 0; m < PRODUCTS; m++) {
         pass.weights = terms[m].weights;
-        pass.stride = panel_floats;
         pass.other = terms[m].other;
         pass.sign = terms[m].sign;
         for (int64_t i = 0; i < b->tiles; i++, row += 2) {
@@ -182,7 +170,7 @@ static void multiply_halves(const Block *b, int64_t column, const float *b11, co
 
 /* ---- From the products to the results ---- */
 
-typedef Vec Quadrants[2][2][STRIP_VECS]; /* by row, then by strip */
+typedef Vec Quadrants[2][2][PANEL_VECS]; /* by row, then by panel */
 
 /* The ratio of squares at which cancellation has cost a quadrant about four bits. */
 #define MAX_CANCELLATION 4096.0F
@@ -190,7 +178,7 @@ typedef Vec Quadrants[2][2][STRIP_VECS]; /* by row, then by strip */
 /* False if the results are not to be trusted, or not finite. */
 INLINE bool combine(Quadrants c, const float *results, int64_t stride) {
     Vec energy = {0};
-    UNROLL for (int64_t v = 0; v < STRIP_VECS; v++) {
+    UNROLL for (int64_t v = 0; v < PANEL_VECS; v++) {
         Vec m[PRODUCTS];
         UNROLL for (int64_t i = 0; i < PRODUCTS; i++) m[i] =
             vec_load(results + i * stride + v * LANES);
@@ -207,7 +195,7 @@ INLINE bool combine(Quadrants c, const float *results, int64_t stride) {
     UNROLL for (int i = 0; i < 4; i++) {
         const Vec *quadrant = c[i / 2][i % 2];
         Vec squares = quadrant[0] * quadrant[0];
-        UNROLL for (int v = 1; v < STRIP_VECS; v++) squares =
+        UNROLL for (int v = 1; v < PANEL_VECS; v++) squares =
             vec_fma(quadrant[v], quadrant[v], squares);
         sound &= vec_any(squares > least);
     }
@@ -216,7 +204,7 @@ INLINE bool combine(Quadrants c, const float *results, int64_t stride) {
 
 #define EACH_VECTOR                                                                                \
     UNROLL for (int64_t i = 0; i < 2; i++) UNROLL for (int64_t j = 0; j < 2; j++)                  \
-        UNROLL for (int64_t v = 0; v < STRIP_VECS; v++)
+        UNROLL for (int64_t v = 0; v < PANEL_VECS; v++)
 
 INLINE void multiply_plainly(Quadrants c, const Block *b, int64_t row, const float *weights) {
     int64_t panel_floats = gemm_depth(b->gemm->shape) * PANEL;
@@ -224,31 +212,31 @@ INLINE void multiply_plainly(Quadrants c, const Block *b, int64_t row, const flo
     for (int64_t k = b->offset; k < b->offset + 2 * b->half; k++, weights += PANEL)
         EACH_VECTOR c[i][j][v] =
             vec_fma(vec_splat(b->rows[row + i][k]),
-                    vec_load(weights + vector_at(j * STRIP_VECS + v, panel_floats)), c[i][j][v]);
+                    vec_load(weights + j * panel_floats + v * LANES), c[i][j][v]);
 }
 
 static void store_results(const Block *b, int64_t column, const float *weights) {
     const Gemm *g = b->gemm;
     const Finish finish = finish_from(g->finish, column, column);
-    int64_t stride = g->shape->c_stride, rows = g->rows, result_stride = b->padded_pairs * STRIP;
+    int64_t stride = g->shape->c_stride, rows = g->rows, result_stride = b->padded_pairs * PANEL;
     bool first = b->start == 0, last = b->last;
     float *to = g->c + column;
     for (int64_t row = 0; row < rows; row += 2) {
         /* A row without a partner is its own, and is stored twice. */
         int64_t at[2] = {row * stride, min_int(row + 1, rows - 1) * stride};
         Quadrants c;
-        if (!combine(c, b->results + row / 2 * STRIP, result_stride))
+        if (!combine(c, b->results + row / 2 * PANEL, result_stride))
             multiply_plainly(c, b, row, weights);
         if (!first)
-            EACH_VECTOR c[i][j][v] += vec_load(to + at[i] + j * STRIP + v * LANES);
+            EACH_VECTOR c[i][j][v] += vec_load(to + at[i] + j * PANEL + v * LANES);
         else if (finish.bias)
-            EACH_VECTOR c[i][j][v] += vec_load(finish.bias + j * STRIP + v * LANES);
+            EACH_VECTOR c[i][j][v] += vec_load(finish.bias + j * PANEL + v * LANES);
         if (last && finish.residual)
-            EACH_VECTOR c[i][j][v] += vec_load(finish.residual + at[i] + j * STRIP + v * LANES);
+            EACH_VECTOR c[i][j][v] += vec_load(finish.residual + at[i] + j * PANEL + v * LANES);
         if (last && finish.clamps)
             EACH_VECTOR c[i][j][v] =
                 vec_clamp(c[i][j][v], vec_splat(finish.low), vec_splat(finish.high));
-        EACH_VECTOR vec_store(to + at[i] + j * STRIP + v * LANES, c[i][j][v]);
+        EACH_VECTOR vec_store(to + at[i] + j * PANEL + v * LANES, c[i][j][v]);
     }
 }
 
@@ -259,11 +247,11 @@ static void store_results(const Block *b, int64_t column, const float *weights) 
 /* False if the first weights of some column are far smaller than those of its partner. */
 static bool are_balanced(const float *weights, int64_t panel_floats) {
     VecInt unequal = {0};
-    for (int64_t v = 0; v < STRIP_VECS; v++) {
+    for (int64_t j = 0; j < PANEL; j += LANES) {
         Vec even = {0}, odd = {0};
         for (int64_t k = 0; k < DEPTH_UNIT; k++) {
-            even += vec_abs(vec_load(weights + k * PANEL + vector_at(v, panel_floats)));
-            odd += vec_abs(vec_load(weights + k * PANEL + vector_at(STRIP_VECS + v, panel_floats)));
+            even += vec_abs(vec_load(weights + k * PANEL + j));
+            odd += vec_abs(vec_load(weights + panel_floats + k * PANEL + j));
         }
         unequal |= vec_min(even, odd) * MAX_IMBALANCE < vec_max(even, odd);
     }
@@ -277,12 +265,11 @@ static void sweep_plainly(const Block *b, int64_t column, const float *weights, 
     ISA_NAME(gemm_sweep)
     (&(Sweep){.rows = b->rows,
               .row_count = g->rows,
-              .columns = STRIP,
+              .columns = PANEL,
               .run_offsets = &b->offset,
               .run_length = depth,
               .depth = depth,
               .panel = weights,
-              .panel_stride = gemm_depth(g->shape) * PANEL,
               .c = g->c + column,
               .c_stride = g->shape->c_stride,
               .resumes = b->start > 0,
@@ -300,8 +287,8 @@ static void multiply_block(const Gemm *g) {
     b.tiles = divide_up(b.pairs + 1, TALL);
     b.padded_pairs = max_int(b.pairs, b.tiles * SHORT);
     b.short_tiles = b.tiles * TALL - b.padded_pairs;
-    b.results = b.weights + shape->block_depth / 2 * STRIP;
-    b.operands = b.results + PRODUCTS * b.padded_pairs * STRIP;
+    b.results = b.weights + shape->block_depth / 2 * PANEL;
+    b.operands = b.results + PRODUCTS * b.padded_pairs * PANEL;
     gemm_find_rows(b.rows, g, 0, g->rows);
     for (int64_t row = g->rows; row < 2 * b.padded_pairs; row++)
         b.rows[row] = b.rows[row - 1];
@@ -320,7 +307,7 @@ static void multiply_block(const Gemm *g) {
                 multiply_halves(&b, column, weights, next);
                 store_results(&b, column, weights);
             } else {
-                for (int64_t j = 0; j < PAIR; j += STRIP)
+                for (int64_t j = 0; j < PAIR; j += PANEL)
                     sweep_plainly(&b, column + j, weights + j * depth, next + j * depth);
             }
         }
@@ -336,4 +323,5 @@ static void multiply(const Gemm *g) {
     }
 }
 
-const GemmShortcut ISA_NAME(gemm_strassen) = {"strassen", 2, PAIR, fit, multiply};
+const GemmShortcut ISA_NAME(gemm_strassen) = {"strassen", &ISA_NAME(gemm_kernels), 2, PAIR, fit,
+                                              multiply};

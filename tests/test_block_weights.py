@@ -198,6 +198,26 @@ def test_torchao_linear_layers_stay_narrow(recipe, decompose, tmp_path):
     assert file_bytes(program, tmp_path) < 1024 * 160 * bits / 8 + derived
 
 
+@both_forms
+@pytest.mark.parametrize("vnni", [False, True])
+def test_torchao_writes_its_product_for_the_cpu_that_exports(vnni, decompose, monkeypatch):
+    monkeypatch.setattr("torchao.kernel.intmm._cpu_is_vnni_supported", lambda: vnni)
+    monkeypatch.setattr("torchao.kernel.intmm._cpu_is_amx_tile_supported", lambda: False)
+    model = with_torchao(nn.Sequential(nn.Linear(64, 24)), RECIPES["int8 dynamic"][0])
+    check(model, torch.randn(7, 64), decompose=decompose, no_fallback=True)
+
+
+@pytest.mark.parametrize(("shift", "gain", "axis"), [(127, 128, 0), (128, 64, 0), (128, 128, 1)])
+def test_a_near_miss_of_that_product_keeps_its_meaning(shift, gain, axis):
+    weight = torch.randint(-128, 128, (16, 16), dtype=torch.int8)
+
+    def forward(x):
+        sums = (x.int() + shift).to(torch.uint8).int() @ weight.int()
+        return (sums - weight.sum(axis, keepdim=True, dtype=torch.int32) * gain).float()
+
+    check(forward, torch.randint(-128, 128, (16, 16), dtype=torch.int8))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("weight_dtype", [torch.int4, torch.int8])
 def test_torchao_embeddings_and_odd_sizes(weight_dtype, dtype):

@@ -42,15 +42,43 @@ static Value *multiply(Builder *b, const Node *matmul, Value *x, Value *bias) {
     return build(b, &op_matmul, IN(x, weights, bias), ATTRS(A_INT("transpose_b", 1)));
 }
 
+/* The `x` of `x + 128` or `x * 128` in int32, or NULL. */
+static Value *without_128(const Value *y, const char *kind) {
+    if (!y || y->dtype != RUSH_I32 || !node_is_kind(y->producer, &op_binary, kind))
+        return NULL;
+    const Value *number = y->producer->inputs[1];
+    bool is_128 =
+        number->data && number->rank == 0 && load_real(number->data, number->dtype, 0) == 128;
+    return is_128 ? y->producer->inputs[0] : NULL;
+}
+
+/* Exported on a CPU with VNNI, x @ w is uint8(x + 128) @ w - 128 * w.sum(0). This finds x. */
+static Value *unshifted(const Node *matmul, const Value *excess) {
+    const Node *widen = produced_by(matmul->inputs[0], &op_convert);
+    const Node *narrow = widen ? produced_by(widen->inputs[0], &op_convert) : NULL;
+    const Node *sum = produced_by(without_128(excess, "mul"), &op_reduce);
+    if (!narrow || narrow->outputs[0]->dtype != RUSH_U8 || !node_is_kind(sum, &op_reduce, "sum") ||
+        cast_from_int8(sum->inputs[0]) != integer_weights(matmul) ||
+        rush_attr_int(matmul, "transpose_b"))
+        return NULL;
+    const rush_attr *axes = rush_attr_find(sum, "axes");
+    return axes->count == 1 && axes->ints[0] == 0
+               ? cast_from_int8(without_128(narrow->inputs[0], "add"))
+               : NULL;
+}
+
 /* `_int_mm` sums in int32, and is then cast. */
 static Value *recover_product(Builder *b, const Node *node) {
     if (node->op == &op_matmul && integer_weights(node))
         return multiply(b, node, node->inputs[0], node->inputs[2]);
-    const Node *matmul = node->op == &op_convert ? produced_by(node->inputs[0], &op_matmul) : NULL;
-    Value *x = integer_weights(matmul) ? cast_from_int8(matmul->inputs[0]) : NULL;
-    if (!x || matmul->inputs[2] || matmul->outputs[0]->dtype != RUSH_I32)
+    const Value *sums = node->op == &op_convert ? node->inputs[0] : NULL;
+    const Node *sub =
+        sums && node_is_kind(sums->producer, &op_binary, "sub") ? sums->producer : NULL;
+    const Node *matmul = produced_by(sub ? sub->inputs[0] : sums, &op_matmul);
+    if (!integer_weights(matmul) || matmul->inputs[2] || matmul->outputs[0]->dtype != RUSH_I32)
         return NULL;
-    return multiply(b, matmul, as_quantized(b, x), NULL);
+    Value *x = sub ? unshifted(matmul, sub->inputs[1]) : cast_from_int8(matmul->inputs[0]);
+    return x ? multiply(b, matmul, as_quantized(b, x), NULL) : NULL;
 }
 
 /* ---- dequantize_affine, decomposed ---- */

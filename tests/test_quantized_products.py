@@ -210,15 +210,17 @@ def test_sums_too_deep_for_32_bits():
 def test_epilogues(kind):
     x, inner, other = Quant(0.02, -3), Quant(0.04, 9), Quant(0.03, 140, U8)
     y, wide = Quant(0.05, 20, U8), Quant(0.001, -700, torch.int16)
-    shape = (2, 5, 37) if kind == "linear" else (2, 37, 3, 7)
-    w = random_weights({"conv": (37, 37, 3, 3), "depthwise": (37, 1, 3, 3)}.get(kind, (37, 37)))
-    bias = torch.randn(37)
-    more = torch.randn(37 if kind == "linear" else (37, 1, 1))
+    n = 85  # a row of four groups of 16, a lone group, and a part of one
+    shape = (2, 5, n) if kind == "linear" else (2, n, 3, 7)
+    w = random_weights({"conv": (n, n, 3, 3), "depthwise": (n, 1, 3, 3)}.get(kind, (n, n)))
+    bias = torch.randn(n)
+    more = torch.randn(n if kind == "linear" else (n, 1, 1))
+    gains = torch.randn_like(more)
 
     def product(a):
         if kind == "linear":
             return F.linear(x(a), w(), bias)
-        return F.conv2d(x(a), w(), bias, padding=1, groups=37 if kind == "depthwise" else 1)
+        return F.conv2d(x(a), w(), bias, padding=1, groups=n if kind == "depthwise" else 1)
 
     tails = {
         "float": (lambda p, r: p, 0),
@@ -232,6 +234,9 @@ def test_epilogues(kind):
         "added": (lambda p, r: y((other(r) + p).relu()), y.scale),
         "added to a float": (lambda p, r: y(p + r), y.scale),
         "activation": (lambda p, r: y(F.silu(p)), y.scale),
+        "activation and gains": (lambda p, r: y(F.gelu(p) * gains), y.scale),
+        "gains and another activation": (lambda p, r: y((gains * p.tanh()).relu()), y.scale),
+        "gains, to 16 bits": (lambda p, r: wide(F.silu(p) * gains), wide.scale),
         "activation apart": (lambda p, r: y(F.gelu(inner(p))), y.scale),
         "activation to 16 bits": (lambda p, r: wide(p.tanh()), wide.scale),
         "added, then activated": (lambda p, r: y(F.silu(p + r)), y.scale),

@@ -20,7 +20,7 @@ bool clamp_bounds(const Node *clamp, float *low, float *high) {
            read_bound(clamp->inputs[2], INFINITY, high);
 }
 
-static bool is_bias(const Value *operand, const Value *value, int axis) {
+static bool is_per_channel(const Value *operand, const Value *value, int axis) {
     int own_axis = axis - (value->rank - operand->rank);
     return is_plain_constant(operand) && own_axis >= 0 &&
            operand->shape[own_axis] == value->shape[axis] &&
@@ -44,9 +44,14 @@ bool epilogue_next(const Planner *p, const Value *value, int axis, Stage *stage)
         return false;
     if (node_is_kind(node, &op_binary, "add")) {
         stage->operand = node->inputs[node->inputs[0] == value];
-        stage->kind = is_bias(stage->operand, value, axis) ? STAGE_BIAS : STAGE_RESIDUAL;
+        stage->kind = is_per_channel(stage->operand, value, axis) ? STAGE_BIAS : STAGE_RESIDUAL;
         return stage->kind == STAGE_BIAS ||
                (SAME_SHAPE(stage->operand, value) && plan_has(p, stage->operand));
+    }
+    if (node_is_kind(node, &op_binary, "mul")) {
+        stage->kind = STAGE_GAIN;
+        stage->operand = node->inputs[node->inputs[0] == value];
+        return is_per_channel(stage->operand, value, axis);
     }
     if (node->op == &op_clamp) {
         stage->kind = STAGE_CLAMP;

@@ -16,6 +16,7 @@
 
 typedef enum StageKind {
     STAGE_BIAS,     /* adds `operand`, a plain f32 constant with one element for each channel */
+    STAGE_GAIN,     /* multiplies by such a constant */
     STAGE_RESIDUAL, /* adds `operand`, which has the same shape, and which the plan has */
     STAGE_CLAMP,    /* to [low, high], which may be infinite and are not NaN; NaN passes */
     STAGE_UNARY,    /* `function`, which the kernel calls on finished rows, in place */

@@ -96,6 +96,20 @@ static const Value *fuse_second(Planner *p, const Value *value, int axis, Rescal
     return value;
 }
 
+/* Absorbs the gains that smooth an activation for the next layer, if it is then rounded. */
+static const Value *fuse_gains(Planner *p, const Value *value, int axis, Rescale *r) {
+    Stage stage;
+    if (value->quant || !epilogue_next(p, value, axis, &stage) || stage.kind != STAGE_GAIN ||
+        !stage.result->quant || !has_coding(stage.result))
+        return value;
+    float *gains = plan_allocate(p, BYTES(stage.operand) + sizeof(float[INT8_GROUP]));
+    if (!gains)
+        return value;
+    plan_absorb(p, stage.node);
+    r->gains = memcpy(gains, stage.operand->data, BYTES(stage.operand));
+    return stage.result;
+}
+
 /* Absorbs the functions of a byte, or the activation of a float and the rounding after it. */
 static const Value *fuse_function(Planner *p, const Value *value, int axis, Rescale *r, bool adds) {
     if (has_byte_coding(value)) {
@@ -116,8 +130,9 @@ static const Value *fuse_function(Planner *p, const Value *value, int axis, Resc
     r->activation_kind = node_is_kind(stage.node, &op_unary, "silu")   ? ACTIVATION_SILU
                          : node_is_kind(stage.node, &op_unary, "gelu") ? ACTIVATION_GELU
                                                                        : ACTIVATION_OTHER;
-    r->activated = coding_of(stage.result);
-    return adds ? stage.result : fuse_rounding(p, stage.result, &r->activated);
+    value = adds ? stage.result : fuse_gains(p, stage.result, axis, r);
+    r->activated = coding_of(value);
+    return adds ? value : fuse_rounding(p, value, &r->activated);
 }
 
 Int8Output plan_int8_output(Planner *p, const Node *node, int axis, Storage order) {

@@ -48,7 +48,8 @@ typedef struct Rescale {
     float gain, residual_gain;
     Activation activation; /* NULL, or a function of y, which is then f32 */
     enum { ACTIVATION_OTHER, ACTIVATION_SILU, ACTIVATION_GELU } activation_kind;
-    Coding activated;       /* how that function's result is stored */
+    const float *gains; /* NULL, or a factor on that function for each column, padded likewise */
+    Coding activated;   /* how the result is then stored */
     const ByteTable *table; /* NULL, or a function of y, which is then a byte */
 } Rescale;
 

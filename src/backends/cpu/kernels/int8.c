@@ -5,10 +5,16 @@
 
 typedef struct Columns {
     Group scales, biases;
+    Group gains; /* from an activation to its steps */
 } Columns;
 
 INLINE Columns columns_at(const Rescale *r, int64_t column) {
-    return (Columns){group_from_floats(r->scales + column), group_from_floats(r->biases + column)};
+    Columns c = {.scales = group_from_floats(r->scales + column),
+                 .biases = group_from_floats(r->biases + column)};
+    EACH_PART c.gains.parts[i] =
+        (r->gains ? vec_load(r->gains + column + i * LANES) : vec_splat(1)) *
+        (1 / r->activated.scale);
+    return c;
 }
 
 INLINE Group load_sums(const RescaleBlock *b, int64_t at, const bool floats) {
@@ -43,10 +49,10 @@ INLINE Group added(const Rescale *r, Group y, Group residual, bool rounds) {
 /* The usual ways to bytes have loops of their own, with no test left in them. */
 typedef enum Route { PLAIN, LOOK_UP, SILU, GELU, ADD_BYTES, ROUND_AND_ADD_BYTES } Route;
 
-INLINE Group activated(Group y, const Route route, float inverse) {
+INLINE Group activated(Group y, const Route route, const Columns *c) {
     EACH_PART {
         Vec x = y.parts[i];
-        y.parts[i] = (route == SILU ? times_sigmoid(x, x) : vec_gelu(x)) * inverse;
+        y.parts[i] = (route == SILU ? times_sigmoid(x, x) : vec_gelu(x)) * c->gains.parts[i];
     }
     return y;
 }
@@ -62,7 +68,7 @@ INLINE Bunch rescale_bunch(const Rescale *r, const RescaleBlock *b, const Column
     EACH_GROUP {
         y[g] = scaled(load_sums(b, from[g], floats), &columns[g]);
         if (activates)
-            y[g] = activated(y[g], route, 1 / stored->scale);
+            y[g] = activated(y[g], route, &columns[g]);
         if (adds)
             y[g] =
                 added(r, y[g], group_from_bytes((const uint8_t *)b->residual + at[g], &r->residual),
@@ -205,6 +211,11 @@ static void rescale_staged(const Rescale *r, const RescaleBlock *b, bool floats)
         part.row_scales = b->row_scales ? b->row_scales + top * b->step : NULL;
         rescale_linear(r, &part, floats);
         r->activation(staged, staged, part.rows * b->columns);
+        for (int64_t row = 0; r->gains && row < part.rows; row++) {
+            const Map times = {MAP_MUL, FLOAT_CODING, FLOAT_CODING, FLOAT_CODING};
+            float *y = staged + row * b->columns;
+            map(&times, y, y, r->gains + b->column, b->columns);
+        }
         const int64_t together = b->stride == b->columns ? part.rows : 1;
         for (int64_t row = 0; row < part.rows; row += together) {
             size_t at = (size_t)(b->at + (top + row) * b->stride);

@@ -154,11 +154,13 @@ static Status check_layouts(const Graph *graph) {
 }
 
 /* A value that outlives its segment cannot stay inside a kernel. That parts convolutions that run
- * as one, and a residual sum from the product before it. */
+ * as one, and a residual sum or the next layer's smoothing from the product before it. */
 static void expose_operands(const Node *node, Transparency transparent, size_t *read_ends) {
     bool residual =
         node_is_kind(node, &op_binary, "add") && !node->inputs[0]->data && !node->inputs[1]->data;
-    size_t count = residual ? 2 : node->op == &op_conv;
+    bool smooths =
+        node_is_kind(node, &op_binary, "mul") && node->inputs[1]->data && node->outputs[0]->quant;
+    size_t count = residual ? 2 : node->op == &op_conv || smooths;
     if (transparent == SHOWS_EVERY_VALUE)
         count = node->input_count;
     for (size_t i = 0; i < count; i++)

@@ -62,6 +62,10 @@ static NodePlan plan_node(const Plan *plan, const Node *node) {
     return result;
 }
 
+bool only_divides(const Plan *plan, const Value *value) {
+    return value->use_count && plan->values[value->id].divisions == value->use_count;
+}
+
 /* What a node asks of its operands, given what is asked of its result. */
 static void pass_needs_up(const Plan *plan, const Node *node) {
     const NodePlan *own = &plan->nodes[node->index];
@@ -76,6 +80,9 @@ static void pass_needs_up(const Plan *plan, const Node *node) {
         operand->second_factor |= node->op == &op_matmul
                                       ? i == 1
                                       : i < own->moved && result_of(plan, node)->second_factor;
+        operand->divisions += node_is_kind(node, &op_binary, "div")
+                                  ? i == 1
+                                  : i < own->moved && only_divides(plan, node->outputs[0]);
         operand->needs_float |= !feeds || (own->moved && result_of(plan, node)->needs_float);
     }
 }

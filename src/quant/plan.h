@@ -15,6 +15,7 @@ typedef struct ValuePlan {
     bool watched;       /* its range may be needed */
     const Node *reader; /* its last */
 
+    size_t divisions;   /* how many of its uses divide by it, perhaps after moving it */
     bool feeds_product; /* through light nodes alone */
     bool needs_float;   /* some reader does */
     bool follows_conv;  /* through light nodes alone */
@@ -37,6 +38,8 @@ static inline bool is_activation(const Value *value) {
 
 /* What calibration saw of the value; NULL if nothing. */
 const Statistics *plan_seen(const Plan *plan, const Value *value);
+
+bool only_divides(const Plan *plan, const Value *value);
 
 Status plan_method(const Recipe *recipe, const Module *module, size_t method, Arena *arena,
                    Plan *plan);

@@ -54,22 +54,37 @@ static Value *constant_operand(const Value *result, const char *kind, const Valu
     return fits ? node->inputs[1] : NULL;
 }
 
-/* leaky_relu and prelu are `x > 0 ? x : x * slope`, and not every NPU can compare and select. */
+/* `y` computed from `below` in place of `x`, if it is made of gains and expm1, which keep 0. */
+static Value *on_negatives(Builder *b, const Value *y, const Value *x, Value *below) {
+    if (y == x)
+        return below;
+    bool curves = node_is_kind(y->producer, &op_unary, "expm1");
+    Value *gain = y->producer && y->producer->input_count
+                      ? constant_operand(y, "mul", y->producer->inputs[0])
+                      : NULL;
+    Value *inner = curves || gain ? on_negatives(b, y->producer->inputs[0], x, below) : NULL;
+    if (!inner)
+        return NULL;
+    return curves ? build_binary(b, "sub", build_unary(b, "exp", inner), build_real(b, RUSH_F32, 1))
+                  : build_binary(b, "mul", inner, gain);
+}
+
+/* leaky_relu, prelu and elu are `x > 0 ? x : leak`, and not every NPU can compare and select. */
 static bool spell_out_leak(Rewriter *r, Node *node) {
     if (node->op != &op_select || keeps_float(r->user, node))
         return true;
     Value *x = node->inputs[1], *leak = node->inputs[2];
     Value *zero = constant_operand(node->inputs[0], "gt", x);
     Value *slope = constant_operand(leak, "mul", x);
-    if (!zero || !slope || zero->rank || *(const float *)zero->data != 0)
+    if (!zero || x->dtype != RUSH_F32 || zero->rank || *(const float *)zero->data != 0)
         return true;
     Builder *b = &r->builder;
-    if (range_of(slope->data, ELEMENTS(slope)).high <= 1)
+    if (slope && range_of(slope->data, ELEMENTS(slope)).high <= 1)
         return replace(r, node->outputs[0], build_binary(b, "max", x, leak));
-    Value *above = build(b, &op_clamp, IN(x, zero, NULL), NO_ATTRS);
-    Value *below = build(b, &op_clamp, IN(x, NULL, zero), NO_ATTRS);
-    return replace(r, node->outputs[0],
-                   build_binary(b, "add", above, build_binary(b, "mul", below, slope)));
+    leak = on_negatives(b, leak, x, build(b, &op_clamp, IN(x, NULL, zero), NO_ATTRS));
+    return !leak ||
+           replace(r, node->outputs[0],
+                   build_binary(b, "add", build(b, &op_clamp, IN(x, zero, NULL), NO_ATTRS), leak));
 }
 
 Status spell_out_for_npu(const Recipe *recipe, Graph *graph) {

@@ -27,7 +27,8 @@ typedef struct Typing {
     const char **names; /* of an input or a state; otherwise NULL */
 } Typing;
 
-static Type type_for(Builder *b, const Recipe *recipe, Range range, int bits) {
+/* A `positive` type starts one step above zero. */
+static Type type_for(Builder *b, const Recipe *recipe, Range range, int bits, bool positive) {
     bool is_signed = recipe->placement->backends[0]->flags & RUSH_SIGNED_INTEGERS;
     bool symmetric = bits == 16 && (is_signed || !integers_only(recipe));
     Dtype dtype = symmetric ? RUSH_I16 : bits == 16 ? RUSH_U16 : is_signed ? RUSH_I8 : RUSH_U8;
@@ -45,8 +46,11 @@ static Type type_for(Builder *b, const Recipe *recipe, Range range, int bits) {
                              : ((double)range.high - range.low) / (max - min);
     p->scale = scale >= FLT_MIN ? (float)scale : 1.0F / (float)max;
     p->zero_point = symmetric ? 0 : min + (int32_t)lrint(-range.low / (double)p->scale);
-    p->quant = (Quant){
-        .count = 1, .scales = &p->scale, .zero_points = &p->zero_point, .min = min, .max = max};
+    p->quant = (Quant){.count = 1,
+                       .scales = &p->scale,
+                       .zero_points = &p->zero_point,
+                       .min = positive ? p->zero_point + 1 : min,
+                       .max = max};
     return (Type){dtype, &p->quant};
 }
 
@@ -66,10 +70,9 @@ static Range range_seen(const Plan *plan, const Value *value, int bits) {
     if (!s)
         return (Range){0};
     Range reach = reach_of(value, s->range);
-    Range range = bits == 8 || s->scores
-                      ? least_error_range(s, (1 << bits) - 1)
-                      : (Range){HEADROOM_16 * s->range.low, HEADROOM_16 * s->range.high};
-    return (Range){fmaxf(range.low, reach.low), fminf(range.high, reach.high)};
+    Range range = bits == 8 || s->scores ? least_error_range(s, (1 << bits) - 1) : s->range;
+    float room = bits == 16 ? HEADROOM_16 : 1;
+    return (Range){fmaxf(room * range.low, reach.low), fminf(room * range.high, reach.high)};
 }
 
 /* An NPU with unsigned activations still multiplies by signed bytes, which have no zero point. */
@@ -82,8 +85,11 @@ static Range range_for(const Plan *plan, const Value *value, int bits) {
     return (Range){step * INT8_MIN, step * INT8_MAX};
 }
 
+/* The epsilon that guards a divisor would round to nothing, and leave 0 / 0. */
 static Type own_type(Typing *t, const Value *value, int bits) {
-    return type_for(&t->builder, t->plan.recipe, range_for(&t->plan, value, bits), bits);
+    Range range = range_for(&t->plan, value, bits);
+    bool positive = only_divides(&t->plan, value) && range.low == 0;
+    return type_for(&t->builder, t->plan.recipe, range, bits, positive);
 }
 
 static int bits_of(Type type) {
@@ -332,7 +338,7 @@ static Status quantize_state(Typing *typings, Module *module, size_t index) {
     }
     if (!bits)
         return NULL;
-    Type type = type_for(&typings->builder, typings->plan.recipe, range, bits);
+    Type type = type_for(&typings->builder, typings->plan.recipe, range, bits, false);
     TRY(typings->builder.status);
     for (Typing *t = typings; t < typings + module->method_count; t++) {
         StateValues values = state_values(&t->plan, index);

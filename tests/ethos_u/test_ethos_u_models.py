@@ -139,10 +139,45 @@ def test_leaky_activations_stay_on_the_npu():
     gentle, mixed = nn.PReLU(5), nn.PReLU(5)
     gentle.weight.copy_(torch.tensor([-0.5, 0, 0.1, 0.5, 1]))
     mixed.weight.copy_(torch.tensor([-2, 0, 0.1, 1, 3]))
-    leaks = Function(lambda y: torch.cat([F.leaky_relu(y, 0.1), gentle(y), mixed(y)], 1))
-    model, x = Around(leaks, nn.Conv2d(15, 8, 1)), torch.randn(1, 3, 9, 9)
+    functions = nn.LeakyReLU(0.1), gentle, mixed, F.elu, F.selu, nn.CELU(0.5)
+    leaks = Function(lambda y: torch.cat([f(y) for f in functions], 1))
+    model, x = Around(leaks, nn.Conv2d(30, 8, 1)), torch.randn(1, 3, 9, 9)
     program = compile_for(export(model, x), quantize="int8", calibration=[x], no_fallback=True)
     assert snr(program(x), model(x)) > 30
+
+
+@pytest.mark.parametrize(
+    ("model", "shape"),
+    [
+        (nn.Conv1d(2, 3, 1), (1, 2, 65537)),
+        (nn.Sequential(nn.Conv2d(1, 4, 1), nn.PixelShuffle(2)), (1, 1, 270, 250)),
+    ],
+    ids=["long axis", "many axes"],
+)
+def test_a_transpose_too_large_for_the_npu_is_done_in_parts(model, shape):
+    check_against_cpu(model, shape, no_fallback=True)
+
+
+def test_hardswish_of_small_values_stays_on_the_npu_in_16_bits():
+    model = Around(Function(lambda y: F.hardswish(y / 100)), nn.Conv2d(5, 4, 1, bias=False))
+    check_against_cpu(model, (1, 3, 6, 6), scheme="int16x8", no_fallback=True)
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int16x8"])
+def test_a_guarded_divisor_never_rounds_to_zero(scheme):
+    def model(x):
+        return F.normalize(x.relu(), 1, 1), x.relu() / (x.relu().amax(1, True) + 1e-9)
+
+    x = torch.randn(40, 3)
+    x[:8] = -x[:8].abs()
+    program = compile_for(export(model, x), quantize=scheme, calibration=[x])
+    assert not any(y[:8].any() for y in program(x))
+
+
+def test_16_bit_scores_have_room_beyond_their_calibration():
+    x = torch.tensor([[0.0, 0.5, 1.0]])
+    program = compile_for(export(nn.Softmax(1), x), quantize="int16x8", calibration=[x])
+    assert snr(program(1.9 * x), (1.9 * x).softmax(1)) > 60
 
 
 def test_compare_checks_each_node_of_a_partition():
@@ -203,8 +238,8 @@ def test_the_sram_budget_is_kept_or_the_compilation_fails(convolutions):
     ("target", "option", "message"),
     [
         ("ethos-u55", (), "choose from ethos-u55-128, "),
-        (U55, "sram=lots", "is not a size"),
-        (U55, "sram=0", "is not a size"),
+        (U55, "sram=lots", "is not a whole size"),
+        (U55, "sram=0", "is not a whole size"),
         (U55, "memory_mode=Dedicated_Sram", "choose from Shared_Sram, Sram_Only"),
         (U55, "system_config=--config=other.ini", "choose from Ethos_U55_High_End_Embedded"),
         (U65, ["system_config=Ethos_U65_Embedded", "memory_mode=Dedicated_Sram"], "needs DRAM"),

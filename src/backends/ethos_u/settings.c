@@ -76,7 +76,7 @@ static rush_status read_budget(const char *text, uint64_t *bytes) {
     if (*bytes && *bytes <= INT32_MAX)
         return NULL;
     return host->fail(RUSH_INVALID_ARGUMENT, NULL,
-                      "sram=%s is not a size below 2 GB, such as 262144, 256K or 2M", text);
+                      "sram=%s is not a whole size below 2 GB, such as 262144, 256K or 2M", text);
 }
 
 static rush_status check_prefix(const char *prefix) {

@@ -68,7 +68,7 @@ static Tensor hard_gate(Lowering *l, const rush_node *node) {
         return requantize(l, gate, grid_within(INT32, 1.0 / ONE, ONE + 1), to);
     }
     double unit = ldexp(from.scale, -KEPT_BITS);
-    require_precision(l, 3 * 0.5 / ONE + unit / 2, to);
+    require_precision(l, fmin(3, grid_reach(from) * from.scale) * 0.5 / ONE + unit / 2, to);
     Tensor x = operand_on(l, node, 0, grid_of_type(INT32, from.scale));
     return requantize(l, multiply(l, x, gate, ilogb(ONE) - KEPT_BITS),
                       grid_within(INT32, unit, ldexp(grid_reach(from), KEPT_BITS)), to);

@@ -1,6 +1,28 @@
 /* Operators that move elements and compute nothing. */
 #include "lowering.h"
 
+/* Vela's published limit for U55 and U65: no axis is too long, and nor is the product of all but
+ * any two, unless only the last three are above 1. */
+static bool can_transpose(const Lowering *l, Shape shape) {
+    bool three = shape_product(shape, 0, shape.rank - 3) == 1, fits = true;
+    for (int i = 0; i < shape.rank; i++) {
+        fits &= shape.sizes[i] <= MAX_AXIS;
+        for (int k = 0; k < i && !three; k++)
+            fits &= shape_elements(shape) / shape.sizes[i] / shape.sizes[k] <= MAX_AXIS;
+    }
+    return fits || l->u85;
+}
+
+static Tensor transpose_halves(Lowering *l, Tensor x, rush_order axes) {
+    int longest = 0;
+    for (int i = 1; i < x.shape.rank; i++)
+        longest = x.shape.sizes[i] > x.shape.sizes[longest] ? i : longest;
+    int64_t size = x.shape.sizes[longest];
+    Tensor first = transpose(l, slice_axis(l, x, longest, 0, size / 2), axes);
+    Tensor second = transpose(l, slice_axis(l, x, longest, size / 2, size - size / 2), axes);
+    return concat(l, IN(first, second), stored_axis(axes, longest));
+}
+
 Tensor transpose(Lowering *l, Tensor x, rush_order axes) {
     Shape shape = x.shape;
     char list[2 * TOSA_MAX_RANK + 1] = "";
@@ -14,6 +36,8 @@ Tensor transpose(Lowering *l, Tensor x, rush_order axes) {
             last = axes.axes[i];
         }
     }
+    if (moves && !can_transpose(l, x.shape))
+        return transpose_halves(l, x, axes);
     return moves ? tosa_operator_with(l->t, TRANSPOSE, x.type, shape, IN(x), "perms:[%s]", list)
                  : reshaped(x, shape);
 }

@@ -2,6 +2,7 @@
 gets each of them right. Every layer has four axes of any size, so any one can follow any other."""
 
 import functools
+import math
 import random
 
 import torch
@@ -52,6 +53,10 @@ LAYERS = {
     "div": lambda x: x / (x.abs() + 1),
     "square": torch.square,
     "maximum": lambda x: torch.maximum(x, weight(x.shape[1], 1, 1)),
+    "at most": lambda x: torch.minimum(x, weight(1).abs() / 2),
+    "at least": lambda x: torch.maximum(weight(1) / 4, x),
+    "shuffle": lambda x: F.pixel_shuffle(conv(x, 8, 1), 2),
+    "normalize": lambda x: F.normalize(x.relu(), 1, 3),
     "clamp": lambda x: x.clamp(-0.5, 1.25),
     "prelu": lambda x: F.prelu(x, weight(x.shape[1])),
     "where": lambda x: torch.where(weight(*x.shape[2:]) > 0, x, 0.5),
@@ -91,6 +96,7 @@ LAYERS = {
     "transpose": lambda x: x.mT,
     "channels last": lambda x: x.permute(0, 2, 3, 1),
     "reshape": lambda x: x.reshape(len(x), x.shape[2], -1, x.shape[3]),
+    "regroup": lambda x: x.reshape(1, -1, math.gcd(x.shape[:3].numel(), 8), x.shape[3]),
     "flip": lambda x: x.flip(3),
 }
 
@@ -99,8 +105,10 @@ def draw_chain(seed):
     """The names of some layers, and the shape of their input."""
     draw = random.Random(seed)
     first, last = draw.choices(list(LAYERS), k=2)
-    between = draw.choice([[], [draw.choice(["relu", "relu6", "clamp"])], [draw.choice([*LAYERS])]])
-    sizes = [1, 1, 2], [3, 8, 16, 32], [2, 4, 7, 8], [4, 8, 9, 16]
+    between = draw.choice(
+        [[], [draw.choice(["relu", "relu6", "clamp", "regroup"])], [draw.choice([*LAYERS])]]
+    )
+    sizes = [1, 1, 2], [3, 8, 16, 32], [2, 4, 7, 8, 16], [4, 8, 9, 16, 64]
     return [first, *between, last], tuple(map(draw.choice, sizes))
 
 

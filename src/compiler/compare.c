@@ -17,6 +17,7 @@
  * way, and each such step spreads through all the later layers. */
 #define QUANTIZED_OUTPUT_TOLERANCE 0.1
 #define HALF_MAX 65504.0
+#define HALF_UNDERFLOW 0x1p-21 /* eight of the steps */
 
 typedef struct Comparison {
     const rush_program *program;
@@ -133,7 +134,10 @@ static double limit_of(const Comparison *c, const Value *value, const Replay *r,
         return 1 + ceil(r->inner_step / value->quant->scales[0]);
     if (is_exact(value->dtype))
         return value->producer->op == &op_quantize;
-    return tolerance_of(r->coarsest) + r->inner_step / fmax(d.largest, fmax(r->inner_step, 1e-300));
+    /* Below its least normal number, float16 has steps of one size. */
+    double underflow = r->coarsest == RUSH_F16 && d.largest > 0 ? HALF_UNDERFLOW / d.largest : 0;
+    return tolerance_of(r->coarsest) + underflow +
+           r->inner_step / fmax(d.largest, fmax(r->inner_step, 1e-300));
 }
 
 static Status add_layer(const Comparison *c, json_t *difference, const Node *node) {

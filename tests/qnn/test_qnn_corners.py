@@ -24,6 +24,8 @@ def packed_projection(x):
 IN_EACH_TYPE = {
     "pad with a value": (lambda x: F.pad(x, (0, 2, 0, 1), value=2.0), randn(1, 3, 3)),
     "permute of a square": (lambda x: x.permute(1, 2, 0), randn(5, 1, 5)),
+    "pixel_shuffle": (lambda x: F.pixel_shuffle(x, 2), randn(2, 12, 3, 5)),
+    "pixel_unshuffle": (lambda x: F.pixel_unshuffle(x, 2), randn(1, 3, 4, 6)),
     "pool of a square": (lambda x: F.max_pool2d(x, (1, 2)), randn(1, 6, 1, 6)),
 }
 
@@ -55,8 +57,15 @@ CHAINS = {
     "int8": [
         *("relu, softmax", "mul, log_softmax", "softmax, softmax", "log_softmax, clamp"),
         *("mul, relu, add", "square, relu6", "cumsum, relu", "matmul, clamp", "bilinear, relu6"),
+        "at most, elu",
     ],
-    "int16x8": ["mul, log_softmax", "strided, relu6, hardswish", "cumsum, clamp", "matmul"],
+    "int16x8": [
+        "mul, log_softmax",
+        "strided, relu6, hardswish",
+        "cumsum, clamp",
+        "matmul",
+        "at most, tanh",
+    ],
 }
 
 
@@ -92,6 +101,44 @@ def test_16_bits():
 def test_neighbours(scheme):
     chains = [(names.split(", "), (2, 8, 8, 10)) for names in CHAINS[scheme]]
     assert faults_in_chains(chains, scheme, backend="qnn") == []
+
+
+def test_a_norm_with_a_weight_before_a_reshape():
+    chain = ["layer_norm", "regroup", "tanh"], (1, 4, 16, 64)
+    assert faults_in_chains([chain], "int8", backend="qnn") == []
+
+
+def test_the_sine_of_a_large_angle_in_8_bits():
+    x = torch.linspace(-30, 30, 256)
+    program = rushlight.compile(
+        export(lambda x: x.sin(), x),
+        backend="qnn",
+        quantize="int8",
+        calibration=[x],
+        no_fallback=True,
+    )
+    assert wrong_layers(program, [x], "qnn") == ([], 1)
+
+
+def test_a_constant_beyond_float16_is_refused_unless_it_is_a_mask():
+    def model(pressure, hidden):
+        return (pressure - 101325).tanh(), (hidden * -1e9).softmax(0)
+
+    inputs = 101325 + randn(8), torch.arange(8.0) % 2
+    program = rushlight.compile(export(model, *inputs), backend="qnn", precision="f16")
+    reasons = [refusal["reason"] for refusal in explain(program)["refusals"]]
+    assert [r for r in reasons if "float16" in r] == [
+        "its constant reaches 101325, which is beyond float16"
+    ]
+    assert_close(program(*inputs), model(*inputs), 2e-3)
+
+
+def test_compare_allows_for_float16_underflow():
+    x = randn(5, 64)
+    program = rushlight.compile(
+        export(lambda x: F.linear(x, WEIGHT * 1e-8), x), backend="qnn", precision="f16"
+    )
+    assert wrong_layers(program, [x], "qnn") == ([], 1)
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,11 @@ Type type_of(const rush_value *value) {
 }
 
 Shape shape_of(const rush_value *value) {
-    Shape shape = {value->rank ? value->rank : 1, {1}};
-    memcpy(shape.sizes, value->shape, (size_t)value->rank * sizeof *shape.sizes);
+    int32_t extra = value->rank > MOST_AXES ? value->rank - MOST_AXES : 0;
+    Shape shape = {value->rank ? value->rank - extra : 1, {1}};
+    memcpy(shape.sizes, value->shape + extra, (size_t)(value->rank - extra) * sizeof *shape.sizes);
+    for (int32_t i = 0; i < extra; i++)
+        shape.sizes[0] *= value->shape[i];
     return shape;
 }
 

@@ -14,7 +14,10 @@ typedef struct Type {
 
 #define PLAIN(element) ((Type){.dtype = (element)})
 
+enum { MOST_AXES = 5 };
+
 Type type_of(const rush_value *value);
+/* The first axes are merged where there are too many. */
 Shape shape_of(const rush_value *value);
 size_t elements_of(const rush_value *value);
 /* What is added to a quantized value's integers to make them unsigned. */

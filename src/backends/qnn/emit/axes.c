@@ -150,7 +150,7 @@ Tensor emit_softmax(Emitter *e) {
     int64_t axis = rush_attr_int(e->node, "axis");
     bool logarithm = rush_attr_int(e->node, "log");
     if (shape_of(e->node->inputs[0]).sizes[axis] == 1)
-        return refuse(e, "the HTP's softmax takes another axis in place of one of size 1");
+        return refuse(e, "the HTP has no softmax of one element");
     Tensor x = operand(e, 0);
     if (e->domain != FLOAT)
         return quantized_softmax(e, x, axis, logarithm);
@@ -188,6 +188,8 @@ static Tensor scale_and_shift(Emitter *e, Tensor x, const Shape *shape) {
         Type scaled = !bias.name ? e->result
                                  : intermediate(e, type_low(e->result) - shift.high,
                                                 type_high(e->result) - shift.low);
+        if (e->domain & QUANTIZED) /* fused with the norm, it is wrong before a reshape */
+            x = kept_apart(e, x);
         x = compute(e, "Mul", scaled, IN(x, shape ? reshape(e, weight, *shape) : weight), NULL);
     }
     if (bias.name)

@@ -17,11 +17,6 @@ static Tensor negate(Emitter *e, Tensor x, Tensor none) {
 }
 
 /* -x, in the quantized type that holds it exactly. */
-static Tensor mirror(Emitter *e, Tensor x) {
-    Type type = {x.type.dtype, x.type.scale, type_top(x.type) - x.type.zero};
-    return apply(e, "Neg", type, IN(x), NULL);
-}
-
 /* Qualcomm's compiler merges x * number + number, and so loses the saturation between the two. */
 static Tensor before_adding_number(Emitter *e, Tensor x) {
     return e->domain & QUANTIZED ? kept_apart(e, x) : x;
@@ -48,6 +43,19 @@ static Tensor subtract(Emitter *e, Tensor a, Tensor b) {
     return sum_of(e, "Sub", is_uniform(e->node->inputs[1]) ? before_adding_number(e, a) : a, b);
 }
 
+/* The minimum of `x` and an operand. With a number, it needs the care that `clip` takes. */
+static Tensor capped(Emitter *e, Tensor x, size_t input, Tensor cap) {
+    const rush_value *bound = e->node->inputs[input], *result = e->node->outputs[0];
+    if (!(e->domain & QUANTIZED) || !is_uniform(bound))
+        return step(e, "Min", x, cap);
+    x = clip(e, x, e->result, -INFINITY, real_at(bound, 0));
+    return bound->rank ? expand(e, x, shape_of(result)) : x;
+}
+
+static Tensor minimum(Emitter *e, Tensor a, Tensor b) {
+    return e->node->inputs[0]->data ? capped(e, b, 0, a) : capped(e, a, 1, b);
+}
+
 static Tensor reciprocal(Emitter *e, Tensor x, Tensor none) {
     (void)none;
     return step(e, "Div", scalar(e, 1), x);
@@ -71,7 +79,9 @@ static const Type sigmoid_type = {RUSH_U16, 0x1p-16F, 0}, tanh_type = {RUSH_U16,
 static Tensor bounded(Emitter *e, const char *op, Type wide, Tensor x) {
     if (e->domain == QUANTIZED_16 && 32 * e->result.scale < wide.scale)
         return refuse(e, "its result has far finer steps than the HTP's %s", op);
-    return unfused(e, op, e->domain == QUANTIZED_16 ? wide : e->result, x);
+    /* In 8 bits, the sine and cosine of a large angle are several steps off. */
+    bool periodic = attr_is(e, "kind", "sin") || attr_is(e, "kind", "cos");
+    return unfused(e, op, e->domain & (periodic ? QUANTIZED : QUANTIZED_16) ? wide : e->result, x);
 }
 
 static Tensor sigmoid(Emitter *e, Tensor x) {
@@ -198,7 +208,7 @@ static const Kind binary_kinds[] = {
     {"mul", NUMBERS, .op = "Mul"},
     {"div", REALS, .op = "Div"},
     {"max", NUMBERS, .op = "Max"},
-    {"min", NUMBERS, .op = "Min"},
+    {"min", NUMBERS, .compose = minimum},
     {"and", BOOLEAN, .op = "And"},
     {"or", BOOLEAN, .op = "Or"},
     {"xor", BOOLEAN, .op = "Xor"},
@@ -248,7 +258,7 @@ Tensor emit_clamp(Emitter *e) {
     Tensor x = operand(e, 0);
     if (e->domain == INTEGER || !is_number(low) || !is_number(high)) {
         x = low ? step(e, "Max", x, operand_as(e, 1, e->result)) : x;
-        return high ? step(e, "Min", x, operand_as(e, 2, e->result)) : x;
+        return high ? capped(e, x, 2, operand_as(e, 2, e->result)) : x;
     }
     Type y = e->result;
     double top = high ? real_at(high, 0) : INFINITY;

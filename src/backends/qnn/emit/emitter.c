@@ -170,12 +170,22 @@ Tensor as_type(Emitter *e, Tensor x, Type type) {
     return x.type.scale || type.scale ? convert(e, x, type) : cast(e, x, type.dtype);
 }
 
+Tensor mirror(Emitter *e, Tensor x) {
+    Type type = {x.type.dtype, x.type.scale, type_top(x.type) - x.type.zero};
+    return apply(e, "Neg", type, IN(x), NULL);
+}
+
+/* A quantized minimum with a number may be lost if a maximum with one follows. */
+static Tensor at_most(Emitter *e, Tensor x, double high) {
+    x = mirror(e, x);
+    return mirror(e, apply(e, "Max", x.type, IN(x, scalar_as(e, x.type, -high)), NULL));
+}
+
 Tensor clip(Emitter *e, Tensor x, Type type, double low, double high) {
     if (type.scale) { /* where the HTP may ignore a Clip's bounds */
         x = as_type(e, x, type);
         x = low > type_low(type) ? apply(e, "Max", type, IN(x, scalar_as(e, type, low)), NULL) : x;
-        return high < type_high(type) ? apply(e, "Min", type, IN(x, scalar_as(e, type, high)), NULL)
-                                      : x;
+        return high < type_high(type) ? at_most(e, x, high) : x;
     }
     Tensor lowest = number(e, PLAIN(RUSH_F32), low), highest = number(e, PLAIN(RUSH_F32), high);
     return apply(e, "Clip", type, IN(x, lowest, highest), NULL);
@@ -251,6 +261,16 @@ static Tensor from_channels_last(Emitter *e, Tensor x, const rush_value *square)
     return transpose(e, x, (const int64_t[]){0, 3, 1, 2}, 4);
 }
 
+/* What is larger still stands for infinity, as in a mask, and may saturate. */
+#define LARGEST_MEANT 1e8
+
+static void require_half_range(Emitter *e, const rush_value *value) {
+    Span span = span_of(value);
+    double size = fmax(-span.low, span.high);
+    if (size > type_high(PLAIN(RUSH_F32)) && size < LARGEST_MEANT)
+        refuse(e, "its constant reaches %g, which is beyond float16", size);
+}
+
 Tensor operand_as(Emitter *e, size_t input, Type type) {
     const rush_value *value = e->node->inputs[input];
     if (!value)
@@ -259,6 +279,8 @@ Tensor operand_as(Emitter *e, size_t input, Type type) {
         Tensor x = as_type(e, e->values ? e->values[value->id] : (Tensor){1, type_of(value)}, type);
         return value->rank == 4 && is_split_square(value) ? from_channels_last(e, x, value) : x;
     }
+    if (type.dtype == RUSH_F32)
+        require_half_range(e, value);
     void *data;
     Tensor tensor = constant(e, type, shape_of(value), &data);
     for (size_t i = 0, count = elements_of(value); data && i < count; i++)

@@ -66,6 +66,8 @@ Tensor as_type(Emitter *e, Tensor x, Type type);
  */
 Tensor convert(Emitter *e, Tensor x, Type type);
 Tensor cast(Emitter *e, Tensor x, rush_dtype dtype);
+/* -x of a quantized x, exactly. */
+Tensor mirror(Emitter *e, Tensor x);
 Tensor clip(Emitter *e, Tensor x, Type type, double low, double high);
 /* The same values. Qualcomm's compiler will not fuse what computes them with what reads them. */
 Tensor kept_apart(Emitter *e, Tensor x);

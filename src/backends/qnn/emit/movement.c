@@ -34,24 +34,39 @@ Tensor emit_reshape(Emitter *e) {
             dropped[count++] = i;
     }
     Tensor x = stored(e, 0);
-    bool squeezes = count > 0 && kept == to.rank && kept + (int32_t)count == from->rank;
+    bool squeezes = count > 0 && from->rank <= MOST_AXES && kept == to.rank &&
+                    kept + (int32_t)count == from->rank;
     return squeezes ? apply(e, "Squeeze", x.type, IN(x, int64s(e, dropped, count)), NULL)
                     : reshape(e, x, to);
 }
 
-/* The same movement without the axes of size 1, which Qualcomm's compiler may trip over. */
+/* Whether the axis stays just after the one that it follows. */
+static bool stays_behind(const int64_t *axes, int32_t rank, int64_t axis) {
+    for (int32_t i = 1; i < rank; i++)
+        if (axes[i] == axis)
+            return axes[i - 1] == axis - 1;
+    return false;
+}
+
+/* The same movement without the axes of size 1, which Qualcomm's compiler may trip over. Where
+ * there are too many, those that move together become one. */
 static Tensor permute_squeezed(Emitter *e, const int64_t *axes) {
     const rush_value *from = e->node->inputs[0];
     Shape squeezed = {0};
     int64_t renamed[RUSH_MAX_RANK], order[RUSH_MAX_RANK];
     for (int32_t i = 0; i < from->rank; i++) {
-        renamed[i] = squeezed.rank;
-        if (from->shape[i] > 1)
-            squeezed.sizes[squeezed.rank++] = from->shape[i];
+        bool joins =
+            from->rank > MOST_AXES && stays_behind(axes, from->rank, i) && from->shape[i - 1] > 1;
+        renamed[i] = joins || from->shape[i] == 1 ? -1 : squeezed.rank++;
+        if (squeezed.rank)
+            squeezed.sizes[squeezed.rank - 1] =
+                from->shape[i] * (renamed[i] < 0 ? squeezed.sizes[squeezed.rank - 1] : 1);
     }
+    if (squeezed.rank > MOST_AXES)
+        return refuse(e, "the HTP's permute moves at most %d axes", MOST_AXES);
     size_t count = 0;
     for (int32_t i = 0; i < from->rank; i++)
-        if (from->shape[axes[i]] > 1)
+        if (renamed[axes[i]] >= 0)
             order[count++] = renamed[axes[i]];
     Tensor x = stored(e, 0);
     if (count > 1)

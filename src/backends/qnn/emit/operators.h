@@ -7,8 +7,8 @@
 
 /* X(operator, its domains, the highest rank of its operands) */
 #define OPERATORS(X)                                                                               \
-    X(reshape, ANY, 5)                                                                             \
-    X(permute, ANY, 5)                                                                             \
+    X(reshape, ANY, RUSH_MAX_RANK)                                                                 \
+    X(permute, ANY, RUSH_MAX_RANK)                                                                 \
     X(slice, ANY, 5)                                                                               \
     X(expand, ANY, 4)                                                                              \
     X(concat, ANY, 4)                                                                              \

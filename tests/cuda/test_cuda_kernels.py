@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import rushlight
-from quantized_cases import I8, OPS, check_cases, conv_case
+from quantized_cases import I8, OPS, Quant, check_cases, conv_case, random_weights
 from support import check
 
 HALF = {"precision": "f16", "tolerance": 4e-3}
@@ -136,6 +136,11 @@ def test_int8_products_pad_with_the_zero_point():
             conv_case(rng, (1, 8, 5, 5), 8, (3, 3), groups=8, padding=1),
         ]
     )
+
+
+def test_a_quantized_input_is_rounded_on_its_way_to_a_float_product():
+    rounded, weights = Quant(0.1, 3), random_weights((6, 2, 3, 3))
+    on_gpu(lambda x: F.conv2d(rounded(x), weights(), groups=3), 9 * torch.randn(1, 6, 8, 8))
 
 
 def test_scales_that_are_found_at_run_time():

@@ -226,7 +226,7 @@ void bind_place(Emitter *e, const rush_value *value, Place place) {
 /* A value that is not stored is still rounded as if it were. */
 static Term rounded(Emitter *e, const rush_value *value, Term term) {
     const rush_quant *quant = value->quant;
-    if (quant && value != e->kernel->root)
+    if (quant && (value != e->kernel->root || !e->kernel->out.quant))
         return define(e, "float", term.varies, "%s",
                       dequantized(e, quantized(e, term.text, quant), quant));
     if (quant || value->dtype == RUSH_F32 || dtype_bytes(value->dtype) == 8)

@@ -8,6 +8,7 @@ import torchvision
 import transformers
 from torch import nn
 
+import rushlight
 from bench.models import make_lifelike
 from rushlight import _dynamo
 from support import assert_close, explain
@@ -120,6 +121,36 @@ def test_new_weights_are_noticed():
     assert_close(optimize(other)(x), other(x))
     model.load_state_dict(nn.Linear(4, 3).state_dict())
     assert_close(optimized(x), model(x))
+
+
+def test_writes_that_count_no_version_are_noticed():
+    model, x = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)).eval(), torch.randn(8, 4) + 3
+    fast = optimize(model)
+    fast(x)
+    model.train()(x)
+    assert_close(fast.eval()(x), model(x))
+    with torch.enable_grad():
+        model(x).sum().backward()
+    torch.optim.AdamW(model.parameters(), 0.1, fused=True).step()
+    assert_close(fast(x), model(x))
+
+
+def test_the_seed_decides_random_results(compiled):
+    def model(x):
+        return (x.tanh() + torch.randn_like(x)).relu()
+
+    results = []
+    for function in model, optimize(model):
+        torch.manual_seed(1)
+        results.append(function(torch.ones(9)))
+    assert_close(*results)
+    assert len(compiled) == 2
+
+
+def test_an_error_names_the_models_own_line():
+    table = nn.Embedding(5, 3)
+    with pytest.raises(rushlight.Error, match=r"test_torch_compile\.py:\d+.*index 7"):
+        optimize(lambda ids: table(ids) + 1)(torch.tensor([7]))
 
 
 def test_a_buffer_that_changes_is_compiled_for_once(compiled):

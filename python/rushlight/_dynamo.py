@@ -4,6 +4,7 @@ AOTAutograd hands over a graph of ATen operators with no writes or aliases to wo
 of nodes that Rushlight has converters for becomes a Program, and the rest stay in PyTorch.
 """
 
+import ctypes
 import json
 import operator
 import warnings
@@ -14,7 +15,7 @@ from typing import Any
 import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.passes.utils.fuser_utils import fuse_by_partitions
 from torch.utils._pytree import tree_leaves
 
@@ -33,6 +34,7 @@ _ATTENTION_KERNELS = {
     aten._scaled_dot_product_cudnn_attention.default,
 }
 _KEPT_PROGRAMS = 8
+_WATCHED_BYTES = 64
 
 
 def _report(message: str) -> None:
@@ -73,13 +75,14 @@ class _Piece(torch.nn.Module):
 
     def __init__(self, graph: GraphModule, arguments: list[Any], passed: list[int]) -> None:
         super().__init__()
-        self._call = lambda given: graph(
+        self._call = lambda given: Interpreter(graph).run(
             *(given.get(i, fixed) for i, fixed in enumerate(arguments))
         )
         self._passed = passed
 
     def forward(self, *inputs: Any) -> Any:
-        return self._call(dict(zip(self._passed, inputs, strict=True)))
+        with torch.fx.traceback.preserve_node_meta():  # each node's place in the model's source
+            return self._call(dict(zip(self._passed, inputs, strict=True)))
 
 
 def _dynamic_axes(example: Any) -> Any:
@@ -105,6 +108,13 @@ def _stored_in(order: tuple[int, ...] | None, value: Any) -> Any:
     )
 
 
+def _identity(weight: torch.Tensor) -> tuple[int, int, bytes]:
+    """Fused optimizers and batch norm write without counting a version, so it has some bytes too."""
+    limit = _WATCHED_BYTES if weight.is_contiguous() else weight.itemsize
+    start = ctypes.string_at(weight.data_ptr(), min(weight.nbytes, limit)) if weight.is_cpu else b""
+    return weight.data_ptr(), 0 if weight.is_inference() else weight._version, start
+
+
 class _Compiled(torch.nn.Module):
     """Stands in for a part of the graph. It compiles when it is first given the real weights, and
     again if they are replaced or written to."""
@@ -124,7 +134,7 @@ class _Compiled(torch.nn.Module):
 
     def forward(self, *arguments: Any) -> Any:
         weights = [arguments[index] for index in self._weights]
-        key = tuple((w.data_ptr(), 0 if w.is_inference() else w._version) for w in weights)
+        key = tuple(map(_identity, weights))
         if key not in self._programs:
             if len(self._programs) == _KEPT_PROGRAMS:
                 del self._programs[next(iter(self._programs))]
@@ -164,6 +174,13 @@ def _name(node: Node) -> str:
     return f"{node.target.__module__}.{node.target.__name__}"
 
 
+def _draws(node: Node) -> bool:
+    """Such a node stays in PyTorch, so that torch.manual_seed still decides its result."""
+    if node.target is aten.scaled_dot_product_attention.default:
+        return bool(node.args[4])
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+
+
 def _runs(module: GraphModule, known: set[str]) -> list[dict[Node, None]]:
     """The longest runs of nodes that can each be one Program. Reports what is left out."""
     runs: list[dict[Node, None]] = [{}]
@@ -175,7 +192,9 @@ def _runs(module: GraphModule, known: set[str]) -> list[dict[Node, None]]:
         inside = [
             user in runs[-1] for member in group for user in member.users if user not in group
         ]
-        if _name(node) not in known:
+        if _draws(node):
+            runs.append({})
+        elif _name(node) not in known:
             lacking.add(_name(node))
             runs.append({})
         elif all(inside) or not getattr(node.target, "is_view", False):

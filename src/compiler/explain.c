@@ -235,7 +235,7 @@ static void print_explanation(Text *text, const json_t *findings) {
         text_add(text, ", one of ");
         print_names(text, json_object_get(findings, "methods"));
     }
-    text_add(text, "\n");
+    text_add(text, "\nprecision: %s\n", get_text(findings, "precision"));
     print_section(text, findings, "inputs", tensors);
     print_section(text, findings, "outputs", tensors);
     print_section(text, findings, "state", tensors);
@@ -256,8 +256,9 @@ Status rush_explain(const rush_program *program, const char *name, rush_format f
     const Method *method;
     TRY(module_find_method(module, name, &method));
     json_t *findings =
-        json_pack("{ss s[] s[] s[] s[] s[] s[] s[] s[]}", "method", method->name, "methods",
-                  "inputs", "outputs", "state", "partitions", "notices", "rewrites", "refusals");
+        json_pack("{ss ss s[] s[] s[] s[] s[] s[] s[] s[]}", "method", method->name, "precision",
+                  rush_dtype_name(module->settings.precision), "methods", "inputs", "outputs",
+                  "state", "partitions", "notices", "rewrites", "refusals");
     return report_finish(describe(findings, program, method), findings, format, print_explanation,
                          report);
 }

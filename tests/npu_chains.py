@@ -44,7 +44,7 @@ LAYERS = {
     "matmul": lambda x: x @ x.roll(1, 2).mT,
     "residual": lambda x: conv(x, x.shape[1], 1) + x,
     "gate": lambda x: x * x.mean((2, 3), True).sigmoid(),
-    "add": lambda x: x + 0.75,
+    "add": lambda x: x + 0.75 if x.shape[3] % 8 else x - 1,
     "add channels": lambda x: x + weight(x.shape[1], 1, 1),
     "sub from": lambda x: 1 - x,
     "mul": lambda x: x * -0.3,

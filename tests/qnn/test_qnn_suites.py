@@ -93,6 +93,10 @@ def test_random_graph_quantized(seed, scheme, floor, record_property):
     assert_as_near(results_of(program, calls), expected, [on_cpu, *noisy], floor)
 
 
+def test_a_graph_that_subtracts_a_number_in_16_bits(record_property):
+    test_random_graph_quantized(184, "int16x8", 2**-10, record_property)
+
+
 @pytest.mark.parametrize("scheme", ["f16", "int8", "int16x8"])
 def test_chains(pack, scheme):
     assert faults_in_chains(draw_chains(pack), scheme, backend="qnn") == []

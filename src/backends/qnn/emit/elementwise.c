@@ -36,11 +36,15 @@ static Tensor add(Emitter *e, Tensor a, Tensor b) {
     return sum_of(e, "Add", is_uniform(e->node->inputs[1]) ? before_adding_number(e, a) : a, b);
 }
 
-/* Qualcomm's compiler simplifies a quantized (constant - x) + x wrongly. */
+/* Qualcomm's compiler simplifies a quantized (constant - x) + x wrongly, and x - number too. */
 static Tensor subtract(Emitter *e, Tensor a, Tensor b) {
     if (e->domain & QUANTIZED && e->node->inputs[0]->data)
         return add(e, a, mirror(e, b));
-    return sum_of(e, "Sub", is_uniform(e->node->inputs[1]) ? before_adding_number(e, a) : a, b);
+    const rush_value *number = e->node->inputs[1];
+    if (!(e->domain & QUANTIZED) || !is_uniform(number))
+        return sum_of(e, "Sub", a, b);
+    Type negated = {b.type.dtype, b.type.scale, type_top(b.type) - b.type.zero};
+    return add(e, a, filled(e, negated, shape_of(number), -real_at(number, 0)));
 }
 
 /* The minimum of `x` and an operand. With a number, it needs the care that `clip` takes. */

@@ -44,6 +44,7 @@ const Value *absorb_table(Planner *p, const Value *x, const Node *first, Entries
 typedef struct Int8Output {
     Rescale rescale;
     Ref at, residual;
+    Dtype dtype; /* of what is stored */
 } Int8Output;
 
 /* Absorbs all that it can after a conv or matmul, whose channels are on `axis`. */

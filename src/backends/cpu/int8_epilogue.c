@@ -167,5 +167,5 @@ Int8Output plan_int8_output(Planner *p, const Node *node, int axis, Storage orde
         biases[i] /= r.first.scale;
     }
     Ref residual_at = plan_input(p, residual, order).at;
-    return (Int8Output){r, plan_output(p, result, order).at, residual_at};
+    return (Int8Output){r, plan_output(p, result, order).at, residual_at, result->dtype};
 }

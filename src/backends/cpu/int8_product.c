@@ -25,6 +25,7 @@ typedef struct Int8Product {
     int64_t tile_rows;
     int64_t block_rows, span; /* the rows and the panels that stay in cache together */
     int64_t ahead_bytes;
+    bool streams; /* its rows come from beyond L2, and matter more than the next weights */
     /* The scratch holds a tile's sums, its gathered rows, and then a block's encoded tiles. */
     int64_t row_bytes, gathered_at, tiles_at, tile_bytes;
 } Int8Product;
@@ -132,6 +133,23 @@ static Int8Ahead weights_after(const Int8Product *a, int64_t rows, int64_t first
                        (float)a->ahead_bytes / (float)(rows * (end - first) * INT8_PANEL * quads)};
 }
 
+/* While the tile before meets these panels: the wider of a tile's inputs and its outputs. */
+static Int8Ahead tile_at(const Int8Product *a, const Worker *w, int64_t row, int64_t panels) {
+    const Conv *c = &a->conv;
+    const Rescale *r = &a->output.rescale;
+    const uint8_t *first = ref_data(w, a->planes[0].x);
+    int64_t row_bytes = c->inputs;
+    if (!a->pointwise || c->outputs > c->inputs) {
+        const uint8_t *residual = ref_data(w, a->output.residual);
+        first = residual ? residual : ref_data(w, a->output.at);
+        row_bytes =
+            c->outputs * (int64_t)rush_dtype_size(residual ? r->residual.dtype : a->output.dtype);
+    }
+    uintptr_t at = (uintptr_t)first + (uintptr_t)(row * row_bytes);
+    return (Int8Ahead){at, at + (uintptr_t)(a->tile_rows * row_bytes),
+                       (float)row_bytes / (float)(panels * INT8_PANEL * a->weights->quads)};
+}
+
 /* Computes rows [first, end) of one group, in this task's share of its columns. A panel that
  * straddles two groups is multiplied for both, and each keeps its own columns. */
 static void multiply_rows(const Int8Product *a, const Worker *w, int64_t group, int64_t first,
@@ -155,6 +173,8 @@ static void multiply_rows(const Int8Product *a, const Worker *w, int64_t group, 
         encoders[0].ahead = weights_after(a, end - first, first_panel, end_panel);
     for (int64_t top = first; top < end; top += a->block_rows) {
         int64_t bottom = min_int(end, top + a->block_rows);
+        if (a->streams && first_panel < end_panel)
+            encoders[0].ahead = tile_at(a, w, bottom, end_panel - first_panel);
         for (int64_t panel = first_panel; panel < end_panel; panel += a->span) {
             int64_t span = min_int(a->span, end_panel - panel), column = panel * INT8_PANEL;
             out.column = max_int(column, left);
@@ -255,6 +275,8 @@ static void choose_blocks(const Planner *p, Int8Product *a) {
     bool large = panels * INT8_PANEL * depth > l2 / 2;
 
     a->ahead_bytes = l2 / 4;
+    a->streams = !large && a->conv.groups == 1 &&
+                 a->rows * max_int(a->conv.inputs, a->conv.outputs) > 2 * l2;
     a->span = min_int(panels + 1, INT8_SPAN / INT8_PANEL);
     if (large)
         a->span = min_int(a->span, divide_up(l2 / 4, INT8_PANEL * depth));

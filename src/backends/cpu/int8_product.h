@@ -36,7 +36,7 @@ typedef struct Int8Rows {
     bool lasting; /* they stay as they are for as long as their tile is used */
 } Int8Rows;
 
-/* The weights that come next, which a kernel may fetch into L2 as it multiplies. */
+/* The weights or rows that come next, which a kernel may fetch into L2 as it multiplies. */
 typedef struct Int8Ahead {
     uintptr_t at, end;
     float pace; /* in bytes for each quad of each sum */

@@ -177,7 +177,7 @@ def _name(node: Node) -> str:
 def _draws(node: Node) -> bool:
     """Such a node stays in PyTorch, so that torch.manual_seed still decides its result."""
     if node.target is aten.scaled_dot_product_attention.default:
-        return bool(node.args[4])
+        return any(node.args[4:5])  # its dropout
     return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
 
 
@@ -192,10 +192,10 @@ def _runs(module: GraphModule, known: set[str]) -> list[dict[Node, None]]:
         inside = [
             user in runs[-1] for member in group for user in member.users if user not in group
         ]
-        if _draws(node):
-            runs.append({})
-        elif _name(node) not in known:
+        if _name(node) not in known:
             lacking.add(_name(node))
+            runs.append({})
+        elif _draws(node):
             runs.append({})
         elif all(inside) or not getattr(node.target, "is_view", False):
             runs[-1] |= dict.fromkeys(group)

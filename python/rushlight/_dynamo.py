@@ -109,7 +109,7 @@ def _stored_in(order: tuple[int, ...] | None, value: Any) -> Any:
 
 
 def _identity(weight: torch.Tensor) -> tuple[int, int, bytes]:
-    """Fused optimizers and batch norm write without counting a version, so it has some bytes too."""
+    """With its first bytes, since fused optimizers and batch norm count no version."""
     limit = _WATCHED_BYTES if weight.is_contiguous() else weight.itemsize
     start = ctypes.string_at(weight.data_ptr(), min(weight.nbytes, limit)) if weight.is_cpu else b""
     return weight.data_ptr(), 0 if weight.is_inference() else weight._version, start

@@ -82,6 +82,10 @@ Type type_widened(Type type) {
     return type.dtype == RUSH_U8 ? (Type){RUSH_U16, type.scale / 256, type.zero * 256} : type;
 }
 
+Type type_negated(Type type) {
+    return (Type){type.dtype, type.scale, type_top(type) - type.zero};
+}
+
 void element_write(Type type, void *data, size_t index, double value) {
     if (type.scale)
         value = fmin(fmax(rint(value / type.scale) + type.zero, 0), type_top(type));

@@ -41,6 +41,8 @@ double type_magnitude(Type type);
 Type type_spanning(rush_dtype dtype, double low, double high);
 /* A 16-bit type that holds each value of this one exactly. */
 Type type_widened(Type type);
+/* The quantized type that holds the negative of each value of this one exactly. */
+Type type_negated(Type type);
 
 /* Rounds and saturates. */
 void element_write(Type type, void *data, size_t index, double value);

@@ -16,7 +16,6 @@ static Tensor negate(Emitter *e, Tensor x, Tensor none) {
     return e->domain == INTEGER ? step(e, "Sub", scalar(e, 0), x) : step(e, "Neg", x, none);
 }
 
-/* -x, in the quantized type that holds it exactly. */
 /* Qualcomm's compiler merges x * number + number, and so loses the saturation between the two. */
 static Tensor before_adding_number(Emitter *e, Tensor x) {
     return e->domain & QUANTIZED ? kept_apart(e, x) : x;
@@ -43,8 +42,7 @@ static Tensor subtract(Emitter *e, Tensor a, Tensor b) {
     const rush_value *number = e->node->inputs[1];
     if (!(e->domain & QUANTIZED) || !is_uniform(number))
         return sum_of(e, "Sub", a, b);
-    Type negated = {b.type.dtype, b.type.scale, type_top(b.type) - b.type.zero};
-    return add(e, a, filled(e, negated, shape_of(number), -real_at(number, 0)));
+    return add(e, a, filled(e, type_negated(b.type), shape_of(number), -real_at(number, 0)));
 }
 
 /* The minimum of `x` and an operand. With a number, it needs the care that `clip` takes. */

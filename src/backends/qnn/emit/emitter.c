@@ -171,8 +171,7 @@ Tensor as_type(Emitter *e, Tensor x, Type type) {
 }
 
 Tensor mirror(Emitter *e, Tensor x) {
-    Type type = {x.type.dtype, x.type.scale, type_top(x.type) - x.type.zero};
-    return apply(e, "Neg", type, IN(x), NULL);
+    return apply(e, "Neg", type_negated(x.type), IN(x), NULL);
 }
 
 /* A quantized minimum with a number may be lost if a maximum with one follows. */

@@ -57,10 +57,13 @@ static Tensor permute_squeezed(Emitter *e, const int64_t *axes) {
     for (int32_t i = 0; i < from->rank; i++) {
         bool joins =
             from->rank > MOST_AXES && stays_behind(axes, from->rank, i) && from->shape[i - 1] > 1;
-        renamed[i] = joins || from->shape[i] == 1 ? -1 : squeezed.rank++;
-        if (squeezed.rank)
-            squeezed.sizes[squeezed.rank - 1] =
-                from->shape[i] * (renamed[i] < 0 ? squeezed.sizes[squeezed.rank - 1] : 1);
+        renamed[i] = -1;
+        if (joins) {
+            squeezed.sizes[squeezed.rank - 1] *= from->shape[i];
+        } else if (from->shape[i] > 1) {
+            renamed[i] = squeezed.rank;
+            squeezed.sizes[squeezed.rank++] = from->shape[i];
+        }
     }
     if (squeezed.rank > MOST_AXES)
         return refuse(e, "the HTP's permute moves at most %d axes", MOST_AXES);

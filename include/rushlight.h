@@ -18,7 +18,7 @@ extern "C" {
 #endif
 
 #define RUSH_API __attribute__((visibility("default")))
-#define RUSH_VERSION "0.1.0"
+#define RUSH_VERSION "0.2.0"
 #define RUSH_MAX_RANK 12
 
 /* The version of the library that is loaded, which may be later than RUSH_VERSION. */
@@ -61,7 +61,8 @@ typedef enum rush_dtype {
     RUSH_U16 = 9,
     RUSH_I32 = 10,
     RUSH_I64 = 11,
-    RUSH_C64 = 12, /* two f32: real, imaginary */
+    RUSH_C64 = 12,  /* two f32: real, imaginary */
+    RUSH_C128 = 13, /* two f64 */
 } rush_dtype;
 
 /* PyTorch's name for the type ("float32"), and the bytes of one element. NULL and 0 if unknown. */

@@ -21,7 +21,7 @@ static const Format formats[] = {
     {"f4", RUSH_F32, 4}, {"f8", RUSH_F64, 8},  {"f2", RUSH_F16, 2}, {"b1", RUSH_BOOL, 1},
     {"i1", RUSH_I8, 1},  {"u1", RUSH_U8, 1},   {"i2", RUSH_I16, 2}, {"u2", RUSH_U16, 2},
     {"i4", RUSH_I32, 4}, {"i8", RUSH_I64, 8},  {"c8", RUSH_C64, 4}, {"u4", RUSH_I64, 4},
-    {"u8", RUSH_I64, 8}, {"c16", RUSH_C64, 8},
+    {"u8", RUSH_I64, 8}, {"c16", RUSH_C128, 8},
 };
 
 static Status damaged(void) {
@@ -98,14 +98,13 @@ Status npy_read_header(Bytes *bytes, Arena *arena, NpyHeader *header, Tensor *te
     header->fortran_order = *find_value(dict, "fortran_order") == 'T';
     TRY(parse_type(find_value(dict, "descr"), header));
     tensor->dtype = header->format->dtype;
-    header->element_bytes = header->format->width * (tensor->dtype == RUSH_C64 ? 2 : 1);
+    header->element_bytes = header->format->width * (dtype_is_complex(tensor->dtype) ? 2 : 1);
     return parse_shape(find_value(dict, "shape"), tensor);
 }
 
 static Status decode_numbers(const NpyHeader *header, const uint8_t *from, size_t count, void *to) {
     const Format *format = header->format;
-    bool complex = format->dtype == RUSH_C64;
-    size_t to_width = rush_dtype_size(complex ? RUSH_F32 : format->dtype);
+    size_t to_width = rush_dtype_size(dtype_part(format->dtype));
     if (format->dtype == RUSH_F32 && !header->big_endian) {
         memcpy(to, from, count * to_width);
         return NULL;
@@ -114,8 +113,6 @@ static Status decode_numbers(const NpyHeader *header, const uint8_t *from, size_
         union {
             uint8_t bytes[8];
             int64_t integer;
-            double real;
-            float narrow;
         } number = {0};
         for (size_t j = 0; j < format->width; j++)
             number.bytes[j] = from[header->big_endian ? format->width - 1 - j : j];
@@ -124,8 +121,6 @@ static Status decode_numbers(const NpyHeader *header, const uint8_t *from, size_
                         (uint64_t)number.integer);
         if (format->dtype == RUSH_BOOL)
             number.integer = number.integer != 0;
-        if (complex && format->width == sizeof(double))
-            number.narrow = (float)number.real;
         memcpy((char *)to + i * to_width, number.bytes, to_width);
     }
     return NULL;
@@ -149,7 +144,7 @@ bool is_npy(Bytes bytes) {
 }
 
 Status npy_read_elements(Bytes bytes, const NpyHeader *header, Arena *arena, Tensor *tensor) {
-    size_t count = (size_t)ELEMENTS(tensor) * (tensor->dtype == RUSH_C64 ? 2 : 1);
+    size_t count = (size_t)ELEMENTS(tensor) * (dtype_is_complex(tensor->dtype) ? 2 : 1);
     if (count > bytes.count / header->format->width)
         return fail(RUSH_INVALID_FILE, "it is cut short: %zu bytes are too few for shape %s",
                     bytes.count, SHAPE_TEXT(tensor));

@@ -87,15 +87,18 @@ Status input_convert(Tensor *tensor, const rush_tensor_info *info, Arena *arena)
         return NULL;
     Tensor from = *tensor;
     const char *given = rush_dtype_name(from.dtype), *wanted = rush_dtype_name(info->dtype);
-    if (from.dtype == RUSH_C64 || info->dtype == RUSH_C64)
+    if (dtype_is_complex(from.dtype) != dtype_is_complex(info->dtype))
         return fail(RUSH_INVALID_ARGUMENT, "input %s must be %s, not %s", info->name, wanted,
                     given);
     tensor->dtype = info->dtype;
     tensor->data = arena_data(arena, BYTES(tensor));
     if (!tensor->data)
         return out_of_memory();
-    for (int64_t i = 0, count = ELEMENTS(tensor); i < count; i++)
-        if (!convert_element(&from, tensor, i))
+    Tensor to = *tensor;
+    from.dtype = dtype_part(from.dtype);
+    to.dtype = dtype_part(to.dtype);
+    for (int64_t i = 0, count = (int64_t)(BYTES(tensor) / rush_dtype_size(to.dtype)); i < count; i++)
+        if (!convert_element(&from, &to, i))
             return fail(RUSH_INVALID_ARGUMENT,
                         "input %s must be %s, and the %s array that was "
                         "given holds %.17g, which does not fit",

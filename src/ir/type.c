@@ -20,6 +20,7 @@ static const struct {
     [RUSH_I32] = {"int32", 4, INT32_MIN, INT32_MAX},
     [RUSH_I64] = {"int64", 8, INT64_MIN, INT64_MAX},
     [RUSH_C64] = {"complex64", 8, 0, 0},
+    [RUSH_C128] = {"complex128", 16, 0, 0},
 };
 
 const char *rush_dtype_name(rush_dtype dtype) {
@@ -36,6 +37,18 @@ bool dtype_is_float(Dtype dtype) {
 
 bool dtype_is_integer(Dtype dtype) {
     return dtype >= RUSH_I8 && dtype <= RUSH_I64;
+}
+
+bool dtype_is_complex(Dtype dtype) {
+    return dtype == RUSH_C64 || dtype == RUSH_C128;
+}
+
+Dtype dtype_part(Dtype dtype) {
+    return dtype == RUSH_C64 ? RUSH_F32 : dtype == RUSH_C128 ? RUSH_F64 : dtype;
+}
+
+Dtype dtype_complex(Dtype dtype) {
+    return dtype_part(dtype) == RUSH_F64 ? RUSH_C128 : RUSH_C64;
 }
 
 int64_t dtype_min(Dtype dtype) {

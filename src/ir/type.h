@@ -16,6 +16,11 @@ enum { MAX_RANK = RUSH_MAX_RANK, UNKNOWN = RUSH_UNKNOWN };
 
 bool dtype_is_float(Dtype dtype);   /* f16, bf16, f32, f64 */
 bool dtype_is_integer(Dtype dtype); /* not bool */
+bool dtype_is_complex(Dtype dtype);
+/* The type of a complex number's two parts. Any other dtype is its own. */
+Dtype dtype_part(Dtype dtype);
+/* complex128 for itself and for float64, and otherwise complex64. */
+Dtype dtype_complex(Dtype dtype);
 /* For an integer or bool. */
 int64_t dtype_min(Dtype dtype);
 int64_t dtype_max(Dtype dtype);

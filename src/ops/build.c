@@ -26,21 +26,17 @@ Attr attr_size(Builder *b, const char *name, Size size) {
 }
 
 /* A complex scalar is its real part and a zero. */
-static Dtype scalar_part(Dtype dtype) {
-    return dtype == RUSH_C64 ? RUSH_F32 : dtype;
-}
-
 Value *build_real(Builder *b, Dtype dtype, double number) {
-    void *data = ARENA_NEW(b->arena, int64_t, 1);
+    void *data = ARENA_NEW(b->arena, double, 2);
     if (data)
-        store_real(data, scalar_part(dtype), 0, number);
+        store_real(data, dtype_part(dtype), 0, number);
     return build_constant(b, dtype, NULL, 0, data);
 }
 
 Value *build_int(Builder *b, Dtype dtype, int64_t number) {
-    void *data = ARENA_NEW(b->arena, int64_t, 1);
+    void *data = ARENA_NEW(b->arena, double, 2);
     if (data)
-        store_int(data, scalar_part(dtype), 0, number);
+        store_int(data, dtype_part(dtype), 0, number);
     return build_constant(b, dtype, NULL, 0, data);
 }
 

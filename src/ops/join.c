@@ -124,7 +124,7 @@ static void pad_axis(const Padding *p, int axis, int64_t to, int64_t from) {
 
 static Status pad_reference(const Node *node, const Evaluation *e) {
     const Tensor *x = e->in[0], *y = e->out[0];
-    Tensor zero = {.dtype = x->dtype, .data = &(int64_t){0}};
+    Tensor zero = {.dtype = x->dtype, .data = (double[2]){0}};
     Padding p = {.x = x,
                  .value = e->in[1] ? e->in[1] : &zero,
                  .y = y,

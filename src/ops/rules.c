@@ -12,7 +12,7 @@ void set_type_of(Value *out, const Value *x) {
 }
 
 Status check_dtype_number(int64_t number, unsigned allowed) {
-    REQUIRE(number >= RUSH_F32 && number <= RUSH_C64, "%" PRId64 " is not a dtype", number);
+    REQUIRE(number >= RUSH_F32 && number <= RUSH_C128, "%" PRId64 " is not a dtype", number);
     if (!(allowed >> number & 1))
         return fail(RUSH_UNSUPPORTED, "%s is not supported", rush_dtype_name((Dtype)number));
     return NULL;

@@ -29,7 +29,8 @@ enum {
     INDICES = 1 << RUSH_I64,
     NUMBERS = FLOATS | INTEGERS,
     REALS = NUMBERS | BOOLS,
-    ANY_DTYPE = REALS | 1 << RUSH_C64,
+    COMPLEXES = 1 << RUSH_C64 | 1 << RUSH_C128,
+    ANY_DTYPE = REALS | COMPLEXES,
 };
 
 void set_type(Value *out, Dtype dtype, const int64_t *shape, int rank);

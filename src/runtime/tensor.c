@@ -61,7 +61,7 @@ static Status check_tensor(const Tensor *tensor, const TensorInfo *info) {
         return INVALID("the shape %s is past the limit of 2^40 elements", SHAPE_TEXT(tensor));
     if (!tensor->data && ELEMENTS(tensor))
         return INVALID("it has no data");
-    size_t alignment = rush_dtype_size(tensor->dtype == RUSH_C64 ? RUSH_F32 : tensor->dtype);
+    size_t alignment = rush_dtype_size(dtype_part(tensor->dtype));
     if ((uintptr_t)tensor->data % alignment)
         return INVALID("its data is not aligned to %zu bytes", alignment);
     return NULL;

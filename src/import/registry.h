@@ -19,5 +19,7 @@ typedef struct Match {
 
 /* `op` is as in "aten.add_.Tensor". `complex` says that an operand or result is complex. */
 Match converter_find(const char *op, bool complex);
+/* The row that names `op` itself, or NULL. */
+const Converter *converter_row(const char *op, bool complex);
 
 #endif

@@ -6,8 +6,8 @@
  * answer (a scalar, the fallback, axis 0, an empty list), and the importer reports that failure.
  * The archive is not trusted, so look at a rank or a count before indexing by it.
  *
- * The importer checks each result against the type that the archive declares, serves `add_` and
- * `__iand__` from the rows of `add` and `__and__`, and `view_copy` from the row of `view`. */
+ * The importer checks each result against the type that the archive declares. It serves `add_`,
+ * `add.out` and `_foreach_add` from the row of `add`: see aten/forms.h. */
 #ifndef RUSH_IMPORT_CONVERTER_H
 #define RUSH_IMPORT_CONVERTER_H
 

@@ -243,6 +243,8 @@ static void bind_input(Solver *s, UserInput *input) {
     input->value = build_input(s->b, info->dtype, shape, info->rank);
     if (!input->binding)
         input->binding = binding_new(s->b, input->value, scope_meta(s->scope, input->item.name));
+    if (input->binding && input->binding->memory)
+        input->binding->memory->outside = true;
     scope_bind(s->scope, input->item.name, input->binding);
 }
 

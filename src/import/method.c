@@ -129,6 +129,8 @@ static Status bind_weight(MethodImport *m, Weight *weight) {
         is_state ? build_input(&m->builder, type->dtype, type->shape, type->rank)
                  : build_constant(&m->builder, type->dtype, type->shape, type->rank, weight->data);
     weight->binding = binding_new(&m->builder, value, meta);
+    if (weight->binding)
+        weight->binding->memory->outside = weight->binding->memory->is_weight = true;
     if (is_state) {
         TRY(PUSH(m, m->states, count, weight->binding));
         TRY(PUSH(m, m->method.states, m->method.state_count, state));

@@ -1,5 +1,7 @@
 #include "import/nodes.h"
 
+#include "import/aten/forms.h"
+
 static bool is_complex(const Scope *scope, const json_t *argument) {
     enum { COMPLEX64 = 10 };
     for (size_t i = 0; i < argument_count(argument); i++) {
@@ -11,18 +13,19 @@ static bool is_complex(const Scope *scope, const json_t *argument) {
     return false;
 }
 
-static Match find_converter(const Scope *scope, const json_t *node, const char *op) {
+static const Converter *find_converter(const Scope *scope, const json_t *node, const char *op) {
     for (const rush_custom_op *const *custom = scope->options->custom_ops; custom && *custom;
          custom++)
         if (strcmp((*custom)->name, op) == 0)
-            return (Match){.row = &custom_converter};
+            return &custom_converter;
     bool complex = is_complex(scope, json_array_get(GET(node, "outputs"), 0));
     size_t i;
     const json_t *input;
     json_array_foreach(GET(node, "inputs"), i, input) {
         complex = complex || is_complex(scope, GET(input, "arg"));
     }
-    return converter_find(op, complex);
+    const Converter *form = form_converter(op, complex);
+    return form ? form : converter_row(op, complex);
 }
 
 /* Lists the node's results with their types. One of a type that is not supported is bound at once,
@@ -92,21 +95,15 @@ static Binding *aliased(Call *c, size_t index) {
     return binding && binding_has_view(binding, result->value) ? binding : NULL;
 }
 
-static void run_converter(Call *c, Match match) {
+static void run_converter(Call *c) {
     Builder *b = c->b;
-    c->row = match.row;
-    c->copies = match.copies;
     Value *first = c->row->convert(c);
     if (first)
-        give(c, 0, match.written ? build_cast(b, first, c->dtype) : first);
+        give(c, 0, first);
     for (size_t i = 0; i < c->result_count && !b->status; i++)
         if (c->results[i].name)
             check_result(c, i);
 
-    if (match.written && c->results[0].value && !b->status) {
-        c->results[0].binding = scope_find(c->scope, arg_item(c, match.written).name);
-        binding_write(b, c->results[0].binding, c->results[0].value);
-    }
     for (size_t i = 0; i < c->result_count && !b->status; i++) {
         Result *result = &c->results[i];
         if (!result->value || result->binding)
@@ -143,14 +140,17 @@ static void convert_node(Scope *scope, const json_t *node) {
         builder_fail(b, out_of_memory());
         return;
     }
-    Match match = find_converter(scope, node, b->origin->op);
-    if (!match.row && rush_status_code(b->status) != RUSH_OUT_OF_MEMORY) {
+    c.row = find_converter(scope, node, b->origin->op);
+    if (!c.row && rush_status_code(b->status) != RUSH_OUT_OF_MEMORY) {
         /* The first thing to fix, whatever else is wrong with the node. */
         rush_status_free(b->status);
-        b->status = fail(RUSH_UNSUPPORTED, "no converter");
+        b->status = fail(RUSH_UNSUPPORTED, "no converter%s",
+                         decomposing_helps(b->origin->op)
+                             ? "; call run_decompositions() on the exported program to replace it"
+                             : "");
     }
-    if (match.row && !b->status)
-        run_converter(&c, match);
+    if (c.row && !b->status)
+        run_converter(&c);
     if (b->status)
         go_past(&c);
     for (size_t i = 0; i < c.result_count; i++)

@@ -15,6 +15,8 @@ typedef struct Memory {
     Value *value;       /* its contents now */
     const json_t *meta; /* of the tensor that it was made for; may be NULL */
     bool written;
+    bool outside;   /* it outlives the call: an input or a weight */
+    bool is_weight; /* state included */
 } Memory;
 
 typedef struct Binding {

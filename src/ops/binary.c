@@ -1,5 +1,6 @@
 /* Functions of several broadcast operands: binary, clamp and select. */
 #include "ops/kernel.h"
+#include "ops/special/special.h"
 
 /* clang-format off */
 static double add(double a, double b) { return a + b; }
@@ -68,6 +69,15 @@ static int64_t pow_int(int64_t base, int64_t exponent) {
     return result;
 }
 
+static int64_t gcd_int(int64_t a, int64_t b) {
+    while (b) {
+        int64_t rest = fmod_int(a, b);
+        a = b;
+        b = rest;
+    }
+    return a < 0 ? subtract_int(0, a) : a;
+}
+
 static const Combiner kinds[] = {
     {"add", REALS, add, .integer = add_int},
     {"sub", NUMBERS, subtract, .integer = subtract_int},
@@ -81,6 +91,14 @@ static const Combiner kinds[] = {
     {"max", REALS, larger, .integer = max_int},
     {"min", REALS, smaller, .integer = min_int},
     {"atan2", FLOATS, .real = atan2},
+    {"zeta", FLOATS, .real = zeta},
+    {"igamma", FLOATS, .real = lower_gamma},
+    {"igammac", FLOATS, .real = upper_gamma},
+    {"chebyshev", FLOATS, .real = chebyshev_u},
+    {"hermite", FLOATS, .real = hermite},
+    {"laguerre", FLOATS, .real = laguerre},
+    {"legendre", FLOATS, .real = legendre},
+    {"gcd", INTEGERS, .integer = gcd_int},
     {"and", INTEGERS | BOOLS, .integer = and_int},
     {"or", INTEGERS | BOOLS, .integer = or_int},
     {"xor", INTEGERS | BOOLS, .integer = xor_int},

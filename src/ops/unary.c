@@ -1,5 +1,6 @@
 /* Functions of one element. */
 #include "ops/kernel.h"
+#include "ops/special/special.h"
 
 /* clang-format off */
 static double negate(double x) { return -x; }
@@ -12,7 +13,6 @@ static double hardsigmoid(double x) { return x <= -3 ? 0 : x >= 3 ? 1 : (x + 3) 
 static double hardswish(double x) { return x * hardsigmoid(x); }
 static double softplus(double x) { return x > 0 ? x + log1p(exp(-x)) : log1p(exp(x)); }
 static double mish(double x) { return x * tanh(softplus(x)); }
-static double log_gamma(double x) { return lgamma_r(x, &(int){0}); }
 static double is_nan(double x) { return isnan(x) != 0; }
 static double is_inf(double x) { return isinf(x) != 0; }
 
@@ -66,6 +66,19 @@ static const struct {
     {"erf", .real = erf},
     {"erfc", .real = erfc},
     {"lgamma", .real = log_gamma},
+    {"digamma", .real = digamma},
+    {"erfcx", .real = scaled_erfc},
+    {"erfinv", .real = inverse_erf},
+    {"ndtri", .real = normal_quantile},
+    {"j0", .real = j0},
+    {"j1", .real = j1},
+    {"y0", .real = y0},
+    {"y1", .real = y1},
+    {"i0e", .real = scaled_i0},
+    {"i1e", .real = scaled_i1},
+    {"k0e", .real = scaled_k0},
+    {"k1e", .real = scaled_k1},
+    {"airy", .real = airy_ai},
     {"sigmoid", .real = sigmoid},
     {"silu", .real = silu},
     {"gelu", .real = gelu},

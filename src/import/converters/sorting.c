@@ -120,31 +120,6 @@ static Value *quantile(Call *c) {
     return y;
 }
 
-/* The distinct elements in order, the place of each element among them, and their counts. */
-static Value *unique(Call *c) {
-    Builder *b = c->b;
-    Value *self = arg_tensor(c, "self"), *x = build_vector(b, self), *order;
-    Size count = size_of(b, x, 0);
-    x = build_sort(b, x, 0, false, count, &order);
-    Value *numbers = build_iota(b, count);
-    Value *before = build_take(b, x, 0, build_by(b, "max", build_by(b, "sub", numbers, 1), 0));
-    Value *begins =
-        build_binary(b, "or", build_binary(b, "ne", x, before), build_by(b, "eq", numbers, 0));
-    Value *starts = build_squeeze(b, build(b, &op_nonzero, IN(begins), NO_ATTRS), 1);
-
-    Value *nothing = build_iota(b, SIZE(0)), *inverse = nothing, *lengths = nothing;
-    Value *runs =
-        build_by(b, "sub", build_scan(b, "sum", build_convert(b, begins, RUSH_I64), 0), 1);
-    if (arg_bool(c, "return_inverse", false))
-        inverse =
-            build_reshape_as(b, build(b, &op_index_put, IN(runs, runs, order), NO_ATTRS), self);
-    if (arg_bool(c, "return_counts", false))
-        lengths = build_tally(b, runs, build_int(b, RUSH_I64, 1), size_of(b, starts, 0));
-    give(c, 1, inverse);
-    give(c, 2, lengths);
-    return build_take(b, x, 0, starts);
-}
-
 static Value *count_bins(Call *c) {
     Builder *b = c->b;
     if (arg_given(c, "weights") && c->dtype == RUSH_I64)
@@ -187,7 +162,6 @@ const Converter sorting_converters[] = {
      "sorted_sequence"},
     {OPS("aten.quantile.default", "aten.quantile.scalar"), quantile,
      "sort index unary binary select"},
-    {OPS("aten._unique2.default"), unique, "sort nonzero scan index index_put"},
     {OPS("aten.bincount.default"), count_bins, "reduce index_put"},
     {OPS("aten.nonzero_static.default"), first_nonzero, "sort binary select"},
     {0},

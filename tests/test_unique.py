@@ -1,0 +1,37 @@
+"""The `unique` family, and the searches, at sizes that only a sorting method can afford."""
+
+import pytest
+import torch
+
+import rushlight
+from support import check, export, programs
+
+
+def test_each_form_at_dynamic_sizes():
+    def model(x):
+        both = {"return_inverse": True, "return_counts": True}
+        return (
+            torch.unique(x, **both),
+            torch.unique(x, dim=0, **both),
+            torch.unique_consecutive(x, **both),
+            torch.unique_consecutive(x, dim=0, **both),
+            torch.unique_consecutive(x, dim=2),
+            torch._unique(x)[0],
+        )
+
+    def rows(count):
+        return torch.randint(2, (count, 1, 5)).float() - 0.5
+
+    more = [(rows(200),), (rows(1),), (torch.ones(3, 1, 5),)]
+    check(model, rows(6), also=more, dynamic_shapes=({0: torch.export.Dim("rows")},))
+
+
+def test_a_check_of_all_elements():
+    def model(x):
+        torch._check_tensor_all(x > 0)
+        return x.sqrt(), torch._is_any_true(x > 2)
+
+    check(model, torch.tensor([1.0, 4.0]), also=[(torch.ones(2),)])
+    for program in programs(export(model, torch.ones(2))):
+        with pytest.raises(rushlight.Error, match="assertion failed"):
+            program(torch.tensor([1.0, -1.0]))

@@ -56,6 +56,4 @@ def test_the_maximum_of_nothing_is_an_error():
 
 @pytest.mark.parametrize("model", [torch.linalg.vector_norm, torch.var], ids=["norm", "var"])
 def test_an_imaginary_part_is_never_dropped(model):
-    archive = export(lambda x: model(x), torch.randn(3, dtype=torch.complex64))
-    with pytest.raises(rushlight.Error, match="complex64 is not supported"):
-        rushlight.compile(archive)
+    check(lambda x: model(x), torch.randn(3, dtype=torch.complex64))

@@ -4,7 +4,7 @@
 
 /* bool, integer, float, complex */
 static int category(Dtype dtype) {
-    return dtype == RUSH_C64 ? 3 : dtype_is_float(dtype) ? 2 : dtype != RUSH_BOOL;
+    return dtype_is_complex(dtype) ? 3 : dtype_is_float(dtype) ? 2 : dtype != RUSH_BOOL;
 }
 
 /* Within a category, a tensor with axes outranks one without, which outranks a Python number. */
@@ -26,6 +26,15 @@ Dtype common_dtype(Call *c, const char *first, const char *second) {
                                                 : RUSH_I32;
     Dtype dtype = order >= 0 ? x->dtype : y->dtype;
     bool from_number = (order >= 0 ? x_standing : y_standing) == 0;
+    Dtype other = order >= 0 ? y->dtype : x->dtype;
+    int lead = order >= 0 ? x_standing - y_standing : y_standing - x_standing;
+    /* A float gives a complex number its precision, if it stands higher, or as high and is wider.
+     */
+    if (dtype_is_complex(dtype) && dtype_is_float(other) &&
+        (lead < 0 || (lead == 0 && other == RUSH_F64)))
+        return dtype_complex(other);
+    if (from_number && dtype == RUSH_C128)
+        return RUSH_C64;
     if (from_number && dtype == RUSH_F64) /* a Python float takes the default dtype */
         return dtype_is_float(c->dtype) ? c->dtype : RUSH_F32;
     return dtype;
@@ -35,11 +44,41 @@ Dtype working_dtype(Dtype dtype) {
     return dtype == RUSH_F16 || dtype == RUSH_BF16 ? RUSH_F32 : dtype;
 }
 
+Dtype widest_dtype(Dtype dtype) {
+    return dtype_is_complex(dtype) ? RUSH_C128 : RUSH_F64;
+}
+
+Value *arg_measured(Call *c, const char *name) {
+    Dtype dtype = working_dtype(c->dtype);
+    return arg_as(c, name,
+                  dtype_is_complex(arg_tensor(c, name)->dtype) ? dtype_complex(dtype) : dtype);
+}
+
+unsigned arg_reduced_axes(Call *c, const Value *x) {
+    Ints dims = arg_axes(c, "dim", x->rank);
+    unsigned axes = dims.count ? 0 : ~0U;
+    for (size_t i = 0; i < dims.count; i++)
+        axes |= 1U << dims.items[i];
+    return axes;
+}
+
+Sizes arg_result_shape(Call *c) {
+    Sizes shape = arg_shape(c, "size");
+    if (!arg_given(c, "size") && arg_given(c, "self") && !c->b->status) {
+        Value *like = arg_tensor(c, "self");
+        sizes_of(c->b, like, shape.items);
+        shape.count = like->rank;
+    }
+    return shape;
+}
+
 bool arg_equals(Call *c, const char *name, double number) {
     if (!arg_given(c, name) || !arg_is_number(c, name))
         return false;
     const Value *x = arg_tensor(c, name);
-    return x->data && x->dtype != RUSH_C64 && load_real(x->data, x->dtype, 0) == number;
+    Dtype part = dtype_part(x->dtype);
+    return x->data && load_real(x->data, part, 0) == number &&
+           (part == x->dtype || load_real(x->data, part, 1) == 0);
 }
 
 Value *arg_scalar(Call *c, const char *name, Dtype dtype, double fallback) {
@@ -106,7 +145,7 @@ Value *build_take(Builder *b, Value *x, int axis, Value *indices) {
 Value *build_sign_bit(Builder *b, Value *x) {
     size_t size = rush_dtype_size(x->dtype);
     Dtype bits = size == 8 ? RUSH_I64 : size == 4 ? RUSH_I32 : RUSH_I16;
-    return build_by(b, "lt", build(b, &op_bitcast, IN(x), ATTRS(A_INT("dtype", bits))), 0);
+    return build_by(b, "lt", build_bits_as(b, x, bits), 0);
 }
 
 Value *build_unpermute(Builder *b, Value *x, const int64_t order[MAX_RANK]) {

@@ -3,11 +3,20 @@
 #define RUSH_IMPORT_ARITHMETIC_H
 
 #include "import/converter.h"
+#include "import/math/complex_numbers.h"
 
 /* torch.result_type of two arguments. */
 Dtype common_dtype(Call *c, const char *first, const char *second);
 /* What a formula of several steps computes in, so that a 16-bit float is rounded only once. */
 Dtype working_dtype(Dtype dtype);
+/* float64, or complex128. */
+Dtype widest_dtype(Dtype dtype);
+/* An argument in the working dtype of a real result, except that a complex one stays complex. */
+Value *arg_measured(Call *c, const char *name);
+/* The axes of `x` in the argument `dim`, as bits. An absent or empty one names every axis. */
+unsigned arg_reduced_axes(Call *c, const Value *x);
+/* The argument `size`, or else the shape of `self`, or else none. */
+Sizes arg_result_shape(Call *c);
 /* True if the argument is this number, written in the archive. */
 bool arg_equals(Call *c, const char *name, double number);
 /* A number argument as a scalar of `dtype`. */

@@ -35,7 +35,7 @@ Value *number_binary(Builder *b, const char *kind, Value *x, Value *y) {
 }
 
 static bool is_number(const Value *value, int64_t n) {
-    return value->data && value->rank == 0 && value->dtype != RUSH_C64 &&
+    return value->data && value->rank == 0 && !dtype_is_complex(value->dtype) &&
            load_real(value->data, value->dtype, 0) == (double)n;
 }
 

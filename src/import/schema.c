@@ -44,7 +44,7 @@ Status dtype_from_code(int64_t code, Dtype *dtype) {
         [8] = {.dtype = RUSH_F64},
         [9] = {.unsupported = "complex32"},
         [10] = {.dtype = RUSH_C64},
-        [11] = {.unsupported = "complex128"},
+        [11] = {.dtype = RUSH_C128},
         [12] = {.dtype = RUSH_BOOL},
         [13] = {.dtype = RUSH_BF16},
         [28] = {.dtype = RUSH_U16},
@@ -63,6 +63,11 @@ Status dtype_from_code(int64_t code, Dtype *dtype) {
         return fail(RUSH_UNSUPPORTED, "the dtype with code %" PRId64 " is not supported", code);
     *dtype = codes[index].dtype;
     return NULL;
+}
+
+bool meta_is_complex(const json_t *meta) {
+    int64_t code = json_integer_value(GET(meta, "dtype"));
+    return code == 10 || code == 11;
 }
 
 Status meta_type(const json_t *meta, Value *type) {
@@ -173,7 +178,7 @@ Item argument_item(const json_t *argument, size_t index) {
         {"as_int", ITEM_NUMBER, RUSH_I64},
         {"as_bool", ITEM_NUMBER, RUSH_BOOL},
         {"as_float", ITEM_NUMBER, RUSH_F64},
-        {"as_complex", ITEM_NUMBER, RUSH_C64},
+        {"as_complex", ITEM_NUMBER, RUSH_C128},
         {"as_scalar_type", ITEM_NUMBER, RUSH_I64},
         {"as_layout", ITEM_NUMBER, RUSH_I64},
         {"as_memory_format", ITEM_NUMBER, RUSH_I64},

@@ -25,6 +25,7 @@ static inline bool starts_with(const char *text, const char *start) {
 Status dtype_from_code(int64_t code, Dtype *dtype);
 /* The dtype, rank and shape of a tensor_meta, with UNKNOWN for a symbolic size. */
 Status meta_type(const json_t *meta, Value *type);
+bool meta_is_complex(const json_t *meta);
 /* A size, stride or offset, or if it is symbolic its value at export. UNKNOWN if it had none. */
 int64_t size_hint(const json_t *size);
 /* True if the elements of two tensors, in row-major order, lie at the same strides. */
@@ -46,7 +47,7 @@ typedef enum ItemKind {
 
 typedef struct Item {
     ItemKind kind;
-    Dtype dtype;      /* of a symbol or number: bool, int64, float64 or complex64 */
+    Dtype dtype;      /* of a symbol or number: bool, int64, float64 or complex128 */
     const char *name; /* of a tensor or symbol, and otherwise NULL */
     const json_t *json;
 } Item;

@@ -4,7 +4,7 @@
 #include "ops/element.h"
 
 Size size_from(Builder *b, Value *scalar) {
-    if (scalar->data && scalar->dtype != RUSH_C64)
+    if (scalar->data && !dtype_is_complex(scalar->dtype))
         return SIZE(load_int(scalar->data, scalar->dtype, 0));
     return (Size){.value = build_convert(b, scalar, RUSH_I64)};
 }
@@ -159,36 +159,4 @@ Value *build_iota(Builder *b, Size count) {
 
 void build_check(Builder *b, Value *condition, const char *message) {
     build_outputs(b, &op_check, IN(condition), ATTRS(A_TEXT("message", message)), NULL, 0);
-}
-
-/* ---- Complex numbers ---- */
-
-Value *build_as_pairs(Builder *b, Value *x) {
-    return build(b, &op_bitcast, IN(build_unsqueeze(b, x, x->rank)),
-                 ATTRS(A_INT("dtype", RUSH_F32)));
-}
-
-Value *build_from_pairs(Builder *b, Value *pairs) {
-    Value *x = build(b, &op_bitcast, IN(pairs), ATTRS(A_INT("dtype", RUSH_C64)));
-    return build_squeeze(b, x, x->rank - 1);
-}
-
-/* The parts have one shape. */
-Value *build_complex(Builder *b, Value *real, Value *imaginary) {
-    int axis = real->rank;
-    Value *parts[] = {build_unsqueeze(b, real, axis), build_unsqueeze(b, imaginary, axis)};
-    return build_from_pairs(b, build_concat(b, (Inputs){parts, 2}, axis));
-}
-
-Value *build_cast(Builder *b, Value *x, Dtype dtype) {
-    if ((x->dtype == RUSH_C64) == (dtype == RUSH_C64))
-        return build_convert(b, x, dtype);
-    if (dtype == RUSH_C64) {
-        Value *real = build_convert(b, x, RUSH_F32);
-        return build_complex(b, real, build_expand_as(b, build_real(b, RUSH_F32, 0), real));
-    }
-    Value *pairs = build_as_pairs(b, x);
-    if (dtype == RUSH_BOOL)
-        return build_reduce_span(b, "max", build_convert(b, pairs, dtype), x->rank, x->rank, false);
-    return build_convert(b, build_pick(b, pairs, x->rank, SIZE(0)), dtype);
 }

@@ -28,6 +28,8 @@ static Status add_node(Builder *b, const Op *op, Inputs inputs, Attrs attrs, Val
     if (!node->inputs || !node->outputs || !inferred)
         return out_of_memory();
     TRY(node_set_attrs(b->arena, node, attrs.attrs, attrs.count));
+    if (b->respell && count == 1 && (outputs[0] = b->respell(b, node)))
+        return b->status;
     TRY(node_infer(node, inferred));
     for (size_t i = 0; i < count; i++) {
         inferred[i].id = b->graph->value_count;

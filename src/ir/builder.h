@@ -11,6 +11,9 @@ typedef struct Builder {
     Arena *arena;
     Graph *graph;
     const Origin *origin; /* given to each new node; must last as long as the graph */
+    /* May be NULL. Sees each node of one output before it is checked, and may build others in its
+     * place. Gives their result, or NULL to keep the node. */
+    Value *(*respell)(struct Builder *b, const Node *node);
     Status status;
     Value placeholder;
 } Builder;

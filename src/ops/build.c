@@ -54,6 +54,10 @@ Value *build_convert(Builder *b, Value *x, Dtype dtype) {
     return build(b, &op_convert, IN(x), ATTRS(A_INT("dtype", dtype)));
 }
 
+Value *build_bits_as(Builder *b, Value *x, Dtype dtype) {
+    return x->dtype == dtype ? x : build(b, &op_bitcast, IN(x), ATTRS(A_INT("dtype", dtype)));
+}
+
 Value *build_like(Builder *b, Value *x, const Value *like) {
     if (x->dtype == like->dtype && quant_equal(x->quant, like->quant))
         return x;
@@ -65,8 +69,7 @@ Value *build_like(Builder *b, Value *x, const Value *like) {
     return y;
 }
 
-/* True if `size` is known to be that of the axis. */
-static bool is_size_of(Size size, const Value *x, int axis) {
+bool is_size_of(Size size, const Value *x, int axis) {
     if (!size.value)
         return size.n == x->shape[axis] && size.n != UNKNOWN;
     const Node *producer = size.value->producer;

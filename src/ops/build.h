@@ -17,6 +17,7 @@ Value *build_int(Builder *b, Dtype dtype, int64_t number);
 Value *build_unary(Builder *b, const char *kind, Value *x);
 Value *build_binary(Builder *b, const char *kind, Value *x, Value *y);
 Value *build_convert(Builder *b, Value *x, Dtype dtype);
+Value *build_bits_as(Builder *b, Value *x, Dtype dtype);
 /* `x` converted to the type of `like`, quantized or not. A constant is converted at once. */
 Value *build_like(Builder *b, Value *x, const Value *like);
 
@@ -31,6 +32,8 @@ Value *build_squeeze(Builder *b, Value *x, int axis);
 /* The size of one axis, and of them all. */
 Size size_of(Builder *b, Value *x, int axis);
 void sizes_of(Builder *b, Value *x, Size shape[MAX_RANK]);
+/* True if `size` is known to be that of the axis. */
+bool is_size_of(Size size, const Value *x, int axis);
 /* add, sub, mul, div_floor, remainder, max or min; two constants give a constant. */
 Size size_binary(Builder *b, const char *kind, Size x, Size y);
 /* The size as an int64 scalar. */

@@ -1,12 +1,8 @@
 /* The discrete Fourier transform. */
-#include "ops/kernel.h"
-
-typedef struct Complex {
-    double re, im;
-} Complex;
+#include "ops/complex.h"
 
 static Status fft_infer(const Node *node, Value *out) {
-    TRY(check_dtype(node->inputs[0], 1 << RUSH_C64));
+    TRY(check_dtype(node->inputs[0], COMPLEXES));
     set_type_of(out, node->inputs[0]);
     return check_axis(node, out);
 }
@@ -31,9 +27,7 @@ static void transform(Complex *to, const Complex *from, const Complex *roots, in
         for (int64_t k = first; k < count; k += length) {
             Complex sum = parts[0];
             for (int64_t part = 1, power = k; part < radix; part++) {
-                Complex root = roots[power * stride];
-                sum.re += parts[part].re * root.re - parts[part].im * root.im;
-                sum.im += parts[part].re * root.im + parts[part].im * root.re;
+                sum += times(parts[part], roots[power * stride]);
                 power += power + k < count ? k : k - count;
             }
             to[k] = sum;
@@ -51,18 +45,15 @@ static Status fft_reference(const Node *node, const Evaluation *e) {
     double turn = rush_attr_int(node, "inverse") ? 2 * M_PI : -2 * M_PI;
     for (int64_t i = 0; i < count; i++) {
         double angle = turn * (double)i / (double)count;
-        roots[i] = (Complex){cos(angle), sin(angle)};
+        roots[i] = complex_of(cos(angle), sin(angle));
     }
     for (int64_t line = 0; count && line < lines.outer * lines.inner; line++) {
-        const float *x = (const float *)e->in[0]->data + 2 * line_start(lines, line);
-        float *y = (float *)e->out[0]->data + 2 * line_start(lines, line);
+        int64_t start = line_start(lines, line);
         for (int64_t i = 0; i < count; i++)
-            from[i] = (Complex){x[2 * i * lines.inner], x[2 * i * lines.inner + 1]};
+            from[i] = get_complex(e->in[0], start + i * lines.inner);
         transform(to, from, roots, count, 1, parts);
-        for (int64_t i = 0; i < count; i++) {
-            y[2 * i * lines.inner] = (float)to[i].re;
-            y[2 * i * lines.inner + 1] = (float)to[i].im;
-        }
+        for (int64_t i = 0; i < count; i++)
+            put_complex(e->out[0], start + i * lines.inner, to[i]);
     }
     return NULL;
 }

@@ -1,5 +1,5 @@
 /* Operators that combine or order the elements along axes. */
-#include "ops/kernel.h"
+#include "ops/complex.h"
 
 #include <stdlib.h>
 
@@ -13,7 +13,7 @@ static Status reduce_infer(const Node *node, Value *out) {
     const Attr *axes = rush_attr_find(node, "axes");
     int kind = CHOICE(node, "kind", reduce_kinds);
     TRY(check_choice(node, "kind", kind));
-    TRY(check_dtype(x, kind == MEAN ? FLOATS : REALS));
+    TRY(check_dtype(x, kind == MEAN ? FLOATS : kind == PROD ? ANY_DTYPE : REALS));
     set_type(out, kind >= ARGMAX ? RUSH_I64 : real_dtype(x), NULL, 0);
     size_t next = 0;
     for (int axis = 0; axis < x->rank; axis++) {
@@ -35,17 +35,20 @@ static Status reduce_infer(const Node *node, Value *out) {
 typedef struct Total {
     double real;
     uint64_t integer;
+    Complex product; /* no sum is complex */
     bool multiplies;
 } Total;
 
 static Total total_start(int kind) {
-    return (Total){kind == PROD, kind == PROD, kind == PROD};
+    return (Total){kind == PROD, kind == PROD, 1, kind == PROD};
 }
 
 static inline void total_add(Total *total, const Tensor *x, int64_t index) {
     if (FLOATS >> x->dtype & 1) {
         double term = get_real(x, index);
         total->real = total->multiplies ? total->real * term : total->real + term;
+    } else if (COMPLEXES >> x->dtype & 1) {
+        total->product = times(total->product, get_complex(x, index));
     } else {
         uint64_t term = (uint64_t)get_int(x, index);
         total->integer = total->multiplies ? total->integer * term : total->integer + term;
@@ -55,6 +58,8 @@ static inline void total_add(Total *total, const Tensor *x, int64_t index) {
 static void total_store(const Total *total, const Tensor *y, int64_t index) {
     if (dtype_is_float(y->dtype))
         put_real(y, index, total->real);
+    else if (dtype_is_complex(y->dtype))
+        put_complex(y, index, total->product);
     else
         put_int(y, index, (int64_t)total->integer);
 }
@@ -130,7 +135,9 @@ static Status scan_infer(const Node *node, Value *out) {
     TRY(check_choice(node, "kind", kind));
     TRY(check_axis(node, node->inputs[0]));
     set_type_of(out, node->inputs[0]);
-    return check_dtype(node->inputs[0], kind == LOG_SUM_EXP ? FLOATS : REALS);
+    return check_dtype(node->inputs[0], kind == LOG_SUM_EXP ? FLOATS | COMPLEXES
+                                        : kind == PROD      ? ANY_DTYPE
+                                                            : REALS);
 }
 
 static double log_add_exp(double a, double b) {
@@ -144,11 +151,15 @@ static Status scan_reference(const Node *node, const Evaluation *e) {
     const Combiner *extreme = combiner_named(scan_kinds[kind]);
     for (int64_t line = 0; line < lines.outer * lines.inner; line++) {
         Total total = total_start(kind);
+        Complex logarithm = -INFINITY;
         for (int64_t i = 0, at = line_start(lines, line); i < lines.length;
              i++, at += lines.inner) {
             if (kind == SUM || kind == PROD) {
                 total_add(&total, x, at);
                 total_store(&total, y, at);
+            } else if (dtype_is_complex(x->dtype)) {
+                logarithm = complex_log_add_exp(get_complex(x, at), logarithm);
+                put_complex(y, at, logarithm);
             } else if (kind == LOG_SUM_EXP) {
                 total.real = log_add_exp(i ? total.real : -INFINITY, get_real(x, at));
                 total_store(&total, y, at);

@@ -20,6 +20,10 @@ static Value *matmul(Call *c) {
     return multiply(c->b, operand(c, "0"), operand(c, "1"), NULL);
 }
 
+static Value *conjugate_dot(Call *c) {
+    return multiply(c->b, build_conjugate(c->b, operand(c, "0")), operand(c, "1"), NULL);
+}
+
 /* True if `addend` has one element for each column of a product. */
 static bool is_bias(const Value *addend, int64_t columns) {
     return addend->rank == 1 && addend->shape[0] == columns && columns != UNKNOWN;
@@ -39,8 +43,12 @@ static Value *linear(Call *c) {
     return addend && !bias ? build_binary(b, "add", y, addend) : y;
 }
 
+static bool is_one(Call *c, const char *factor) {
+    return !arg_given(c, factor) || arg_equals(c, factor, 1);
+}
+
 static Value *scaled(Call *c, Value *x, const char *factor) {
-    if (arg_real(c, factor, 1) == 1)
+    if (is_one(c, factor))
         return x;
     return build_binary(c->b, "mul", x, arg_as(c, factor, x->dtype));
 }
@@ -53,15 +61,15 @@ static Value *wide_operand(Call *c, const char *name) {
 /* beta * self + alpha * product. With a beta of 0, not even a NaN of `self` is read. */
 static Value *accumulate(Call *c, Value *product) {
     product = scaled(c, product, "alpha");
-    if (arg_real(c, "beta", 1) != 0)
+    if (!arg_equals(c, "beta", 0))
         product = build_binary(c->b, "add", product, scaled(c, wide_operand(c, "self"), "beta"));
     return build_convert(c->b, product, c->dtype);
 }
 
 static Value *add_product(Call *c) {
     Value *addend = operand(c, "self"), *x = operand(c, "1"), *y = operand(c, "2");
-    if (y->rank >= 2 && is_bias(addend, y->shape[y->rank - 1]) && arg_real(c, "alpha", 1) == 1 &&
-        arg_real(c, "beta", 1) == 1)
+    if (y->rank >= 2 && is_bias(addend, y->shape[y->rank - 1]) && is_one(c, "alpha") &&
+        is_one(c, "beta"))
         return multiply(c->b, x, y, addend);
     return accumulate(c, multiply(c->b, wide_operand(c, "1"), wide_operand(c, "2"), NULL));
 }
@@ -85,8 +93,9 @@ static Value *add_outer(Call *c) {
 
 const Converter product_converters[] = {
     {OPS("aten.matmul.default", "aten.linalg_matmul.default", "aten.mm.default", "aten.bmm.default",
-         "aten.mv.default", "aten.dot.default", "aten.vdot.default", "aten._int_mm.default"),
+         "aten.mv.default", "aten.dot.default", "aten._int_mm.default"),
      matmul, "matmul"},
+    {OPS("aten.vdot.default"), conjugate_dot, "matmul"},
     {OPS("aten.linear.default"), linear, "matmul"},
     {OPS("aten.addmm.default", "aten.baddbmm.default", "aten.addmv.default"), add_product,
      "matmul binary"},

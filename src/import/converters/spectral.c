@@ -21,23 +21,20 @@ static Value *fit_length(Builder *b, Value *x, int axis, Size length) {
     return build_pad_axis(b, x, axis, SIZE(0), size_binary(b, "sub", length, size_of(b, x, axis)));
 }
 
-/* A real or complex `x` times real factors. */
+/* The factors may be real where `x` is complex. */
 static Value *times(Builder *b, Value *x, Value *factors) {
-    if (x->dtype != RUSH_C64)
-        return build_binary(b, "mul", x, factors);
-    factors = build_unsqueeze(b, factors, factors->rank);
-    return build_from_pairs(b, build_binary(b, "mul", build_as_pairs(b, x), factors));
+    return build_binary(b, "mul", x, build_convert(b, factors, x->dtype));
 }
 
 static Value *scale(Builder *b, Value *x, Scaling scaling, Size length) {
     if (scaling == UNSCALED)
         return x;
-    Value *count = number_convert(b, size_value(b, length), RUSH_F32);
+    Value *count = number_convert(b, size_value(b, length), dtype_part(x->dtype));
     return times(b, x, number_unary(b, scaling == BY_ROOT ? "rsqrt" : "reciprocal", count));
 }
 
 static Value *complex_to_complex(Builder *b, Value *x, int axis, bool inverse) {
-    return build(b, &op_fft, IN(build_cast(b, x, RUSH_C64)),
+    return build(b, &op_fft, IN(build_convert(b, x, dtype_complex(x->dtype))),
                  ATTRS(A_INT("axis", axis), A_INT("inverse", inverse)));
 }
 
@@ -59,14 +56,14 @@ static Value *fourier_basis(Builder *b, int64_t length, bool inverse) {
 /* The frequencies from 0 to half the length. */
 static Value *real_to_complex(Builder *b, Value *x, int axis, bool inverse) {
     Size length = size_of(b, x, axis);
-    if (length.n < 1 || length.n > LONGEST_PRODUCT)
+    if (length.n < 1 || length.n > LONGEST_PRODUCT || x->dtype == RUSH_F64)
         return build_slice(b, complex_to_complex(b, x, axis, inverse), axis, SIZE(0),
                            half_spectrum(b, length), SIZE(1));
     int last = x->rank - 1;
     Value *rows = build_transpose(b, build_convert(b, x, RUSH_F32), axis, last);
     rows = last == 0 ? build_unsqueeze(b, rows, 0) : rows;
     Value *y = build_linear(b, rows, fourier_basis(b, length.n, inverse), NULL);
-    y = build(b, &op_bitcast, IN(y), ATTRS(A_INT("dtype", RUSH_C64)));
+    y = build_bits_as(b, y, RUSH_C64);
     return build_transpose(b, last == 0 ? build_squeeze(b, y, 0) : y, axis, last);
 }
 
@@ -76,10 +73,10 @@ static Value *complex_to_real(Builder *b, Value *x, int axis, Size length, bool 
     Value *doubled = build_by(b, "mul", build_iota(b, half), 2);
     Value *has_twin =
         build_by(b, "ne", build_binary(b, "remainder", doubled, size_value(b, length)), 0);
-    Value *weights = build_by(b, "add", build_convert(b, has_twin, RUSH_F32), 1);
+    Value *weights = build_by(b, "add", build_convert(b, has_twin, dtype_part(x->dtype)), 1);
     x = times(b, fit_length(b, x, axis, half), build_along(b, weights, axis, x->rank));
     x = complex_to_complex(b, fit_length(b, x, axis, length), axis, inverse);
-    return build_cast(b, x, RUSH_F32);
+    return build_part(b, x, 0);
 }
 
 typedef struct Transform {
@@ -91,11 +88,12 @@ typedef struct Transform {
 
 static Value *transform(Call *c, Value *x, const Transform *t) {
     Builder *b = c->b;
-    if (!require(c, c->dtype == RUSH_C64 || c->dtype == RUSH_F32, "only complex64 is supported") ||
-        t->axes.count == 0)
+    if (t->axes.count == 0)
         return build_cast(b, x, c->dtype);
     size_t last = t->axes.count - 1;
-    bool to_real = c->dtype != RUSH_C64;
+    bool to_real = !dtype_is_complex(c->dtype);
+    if (to_real)
+        x = build_convert(b, x, dtype_complex(c->dtype));
     Size total = SIZE(1);
     for (size_t i = 0; i <= last; i++) {
         total = size_binary(b, "mul", total, t->lengths[i]);
@@ -108,7 +106,7 @@ static Value *transform(Call *c, Value *x, const Transform *t) {
         x = complex_to_complex(b, x, (int)t->axes.items[i], t->inverse);
     if (to_real)
         x = complex_to_real(b, x, (int)t->axes.items[last], t->lengths[last], t->inverse);
-    return scale(b, x, t->scaling, total);
+    return build_convert(b, scale(b, x, t->scaling, total), c->dtype);
 }
 
 enum { INVERSE = 1, HALVED = 2 };
@@ -149,7 +147,7 @@ static Value *function(Call *c) {
         t.lengths[i] = size_of(b, x, (int)t.axes.items[i]);
         if (i < lengths.count && lengths.items[i].n != -1)
             t.lengths[i] = lengths.items[i];
-        else if (i + 1 == t.axes.count && c->dtype != RUSH_C64)
+        else if (i + 1 == t.axes.count && !dtype_is_complex(c->dtype))
             t.lengths[i] =
                 size_binary(b, "mul", size_binary(b, "sub", t.lengths[i], SIZE(1)), SIZE(2));
     }
@@ -157,7 +155,7 @@ static Value *function(Call *c) {
     t.scaling = strcmp(norm, "ortho") == 0                     ? BY_ROOT
                 : (strcmp(norm, "backward") == 0) == t.inverse ? BY_LENGTH
                                                                : UNSCALED;
-    return transform(c, c->dtype == RUSH_C64 ? x : build_cast(b, x, RUSH_C64), &t);
+    return transform(c, x, &t);
 }
 
 /* Rolls each axis by half of its length. */
@@ -179,13 +177,28 @@ static Value *shift(Call *c) {
     return x;
 }
 
+/* fftfreq, whose second half is negative, and rfftfreq. */
+static Value *frequencies(Call *c) {
+    Builder *b = c->b;
+    Size length = arg_size(c, "n", SIZE(0));
+    Value *n = size_value(b, length);
+    Value *k = build_iota(b, c->row->option == HALVED ? half_spectrum(b, length) : length);
+    if (c->row->option != HALVED)
+        k = build_where(b, build_binary(b, "lt", build_by(b, "mul", k, 2), n), k,
+                        build_binary(b, "sub", k, n));
+    Value *duration = number_binary(b, "mul", n, arg_scalar(c, "d", RUSH_F64, 1));
+    return build_convert(b, build_binary(b, "div", build_convert(b, k, RUSH_F64), duration),
+                         c->dtype);
+}
+
 /* ---- Short-time transforms ---- */
 
 typedef struct Framing {
-    int64_t length, hop;
-    Value *window; /* of that length */
+    int64_t length, hop, margin; /* `margin`: the zeros before a shorter window */
+    Value *window;               /* of that length */
 } Framing;
 
+/* The window has the precision of the result. */
 static Framing framing_of(Call *c) {
     Builder *b = c->b;
     int64_t length = arg_int(c, "n_fft", 0), used = arg_int(c, "win_length", length);
@@ -193,9 +206,11 @@ static Framing framing_of(Call *c) {
         length = used = 1;
     Value *window = arg_optional(c, "window", 0);
     window = window ? window : build_expand(b, build_real(b, RUSH_F32, 1), &SIZE(used), 1);
-    require(c, window->dtype == RUSH_F32, "only a float32 window is supported");
+    window = build_convert(b, window,
+                           dtype_is_complex(window->dtype) ? dtype_complex(c->dtype)
+                                                           : dtype_part(c->dtype));
     int64_t before = (length - used) / 2;
-    return (Framing){length, arg_int(c, "hop_length", length / 4),
+    return (Framing){length, arg_int(c, "hop_length", length / 4), before,
                      build_pad_axis(b, window, 0, SIZE(before), SIZE(length - used - before))};
 }
 
@@ -204,23 +219,26 @@ static Value *stft(Call *c) {
     Value *x = arg_tensor(c, "self");
     Framing framing = framing_of(c);
     int time = x->rank - 1;
-    if (!require(c, time >= 0 && !arg_bool(c, "align_to_window", false),
-                 "`align_to_window` is not supported"))
+    if (!require(c, time >= 0, "its signal has no axis"))
         return x;
-    if (arg_bool(c, "center", c->row->option)) {
+    bool centered = arg_bool(c, "center", c->row->option);
+    if (centered || arg_bool(c, "align_to_window", false)) {
         Size amounts[MAX_RANK] = {0};
-        amounts[time] = SIZE(framing.length / 2);
-        x = build(b, &op_pad, IN(x, NULL),
-                  ATTRS(A_TEXT("mode", arg_text(c, "pad_mode", "reflect")),
-                        attr_sizes(b, "before", amounts, x->rank),
-                        attr_sizes(b, "after", amounts, x->rank)));
+        amounts[time] = SIZE(centered ? framing.length / 2 : framing.margin);
+        x = build(
+            b, &op_pad, IN(x, NULL),
+            ATTRS(A_TEXT("mode", arg_text(c, "pad_mode", c->row->option ? "reflect" : "constant")),
+                  attr_sizes(b, "before", amounts, x->rank),
+                  attr_sizes(b, "after", amounts, x->rank)));
     }
-    bool halved = arg_bool(c, "onesided", x->dtype != RUSH_C64);
+    x = build_convert(b, x,
+                      dtype_is_complex(x->dtype) ? dtype_complex(c->dtype) : framing.window->dtype);
+    bool halved = arg_bool(c, "onesided", !dtype_is_complex(x->dtype));
     x = times(b, build_unfold(b, x, time, SIZE(framing.length), SIZE(framing.hop)), framing.window);
     x = (halved ? real_to_complex : complex_to_complex)(b, x, time + 1, false);
     x = scale(b, x, arg_bool(c, "normalized", false) ? BY_ROOT : UNSCALED, SIZE(framing.length));
     x = build_transpose(b, x, time, time + 1);
-    return c->dtype == RUSH_C64 ? x : build_as_pairs(b, x);
+    return dtype_is_complex(c->dtype) ? x : build_as_pairs(b, x);
 }
 
 /* Adds [..., frames, length] into [..., total] at `positions`. */
@@ -229,20 +247,20 @@ static Value *overlap(Builder *b, Value *frames, Value *positions, Size total) {
     Size shape[MAX_RANK];
     sizes_of(b, frames, shape);
     shape[axis] = total;
-    Value *zeros = build_expand(b, build_real(b, RUSH_F32, 0), shape, axis + 1);
+    Value *zeros = build_expand(b, build_real(b, frames->dtype, 0), shape, axis + 1);
     return build(b, &op_index_put, IN(zeros, frames, positions),
                  ATTRS(A_INT("axis", axis), A_INT("accumulate", true)));
 }
 
 static Value *istft(Call *c) {
     Builder *b = c->b;
-    Value *x = arg_as(c, "self", RUSH_C64);
+    Value *x = arg_as(c, "self", dtype_complex(c->dtype));
     Framing framing = framing_of(c);
     int time = x->rank - 2;
-    if (!require(c, c->dtype == RUSH_F32, "only a float32 result is supported"))
-        return x;
     Size length = SIZE(framing.length), hop = SIZE(framing.hop);
-    x = complex_to_real(b, build_transpose(b, x, time, time + 1), time + 1, length, true);
+    x = build_transpose(b, x, time, time + 1);
+    x = dtype_is_complex(c->dtype) ? complex_to_complex(b, x, time + 1, true)
+                                   : complex_to_real(b, x, time + 1, length, true);
     x = scale(b, x, arg_bool(c, "normalized", false) ? BY_ROOT : BY_LENGTH, length);
 
     Size steps = size_binary(b, "sub", size_of(b, x, time), SIZE(1));
@@ -253,7 +271,12 @@ static Value *istft(Call *c) {
 
     Size edge = SIZE(arg_bool(c, "center", true) ? framing.length / 2 : 0);
     Size wanted = arg_size(c, "length", size_binary(b, "sub", total, SIZE(2 * edge.n)));
-    x = build_slice(b, build_binary(b, "div", signal, envelope), time, edge, total, SIZE(1));
+    Size end = size_binary(b, "add", edge, wanted);
+    envelope = build_slice(b, envelope, 0, edge, end, SIZE(1));
+    build_check(b, build_by(b, "ge", build_unary(b, "abs", envelope), 1e-11),
+                "the windows add up to 0 at some sample, so the transform has no inverse");
+    x = build_binary(b, "div", build_slice(b, signal, time, edge, end, SIZE(1)),
+                     build_convert(b, envelope, signal->dtype));
     return fit_length(b, x, time, wanted);
 }
 
@@ -270,6 +293,8 @@ const Converter spectral_converters[] = {
     {OPS(EACH_RANK("irfft"), EACH_RANK("ihfft")), function, "fft matmul", NULL, HALVED | INVERSE},
     {OPS("aten.fft_fftshift.default"), shift, "slice concat"},
     {OPS("aten.fft_ifftshift.default"), shift, "slice concat", NULL, INVERSE},
+    {OPS("aten.fft_fftfreq.default"), frequencies, "iota binary select convert"},
+    {OPS("aten.fft_rfftfreq.default"), frequencies, "iota binary convert", NULL, HALVED},
     {OPS("aten.stft.default"), stft, "strided fft matmul"},
     {OPS("aten.stft.center"), stft, "pad strided fft matmul", NULL, true},
     {OPS("aten.istft.default"), istft, "fft index_put"},

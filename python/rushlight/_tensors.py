@@ -46,7 +46,7 @@ class Results(Protocol):
 
 # NumPy has no bfloat16. It is passed as its bits, and shown to the user as float32.
 _STORAGE: dict[str, np.dtype[Any]] = {"bfloat16": np.dtype("uint16")} | {
-    np.dtype(code).name: np.dtype(code) for code in "?bBhHiefdF"
+    np.dtype(code).name: np.dtype(code) for code in "?bBhHiefdFD"
 }
 _STORAGE["int64"] = np.dtype("int64")
 

@@ -13,7 +13,8 @@ typedef struct Bytes {
 Status file_map(const char *path, Bytes *bytes);
 void file_unmap(Bytes bytes);
 
-/* Gives `path` these contents in one step, or leaves it as it was. */
+/* Gives `path` these contents in one step, or leaves it as it was. A file keeps its owner and mode,
+ * and links are followed. A pipe, a device or a name such as /dev/stdout is simply written to. */
 Status file_replace(const char *path, Bytes bytes);
 
 #endif

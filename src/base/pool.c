@@ -155,9 +155,11 @@ rush_status rush_pool_create(int threads, rush_pool **result) {
     pool->threads = threads;
     pool->process = getpid();
 
-    /* Workers inherit the mask, which leaves the application's signals to its own threads. */
+    /* Workers inherit the mask, which leaves the application's signals to its own threads. A
+     * bus error is the worker's own; see bus_errors.h. */
     sigset_t all, previous;
     sigfillset(&all);
+    sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     int error = 0;
     for (int i = 1; i < threads && !error; i++) {

@@ -170,3 +170,13 @@ const char *rush_program_notice(const rush_program *program, size_t index) {
     }
     return NULL;
 }
+
+Status program_save(const rush_program *program, const char *path) {
+    TRY(rush_program_verify(program));
+    return file_replace(path, program->image);
+}
+
+Status program_visit(const rush_program *program, Status (*read)(void *user), void *user) {
+    TRY(rush_program_verify(program));
+    return read(user);
+}

@@ -61,6 +61,9 @@ struct rush_value {
     /* Set on a graph output that is given the same memory as this graph input: see
      * RUSH_UPDATES_IN_PLACE. */
     rush_value *overwrites;
+    /* Its elements reach nothing but scores that a softmax weighs, unscaled. So one that is far
+     * below the rest only hides a score, and any other such number would serve as well. */
+    bool is_mask;
 };
 
 typedef enum rush_attr_kind {
@@ -237,6 +240,9 @@ typedef struct rush_call {
 #define RUSH_INTEGERS_ONLY 16U
 /* For `--quantize`: activations are int8, or int16 with a zero point of 0. */
 #define RUSH_SIGNED_INTEGERS 32U
+/* A vendor's compiler may get a graph wrong. So compiling runs each partition of fixed sizes
+ * against the reference kernels, and takes from the backend the nodes that it gets wrong. */
+#define RUSH_AUDITED 64U
 
 /* The forms that the host can give a node. Each gives the same result as the node itself. */
 typedef enum rush_pattern {
@@ -338,6 +344,17 @@ typedef struct rush_backend {
     /* Either side may be host memory, and is then done with on return. */
     rush_status (*device_copy)(void *session, void *stream, void *to, const void *from,
                                size_t bytes);
+    /* Optional. Is shown each of the caller's tensors on the device before a call plans or
+     * allocates anything. Binds the session to the unit that holds it, or fails if it cannot. */
+    rush_status (*device_claim)(void *session, const void *memory);
+
+    /* Optional. A second `accept`, for the nodes that the first takes. Loading never asks it, so it
+     * can grow stricter without shutting out the files of earlier releases. */
+    bool (*admit)(const rush_node *node, const rush_settings *settings, char *reason,
+                  size_t capacity);
+    /* Optional, with RUSH_OPAQUE. How many steps the node's quantized result may be from the
+     * reference's. Without it, one. */
+    int32_t (*tolerance)(const rush_node *node);
 } rush_backend;
 
 typedef struct rush_plugin {

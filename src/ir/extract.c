@@ -20,6 +20,7 @@ static Value *copy_value(Arena *arena, Extract *extract, const Value *source) {
     copy->layout = source->layout;
     copy->channels_last = source->channels_last;
     copy->is_size = source->is_size;
+    copy->is_mask = source->is_mask;
     return copy;
 }
 

@@ -120,6 +120,24 @@ def test_a_fault_is_found_in_elements_that_nothing_reads():
         program(ids, torch.tensor([1, 0]))
 
 
+@pytest.mark.parametrize("scheme", ["int8", "int16x8", "dynamic"])
+def test_a_nan_is_not_rounded_to_an_integer(scheme):
+    model, x = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 4)), torch.randn(3, 64)
+    calibration = {} if scheme == "dynamic" else {"calibration": [x]}
+    program = compiled(model, x, quantize=scheme, no_fallback=True, **calibration)
+    spoilt = x.clone()
+    spoilt[2, 17] = torch.nan
+    with pytest.raises(rushlight.Error, match="NaN"):
+        program(spoilt)
+    assert_close(program(x), model(x), 5e-2)
+
+
+@pytest.mark.parametrize("dtype", [torch.complex64])
+def test_complex_numbers_are_refused(dtype):
+    with pytest.raises(rushlight.Error, match="only real numbers, integers and bools"):
+        compiled(lambda x: x.mT, torch.randn(2, 3, dtype=dtype), no_fallback=True)
+
+
 def test_the_cache_is_reused_and_rebuilt_if_damaged(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     model, x = nn.Linear(16, 8).half(), torch.randn(2, 16).half()
@@ -132,6 +150,7 @@ def test_the_cache_is_reused_and_rebuilt_if_damaged(tmp_path, monkeypatch):
 
     first = entries()
     assert entries() == first
+    assert not any(path.stat().st_mode & 0o077 for path in (tmp_path / "rushlight", *first))
     for path in first:
         path.write_bytes(b"?" + path.read_bytes()[1:])
     assert all(not path.read_bytes().startswith(b"?") for path in entries())

@@ -97,11 +97,18 @@ const Operator *operator_of(const rush_node *node) {
     return NULL;
 }
 
-static bool any_complex(rush_value *const *values, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (values[i] && values[i]->dtype == RUSH_C64)
+bool quantizes_floats(const rush_node *node) {
+    for (size_t i = 0; node->output_count && node->outputs[0]->quant && i < node->input_count; i++)
+        if (node->inputs[i] && !node->inputs[i]->data && is_float(node->inputs[i]->dtype))
             return true;
     return false;
+}
+
+static bool have_types(rush_value *const *values, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (values[i] && !storage_type(values[i]->dtype))
+            return false;
+    return true;
 }
 
 bool accept_node(const rush_node *node, const rush_settings *settings, char *reason,
@@ -110,9 +117,9 @@ bool accept_node(const rush_node *node, const rush_settings *settings, char *rea
     const Operator *op = operator_of(node);
     if (!op)
         snprintf(reason, capacity, "%s has no GPU kernel", node->op_name);
-    else if (any_complex(node->inputs, node->input_count) ||
-             any_complex(node->outputs, node->output_count))
-        snprintf(reason, capacity, "complex64 has no GPU kernels");
+    else if (!have_types(node->inputs, node->input_count) ||
+             !have_types(node->outputs, node->output_count))
+        snprintf(reason, capacity, "only real numbers, integers and bools have GPU kernels");
     else if (node->input_count > MAX_OPERANDS)
         snprintf(reason, capacity, "a GPU kernel takes at most %d operands", MAX_OPERANDS);
     else if (op->refuse && op->refuse(node))

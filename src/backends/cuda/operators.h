@@ -38,6 +38,9 @@ static inline bool operator_is_put(const rush_node *node) {
 }
 
 /* See rush_backend.accept. */
+/* Whether it has a quantized result, and an operand that may hold a NaN. */
+bool quantizes_floats(const rush_node *node);
+
 bool accept_node(const rush_node *node, const rush_settings *settings, char *reason,
                  size_t capacity);
 

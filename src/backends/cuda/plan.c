@@ -67,7 +67,6 @@ static void release_resources(Plan *plan) {
 
 rush_status plan_create(Executable *executable, Session *session, const rush_graph *graph,
                         Plan **result) {
-    TRY(session_start(session));
     Plan *plan = host->allocate(sizeof *plan);
     if (!plan)
         return out_of_memory();

@@ -31,44 +31,68 @@ static void close_session(void *session) {
 static rush_status make_plan(void *executable, void *session, const rush_graph *graph, int threads,
                              void **result, size_t *scratch_bytes) {
     (void)threads;
-    Plan *plan;
-    TRY(plan_create(executable, session, graph, &plan));
+    int previous;
+    Plan *plan = NULL;
+    rush_status status = session_enter(session, &previous);
+    if (!status)
+        status = plan_create(executable, session, graph, &plan);
     *result = plan;
     *scratch_bytes = 0;
-    return NULL;
+    return session_leave(session, previous, status);
 }
 
 static void discard_plan(void *plan) {
+    int previous;
+    Session *session = ((Plan *)plan)->session;
+    host->dismiss(session_enter(session, &previous));
     plan_destroy(plan);
+    session_leave(session, previous, NULL);
 }
 
 static rush_status run_plan(void *plan, rush_call *call) {
-    return plan_run(plan, call);
+    int previous;
+    Session *session = ((Plan *)plan)->session;
+    rush_status status = session_enter(session, &previous);
+    return session_leave(session, previous, status ? status : plan_run(plan, call));
 }
 
 static rush_status allocate_memory(void *session, size_t bytes, void **memory) {
-    TRY(session_start(session));
-    return device_allocate(bytes, memory);
+    int previous;
+    rush_status status = session_enter(session, &previous);
+    return session_leave(session, previous, status ? status : device_allocate(bytes, memory));
 }
 
 static void release_memory(void *session, void *memory) {
-    (void)session;
+    int previous;
+    host->dismiss(session_enter(session, &previous));
     cudaFree(memory);
+    session_leave(session, previous, NULL);
 }
 
-static rush_status copy_memory(void *opened, void *stream, void *to, const void *from,
-                               size_t bytes) {
-    Session *session = opened;
-    struct cudaPointerAttributes target, source;
-    TRY(session_start(session));
-    CUDA(cudaPointerGetAttributes(&target, to));
-    CUDA(cudaPointerGetAttributes(&source, from));
+static rush_status claim_memory(void *session, const void *memory) {
+    bool on_device;
+    return session_claim(session, memory, &on_device);
+}
+
+static rush_status copy_in_turn(Session *session, cudaStream_t stream, void *to, const void *from,
+                                size_t bytes) {
     CUDA(cudaStreamWaitEvent(stream, session->idle, 0));
     CUDA(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream));
-    CUDA(cudaEventRecord(session->idle, stream));
-    session->last_stream = stream;
-    bool on_device = target.type == cudaMemoryTypeDevice && source.type == cudaMemoryTypeDevice;
-    return on_device ? NULL : cuda_status(cudaStreamSynchronize(stream));
+    return cuda_status(cudaEventRecord(session->idle, stream));
+}
+
+static rush_status copy_memory(void *session, void *stream, void *to, const void *from,
+                               size_t bytes) {
+    int previous;
+    bool to_device, from_device;
+    TRY(session_claim(session, to, &to_device));
+    TRY(session_claim(session, from, &from_device));
+    rush_status status = session_enter(session, &previous);
+    if (!status)
+        status = copy_in_turn(session, stream, to, from, bytes);
+    if (!status && !(to_device && from_device))
+        status = cuda_status(cudaStreamSynchronize(stream));
+    return session_leave(session, previous, status);
 }
 
 static const rush_backend backend = {
@@ -88,6 +112,7 @@ static const rush_backend backend = {
     .device_allocate = allocate_memory,
     .device_release = release_memory,
     .device_copy = copy_memory,
+    .device_claim = claim_memory,
 };
 
 const rush_plugin *rush_plugin_open(const rush_host *given) {

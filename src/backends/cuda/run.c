@@ -70,6 +70,8 @@ static rush_status report_fault(const Plan *plan, rush_call *call, cudaStream_t 
     const rush_node *node = plan->schedule.graph->nodes[fault.node];
     call->overwrote = wrote_state(plan, node);
     TRY(fault_clear(plan->session, stream));
+    if (fault.axis == NAN_AXIS)
+        return host->fail(RUSH_INVALID_ARGUMENT, node, "a NaN cannot be rounded to an integer");
     if (is_op(node, "check"))
         return host->fail(RUSH_INVALID_ARGUMENT, node, "%s", rush_attr_text(node, "message"));
     if (is_op(node, "binary"))
@@ -134,14 +136,12 @@ rush_status plan_run(Plan *plan, rush_call *call) {
     cudaStream_t stream = call->stream;
     if (__atomic_load_n(call->cancelled, __ATOMIC_RELAXED))
         return host->fail(RUSH_CANCELLED, NULL, "the run was cancelled");
-    TRY(session_start(session));
     TRY(bind_buffers(plan, call));
     if (!call->observer && plan->steps)
         TRY(graph_update(plan));
-    /* Runs share the arena, so they take turns even on different streams. */
-    if (stream != session->last_stream)
-        CUDA(cudaStreamWaitEvent(stream, session->idle, 0));
-    session->last_stream = stream;
+    /* Runs share the arena, so they take turns. The same handle as last time may be another stream:
+     * cudaStreamPerThread is one for each thread, and a destroyed stream's may be used again. */
+    CUDA(cudaStreamWaitEvent(stream, session->idle, 0));
 
     TRY(stage_inputs(plan, call, stream));
     call->overwrote = wrote_state(plan, NULL);

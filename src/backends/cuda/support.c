@@ -109,7 +109,7 @@ int64_t dtype_bytes(rush_dtype dtype) {
     static const int8_t bytes[] = {
         [RUSH_F32] = 4,  [RUSH_F64] = 8, [RUSH_F16] = 2, [RUSH_BF16] = 2,
         [RUSH_BOOL] = 1, [RUSH_I8] = 1,  [RUSH_U8] = 1,  [RUSH_I16] = 2,
-        [RUSH_U16] = 2,  [RUSH_I32] = 4, [RUSH_I64] = 8, [RUSH_C64] = 8,
+        [RUSH_U16] = 2,  [RUSH_I32] = 4, [RUSH_I64] = 8,
     };
     return bytes[dtype];
 }

@@ -24,6 +24,9 @@ extern const rush_host *host;
 
 rush_status out_of_memory(void);
 
+/* The axis in the Fault of a kernel that would round a NaN. */
+enum { NAN_AXIS = -1 };
+
 /* An arena owns all that planning builds, so planning has nothing to unwind: when memory runs out,
  * the arena jumps to `escape`. */
 typedef struct Arena {

@@ -4,6 +4,7 @@
 #ifndef RUSH_EMULATOR_EMULATOR_H
 #define RUSH_EMULATOR_EMULATOR_H
 
+#include <stdbool.h>
 #include <stdlib.h>
 
 static inline const char *emulator_mode(void) {
@@ -13,5 +14,16 @@ static inline const char *emulator_mode(void) {
 
 /* A kernel's code is its own length, then a shared library or nothing. */
 typedef size_t CodeLength;
+
+/* False of another GPU's memory than the calling thread's. */
+bool is_within_reach(const void *pointer);
+void finish_all_streams(void);
+
+#define EXPORTED __attribute__((visibility("default")))
+/* Gives the GPU that was current. */
+EXPORTED int emulator_use_gpu(int gpu);
+EXPORTED void *emulator_allocate(int gpu, size_t bytes);
+/* Waits for the calling thread's cudaStreamPerThread. */
+EXPORTED void emulator_synchronize(void);
 
 #endif

@@ -1,4 +1,6 @@
-/* As much of the CUDA runtime as the backend calls. All work is done at once, unless captured. */
+/* As much of the CUDA runtime as the backend calls. Work is done at once, unless it is captured.
+ * But a graph that is launched on cudaStreamPerThread runs as late as it may, so a missing wait
+ * shows. */
 #include "emulator.h"
 #include "generate/emitter.h"
 #include "machine.h"
@@ -10,8 +12,6 @@
 #include <unistd.h>
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
-
-#define DEVICE_BYTES ((size_t)8 << 30)
 
 struct CUgraphNode_st {
     struct CUgraphNode_st *next;
@@ -27,6 +27,25 @@ struct CUstream_st {
     cudaGraph_t capturing;
 };
 
+/* One thread's cudaStreamPerThread. Only one thread at a time may use such streams. */
+typedef struct Queue {
+    struct Queue *next;
+    struct CUgraph_st waiting;
+} Queue;
+
+struct CUevent_st {
+    Queue *recorded_on;
+};
+
+static Queue *queues;
+
+static void append(cudaGraph_t graph, const struct CUgraphNode_st *node) {
+    cudaGraphNode_t kept = memcpy(malloc(sizeof *node), node, sizeof *node);
+    kept->next = NULL;
+    *(graph->last ? &graph->last->next : &graph->first) = kept;
+    graph->last = kept;
+}
+
 static void run_node(const struct CUgraphNode_st *node) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     const struct cudaKernelNodeParams *launch = &node->launch;
@@ -39,25 +58,49 @@ static void run_node(const struct CUgraphNode_st *node) {
     pthread_mutex_unlock(&lock);
 }
 
+/* NULL for a stream whose work is done at once. */
+static Queue *queue_of(cudaStream_t stream) {
+    static _Thread_local Queue *own;
+    if (stream != cudaStreamPerThread)
+        return NULL;
+    if (!own) {
+        own = calloc(1, sizeof *own);
+        own->next = queues;
+        queues = own;
+    }
+    return own;
+}
+
+static cudaError_t drain(Queue *queue) {
+    for (cudaGraphNode_t node; queue && (node = queue->waiting.first); free(node)) {
+        run_node(node);
+        queue->waiting = (struct CUgraph_st){node->next, node->next ? queue->waiting.last : NULL};
+    }
+    return cudaSuccess;
+}
+
+void finish_all_streams(void) {
+    for (Queue *queue = queues; queue; queue = queue->next)
+        drain(queue);
+}
+
+void emulator_synchronize(void) {
+    cudaStreamSynchronize(cudaStreamPerThread);
+}
+
 /* clang-format off */
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return drain(queue_of(stream)); }
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) { return drain(event->recorded_on); }
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) { *event = calloc(1, sizeof **event); return cudaSuccess; }
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) { event->recorded_on = queue_of(stream); return cudaSuccess; }
 cudaError_t cudaGetLastError(void) { return cudaSuccess; }
 const char *cudaGetErrorName(cudaError_t error) { return "emulated"; }
 const char *cudaGetErrorString(cudaError_t error) { return "emulated"; }
-cudaError_t cudaGetDevice(int *device) { *device = 0; return cudaSuccess; }
-cudaError_t cudaSetDevice(int device) { return cudaSuccess; }
 cudaError_t cudaDriverGetVersion(int *version) { *version = CUDART_VERSION; return cudaSuccess; }
-cudaError_t cudaMemGetInfo(size_t *available, size_t *total) { *available = *total = DEVICE_BYTES; return cudaSuccess; }
-cudaError_t cudaMallocHost(void **memory, size_t bytes) { return cudaMalloc(memory, bytes); }
-cudaError_t cudaFree(void *memory) { free(memory); return cudaSuccess; }
-cudaError_t cudaFreeHost(void *memory) { return cudaFree(memory); }
-cudaError_t cudaStreamDestroy(cudaStream_t stream) { return cudaFree(stream); }
-cudaError_t cudaStreamSynchronize(cudaStream_t stream) { return cudaSuccess; }
-cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) { return cudaSuccess; }
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) { return cudaSuccess; }
-cudaError_t cudaEventDestroy(cudaEvent_t event) { return cudaSuccess; }
-cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) { return cudaSuccess; }
+cudaError_t cudaStreamDestroy(cudaStream_t stream) { free(stream); return cudaSuccess; }
+cudaError_t cudaEventDestroy(cudaEvent_t event) { free(event); return cudaSuccess; }
+cudaError_t cudaEventSynchronize(cudaEvent_t event) { finish_all_streams(); return cudaSuccess; }
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) { return cudaSuccess; }
-cudaError_t cudaEventSynchronize(cudaEvent_t event) { return cudaSuccess; }
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t instance) { return cudaSuccess; }
 /* clang-format on */
 
@@ -73,27 +116,15 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int devic
     return cudaSuccess;
 }
 
-cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes,
-                                     const void *pointer) {
-    attributes->type = cudaMemoryTypeUnregistered;
-    return cudaSuccess;
-}
-
-/* Fresh memory holds NaNs. */
-cudaError_t cudaMalloc(void **memory, size_t bytes) {
-    if (bytes > DEVICE_BYTES || posix_memalign(memory, 256, bytes) != 0)
-        return cudaErrorMemoryAllocation;
-    memset(*memory, 0xff, bytes);
-    return cudaSuccess;
-}
-
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind,
                             cudaStream_t stream) {
+    cudaStreamSynchronize(stream);
     memcpy(to, from, bytes);
     return cudaSuccess;
 }
 
 cudaError_t cudaMemsetAsync(void *to, int byte, size_t bytes, cudaStream_t stream) {
+    cudaStreamSynchronize(stream);
     memset(to, byte, bytes);
     return cudaSuccess;
 }
@@ -143,13 +174,10 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *ke
                                              .sharedMemBytes = (unsigned)config->dynamicSmemBytes}};
     memcpy(node.addresses, arguments[0], sizeof node.addresses);
     cudaGraph_t graph = config->stream->capturing;
-    if (!graph) {
+    if (graph)
+        append(graph, &node);
+    else
         run_node(&node);
-        return cudaSuccess;
-    }
-    cudaGraphNode_t kept = memcpy(malloc(sizeof node), &node, sizeof node);
-    *(graph->last ? &graph->last->next : &graph->first) = kept;
-    graph->last = kept;
     return cudaSuccess;
 }
 
@@ -188,8 +216,16 @@ cudaError_t cudaGraphExecKernelNodeSetParams(cudaGraphExec_t instance, cudaGraph
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t instance, cudaStream_t stream) {
-    for (cudaGraphNode_t node = ((cudaGraph_t)instance)->first; node; node = node->next)
-        run_node(node);
+    Queue *queue = queue_of(stream);
+    for (cudaGraphNode_t node = ((cudaGraph_t)instance)->first; node; node = node->next) {
+        for (size_t i = 0; i < MAX_ARGUMENTS && node->addresses[i]; i++)
+            if (!is_within_reach(node->addresses[i]))
+                return cudaErrorIllegalAddress;
+        if (queue)
+            append(&queue->waiting, node);
+        else
+            run_node(node);
+    }
     return cudaSuccess;
 }
 
@@ -198,5 +234,6 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
         next = node->next;
         free(node);
     }
-    return cudaFree(graph);
+    free(graph);
+    return cudaSuccess;
 }

@@ -90,24 +90,7 @@ static rush_status acquire(Session *session) {
     return cuda_status(cudaStreamSynchronize(session->stream));
 }
 
-rush_status session_start(Session *session) {
-    int ordinal;
-    CUDA(cudaGetDevice(&ordinal));
-    if (session->started && ordinal != session->ordinal)
-        return host->fail(RUSH_INVALID_ARGUMENT, NULL,
-                          "this context is on GPU %d, but the calling thread's device is GPU %d",
-                          session->ordinal, ordinal);
-    if (session->started)
-        return NULL;
-    session->ordinal = ordinal;
-    rush_status status = acquire(session);
-    if (status)
-        session_close(session);
-    session->started = !status;
-    return status;
-}
-
-void session_close(Session *session) {
+static void release(Session *session) {
     Region *regions[] = {&session->arena,  &session->workspace, &session->staging,
                          &session->pinned, &session->alarm,     &session->fault};
     cudaEvent_t events[] = {session->idle, session->checked, session->begin, session->end};
@@ -120,7 +103,56 @@ void session_close(Session *session) {
             cudaEventDestroy(events[i]);
     if (session->stream)
         cudaStreamDestroy(session->stream);
-    *session = (Session){0};
+    *session = (Session){.bound = true, .ordinal = session->ordinal};
+}
+
+rush_status session_claim(Session *session, const void *memory, bool *on_device) {
+    struct cudaPointerAttributes found;
+    CUDA(cudaPointerGetAttributes(&found, memory));
+    *on_device = found.type == cudaMemoryTypeDevice;
+    if (!*on_device)
+        return NULL;
+    if (session->bound && found.device != session->ordinal)
+        return host->fail(RUSH_INVALID_ARGUMENT, NULL,
+                          "it is on GPU %d, but this call or an earlier one has put the context on "
+                          "GPU %d\nhelp: keep a context's tensors on one GPU; in Python, load the "
+                          "program once for each",
+                          found.device, session->ordinal);
+    session->bound = true;
+    session->ordinal = found.device;
+    return NULL;
+}
+
+rush_status session_enter(Session *session, int *previous) {
+    *previous = session->ordinal;
+    CUDA(cudaGetDevice(previous));
+    if (!session->bound)
+        session->ordinal = *previous;
+    session->bound = true;
+    if (*previous != session->ordinal)
+        CUDA(cudaSetDevice(session->ordinal));
+    if (session->started)
+        return NULL;
+    rush_status status = acquire(session);
+    if (status)
+        release(session);
+    session->started = !status;
+    return status;
+}
+
+rush_status session_leave(const Session *session, int previous, rush_status status) {
+    if (previous != session->ordinal)
+        cudaSetDevice(previous);
+    return status;
+}
+
+void session_close(Session *session) {
+    int previous;
+    if (!session->started)
+        return;
+    host->dismiss(session_enter(session, &previous));
+    release(session);
+    session_leave(session, previous, NULL);
 }
 
 rush_status session_elapsed(const Session *session, double *seconds) {

@@ -1,4 +1,4 @@
-/* What one context has on the GPU. Nothing touches the driver until session_start. */
+/* What one context has on the GPU. Nothing touches the driver until it is claimed or entered. */
 #ifndef RUSH_CUDA_DEVICE_SESSION_H
 #define RUSH_CUDA_DEVICE_SESSION_H
 
@@ -10,8 +10,8 @@
 rush_status cuda_status(cudaError_t error);
 #define CUDA(call) TRY(cuda_status(call))
 
-/* A kernel that meets a bad index or divisor sets the session's alarm, which keeps later kernels
- * from writing state, and describes it here. */
+/* A kernel that meets a bad index or divisor, or would round a NaN, sets the session's alarm, which
+ * keeps later kernels from writing state, and describes it here. */
 typedef struct Fault {
     int64_t raised, node, index, axis, size;
 } Fault;
@@ -24,11 +24,10 @@ typedef struct Region {
 } Region;
 
 typedef struct Session {
-    bool started;
+    bool bound, started; /* to the GPU `ordinal`, and on it */
     int ordinal, architecture, processors;
     Digest identity;     /* of the GPU's model, the driver and the libraries */
     cudaStream_t stream; /* for timing and capture */
-    cudaStream_t last_stream;
     cudaEvent_t idle;    /* follows the last run */
     cudaEvent_t checked; /* follows the last kernel of a run that can fault */
     cudaEvent_t begin, end;
@@ -38,8 +37,13 @@ typedef struct Session {
     void *blas, *dnn; /* the libraries' handles, once they are needed */
 } Session;
 
-/* Takes the calling thread's current device the first time, and insists on it after that. */
-rush_status session_start(Session *session);
+/* Binds the session to the GPU that holds `memory`, if any does, or fails if it has another. */
+rush_status session_claim(Session *session, const void *memory, bool *on_device);
+/* Makes the session's GPU the thread's current one until session_leave, which takes `*previous` and
+ * passes `status` through. Call that even if this fails. A session that has no GPU yet takes the
+ * current one. */
+rush_status session_enter(Session *session, int *previous);
+rush_status session_leave(const Session *session, int previous, rush_status status);
 void session_close(Session *session);
 
 rush_status device_allocate(size_t bytes, void **memory);

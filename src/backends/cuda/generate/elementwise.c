@@ -1,6 +1,7 @@
 #include "generate/generators.h"
 
 #include "constants.h"
+#include "operators.h"
 
 #include <inttypes.h>
 
@@ -76,12 +77,15 @@ const char *refuse_kind(const rush_node *node) {
     return formula_of(node) ? NULL : "this function has no GPU kernel";
 }
 
-bool can_fault(const rush_node *node) {
-    if (!is_op(node, "binary"))
-        return is_op(node, "index") || is_op(node, "gather");
+static bool checks_divisor(const rush_node *node) {
     const rush_value *divisor = node->inputs[1];
     return formula_of(node)->divides && !is_float(real_dtype(divisor)) &&
            !(divisor->data && elements(divisor) == 1 && constant_integer(divisor, 0));
+}
+
+bool can_fault(const rush_node *node) {
+    return is_op(node, "index") || is_op(node, "gather") || is_op(node, "quantize") ||
+           quantizes_floats(node) || (is_op(node, "binary") && checks_divisor(node));
 }
 
 static Term operand(Emitter *e, const rush_node *node, int input, const Point *point) {
@@ -114,7 +118,7 @@ Term express_unary(Emitter *e, const rush_node *node, const Point *point) {
 
 Term express_binary(Emitter *e, const rush_node *node, const Point *point) {
     Term a = operand(e, node, 0, point), b = operand(e, node, 1, point);
-    if (can_fault(node))
+    if (checks_divisor(node))
         b = define(e, "i64", b.varies, "checked_divisor(%s, %s)", blame(e, node), b.text);
     return apply(e, node, a, b);
 }
@@ -176,6 +180,7 @@ static Term block_parameter(Emitter *e, const rush_node *node, int input, const 
 Term express_quantize(Emitter *e, const rush_node *node, const Point *point) {
     Term x = evaluate(e, node->inputs[0], point);
     Term scale = block_parameter(e, node, 1, point), zero = block_parameter(e, node, 2, point);
+    reject_nan(e, node, x);
     return define(e, "i64", x.varies || scale.varies || zero.varies,
                   "quantize(%s, 1 / %s, %s, %" PRId64 ", %" PRId64 ")", x.text, scale.text,
                   zero.text, rush_attr_int(node, "min"), rush_attr_int(node, "max"));

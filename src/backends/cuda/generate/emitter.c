@@ -92,7 +92,7 @@ const char *storage_type(rush_dtype dtype) {
         [RUSH_BOOL] = "bool", [RUSH_I8] = "i8",      [RUSH_U8] = "u8",   [RUSH_I16] = "i16",
         [RUSH_U16] = "u16",   [RUSH_I32] = "int",    [RUSH_I64] = "i64",
     };
-    return names[dtype];
+    return (size_t)dtype < COUNT(names) ? names[dtype] : NULL;
 }
 
 const char *term_type(const rush_value *value) {
@@ -223,9 +223,16 @@ void bind_place(Emitter *e, const rush_value *value, Place place) {
     remember(e, value)->place = place;
 }
 
+void reject_nan(Emitter *e, const rush_node *node, Term term) {
+    emit(e, "%sif (%s != %s) fault(%s, 0, %d, 0);", term.varies ? "EACH " : "", term.text,
+         term.text, blame(e, node), NAN_AXIS);
+}
+
 /* A value that is not stored is still rounded as if it were. */
 static Term rounded(Emitter *e, const rush_value *value, Term term) {
     const rush_quant *quant = value->quant;
+    if (quantizes_floats(value->producer))
+        reject_nan(e, value->producer, term);
     if (quant && (value != e->kernel->root || !e->kernel->out.quant))
         return define(e, "float", term.varies, "%s",
                       dequantized(e, quantized(e, term.text, quant), quant));

@@ -91,6 +91,7 @@ const Index *open_loop(Emitter *e, int64_t extent, int unroll);
 const char *new_name(Emitter *e, char letter);
 Term define(Emitter *e, const char *type, bool varies, const char *pattern, ...) PRINTF(4);
 
+/* NULL for a type that no kernel has. */
 const char *storage_type(rush_dtype dtype);
 const char *term_type(const rush_value *value);
 const char *real_literal(Emitter *e, double number, rush_dtype dtype);
@@ -98,6 +99,8 @@ const char *real_literal(Emitter *e, double number, rush_dtype dtype);
 const char *pointer_to(Emitter *e, const Place *place);
 /* The arguments that name the node in a call of `fault`. */
 const char *blame(Emitter *e, const rush_node *node);
+/* Fails the run, in the node's name, if the term is a NaN. */
+void reject_nan(Emitter *e, const rush_node *node, Term term);
 /* Points to whether an earlier kernel has failed. */
 const char *alarm_pointer(Emitter *e);
 void note_node(Emitter *e, const rush_node *node);

@@ -38,7 +38,7 @@ template <class To, class From> DEVICE To cast(From x) {
     }
 }
 
-/* A NaN becomes `low`. Only bounds past 2^24 need the sum in double. */
+/* Only bounds past 2^24 need the sum in double. */
 DEVICE int quantize(float x, float inverse, int zero, int low, int high) {
     if (low < -(1 << 24) || high > 1 << 24)
         return (int)fmin(fmax((double)rintf(x * inverse) + zero, (double)low), (double)high);

@@ -218,7 +218,7 @@ class Troubled(nn.Module):
     def forward(self, x):
         for head in self.heads:
             x = head(x)
-        return self.drop(x).to(torch.complex128)
+        return self.drop(x).to(torch.complex32)
 
 
 def test_one_report_of_every_problem(tmp_path):
@@ -233,7 +233,7 @@ def test_one_report_of_every_problem(tmp_path):
         f"  aten.linalg_eigh.default  in heads.0 ({head}) and 2 more: no converter",
         f"  aten.dropout.default      in drop ({last}): dropout is live, "
         "so it was exported in training mode; call model.eval() first",
-        f"  aten.to.dtype             in the model ({last}): complex128 is not supported",
+        f"  aten.to.dtype             in the model ({last}): complex32 is not supported",
     ]
     assert hint.startswith("help: `rushlight ops`")
 

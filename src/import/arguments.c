@@ -103,14 +103,10 @@ Value *arg_tensor(Call *c, const char *name) {
 Value *arg_as(Call *c, const char *name, Dtype dtype) {
     Item item = arg_item(c, name);
     /* A literal is made in its final type, so that later steps see a constant. */
-    if (item.kind == ITEM_NUMBER && item.dtype != RUSH_C64 && dtype != RUSH_C64)
+    if (item.kind == ITEM_NUMBER && !dtype_is_complex(item.dtype))
         return item.dtype == RUSH_I64 ? build_int(c->b, dtype, json_integer_value(item.json))
                                       : build_real(c->b, dtype, real_of(item.json));
-    Value *x = arg_tensor(c, name);
-    /* Only a cast may drop an imaginary part. */
-    if (x->dtype == RUSH_C64 && dtype != RUSH_C64 && dtype != RUSH_BOOL)
-        return refuse(c, "complex64 is not supported");
-    return build_cast(c->b, x, dtype);
+    return build_convert(c->b, arg_tensor(c, name), dtype);
 }
 
 Value *arg_optional(Call *c, const char *name, Dtype dtype) {
@@ -145,7 +141,7 @@ Inputs arg_tensors(Call *c, const char *name) {
 /* The constant scalar behind an item that is not a literal, or NULL. */
 static const Value *known_number(Call *c, const char *name, Item item) {
     const Value *value = scope_value(c->scope, item);
-    bool known = value->data && ELEMENTS(value) == 1 && value->dtype != RUSH_C64;
+    bool known = value->data && ELEMENTS(value) == 1 && !dtype_is_complex(value->dtype);
     return require(c, known, "its argument `%s` must be known before the model runs", name) ? value
                                                                                             : NULL;
 }
@@ -153,7 +149,7 @@ static const Value *known_number(Call *c, const char *name, Item item) {
 static double item_real(Call *c, const char *name, Item item, double fallback) {
     if (item.kind == ITEM_NONE)
         return fallback;
-    if (item.kind == ITEM_NUMBER && item.dtype != RUSH_C64)
+    if (item.kind == ITEM_NUMBER && !dtype_is_complex(item.dtype))
         return real_of(item.json);
     const Value *value = known_number(c, name, item);
     return value ? load_real(value->data, value->dtype, 0) : fallback;

@@ -11,7 +11,7 @@
 #ifndef RUSH_IMPORT_CONVERTER_H
 #define RUSH_IMPORT_CONVERTER_H
 
-#include "ops/build.h"
+#include "import/math/complex_numbers.h"
 
 typedef struct Call Call;
 
@@ -52,7 +52,7 @@ struct Call {
     bool copies;          /* a MAY_ALIAS converter sets this if its arguments ask for a copy */
 };
 
-/* Fails the node with a reason for the user, as in "complex128 is not supported". */
+/* Fails the node with a reason for the user, as in "complex32 is not supported". */
 Value *refuse(Call *c, const char *format, ...) PRINTF(2);
 /* Refuses unless `condition` holds. False if this or anything before it has failed. */
 bool require(Call *c, bool condition, const char *format, ...) PRINTF(3);
@@ -68,7 +68,7 @@ bool arg_given(const Call *c, const char *name);
 /* True of a Python number, literal or computed, as against a tensor. */
 bool arg_is_number(const Call *c, const char *name);
 
-/* A tensor, or a Python number as a bool, int64, float64 or complex64 scalar. */
+/* A tensor, or a Python number as a bool, int64, float64 or complex128 scalar. */
 Value *arg_tensor(Call *c, const char *name);
 /* The same, converted to `dtype`. */
 Value *arg_as(Call *c, const char *name, Dtype dtype);
@@ -121,14 +121,8 @@ Value *refuse_training(Call *c, const char *what);
 
 /* ---- Shorthand ---- */
 
-/* build_convert, and also to and from complex64. */
-Value *build_cast(Builder *b, Value *x, Dtype dtype);
 /* An integer scalar as a size. */
 Size size_from(Builder *b, Value *scalar);
-/* Complex numbers as pairs of float32 along a last axis, and back. */
-Value *build_as_pairs(Builder *b, Value *x);
-Value *build_from_pairs(Builder *b, Value *pairs);
-Value *build_complex(Builder *b, Value *real, Value *imaginary);
 /* `x` broadcast to the shape of `like`. */
 Value *build_expand_as(Builder *b, Value *x, Value *like);
 Value *build_reshape_as(Builder *b, Value *x, Value *like);

@@ -3,11 +3,9 @@
 #include "import/aten/forms.h"
 
 static bool is_complex(const Scope *scope, const json_t *argument) {
-    enum { COMPLEX64 = 10 };
     for (size_t i = 0; i < argument_count(argument); i++) {
         Item item = argument_item(argument, i);
-        if (item.dtype == RUSH_C64 ||
-            json_integer_value(GET(scope_meta(scope, item.name), "dtype")) == COMPLEX64)
+        if (dtype_is_complex(item.dtype) || meta_is_complex(scope_meta(scope, item.name)))
             return true;
     }
     return false;
@@ -159,6 +157,7 @@ static void convert_node(Scope *scope, const json_t *node) {
 
 void convert_nodes(Scope *scope) {
     const Origin *outer = scope->b->origin;
+    scope->b->respell = complex_respell;
     const json_t *nodes = GET(scope->graph, "nodes");
     for (size_t i = 0; i < json_array_size(nodes) && !scope->b->status; i++)
         convert_node(scope, json_array_get(nodes, i));

@@ -60,9 +60,9 @@ Binding *scope_find(Scope *scope, const char *name) {
 }
 
 static Value *complex_constant(Builder *b, const json_t *number) {
-    float parts[] = {(float)real_of(GET(number, "real")), (float)real_of(GET(number, "imag"))};
+    double parts[] = {real_of(GET(number, "real")), real_of(GET(number, "imag"))};
     const void *data = arena_copy(b->arena, parts, sizeof parts);
-    return data ? build_constant(b, RUSH_C64, NULL, 0, data) : builder_fail(b, out_of_memory());
+    return data ? build_constant(b, RUSH_C128, NULL, 0, data) : builder_fail(b, out_of_memory());
 }
 
 Value *scope_value(Scope *scope, Item item) {
@@ -71,7 +71,7 @@ Value *scope_value(Scope *scope, Item item) {
         return binding_read(b, scope_find(scope, item.name));
     if (item.kind != ITEM_NUMBER)
         return builder_fail(b, fail(RUSH_UNSUPPORTED, "an argument is no tensor or number"));
-    if (item.dtype == RUSH_C64)
+    if (item.dtype == RUSH_C128)
         return complex_constant(b, item.json);
     if (item.dtype == RUSH_I64)
         return build_int(b, RUSH_I64, json_integer_value(item.json));

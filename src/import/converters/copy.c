@@ -166,7 +166,7 @@ static Value *pad(Call *c) {
         changes = changes || amounts.items[i].value || amounts.items[i].n;
     }
     Value *value = arg_optional(c, "value", x->dtype);
-    if (value && value->data && !memcmp(value->data, &(int64_t){0}, rush_dtype_size(x->dtype)))
+    if (value && value->data && !memcmp(value->data, (double[2]){0}, rush_dtype_size(x->dtype)))
         value = NULL;
     if (!changes)
         return x;

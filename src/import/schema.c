@@ -1,8 +1,10 @@
 #include "import/schema.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
 json_t *json_path(const json_t *object, const char *const *keys) {
     json_t *found = json_object_get(object, *keys);
@@ -13,7 +15,7 @@ json_t *json_path(const json_t *object, const char *const *keys) {
 
 Status json_parse(const char *text, size_t length, json_t **json, json_error_t *error) {
     errno = 0; /* jansson blames the text for most failures to allocate */
-    *json = json_loadb(text, length, JSON_DECODE_ANY, error);
+    *json = json_loadb(text, length, JSON_DECODE_ANY | JSON_ALLOW_NUL, error);
     return !*json && errno == ENOMEM ? out_of_memory() : NULL;
 }
 
@@ -207,10 +209,17 @@ Item argument_item(const json_t *argument, size_t index) {
     return (Item){.kind = ITEM_OTHER, .json = json};
 }
 
+bool is_long_integer(const json_t *number) {
+    const char *text = text_of(number);
+    return isdigit((unsigned char)text[*text == '-']);
+}
+
 double real_of(const json_t *number) {
     if (!json_is_string(number))
         return json_is_true(number) ? 1 : json_number_value(number);
     const char *text = json_string_value(number);
+    if (is_long_integer(number))
+        return strtod(text, NULL);
     return strcmp(text, "Infinity") == 0    ? INFINITY
            : strcmp(text, "-Infinity") == 0 ? -INFINITY
                                             : NAN;

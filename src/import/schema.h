@@ -55,6 +55,8 @@ typedef struct Item {
 bool argument_is_list(const json_t *argument);
 size_t argument_count(const json_t *argument);
 Item argument_item(const json_t *argument, size_t index);
+/* True of an integer that int64 cannot hold, which is kept as a string of its digits. */
+bool is_long_integer(const json_t *number);
 /* Of a real number, or one part of a complex one. */
 double real_of(const json_t *number);
 

@@ -1,6 +1,7 @@
 /* The pipeline: import, the passes, and the bytes of a .rush file, which are then opened. */
 #include "backends/cpu/cpu.h"
 #include "backends/reference/reference.h"
+#include "base/mapping.h"
 #include "base/options.h"
 #include "base/processor.h"
 #include "format/format.h"
@@ -277,19 +278,18 @@ static Status translate(Compilation *c, Bytes archive, const char *name, Bytes *
     return format_write(&c->module, image);
 }
 
-/* `path` is NULL unless the archive is that file's mapping. */
-static Status compile(Bytes archive, const char *path, const rush_compile_options *options,
+/* `name` is for messages. */
+static Status compile(const Mapping *archive, const char *name, const rush_compile_options *options,
                       rush_program **program) {
     Compilation c = {.print_after = getenv("RUSHLIGHT_PRINT_AFTER")};
-    if (path)
-        c.module.arena = (Arena){.mapping = archive.data, .mapping_bytes = archive.count};
+    c.module.arena = mapping_arena(archive);
     TRY(OPTIONS_READ(rush_compile_options, &c.options, options));
     if (!c.options.warn)
         c.options.warn = ignore_warning;
     if (!c.options.progress)
         c.options.progress = ignore_progress;
     Bytes image = {0};
-    Status status = translate(&c, archive, path ? path : "the model", &image);
+    Status status = translate(&c, archive->bytes, name, &image);
     arena_release(&c.module.arena);
     return status ? status : program_open(image, IMAGE_ALLOCATED, c.options.load, program);
 }
@@ -297,19 +297,22 @@ static Status compile(Bytes archive, const char *path, const rush_compile_option
 rush_status rush_compile(const char *path, const rush_compile_options *options,
                          rush_program **program) {
     *program = NULL;
-    Bytes archive;
-    TRY(file_map(path, &archive));
-    Status status = compile(archive, path, options, program);
-    file_unmap(archive);
+    Mapping archive;
+    TRY(mapping_open(path, &archive));
+    Status status = mapping_close(&archive, path, compile(&archive, path, options, program));
+    if (status) {
+        rush_program_close(*program);
+        *program = NULL;
+    }
     return status;
 }
 
 rush_status rush_compile_memory(const void *bytes, size_t byte_count,
                                 const rush_compile_options *options, rush_program **program) {
     *program = NULL;
-    return compile((Bytes){bytes, byte_count}, NULL, options, program);
+    return compile(&(Mapping){.bytes = {bytes, byte_count}}, "the model", options, program);
 }
 
 rush_status rush_program_save(const rush_program *program, const char *path) {
-    return file_replace(path, program->image);
+    return program_save(program, path);
 }

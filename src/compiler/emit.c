@@ -156,7 +156,8 @@ static Status add_file(void *user, const char *name, const void *contents, size_
                : out_of_memory();
 }
 
-static Status generate(Emission *e) {
+static Status generate(void *emission) {
+    Emission *e = emission;
     const Method *method = e->method;
     rush_port *inputs = ARENA_NEW(&e->arena, rush_port, method->graph->input_count);
     rush_port *outputs = ARENA_NEW(&e->arena, rush_port, method->output_count);
@@ -205,7 +206,7 @@ static Status emit(Emission *e, const rush_program *program, const char *method)
     e->schedule = program->method_schedules[e->method - e->module->methods];
     TRY(find_unit(e));
     TRY(check_whole(e));
-    TRY(generate(e));
+    TRY(program_visit(program, generate, e));
     if (mkdir(e->folder, 0777) != 0 && errno != EEXIST)
         return fail_errno("cannot create %s", e->folder);
     for (size_t i = 0; i < e->file_count; i++)

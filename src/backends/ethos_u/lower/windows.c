@@ -237,7 +237,10 @@ static Tensor resize_linear(Lowering *l, const rush_node *node) {
 }
 
 Tensor lower_resize(Lowering *l, const rush_node *node) {
-    REQUIRE(!has_kind(node, "cubic"), "it has no cubic interpolation");
+    REQUIRE(!has_kind(node, "cubic") && !has_kind(node, "lanczos"),
+            "it has no cubic or Lanczos interpolation");
+    REQUIRE(!has_kind(node, "linear") || node->inputs[0]->quant || node->inputs[0]->dtype != RUSH_U8,
+            "it does not round plain bytes as PyTorch does");
     if (has_kind(node, "linear"))
         return resize_linear(l, node);
     REQUIRE(!rush_attr_int(node, "align_corners"), "it has no nearest with align_corners");

@@ -1,20 +1,7 @@
 /* Operators that read an image between its pixels. */
-#include "ops/sample.h"
+#include "ops/taps.h"
 
-#include "ops/kernel.h"
-
-enum { NEAREST, LINEAR, CUBIC, NEAREST_EXACT };
-
-/* PyTorch works positions out in float32, unless the image is float64, and which pixel is the
- * nearest depends on that rounding. */
-static double narrow(const Tensor *x, double value) {
-    return x->dtype == RUSH_F64 ? value : (float)value;
-}
-
-/* NaN gives 0. */
-static int64_t clamp_position(double position, int64_t most) {
-    return position >= (double)most ? most : position > 0 ? (int64_t)position : 0;
-}
+enum { NEAREST, LINEAR, CUBIC, NEAREST_EXACT, LANCZOS };
 
 /* The cubic convolution kernel, with `slope` at a distance of 1. */
 static double cubic_weight(double distance, double slope) {
@@ -29,14 +16,15 @@ static double neighbour_weight(int kind, int step, double fraction) {
     return kind == CUBIC ? cubic_weight(fraction - step, -0.75) : step ? fraction : 1 - fraction;
 }
 
-static const char *const resize_kinds[] = {"nearest", "linear", "cubic", "nearest_exact"};
+static const char *const resize_kinds[] = {"nearest", "linear", "cubic", "nearest_exact", "lanczos"};
 
 static Status resize_infer(const Node *node, Value *out) {
     const Value *x = node->inputs[0];
     const Attr *scales = rush_attr_find(node, "scales");
     int kind = CHOICE(node, "kind", resize_kinds);
     TRY(check_choice(node, "kind", kind));
-    TRY(check_dtype(x, kind == LINEAR || kind == CUBIC ? FLOATS : FLOATS | 1 << RUSH_U8));
+    TRY(check_dtype(x, FLOATS | 1 << RUSH_U8));
+    REQUIRE(kind != LANCZOS || rush_attr_int(node, "antialias"), "lanczos always antialiases");
     TRY(check_image(x));
     REQUIRE(shape_elements(x->shape + 2, x->rank - 2), "%s has no pixels", SHAPE_TEXT(x));
     REQUIRE(scales->count == (size_t)x->rank - 2, "each axis of the image needs a scale");
@@ -51,9 +39,14 @@ typedef struct Resizing {
     const Tensor *x;
     int kind;
     bool aligned, antialias;
+    bool fixed_point; /* how PyTorch blends bytes; it then works positions out in float64 */
     int64_t from, to;
     double step; /* input pixels for each output pixel */
 } Resizing;
+
+static double position_of(const Resizing *r, double value) {
+    return r->fixed_point ? value : narrow(r->x, value);
+}
 
 static Resizing resizing_of(const Node *node, const Tensor *x, int axis, int64_t to) {
     Resizing r = {.x = x,
@@ -62,23 +55,36 @@ static Resizing resizing_of(const Node *node, const Tensor *x, int axis, int64_t
                   .antialias = rush_attr_int(node, "antialias"),
                   .from = x->shape[axis],
                   .to = to};
+    r.fixed_point =
+        real_dtype(node->inputs[0]) == RUSH_U8 && r.kind != NEAREST && r.kind != NEAREST_EXACT;
     double scale = rush_attr_find(node, "scales")->reals[axis - 2];
     if (r.aligned)
         r.step = r.to > 1 ? (double)(r.from - 1) / (double)(r.to - 1) : 0;
     else
         r.step = scale > 0 ? 1 / scale : (double)r.from / (double)r.to;
-    r.step = narrow(r.x, r.step);
+    r.step = position_of(&r, r.step);
     return r;
 }
 
+static double sinc(double x) {
+    return x == 0 ? 1 : sin(M_PI * x) / (M_PI * x);
+}
+
+static double antialias_weight(int kind, double distance) {
+    if (kind == LANCZOS)
+        return distance < 3 ? sinc(distance) * sinc(distance / 3) : 0;
+    return kind == CUBIC ? cubic_weight(distance, -0.5) : fmax(1 - distance, 0);
+}
+
 static int64_t antialias_taps(const Resizing *r, double center, Tap *taps) {
-    double stretch = fmax(r->step, 1), reach = r->kind == CUBIC ? 2 * stretch : stretch, total = 0;
+    static const double radii[] = {[LINEAR] = 1, [CUBIC] = 2, [LANCZOS] = 3};
+    double stretch = fmax(r->step, 1), reach = radii[r->kind] * stretch, total = 0;
     int64_t first = clamp_position(center - reach + 0.5, r->from);
     int64_t count = clamp_position(center + reach + 0.5, r->from) - first;
     for (int64_t i = 0; i < count; i++) {
         double distance = fabs((double)(first + i) + 0.5 - center) / stretch;
         taps[i] = (Tap){first + i,
-                        r->kind == CUBIC ? cubic_weight(distance, -0.5) : fmax(1 - distance, 0)};
+                        antialias_weight(r->kind, distance)};
         total += taps[i].weight;
     }
     for (int64_t i = 0; total != 0 && i < count; i++)
@@ -88,18 +94,18 @@ static int64_t antialias_taps(const Resizing *r, double center, Tap *taps) {
 
 /* Returns how many taps an output pixel has: at most 4, or the input's size. */
 static int64_t resize_taps(const Resizing *r, int64_t pixel, Tap *taps) {
-    double corner = narrow(r->x, r->step * (double)pixel), center = r->step * ((double)pixel + 0.5);
+    double corner = position_of(r, r->step * (double)pixel), center = r->step * ((double)pixel + 0.5);
     taps[0] = (Tap){pixel, 1};
     if (r->kind == NEAREST || r->kind == NEAREST_EXACT) {
         taps[0].at =
             clamp_position(r->kind == NEAREST ? corner : narrow(r->x, center), r->from - 1);
         return 1;
     }
-    if (r->from == r->to && (r->kind == LINEAR || r->antialias))
+    if (r->from == r->to && (r->kind == LINEAR || r->antialias || r->fixed_point))
         return 1;
     if (r->antialias)
-        return antialias_taps(r, narrow(r->x, center), taps);
-    double position = r->aligned ? corner : narrow(r->x, center - 0.5);
+        return antialias_taps(r, position_of(r, center), taps);
+    double position = r->aligned ? corner : position_of(r, center - 0.5);
     if (r->kind == LINEAR)
         position = fmax(position, 0);
     double whole = fmin(floor(position), (double)r->from - 1), fraction = fmin(position - whole, 1);
@@ -118,6 +124,49 @@ void resize_axis_taps(const Node *node, int axis, int64_t count, Tap *taps) {
             taps[t] = (Tap){taps[0].at, 0};
 }
 
+/* Makes one of the taps that fall on the same pixel, at an edge. `largest` is raised to every weight
+ * that is met on the way. */
+static int64_t merge_taps(Tap *taps, int64_t count, double *largest) {
+    int64_t kept = 0;
+    for (int64_t t = 0; t < count; t++) {
+        if (kept && taps[kept - 1].at == taps[t].at)
+            taps[kept - 1].weight += taps[t].weight;
+        else
+            taps[kept++] = taps[t];
+        *largest = fmax(*largest, taps[kept - 1].weight);
+    }
+    return kept;
+}
+
+/* What stands for 1 in an axis's fixed-point weights: the most that keeps them all in an int16. */
+static double weight_unit(const Resizing *r, Tap *taps) {
+    double largest = 0;
+    for (int64_t pixel = 0; pixel < r->to; pixel++)
+        merge_taps(taps, resize_taps(r, pixel, taps), &largest);
+    int bits = 0;
+    while (bits < 22 && round(ldexp(largest, bits + 1)) <= INT16_MAX)
+        bits++;
+    return ldexp(1, bits);
+}
+
+static void resize_axis(const Resizing *r, Lines lines, const double *from, double *to, Tap *taps) {
+    double unit = r->fixed_point ? weight_unit(r, taps) : 0;
+    for (int64_t pixel = 0; pixel < r->to; pixel++) {
+        int64_t count = resize_taps(r, pixel, taps);
+        if (r->fixed_point)
+            count = merge_taps(taps, count, &(double){0});
+        for (int64_t t = 0; r->fixed_point && t < count; t++)
+            taps[t].weight = round(taps[t].weight * unit) / unit;
+        for (int64_t row = 0; row < lines.outer; row++)
+            for (int64_t t = 0; t < count; t++)
+                for (int64_t i = 0; i < lines.inner; i++)
+                    to[(row * r->to + pixel) * lines.inner + i] +=
+                        taps[t].weight * from[(row * r->from + taps[t].at) * lines.inner + i];
+    }
+    for (int64_t i = 0; r->fixed_point && i < lines.outer * r->to * lines.inner; i++)
+        to[i] = (double)clamp_position(to[i] + 0.5, UINT8_MAX);
+}
+
 static Status resize_reference(const Node *node, const Evaluation *e) {
     Tensor image = *e->in[0];
     double *pixels = widen(e->arena, &image);
@@ -129,14 +178,7 @@ static Status resize_reference(const Node *node, const Evaluation *e) {
         Tap *taps = ARENA_NEW(e->arena, Tap, r.from + 4);
         if (!pixels || !resized || !taps || ELEMENTS(&image) > MAX_ELEMENTS)
             return out_of_memory();
-        for (int64_t pixel = 0; pixel < r.to; pixel++) {
-            int64_t count = resize_taps(&r, pixel, taps);
-            for (int64_t row = 0; row < lines.outer; row++)
-                for (int64_t t = 0; t < count; t++)
-                    for (int64_t i = 0; i < lines.inner; i++)
-                        resized[(row * r.to + pixel) * lines.inner + i] +=
-                            taps[t].weight * pixels[(row * r.from + taps[t].at) * lines.inner + i];
-        }
+        resize_axis(&r, lines, pixels, resized, taps);
         pixels = resized;
     }
     for (int64_t i = 0, count = ELEMENTS(&image); i < count; i++)
@@ -210,13 +252,6 @@ static int add_grid_axis(const Sampler *s, int axis, double coordinate, Tap *tap
     return total;
 }
 
-static double sum_taps(const Tensor *x, int64_t plane, const Tap *taps, int count) {
-    double sum = 0;
-    for (int i = 0; i < count; i++)
-        sum += taps[i].weight * get_real(x, plane + taps[i].at);
-    return sum;
-}
-
 static Status grid_sample_reference(const Node *node, const Evaluation *e) {
     const Tensor *x = e->in[0], *grid = e->in[1], *y = e->out[0];
     Sampler s = {x, CHOICE(node, "kind", grid_kinds), CHOICE(node, "padding", grid_paddings),
@@ -242,102 +277,4 @@ const Op op_grid_sample = {
     .attrs = ATTR_SPECS({"kind", ATTR_TEXT}, {"padding", ATTR_TEXT}, {"align_corners", ATTR_INT}),
     .infer = grid_sample_infer,
     .reference = grid_sample_reference,
-};
-
-enum { BOX_FIELDS = 5, MAX_SAMPLES = 1 << 14 };
-
-static Status roi_align_infer(const Node *node, Value *out) {
-    const Value *x = node->inputs[0], *boxes = node->inputs[1];
-    TRY(check_operands(node, 0, 2, FLOATS));
-    REQUIRE(x->rank == 4 && x->shape[2] && x->shape[3], "%s is not a batch of images",
-            SHAPE_TEXT(x));
-    TRY(check_shape(boxes, "list of boxes", (int64_t[]){UNKNOWN, BOX_FIELDS}, 2));
-    set_type_of(out, x);
-    out->shape[0] = boxes->shape[0];
-    return read_sizes(rush_attr_find(node, "size"), 0, 2, out->shape + 2);
-}
-
-/* One side of a box, cut into bins that each hold `samples` evenly spaced points. */
-typedef struct BoxSide {
-    double start, bin;
-    int64_t samples, size;
-} BoxSide;
-
-static Status read_side(const Node *node, const Evaluation *e, int64_t box, int axis,
-                        BoxSide *side) {
-    bool aligned = rush_attr_int(node, "aligned");
-    const Tensor *x = e->in[0];
-    int64_t field = box * BOX_FIELDS + 4 - axis, sampling = rush_attr_int(node, "sampling");
-    double scale = narrow(x, rush_attr_real(node, "scale")), shift = aligned ? 0.5 : 0;
-    double start = narrow(x, narrow(x, get_real(e->in[1], field) * scale) - shift);
-    double end = narrow(x, narrow(x, get_real(e->in[1], field + 2) * scale) - shift);
-    double length = narrow(x, aligned ? end - start : fmax(end - start, 1));
-    double bin = narrow(x, length / (double)e->out[0]->shape[axis]);
-    double samples = sampling > 0 ? (double)sampling : fmax(ceil(bin), 0);
-    REQUIRE(samples <= MAX_SAMPLES, "box %" PRId64 " needs over %d samples across a bin", box,
-            MAX_SAMPLES);
-    *side = (BoxSide){start, bin, (int64_t)samples, x->shape[axis]};
-    return NULL;
-}
-
-/* False if the point lies more than a pixel outside the image. */
-static bool side_taps(const BoxSide *side, int64_t bin, int64_t sample, Tap taps[2]) {
-    double position =
-        side->start + side->bin * ((double)bin + ((double)sample + 0.5) / (double)side->samples);
-    int64_t low = clamp_position(position, side->size - 1);
-    double fraction = low == side->size - 1 ? 0 : fmax(position, 0) - (double)low;
-    taps[0] = (Tap){low, 1 - fraction};
-    taps[1] = (Tap){min_int(low + 1, side->size - 1), fraction};
-    return position >= -1 && position <= (double)side->size;
-}
-
-/* Adds one bin's samples of each channel to `sums`. */
-static void sample_bin(const Tensor *x, int64_t image, const BoxSide sides[2], int64_t row,
-                       int64_t column, double *sums) {
-    Lines lines = lines_along(x, 1);
-    for (int64_t sample = 0; sample < sides[0].samples * sides[1].samples; sample++) {
-        Tap down[2], across[2], taps[4];
-        if (!side_taps(&sides[0], row, sample / sides[1].samples, down) ||
-            !side_taps(&sides[1], column, sample % sides[1].samples, across))
-            continue;
-        for (int i = 0; i < 4; i++)
-            taps[i] = (Tap){down[i / 2].at * x->shape[3] + across[i % 2].at,
-                            down[i / 2].weight * across[i % 2].weight};
-        for (int64_t c = 0; c < lines.length; c++)
-            sums[c] += sum_taps(x, (image * lines.length + c) * lines.inner, taps, 4);
-    }
-}
-
-static Status roi_align_reference(const Node *node, const Evaluation *e) {
-    const Tensor *x = e->in[0], *y = e->out[0];
-    Lines to = lines_along(y, 1);
-    double *sums = ARENA_NEW(e->arena, double, to.length);
-    if (!sums)
-        return out_of_memory();
-    for (int64_t box = 0; to.inner && box < to.outer; box++) {
-        int64_t image = get_int(e->in[1], box * BOX_FIELDS);
-        REQUIRE(image >= 0 && image < x->shape[0],
-                "box %" PRId64 " is in image %" PRId64 " of a batch of %" PRId64, box, image,
-                x->shape[0]);
-        BoxSide sides[2];
-        TRY(read_side(node, e, box, 2, &sides[0]));
-        TRY(read_side(node, e, box, 3, &sides[1]));
-        double count = (double)max_int(sides[0].samples * sides[1].samples, 1);
-        for (int64_t bin = 0; bin < to.inner; bin++) {
-            memset(sums, 0, to.length * sizeof *sums);
-            sample_bin(x, image, sides, bin / y->shape[3], bin % y->shape[3], sums);
-            for (int64_t c = 0; c < to.length; c++)
-                put_real(y, (box * to.length + c) * to.inner + bin, sums[c] / count);
-        }
-    }
-    return NULL;
-}
-
-const Op op_roi_align = {
-    .name = "roi_align",
-    ARITY(2, 1),
-    .attrs = ATTR_SPECS({"size", ATTR_INTS}, {"scale", ATTR_REAL}, {"sampling", ATTR_INT},
-                        {"aligned", ATTR_INT}),
-    .infer = roi_align_infer,
-    .reference = roi_align_reference,
 };

@@ -2,6 +2,7 @@
 #include "import/arithmetic.h"
 #include "import/numbers.h"
 #include "import/registry.h"
+#include "ops/element.h"
 
 #include <float.h>
 #include <math.h>
@@ -23,12 +24,20 @@ static Attr block_of(Call *c, const Value *x, int64_t block[MAX_RANK]) {
     return A_INTS("block", block, x->rank);
 }
 
+static bool has_fractions(const Value *x) {
+    for (int64_t i = 0; x->data && dtype_is_float(x->dtype) && i < ELEMENTS(x); i++)
+        if (fmod(load_real(x->data, x->dtype, i), 1) != 0)
+            return true;
+    return false;
+}
+
 /* The scale and the zero point follow the input, or for torchao its block size. */
 static void read_parameters(Call *c, Value **scale, Value **zero_point) {
     Builder *b = c->b;
     bool later = c->row->option == PER_BLOCK;
     *scale = number_convert(b, arg_tensor(c, later ? "2" : "1"), RUSH_F32);
     *zero_point = arg_optional(c, later ? "3" : "2", 0);
+    require(c, !*zero_point || !has_fractions(*zero_point), "its zero points are not whole numbers");
     *zero_point = *zero_point ? number_convert(b, *zero_point, RUSH_I32)
                               : build_expand_as(b, build_int(b, RUSH_I32, 0), *scale);
 }
@@ -56,6 +65,109 @@ static Value *dequantize(Call *c) {
                            A_INT("max", arg_int(c, "quant_max", dtype_max(q->dtype))),
                            block_of(c, q, block)));
     return build_convert(c->b, x, c->dtype);
+}
+
+/* ---- Fake quantization: a float that is rounded to a grid, and stays a float ---- */
+
+/* The narrowest that holds the range. */
+static Dtype integer_dtype(int64_t min, int64_t max) {
+    static const Dtype dtypes[] = {RUSH_I8, RUSH_U8, RUSH_I16, RUSH_U16};
+    for (size_t i = 0; i < COUNT_OF(dtypes); i++)
+        if (min >= dtype_min(dtypes[i]) && max <= dtype_max(dtypes[i]))
+            return dtypes[i];
+    return RUSH_I32;
+}
+
+/* Shaped to broadcast against `x`. */
+static Value *parameter_for(Call *c, Value *x, Value *parameter) {
+    if (c->row->option == PER_TENSOR)
+        return build_reshape(c->b, parameter, NULL, 0);
+    return build_along(c->b, parameter, arg_axis(c, "axis", 0, x->rank), x->rank);
+}
+
+/* A pair of quantize and dequantize nodes, which can run as integers, unless the input is float64
+ * or a channel's zero point is a float. The row's kind says that float zero points are rounded. */
+static Value *fake_quantize(Call *c) {
+    Builder *b = c->b;
+    int64_t min = arg_int(c, "quant_min", 0), max = arg_int(c, "quant_max", 0), block[MAX_RANK];
+    Value *x = arg_as(c, "0", working_dtype(c->dtype));
+    Value *scale = number_convert(b, arg_tensor(c, "1"), RUSH_F32), *zero = arg_tensor(c, "2");
+    if (c->row->kind)
+        zero = build_by(b, "min", build_by(b, "max", build_unary(b, "round", zero), (double)min),
+                        (double)max);
+    bool is_whole = c->row->kind || c->row->option == PER_TENSOR || !dtype_is_float(zero->dtype) ||
+                    arg_given(c, "zero_points"); /* PT2E's form cuts off their fractions */
+    zero = number_convert(b, zero, is_whole ? RUSH_I32 : RUSH_F32);
+
+    Value *step = parameter_for(c, x, scale);
+    Value *shift = build_convert(b, parameter_for(c, x, zero), x->dtype);
+    Value *inverse = build_binary(b, "div", build_real(b, RUSH_F32, 1), step);
+    Value *q = build_binary(b, "mul", x, build_convert(b, inverse, x->dtype));
+    q = is_whole ? build_binary(b, "add", build_unary(b, "round", q), shift)
+                 : build_unary(b, "round", build_binary(b, "add", q, shift));
+    Value *held = build_by(b, "min", build_by(b, "max", q, (double)min), (double)max), *y;
+    Value *in_range = build_binary(b, "eq", held, q);
+    if (is_whole && x->dtype == RUSH_F32) {
+        Attr limits[] = {A_INT("min", min), A_INT("max", max), block_of(c, x, block)};
+        q = build(b, &op_quantize, IN(x, scale, zero),
+                  ATTRS(A_INT("dtype", integer_dtype(min, max)), limits[0], limits[1], limits[2]));
+        y = build(b, &op_dequantize, IN(q, scale, zero), (Attrs){limits, COUNT_OF(limits)});
+    } else {
+        Dtype dtype = c->row->option == PER_TENSOR ? RUSH_F32 : RUSH_F64; /* as PyTorch has it */
+        y = build_binary(b, "sub", build_convert(b, held, dtype), build_convert(b, shift, dtype));
+        y = build_binary(b, "mul", y, build_convert(b, step, dtype));
+    }
+    y = build_convert(b, y, c->dtype);
+    if (arg_given(c, "fake_quant_enabled")) {
+        Value *idle = build_by(b, "lt", build_reshape(b, arg_tensor(c, "3"), NULL, 0), 1);
+        in_range = build_binary(b, "or", in_range, idle);
+        y = build_where(b, idle, arg_tensor(c, "0"), y);
+    }
+    give(c, 1, in_range);
+    return y;
+}
+
+/* ---- ExecuTorch's embeddings. Only the rows that are looked up are unpacked. ---- */
+
+/* The row's option is the number of bits in a weight. */
+static Value *packed_rows(Call *c, Value *indices) {
+    Builder *b = c->b;
+    int64_t bits = c->row->option;
+    Value *rows = build_take(b, arg_tensor(c, "weight"), 0, indices);
+    if (bits == 8)
+        return rows;
+    /* Halves of a byte are stored from its high end, and quarters from its low end. */
+    static const int32_t halves[] = {4, 0}, quarters[] = {0, 2, 4, 6};
+    Value *shifts = build_constant(b, RUSH_I32, &(int64_t){8 / bits}, 1, bits == 4 ? halves : quarters);
+    rows = build_unsqueeze(b, build_convert(b, rows, RUSH_I32), rows->rank);
+    rows = build_by(b, "and", build_binary(b, "shift_right", rows, shifts), (1 << bits) - 1);
+    return build_flatten(b, build_by(b, "sub", rows, 1 << (bits - 1)), rows->rank - 2, rows->rank - 1);
+}
+
+/* One for each group of a row, with a last axis for the group's weights. */
+static Value *group_parameters(Call *c, Value *table, Value *indices) {
+    table = table->rank == 1 ? build_unsqueeze(c->b, table, 1) : table;
+    Value *rows = build_convert(c->b, build_take(c->b, table, 0, indices), RUSH_F32);
+    return build_unsqueeze(c->b, rows, rows->rank);
+}
+
+static Value *quantized_embedding(Call *c) {
+    Builder *b = c->b;
+    Value *indices = arg_as(c, "indices", RUSH_I64), *table = arg_tensor(c, "weight_scales");
+    Value *scales = group_parameters(c, table, indices);
+    Value *y = build_convert(b, packed_rows(c, indices), RUSH_F32);
+    int axis = indices->rank;
+    y = build_unflatten(b, y, axis,
+                        size_binary(b, "div_floor", size_of(b, y, axis), size_of(b, scales, axis)));
+    if (arg_given(c, "weight_zero_points"))
+        y = build_binary(b, "sub", y,
+                         group_parameters(c, arg_tensor(c, "weight_zero_points"), indices));
+    y = build_flatten(b, build_binary(b, "mul", y, scales), axis, axis + 1);
+    return build_convert(b, build_convert(b, y, table->dtype), c->dtype);
+}
+
+static Value *convert(Call *c) {
+    return arg_as(c, "input", c->dtype);
 }
 
 /* ---- Parameters that are found at run time ---- */
@@ -188,5 +300,27 @@ const Converter quantized_converters[] = {
     {OPS(PT2E "choose_qparams_per_token.default"), choose_symmetric, "reduce binary unary", NULL,
      PER_TOKEN},
     {OPS("torchao.choose_qparams_affine.default"), choose_affine, "reduce binary unary select"},
+
+    {OPS("aten.fake_quantize_per_tensor_affine.default",
+         "aten.fake_quantize_per_tensor_affine.tensor_qparams",
+         "aten.fake_quantize_per_tensor_affine_cachemask.default",
+         "aten._fake_quantize_per_tensor_affine_cachemask_tensor_qparams.default"),
+     fake_quantize, "quantize dequantize", NULL, PER_TENSOR},
+    {OPS("aten._fake_quantize_learnable_per_tensor_affine.default"), fake_quantize,
+     "quantize dequantize", "round", PER_TENSOR},
+    {OPS("aten.fake_quantize_per_channel_affine.default",
+         "aten.fake_quantize_per_channel_affine_cachemask.default",
+         PT2E "fake_quant_per_channel.default"),
+     fake_quantize, "quantize dequantize", NULL, PER_CHANNEL},
+    {OPS("aten._fake_quantize_learnable_per_channel_affine.default"), fake_quantize,
+     "quantize dequantize", "round", PER_CHANNEL},
+
+    {OPS(PT2E "embedding_byte.default", PT2E "embedding_byte.dtype"), quantized_embedding,
+     "index convert binary", NULL, 8},
+    {OPS(PT2E "embedding_4bit.default", PT2E "embedding_4bit.dtype"), quantized_embedding,
+     "index convert binary", NULL, 4},
+    {OPS(PT2E "embedding_2bit.default", PT2E "embedding_2bit.dtype"), quantized_embedding,
+     "index convert binary", NULL, 2},
+    {OPS(PT2E "convert_element_type.no_fuse"), convert, "convert"},
     {0},
 };

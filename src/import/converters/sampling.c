@@ -1,4 +1,4 @@
-/* Resizing and sampling of images, and torchvision's operators on boxes. */
+/* Resizing and sampling of images. */
 #include "import/arithmetic.h"
 #include "import/numbers.h"
 #include "import/registry.h"
@@ -11,9 +11,6 @@ static Value *resize(Call *c) {
     int n = x->rank - 2;
     if (!require(c, n >= 1 && n <= 3, "an input of shape %s does not suit it", SHAPE_TEXT(x)))
         return x;
-    if (x->dtype == RUSH_U8 && !strstr(c->row->kind, "nearest"))
-        return refuse(c, "uint8 can only be resized to the nearest pixel; convert the image to "
-                         "float first");
     Sizes size = arg_shape(c, "output_size");
     Reals factors = arg_reals(c, "scale_factors");
     for (int i = 0; i < n; i++) {
@@ -77,19 +74,6 @@ static Value *affine_grid(Call *c) {
     return build_convert(b, grid, c->dtype);
 }
 
-static Value *roi_align(Call *c) {
-    int64_t size[] = {arg_int(c, "pooled_height", 0), arg_int(c, "pooled_width", 0)};
-    return build(c->b, &op_roi_align, IN(arg_as(c, "input", c->dtype), arg_as(c, "rois", c->dtype)),
-                 ATTRS(A_INTS("size", size, 2), A_REAL("scale", arg_real(c, "spatial_scale", 1)),
-                       A_INT("sampling", arg_int(c, "sampling_ratio", -1)),
-                       A_INT("aligned", arg_bool(c, "aligned", false))));
-}
-
-static Value *nms(Call *c) {
-    return build(c->b, &op_nms, IN(arg_tensor(c, "dets"), arg_tensor(c, "scores")),
-                 ATTRS(A_REAL("threshold", arg_real(c, "iou_threshold", 0))));
-}
-
 #define UPSAMPLE(name) "aten." name ".default", "aten." name ".vec"
 
 const Converter sampling_converters[] = {
@@ -105,11 +89,10 @@ const Converter sampling_converters[] = {
     {OPS(UPSAMPLE("upsample_bicubic2d")), resize, "resize", "cubic"},
     {OPS(UPSAMPLE("_upsample_bilinear2d_aa")), resize, "resize", "linear", true},
     {OPS(UPSAMPLE("_upsample_bicubic2d_aa")), resize, "resize", "cubic", true},
+    {OPS(UPSAMPLE("_upsample_lanczos2d_aa")), resize, "resize", "lanczos", true},
     {OPS("aten.grid_sampler.default", "aten.grid_sampler_2d.default",
          "aten.grid_sampler_3d.default"),
      grid_sample, "grid_sample"},
     {OPS("aten.affine_grid_generator.default"), affine_grid, "matmul"},
-    {OPS("torchvision.roi_align.default"), roi_align, "roi_align"},
-    {OPS("torchvision.nms.default"), nms, "nms"},
     {0},
 };

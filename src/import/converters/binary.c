@@ -1,5 +1,5 @@
 /* Functions of several tensors that broadcast together. */
-#include "import/arithmetic.h"
+#include "import/math/formulas.h"
 #include "import/registry.h"
 
 #include <math.h>
@@ -67,8 +67,10 @@ static Value *divide(Call *c) {
 
 static Value *power(Call *c) {
     Builder *b = c->b;
-    Dtype dtype = c->dtype == RUSH_F64 ? RUSH_F64 : precise_dtype(c, "exponent");
+    Dtype dtype = dtype_part(c->dtype) == RUSH_F64 ? c->dtype : precise_dtype(c, "exponent");
     Value *x = arg_as(c, "self", dtype);
+    if (arg_equals(c, "exponent", 0))
+        return result(c, build_filled(b, x, 1));
     if (arg_equals(c, "exponent", 1))
         return result(c, x);
     if (arg_equals(c, "exponent", 2))
@@ -97,19 +99,12 @@ static Value *copy_sign(Call *c) {
     return build_where(b, negative, build_unary(b, "neg", magnitude), magnitude);
 }
 
-/* Scaled by the longer side, so that no square overflows. An infinite side outweighs a NaN. */
 static Value *hypotenuse(Call *c) {
     Builder *b = c->b;
     Dtype dtype = working_dtype(c->dtype);
     Value *x = build_unary(b, "abs", arg_as(c, "self", dtype));
     Value *y = build_unary(b, "abs", arg_as(c, "other", dtype));
-    Value *longer = build_binary(b, "max", x, y);
-    Value *ratio = build_binary(b, "div", build_binary(b, "min", x, y), longer);
-    ratio = build_masked(b, ratio, build_by(b, "eq", longer, 0), 0);
-    Value *factor =
-        build_unary(b, "sqrt", build_by(b, "add", build_binary(b, "mul", ratio, ratio), 1));
-    Value *infinite = build_binary(b, "or", build_unary(b, "isinf", x), build_unary(b, "isinf", y));
-    return result(c, build_masked(b, build_binary(b, "mul", longer, factor), infinite, INFINITY));
+    return result(c, build_hypotenuse(b, x, y));
 }
 
 static Value *log_add_exp(Call *c) {
@@ -136,8 +131,8 @@ static Value *heaviside(Call *c) {
 }
 
 static Value *load_exponent(Call *c) {
-    Value *factor = build_unary(c->b, "exp2", arg_as(c, "other", RUSH_F64));
-    return result(c, build_binary(c->b, "mul", arg_as(c, "self", RUSH_F64), factor));
+    Value *factor = build_unary(c->b, "exp2", arg_as(c, "other", widest_dtype(c->dtype)));
+    return result(c, build_binary(c->b, "mul", arg_as(c, "self", factor->dtype), factor));
 }
 
 static Value *add_product(Call *c) {
@@ -165,7 +160,7 @@ static Value *is_close(Call *c) {
     Builder *b = c->b;
     Value *x = arg_tensor(c, "self"), *y = arg_as(c, "other", x->dtype);
     Value *close = build_binary(b, "eq", x, y);
-    if (!dtype_is_float(x->dtype)) {
+    if (!dtype_is_float(dtype_part(x->dtype))) {
         x = build_convert(b, x, RUSH_F32);
         y = build_convert(b, y, RUSH_F32);
     }

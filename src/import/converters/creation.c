@@ -1,24 +1,11 @@
 /* Operators that make a tensor from its description: constants, ranges and random numbers. */
-#include "import/arithmetic.h"
+#include "import/math/formulas.h"
 #include "import/registry.h"
 #include "import/schema.h"
 
-#include <math.h>
-
-/* The argument `size`, or else the shape of `self`, or else none. */
-static Sizes result_shape(Call *c) {
-    Sizes shape = arg_shape(c, "size");
-    if (!arg_given(c, "size") && arg_given(c, "self") && !c->b->status) {
-        Value *like = arg_tensor(c, "self");
-        sizes_of(c->b, like, shape.items);
-        shape.count = like->rank;
-    }
-    return shape;
-}
-
 /* With the argument that the row's kind names, or else with its option. `empty` gives zeros. */
 static Value *filled(Call *c) {
-    Sizes shape = result_shape(c);
+    Sizes shape = arg_result_shape(c);
     Value *fill = c->row->kind ? arg_as(c, c->row->kind, c->dtype)
                                : build_int(c->b, c->dtype, c->row->option);
     return build_expand(c->b, fill, shape.items, (int)shape.count);
@@ -65,17 +52,20 @@ static Value *real_size(Builder *b, Size size) {
     return build_convert(b, size_value(b, size), RUSH_F64);
 }
 
-/* In float64. Each half is measured from its own end, so that both ends are exact. */
+/* In float64 or complex128. Each half is measured from its own end, so that both ends are exact. */
 static Value *evenly_spaced(Call *c, Dtype ends) {
     Builder *b = c->b;
     Size count = arg_size(c, "steps", SIZE(0));
-    Value *start = build_convert(b, arg_as(c, "start", ends), RUSH_F64);
-    Value *end = build_convert(b, arg_as(c, "end", ends), RUSH_F64);
+    Dtype dtype = widest_dtype(ends);
+    Value *start = build_convert(b, arg_as(c, "start", ends), dtype);
+    Value *end = build_convert(b, arg_as(c, "end", ends), dtype);
     Value *last = build_by(b, "max", build_by(b, "sub", real_size(b, count), 1), 1);
-    Value *step = build_binary(b, "div", build_binary(b, "sub", end, start), last);
+    Value *step =
+        build_binary(b, "div", build_binary(b, "sub", end, start), build_convert(b, last, dtype));
     Value *i = build_convert(b, build_iota(b, count), RUSH_F64);
     Value *early = build_binary(b, "lt", build_by(b, "mul", i, 2), last);
-    Value *steps = build_where(b, early, i, build_binary(b, "sub", i, last));
+    Value *steps =
+        build_convert(b, build_where(b, early, i, build_binary(b, "sub", i, last)), dtype);
     Value *base = build_where(b, early, start, end);
     return build_binary(b, "add", base, build_binary(b, "mul", steps, step));
 }
@@ -86,20 +76,13 @@ static Value *linspace(Call *c) {
 
 static Value *logspace(Call *c) {
     Value *exponents = evenly_spaced(c, working_dtype(c->dtype));
-    Value *y = build_binary(c->b, "pow", arg_scalar(c, "base", RUSH_F64, 10), exponents);
+    Value *y = build_binary(c->b, "pow", arg_scalar(c, "base", exponents->dtype, 10), exponents);
     return build_convert(c->b, y, c->dtype);
-}
-
-/* A matrix of each cell's column, compared with its row plus `diagonal`. */
-static Value *compare_diagonals(Builder *b, const char *kind, Size rows, Size columns,
-                                Size diagonal) {
-    Value *row = build_binary(b, "add", build_iota(b, rows), size_value(b, diagonal));
-    return build_binary(b, kind, build_iota(b, columns), build_unsqueeze(b, row, 1));
 }
 
 static Value *eye(Call *c) {
     Size rows = arg_size(c, "n", SIZE(0));
-    Value *diagonal = compare_diagonals(c->b, "eq", rows, arg_size(c, "m", rows), SIZE(0));
+    Value *diagonal = build_compare_diagonals(c->b, "eq", rows, arg_size(c, "m", rows), SIZE(0));
     return build_convert(c->b, diagonal, c->dtype);
 }
 
@@ -107,7 +90,8 @@ static Value *eye(Call *c) {
 static Value *triangle_indices(Call *c) {
     Builder *b = c->b;
     Size rows = arg_size(c, "row", SIZE(0)), columns = arg_size(c, "col", SIZE(0));
-    Value *kept = compare_diagonals(b, c->row->kind, rows, columns, arg_size(c, "offset", SIZE(0))),
+    Value *kept = build_compare_diagonals(b, c->row->kind, rows, columns,
+                                          arg_size(c, "offset", SIZE(0))),
           *cells;
     if (!require(c, c->declared->rank == 2 && SHAPE_KNOWN(c->declared), "its size must be fixed"))
         return kept;
@@ -120,43 +104,12 @@ static Value *triangle_indices(Call *c) {
 }
 
 static Value *triangle(Call *c) {
-    Builder *b = c->b;
     Value *x = arg_tensor(c, "self");
-    Size rows = size_of(b, x, x->rank - 2), columns = size_of(b, x, x->rank - 1);
-    Value *kept =
-        compare_diagonals(b, c->row->kind, rows, columns, arg_size(c, "diagonal", SIZE(0)));
-    return build_where(b, kept, x, build_int(b, x->dtype, 0));
-}
-
-enum { HANN, HAMMING, BLACKMAN };
-
-/* terms[0] - terms[1] * cos(angle) + terms[2] * cos(2 * angle) */
-static Value *window(Call *c) {
-    static const double all_terms[][3] = {
-        [HANN] = {0.5, 0.5}, [HAMMING] = {0.54, 0.46}, [BLACKMAN] = {0.42, 0.5, 0.08}};
-    Builder *b = c->b;
-    const double *terms = all_terms[c->row->option];
-    int64_t length = arg_int(c, "window_length", 0);
-    Value *i = build_convert(b, build_iota(b, SIZE(length)), RUSH_F64);
-    if (length <= 1)
-        return build_convert(b, build_filled(b, i, 1), c->dtype);
-    double period = (double)(length - !arg_bool(c, "periodic", true));
-    Value *first = build_unary(b, "cos", build_by(b, "mul", i, 2 * M_PI / period));
-    Value *second = build_unary(b, "cos", build_by(b, "mul", i, 4 * M_PI / period));
-    first = build_by(b, "mul", first, arg_real(c, "beta", terms[1]));
-    Value *y = build_binary(b, "sub", build_by(b, "mul", second, terms[2]), first);
-    return build_convert(b, build_by(b, "add", y, arg_real(c, "alpha", terms[0])), c->dtype);
-}
-
-static Value *build_random(Builder *b, const char *kind, Dtype dtype, const Size *shape,
-                           size_t rank) {
-    return build(
-        b, &op_random, NO_INPUTS,
-        ATTRS(A_TEXT("kind", kind), A_INT("dtype", dtype), attr_sizes(b, "shape", shape, rank)));
+    return build_triangle(c->b, c->row->kind, x, arg_size(c, "diagonal", SIZE(0)));
 }
 
 static Value *draw(Call *c, const char *kind, Dtype dtype) {
-    Sizes shape = result_shape(c);
+    Sizes shape = arg_result_shape(c);
     return build_random(c->b, kind, dtype, shape.items, shape.count);
 }
 
@@ -172,7 +125,7 @@ static Value *uniform(Call *c) {
 static Value *normal(Call *c) {
     Builder *b = c->b;
     Value *mean = arg_scalar(c, "mean", c->dtype, 0), *spread = arg_scalar(c, "std", c->dtype, 1);
-    Sizes shape = result_shape(c);
+    Sizes shape = arg_result_shape(c);
     if ((mean->rank || spread->rank) && !b->status) {
         Value *both = build_binary(b, "add", mean, spread);
         sizes_of(b, both, shape.items);
@@ -263,13 +216,6 @@ const Converter creation_converters[] = {
     {OPS("aten.eye.default", "aten.eye.m"), eye, "iota binary convert"},
     {OPS("aten.tril.default"), triangle, "iota binary select", "le"},
     {OPS("aten.triu.default"), triangle, "iota binary select", "ge"},
-    {OPS("aten.hann_window.default", "aten.hann_window.periodic"), window,
-     "iota binary convert unary", .option = HANN},
-    {OPS("aten.hamming_window.default", "aten.hamming_window.periodic",
-         "aten.hamming_window.periodic_alpha", "aten.hamming_window.periodic_alpha_beta"),
-     window, "iota binary convert unary", .option = HAMMING},
-    {OPS("aten.blackman_window.default", "aten.blackman_window.periodic"), window,
-     "iota binary convert unary", .option = BLACKMAN},
     {OPS("aten.rand.default", "aten.rand_like.default"), standard_random, "random", "uniform"},
     {OPS("aten.randn.default", "aten.randn_like.default"), standard_random, "random", "normal"},
     {OPS("aten.uniform.default"), uniform, "random binary"},

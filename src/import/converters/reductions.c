@@ -1,26 +1,15 @@
 /* Reductions, norms and running totals. */
-#include "import/arithmetic.h"
+#include "import/math/formulas.h"
 #include "import/registry.h"
 
 #include <math.h>
-
-#define ALL_AXES (~0U)
-
-/* An absent or empty `dim` names every axis. */
-static unsigned reduced_axes(Call *c, const Value *x) {
-    Ints dims = arg_axes(c, "dim", x->rank);
-    unsigned axes = dims.count ? 0 : ALL_AXES;
-    for (size_t i = 0; i < dims.count; i++)
-        axes |= 1U << dims.items[i];
-    return axes;
-}
 
 static bool keeps_axes(Call *c) {
     return arg_bool(c, "keepdim", false);
 }
 
 static Value *reduce(Call *c, const char *kind, Value *x) {
-    return build_reduce(c->b, kind, x, reduced_axes(c, x), keeps_axes(c));
+    return build_reduce(c->b, kind, x, arg_reduced_axes(c, x), keeps_axes(c));
 }
 
 /* How many elements go into each result. */
@@ -60,7 +49,7 @@ static Value *truth(Call *c) {
     const char *total_kind = strcmp(c->row->kind, "max") == 0 ? "sum" : "prod";
     bool may_be_empty = false;
     for (int axis = 0; axis < x->rank; axis++)
-        may_be_empty |= reduced_axes(c, x) >> axis & 1 && x->shape[axis] <= 0;
+        may_be_empty |= arg_reduced_axes(c, x) >> axis & 1 && x->shape[axis] <= 0;
     return build_convert(c->b, reduce(c, may_be_empty ? total_kind : c->row->kind, x), c->dtype);
 }
 
@@ -83,18 +72,18 @@ static Value *total_of_numbers(Call *c) {
 /* The option takes the root. The `_mean` forms have the mean as a second result. */
 static Value *variance(Call *c) {
     Builder *b = c->b;
-    Value *x = arg_as(c, "self", working_dtype(c->dtype));
-    unsigned axes = reduced_axes(c, x);
+    Value *x = arg_measured(c, "self");
+    unsigned axes = arg_reduced_axes(c, x);
     Value *mean = build_reduce(b, "mean", x, axes, true), *offset = build_binary(b, "sub", x, mean);
-    Value *squares = build_binary(b, "mul", offset, offset);
+    Value *squares = build_squared_length(b, offset);
     double correction = arg_real(c, "correction", arg_bool(c, "unbiased", true));
     Value *y = reduce(c, correction == 0 ? "mean" : "sum", squares);
     if (correction != 0) {
-        Value *count = build_convert(b, size_value(b, reduced_count(b, x, axes)), x->dtype);
+        Value *count = build_convert(b, size_value(b, reduced_count(b, x, axes)), y->dtype);
         y = build_binary(b, "div", y, build_by(b, "max", build_by(b, "sub", count, correction), 0));
     }
     if (c->result_count > 1)
-        give(c, 1, build_convert(b, build_reshape_as(b, mean, y), c->dtype));
+        give(c, 1, build_convert(b, build_reshape_as(b, mean, y), c->declared[1].dtype));
     return build_convert(b, c->row->option ? build_unary(b, "sqrt", y) : y, c->dtype);
 }
 
@@ -103,64 +92,17 @@ static Value *log_sum_exp(Call *c) {
     Value *x = arg_as(c, "self", working_dtype(c->dtype));
     if (ELEMENTS(x) == 0)
         return build_convert(b, build_unary(b, "log", reduce(c, "sum", x)), c->dtype);
-    Value *peak = build_reduce(b, "max", x, reduced_axes(c, x), true);
-    peak = build_masked(b, peak, build_unary(b, "isinf", peak), 0);
+    Value *peak = build_reduce(b, "max", build_cast(b, x, dtype_part(x->dtype)),
+                               arg_reduced_axes(c, x), true);
+    peak = build_convert(b, build_masked(b, peak, build_unary(b, "isinf", peak), 0), x->dtype);
     Value *sum = reduce(c, "sum", build_unary(b, "exp", build_binary(b, "sub", x, peak)));
     Value *y = build_binary(b, "add", build_unary(b, "log", sum), build_reshape_as(b, peak, sum));
     return build_convert(b, y, c->dtype);
 }
 
-static Value *build_norm(Builder *b, Value *x, double order, unsigned axes, bool keepdim) {
-    if (order == 2)
-        return build_unary(b, "sqrt",
-                           build_reduce(b, "sum", build_binary(b, "mul", x, x), axes, keepdim));
-    if (order == 0)
-        return build_reduce(b, "sum", build_convert(b, build_by(b, "ne", x, 0), x->dtype), axes,
-                            keepdim);
-    Value *magnitude = build_unary(b, "abs", x);
-    if (order == 1 || (isinf(order) && ELEMENTS(x) == 0))
-        return build_reduce(b, "sum", magnitude, axes, keepdim);
-    if (isinf(order))
-        return build_reduce(b, order > 0 ? "max" : "min", magnitude, axes, keepdim);
-    Value *sum = build_reduce(b, "sum", build_by(b, "pow", magnitude, order), axes, keepdim);
-    return build_by(b, "pow", sum, 1 / order);
-}
-
-static Value *norm_of_order(Call *c, double order) {
-    Value *x = arg_as(c, "self", working_dtype(c->dtype));
-    Value *y = build_norm(c->b, x, order, reduced_axes(c, x), keeps_axes(c));
-    return build_convert(c->b, y, c->dtype);
-}
-
-/* The row's kind names the argument that holds the order. */
-static Value *norm(Call *c) {
-    return norm_of_order(c, arg_real(c, c->row->kind, 2));
-}
-
-static Value *vector_or_matrix_norm(Call *c) {
-    Value *x = arg_as(c, "self", working_dtype(c->dtype));
-    if (!arg_given(c, "ord"))
-        return norm_of_order(c, 2);
-    if (!arg_is_number(c, "ord"))
-        return strcmp(arg_text(c, "ord", ""), "fro") == 0
-                   ? norm_of_order(c, 2)
-                   : refuse(c, "a norm that needs singular values is not supported");
-    double order = arg_real(c, "ord", 2);
-    Ints dims = arg_axes(c, "dim", x->rank);
-    if (dims.count == 1 || x->rank < 2)
-        return norm_of_order(c, order);
-    if (fabs(order) == 2)
-        return refuse(c, "a norm that needs singular values is not supported");
-    /* The extreme sum of a column, or for an infinite order of a row. */
-    int64_t summed = dims.count ? dims.items[isinf(order) != 0] : isinf(order) != 0;
-    Value *sums = build_norm(c->b, x, 1, 1U << summed, true);
-    Value *y = build_norm(c->b, sums, order * INFINITY, reduced_axes(c, x), keeps_axes(c));
-    return build_convert(c->b, y, c->dtype);
-}
-
 static Value *dot_along(Call *c) {
     Value *x = arg_as(c, "x", working_dtype(c->dtype));
-    Value *products = build_binary(c->b, "mul", x, arg_as(c, "y", x->dtype));
+    Value *products = build_binary(c->b, "mul", build_conjugate(c->b, x), arg_as(c, "y", x->dtype));
     unsigned axes = 1U << arg_axis(c, "dim", -1, products->rank);
     return build_convert(c->b, build_reduce(c->b, "sum", products, axes, false), c->dtype);
 }
@@ -187,7 +129,7 @@ static Value *distance(Call *c, Value *offsets) {
 }
 
 static Value *whole_distance(Call *c) {
-    Value *x = arg_as(c, "self", working_dtype(c->dtype));
+    Value *x = arg_as(c, "self", working_dtype(common_dtype(c, "self", "other")));
     return distance(c,
                     build_vector(c->b, build_binary(c->b, "sub", x, arg_as(c, "other", x->dtype))));
 }
@@ -195,7 +137,8 @@ static Value *whole_distance(Call *c) {
 static Value *pairwise_distance(Call *c) {
     Value *x = arg_as(c, "x1", common_dtype(c, "x1", "x2"));
     Value *offsets = build_binary(c->b, "sub", x, arg_as(c, "x2", x->dtype));
-    offsets = build_convert(c->b, offsets, working_dtype(c->dtype));
+    if (!dtype_is_complex(x->dtype))
+        offsets = build_convert(c->b, offsets, working_dtype(c->dtype));
     return distance(c, build_by(c->b, "add", offsets, arg_real(c, "eps", 1e-6)));
 }
 
@@ -287,12 +230,6 @@ const Converter reductions_converters[] = {
      variance, "reduce unary binary", .option = true},
     {OPS("aten.logsumexp.default", "aten.special_logsumexp.default"), log_sum_exp,
      "reduce unary binary select"},
-    {OPS("aten.linalg_vector_norm.default"), norm, "reduce unary binary", "ord"},
-    {OPS("aten.norm.Scalar", "aten.norm.ScalarOpt_dim", "aten.norm.ScalarOpt_dtype",
-         "aten.norm.ScalarOpt_dim_dtype", "aten.frobenius_norm.dim"),
-     norm, "reduce unary binary", "p"},
-    {OPS("aten.linalg_norm.default", "aten.linalg_norm.ord_str"), vector_or_matrix_norm,
-     "reduce unary binary"},
     {OPS("aten.cosine_similarity.default"), cosine_similarity, "reduce unary binary"},
     {OPS("aten.pairwise_distance.default"), pairwise_distance, "reduce unary binary"},
     {OPS("aten.cdist.default", "aten._cdist_forward.default"), cross_distances,

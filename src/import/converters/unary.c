@@ -88,13 +88,15 @@ static Value *nan_to_num(Call *c) {
                                      [RUSH_F16] = 65504,
                                      [RUSH_BF16] = 0x1.fep127};
     Builder *b = c->b;
-    Value *x = arg_tensor(c, "self");
+    bool is_complex = dtype_is_complex(c->dtype);
+    Value *x = is_complex ? build_as_pairs(b, arg_tensor(c, "self")) : arg_tensor(c, "self");
     if (!dtype_is_float(x->dtype))
         return x;
     double most = largest[x->dtype];
     Value *y = build_masked(b, x, build_unary(b, "isnan", x), arg_real(c, "nan", 0));
     y = build_masked(b, y, build_by(b, "eq", x, INFINITY), arg_real(c, "posinf", most));
-    return build_masked(b, y, build_by(b, "eq", x, -INFINITY), arg_real(c, "neginf", -most));
+    y = build_masked(b, y, build_by(b, "eq", x, -INFINITY), arg_real(c, "neginf", -most));
+    return is_complex ? build_from_pairs(b, y) : y;
 }
 
 static Value *gelu(Call *c) {

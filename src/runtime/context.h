@@ -68,6 +68,8 @@ struct rush_context {
 
 /* Opens the backend's session on first use. */
 Status context_session(Context *context, size_t backend_index, void **handle);
+/* Shows a caller's tensor to its device's backend, if it is on one: see rush_backend. */
+Status device_claim(Context *context, const Tensor *tensor);
 /* Contents are lost if it has to grow or move. */
 Status memory_reserve(Context *context, Memory *memory, rush_device device, size_t bytes);
 void memory_free(Context *context, Memory *memory);

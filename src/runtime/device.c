@@ -25,6 +25,15 @@ static Status find_device(Context *context, rush_device device, const rush_backe
                 "move it to the host, or name that device's backend with --backend");
 }
 
+Status device_claim(Context *context, const Tensor *tensor) {
+    if (tensor->device == RUSH_HOST || !tensor->data)
+        return NULL;
+    const rush_backend *backend;
+    void *session;
+    TRY(find_device(context, tensor->device, &backend, &session));
+    return backend->device_claim ? backend->device_claim(session, tensor->data) : NULL;
+}
+
 void memory_free(Context *context, Memory *memory) {
     const Registry *registry = &context->program->registry;
     if (memory->device == RUSH_HOST)

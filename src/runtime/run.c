@@ -32,6 +32,8 @@ static Status bind_output(const Call *call, size_t index) {
     const Tensor *output = nth(call->outputs, index);
     Outlet *outlet = &call->frame->outlets[index];
     TRY(tensor_check_size(output));
+    TRY(status_prefix(device_claim(call->context, output), "output `%s`",
+                      call->method->outputs[index].name));
     /* A caller may feed the last run's output back in, or ask for a result on top of an input. */
     if (overlaps_input(call, outlet->own.data, outlet->own.capacity)) {
         Memory lent = outlet->own;
@@ -49,8 +51,11 @@ static Status bind_output(const Call *call, size_t index) {
 
 static Status bind(const Call *call) {
     const Method *method = call->method;
-    for (size_t i = 0; i < method->input_count; i++)
+    for (size_t i = 0; i < method->input_count; i++) {
         TRY(tensor_accept(nth(call->inputs, i), &method->inputs[i], "input", graph_input(call, i)));
+        TRY(status_prefix(device_claim(call->context, graph_input(call, i)), "input `%s`",
+                          method->inputs[i].name));
+    }
     for (size_t i = 0; i < method->state_count; i++)
         *graph_input(call, method->input_count + i) =
             state_tensor(call->context, method->states[i]);

@@ -94,6 +94,10 @@ typedef struct rush_custom_op {
     const char *(*run)(void *user, const rush_tensor *const *inputs, size_t input_count,
                        rush_tensor *const *outputs, size_t output_count);
     void *user;
+    /* As in "mylib::swish(Tensor x, float beta=1.) -> Tensor". Read when compiling. May be NULL if
+     * the operator has no defaults or keywords, and writes to no argument. Each tensor that it
+     * writes to is both an input and, after the results, an output. */
+    const char *schema;
 } rush_custom_op;
 
 /* Every list in a struct of options ends with NULL, and may itself be NULL. */

@@ -26,21 +26,37 @@ static PyObject *build_views(const rush_tensor *const *tensors, size_t count) {
     return list;
 }
 
+static bool is_among(const rush_tensor *tensor, rush_tensor *const *list, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (list[i] == tensor)
+            return true;
+    return false;
+}
+
 /* An exception stays set on this thread, for raise_status to find when the run has failed. */
 static const char *call_custom_op(void *callable, const rush_tensor *const *inputs,
                                   size_t input_count, rush_tensor *const *outputs,
                                   size_t output_count) {
     PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *result =
-        PyObject_CallFunction(callable, "NN", build_views(inputs, input_count),
-                              build_views((const rush_tensor *const *)outputs, output_count));
+    PyObject *written = PyList_New(0);
+    size_t result_count = output_count;
+    for (size_t i = 0; i < input_count; i++) {
+        if (!is_among(inputs[i], outputs, output_count))
+            continue;
+        result_count--;
+        if (written)
+            append_or_clear(&written, PyLong_FromSize_t(i));
+    }
+    PyObject *result = PyObject_CallFunction(
+        callable, "NNN", build_views(inputs, input_count),
+        build_views((const rush_tensor *const *)outputs, result_count), written);
     const char *failure = result ? NULL : "its Python function failed";
     Py_XDECREF(result);
     PyGILState_Release(gil);
     return failure;
 }
 
-/* A converter: a tuple of (name, callable), into a Program. */
+/* A converter: a tuple of (name, schema or None, callable), into a Program. */
 static int parse_custom_ops(PyObject *pairs, void *address) {
     Program *program = address;
     Py_ssize_t count = PyTuple_Size(pairs);
@@ -56,7 +72,7 @@ static int parse_custom_ops(PyObject *pairs, void *address) {
     for (Py_ssize_t i = 0; i < count; i++) {
         rush_custom_op *op = &program->custom_ops[i];
         *op = (rush_custom_op){.size = sizeof *op, .run = call_custom_op};
-        if (!PyArg_ParseTuple(PyTuple_GetItem(pairs, i), "sO", &op->name, &op->user))
+        if (!PyArg_ParseTuple(PyTuple_GetItem(pairs, i), "szO", &op->name, &op->schema, &op->user))
             return 0;
         list[i] = op;
     }

@@ -6,7 +6,7 @@ from ._tensors import ArraySignature, Operand, Shape, View
 ProgramHandle = NewType("ProgramHandle", object)
 ContextHandle = NewType("ContextHandle", object)
 _Strings: TypeAlias = tuple[bytes, ...]
-_CustomOps: TypeAlias = tuple[tuple[str, Callable[[list[View | None], list[View]], None]], ...]
+_CustomOps: TypeAlias = tuple[tuple[str, str | None, Callable[..., None]], ...]
 _Info: TypeAlias = tuple[str, str, Shape, Shape, bool]
 
 version: str

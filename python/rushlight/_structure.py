@@ -24,8 +24,8 @@ def _parse(tree: dict[str, Any]) -> Leaf | Node:
     """docs/format.md describes the JSON."""
     keys = tree.pop("keys", None)
     ((kind, content),) = tree.items()
-    if kind == "float":
-        return Leaf("constant", float(content))
+    if kind in ("float", "int"):
+        return Leaf("constant", float(content) if kind == "float" else int(content))
     if kind not in ("dict", "list", "tuple"):
         return Leaf(kind, content)
     children = map(_parse, content)

@@ -4,11 +4,12 @@ import copy
 import ctypes
 import re
 import subprocess
+from pathlib import Path
 
 import numpy
 import pytest
 import torch
-from npu import compile_for, ignore_notice, npu_partitions, snr
+from npu import U55, U65, compile_for, ignore_notice, npu_partitions, snr
 from torch import nn
 
 import rushlight
@@ -57,6 +58,7 @@ def test_the_keyword_spotter_fits_tracks_the_cpu_and_compiles_for_a_cortex_m55(t
     run("arm-none-eabi-gcc", *cpu, *STRICT, "-c", tmp_path / "spotter.c", "-o", code)
     needed = set(run("arm-none-eabi-nm", "-u", "-j", code).split())
     assert needed - {"memcpy", "memset"} == {"ethosu_invoke_v3"}
+    assert "dsb" in run("arm-none-eabi-objdump", "--disassemble=spotter_flush_cache", code)
     _, data, zeroed = map(int, run("arm-none-eabi-size", code).splitlines()[1].split()[:3])
     assert data + zeroed <= 256 * 1024
 
@@ -106,43 +108,46 @@ class Delay(nn.Module):
         return both[:8]
 
 
-# Only the source around the command stream can run here, so a test does the driver's part.
-DRIVER = """
-#include <stdint.h>
-int (*npu_part)(const void *commands, uint64_t *bases);
-int ethosu_invoke_v3(void *driver, const void *commands, int bytes, uint64_t *bases) {
-    return npu_part(commands, bases);
-}
-"""
+BOARD = Path(__file__).with_name("board.c")
+# The commands of a U55 or U65 that choose a region: of IFM, OFM, weights, scales, DMA and IFM2.
+SETS_REGION = {0x10F, 0x11F, 0x128, 0x129, 0x130, 0x131, 0x18F}
+
+
+def regions_in(payload):
+    """Those that a command stream names. It follows 32 bytes of the driver's own."""
+    words, regions = iter(numpy.frombuffer(payload[32:], numpy.uint32).tolist()), set()
+    for word in words:
+        if word & 0x4000:  # it has a word of data
+            next(words)
+        elif word & 0x3FF in SETS_REGION and not word >> 24 & 1:  # that bit is the NPU's own memory
+            regions.add(word >> 16 & 7)
+    return regions
 
 
 class Firmware:
-    """Emitted source with one input, output and state, built for this machine."""
+    """Emitted source with one input, output and state, on board.c. `compute` is the NPU."""
 
-    def __init__(self, program, folder, compute):
+    def __init__(self, program, folder, compute, fast_memory=0):
         program.emit_c(folder)
-        (folder / "driver.c").write_text(DRIVER)
-        library, code = folder / "model.so", folder / "model.o"
-        run("cc", *STRICT, "-fPIC", "-c", folder / "model.c", "-o", code)
-        run("cc", "-shared", "-fPIC", code, folder / "driver.c", "-o", library)
+        library = folder / "model.so"
+        run("cc", *STRICT, "-shared", "-fPIC", folder / "model.c", BOARD, "-o", library)
         self.library = ctypes.CDLL(library)
+        ctypes.c_size_t.in_dll(self.library, "fast_memory_bytes").value = fast_memory
         self.input, self.output = (
             Tensor.in_dll(self.library, f"model_{x}puts") for x in ("in", "out")
         )
-        source = (folder / "model.c").read_text().split("model_invoke")[1]
-        old, new = map(int, re.findall(r"scratch \+ (\d+)", source))
+        source = (folder / "model.c").read_text()
+        x_at, y_at, old, new = map(int, re.findall(r"scratch \+ (\d+)", source))
         self.fails = False
 
-        @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.POINTER(ctypes.c_uint64))
-        def npu_part(commands, bases):
-            if ctypes.string_at(commands, 4) != b"COP1" or any(
-                x % 16 for x in [commands, *bases[:3]]
-            ):
-                return -1
-            x = integers_at(self.input.data, self.input.count).copy()
-            y, state = compute(x, integers_at(bases[1] + old, 24).copy())
-            integers_at(self.output.data, self.output.count)[:] = y
-            integers_at(bases[1] + new, 24)[:] = state
+        @ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p, ctypes.c_int] * 2)
+        def npu_part(commands, command_bytes, scratch, region_count):
+            self.region_count = region_count
+            self.regions = regions_in(ctypes.string_at(commands, command_bytes))
+            x = integers_at(scratch + x_at, self.input.count).copy()
+            y, state = compute(x, integers_at(scratch + old, 24).copy())
+            integers_at(scratch + y_at, self.output.count)[:] = y
+            integers_at(scratch + new, 24)[:] = state
             return -self.fails
 
         self.npu_part = npu_part
@@ -184,13 +189,20 @@ def test_firmware_requantizes_float_state(tmp_path):
     check_firmware(firmware, [model(x).clone() for x in calls], calls)
 
 
-def test_firmware_copies_quantized_state(tmp_path):
+@pytest.mark.parametrize(
+    ("target", "mode"), [(U55, "Shared_Sram"), (U55, "Sram_Only"), (U65, "Dedicated_Sram")]
+)
+def test_firmware_copies_quantized_state_and_passes_the_regions_in_use(tmp_path, target, mode):
     def compute(x, state):
         return state[:8], numpy.concatenate([state[8:], x])
 
     model, calls = Delay(), [torch.linspace(-3, 3, 8).roll(k) for k in range(6)]
-    program = compile_for(export(model, calls[0]), quantize="int8", calibration=calls)
-    check_firmware(Firmware(program, tmp_path, compute), [program(x) for x in calls], calls)
+    options = {"quantize": "int8", "calibration": calls, "backend_option": {"memory_mode": mode}}
+    program = compile_for(export(model, calls[0]), target, **options)
+    firmware = Firmware(program, tmp_path, compute, 384 << 10 if mode == "Dedicated_Sram" else 16)
+    check_firmware(firmware, [program(x) for x in calls], calls)
+    assert 1 in firmware.regions
+    assert firmware.region_count == max(firmware.regions) + 1
 
 
 def test_names_stay_text_and_a_saved_model_needs_no_vela(tmp_path):
@@ -198,18 +210,8 @@ def test_names_stay_text_and_a_saved_model_needs_no_vela(tmp_path):
     model = tmp_path / "model.rush"
     compile_for(export(lambda x: {name: Y(X(x).relu())}, torch.zeros(3))).save(model)
     cli("compile", model, "--emit-c", tmp_path / "out", env={"RUSHLIGHT_PYTHON": "absent"})
-    (tmp_path / "driver.c").write_text(DRIVER)
     library = tmp_path / "model.so"
-    run(
-        "cc",
-        "-std=c99",
-        "-shared",
-        "-fPIC",
-        tmp_path / "out/model.c",
-        tmp_path / "driver.c",
-        "-o",
-        library,
-    )
+    run("cc", "-std=c99", "-shared", "-fPIC", tmp_path / "out/model.c", BOARD, "-o", library)
     assert Tensor.in_dll(ctypes.CDLL(library), "model_outputs").name.decode() == name
 
 

@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 
 /* In the templates, @ is the prefix and $ is the prefix in capitals. */
@@ -37,7 +38,12 @@ static const char header_end[] =
     "*/\n"
     "int @_invoke(void);\n"
     "/* Gives the state its first value. */\n"
-    "void @_reset(void);\n\n"
+    "void @_reset(void);\n"
+    "/* Cleans and invalidates the data cache over a range that is aligned to 32 bytes, and gives "
+    "0.\n"
+    " * It is weak: define your own if your code is unprivileged, or your cache is not the core's. "
+    "*/\n"
+    "int @_flush_cache(const void *data, size_t bytes);\n\n"
     "#ifdef __cplusplus\n"
     "}\n"
     "#endif\n"
@@ -52,6 +58,29 @@ static const char source_start[] =
     "/* The linker script must put these sections where the NPU can reach them. */\n"
     "#define IN_SECTION(name) __attribute__((section(name), aligned(32)))\n\n"
     "static struct ethosu_driver *npu;\n";
+
+/* Arm's driver expects its caller to have cleaned the cache, and invalidates it only through a hook
+ * that does nothing by default, and whose arguments differ between releases. */
+static const char cache_flusher[] =
+    "\n__attribute__((weak)) int @_flush_cache(const void *data, size_t bytes) {\n"
+    "#if defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'\n"
+    "    volatile uint32_t *const ccr = (volatile uint32_t *)0xE000ED14;\n"
+    "    volatile uint32_t *const dccimvac = (volatile uint32_t *)0xE000EF70;\n"
+    "    uint32_t control, exception;\n"
+    "    __asm__ volatile(\"mrs %0, control\\n\\tmrs %1, ipsr\" : \"=r\"(control), "
+    "\"=r\"(exception));\n"
+    "    if ((control & 1) && !exception) /* unprivileged */\n"
+    "        return -1;\n"
+    "    __asm__ volatile(\"dsb\" ::: \"memory\");\n"
+    "    if (*ccr & 0x10000) /* the cache is on */\n"
+    "        for (size_t at = 0; at < bytes; at += 32)\n"
+    "            *dccimvac = (uint32_t)((uintptr_t)data + at);\n"
+    "    __asm__ volatile(\"dsb\\n\\tisb\" ::: \"memory\");\n"
+    "#else\n"
+    "    (void)data, (void)bytes;\n"
+    "#endif\n"
+    "    return 0;\n"
+    "}\n";
 
 /* As the host quantizes a state's final value when it reads it again. */
 static const char requantizer[] =
@@ -99,8 +128,16 @@ static void add_float(Buffer *text, float value) {
                  (exponent ? exponent : 1) - 150);
 }
 
-static void add_bytes(Emitter *e, const char *declaration, const uint8_t *bytes, size_t count) {
-    add_template(e, &e->source, declaration);
+/* The cache is cleaned and invalidated in whole lines, so nothing else may share an array's last.
+ */
+static uint64_t whole_lines(uint64_t bytes) {
+    return bytes ? (bytes + 31) / 32 * 32 : 32;
+}
+
+static void add_bytes(Emitter *e, const char *name, const uint8_t *bytes, size_t count) {
+    buffer_print(&e->source,
+                 "\nIN_SECTION(\".rodata.%s_%s\") static const uint8_t %s[%" PRIu64 "] = {",
+                 e->settings->prefix, name, name, whole_lines(count));
     for (size_t i = 0; i < count; i++)
         buffer_print(&e->source, i % 24 ? "%d," : "\n    %d,", bytes[i]);
     buffer_print(&e->source, "%s};\n", count ? "\n" : "0");
@@ -208,9 +245,19 @@ static void add_functions(Emitter *e) {
         requantizes |= changes_grid(&states[i]);
     buffer_print(source, "%s", requantizes ? requantizer : "");
 
+    add_template(e, source, cache_flusher);
+
+    bool fast = e->compiled->fast_scratch_bytes;
     add_template(e, source,
                  "\nvoid @_init(struct ethosu_driver *driver) {\n"
-                 "    npu = driver;\n"
+                 "    /* The start-up code may have written these through the cache. */\n"
+                 "    int failed = @_flush_cache(commands, sizeof commands);\n"
+                 "    failed |= @_flush_cache(weights, sizeof weights);\n");
+    if (fast)
+        add_template(e, source,
+                     "    failed |= @_flush_cache(fast_scratch, sizeof fast_scratch);\n");
+    add_template(e, source,
+                 "    npu = failed ? NULL : driver;\n"
                  "    @_reset();\n"
                  "}\n\n"
                  "void @_reset(void) {\n");
@@ -222,24 +269,28 @@ static void add_functions(Emitter *e) {
     for (size_t i = 0; i < count; i++)
         buffer_print(source, "    memcpy(scratch + %" PRIu64 ", state_%zu, sizeof state_%zu);\n",
                      offset_of(e, states[i].input), i, i);
-    const char *fast = e->compiled->fast_scratch_bytes ? "fast_scratch" : "scratch";
-    buffer_print(
-        source,
-        "    uint64_t bases[] = {(uintptr_t)weights, (uintptr_t)scratch, (uintptr_t)%s};\n"
-        "    const size_t sizes[] = {sizeof weights, sizeof scratch, sizeof %s};\n"
-        "    if (ethosu_invoke_v3(npu, commands, (int)sizeof commands, bases, sizes, 3, NULL))\n"
-        "        return -1;\n",
-        fast, fast);
+    /* Some releases of the driver read and write a third region even where they are given two. */
+    buffer_print(source,
+                 "    uint64_t bases[3] = {(uintptr_t)weights, (uintptr_t)scratch, %s};\n"
+                 "    const size_t sizes[3] = {sizeof weights, sizeof scratch, %s};\n"
+                 "    const int command_bytes = %" PRIu64 ", regions = %d;\n",
+                 fast ? "(uintptr_t)fast_scratch" : "0", fast ? "sizeof fast_scratch" : "0",
+                 e->compiled->command_bytes, 2 + fast);
+    add_template(
+        e, source,
+        "    int failed = @_flush_cache(scratch, sizeof scratch) ||\n"
+        "        ethosu_invoke_v3(npu, commands, command_bytes, bases, sizes, regions, NULL);\n"
+        "    if (@_flush_cache(scratch, sizeof scratch) || failed)\n"
+        "        return -1;\n");
     for (size_t i = 0; i < count; i++)
         if (states[i].output)
             add_state_update(e, i);
     buffer_print(source, "    return 0;\n}\n");
 }
 
-/* The driver cleans and invalidates whole cache lines, so nothing else may share the last. */
 static void add_scratch(Emitter *e, const char *name, uint64_t bytes) {
     buffer_print(&e->source, "IN_SECTION(\".bss.%s_%s\") static uint8_t %s[%" PRIu64 "];\n",
-                 e->settings->prefix, name, name, (bytes + 31) / 32 * 32);
+                 e->settings->prefix, name, name, whole_lines(bytes));
 }
 
 static void write_texts(Emitter *e) {
@@ -259,10 +310,8 @@ static void write_texts(Emitter *e) {
     add_tensors(e, f->outputs, f->output_count, false);
     add_template(e, &e->header, header_end);
 
-    add_bytes(e, "\nIN_SECTION(\".rodata.@_commands\") static const uint8_t commands[] = {",
-              compiled_commands(c), c->command_bytes);
-    add_bytes(e, "\nIN_SECTION(\".rodata.@_weights\") static const uint8_t weights[] = {",
-              compiled_commands(c) + c->command_bytes, c->weight_bytes);
+    add_bytes(e, "commands", compiled_commands(c), c->command_bytes);
+    add_bytes(e, "weights", compiled_commands(c) + c->command_bytes, c->weight_bytes);
     for (size_t i = 0; i < f->state_count; i++)
         add_state(e, i);
     add_functions(e);
@@ -282,6 +331,19 @@ static rush_status check_budget(const Emitter *e) {
                       needed, state, e->settings->sram);
 }
 
+static rush_status check_states(const rush_firmware *firmware) {
+    for (const rush_port *state = firmware->states;
+         state < firmware->states + firmware->state_count; state++) {
+        const rush_tensor *first = state->initial;
+        for (int64_t i = 0; first->dtype == RUSH_F32 && i < value_elements(state->input); i++)
+            if (isnan(((const float *)first->data)[i]))
+                return host->fail(RUSH_UNSUPPORTED, NULL,
+                                  "the state `%s` starts with a NaN, and firmware keeps integers",
+                                  state->info->name);
+    }
+    return NULL;
+}
+
 static rush_status add_file(const Emitter *e, const char *extension, const Buffer *text) {
     char name[64];
     snprintf(name, sizeof name, "%s.%s", e->settings->prefix, extension);
@@ -293,6 +355,7 @@ rush_status firmware_emit(const rush_graph *graph, const Settings *settings,
                           const Compiled *compiled, const rush_firmware *firmware) {
     Emitter e = {.graph = graph, .settings = settings, .compiled = compiled, .firmware = firmware};
     TRY(check_budget(&e));
+    TRY(check_states(firmware));
     write_texts(&e);
     rush_status status = add_file(&e, "h", &e.header);
     if (!status)

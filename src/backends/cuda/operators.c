@@ -14,8 +14,9 @@ static const char *refuse_fold(const rush_node *node) {
 }
 
 static const char *refuse_resize(const rush_node *node) {
-    if (attr_is(node, "kind", "cubic") || rush_attr_int(node, "antialias"))
-        return "cubic and antialiased resizing have no GPU kernel";
+    bool nearest = attr_is(node, "kind", "nearest") || attr_is(node, "kind", "nearest_exact");
+    if (!(nearest || attr_is(node, "kind", "linear")) || rush_attr_int(node, "antialias"))
+        return "the GPU resizes only nearest or linear, without antialiasing";
     if (attr_is(node, "kind", "linear") && !is_float(real_dtype(node->inputs[0])))
         return "integers are not interpolated on the GPU";
     return NULL;

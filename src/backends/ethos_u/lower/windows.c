@@ -237,9 +237,11 @@ static Tensor resize_linear(Lowering *l, const rush_node *node) {
 }
 
 Tensor lower_resize(Lowering *l, const rush_node *node) {
-    REQUIRE(!has_kind(node, "cubic") && !has_kind(node, "lanczos"),
-            "it has no cubic or Lanczos interpolation");
-    REQUIRE(!has_kind(node, "linear") || node->inputs[0]->quant || node->inputs[0]->dtype != RUSH_U8,
+    REQUIRE(has_kind(node, "linear") || has_kind(node, "nearest") ||
+                has_kind(node, "nearest_exact"),
+            "it has no %s interpolation", rush_attr_text(node, "kind"));
+    REQUIRE(!has_kind(node, "linear") || node->inputs[0]->quant ||
+                node->inputs[0]->dtype != RUSH_U8,
             "it does not round plain bytes as PyTorch does");
     if (has_kind(node, "linear"))
         return resize_linear(l, node);

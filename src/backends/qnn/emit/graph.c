@@ -49,7 +49,7 @@ static void check_value(Emitter *e, const Operator *op, const rush_value *value)
 /* Finds the node's domain. Constants follow the other operands. */
 static void check_node(Emitter *e, const Operator *op, const rush_settings *settings) {
     const rush_node *node = e->node;
-    bool has[RUSH_C64 + 1] = {0}, varies = false;
+    bool has[RUSH_I64 + 1] = {0}, varies = false;
     for (size_t i = 0; i < node->input_count + node->output_count && !e->reason[0]; i++) {
         bool is_input = i < node->input_count;
         const rush_value *value = is_input ? node->inputs[i] : node->outputs[i - node->input_count];

@@ -77,7 +77,8 @@ Tensor emit_resize(Emitter *e) {
     const rush_node *node = e->node;
     const rush_attr *scales = rush_attr_find(node, "scales");
     bool nearest = attr_is(e, "kind", "nearest") || attr_is(e, "kind", "nearest_exact");
-    if (attr_is(e, "kind", "cubic") || rush_attr_int(node, "antialias") || spatial_axes(e) != 2)
+    if (!(nearest || attr_is(e, "kind", "linear")) || rush_attr_int(node, "antialias") ||
+        spatial_axes(e) != 2)
         return refuse(e, "the HTP resizes only two axes, nearest or linear, without antialiasing");
     for (size_t i = 0; i < 2; i++) {
         int64_t from = node->inputs[0]->shape[2 + i], to = node->outputs[0]->shape[2 + i];

@@ -2,6 +2,7 @@
  * form runs that are as long as possible. A run in a topological order can be part of no cycle. */
 #include "base/options.h"
 #include "passes/passes.h"
+#include "rewrite/masks.h"
 #include "rewrite/ranges.h"
 
 #include <fnmatch.h>
@@ -21,6 +22,19 @@ bool glob_matches(const char *glob, const Node *node) {
            fnmatch(glob, origin->node, 0) == 0;
 }
 
+/* By their texts, since a veto's origin has been through a file. */
+static const char *veto_of(const Placement *placement, const char *backend, const Origin *origin) {
+    for (size_t i = 0; i < placement->veto_count; i++) {
+        const Refusal *veto = &placement->vetoes[i];
+        if (strcmp(veto->origin->node, origin->node) == 0 &&
+            strcmp(veto->origin->op, origin->op) == 0 &&
+            strcmp(veto->origin->module, origin->module) == 0 &&
+            strcmp(veto->backend, backend) == 0)
+            return veto->reason;
+    }
+    return NULL;
+}
+
 bool placement_accepts(const Placement *placement, size_t rank, const Node *node,
                        char reason[REASON_BYTES]) {
     bool excluded = false;
@@ -33,13 +47,17 @@ bool placement_accepts(const Placement *placement, size_t rank, const Node *node
     if (excluded && rank + 1 < placement->count)
         return false;
     const rush_backend *backend = placement->backends[rank];
+    const rush_settings *settings = &placement->module->settings;
     reason[0] = '\0';
-    if (!backend->accept(node, &placement->module->settings, reason, REASON_BYTES))
+    if (!backend->accept(node, settings, reason, REASON_BYTES) ||
+        (backend->admit && !backend->admit(node, settings, reason, REASON_BYTES)))
         return false;
-    const char *too_wide = backend->flags & RUSH_NARROWS_INT64 ? needs_64_bits(node) : NULL;
-    if (too_wide)
-        snprintf(reason, REASON_BYTES, "%s", too_wide);
-    return !too_wide;
+    const char *objection = backend->flags & RUSH_NARROWS_INT64 ? needs_64_bits(node) : NULL;
+    if (!objection)
+        objection = veto_of(placement, backend->name, node->origin);
+    if (objection)
+        snprintf(reason, REASON_BYTES, "%s", objection);
+    return !objection;
 }
 
 typedef struct Choice {
@@ -257,6 +275,7 @@ static bool allocate_tables(Partitioner *p) {
 static Status partition(Partitioner *p) {
     Graph *graph = p->graph;
     Module *module = p->placement->module;
+    tag_masks(graph);
     TRY(rewrite(&module->arena, graph, choose_backend, p));
     if (!allocate_tables(p))
         return out_of_memory();

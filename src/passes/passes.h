@@ -42,6 +42,8 @@ typedef struct Placement {
     const char *const *exclude;
     bool *exclude_matched; /* for each glob */
     bool no_fallback;
+    const Refusal *vetoes; /* of nodes that a backend has been found to get wrong */
+    size_t veto_count;
     Module *module;
 } Placement;
 

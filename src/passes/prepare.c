@@ -2,6 +2,7 @@
 #include "ir/layout.h"
 #include "passes/passes.h"
 #include "rewrite/channels_last.h"
+#include "rewrite/masks.h"
 
 static const rush_backend *backend_of(const Placement *placement, const Partition *partition) {
     size_t rank = 0;
@@ -50,6 +51,7 @@ static Status derive_cache(Module *module, const rush_backend *backend, const Gr
 
 static Status prepare(const Placement *placement, Graph *graph, Arena *arena) {
     tag_channels_last(graph);
+    tag_masks(graph);
     size_t count;
     Partition *partitions = module_partitions(placement->module, graph, &count);
     size_t *read_ends = graph_read_ends(arena, graph);

@@ -22,10 +22,11 @@ BUILD = Path(os.environ.get("RUSHLIGHT_BUILD", ROOT / "build"))
 
 both_forms = pytest.mark.parametrize("decompose", [False, True], ids=["plain", "decomposed"])
 
-# The largest error allowed, as a share of the largest expected value. Other types must be exact.
+# The largest error allowed, as a share of an element's size. Other types must be exact.
 TOLERANCES = {
     torch.float64: 1e-10,
     torch.float32: 1e-4,
+    torch.complex128: 1e-10,
     torch.complex64: 1e-4,
     torch.float16: 4e-3,
     torch.bfloat16: 3e-2,
@@ -95,6 +96,31 @@ def programs(archive, **options):
             yield program
 
 
+def sizes_of(expected):
+    """What each element's error is held against.
+
+    A sum may cancel, so that is at least the largest element. But an outlier excuses no other: one
+    that is over 10, and over 32 times the lower quartile. Zeros and masks are not counted.
+    """
+    sizes = expected.to(torch.complex128 if expected.is_complex() else torch.float64).abs()
+    sizes = sizes.nan_to_num(nan=0, posinf=0)
+    counted = sizes[(sizes > 0) & (expected.is_complex() or expected.double() > -1e8)]
+    quartile = counted.kthvalue((len(counted) + 3) // 4).values if len(counted) else 0
+    return sizes.clamp(min=min(sizes.max(), max(10, 32 * quartile))) if sizes.numel() else sizes
+
+
+def errors_of(actual, expected):
+    """Each element's, as a share of its size. NaNs and infinities must match."""
+    wide = torch.complex128 if expected.is_complex() else torch.float64
+    same = (actual == expected) | (actual.isnan() & expected.isnan())
+    shares = (actual.to(wide) - expected.to(wide)).abs() / sizes_of(expected)
+    return shares.nan_to_num(nan=torch.inf, posinf=torch.inf).masked_fill(same, 0)
+
+
+def error_of(actual, expected):
+    return errors_of(actual, expected).max().item() if expected.numel() else 0
+
+
 def assert_close(actual, expected, tolerance=None, where="result"):
     """Of tensors, arrays or structures of them: the same types, shapes, NaNs and infinities."""
     if isinstance(expected, Mapping | tuple | list):
@@ -108,17 +134,18 @@ def assert_close(actual, expected, tolerance=None, where="result"):
     else:
         actual, expected = torch.as_tensor(actual).cpu(), torch.as_tensor(expected).detach().cpu()
         share = TOLERANCES.get(expected.dtype, 0) if tolerance is None else tolerance
-        largest = 0
-        if share and expected.numel():
-            largest = expected.abs().double().nan_to_num(nan=0, posinf=0).max().item()
-        torch.testing.assert_close(
-            actual,
-            expected,
-            rtol=0,
-            atol=share * largest,
-            equal_nan=True,
-            msg=lambda message: f"{where}: {message}",
-        )
+        kinds = [f"{x.dtype} {list(x.shape)}" for x in (actual, expected)]
+        assert kinds[0] == kinds[1], f"{where} is {kinds[0]}, not {kinds[1]}"
+        if not share:
+            torch.testing.assert_close(
+                actual, expected, rtol=0, atol=0, equal_nan=True, msg=lambda m: f"{where}: {m}"
+            )
+        elif (error := error_of(actual, expected)) > share:
+            at = torch.unravel_index(errors_of(actual, expected).argmax(), expected.shape)
+            raise AssertionError(
+                f"{where}{[int(i) for i in at]} is {actual[at].item()}, not {expected[at].item()}:"
+                f" off by {error:.2g} of its size, where {share:.2g} is allowed"
+            )
 
 
 def check(

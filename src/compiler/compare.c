@@ -9,13 +9,17 @@
 #include "ir/layout.h"
 #include "ops/element.h"
 #include "ops/ops.h"
-#include "runtime/runtime.h"
+#include "quant/runner.h"
+#include "runtime/context.h"
 
 #include <math.h>
 
 /* PyTorch computes a quantized model in floats, so here and there it rounds a near tie the other
  * way, and each such step spreads through all the later layers. */
 #define QUANTIZED_OUTPUT_TOLERANCE 0.1
+/* Errors from earlier layers, or from narrow tables, do not shrink with an element. So there, as in
+ * the conformance suite, nothing up to this size is an outlier. */
+#define MODEST 10.0
 #define HALF_MAX 65504.0
 #define HALF_UNDERFLOW 0x1p-21 /* eight of the steps */
 
@@ -36,16 +40,16 @@ typedef struct Comparison {
 
 /* What it takes to recompute one value. */
 typedef struct Replay {
-    Arena arena;
-    const void **data; /* by value id */
-    bool *needed;      /* by node index */
-    const Node *main;  /* the node to name: the last heavy one, or else the last */
+    const Comparison *comparison;
+    const Value *value;
+    bool *needed;     /* by node index */
+    const Node *main; /* the node to name: the last heavy one, or else the last */
     bool repeatable;
     Dtype coarsest;
     double inner_step; /* the largest scale that the kernel rounds to without storing the result */
 } Replay;
 
-/* As a share of the largest expected element. */
+/* As a share of an element's size. */
 static double tolerance_of(Dtype dtype) {
     return dtype == RUSH_BF16 ? 5e-2 : dtype == RUSH_F16 ? 1e-2 : 1e-4;
 }
@@ -55,7 +59,7 @@ static Dtype coarser(Dtype a, Dtype b) {
 }
 
 static bool is_exact(Dtype dtype) {
-    return !dtype_is_float(dtype) && dtype != RUSH_C64;
+    return !dtype_is_float(dtype) && !dtype_is_complex(dtype);
 }
 
 static void find_needed(const Comparison *c, const Value *value, Replay *r) {
@@ -83,10 +87,12 @@ static void find_needed(const Comparison *c, const Value *value, Replay *r) {
     }
 }
 
-static Status replay_node(const Comparison *c, const Node *node, Replay *r) {
+/* The data of the values that are recomputed is in `made`, by value id. */
+static Status replay_node(const Comparison *c, const Node *node, Arena *arena, Jitter jitter,
+                          const void **made) {
     size_t count = node->input_count + node->output_count;
-    Tensor *tensors = ARENA_NEW(&r->arena, Tensor, count);
-    Tensor **slots = ARENA_NEW(&r->arena, Tensor *, count);
+    Tensor *tensors = ARENA_NEW(arena, Tensor, count);
+    Tensor **slots = ARENA_NEW(arena, Tensor *, count);
     if (!tensors || !slots)
         return out_of_memory();
     for (size_t i = 0; i < count; i++) {
@@ -94,13 +100,16 @@ static Status replay_node(const Comparison *c, const Node *node, Replay *r) {
         const Value *value = is_input ? node->inputs[i] : node->outputs[i - node->input_count];
         if (!value)
             continue;
+        Tensor stored = value_tensor(value, c->stored[value->id]);
         const void *data;
         if (!is_input)
-            data = r->data[value->id] = arena_data(&r->arena, BYTES(value));
+            data = made[value->id] = arena_data(arena, BYTES(value));
         else if (value->data)
-            data = constant_in_layout(value, NULL, &r->arena);
+            data = constant_in_layout(value, NULL, arena);
+        else if (stored.data)
+            data = jittered(arena, &stored, (Jitter){jitter.share, jitter.seed << 32 | value->id});
         else
-            data = c->stored[value->id] ? c->stored[value->id] : r->data[value->id];
+            data = made[value->id];
         if (!data)
             return out_of_memory();
         tensors[i] = value_tensor(value, data);
@@ -108,36 +117,52 @@ static Status replay_node(const Comparison *c, const Node *node, Replay *r) {
     }
     Evaluation evaluation = {.in = (const Tensor *const *)slots,
                              .out = slots + node->input_count,
-                             .arena = &r->arena,
+                             .arena = arena,
                              .custom_ops = program_custom_ops(c->program)};
     return node_evaluate(node, &evaluation);
 }
 
-/* For floats, `limit` is a share of the largest element; for integers, a number of steps. */
-static json_t *describe_difference(const Tensor *got, Difference d, double limit) {
+static Status replay(void *user, Arena *arena, Jitter jitter, const void **data) {
+    const Replay *r = user;
+    const Comparison *c = r->comparison;
+    const void **made = ARENA_NEW(arena, const void *, c->graph->value_count);
+    if (!made)
+        return out_of_memory();
+    made[r->value->id] = c->stored[r->value->id];
+    for (size_t i = 0; i <= r->value->producer->index; i++)
+        if (r->needed[i])
+            TRY(replay_node(c, c->graph->nodes[i], arena, jitter, made));
+    *data = made[r->value->id];
+    return NULL;
+}
+
+/* NULL if memory ran out. For integers, only `steps` counts; for floats, only `tolerance`. */
+static json_t *describe_difference(const Tensor *got, const Tensor *expected, double steps,
+                                   const Tolerance *tolerance) {
     bool exact = is_exact(got->dtype);
-    double error = exact || d.error == 0 ? d.error : d.error / d.largest;
+    double limit = exact ? steps : tolerance->share;
+    Difference d = exact ? difference_of(got, expected) : (Difference){0};
+    Status status = exact ? NULL : share_of_difference(got, expected, tolerance, &d);
+    if (status) {
+        rush_status_free(status);
+        return NULL;
+    }
     char worst[sizeof(ShapeText) + 80];
     snprintf(worst, sizeof worst, "element %s is %.9g, and should be %.9g",
              shape_text(d.at, got->rank).text, d.got, d.expected);
-    return json_pack("{sb so so ss ss?}", "agrees", error <= limit, "error", json_figure(error),
-                     "limit", json_figure(limit), "unit", exact ? "steps" : "of the largest",
-                     "worst", error > 0 ? worst : NULL);
+    return json_pack("{sb so so ss ss?}", "agrees", d.error <= limit, "error", json_figure(d.error),
+                     "limit", json_figure(limit), "unit", exact ? "steps" : "of its size", "worst",
+                     d.error > 0 ? worst : NULL);
 }
 
 /* Each rounding to a scale may land one step away. */
-static double limit_of(const Comparison *c, const Value *value, const Replay *r, Difference d) {
+static double steps_allowed(const Comparison *c, const Value *value, const Replay *r) {
     /* An NPU computes 16-bit functions from short tables, so they are held to a step of 8 bits. */
     if (value->quant && c->backend->flags & RUSH_OPAQUE)
         return fmax(1, (value->quant->max - value->quant->min + 1) / 256.0);
     if (value->quant)
         return 1 + ceil(r->inner_step / value->quant->scales[0]);
-    if (is_exact(value->dtype))
-        return value->producer->op == &op_quantize;
-    /* Below its least normal number, float16 has steps of one size. */
-    double underflow = r->coarsest == RUSH_F16 && d.largest > 0 ? HALF_UNDERFLOW / d.largest : 0;
-    return tolerance_of(r->coarsest) + underflow +
-           r->inner_step / fmax(d.largest, fmax(r->inner_step, 1e-300));
+    return value->producer->op == &op_quantize;
 }
 
 static Status add_layer(const Comparison *c, json_t *difference, const Node *node) {
@@ -155,28 +180,31 @@ static void saturate_to_half(const Tensor *reals) {
     }
 }
 
-static Status check_value(Comparison *c, const Value *value, const void *data, Replay *r) {
-    r->data = ARENA_NEW(&r->arena, const void *, c->graph->value_count);
-    r->needed = ARENA_NEW(&r->arena, bool, c->graph->node_count);
-    if (!r->data || !r->needed)
+static Status check_value(Comparison *c, const Value *value, const void *data, Arena *arena,
+                          Replay *r) {
+    if (!(r->needed = ARENA_NEW(arena, bool, c->graph->node_count)))
         return out_of_memory();
-    r->data[value->id] = c->stored[value->id];
     find_needed(c, value, r);
     if (!r->repeatable)
         return NULL;
-    for (size_t i = 0; i <= value->producer->index; i++)
-        if (r->needed[i])
-            TRY(replay_node(c, c->graph->nodes[i], r));
+    const void *recomputed;
+    TRY(replay(r, arena, (Jitter){0}, &recomputed));
 
     c->quantized |= value->quant || r->inner_step > 0 || value->producer->op == &op_quantize;
     c->coarsest = coarser(c->coarsest, r->coarsest);
-    Tensor got = value_tensor(value, data), expected = value_tensor(value, r->data[value->id]);
+    Tensor got = value_tensor(value, data), expected = value_tensor(value, recomputed);
     if (c->backend->flags & RUSH_OPAQUE && dtype_is_float(value->dtype)) {
         saturate_to_half(&got);
         saturate_to_half(&expected);
     }
-    Difference d = difference_of(&got, &expected);
-    return add_layer(c, describe_difference(&got, d, limit_of(c, value, r, d)), r->main);
+    /* Below its least normal number, float16 has steps of one size. */
+    Tolerance tolerance = {.share = tolerance_of(r->coarsest),
+                           .slack = r->inner_step + (r->coarsest == RUSH_F16 ? HALF_UNDERFLOW : 0),
+                           .modest = rush_dtype_size(r->coarsest) == 2 ? MODEST : 0,
+                           .recompute = replay,
+                           .user = r};
+    return add_layer(
+        c, describe_difference(&got, &expected, steps_allowed(c, value, r), &tolerance), r->main);
 }
 
 /* Row-major and of the value's own dtype. A copy, since a backend reuses its memory. */
@@ -206,9 +234,10 @@ static Status record(Comparison *c, const Value *value, Dtype dtype, const void 
         c->stored[value->id] = earlier ? earlier : copy;
         return NULL;
     }
-    Replay replay = {.repeatable = true, .coarsest = coarser(c->precision, dtype)};
-    Status status = check_value(c, value, copy, &replay);
-    arena_release(&replay.arena);
+    Arena arena = {0};
+    Replay r = {c, value, .repeatable = true, .coarsest = coarser(c->precision, dtype)};
+    Status status = check_value(c, value, copy, &arena, &r);
+    arena_release(&arena);
     c->stored[value->id] = copy;
     return status;
 }
@@ -237,15 +266,59 @@ static Status on_enter(void *user, const char *backend, const Graph *graph,
                        &(rush_observer){.user = c, .value = on_value});
 }
 
-static json_t *describe_output(const Comparison *c, const Tensor *got, const Tensor *expected) {
-    if (!SAME_SHAPE(got, expected) || (got->dtype == RUSH_C64) != (expected->dtype == RUSH_C64))
+typedef struct Output {
+    const Trial *trial;
+    size_t index;
+} Output;
+
+/* In a context of its own, so that the trial's outputs and state stay. */
+static Status run_again(void *user, Arena *arena, Jitter jitter, const void **data) {
+    const Output *output = user;
+    const Trial *trial = output->trial;
+    size_t count = trial->given.input_count;
+    Tensor *inputs = arena_copy(arena, trial->given.inputs, count * sizeof *inputs);
+    if (!inputs)
+        return out_of_memory();
+    for (size_t i = 0; i < count; i++) {
+        if (inputs[i].device != RUSH_HOST)
+            return fail(RUSH_UNSUPPORTED, "an input is on a device");
+        Jitter own = {jitter.share, jitter.seed << 32 | i};
+        if (!(inputs[i].data = (void *)jittered(arena, &inputs[i], own)) && ELEMENTS(&inputs[i]))
+            return out_of_memory();
+    }
+    Runner runner = {.program = (rush_program *)context_program(trial->context)};
+    const Module *module = program_module(runner.program);
+    const Method *method;
+    TRY(module_find_method(module, trial->method->name, &method));
+    rush_context_options options = {sizeof options, .pool = trial->context->pool};
+    Status status = rush_context_create(runner.program, &options, &runner.context);
+    if (!status)
+        status = runner_call(&runner, (size_t)(method - module->methods), inputs);
+    const Tensor *result = status ? NULL : &runner.outputs[output->index];
+    if (result && !SAME_SHAPE(result, &trial->outputs[output->index]))
+        status = fail(RUSH_INVALID_ARGUMENT, "the output's shape follows the inputs' values");
+    else if (result && !(*data = arena_copy(arena, result->data, BYTES(result))))
+        status = out_of_memory();
+    runner.program = NULL; /* it is the caller's */
+    runner_close(&runner);
+    return status;
+}
+
+static json_t *describe_output(const Comparison *c, const Trial *trial, size_t index) {
+    const Tensor *got = &trial->outputs[index], *expected = &trial->given.expected[index];
+    if (!SAME_SHAPE(got, expected) ||
+        dtype_is_complex(got->dtype) != dtype_is_complex(expected->dtype))
         return json_pack("{sb sn sn sn so}", "agrees", false, "error", "limit", "unit", "worst",
                          json_sprintf("it is %s %s, and should be %s %s",
                                       rush_dtype_name(got->dtype), SHAPE_TEXT(got),
                                       rush_dtype_name(expected->dtype), SHAPE_TEXT(expected)));
-    double limit = c->quantized ? QUANTIZED_OUTPUT_TOLERANCE
-                                : tolerance_of(coarser(c->coarsest, expected->dtype));
-    return describe_difference(got, difference_of(got, expected), is_exact(got->dtype) ? 0 : limit);
+    Tolerance tolerance = {.share = c->quantized
+                                        ? QUANTIZED_OUTPUT_TOLERANCE
+                                        : tolerance_of(coarser(c->coarsest, expected->dtype)),
+                           .modest = MODEST,
+                           .recompute = run_again,
+                           .user = &(Output){trial, index}};
+    return describe_difference(got, expected, 0, &tolerance);
 }
 
 /* A vendor's compiler fuses less of an exposed partition, so the two may drift apart by as much as
@@ -254,9 +327,9 @@ static Status check_against_exposed(const Comparison *c, const Value *value, con
     Tensor exposed = value_tensor(value, c->stored[value->id]);
     if (memcmp(got->data, exposed.data, BYTES(value)) == 0)
         return NULL;
-    double range = value->quant ? value->quant->max - value->quant->min : !is_exact(value->dtype);
-    json_t *row =
-        describe_difference(got, difference_of(got, &exposed), QUANTIZED_OUTPUT_TOLERANCE * range);
+    double range = value->quant ? value->quant->max - value->quant->min : 0;
+    json_t *row = describe_difference(got, &exposed, QUANTIZED_OUTPUT_TOLERANCE * range,
+                                      &(Tolerance){QUANTIZED_OUTPUT_TOLERANCE, .modest = MODEST});
     return add_layer(c, row, value->producer);
 }
 
@@ -285,7 +358,7 @@ static json_t *first_difference(const json_t *rows) {
 static Status conclude(const Comparison *c, const Trial *trial, json_t *findings) {
     json_t *outputs = json_object_get(findings, "outputs");
     for (size_t i = 0; i < trial->given.expected_count; i++) {
-        json_t *row = describe_output(c, &trial->outputs[i], &trial->given.expected[i]);
+        json_t *row = describe_output(c, trial, i);
         TRY(report_append(outputs, row));
         TRY(report_set(row, "name", json_string(trial->method->outputs[i]->name)));
     }

@@ -86,7 +86,7 @@ static Strided pad_value(Planner *p, const Node *node) {
     const Value *result = node->outputs[0];
     if (node->inputs[1])
         return (Strided){.at = plan_input(p, node->inputs[1], ANY_STRIDES).at};
-    int64_t *zero = plan_allocate(p, sizeof *zero);
+    void *zero = plan_allocate(p, rush_dtype_size(result->dtype));
     const Quant *quant = result->quant;
     if (zero && quant)
         store_int(zero, result->dtype, 0,

@@ -21,13 +21,13 @@ typedef struct NamedRow {
 typedef struct ElementwiseKernels {
     const NamedRow *floats, *integers; /* by the kind of their operands; each ends with {0} */
     /* By stored dtype, and NULL where that is wide already. These cannot work in place. */
-    RowFunction widen[RUSH_C64 + 1], narrow[RUSH_C64 + 1];
+    RowFunction widen[RUSH_I64 + 1], narrow[RUSH_I64 + 1];
 } ElementwiseKernels;
 
 ISA_DECLARE(ElementwiseKernels, elementwise_kernels);
 
 static inline bool has_wide_form(Dtype dtype) {
-    return dtype != RUSH_F64 && dtype != RUSH_C64;
+    return dtype != RUSH_F64 && !dtype_is_complex(dtype);
 }
 
 /* The function of a float unary node of this kind; NULL if there is none. */

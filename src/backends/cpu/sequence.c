@@ -39,7 +39,7 @@ static void scan_task(const void *args, const Worker *w, size_t index) {
 static bool accept_scan(const Node *node, Reason *reason) {
     Dtype dtype = node->inputs[0]->dtype;
     if (!node_is_kind(node, &op_scan, "sum"))
-        return decline(reason, "no kernel for a running product");
+        return decline(reason, "no kernel for a running %s", rush_attr_text(node, "kind"));
     return dtype == RUSH_I64 || dtype == RUSH_I32 || accept_f32(node, reason);
 }
 

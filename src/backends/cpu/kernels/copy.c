@@ -71,8 +71,10 @@ static void copy(void *to, const int64_t *to_strides, const void *from, const in
             copy_each(to, to_steps, from, from_steps, outer, inner, 2);
         else if (size == 4)
             copy_each(to, to_steps, from, from_steps, outer, inner, 4);
-        else
+        else if (size == 8)
             copy_each(to, to_steps, from, from_steps, outer, inner, 8);
+        else
+            copy_each(to, to_steps, from, from_steps, outer, inner, 16);
     }
 }
 

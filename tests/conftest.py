@@ -25,6 +25,7 @@ KERNEL_TESTS = {
     "test_decoding": "neon",
     "test_delegates": "all",
     "test_isa": "all",
+    "test_outliers": "neon",
     "test_products": "avx512,neon",
     "test_quantized": "all",
     "test_quantized_products": "all",

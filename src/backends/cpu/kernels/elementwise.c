@@ -66,7 +66,7 @@ INLINE Vec relu6_of_plus3(Vec x) {
 
 /* tanh(log(1 + e)) is n / (n + 2), for n = e * (e + 2). */
 INLINE Vec vec_mish(Vec x) {
-    Vec e = vec_exp_normal(vec_min(vec_splat(20), x)), n = e * (e + 2);
+    Vec e = vec_exp(vec_min(vec_splat(20), x)), n = e * (e + 2);
     return x * (n / (n + 2));
 }
 

@@ -22,7 +22,7 @@ typedef enum Term { PLAIN, SQUARED_DISTANCE, EXP_DISTANCE } Term;
 INLINE Vec term_of(Term term, Vec x, float center) {
     Vec distance = x - center;
     return term == PLAIN          ? x
-           : term == EXP_DISTANCE ? vec_exp_normal(distance)
+           : term == EXP_DISTANCE ? vec_exp_raised(distance)
                                   : distance * distance;
 }
 
@@ -133,7 +133,7 @@ static void softmax(float *to, const float *x, int64_t count, bool log) {
         return;
     }
     affine(to, x, count, largest, 1, NULL, NULL);
-    affine(to, to, count, logf(sum), 1, NULL, NULL);
+    affine(to, to, count, logf(sum / EXP_GAIN), 1, NULL, NULL);
 }
 
 static void layer_norm(float *to, const float *x, int64_t count, const Normalization *n) {

@@ -172,14 +172,18 @@ static void multiply_halves(const Block *b, int64_t column, const float *b11, co
 
 typedef Vec Quadrants[2][2][PANEL_VECS]; /* by row, then by panel */
 
-/* The ratio of squares at which cancellation has cost a quadrant about four bits. */
-#define MAX_CANCELLATION 4096.0F
+/* Ratios of squares at which cancellation has cost too much. It takes about four bits from a whole
+ * quadrant; more from a column of both rows, since that may be chance; and most from one result. */
+#define QUADRANT_CANCELS 0x1p-12F
+#define COLUMN_CANCELS 0x1p-16F
+#define RESULT_CANCELS 0x1p-34F
 
 /* False if the results are not to be trusted, or not finite. */
 INLINE bool combine(Quadrants c, const float *results, int64_t stride) {
-    Vec energy = {0};
+    Vec total = {0}, quadrants[2][2] = {0};
+    VecInt cancelled = {0};
     UNROLL for (int64_t v = 0; v < PANEL_VECS; v++) {
-        Vec m[PRODUCTS];
+        Vec m[PRODUCTS], squares[2][2];
         UNROLL for (int64_t i = 0; i < PRODUCTS; i++) m[i] =
             vec_load(results + i * stride + v * LANES);
         c[0][0][v] = (m[0] + m[3]) + (m[6] - m[4]);
@@ -187,18 +191,23 @@ INLINE bool combine(Quadrants c, const float *results, int64_t stride) {
         c[1][0][v] = m[1] + m[3];
         c[1][1][v] = (m[0] - m[1]) + (m[2] + m[5]);
         /* The last two can cancel only against these. */
-        energy += vec_fma(m[0], m[0], vec_fma(m[1], m[1], m[2] * m[2])) +
-                  vec_fma(m[3], m[3], m[4] * m[4]);
+        Vec energy = vec_fma(m[0], m[0], vec_fma(m[1], m[1], m[2] * m[2])) +
+                     vec_fma(m[3], m[3], m[4] * m[4]);
+        UNROLL for (int i = 0; i < 2; i++) UNROLL for (int j = 0; j < 2; j++) {
+            squares[i][j] = c[i][j][v] * c[i][j][v];
+            quadrants[i][j] = v ? quadrants[i][j] + squares[i][j] : squares[i][j];
+        }
+        Vec column =
+            vec_min(vec_max(squares[0][0], squares[1][0]), vec_max(squares[0][1], squares[1][1]));
+        Vec result =
+            vec_min(vec_min(squares[0][0], squares[1][0]), vec_min(squares[0][1], squares[1][1]));
+        cancelled |=
+            vec_min(column, result * (COLUMN_CANCELS / RESULT_CANCELS)) < energy * COLUMN_CANCELS;
+        total = v ? total + energy : energy;
     }
-    float least = vec_sum(energy) * (1 / MAX_CANCELLATION);
-    bool sound = true;
-    UNROLL for (int i = 0; i < 4; i++) {
-        const Vec *quadrant = c[i / 2][i % 2];
-        Vec squares = quadrant[0] * quadrant[0];
-        UNROLL for (int v = 1; v < PANEL_VECS; v++) squares =
-            vec_fma(quadrant[v], quadrant[v], squares);
-        sound &= vec_any(squares > least);
-    }
+    float least = vec_sum(total) * QUADRANT_CANCELS;
+    bool sound = !vec_any(cancelled);
+    UNROLL for (int i = 0; i < 4; i++) sound &= vec_any(quadrants[i / 2][i % 2] > least);
     return sound;
 }
 

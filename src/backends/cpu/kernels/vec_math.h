@@ -61,17 +61,17 @@ INLINE Vec vec_load_some(const float *from, int64_t count) {
 /* Adding this rounds to a whole number n, and leaves the exponent field of 2^n in the low bits. */
 #define EXPONENT_MAGIC (0x1.8p23F + 127)
 
-/* 2^x on [-0.5, 0.5] */
-INLINE Vec exp2_fraction(Vec x) {
-    return POLYNOMIAL(x, 0.00132647378F, 0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F,
-                      1);
+/* `gain` times 2^x, on [-0.5, 0.5] */
+INLINE Vec exp2_fraction(Vec x, float gain) {
+    return POLYNOMIAL(x, gain * 0.00132647378F, gain * 0.00967151299F, gain * 0.0555073358F,
+                      gain * 0.240222424F, gain * 0.693147004F, gain);
 }
 
-/* 2^x for x below 127. Results under 2^-100 are 0, so that no slow subnormal follows from them. */
+/* 2^x for x below 127. Subnormal results are 0, as in PyTorch's attention. */
 INLINE Vec vec_exp2_flushed(Vec x) {
     Vec shifted = x + EXPONENT_MAGIC;
-    Vec y = exp2_fraction(x - (shifted - EXPONENT_MAGIC)) * (Vec)((VecBits)shifted << 23);
-    return (Vec)((VecInt)y & ~(x < -100));
+    Vec y = exp2_fraction(x - (shifted - EXPONENT_MAGIC), 1) * (Vec)((VecBits)shifted << 23);
+    return (Vec)((VecInt)y & ~(x < -126));
 }
 
 /* e^x / 2^n, for the whole number n nearest to x / ln 2. ln 2 comes in two parts, for accuracy. */
@@ -81,12 +81,14 @@ INLINE Vec exp_remainder(Vec x, Vec n) {
                       1);
 }
 
-/* e^x for x below 88. Results under 2^-125 are 0. */
-INLINE Vec vec_exp_normal(Vec x) {
-    Vec shifted = vec_fma(x, vec_splat(LOG2_E), vec_splat(EXPONENT_MAGIC));
+/* EXP_GAIN times e^x, for x below 65. The gain keeps a result normal, and so quick, for as long as
+ * e^x would be above 0. */
+#define EXP_GAIN 0x1p32F
+INLINE Vec vec_exp_raised(Vec x) {
+    Vec shifted = vec_fma(x, vec_splat(LOG2_E), vec_splat(EXPONENT_MAGIC + 32));
     VecBits power = (VecBits)shifted << 23;
-    Vec y = exp_remainder(x, shifted - EXPONENT_MAGIC) * (Vec)power;
-    return (Vec)((VecInt)y & ~(x < -86.6F));
+    Vec y = exp_remainder(x, shifted - (EXPONENT_MAGIC + 32)) * (Vec)power;
+    return (Vec)((VecInt)y & ~(x < -104));
 }
 
 /* 2^n is applied in two halves, so that overflow and subnormals come by themselves. */
@@ -98,19 +100,19 @@ INLINE Vec vec_exp(Vec x) {
            (Vec)((both - half) << 23);
 }
 
-/* x / (1 + e^-y). At the lower bound the power of two is infinite, which gives 0. */
+/* x / (1 + e^-y). The power of two is halved, so that it overflows no sooner than e^-y does. */
 INLINE Vec times_sigmoid(Vec x, Vec y) {
-    y = vec_clamp(y, vec_splat(-88.7F), vec_splat(30));
-    Vec shifted = vec_fma(y, vec_splat(-LOG2_E), vec_splat(EXPONENT_MAGIC));
-    Vec fraction = vec_fma(y, vec_splat(-LOG2_E), EXPONENT_MAGIC - shifted);
-    return x / vec_fma(exp2_fraction(fraction), (Vec)((VecBits)shifted << 23), vec_splat(1));
+    y = vec_clamp(y, vec_splat(-89.5F), vec_splat(30));
+    Vec shifted = vec_fma(y, vec_splat(-LOG2_E), vec_splat(EXPONENT_MAGIC - 1));
+    Vec fraction = vec_fma(y, vec_splat(-LOG2_E), (EXPONENT_MAGIC - 1) - shifted);
+    return x / vec_fma(exp2_fraction(fraction, 2), (Vec)((VecBits)shifted << 23), vec_splat(1));
 }
 
 INLINE Vec vec_tanh(Vec x) {
     Vec size = vec_min(vec_splat(10), vec_abs(x)), square = size * size;
     Vec small = size * POLYNOMIAL(square, -0.0057049836F, 0.0206390843F, -0.0537397154F,
                                   0.133314416F, -0.333332807F, 1);
-    Vec large = 1 - 2 / (vec_exp_normal(size + size) + 1);
+    Vec large = 1 - 2 * EXP_GAIN / (vec_exp_raised(size + size) + EXP_GAIN);
     return vec_copy_sign(vec_select(size < 0.625F, small, large), x);
 }
 

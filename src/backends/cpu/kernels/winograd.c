@@ -1,5 +1,6 @@
 #include "backends/cpu/winograd.h"
 #include "backends/cpu/kernels/sweep.h"
+#include "backends/cpu/kernels/vec_math.h"
 
 enum { IN = WINOGRAD_IN, OUT = WINOGRAD_OUT, POINTS = WINOGRAD_POINTS, TAPS = 9 };
 
@@ -71,6 +72,8 @@ static size_t scratch_bytes(const Conv *conv, int64_t tiles, int64_t depth) {
 typedef struct Tile {
     int64_t image, top, left;
     int64_t offset, height, width; /* of its outputs that exist */
+    uint32_t blank;                /* a bit for each of those whose window holds only zeros */
+    bool uneven; /* some other window holds only what is far smaller than the tile's largest */
 } Tile;
 
 static Tile find_tile(const WinogradBlock *b, int64_t index) {
@@ -96,9 +99,35 @@ static void find_pixels(const WinogradBlock *b, const Tile *t, const float *pixe
         }
 }
 
-static void spread_inputs(const WinogradBlock *b, const Scratch *s, const Tile *t, int64_t index) {
+/* Every output of a tile is rounded to the size of the tile's largest input, even one that its
+ * window does not hold. Up to this ratio that costs about 1e-5 of the output's own scale. */
+#define MOST_UNEVEN 32
+
+/* `peaks` has each pixel's largest magnitudes, with the channels folded into one vector. */
+INLINE void judge_windows(Tile *t, Vec peaks[IN][IN]) {
+    Vec rows[IN][OUT], all = {0};
+    UNROLL for (int i = 0; i < IN; i++) {
+        UNROLL for (int j = 0; j < OUT; j++) rows[i][j] =
+            vec_max(vec_max(peaks[i][j], peaks[i][j + 1]), peaks[i][j + 2]);
+        all = vec_max(all, vec_max(rows[i][0], rows[i][OUT - 1]));
+    }
+    float least = vec_largest(all) * (1.0F / MOST_UNEVEN);
+    for (int i = 0; i < t->height; i++)
+        for (int j = 0; j < t->width; j++) {
+            Vec window = vec_max(vec_max(rows[i][j], rows[i + 1][j]), rows[i + 2][j]);
+            if (vec_any(window > least))
+                continue;
+            if (vec_any(window > 0))
+                t->uneven = true;
+            else
+                t->blank |= 1U << (i * OUT + j);
+        }
+}
+
+static void spread_inputs(const WinogradBlock *b, const Scratch *s, Tile *t, int64_t index) {
     const float *pixels[IN][IN];
     find_pixels(b, t, pixels);
+    Vec peaks[IN][IN];
     int64_t stride = s->input_stride;
     float *block = b->scratch + s->inputs + index * b->depth;
     for (int64_t c = 0, within = 0; c < b->conv->inputs; c += LANES, within += LANES) {
@@ -111,6 +140,7 @@ static void spread_inputs(const WinogradBlock *b, const Scratch *s, const Tile *
             UNROLL for (int i = 0; i < IN; i++) {
                 d[i] = LANES <= 8 ? vec_load(pixels[i][j] + c) /* the channels come in eights */
                                   : vec_load_part(pixels[i][j] + c, b->conv->inputs - c);
+                peaks[i][j] = c ? vec_max(peaks[i][j], vec_abs(d[i])) : vec_abs(d[i]);
             }
             transform_input(columns[j], d);
         }
@@ -125,6 +155,7 @@ static void spread_inputs(const WinogradBlock *b, const Scratch *s, const Tile *
             }
         }
     }
+    judge_windows(t, peaks);
 }
 
 INLINE void spread_weights_at(int row, float *to, int64_t stride, const float *taps,
@@ -180,8 +211,7 @@ static void multiply_points(const WinogradBlock *b, const Scratch *s, const floa
     }
 }
 
-/* The transforms smear a NaN or an infinity over a whole tile, and turn the latter into the former.
- * Such a tile is summed again in the plain way. */
+/* For the tiles that the transforms do not suit. */
 static void convolve_plainly(const WinogradBlock *b, const Tile *t, int64_t column,
                              Vec y[OUT][OUT]) {
     const float *pixels[IN][IN];
@@ -197,29 +227,63 @@ static void convolve_plainly(const WinogradBlock *b, const Tile *t, int64_t colu
                                       vec_load(weights), y[i][j]);
 }
 
-static void gather_outputs(const WinogradBlock *b, const Tile *t, const float *sums, int64_t stride,
-                           int64_t column) {
-    Vec columns[IN][OUT], y[OUT][OUT], m[IN], total = {0};
+/* An input may be large only for the weights that it meets, which shows in one channel's outputs:
+ * some are then tiny beside the sums that they came from. By chance one may be, but seldom several,
+ * and seldom by much. So the amounts by which they fall short are multiplied. */
+#define TINY 0x1p-9F
+#define LEAST_PRODUCT 0x1p-10F
+
+INLINE bool has_cancelled(const Tile *t, Vec y[OUT][OUT], Vec energy, Vec bias) {
+    /* A tile at an edge has fewer outputs, and so fewer chances. */
+    float tiny = TINY * OUT * OUT / (float)(t->height * t->width);
+    Vec scale = 1 / (tiny * vec_sqrt(energy)), least = vec_abs(bias) * scale, one = vec_splat(1);
+    Vec products[OUT] = {one, one, one, one};
+    for (int i = 0; i < t->height; i++)
+        UNROLL for (int j = 0; j < OUT; j++) {
+            if (j < t->width && !(t->blank >> (i * OUT + j) & 1))
+                products[j] *= vec_min(vec_fma(vec_abs(y[i][j]), scale, least), one);
+        }
+    return vec_any(products[0] * products[1] * (products[2] * products[3]) < LEAST_PRODUCT);
+}
+
+/* The sums at B and -B are the largest, and transform_output takes only this much of their square.
+ */
+#define SHARE_AT_B 0.125F
+
+/* False if the results are not to be trusted. That includes a NaN or an infinity, which the
+ * transforms smear over the whole tile. */
+INLINE bool transform_sums(const Tile *t, const float *sums, int64_t stride, Vec bias,
+                           Vec y[OUT][OUT]) {
+    Vec columns[IN][OUT], m[IN], energy = {0};
     for (int j = 0; j < IN; j++) {
         UNROLL for (int i = 0; i < IN; i++) {
             m[i] = vec_load(sums + (i * IN + j) * stride);
         }
         transform_output(columns[j], m);
+        Vec squares = vec_fma(m[3], m[3], m[4] * m[4]) * SHARE_AT_B;
+        UNROLL for (int i = 0; i < IN; i++) squares =
+            i == 3 || i == 4 ? squares : vec_fma(m[i], m[i], squares);
+        energy = plus(energy, j == 3 || j == 4 ? SHARE_AT_B : 1, squares);
     }
     for (int i = 0; i < OUT; i++) {
         UNROLL for (int j = 0; j < IN; j++) {
             m[j] = columns[j][i];
         }
         transform_output(y[i], m);
-        total += (y[i][0] + y[i][1]) + (y[i][2] + y[i][3]);
     }
-    if (vec_any(~(vec_abs(total) < INFINITY)))
-        convolve_plainly(b, t, column, y);
+    for (uint32_t left = t->blank; left; left &= left - 1)
+        y[__builtin_ctz(left) / OUT][__builtin_ctz(left) % OUT] = (Vec){0};
+    return !vec_any(~(energy < INFINITY)) && !has_cancelled(t, y, energy, bias);
+}
 
+static void gather_outputs(const WinogradBlock *b, const Tile *t, const float *sums, int64_t stride,
+                           int64_t column) {
     const Finish finish = b->finish;
     int64_t y_stride = b->y_stride, count = b->conv->outputs - column;
     int64_t row_stride = b->conv->out[WIDTH] * y_stride, at = t->offset + column;
-    Vec bias = finish.bias ? load_lanes(finish.bias + column, count) : (Vec){0};
+    Vec bias = finish.bias ? load_lanes(finish.bias + column, count) : (Vec){0}, y[OUT][OUT];
+    if (t->uneven || !transform_sums(t, sums, stride, bias, y))
+        convolve_plainly(b, t, column, y);
     for (int64_t i = 0; i < t->height; i++, at += row_stride)
         for (int64_t j = 0; j < t->width; j++)
             finish_store(&finish, b->y, at + j * y_stride, y[i][j] + bias, count);

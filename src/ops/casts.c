@@ -90,16 +90,23 @@ static int64_t block_at(const Quant *quant, const Tensor *x, int64_t index, int6
     return block;
 }
 
-void quantize_elements(const Tensor *to, const Tensor *from, const Quant *quant) {
+Status fail_rounding_nan(void) {
+    return fail(RUSH_INVALID_ARGUMENT, "a NaN cannot be quantized");
+}
+
+Status quantize_elements(const Tensor *to, const Tensor *from, const Quant *quant) {
     const float *x = from->data;
     for (int64_t i = 0, count = ELEMENTS(to), run; i < count;) {
         int64_t block = block_at(quant, to, i, &run);
         float inverse = 1.0F / quant->scales[block];
         for (; run; run--, i++) {
+            if (isnan(x[i]) && isfinite(quant->scales[block]))
+                return fail_rounding_nan();
             double q = (double)rintf(x[i] * inverse) + quant->zero_points[block];
             put_int(to, i, q > quant->max ? quant->max : q > quant->min ? (int64_t)q : quant->min);
         }
     }
+    return NULL;
 }
 
 void dequantize_elements(const Tensor *to, const Tensor *from, const Quant *quant) {
@@ -146,8 +153,7 @@ static Status quantize_infer(const Node *node, Value *out) {
 
 static Status quantize_reference(const Node *node, const Evaluation *e) {
     Quant quant = read_parameters(node, e);
-    quantize_elements(e->out[0], e->in[0], &quant);
-    return NULL;
+    return quantize_elements(e->out[0], e->in[0], &quant);
 }
 
 const Op op_quantize = {

@@ -2,6 +2,8 @@
 #include "import/arithmetic.h"
 #include "import/registry.h"
 
+extern const Op op_roi_pool;
+
 /* ---- Boxes ---- */
 
 /* The row's kind is that of `roi_pool`, or NULL for `roi_align`. */

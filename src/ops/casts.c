@@ -109,13 +109,14 @@ Status quantize_elements(const Tensor *to, const Tensor *from, const Quant *quan
     return NULL;
 }
 
-void dequantize_elements(const Tensor *to, const Tensor *from, const Quant *quant) {
+Status dequantize_elements(const Tensor *to, const Tensor *from, const Quant *quant) {
     float *y = to->data;
     for (int64_t i = 0, count = ELEMENTS(to), run; i < count;) {
         int64_t block = block_at(quant, to, i, &run);
         for (; run; run--, i++)
             y[i] = (float)(get_int(from, i) - quant->zero_points[block]) * quant->scales[block];
     }
+    return NULL;
 }
 
 enum { QUANTIZED = INTEGERS & ~INDICES };
@@ -175,8 +176,7 @@ static Status dequantize_infer(const Node *node, Value *out) {
 
 static Status dequantize_reference(const Node *node, const Evaluation *e) {
     Quant quant = read_parameters(node, e);
-    dequantize_elements(e->out[0], e->in[0], &quant);
-    return NULL;
+    return dequantize_elements(e->out[0], e->in[0], &quant);
 }
 
 const Op op_dequantize = {

@@ -14,6 +14,6 @@ void store_int(void *data, Dtype dtype, int64_t index, int64_t value);
 Status fail_rounding_nan(void);
 /* Between a float32 tensor and an integer one of the same shape. */
 Status quantize_elements(const Tensor *to, const Tensor *from, const Quant *quant);
-void dequantize_elements(const Tensor *to, const Tensor *from, const Quant *quant);
+Status dequantize_elements(const Tensor *to, const Tensor *from, const Quant *quant);
 
 #endif

@@ -11,7 +11,7 @@
     X(reduce) X(scan) X(sort) X(softmax) X(layer_norm) X(group_norm) X(concat) X(pad) X(fft)       \
     X(complex)                                                                                     \
     X(matmul) X(conv) X(conv_transpose) X(pool) X(adaptive_pool) X(resize) X(grid_sample)          \
-    X(roi_align) X(attention) X(recurrent) X(block_matmul) X(block_index)                          \
+    X(roi_align) X(roi_pool) X(attention) X(recurrent) X(block_matmul) X(block_index)              \
     X(index) X(gather) X(index_put) X(scatter) X(slice_put)                                        \
     X(iota) X(random) X(custom) X(check) X(size) X(item) X(nonzero) X(nms) X(cond) X(while)
 /* clang-format on */

@@ -1,6 +1,7 @@
 /* Cuts a graph into segments and has the backends load its partitions. */
 #include "ops/ops.h"
 #include "rewrite/channels_last.h"
+#include "rewrite/masks.h"
 #include "runtime/program.h"
 
 static Status check_custom_op(const Registry *registry, const Node *node) {
@@ -172,6 +173,7 @@ Status schedule_graph(rush_program *program, Graph *graph, const Method *method,
                       const Schedule **result) {
     TRY(check_layouts(graph));
     tag_channels_last(graph);
+    tag_masks(graph);
     Arena *arena = &program->module.arena;
     Schedule *schedule = ARENA_NEW(arena, Schedule, 1);
     size_t *output_of = ARENA_NEW(arena, size_t, graph->value_count);

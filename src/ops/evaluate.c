@@ -30,7 +30,7 @@ static Status evaluate_real(const Node *node, const Evaluation *stored) {
     TRY(node->op->reference(node, &real));
     for (size_t i = 0; i < node->output_count; i++)
         if (node->outputs[i]->quant)
-            quantize_elements(stored->out[i], out[i], node->outputs[i]->quant);
+            TRY(quantize_elements(stored->out[i], out[i], node->outputs[i]->quant));
     return NULL;
 }
 

@@ -33,12 +33,18 @@ typedef union Entries {
     float floats[256];
 } Entries;
 
+/* The bytes for which a table has no entry, since a NaN would be rounded on the way to it. */
+typedef struct Gaps {
+    bool any, at[256];
+} Gaps;
+
 /* The one 8-bit value that an elementwise node depends on, or NULL. */
 const Value *table_argument(const Node *node);
 /* Absorbs as many nodes as one table of `x` can stand for, and returns the last value. They include
  * `first`, the node that is being lowered. If that is NULL, they are all that reads `x` and end in
- * bytes, or else there are none. */
-const Value *absorb_table(Planner *p, const Value *x, const Node *first, Entries *result);
+ * bytes with no gaps, or else there are none. */
+const Value *absorb_table(Planner *p, const Value *x, const Node *first, Entries *result,
+                          Gaps *gaps);
 
 /* Where a product's sums go, and how. */
 typedef struct Int8Output {

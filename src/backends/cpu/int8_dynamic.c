@@ -8,7 +8,7 @@ typedef struct Dynamic {
     const Int8Kernels *kernels;
     DynamicRows q;
     Ref reals;
-    bool quantizes;
+    bool quantizes, *met_nan;
     int32_t min, max;
     int64_t elements, row_length;
     size_t tasks;
@@ -21,8 +21,14 @@ static void dynamic_task(const void *args, const Worker *w, size_t index) {
     int64_t rows = divide_up(s->elements, s->row_length), end = share(rows, s->tasks, index + 1);
     for (int64_t row = share(rows, s->tasks, index); row < end; row++) {
         int32_t zero = zero_points[row * s->q.step];
-        Coding coding = {s->q.dtype, zero, scales[row * s->q.step], (float)(s->min - zero),
-                         (float)(s->max - zero)};
+        /* A scale that is not finite carries the NaN on by itself. */
+        float scale = scales[row * s->q.step];
+        Coding coding = {s->q.dtype,
+                         zero,
+                         scale,
+                         (float)(s->min - zero),
+                         (float)(s->max - zero),
+                         isfinite(scale) ? s->met_nan : NULL};
         int64_t at = row * s->row_length, count = min_int(s->row_length, s->elements - at);
         void *reals = element_at(w, s->reals, RUSH_F32, at);
         void *integers = element_at(w, s->q.integers, s->q.dtype, at);
@@ -76,6 +82,7 @@ static void dynamic_lower(Planner *p, const Node *node, const void *prepared) {
               .dtype = integers_of(node)->dtype,
               .step = by_row},
         .quantizes = node->op == &op_quantize,
+        .met_nan = plan_nan_flag(p),
         .elements = ELEMENTS(x),
         .row_length = by_row ? x->shape[x->rank - 1] : PIECE,
     };

@@ -1,6 +1,7 @@
 /* Elementwise nodes with a quantized side: arithmetic on vectors, and look-up tables. */
 #include "backends/cpu/epilogue.h"
 #include "backends/cpu/int8.h"
+#include "ops/element.h"
 
 enum { LINE = 64 }; /* tasks take whole multiples of this many elements */
 
@@ -167,6 +168,7 @@ static void concat_lower(Planner *p, const Node *node, const void *prepared) {
         if (part->dtype != y->dtype || !quant_equal(part->quant, y->quant)) {
             Storage order = order_of(p, part);
             MapStep s = map_step(p, (Map){.a = coding_of(part), .y = coding_of(y)}, ELEMENTS(part));
+            s.map.y.met_nan = y->quant ? plan_nan_flag(p) : NULL;
             s.a = plan_input(p, part, order).at;
             s.y = plan_buffer(p, (size_t)s.elements * size);
             add_map_step(p, &s);
@@ -185,6 +187,7 @@ const Lowering lowering_int8_concat = {
 typedef struct TableStep {
     const Int8Kernels *kernels;
     Entries table;
+    Gaps gaps;
     Dtype dtype; /* of its entries */
     bool clamps; /* it does no more than this: */
     uint8_t flip, low, high;
@@ -210,6 +213,15 @@ static void table_task(const void *args, const Worker *w, size_t index) {
             ((uint16_t *)y)[i] = s->table.words[x[i]];
 }
 
+static Status check_gaps(const void *args, const Worker *w) {
+    const TableStep *s = args;
+    const uint8_t *x = ref_data(w, s->x);
+    for (int64_t i = 0; i < s->elements; i++)
+        if (s->gaps.at[x[i]])
+            return fail_rounding_nan();
+    return NULL;
+}
+
 static bool table_accept(const Node *node, Reason *reason) {
     return table_argument(node) || decline(reason, "it is not a function of one 8-bit operand");
 }
@@ -229,7 +241,7 @@ static void table_lower(Planner *p, const Node *node, const void *prepared) {
     TableStep s = {.kernels = ISA_SELECT(int8_kernels, plan_isa(p)),
                    .flip = flip_of(x->dtype),
                    .elements = ELEMENTS(x)};
-    const Value *y = absorb_table(p, x, node, &s.table);
+    const Value *y = absorb_table(p, x, node, &s.table, &s.gaps);
     if (y->producer == node && node->op == &op_convert && has_coding(y) && !has_byte_coding(y)) {
         map_lower(p, node, prepared); /* faster than looking up wide entries */
         return;
@@ -242,8 +254,10 @@ static void table_lower(Planner *p, const Node *node, const void *prepared) {
     Storage order = order_of(p, x);
     s.x = plan_input(p, x, order).at;
     s.y = plan_output(p, y, order).at;
-    Step step = {
-        .name = s.clamps ? "int8 clamp" : "int8 table", .task = table_task, .tasks = s.tasks};
+    Step step = {.name = s.clamps ? "int8 clamp" : "int8 table",
+                 .task = table_task,
+                 .tasks = s.tasks,
+                 .check = s.gaps.any ? check_gaps : NULL};
     plan_step(p, step, &s, sizeof s);
 }
 

@@ -21,8 +21,12 @@ Coding coding_of(const Value *value) {
     if (!quant)
         return FLOAT_CODING;
     int32_t zero_point = quant->zero_points[0];
-    return (Coding){value->dtype, zero_point, quant->scales[0], (float)(quant->min - zero_point),
-                    (float)(quant->max - zero_point)};
+    return (Coding){value->dtype,
+                    zero_point,
+                    quant->scales[0],
+                    (float)(quant->min - zero_point),
+                    (float)(quant->max - zero_point),
+                    NULL};
 }
 
 static float clamp(float x, float low, float high) {
@@ -54,6 +58,7 @@ const Value *fuse_rounding(Planner *p, const Value *value, Coding *coding) {
         plan_absorb(p, stage.node);
         value = stage.result;
     }
+    coding->met_nan = value->quant ? plan_nan_flag(p) : NULL;
     return value;
 }
 
@@ -114,7 +119,7 @@ static const Value *fuse_gains(Planner *p, const Value *value, int axis, Rescale
 static const Value *fuse_function(Planner *p, const Value *value, int axis, Rescale *r, bool adds) {
     if (has_byte_coding(value)) {
         Entries entries;
-        const Value *result = absorb_table(p, value, NULL, &entries);
+        const Value *result = absorb_table(p, value, NULL, &entries, &(Gaps){0});
         ByteTable *table = result == value ? NULL : plan_allocate(p, sizeof *table);
         if (table)
             *table = entries.bytes;

@@ -25,8 +25,9 @@ typedef struct Coding {
     int32_t zero_point;
     float scale;
     float low, high; /* what is stored is clamped to these, in steps from the zero point */
+    bool *met_nan;   /* set if one is rounded: see plan_nan_flag. May be NULL */
 } Coding;
-#define FLOAT_CODING ((Coding){RUSH_F32, 0, 1, -INFINITY, INFINITY})
+#define FLOAT_CODING ((Coding){RUSH_F32, 0, 1, -INFINITY, INFINITY, NULL})
 
 /* A function of a stored byte. */
 typedef struct ByteTable {

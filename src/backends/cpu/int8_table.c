@@ -76,8 +76,8 @@ static int choose_result(const Closure *c, const Node *first) {
     return 0;
 }
 
-/* Takes the entries of the operands of member `index` through its node. */
-static Status evaluate(const Closure *c, int index, Entries *entries) {
+/* Takes some entries of the operands of member `index` through its node. */
+static Status evaluate(const Closure *c, int index, Entries *entries, int first, int count) {
     const Node *node = c->members[index]->producer;
     Value values[MOST_INPUTS + 1], *slots[MOST_INPUTS + 1] = {0};
     Tensor tensors[MOST_INPUTS + 1], *operands[MOST_INPUTS + 1] = {0};
@@ -89,9 +89,12 @@ static Status evaluate(const Closure *c, int index, Entries *entries) {
         int member = member_of(c, value);
         values[i] = (Value){.dtype = value->dtype,
                             .rank = 1,
-                            .shape = {member < 0 ? 1 : ENTRIES},
+                            .shape = {member < 0 ? 1 : count},
                             .quant = value->quant};
-        tensors[i] = value_tensor(&values[i], member < 0 ? value->data : &entries[member]);
+        tensors[i] =
+            value_tensor(&values[i], member < 0 ? value->data
+                                                : (char *)&entries[member] +
+                                                      first * rush_dtype_size(value->dtype));
         slots[i] = &values[i];
         operands[i] = &tensors[i];
     }
@@ -106,7 +109,25 @@ static Status evaluate(const Closure *c, int index, Entries *entries) {
     return status;
 }
 
-const Value *absorb_table(Planner *p, const Value *x, const Node *first, Entries *result) {
+/* A node that fails, as a root does for the bytes below zero, is tried again on each entry. */
+static Status fill_entries(const Closure *c, int index, Entries *entries, Gaps *gaps) {
+    Status status = evaluate(c, index, entries, 0, ENTRIES);
+    if (rush_status_code(status) != RUSH_INVALID_ARGUMENT)
+        return status;
+    rush_status_free(status);
+    for (int i = 0; i < ENTRIES; i++) {
+        status = evaluate(c, index, entries, i, 1);
+        if (status && rush_status_code(status) != RUSH_INVALID_ARGUMENT)
+            return status;
+        gaps->at[i] |= status != NULL;
+        gaps->any |= status != NULL;
+        rush_status_free(status);
+    }
+    return NULL;
+}
+
+const Value *absorb_table(Planner *p, const Value *x, const Node *first, Entries *result,
+                          Gaps *gaps) {
     Closure c = {1, {x}, {1}};
     if (first)
         try_to_add(&c, first);
@@ -116,18 +137,19 @@ const Value *absorb_table(Planner *p, const Value *x, const Node *first, Entries
             try_to_add(&c, reader);
     }
     int last = choose_result(&c, first);
-    Entries entries[1 + MOST_NODES];
+    Entries entries[1 + MOST_NODES] = {0};
     for (int i = 0; i < ENTRIES; i++)
         entries[0].bytes.entries[i] = (uint8_t)i;
     for (int m = 1; m <= last; m++) {
-        if (!(c.needs[last] >> m & 1))
-            continue;
-        Status status = evaluate(&c, m, entries);
+        Status status = c.needs[last] >> m & 1 ? fill_entries(&c, m, entries, gaps) : NULL;
         if (status)
             plan_fail(p, status);
-        if (c.members[m]->producer != first)
-            plan_absorb(p, c.members[m]->producer);
     }
+    if (!first && gaps->any)
+        last = 0;
+    for (int m = 1; m <= last; m++)
+        if (c.needs[last] >> m & 1 && c.members[m]->producer != first)
+            plan_absorb(p, c.members[m]->producer);
     *result = entries[last];
     ByteTable *table = &result->bytes;
     for (int i = 0; i < ENTRIES && rush_dtype_size(c.members[last]->dtype) == 1; i++)

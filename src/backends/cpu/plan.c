@@ -43,6 +43,10 @@ void *plan_allocate(Planner *p, size_t bytes) {
     return memory;
 }
 
+bool *plan_nan_flag(const Planner *p) {
+    return &p->plan->met_nan;
+}
+
 void plan_step(Planner *p, Step step, const void *args, size_t args_bytes) {
     Arena *arena = &p->plan->arena;
     step.name = p->joined_name ? p->joined_name : step.name;

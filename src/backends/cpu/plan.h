@@ -75,6 +75,8 @@ static inline int64_t share(int64_t units, size_t tasks, size_t index) {
 
 /* Zeroed memory that lasts as long as the plan. NULL, after failing the plan, if there is none. */
 void *plan_allocate(Planner *p, size_t bytes);
+/* A task that rounds a NaN to an integer sets this, and the run fails when its step ends. */
+bool *plan_nan_flag(const Planner *p);
 void plan_fail(Planner *p, Status status);
 
 /* Appends a step, with a copy of `args`. */

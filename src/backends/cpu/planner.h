@@ -55,6 +55,7 @@ typedef struct Plan {
     char **addresses; /* of each buffer, during a run */
     /* The call's scratch memory holds the buffers, and then a share for each thread. */
     size_t buffer_bytes, thread_bytes;
+    bool met_nan; /* see plan_nan_flag */
 } Plan;
 
 /* One of the places that hold a value. */

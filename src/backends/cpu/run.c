@@ -2,6 +2,7 @@
 #include "backends/cpu/planner.h"
 #include "base/clock.h"
 #include "base/pool.h"
+#include "ops/element.h"
 
 typedef struct Running {
     const Plan *plan;
@@ -50,6 +51,8 @@ static Status run_group(const Plan *plan, const Group *group, rush_call *call) {
             return node_blame(status, group->anchor);
         call->overwrote |= r.step->overwrites;
         pool_run(call->pool, step->tasks, run_task, &r);
+        if (plan->met_nan)
+            return node_blame(fail_rounding_nan(), group->anchor);
         /* The nodes are reported once, with the step that completes them. */
         bool completes = i + 1 == group->own_steps;
         if (timed && (completes || !r.step->joined)) {
@@ -69,6 +72,7 @@ static Status run_group(const Plan *plan, const Group *group, rush_call *call) {
 
 Status plan_run(Plan *plan, rush_call *call) {
     bind_buffers(plan, call);
+    plan->met_nan = false;
     for (size_t i = 0; i < plan->group_count; i++)
         TRY(run_group(plan, &plan->groups[i], call));
     return NULL;

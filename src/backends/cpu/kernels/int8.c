@@ -73,6 +73,8 @@ INLINE Bunch rescale_bunch(const Rescale *r, const RescaleBlock *b, const Column
             y[g] =
                 added(r, y[g], group_from_bytes((const uint8_t *)b->residual + at[g], &r->residual),
                       route == ROUND_AND_ADD_BYTES);
+        if (floats)
+            group_watch(y[g], INT8_GROUP, stored);
     }
     Bunch x = bunch_narrow(y, stored);
     return route == LOOK_UP ? bunch_look_up(x, r->table) : x;
@@ -448,6 +450,8 @@ INLINE int64_t map_to_bytes(const Map *m, uint8_t *y, const void *a, const void 
     for (; at + (int64_t)sizeof(Bunch) <= count; at += sizeof(Bunch)) {
         Group groups[BUNCH];
         EACH_GROUP groups[g] = map_group(m, a, b, at + g * INT8_GROUP, INT8_GROUP, kind);
+        if (kind != TWO_BYTES)
+            EACH_GROUP group_watch(groups[g], INT8_GROUP, &m->y);
         bunch_store_together(y + at, bunch_narrow(groups, &m->y));
     }
     return at;
@@ -463,7 +467,7 @@ static void map(const Map *shared, void *y, const void *a, const void *b, int64_
     else if (is_byte(m.y.dtype))
         at = map_to_bytes(&m, y, a, b, count, ANY_OPERANDS);
     for (; at + INT8_GROUP <= count; at += INT8_GROUP)
-        group_store_whole(y, at, map_group(&m, a, b, at, INT8_GROUP, ANY_OPERANDS), &m.y);
+        group_store(y, at, INT8_GROUP, map_group(&m, a, b, at, INT8_GROUP, ANY_OPERANDS), &m.y);
     if (at < count)
         group_store(y, at, count - at, map_group(&m, a, b, at, count - at, ANY_OPERANDS), &m.y);
 }

@@ -3,7 +3,7 @@
 #define RUSH_BACKENDS_CPU_KERNELS_INT8_GROUP_H
 
 #include "backends/cpu/int8_kernels.h"
-#include "backends/cpu/kernels/isa.h"
+#include "backends/cpu/kernels/vec_math.h"
 
 enum { PARTS = INT8_GROUP / LANES };
 #define EACH_PART UNROLL for (int64_t i = 0; i < PARTS; i++)
@@ -244,6 +244,15 @@ INLINE Group group_load(const void *array, int64_t at, int64_t count, const Codi
     return group_from_words((const uint16_t *)array + at, c);
 }
 
+/* Before floats that may hold a NaN are stored. Only the first `count` are looked at. */
+INLINE void group_watch(Group g, int64_t count, const Coding *c) {
+    VecInt nan = {0};
+    EACH_PART nan |=
+        vec_is_nan(count == INT8_GROUP ? g.parts[i] : vec_first(g.parts[i], count - i * LANES, 0));
+    if (c->met_nan && vec_any(nan))
+        __atomic_store_n(c->met_nan, true, __ATOMIC_RELAXED);
+}
+
 INLINE void group_store_whole(void *array, int64_t at, Group g, const Coding *c) {
     if (is_byte(c->dtype))
         group_to_bytes((uint8_t *)array + at, g, c);
@@ -259,6 +268,7 @@ INLINE void group_store_whole(void *array, int64_t at, Group g, const Coding *c)
 
 /* Clamps, and rounds if the array is of integers. */
 INLINE void group_store(void *array, int64_t at, int64_t count, Group g, const Coding *c) {
+    group_watch(g, count, c);
     if (count == INT8_GROUP) {
         group_store_whole(array, at, g, c);
         return;

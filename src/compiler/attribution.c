@@ -73,9 +73,7 @@ static Tensor reals_of(Arena *arena, const Value *value, Dtype dtype, const void
 }
 
 static double decibels_between(const Tensor *got, const Tensor *expected) {
-    Noise noise = {0};
-    noise_add(&noise, got, expected);
-    return noise_decibels(noise);
+    return noise_decibels(noise_of(got, expected, (Part){0}));
 }
 
 static void keep_truth(void *user, const Value *value, Dtype dtype, const void *data,
@@ -211,7 +209,10 @@ static bool overwrite(Attribution *a, const Value *value, void *data, const View
         stored = value_tensor(value, arena_data(&a->scratch, BYTES(value)));
         if (!stored.data)
             return false;
-        quantize_elements(&stored, truth, value->quant);
+        Status unroundable = quantize_elements(&stored, truth, value->quant);
+        rush_status_free(unroundable);
+        if (unroundable)
+            return true;
     }
     View dense = view_row_major(value->shape, value->rank);
     view_copy(data, view ? view : &dense, stored.data, &dense, value->shape, value->rank,
@@ -286,16 +287,35 @@ static Status check_outputs(const Attribution *a, const Trial *trial) {
     return NULL;
 }
 
+/* An output's figure is that of its worst part. */
+static json_t *describe_output(Attribution *a, const Method *exact, size_t index,
+                               const char *name) {
+    const Tensor *got = &a->model.outputs[index], *expected = &a->exact.outputs[index];
+    Parts parts = parts_of(exact->graph->outputs[index]);
+    Part worst = {0};
+    double least = decibels_between(got, expected);
+    for (size_t i = 1; i < parts.count; i++) {
+        Noise noise = noise_of(got, expected, parts.items[i]);
+        if (noise.signal > 0 && noise_decibels(noise) < least) {
+            least = noise_decibels(noise);
+            worst = parts.items[i];
+        }
+    }
+    return json_pack("{ss ss so}", "name", name, "part", part_name(&a->arena, name, worst),
+                     "snr_db", json_figure(least));
+}
+
 static Status describe(Attribution *a, const Trial *trial, json_t *findings) {
     json_t *found = json_pack("{sb s[] s[]}", "agrees", is_related(a), "outputs", "layers");
     TRY(report_set(findings, "float", found));
     TRY(report_set(findings, "agrees", json_incref(json_object_get(found, "agrees"))));
+    const Method *exact;
+    TRY(module_find_method(program_module(a->exact.program), trial->method->name, &exact));
     for (size_t i = 0; i < trial->method->output_count; i++) {
         const Tensor *got = &a->model.outputs[i], *expected = &a->exact.outputs[i];
         if (dtype_is_float(got->dtype) && dtype_is_float(expected->dtype))
             TRY(report_append(json_object_get(found, "outputs"),
-                              json_pack("{ss so}", "name", trial->method->outputs[i]->name,
-                                        "snr_db", json_figure(decibels_between(got, expected)))));
+                              describe_output(a, exact, i, trial->method->outputs[i]->name)));
     }
     if (a->layer_count)
         qsort(a->layers, a->layer_count, sizeof *a->layers, worst_first);
@@ -336,7 +356,7 @@ Status attribute_noise(const Trial *trial, json_t *findings) {
 
 void print_attribution(Text *text, const json_t *attribution) {
     static const Column outputs[] = {
-        {"output", .key = "name"}, {"SNR (dB)", .key = "snr_db", .number = "%.1f"}, {0}};
+        {"output", .key = "part"}, {"SNR (dB)", .key = "snr_db", .number = "%.1f"}, {0}};
     static const Column layers[] = {{"own", .key = "own_snr_db", .number = "%.1f"},
                                     {"accumulated", .key = "accumulated_snr_db", .number = "%.1f"},
                                     {"layer", .print = print_place},

@@ -1,5 +1,6 @@
 /* `dynamic`: a linear layer's weights become int8, and each row of its input is quantized over its
  * own range as the model runs. */
+#include "passes/block_weights.h"
 #include "quant/scheme.h"
 #include "quant/weights.h"
 
@@ -34,16 +35,19 @@ static Value *round_rows(Builder *b, Value *x) {
 }
 
 static bool quantize_linear(Rewriter *r, Node *node) {
-    if (node->op != &op_matmul || !has_weights(node) || keeps_float(r->user, node))
+    if (node->op != &op_matmul || !matrix_of(node) || node->inputs[0]->data ||
+        keeps_float(r->user, node))
         return true;
-    set_operand(&node->inputs[1],
-                quantize_weights(&r->builder, node->inputs[1], 0, (WeightLimits){0}));
-    Value *rounded = round_rows(&r->builder, node->inputs[0]);
-    set_operand(&node->inputs[0], rounded);
-    return true;
+    Builder *b = &r->builder;
+    Value *weights = quantize_rows(b, node->inputs[1]);
+    if (!weights)
+        return true;
+    Value *x = round_rows(b, build_convert(b, node->inputs[0], RUSH_F32));
+    return replace(r, node->outputs[0], build_linear_like(b, node, x, weights));
 }
 
 Status quantize_dynamic(const Recipe *recipe, Graph *graph) {
+    TRY(rewrite(recipe->arena, graph, balance_features, (void *)recipe));
     TRY(rewrite(recipe->arena, graph, quantize_embedding, (void *)recipe));
     return rewrite(recipe->arena, graph, quantize_linear, (void *)recipe);
 }

@@ -8,8 +8,18 @@ enum { FEWEST_ELEMENTS = 1 << 20, FEWEST_COLUMNS = 32 };
 
 bool quantize_embedding(Rewriter *r, Node *node) {
     const Value *table = node->op == &op_index ? matrix_of(node) : NULL;
-    if (table && ELEMENTS(table) >= FEWEST_ELEMENTS && table->shape[1] >= FEWEST_COLUMNS &&
-        is_finite_constant(table) && !keeps_float(r->user, node))
-        set_operand(&node->inputs[0], quantize_weights(&r->builder, table, 0, (WeightLimits){0}));
-    return true;
+    if (!table || ELEMENTS(table) < FEWEST_ELEMENTS || table->shape[1] < FEWEST_COLUMNS ||
+        keeps_float(r->user, node))
+        return true;
+    Builder *b = &r->builder;
+    Value *integers = quantize_rows(b, table), *old = node->outputs[0];
+    if (!integers)
+        return true;
+    if (table->dtype == RUSH_F32) { /* a static scheme knows the result by its identity */
+        set_operand(&node->inputs[0], integers);
+        return true;
+    }
+    Value *rows =
+        build(b, &op_index, IN(integers, node->inputs[1]), (Attrs){node->attrs, node->attr_count});
+    return replace(r, old, build_convert(b, rows, old->dtype));
 }

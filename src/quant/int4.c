@@ -213,6 +213,7 @@ static bool quantize_layer(Rewriter *r, Node *node) {
 }
 
 Status quantize_int4(const Recipe *recipe, Graph *graph) {
+    TRY(rewrite(recipe->arena, graph, balance_features, (void *)recipe));
     Int4 int4 = {.recipe = recipe};
     for (size_t i = 0; i < graph->node_count; i++) {
         const Node *node = graph->nodes[i];

@@ -3,8 +3,10 @@
 
 #include <math.h>
 
-/* An output's mean squares, for each call. */
+/* The mean squares of one part of an output, for each call. */
 typedef struct Series {
+    size_t method, output;
+    Part part;
     Noise *calls;
     size_t count;
 } Series;
@@ -12,35 +14,44 @@ typedef struct Series {
 typedef struct Measurement {
     Runner *reference, trial;
     Arena arena;
-    Series **noises; /* by method and output */
+    Series *series;
+    size_t count;
 } Measurement;
 
 static Status compare_call(void *user, size_t method, const Tensor *inputs) {
     Measurement *m = user;
     TRY(runner_call(m->reference, method, inputs));
     TRY(runner_call(&m->trial, method, inputs));
-    for (size_t i = 0; i < rush_program_method(m->trial.program, method)->output_count; i++) {
-        const Tensor *expected = &m->reference->outputs[i];
-        double elements = (double)ELEMENTS(expected);
-        if (!dtype_is_float(expected->dtype) || elements == 0)
+    for (size_t i = 0; i < m->count; i++) {
+        Series *s = &m->series[i];
+        const Tensor *expected = s->method == method ? &m->reference->outputs[s->output] : NULL;
+        double elements = expected ? (double)ELEMENTS(expected) : 0;
+        if (elements == 0)
             continue;
-        Noise sum = {0};
-        noise_add(&sum, &m->trial.outputs[i], expected);
+        Noise sum = noise_of(&m->trial.outputs[s->output], expected, s->part);
         Noise mean = {sum.signal / elements, sum.noise / elements};
-        Series *series = &m->noises[method][i];
-        if (!ARENA_PUSH(&m->arena, series->calls, series->count, mean))
+        if (!ARENA_PUSH(&m->arena, s->calls, s->count, mean))
             return out_of_memory();
     }
     return NULL;
 }
 
+static Status list_parts(Measurement *m, const Module *module) {
+    for (size_t i = 0; i < module->method_count; i++)
+        for (size_t k = 0; k < module->methods[i].output_count; k++) {
+            const Value *output = module->methods[i].graph->outputs[k];
+            Parts parts = dtype_is_float(output->dtype) ? parts_of(output) : (Parts){0};
+            for (size_t p = 0; p < parts.count; p++)
+                if (!ARENA_PUSH(&m->arena, m->series, m->count,
+                                (Series){i, k, .part = parts.items[p]}))
+                    return out_of_memory();
+        }
+    return NULL;
+}
+
 static Status run(Session *session, Measurement *m, Sweep sweep, Figure *figure) {
     const Module *module = session->module;
-    if (!(m->noises = ARENA_NEW(&m->arena, Series *, module->method_count)))
-        return out_of_memory();
-    for (size_t i = 0; i < module->method_count; i++)
-        if (!(m->noises[i] = ARENA_NEW(&m->arena, Series, module->methods[i].output_count)))
-            return out_of_memory();
+    TRY(list_parts(m, module));
     TRY(runner_copy(&m->trial, module));
     TRY(session_apply(session, &m->trial.module));
     TRY(runner_open(&m->trial, session->request, session->pool));
@@ -48,12 +59,16 @@ static Status run(Session *session, Measurement *m, Sweep sweep, Figure *figure)
     TRY(samples_sweep(&session->samples, sweep));
 
     *figure = (Figure){INFINITY, NULL};
-    for (size_t i = 0; i < module->method_count; i++)
-        for (size_t k = 0; k < module->methods[i].output_count; k++) {
-            Noise noise = noise_of_calls(m->noises[i][k].calls, m->noises[i][k].count);
-            if (noise.signal > 0 && (!figure->output || noise_decibels(noise) < figure->snr))
-                *figure = (Figure){noise_decibels(noise), module->methods[i].outputs[k].name};
-        }
+    for (size_t i = 0; i < m->count; i++) {
+        const Series *s = &m->series[i];
+        Noise noise = noise_of_calls(s->calls, s->count);
+        if (noise.signal == 0 || (figure->output && noise_decibels(noise) >= figure->snr))
+            continue;
+        const char *name = module->methods[s->method].outputs[s->output].name;
+        *figure = (Figure){noise_decibels(noise), part_name(&session->arena, name, s->part)};
+        if (!figure->output)
+            return out_of_memory();
+    }
     return NULL;
 }
 

@@ -11,16 +11,27 @@ static double element(const Tensor *tensor, int64_t i) {
                                      : load_real(tensor->data, tensor->dtype, i);
 }
 
-void noise_add(Noise *sum, const Tensor *got, const Tensor *expected) {
+Noise noise_of(const Tensor *got, const Tensor *expected, Part part) {
     bool comparable = SAME_SHAPE(got, expected);
-    for (int64_t i = 0, count = ELEMENTS(expected); i < count; i++) {
-        double y = element(expected, i), x = comparable ? element(got, i) : 0;
-        if (!isfinite(y) || y < MASKED)
-            continue;
-        double error = isfinite(x) ? x - y : y;
-        sum->signal += y * y;
-        sum->noise += error * error;
+    int64_t count = ELEMENTS(expected), first = 0, end = count, period = count;
+    if (part.end) {
+        int64_t inner =
+            shape_elements(expected->shape + part.axis + 1, expected->rank - part.axis - 1);
+        first = part.start * inner;
+        end = part.end * inner;
+        period = expected->shape[part.axis] * inner;
     }
+    Noise sum = {0};
+    for (int64_t row = 0; row < count; row += period)
+        for (int64_t i = row + first; i < row + end; i++) {
+            double y = element(expected, i), x = comparable ? element(got, i) : 0;
+            if (!isfinite(y) || y < MASKED)
+                continue;
+            double error = isfinite(x) ? x - y : y;
+            sum.signal += y * y;
+            sum.noise += error * error;
+        }
+    return sum;
 }
 
 double noise_decibels(Noise sum) {

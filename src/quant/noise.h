@@ -2,16 +2,16 @@
 #ifndef RUSH_QUANT_NOISE_H
 #define RUSH_QUANT_NOISE_H
 
-#include "ir/type.h"
+#include "quant/parts.h"
 
-/* Sums of squares. Start from {0}. */
+/* Sums of squares. */
 typedef struct Noise {
     double signal, noise;
 } Noise;
 
 /* Both hold floats. An expected element that is not finite, or is a mask's, counts for nothing.
  * A result that is not finite, or has another shape, counts as 0. */
-void noise_add(Noise *sum, const Tensor *got, const Tensor *expected);
+Noise noise_of(const Tensor *got, const Tensor *expected, Part part);
 /* Infinite where there is no noise. */
 double noise_decibels(Noise sum);
 

@@ -4,6 +4,7 @@
 #include "quant/plan.h"
 
 #include "quant/weights.h"
+#include "rewrite/masks.h"
 
 #include <math.h>
 
@@ -50,10 +51,35 @@ static bool has_range(const Plan *plan, const Value *value) {
     return !plan->statistics || plan_seen(plan, value);
 }
 
+static Extremes extremes_in(const Plan *plan, const Value *value) {
+    if (value && value->data && value->dtype == RUSH_F32)
+        return extremes_of(value->data, ELEMENTS(value));
+    return value && plan_seen(plan, value) ? extremes_seen(plan_seen(plan, value)) : (Extremes){0};
+}
+
+/* Integers cannot hold a NaN that the model makes and then drops, as in `where(x > 0, x.log(), 0)`.
+ * Nor can they hold what is far below zero, which may saturate only on its way into a mask. */
+static bool needs_floats(const Plan *plan, const Node *node) {
+    bool makes_mask = false;
+    for (size_t i = 0; i < node->output_count; i++) {
+        Extremes result = extremes_in(plan, node->outputs[i]);
+        if (result.nan || (result.masked && !node->outputs[i]->is_mask))
+            return true;
+        makes_mask |= result.masked;
+    }
+    for (size_t i = 0; i < node->input_count; i++) {
+        Extremes operand = extremes_in(plan, node->inputs[i]);
+        if (operand.nan || (operand.masked && !makes_mask && !node->inputs[i]->is_mask))
+            return true;
+    }
+    return false;
+}
+
 static NodePlan plan_node(const Plan *plan, const Node *node) {
     const Recipe *recipe = plan->recipe;
     bool fixed = node->op->flags & (OP_NO_QUANT | OP_DYNAMIC | OP_IMPURE | OP_SIZE | OP_EFFECT);
-    if (fixed || node_is_size(node) || keeps_float(recipe, node))
+    if (fixed || node_is_size(node) || keeps_float(recipe, node) ||
+        (plan->statistics && needs_floats(plan, node)))
         return (NodePlan){0};
     NodePlan result = {is_raised(recipe, node) ? 16 : recipe->bits, has_weights(node),
                        moved_inputs(node)};
@@ -139,9 +165,16 @@ static bool keeps_apart(const Plan *plan, const Node *node) {
     return mixed;
 }
 
+static bool follows_growth(const Plan *plan, const Node *node) {
+    for (size_t i = 0; is_light(plan, node) && i < node->input_count; i++)
+        result_of(plan, node)->grows |= node->inputs[i] && plan->values[node->inputs[i]->id].grows;
+    return result_of(plan, node)->grows;
+}
+
 static void store_everywhere(const Plan *plan, const Node *node) {
     NodePlan *own = &plan->nodes[node->index];
-    if (keeps_apart(plan, node))
+    bool apart = keeps_apart(plan, node), grows = follows_growth(plan, node);
+    if (apart || grows)
         own->bits = 0;
     for (size_t i = 0; i < node->output_count; i++)
         if (is_activation(node->outputs[i]) && has_range(plan, node->outputs[i]))
@@ -197,10 +230,10 @@ static void widen_producers(const Plan *plan, const Node *node) {
 
 /* ---- For both ---- */
 
-/* No range would hold a counter or a running sum for long. An NPU has nothing better to offer. */
+/* No range would hold a counter or a running sum for long. */
 static bool outgrows_integers(const Plan *plan, size_t input) {
     const Method *method = plan->method;
-    return plan->recipe->growing && !integers_only(plan->recipe) &&
+    return plan->recipe->growing &&
            plan->recipe->growing[method->states[input - method->input_count]];
 }
 
@@ -212,9 +245,11 @@ static void plan_states(const Plan *plan) {
         const Value *old = graph->inputs[method->updates[i]];
         const Value *final = graph->outputs[method->output_count + i];
         const Node *writer = final->producer;
-        if (method->updates[i] < method->input_count || !is_activation(old) ||
-            outgrows_integers(plan, method->updates[i]) || !has_range(plan, old) ||
-            (writer && !plan->nodes[writer->index].bits))
+        if (method->updates[i] < method->input_count || !is_activation(old))
+            continue;
+        bool grows = outgrows_integers(plan, method->updates[i]);
+        plan->values[old->id].grows = plan->values[final->id].grows = grows;
+        if (grows || !has_range(plan, old) || (writer && !plan->nodes[writer->index].bits))
             continue;
         plan->values[old->id].bits = writer ? plan->nodes[writer->index].bits : plan->recipe->bits;
         plan->values[final->id].watched = is_activation(final);
@@ -237,7 +272,8 @@ static void mark_watched(const Plan *plan) {
 
 Status plan_method(const Recipe *recipe, const Module *module, size_t method, Arena *arena,
                    Plan *plan) {
-    const Graph *graph = module->methods[method].graph;
+    Graph *graph = module->methods[method].graph;
+    tag_masks(graph);
     *plan = (Plan){recipe,
                    &module->methods[method],
                    graph,

@@ -21,6 +21,7 @@ typedef struct ValuePlan {
     bool follows_conv;  /* through light nodes alone */
     bool second_factor; /* of a product of two activations, or moved to be one */
     bool mixed;         /* it joins tensors that must not share a scale */
+    bool grows;         /* it is a state that keeps growing, or comes of one through light nodes */
 } ValuePlan;
 
 typedef struct Plan {

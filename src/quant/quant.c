@@ -8,10 +8,10 @@
 #define POOR_SNR 15.0 /* decibels: the error is then a sixth of the signal */
 
 static const Scheme schemes[] = {
-    {"int8", 8, NULL},
-    {"int16x8", 16, NULL},
-    {"dynamic", 0, quantize_dynamic},
-    {"int4", 0, quantize_int4},
+    {"int8", 8, NULL, "convolutions and linear layers"},
+    {"int16x8", 16, NULL, "convolutions and linear layers"},
+    {"dynamic", 0, quantize_dynamic, "linear layers and large embeddings"},
+    {"int4", 0, quantize_int4, "linear layers and embeddings with rows of 32 or more"},
 };
 
 static Status find_scheme(const char *name, const Scheme **scheme) {
@@ -41,6 +41,19 @@ Status quantize_check(const rush_compile_options *options) {
     if (!options->calibration && options->min_snr > 0)
         return INVALID("--min-snr needs --calibration: the inputs to measure on");
     return NULL;
+}
+
+static Status widen_graph(void *arena, Graph *graph) {
+    return widen_halves(arena, graph);
+}
+
+Status quantize_prepare(const rush_compile_options *options, Module *module) {
+    const Scheme *scheme = NULL;
+    if (options->quantize)
+        TRY(find_scheme(options->quantize, &scheme));
+    return scheme && scheme->activation_bits
+               ? module_each_graph(module, widen_graph, &module->arena)
+               : NULL;
 }
 
 bool is_raised(const Recipe *recipe, const Node *node) {
@@ -163,26 +176,11 @@ static Status report_figure(Session *session, Figure figure, size_t calls) {
 }
 
 static Status report_growing_states(Session *session) {
-    for (size_t i = 0; session->recipe.growing && i < session->module->state_count; i++) {
-        const State *state = &session->module->states[i];
-        if (!session->recipe.growing[i])
-            continue;
-        if (!state->quant) {
+    for (size_t i = 0; session->recipe.growing && i < session->module->state_count; i++)
+        if (session->recipe.growing[i])
             TRY(tell(session,
                      arena_format(&session->arena, "the state `%s` stays float: it keeps growing",
-                                  state->info.name)));
-            continue;
-        }
-        const Quant *q = state->quant;
-        TRY(session_warn(
-            session,
-            arena_format(&session->arena,
-                         "the state `%s` was still growing when calibration ended, and will "
-                         "saturate outside %.3g to %.3g\nhelp: calibrate on as many calls as come "
-                         "between two resets, or name the operator that writes it in --keep-float",
-                         state->info.name, (double)q->scales[0] * (q->min - q->zero_points[0]),
-                         (double)q->scales[0] * (q->max - q->zero_points[0]))));
-    }
+                                  session->module->states[i].info.name)));
     return NULL;
 }
 
@@ -236,11 +234,10 @@ static Status run_session(Session *session) {
     TRY(report_growing_states(session));
     if (count_in(session->module, NULL))
         return NULL;
-    return session_warn(session,
-                        arena_format(&session->arena,
-                                     "nothing was quantized: `%s` found no float32 layer of a "
-                                     "kind that it changes",
-                                     options->quantize));
+    return INVALID("nothing was quantized: `%s` changes %s, in floats of 16 or 32 bits, and the "
+                   "model has none%s",
+                   options->quantize, session->scheme->changes,
+                   list_length(options->keep_float) ? " outside --keep-float" : "");
 }
 
 Status quantize_module(const Request *request) {

@@ -14,6 +14,8 @@ typedef struct Request {
 
 /* Checks the options that concern quantization, before any work is done. */
 Status quantize_check(const rush_compile_options *options);
+/* Between the import and the first pass: puts the module in the form that its scheme needs. */
+Status quantize_prepare(const rush_compile_options *options, Module *module);
 /* Which globs of --keep-float match a node, before any is folded away; NULL if memory ran out. */
 const bool *quantize_match_globs(const rush_compile_options *options, Module *module);
 /* Does nothing unless the options name a scheme. */

@@ -21,6 +21,7 @@ typedef struct Scheme {
     const char *name;
     int activation_bits; /* of a static scheme, which calibration finds the scales for */
     Status (*quantize)(const Recipe *recipe, Graph *graph); /* any other scheme */
+    const char *changes;
 } Scheme;
 
 /* Whether the backend needs every value quantized, not only those that pay. */
@@ -37,12 +38,17 @@ bool is_raised(const Recipe *recipe, const Node *node);
 /* Whether the node must be left as it is. A raised one is, unless only integers will do. */
 bool keeps_float(const Recipe *recipe, const Node *node);
 
+/* For a static scheme, before any pass. */
+Status widen_halves(Arena *arena, Graph *graph);
 /* For an NPU, before calibration. */
 Status spell_out_for_npu(const Recipe *recipe, Graph *graph);
 Status quantize_static(const Recipe *recipe, Module *module);
 
 /* A rule, whose `user` is the recipe: gives a large embedding table a scale for each row. */
 bool quantize_embedding(Rewriter *rewriter, Node *node);
+
+/* Another: brings a linear layer's features to like units. */
+bool balance_features(Rewriter *rewriter, Node *node);
 
 /* Each quantizes one graph, a method's or one that a node owns. */
 Status quantize_dynamic(const Recipe *recipe, Graph *graph);

@@ -36,12 +36,16 @@ static bool reads_state(const Module *module, const Node *node) {
 /* Whether raising the node could take away some rounding. */
 static bool is_candidate(const Session *session, const Node *node) {
     const Recipe *recipe = &session->recipe;
-    if (keeps_float(recipe, node) || !node->output_count || !is_activation(node->outputs[0]))
+    if (keeps_float(recipe, node) || !node->output_count)
+        return false;
+    if (!recipe->bits)
+        return matrix_of(node) && matrix_of(node)->data && dtype_is_float(node->outputs[0]->dtype);
+    if (!is_activation(node->outputs[0]))
         return false;
     if (integers_only(recipe))
         return recipe->bits == 8 && !node->op->view;
     return has_weights(node) || (matrix_of(node) && matrix_of(node)->data) ||
-           (recipe->bits && reads_state(session->module, node));
+           reads_state(session->module, node);
 }
 
 static Status find_layers(void *user, Graph *graph) {

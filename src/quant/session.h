@@ -37,7 +37,7 @@ Status smooth_outliers(Session *session);
 /* measure.c: how near the recipe's outputs come to the float ones, on the calls of a sweep. */
 typedef struct Figure {
     double snr;         /* in decibels; infinite where nothing differs */
-    const char *output; /* the worst, whose figure it is; NULL if none holds floats */
+    const char *output; /* the worst one or part, whose figure it is; NULL if none holds floats */
 } Figure;
 Status measure(Session *session, const char *stage, size_t limit, Figure *figure);
 

@@ -18,12 +18,32 @@ static Value *positions(Builder *b, Value *x) {
     return build(b, &op_iota, NO_INPUTS, ATTRS(attr_size(b, "count", size_of(b, x, 2))));
 }
 
-static Value *add_mask(Builder *b, Value *scores, Value *mask) {
-    if (mask->dtype == RUSH_BOOL)
-        mask = build(b, &op_select,
-                     IN(mask, build_real(b, RUSH_F32, 0), build_real(b, RUSH_F32, MASK_FLOOR)),
-                     NO_ATTRS);
-    return build_binary(b, "add", scores, mask);
+static Value *as_added(Builder *b, Value *mask) {
+    if (mask->dtype != RUSH_BOOL)
+        return mask;
+    return build(b, &op_select,
+                 IN(mask, build_real(b, RUSH_F32, 0), build_real(b, RUSH_F32, MASK_FLOOR)),
+                 NO_ATTRS);
+}
+
+static bool may_hide_a_whole_row(const Value *mask) {
+    if (!mask || mask->dtype != RUSH_BOOL)
+        return false;
+    int64_t keys = mask->rank ? mask->shape[mask->rank - 1] : 1;
+    for (int64_t at = 0; mask->data && at < ELEMENTS(mask); at += keys)
+        if (!memchr((const char *)mask->data + at, true, (size_t)keys))
+            return true;
+    return !mask->data;
+}
+
+/* 1 for each query that attends to something, and 0 for the rest, whose result is zeros. */
+static Value *attends(Builder *b, Value *mask) {
+    Value *ones = build(b, &op_select,
+                        IN(mask, build_real(b, RUSH_F32, 1), build_real(b, RUSH_F32, 0)), NO_ATTRS);
+    return mask->rank ? build(b, &op_reduce, IN(ones),
+                              ATTRS(A_TEXT("kind", "max"), A_INT("axes", mask->rank - 1),
+                                    A_INT("keepdim", 1)))
+                      : ones;
 }
 
 /* An NPU rounds the scores and the weights too, so they have to be values that calibration sees. */
@@ -37,13 +57,17 @@ static bool spell_out_attention(Rewriter *r, Node *node) {
     q = build_binary(b, "mul", q, build_real(b, RUSH_F32, rush_attr_real(node, "scale")));
     Value *scores = build(b, &op_matmul, IN(q, k, NULL), ATTRS(A_INT("transpose_b", 1)));
     if (mask)
-        scores = add_mask(b, scores, mask);
+        scores = build_binary(b, "add", scores, as_added(b, mask));
     if (rush_attr_int(node, "causal")) {
         Value *rows = build_unsqueeze(b, positions(b, q), 1);
-        scores = add_mask(b, scores, build_binary(b, "le", positions(b, k), rows));
+        scores = build_binary(b, "add", scores,
+                              as_added(b, build_binary(b, "le", positions(b, k), rows)));
     }
     Value *weights = build(b, &op_softmax, IN(scores), ATTRS(A_INT("axis", 3)));
-    return replace(r, node->outputs[0], build(b, &op_matmul, IN(weights, v, NULL), NO_ATTRS));
+    Value *result = build(b, &op_matmul, IN(weights, v, NULL), NO_ATTRS);
+    if (may_hide_a_whole_row(mask))
+        result = build_binary(b, "mul", result, attends(b, mask));
+    return replace(r, node->outputs[0], result);
 }
 
 /* The constant that `x` is combined with to give `result`, or NULL. */

@@ -148,20 +148,21 @@ static Value *with_type(Value *value, Type type) {
     return value;
 }
 
-static const void *round_elements(Arena *arena, const Tensor *reals, Type type) {
+static Status round_elements(Arena *arena, const Tensor *reals, Type type, const void **data) {
     Tensor integers = *reals;
     integers.dtype = type.dtype;
-    if ((integers.data = arena_data(arena, BYTES(&integers))))
-        quantize_elements(&integers, reals, type.quant);
-    return integers.data;
+    *data = integers.data = arena_data(arena, BYTES(&integers));
+    return *data ? quantize_elements(&integers, reals, type.quant) : out_of_memory();
 }
 
 static Value *convert(Builder *b, Value *x, Type type) {
     if (!x->data)
         return with_type(build(b, &op_convert, IN(x), ATTRS(A_INT("dtype", RUSH_F32))), type);
     Tensor reals = value_tensor(x, x->data);
-    const void *integers = round_elements(b->arena, &reals, type);
-    return with_type(build_constant(b, type.dtype, x->shape, x->rank, integers), type);
+    const void *integers;
+    Status status = round_elements(b->arena, &reals, type, &integers);
+    return status ? builder_fail(b, status)
+                  : with_type(build_constant(b, type.dtype, x->shape, x->rank, integers), type);
 }
 
 /* What happens at the model's edge is no layer's work, so it goes by the tensor's name. */
@@ -350,8 +351,8 @@ static Status quantize_state(Typing *typings, Module *module, size_t index) {
     }
     state->storage = type.dtype;
     state->quant = type.quant;
-    state->initial = round_elements(&module->arena, &initial, type);
-    return state->initial ? NULL : out_of_memory();
+    return status_prefix(round_elements(&module->arena, &initial, type, &state->initial),
+                         "the state `%s`", state->info.name);
 }
 
 static Status quantize_methods(const Recipe *recipe, Module *module, Arena *arena) {

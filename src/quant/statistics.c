@@ -117,6 +117,28 @@ void statistics_add(Statistics *s, const float *x, int64_t rows, int64_t columns
                            : range_union(s->range, range_of(x, rows * columns));
 }
 
+static bool has_seen(const Statistics *s, uint32_t first_bin, uint32_t end_bin) {
+    while (first_bin < end_bin && !s->bins[first_bin])
+        first_bin++;
+    return first_bin < end_bin;
+}
+
+Extremes extremes_seen(const Statistics *s) {
+    uint32_t past_negatives = bin_of(-INFINITY) + 1;
+    return (Extremes){.nan = has_seen(s, bin_of(INFINITY) + 1, BINS / 2) ||
+                             has_seen(s, past_negatives, BINS),
+                      .masked = has_seen(s, bin_of(MASKED), past_negatives)};
+}
+
+Extremes extremes_of(const float *x, int64_t count) {
+    Extremes found = {0};
+    for (int64_t i = 0; i < count; i++) {
+        found.nan |= isnan(x[i]) != 0;
+        found.masked |= x[i] < MASKED;
+    }
+    return found;
+}
+
 /* The middle of a bin of positive numbers. */
 static double bin_middle(uint32_t bin) {
     uint32_t bits = bin << BIN_SHIFT | 1U << (BIN_SHIFT - 1);

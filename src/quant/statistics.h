@@ -38,6 +38,13 @@ Statistics *statistics_create(Arena *arena, int axis, int64_t channels);
 /* `x` is row-major, with `axis` last. */
 void statistics_add(Statistics *s, const float *x, int64_t rows, int64_t columns);
 
+/* What a value holds that its range does not. */
+typedef struct Extremes {
+    bool nan, masked;
+} Extremes;
+Extremes extremes_seen(const Statistics *s);
+Extremes extremes_of(const float *x, int64_t count);
+
 Range range_of(const float *x, int64_t count);
 Range range_union(Range a, Range b);
 /* The range that loses least, to rounding and clipping together, when divided into `steps`. */

@@ -1,6 +1,7 @@
 #include "quant/weights.h"
 
-#include "ops/ops.h"
+#include "ops/build.h"
+#include "ops/element.h"
 
 #include <float.h>
 #include <math.h>
@@ -14,6 +15,31 @@ bool is_finite_constant(const Value *value) {
         if (!isfinite(data[i]))
             return false;
     return count > 0;
+}
+
+const Value *finite_floats(Builder *b, Arena *arena, const Value *value) {
+    if (value && value->data && (value->dtype == RUSH_F16 || value->dtype == RUSH_BF16)) {
+        int64_t count = ELEMENTS(value);
+        Value *wide = arena_copy(arena, value, sizeof *value);
+        float *data = arena_data(arena, (size_t)count * sizeof *data);
+        if (!wide || !data) {
+            builder_fail(b, out_of_memory());
+            return NULL;
+        }
+        for (int64_t i = 0; i < count; i++)
+            data[i] = (float)load_real(value->data, value->dtype, i);
+        wide->dtype = RUSH_F32;
+        wide->data = data;
+        value = wide;
+    }
+    return is_finite_constant(value) ? value : NULL;
+}
+
+Value *build_linear_like(Builder *b, const Node *node, Value *x, Value *weights) {
+    Value *bias = node->inputs[2];
+    bias = bias ? build_like(b, bias, &(Value){.dtype = RUSH_F32}) : NULL;
+    Value *y = build(b, &op_matmul, IN(x, weights, bias), (Attrs){node->attrs, node->attr_count});
+    return build_convert(b, y, node->outputs[0]->dtype);
 }
 
 bool has_weights(const Node *node) {
@@ -74,6 +100,14 @@ Value *quantize_weights(Builder *b, const Value *weights, int axis, WeightLimits
     Value *typed = build_constant(b, RUSH_I8, weights->shape, weights->rank, integers);
     typed->quant = quant;
     return typed;
+}
+
+Value *quantize_rows(Builder *b, const Value *matrix) {
+    Arena arena = {0};
+    const Value *floats = finite_floats(b, &arena, matrix);
+    Value *integers = floats ? quantize_weights(b, floats, 0, (WeightLimits){0}) : NULL;
+    arena_release(&arena);
+    return integers;
 }
 
 Value *correct_bias(Builder *b, const Node *node, const Value *reals, const Statistics *input) {

@@ -181,8 +181,8 @@ def test_quantize_must_name_a_scheme_in_python(cnn):
         rushlight.compile(cnn.archive, quantize=True)
 
 
-def test_a_model_with_nothing_to_quantize_is_told_so():
-    with pytest.warns(UserWarning, match="nothing was quantized"):
+def test_a_model_with_nothing_to_quantize_is_refused():
+    with pytest.raises(rushlight.Error, match="nothing was quantized"):
         quantized(export(lambda x: x.sin(), torch.ones(3)), [torch.ones(3)])
 
 

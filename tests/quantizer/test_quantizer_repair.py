@@ -21,10 +21,10 @@ from support import cli, explain, export
 
 
 def planted():
-    """Layer 4 has a huge weight on a channel that is always 0, which ruins its other weights."""
+    """Layer 4 looks only at the small differences between large inputs, which rounding loses."""
     layers = [layer for _ in range(4) for layer in (nn.Linear(32, 32), nn.ReLU())]
-    layers[2].weight.data[7], layers[2].bias.data[7] = 0, 0
-    layers[4].weight.data[:, 7] = 60
+    layers[2].bias.data += 2000
+    layers[4].weight.data -= layers[4].weight.data.mean(1, keepdim=True)
     return nn.Sequential(*layers[:-1])
 
 

@@ -1,5 +1,6 @@
 """Quantized state."""
 
+import json
 import re
 
 import numpy as np
@@ -9,6 +10,7 @@ from quantizing import (
     figure_of,
     quantized,
     snr,
+    types,
 )
 from torch import nn
 
@@ -99,7 +101,7 @@ def test_state_that_keeps_growing_stays_float(log):
     assert program.state["count"] == 300
 
 
-def test_an_npu_is_warned_of_state_that_will_saturate(tmp_path):
+def test_growing_state_stays_float_on_an_npu_too(tmp_path):
     torch.manual_seed(0)
     (tmp_path / "model.pt2").write_bytes(export(RunningMean(), torch.ones(1, 4)))
     np.savez(tmp_path / "data.npz", torch.rand(24, 4))
@@ -107,8 +109,10 @@ def test_an_npu_is_warned_of_state_that_will_saturate(tmp_path):
         "compile model.pt2 -o q.rush --backend integers --quantize int8 --calibration data.npz"
     )
     here = {"program": "rushlight-delegates", "cwd": tmp_path}
-    assert re.search("`count` was still growing.* saturate", cli(*command.split(), **here).stderr)
-    assert "saturate" not in cli(*command.split(), "--keep-float", "aten.add_", **here).stderr
+    assert "`count` stays float" in cli(*command.split(), **here).stderr
+    report = json.loads(cli("explain", "q.rush", "--json", **here).stdout)
+    assert not any(types(report, "binary").values())
+    assert all(types(report, "matmul").values())
 
 
 def test_calibration_carries_state_from_file_to_file_in_name_order(tmp_path):

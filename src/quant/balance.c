@@ -1,0 +1,109 @@
+/* A feature may come in other units than the rest, with weights to match. Rounding a row of either
+ * to one scale would then wipe out the smaller, so the units are made alike first. No data is
+ * needed: the size of a column of weights shows its feature's units. */
+#include "base/table.h"
+#include "passes/block_weights.h"
+#include "quant/scheme.h"
+#include "quant/weights.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* In octaves from the median column. A trained layer has larger columns in the ordinary way, and
+ * there they meet its larger inputs, not its smaller. */
+enum { MOST_BELOW = 3, MOST_ABOVE = 5 };
+
+static int ascending(const void *a, const void *b) {
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+/* A power of two for each feature, of at most 1, so that nothing is rounded and nothing overflows.
+ * False if they would all be 1. */
+static bool find_gains(const Value *weights, double *squares, double *sorted, float *gains) {
+    int64_t depth = weights->shape[1], live = 0;
+    const float *row = weights->data;
+    for (int64_t n = 0; n < weights->shape[0]; n++, row += depth)
+        for (int64_t k = 0; k < depth; k++)
+            squares[k] += (double)row[k] * row[k];
+    for (int64_t k = 0; k < depth; k++)
+        if (squares[k] > 0)
+            sorted[live++] = squares[k];
+    qsort(sorted, (size_t)live, sizeof *sorted, ascending);
+    enum { FURTHEST = 40 };
+    bool any = false;
+    float largest = 1;
+    for (int64_t k = 0; live && k < depth; k++) {
+        double octaves = fmin(fmax(log2(squares[k] / sorted[live / 2]) / 2, -FURTHEST), FURTHEST);
+        bool apart = octaves < -MOST_BELOW || octaves > MOST_ABOVE;
+        gains[k] = apart ? exp2f(rintf((float)octaves)) : 1;
+        largest = fmaxf(largest, gains[k]);
+        any |= apart;
+    }
+    for (int64_t k = 0; any && k < depth; k++)
+        gains[k] /= largest;
+    return any;
+}
+
+/* What became of one matrix. Its readers share that, so that tied weights are still stored once. */
+typedef struct Balanced {
+    const Value *source;
+    bool studied;
+    Value *gains, *weights; /* NULL if it stays as it is */
+} Balanced;
+
+static void balance(Builder *b, Arena *arena, Balanced *m) {
+    const Value *weights = finite_floats(b, arena, m->source);
+    if (!weights)
+        return;
+    int64_t depth = weights->shape[1];
+    double *squares = ARENA_NEW(arena, double, 2 * (size_t)depth);
+    float *gains = ARENA_NEW(b->arena, float, (size_t)depth);
+    if (squares && gains && !find_gains(weights, squares, squares + depth, gains))
+        return;
+    float *scaled = squares && gains ? arena_data(b->arena, BYTES(weights)) : NULL;
+    for (int64_t i = 0, count = scaled ? ELEMENTS(weights) : 0; i < count; i++)
+        scaled[i] = ((const float *)weights->data)[i] / gains[i % depth];
+    m->weights = build_constant(b, RUSH_F32, weights->shape, 2, scaled);
+    m->gains = build_constant(b, RUSH_F32, &depth, 1, gains);
+}
+
+static bool same_source(const void *a, const void *b) {
+    return ((const Balanced *)a)->source == ((const Balanced *)b)->source;
+}
+
+static const Balanced *balanced(Rewriter *r, const Value *source) {
+    if (!r->memo)
+        r->memo = arena_copy(&r->temporary, &(Table){.equal = same_source}, sizeof(Table));
+    Balanced *m = arena_copy(&r->temporary, &(Balanced){.source = source}, sizeof *m);
+    if (!r->memo || !m || !(m = table_intern(r->memo, &r->temporary, source->id, m))) {
+        builder_fail(&r->builder, out_of_memory());
+        return NULL;
+    }
+    Arena arena = {0};
+    if (!m->studied)
+        balance(&r->builder, &arena, m);
+    m->studied = true;
+    arena_release(&arena);
+    return m->weights ? m : NULL;
+}
+
+bool balance_features(Rewriter *r, Node *node) {
+    const Value *matrix = matrix_of(node);
+    bool linear = node->op == &op_matmul;
+    if (!matrix || (linear ? node->inputs[0]->data != NULL : matrix->use_count == 1) ||
+        keeps_float(r->user, node))
+        return true;
+    const Balanced *m = balanced(r, matrix);
+    if (!m)
+        return true;
+    Builder *b = &r->builder;
+    Value *old = node->outputs[0];
+    if (linear) {
+        Value *x = build_binary(b, "mul", build_convert(b, node->inputs[0], RUSH_F32), m->gains);
+        return replace(r, old, build_linear_like(b, node, x, m->weights));
+    }
+    Value *rows = build(b, &op_index, IN(m->weights, node->inputs[1]),
+                        (Attrs){node->attrs, node->attr_count});
+    return replace(r, old, build_convert(b, build_binary(b, "mul", rows, m->gains), old->dtype));
+}

@@ -29,7 +29,7 @@ unexport PYTHONDONTWRITEBYTECODE
 C_FILES = $(shell git ls-files '*.c' '*.h' 'src/*.cuh')
 
 .PHONY: all dev venv install dist check-packages demo arm emulators test test-isas random-graphs \
-	sanitize fuzz races coverage lint format conformance snapshot scale bench zoo nvrtc gpu-kit \
+	sanitize fuzz races coverage lint format conformance sweep snapshot scale bench zoo nvrtc gpu-kit \
 	gpu-check clean
 
 all:
@@ -155,6 +155,9 @@ format: venv
 
 conformance: dev
 	$(PYTHON) tests/conformance.py $(ARGS)
+
+sweep: dev
+	PYTHONPATH=$(PYTHONPATH):tests $(PYTHON) -m sweep $(ARGS)
 
 snapshot: dev
 	PYTHONPATH=$(PYTHONPATH):tests $(PYTHON) -m compat.record

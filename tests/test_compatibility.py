@@ -23,8 +23,17 @@ def load(path):
 
 
 def test_nothing_that_was_promised_is_gone():
-    broken = interface.promised() - interface.everything()
-    assert not broken, "these no longer hold:\n" + "\n".join(sorted(broken))
+    broken = "\n".join(sorted(interface.broken(interface.everything())))
+    assert not broken, f"these no longer hold, and CHANGELOG.md gives no upgrade step:\n{broken}"
+
+
+def test_a_break_passes_only_with_its_upgrade_step(tmp_path):
+    fact, changelog = "rushlight compile: --no-fallback is a switch", tmp_path / "CHANGELOG.md"
+    rest = interface.promised() - {fact}
+    changelog.write_text(f"### Upgrading\n\n- Nothing.\n\n### Added\n\n- `{fact}`\n")
+    assert interface.broken(rest, changelog) == {fact}
+    changelog.write_text(f"### Upgrading\n\n- Leave it out (`{fact}`).\n\n### Added\n")
+    assert interface.broken(rest, changelog) == set()
 
 
 def edited(source, folder, old, new):

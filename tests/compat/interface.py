@@ -1,4 +1,4 @@
-"""The public interface as a set of facts. A release may add facts, and may never lose one."""
+"""The public interface as a set of facts. A release may lose only those that it announces."""
 
 import dataclasses
 import inspect
@@ -153,3 +153,13 @@ def everything():
 
 def promised():
     return set(SNAPSHOT.read_text().splitlines())
+
+
+def announced(changelog=ROOT / "CHANGELOG.md"):
+    """Whatever the changelog quotes in backticks under a heading "Upgrading"."""
+    sections = re.findall(r"^### Upgrading$(.*?)(?=^#|\Z)", changelog.read_text(), re.M | re.S)
+    return {" ".join(quote.split()) for quote in re.findall("`([^`]+)`", "".join(sections))}
+
+
+def broken(facts, changelog=ROOT / "CHANGELOG.md"):
+    return promised() - facts - announced(changelog)

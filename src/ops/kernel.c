@@ -65,3 +65,8 @@ Cursor cursor_broadcast(const Tensor *x, const Tensor *to) {
     View dense = view_row_major(x->shape, x->rank);
     return cursor_over(view_broadcast(&dense, x->shape, x->rank, to->rank), to->shape, to->rank);
 }
+
+Cursor matrix_cursor(const Tensor *x, const Tensor *y) {
+    View dense = view_row_major(x->shape, x->rank);
+    return cursor_over(view_broadcast(&dense, x->shape, x->rank, y->rank), y->shape, y->rank - 2);
+}

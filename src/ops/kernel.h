@@ -91,6 +91,8 @@ typedef struct Cursor {
 Cursor cursor_over(View view, const int64_t *shape, int rank);
 /* Over `x` as broadcast to the shape of `to`. */
 Cursor cursor_broadcast(const Tensor *x, const Tensor *to);
+/* Over the first elements of x's matrices, as broadcast to those of `y`. */
+Cursor matrix_cursor(const Tensor *x, const Tensor *y);
 /* `view`, of a tensor of `shape`, as broadcast to a shape of `to_rank` axes. */
 View view_broadcast(const View *view, const int64_t *shape, int rank, int to_rank);
 

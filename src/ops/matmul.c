@@ -16,12 +16,6 @@ static Status matmul_infer(const Node *node, Value *out) {
     return check_shape(node->inputs[2], "bias", &out->shape[out->rank - 1], 1);
 }
 
-/* Over the first elements of x's matrices, as broadcast to those of `y`. */
-static Cursor matrix_cursor(const Tensor *x, const Tensor *y) {
-    View dense = view_row_major(x->shape, x->rank);
-    return cursor_over(view_broadcast(&dense, x->shape, x->rank, y->rank), y->shape, y->rank - 2);
-}
-
 static uint64_t integer_dot(const Tensor *a, int64_t row, const Tensor *b, int64_t column,
                             int64_t stride, int64_t count) {
     uint64_t sum = 0;

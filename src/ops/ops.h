@@ -9,7 +9,7 @@
     X(reshape) X(permute) X(slice) X(expand) X(strided) X(reinterpret)                             \
     X(unary) X(binary) X(clamp) X(select) X(convert) X(bitcast) X(quantize) X(dequantize)          \
     X(reduce) X(scan) X(sort) X(softmax) X(layer_norm) X(group_norm) X(concat) X(pad) X(fft)       \
-    X(complex)                                                                                     \
+    X(complex) X(linalg)                                                                           \
     X(matmul) X(conv) X(conv_transpose) X(pool) X(adaptive_pool) X(resize) X(grid_sample)          \
     X(roi_align) X(roi_pool) X(attention) X(recurrent) X(block_matmul) X(block_index)              \
     X(index) X(gather) X(index_put) X(scatter) X(slice_put)                                        \

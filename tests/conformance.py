@@ -8,10 +8,9 @@ import argparse
 import collections
 import contextlib
 import fnmatch
-import functools
+import gc
 import hashlib
 import io
-import json
 import logging
 import random
 import sys
@@ -24,20 +23,25 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
+import aten_tables
 import emulated
 import rushlight
 import support
 
 DTYPES = ["float32", "float64", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8"]
-DTYPES += ["bool"]
+DTYPES += ["bool", "complex64", "complex128"]
+FORMS = ["in-place", "out", "resized-out", "wider-out"]
 CACHE = support.BUILD / "conformance"
+FORM_LIMIT = 1  # samples for each operator, dtype and form
 NARROW_FLOATS = (torch.float16, torch.bfloat16)
 
 NEED_A_GPU = ("jiterator*",)
 # PyTorch promises only the type and shape of these.
 UNINITIALIZED = ("empty*", "new_empty*", "resize_", "resize_as_")
 # Where elements tie, PyTorch does not say whose position it gives.
-ANY_OF_TIES = ("topk", "kthvalue", "median", "sort")
+ANY_OF_TIES = ("topk", "kthvalue", "median", "nanmedian", "mode", "sort")
+# PyTorch's own approximations to these are too coarse for float64, so SciPy's answer counts too.
+COARSE = ("special.bessel_*", "special.airy_ai", "*polygamma*")
 
 
 class Sample(NamedTuple):
@@ -48,6 +52,7 @@ class Sample(NamedTuple):
     values_count: bool  # False where only types and shapes can be compared
     listed: bool  # `rushlight ops` has all of its operators
     text: str
+    exact: object = None  # another function of `inputs`, whose answer counts too
 
 
 class Verdict(NamedTuple):
@@ -74,17 +79,6 @@ class Recorder(TorchDispatchMode):
         return result
 
 
-@functools.cache
-def listed_operators():
-    return {row["op"] for row in json.loads(support.cli("ops", "--json").stdout)}
-
-
-def is_listed(operator):
-    namespace, name, overload = operator.split(".")
-    forms = {name, name.removesuffix("_"), name.removesuffix("_copy")}
-    return any(f"{namespace}.{form}.{overload}" in listed_operators() for form in forms)
-
-
 def matches(name, patterns):
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 
@@ -93,7 +87,39 @@ def tensors_of(tree):
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
-def as_function(info, sample):
+def with_out(info, form, results):
+    """The operator, writing to tensors that it is given. `results` are its own."""
+
+    def empty(like):
+        wider = torch.complex128 if like.is_complex() else torch.float64
+        dtype = wider if form == "wider-out" and like is tensors_of(results)[0] else like.dtype
+        return torch.empty(0 if form == "resized-out" else like.shape, dtype=dtype)
+
+    def operator(*args, **kwargs):
+        out = empty(results) if torch.is_tensor(results) else [*map(empty, tensors_of(results))]
+        info.op(*args, **kwargs, out=tuple(out) if isinstance(results, tuple) else out)
+        return out
+
+    return operator
+
+
+def in_form(info, sample, form):
+    """The operator in one of FORMS, or as it is. None if it has no such form."""
+
+    def in_place(first, *args, **kwargs):
+        target = first.clone()
+        info.inplace_variant(target, *args, **kwargs)
+        return target
+
+    if form == "in-place":
+        has_target = torch.is_tensor(sample.input) and not sample.broadcasts_input
+        return in_place if info.inplace_variant and has_target else None
+    if form and info.supports_out:
+        return with_out(info, form, info.op(sample.input, *sample.args, **sample.kwargs))
+    return None if form else info.op
+
+
+def as_function(operator, sample):
     """The sample's call as a function of its tensors, and those tensors."""
     leaves, structure = tree_flatten((sample.input, sample.args, sample.kwargs))
 
@@ -101,9 +127,16 @@ def as_function(info, sample):
         given = iter(tensors)
         filled = [next(given) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
         first, args, kwargs = tree_unflatten(filled, structure)
-        return tensors_of(info.op(first, *args, **kwargs))
+        return tensors_of(operator(first, *args, **kwargs))
 
     return function, tensors_of(leaves)
+
+
+def in_scipy(info):
+    def operator(x, *args):
+        return torch.as_tensor(info.ref(x.double().numpy(), *args))
+
+    return operator if matches(info.full_name, COARSE) else None
 
 
 def dense_copies(tensors):
@@ -114,7 +147,39 @@ def positions_are_settled(info, inputs):
     return info.name not in ANY_OF_TIES or inputs[0].unique().numel() == inputs[0].numel()
 
 
-def samples_of(info, dtype_name, limit=None):
+def as_sample(name, info, given, form):
+    """None if it gives no dense tensor. Raises what eager raises."""
+    if info.name == "argsort" and given.input.unique().numel() < given.input.numel():
+        # It gives nothing but positions, so ties need an order. That overload takes keywords.
+        given.kwargs |= dict(zip(("dim", "descending"), given.args, strict=False), stable=True)
+        given.args = ()
+    operator = in_form(info, given, form)
+    function, tensors = as_function(operator, given)
+    if not operator or any(tensor.layout != torch.strided for tensor in tensors):
+        return None
+    with torch.inference_mode():
+        copies = dense_copies(tensors)
+        with Recorder() as recorder:
+            function(*copies)
+        # Not the recorded call: a dispatch mode loses the conjugation of lazy views.
+        expected = function(*dense_copies(tensors))
+    if not expected:
+        return None
+    if not positions_are_settled(info, tensors):
+        function, expected = lambda *xs, whole=function: whole(*xs)[:1], expected[:1]
+    return Sample(
+        name,
+        function,
+        dense_copies(tensors),
+        expected,
+        values_count=not recorder.drew and not matches(info.name, UNINITIALIZED),
+        listed=all(map(aten_tables.has_converter, recorder.operators)),
+        text=given.summary(),
+        exact=in_scipy(info) and as_function(in_scipy(info), given)[0],
+    )
+
+
+def samples_of(info, dtype_name, limit=None, forms=("",)):
     """Each sample that eager runs and that gives a tensor, among a seeded `limit` of them."""
     dtype = getattr(torch, dtype_name)
     if dtype not in info.supported_dtypes("cpu") or matches(info.name, NEED_A_GPU):
@@ -124,35 +189,16 @@ def samples_of(info, dtype_name, limit=None):
     # for a unittest case at each sample, which takes longer than all the rest.
     with mock.patch("torch.cuda.is_available", lambda: False), mock.patch("inspect.stack", list):
         numbered = list(enumerate(info.sample_inputs("cpu", dtype)))
-    if limit and len(numbered) > limit:
-        numbered = random.Random(f"{info.full_name} {dtype}").sample(numbered, limit)
-    for number, given in numbered:
-        if info.name == "argsort" and given.input.unique().numel() < given.input.numel():
-            # It gives nothing but positions, so ties need an order. That overload takes keywords.
-            given.kwargs |= dict(zip(("dim", "descending"), given.args, strict=False), stable=True)
-            given.args = ()
-        function, tensors = as_function(info, given)
-        if any(tensor.layout != torch.strided for tensor in tensors):
-            continue
-        try:
-            with torch.inference_mode():
-                copies = dense_copies(tensors)
-                with Recorder() as recorder:
-                    function(*copies)
-                # Not the recorded call: a dispatch mode loses the conjugation of lazy views.
-                expected = function(*dense_copies(tensors))
-        except (RuntimeError, TypeError, ValueError, IndexError):
-            continue
-        if not expected:
-            continue
-        if not positions_are_settled(info, tensors):
-            function, expected = lambda *xs, whole=function: whole(*xs)[:1], expected[:1]
-        name = f"{info.full_name} {dtype_name} {number}"
-        values_count = not recorder.drew and not matches(info.name, UNINITIALIZED)
-        listed = all(map(is_listed, recorder.operators))
-        yield Sample(
-            name, function, dense_copies(tensors), expected, values_count, listed, given.summary()
-        )
+    for form in forms:
+        count = FORM_LIMIT if form else limit
+        chosen = numbered
+        if count and len(numbered) > count:
+            chosen = random.Random(f"{info.full_name} {dtype}{form}").sample(numbered, count)
+        for number, given in chosen:
+            name = f"{info.full_name} {dtype_name} {number} {form}".strip()
+            with contextlib.suppress(RuntimeError, TypeError, ValueError, IndexError):
+                if sample := as_sample(name, info, given, form):
+                    yield sample
 
 
 def inputs_of(pack):
@@ -180,7 +226,14 @@ def export_pack(pack, decompose):
             ]
 
         archive = b""
-        with contextlib.suppress(Exception), contextlib.redirect_stderr(io.StringIO()):
+        with (
+            contextlib.suppress(Exception),
+            contextlib.redirect_stderr(io.StringIO()),
+            # Neither changes the graph, and together they are half of the cost: saving makes a
+            # canonical copy only to see that it can.
+            mock.patch("torch._export.serde.serialize.canonicalize"),
+            mock.patch("torch.fx.config.do_not_emit_stack_traces", True),
+        ):
             archive = support.export(forward, inputs_of(pack), decompose=decompose)
         CACHE.mkdir(parents=True, exist_ok=True)
         path.with_suffix(".part").write_bytes(archive)
@@ -194,7 +247,7 @@ def assert_same(actual, expected):
     largest = 0.01
     if share and expected.numel():
         largest = max(largest, expected.abs().double().nan_to_num(nan=0, posinf=0).max().item())
-    if expected.dtype in (torch.float32, torch.float64):
+    if expected.dtype not in NARROW_FLOATS:
         largest = min(largest, 10)  # one huge element must not excuse all the others
     torch.testing.assert_close(actual, expected, rtol=share, atol=share * largest, equal_nan=True)
 
@@ -214,12 +267,21 @@ def difference(sample, results, expected):
 
 
 def fault_in(sample, results):
-    """Eager rounds a 16-bit float at every step, and we once, so its float64 answer counts too."""
-    fault = difference(sample, results, sample.expected)
-    if fault and any(tensor.dtype in NARROW_FLOATS for tensor in sample.inputs):
+    """Eager rounds a 16-bit float at every step, and we once, so its float64 answer counts too.
+
+    A result that is cast into a wider `out` tensor is held to the inputs' precision.
+    """
+    expected = sample.expected
+    if sample.name.endswith("wider-out") and results[0].dtype == expected[0].dtype:
+        narrow = [x.dtype for x in sample.inputs if x.is_floating_point() or x.is_complex()]
+        dtype = narrow[0] if narrow else torch.float32
+        dtype = torch.promote_types(dtype, torch.cfloat) if expected[0].is_complex() else dtype.to_real()
+        results, expected = ([xs[0].to(dtype), *xs[1:]] for xs in (results, expected))
+    fault = difference(sample, results, expected)
+    if fault and (sample.exact or any(x.dtype in NARROW_FLOATS for x in sample.inputs)):
         wide = [x.double() if x.dtype in NARROW_FLOATS else x.clone() for x in sample.inputs]
         with contextlib.suppress(RuntimeError):
-            exact = zip(sample.function(*wide), sample.expected, strict=True)
+            exact = zip((sample.exact or sample.function)(*wide), expected, strict=True)
             if not difference(sample, results, [x.to(like.dtype) for x, like in exact]):
                 return None
     return fault
@@ -273,6 +335,15 @@ def verdicts(samples, targets, decompose=False, pack_size=64):
     yield from judge([sample for sample in samples if sample.listed], targets, decompose, pack_size)
 
 
+def lacks_converter(samples):
+    """True if one of an entry's samples exports, to an operator that has no converter."""
+    for sample in [sample for sample in samples if not sample.listed][:3]:
+        [verdict] = try_pack([sample], support.TARGETS[:1], decompose=False)
+        if "no converter" in verdict.reason:
+            return True
+    return False
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("patterns", nargs="*", default=["*"], help="OpInfo names, as globs")
@@ -281,6 +352,7 @@ def main():
     parser.add_argument("--dtypes", default=DTYPES, type=lambda text: text.split(","))
     parser.add_argument("--decompose", action="store_true", help="to Core ATen, after the export")
     parser.add_argument("--limit", type=int, help="samples for each operator and dtype")
+    parser.add_argument("--forms", default=["", *FORMS], type=lambda text: text.replace("plain", "").split(","), help=f"of plain, {', '.join(FORMS)}")
     parser.add_argument("--shard", nargs=2, type=int, default=(0, 1), help="take part I of N")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -289,13 +361,15 @@ def main():
     if options.emulate:
         targets = [*targets, *emulated.targets(options.emulate)]
 
-    totals = collections.Counter()
+    gc.freeze()  # or each collection walks all of PyTorch
+    totals, lacking = collections.Counter(), []
     chosen = [info for info in op_db if matches(info.full_name, options.patterns)]
     for info in chosen[options.shard[0] :: options.shard[1]]:
-        samples = [s for dtype in options.dtypes for s in samples_of(info, dtype, options.limit)]
+        samples = [s for dtype in options.dtypes for s in samples_of(info, dtype, options.limit, options.forms)]
         found = list(verdicts(samples, targets, options.decompose))
         counts = collections.Counter(verdict.outcome for verdict in found)
         totals += counts
+        lacking += [info.full_name] * lacks_converter(samples)
         print(f"{info.full_name}:", ", ".join(f"{n} {outcome}" for outcome, n in counts.items()))
         for verdict in (verdict for verdict in found if verdict.reason):
             print(f"  {verdict}")
@@ -303,6 +377,7 @@ def main():
     print(f"\n{totals['passed']} passed, {totals['refused']} refused, {totals['wrong']} wrong")
     print(f"Not counted: {totals['unlisted']} of operators that `rushlight ops` does not list,")
     print(f"and {totals['unexportable']} that PyTorch cannot export")
+    print(f"{len(lacking)} entries export but have no converter:", *lacking)
     return int(
         totals["wrong"] > 0 or totals["refused"] > 0.02 * (totals["passed"] + totals["refused"])
     )

@@ -1,6 +1,5 @@
 #include "import/registry.h"
 
-#include "import/aten/forms.h"
 #include "import/import.h"
 
 static const Converter *const tables[] = {
@@ -41,11 +40,6 @@ const Converter *converter_row(const char *op, bool complex) {
             found = at.row;
     }
     return found;
-}
-
-Match converter_find(const char *op, bool complex) {
-    const Converter *form = form_converter(op, complex);
-    return (Match){.row = form ? form : converter_row(op, complex)};
 }
 
 /* An overload that has a row for complex operands as well is listed once. */

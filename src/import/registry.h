@@ -11,15 +11,8 @@
 /* Serves any operator that is among ImportOptions.custom_ops. */
 extern const Converter custom_converter;
 
-typedef struct Match {
-    const Converter *row; /* NULL if there is none */
-    const char *written;  /* the argument that takes the result, if the operator works in place */
-    bool copies;          /* the `_copy` form of a view */
-} Match;
-
-/* `op` is as in "aten.add_.Tensor". `complex` says that an operand or result is complex. */
-Match converter_find(const char *op, bool complex);
-/* The row that names `op` itself, or NULL. */
+/* The row that names `op`, as in "aten.add.Tensor", or NULL. `complex` says that an operand or
+ * result is complex. */
 const Converter *converter_row(const char *op, bool complex);
 
 #endif

@@ -3,8 +3,6 @@
 
 #include <float.h>
 
-extern const Op op_roi_pool;
-
 enum { BOX_FIELDS = 5, MAX_SAMPLES = 1 << 14 };
 
 /* The position-sensitive kinds read a channel of their own for each bin. */
@@ -66,7 +64,8 @@ static Status read_side(const Node *node, const Evaluation *e, int64_t box, int 
     return NULL;
 }
 
-/* One bin of a box, in `count` channels: the first begins at `plane`, and they lie `stride` apart. */
+/* One bin of a box, in `count` channels: the first begins at `plane`, and they lie `stride` apart.
+ */
 typedef struct Bin {
     const Tensor *x;
     const BoxSide *sides;
@@ -74,7 +73,8 @@ typedef struct Bin {
 } Bin;
 
 /* False if the point lies more than a pixel outside the image. */
-static bool side_taps(const Tensor *x, const BoxSide *side, int64_t bin, int64_t sample, Tap taps[2]) {
+static bool side_taps(const Tensor *x, const BoxSide *side, int64_t bin, int64_t sample,
+                      Tap taps[2]) {
     double edge = narrow(x, side->start + narrow(x, side->bin * (double)bin));
     double inset = narrow(x, narrow(x, ((double)sample + 0.5) * side->bin) / side->samples);
     double position = narrow(x, edge + inset);

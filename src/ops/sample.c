@@ -16,7 +16,8 @@ static double neighbour_weight(int kind, int step, double fraction) {
     return kind == CUBIC ? cubic_weight(fraction - step, -0.75) : step ? fraction : 1 - fraction;
 }
 
-static const char *const resize_kinds[] = {"nearest", "linear", "cubic", "nearest_exact", "lanczos"};
+static const char *const resize_kinds[] = {"nearest", "linear", "cubic", "nearest_exact",
+                                           "lanczos"};
 
 static Status resize_infer(const Node *node, Value *out) {
     const Value *x = node->inputs[0];
@@ -83,8 +84,7 @@ static int64_t antialias_taps(const Resizing *r, double center, Tap *taps) {
     int64_t count = clamp_position(center + reach + 0.5, r->from) - first;
     for (int64_t i = 0; i < count; i++) {
         double distance = fabs((double)(first + i) + 0.5 - center) / stretch;
-        taps[i] = (Tap){first + i,
-                        antialias_weight(r->kind, distance)};
+        taps[i] = (Tap){first + i, antialias_weight(r->kind, distance)};
         total += taps[i].weight;
     }
     for (int64_t i = 0; total != 0 && i < count; i++)
@@ -94,7 +94,8 @@ static int64_t antialias_taps(const Resizing *r, double center, Tap *taps) {
 
 /* Returns how many taps an output pixel has: at most 4, or the input's size. */
 static int64_t resize_taps(const Resizing *r, int64_t pixel, Tap *taps) {
-    double corner = position_of(r, r->step * (double)pixel), center = r->step * ((double)pixel + 0.5);
+    double corner = position_of(r, r->step * (double)pixel),
+           center = r->step * ((double)pixel + 0.5);
     taps[0] = (Tap){pixel, 1};
     if (r->kind == NEAREST || r->kind == NEAREST_EXACT) {
         taps[0].at =
@@ -124,8 +125,8 @@ void resize_axis_taps(const Node *node, int axis, int64_t count, Tap *taps) {
             taps[t] = (Tap){taps[0].at, 0};
 }
 
-/* Makes one of the taps that fall on the same pixel, at an edge. `largest` is raised to every weight
- * that is met on the way. */
+/* Makes one of the taps that fall on the same pixel, at an edge. `largest` is raised to every
+ * weight that is met on the way. */
 static int64_t merge_taps(Tap *taps, int64_t count, double *largest) {
     int64_t kept = 0;
     for (int64_t t = 0; t < count; t++) {

@@ -184,7 +184,7 @@ static bool is_resized(const Call *c, const char *target, size_t index) {
 
 /* A resized tensor is given new memory here, so nothing else may see its old. */
 static bool is_seen_elsewhere(const Scope *scope, const Binding *binding) {
-    if (!binding->base->producer || binding->view != binding->base)
+    if (binding->memory->outside || binding->view != binding->base)
         return true;
     if (ELEMENTS(binding->view) == 0)
         return false;
@@ -266,7 +266,7 @@ static Value *reshape_in_place(Call *c) {
     c->row = view_row(find_form(c->b->origin->op), false);
     Value *y = c->row->convert(c);
     if (binding && y != x)
-        require(c, !binding->base->data || binding->view != binding->base,
+        require(c, !binding->memory->is_weight || binding->view != binding->base,
                 "it changes the shape of a buffer or parameter from one call to the next");
     return y;
 }

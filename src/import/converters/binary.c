@@ -107,6 +107,7 @@ static Value *hypotenuse(Call *c) {
     return result(c, build_hypotenuse(b, x, y));
 }
 
+/* With the option, to base 2. */
 static Value *log_add_exp(Call *c) {
     Builder *b = c->b;
     Dtype dtype = working_dtype(c->dtype);
@@ -114,7 +115,9 @@ static Value *log_add_exp(Call *c) {
     Value *high = build_binary(b, "max", x, y), *low = build_binary(b, "min", x, y);
     /* Equal infinities have no difference, but must count as equal. */
     Value *gap = build_masked(b, build_binary(b, "sub", low, high), build_binary(b, "eq", x, y), 0);
-    return result(c, build_binary(b, "add", high, build_unary(b, "softplus", gap)));
+    Value *rest = build_unary(b, "softplus", c->row->option ? build_by(b, "mul", gap, M_LN2) : gap);
+    return result(
+        c, build_binary(b, "add", high, c->row->option ? build_by(b, "div", rest, M_LN2) : rest));
 }
 
 static Value *x_log_y(Call *c) {
@@ -122,7 +125,8 @@ static Value *x_log_y(Call *c) {
     Dtype dtype = working_dtype(c->dtype);
     Value *x = arg_as(c, "self", dtype), *y = arg_as(c, "other", dtype);
     Value *zero = build_binary(b, "and", build_by(b, "eq", x, 0), build_binary(b, "eq", y, y));
-    return result(c, build_masked(b, build_binary(b, "mul", x, build_unary(b, "log", y)), zero, 0));
+    return result(
+        c, build_masked(b, build_binary(b, "mul", x, build_unary(b, c->row->kind, y)), zero, 0));
 }
 
 static Value *heaviside(Call *c) {
@@ -186,16 +190,6 @@ static Value *masked_fill(Call *c) {
     return build_where(c->b, mask, value, arg_tensor(c, "self"));
 }
 
-static Value *is_in(Call *c) {
-    Builder *b = c->b;
-    Dtype dtype = common_dtype(c, "elements", "test_elements");
-    Value *x = arg_as(c, "elements", dtype),
-          *set = build_vector(b, arg_as(c, "test_elements", dtype));
-    Value *matches = build_binary(b, "eq", build_unsqueeze(b, x, x->rank), set);
-    Value *found = build_reduce(b, "sum", matches, 1U << x->rank, false);
-    return arg_bool(c, "invert", false) ? build_unary(b, "not", found) : found;
-}
-
 const Converter binary_converters[] = {
     {OPS("aten.add.Tensor", "aten.add.Scalar"), add, "binary", "add"},
     {OPS("aten.sub.Tensor", "aten.sub.Scalar", "aten.subtract.Tensor", "aten.subtract.Scalar"), add,
@@ -257,8 +251,14 @@ const Converter binary_converters[] = {
     {OPS("aten.copysign.Tensor", "aten.copysign.Scalar"), copy_sign, "bitcast unary binary select"},
     {OPS("aten.hypot.default"), hypotenuse, "unary binary select"},
     {OPS("aten.logaddexp.default"), log_add_exp, "unary binary select"},
-    {OPS("aten.xlogy.Tensor", "aten.xlogy.Scalar_Self", "aten.xlogy.Scalar_Other"), x_log_y,
-     "unary binary select"},
+    {OPS("aten.xlogy.Tensor", "aten.xlogy.Scalar_Self", "aten.xlogy.Scalar_Other",
+         "aten.special_xlogy.default", "aten.special_xlogy.self_scalar",
+         "aten.special_xlogy.other_scalar"),
+     x_log_y, "unary binary select", "log"},
+    {OPS("aten.special_xlog1py.default", "aten.special_xlog1py.self_scalar",
+         "aten.special_xlog1py.other_scalar"),
+     x_log_y, "unary binary select", "log1p"},
+    {OPS("aten.logaddexp2.default"), log_add_exp, "unary binary select", .option = true},
     {OPS("aten.heaviside.default"), heaviside, "convert binary select"},
     {OPS("aten.ldexp.Tensor"), load_exponent, "unary binary"},
     {OPS("aten.addcmul.default"), add_product, "binary", "mul"},
@@ -268,6 +268,5 @@ const Converter binary_converters[] = {
     {OPS("aten.where.self", "aten.where.Scalar", "aten.where.ScalarSelf", "aten.where.ScalarOther"),
      where, "select"},
     {OPS("aten.masked_fill.Tensor", "aten.masked_fill.Scalar"), masked_fill, "select"},
-    {OPS("aten.isin.Tensor_Tensor"), is_in, "binary reduce"},
     {0},
 };

@@ -1,7 +1,10 @@
 /* Operators that make a tensor from its description: constants, ranges and random numbers. */
+#include "import/converters/search.h"
 #include "import/math/formulas.h"
 #include "import/registry.h"
 #include "import/schema.h"
+
+#include <math.h>
 
 /* With the argument that the row's kind names, or else with its option. `empty` gives zeros. */
 static Value *filled(Call *c) {
@@ -137,8 +140,10 @@ static Value *normal(Call *c) {
 
 static Value *random_integers(Call *c) {
     Builder *b = c->b;
-    Size low = arg_size(c, "low", SIZE(0));
-    Value *span = real_size(b, size_binary(b, "sub", arg_size(c, "high", SIZE(1)), low));
+    const char *end = arg_given(c, "high") ? "high" : "to";
+    require(c, arg_given(c, end), "it needs an upper bound");
+    Size low = arg_size(c, "low", arg_size(c, "from", SIZE(0)));
+    Value *span = real_size(b, size_binary(b, "sub", arg_size(c, end, SIZE(1)), low));
     Value *offset = build_binary(b, "mul", draw(c, "uniform", RUSH_F64), span);
     Value *y = build_binary(b, "add", build_convert(b, offset, RUSH_I64), size_value(b, low));
     return build_convert(b, y, c->dtype);
@@ -164,6 +169,30 @@ static Value *exponential(Call *c) {
     return build_convert(c->b, build_by(c->b, "div", y, arg_real(c, "lambd", 1)), c->dtype);
 }
 
+static Value *cauchy(Call *c) {
+    Builder *b = c->b;
+    Value *angle = build_by(b, "mul", build_by(b, "sub", draw(c, "uniform", RUSH_F64), 0.5), M_PI);
+    Value *y = build_by(b, "mul", build_unary(b, "tan", angle), arg_real(c, "sigma", 1));
+    return build_convert(b, build_by(b, "add", y, arg_real(c, "median", 0)), c->dtype);
+}
+
+static Value *log_normal(Call *c) {
+    Builder *b = c->b;
+    Value *y =
+        build_by(b, "mul", draw(c, "normal", working_dtype(c->dtype)), arg_real(c, "std", 2));
+    y = build_unary(b, "exp", build_by(b, "add", y, arg_real(c, "mean", 1)));
+    return build_convert(b, y, c->dtype);
+}
+
+/* The number of the first trial that succeeds. */
+static Value *geometric(Call *c) {
+    Builder *b = c->b;
+    Value *time = exponential_from(b, draw(c, "uniform", RUSH_F64));
+    Value *failures =
+        build_unary(b, "floor", build_by(b, "div", time, -log1p(-arg_real(c, "p", 0.5))));
+    return build_convert(b, build_by(b, "add", failures, 1), c->dtype);
+}
+
 static Value *random_order(Call *c) {
     Size count = arg_size(c, "n", SIZE(0));
     Value *order;
@@ -171,8 +200,9 @@ static Value *random_order(Call *c) {
     return build_convert(c->b, order, c->dtype);
 }
 
-/* A race in which each class takes an exponential time, divided by its weight. Without replacement
- * the samples are the order of arrival; with it, each is the winner of a race of its own. */
+/* With replacement, each sample is a point on the running total of the weights. Without, the
+ * samples are the order of arrival in a race in which a class takes an exponential time over its
+ * weight. */
 static Value *multinomial(Call *c) {
     Builder *b = c->b;
     Value *weights = arg_as(c, "self", RUSH_F64), *order;
@@ -180,15 +210,18 @@ static Value *multinomial(Call *c) {
     int last = wrap_axis(c, -1, weights->rank);
     bool replaces = arg_bool(c, "replacement", false);
     build_check(b, build_by(b, "ge", weights, 0), "a probability is negative or NaN");
-    if (replaces)
-        weights = build_unsqueeze(b, weights, last);
+    build_check(b, build_by(b, "gt", build_reduce(b, "sum", weights, 1U << last, false), 0),
+                "the probabilities add up to zero");
     sizes_of(b, weights, shape);
     if (replaces)
         shape[last] = count;
-    Value *times = exponential_from(b, build_random(b, "uniform", RUSH_F64, shape, weights->rank));
-    Value *speeds = build_binary(b, "div", weights, times);
-    if (replaces)
-        return build_reduce(b, "argmax", speeds, 2U << last, false);
+    Value *noise = build_random(b, "uniform", RUSH_F64, shape, weights->rank);
+    if (replaces) {
+        Value *totals = build_scan(b, "sum", weights, last);
+        Value *whole = build_slice(b, totals, last, SIZE(-1), SIZE(INT64_MAX), SIZE(1));
+        return build_search(b, build_binary(b, "div", totals, whole), noise, true);
+    }
+    Value *speeds = build_binary(b, "div", weights, exponential_from(b, noise));
     build_sort(b, speeds, last, true, count, &order);
     return order;
 }
@@ -223,9 +256,12 @@ const Converter creation_converters[] = {
          "aten.normal.float_Tensor", "aten.normal.float_float"),
      normal, "random binary"},
     {OPS("aten.randint.default", "aten.randint.low", "aten.randint_like.default",
-         "aten.randint_like.low_dtype"),
+         "aten.randint_like.low_dtype", "aten.random.from", "aten.random.to"),
      random_integers, "random binary convert"},
     {OPS("aten.exponential.default"), exponential, "random binary unary"},
+    {OPS("aten.cauchy.default"), cauchy, "random binary unary"},
+    {OPS("aten.log_normal.default"), log_normal, "random binary unary"},
+    {OPS("aten.geometric.default"), geometric, "random binary unary"},
     {OPS("aten.randperm.default"), random_order, "random sort"},
     {OPS("aten.multinomial.default"), multinomial, "random binary unary sort reduce"},
     {OPS("aten.bernoulli.default"), bernoulli, "random binary convert", .option = true},

@@ -1,6 +1,8 @@
 /* Operators that read or write where a tensor of indices or a mask says. */
-#include "import/arithmetic.h"
-#include "import/registry.h"
+#include "import/converters/search.h"
+#include "import/nodes.h"
+
+#include <math.h>
 
 static Value *embedding(Call *c) {
     return build_take(c->b, arg_tensor(c, "weight"), 0, arg_as(c, "indices", RUSH_I64));
@@ -15,6 +17,16 @@ static Value *index_select(Call *c) {
 static Value *take(Call *c) {
     Value *x = build_vector(c->b, arg_tensor(c, "self"));
     return build(c->b, &op_index, IN(x, arg_as(c, "index", RUSH_I64)), ATTRS(A_INT("wrap", true)));
+}
+
+static Value *put(Call *c) {
+    Builder *b = c->b;
+    Value *x = arg_tensor(c, "self"), *values = build_vector(b, arg_as(c, "source", x->dtype));
+    Value *y =
+        build(b, &op_index_put,
+              IN(build_vector(b, x), values, build_vector(b, arg_as(c, "index", RUSH_I64))),
+              ATTRS(A_INT("wrap", true), A_INT("accumulate", arg_bool(c, "accumulate", false))));
+    return build_reshape_as(b, y, x);
 }
 
 static Value *build_nonzero(Builder *b, Value *x) {
@@ -47,6 +59,13 @@ typedef struct Indexing {
     int64_t order[MAX_RANK]; /* the permutation that makes them adjacent */
 } Indexing;
 
+/* The `_unsafe_masked` forms may be given any index where their mask is false. */
+static Value *held_in_range(Builder *b, Value *index, Size size) {
+    Value *end = size_value(b, size);
+    return build(b, &op_clamp, IN(index, build_unary(b, "neg", end), build_by(b, "sub", end, 1)),
+                 NO_ATTRS);
+}
+
 static Indexing read_indices(Call *c, Value *x) {
     Inputs given = arg_tensors(c, "indices");
     Value *by_axis[MAX_RANK] = {0};
@@ -67,6 +86,8 @@ static Indexing read_indices(Call *c, Value *x) {
     for (int axis = 0; axis < x->rank; axis++) {
         if (!by_axis[axis])
             continue;
+        if (arg_given(c, "mask"))
+            by_axis[axis] = held_in_range(c->b, by_axis[axis], size_of(c->b, x, axis));
         result.order[result.count] = axis;
         result.indices[result.count++] = by_axis[axis];
     }
@@ -89,6 +110,16 @@ static Value *advanced_index(Call *c) {
     memcpy(inputs + 1, at.indices, sizeof at.indices);
     return build(c->b, &op_index, (Inputs){inputs, 1 + at.count},
                  ATTRS(A_INT("axis", at.axis), A_INT("wrap", true)));
+}
+
+static Value *masked_index(Call *c) {
+    Value *mask = arg_as(c, "mask", RUSH_BOOL), *fill = arg_as(c, "fill", c->dtype);
+    if (ELEMENTS(arg_tensor(c, "self")) == 0) {
+        Size shape[MAX_RANK];
+        declared_sizes(c, 0, shape);
+        return build_expand(c->b, fill, shape, c->declared->rank);
+    }
+    return build_where(c->b, mask, advanced_index(c), fill);
 }
 
 /* x[mask] = number needs no list of positions, whose length would depend on the data. NULL if the
@@ -115,7 +146,12 @@ static Value *fill_under_mask(Call *c, Value *x, Value *values) {
 static Value *advanced_put(Call *c) {
     Builder *b = c->b;
     Value *x = arg_tensor(c, "self"), *values = arg_as(c, "values", x->dtype);
-    Value *filled = fill_under_mask(c, x, values);
+    bool is_masked = arg_given(c, "mask");
+    if (is_masked && ELEMENTS(x) == 0)
+        return x;
+    if (is_masked)
+        values = build_where(b, arg_as(c, "mask", RUSH_BOOL), values, build_int(b, x->dtype, 0));
+    Value *filled = is_masked ? NULL : fill_under_mask(c, x, values);
     if (filled)
         return filled;
     Indexing at = read_indices(c, x);
@@ -129,7 +165,7 @@ static Value *advanced_put(Call *c) {
     memcpy(inputs + 2, at.indices, sizeof at.indices);
     Value *y = build(b, &op_index_put, (Inputs){inputs, 2 + at.count},
                      ATTRS(A_INT("axis", at.axis), A_INT("wrap", true),
-                           A_INT("accumulate", arg_bool(c, "accumulate", false))));
+                           A_INT("accumulate", arg_bool(c, "accumulate", is_masked))));
     return build_unpermute(b, y, at.order);
 }
 
@@ -359,12 +395,58 @@ static Value *embedding_bag(Call *c) {
     return build_convert(b, build_slice(b, y, 0, SIZE(0), count, SIZE(1)), c->dtype);
 }
 
+/* The offsets of the segments along the last of their axes, from 0 on if lengths are given. */
+static Value *segment_offsets(Call *c) {
+    if (arg_given(c, "offsets"))
+        return arg_as(c, "offsets", RUSH_I64);
+    Value *lengths = arg_as(c, "lengths", RUSH_I64);
+    int last = wrap_axis(c, -1, lengths->rank);
+    return build_pad_axis(c->b, build_scan(c->b, "sum", lengths, last), last, SIZE(1), SIZE(0));
+}
+
+/* What lies before the first segment or after the last goes to two more, which are dropped. */
+static Value *segment_reduce(Call *c) {
+    static const struct {
+        const char *name, *kind;
+        double start;
+    } reductions[] = {{"sum", "sum", 0},          {"mean", "sum", 0},
+                      {"prod", "prod", 1},        {"max", "max", -INFINITY},
+                      {"amax", "max", -INFINITY}, {"min", "min", INFINITY},
+                      {"amin", "min", INFINITY}};
+    Builder *b = c->b;
+    const char *name = arg_text(c, "reduce", "");
+    size_t which = COUNT_OF(reductions) - 1;
+    while (which && strcmp(reductions[which].name, name) != 0)
+        which--;
+    Value *x = arg_as(c, "data", working_dtype(c->dtype)), *offsets = segment_offsets(c);
+    int axis = arg_axis(c, "axis", 0, x->rank);
+    Size shape[MAX_RANK];
+    sizes_of(b, x, shape);
+    Value *numbers = build_expand(b, build_iota(b, size_of(b, x, axis)), shape, axis + 1);
+    Value *segments = build_search(b, offsets, numbers, true);
+    while (segments->rank < x->rank && !b->status)
+        segments = build_unsqueeze(b, segments, segments->rank);
+    segments = build_expand_as(b, segments, x);
+    shape[axis] = size_binary(b, "add", size_of(b, offsets, axis), SIZE(1));
+    Value *y = build_expand(b, arg_scalar(c, "initial", x->dtype, reductions[which].start), shape,
+                            x->rank);
+    y = build_scatter(b, reductions[which].kind, y, axis, segments, x);
+    if (strcmp(name, "mean") == 0) {
+        Value *counts =
+            build_scatter(b, "sum", build_filled(b, y, 0), axis, segments, build_filled(b, x, 1));
+        y = build_binary(b, "div", y, build_by(b, "max", counts, arg_given(c, "initial")));
+    }
+    return build_convert(b, build_slice(b, y, axis, SIZE(1), SIZE(-1), SIZE(1)), c->dtype);
+}
+
 const Converter indexing_converters[] = {
     {OPS("aten.embedding.default"), embedding, "index"},
     {OPS("aten.index_select.default"), index_select, "index"},
     {OPS("aten.index.Tensor", "aten._unsafe_index.Tensor"), advanced_index, "index"},
     {OPS("aten.take.default"), take, "index"},
-    {OPS("aten.index_put.default", "aten._unsafe_index_put.default"), advanced_put, "index_put"},
+    {OPS("aten.index_put.default", "aten._unsafe_index_put.default",
+         "aten._unsafe_masked_index_put_accumulate.default"),
+     advanced_put, "index_put"},
     {OPS("aten.index_copy.default"), put_along, "index_put", "source"},
     {OPS("aten.index_add.default"), put_along, "index_put", "source", true},
     {OPS("aten.index_fill.int_Scalar", "aten.index_fill.int_Tensor"), put_along, "index_put",
@@ -389,5 +471,8 @@ const Converter indexing_converters[] = {
      "index scan scatter", .option = true},
     {OPS("aten._embedding_bag.default", "aten._embedding_bag_forward_only.default"), embedding_bag,
      "index scan scatter"},
+    {OPS("aten.put.default"), put, "index_put"},
+    {OPS("aten._unsafe_masked_index.default"), masked_index, "clamp index select"},
+    {OPS("aten.segment_reduce.default"), segment_reduce, "binary reduce scatter"},
     {0},
 };

@@ -1,6 +1,9 @@
 /* Losses, which a model that is given its labels returns beside its predictions. */
-#include "import/arithmetic.h"
+#include "import/converters/search.h"
+#include "import/math/formulas.h"
 #include "import/registry.h"
+
+#include <math.h>
 
 enum { REDUCE_NONE, REDUCE_MEAN, REDUCE_SUM };
 
@@ -10,7 +13,11 @@ static Value *operand(Call *c, const char *name) {
 
 /* `divisor` is what a mean divides by, or NULL for the number of losses. */
 static Value *reduced(Call *c, Value *losses, Value *divisor) {
-    int64_t reduction = arg_int(c, "reduction", REDUCE_MEAN);
+    const char *word = arg_text(c, "reduction", NULL);
+    int64_t reduction = !word
+                            ? arg_int(c, "reduction", c->declared->rank ? REDUCE_NONE : REDUCE_MEAN)
+                        : strcmp(word, "sum") == 0 ? REDUCE_SUM
+                                                   : REDUCE_MEAN;
     if (reduction != REDUCE_NONE)
         losses = build_reduce(c->b, reduction == REDUCE_MEAN && !divisor ? "mean" : "sum", losses,
                               ~0U, false);
@@ -20,8 +27,11 @@ static Value *reduced(Call *c, Value *losses, Value *divisor) {
 }
 
 static Value *error_size(Call *c) {
-    Value *x = operand(c, "self");
-    return build_unary(c->b, "abs", build_binary(c->b, "sub", x, operand(c, "target")));
+    Value *x = arg_measured(c, "self"), *target = arg_measured(c, "target");
+    Dtype dtype = dtype_is_complex(x->dtype) ? x->dtype : target->dtype;
+    Value *error = build_binary(c->b, "sub", build_convert(c->b, x, dtype),
+                                build_convert(c->b, target, dtype));
+    return build_convert(c->b, build_unary(c->b, "abs", error), working_dtype(c->dtype));
 }
 
 static Value *absolute_error(Call *c) {
@@ -74,10 +84,10 @@ static Value *binary_cross_entropy_of_logits(Call *c) {
     return two_class_loss(c, yes, build_unary(b, "softplus", x));
 }
 
-/* Negative log likelihood. With the option, `self` holds logits: that is cross entropy. */
-static Value *class_loss(Call *c) {
+/* Negative log likelihood. With the row's option, `x` holds logits: that is cross entropy. */
+static Value *class_loss_of(Call *c, Value *x) {
     Builder *b = c->b;
-    Value *x = operand(c, "self"), *target = arg_tensor(c, "target");
+    Value *target = arg_tensor(c, "target");
     int axis = x->rank > 1;
     Size classes = size_of(b, x, axis);
     if (c->row->option)
@@ -109,6 +119,157 @@ static Value *class_loss(Call *c) {
     return reduced(c, ignored ? build_masked(b, losses, ignored, 0) : losses, divisor);
 }
 
+static Value *class_loss(Call *c) {
+    return class_loss_of(c, operand(c, "self"));
+}
+
+static Value *linear_class_loss(Call *c) {
+    Value *x = operand(c, "input"), *bias = arg_optional(c, "linear_bias", x->dtype);
+    return class_loss_of(c, build_linear(c->b, x, operand(c, "linear_weight"), bias));
+}
+
+static Value *divergence(Call *c) {
+    Builder *b = c->b;
+    bool of_logs = arg_bool(c, "log_target", false);
+    Value *target = operand(c, "target"),
+          *shares = of_logs ? build_unary(b, "exp", target) : target;
+    Value *logs =
+        of_logs ? target
+                : build_masked(b, build_unary(b, "log", target), build_by(b, "eq", target, 0), 0);
+    return reduced(
+        c, build_binary(b, "mul", shares, build_binary(b, "sub", logs, operand(c, "self"))), NULL);
+}
+
+static Value *poisson_loss(Call *c) {
+    Builder *b = c->b;
+    bool of_logs = arg_bool(c, "log_input", true);
+    Value *x = operand(c, "input"), *target = operand(c, "target");
+    Value *logs = of_logs ? x : build_unary(b, "log", build_by(b, "add", x, arg_real(c, "eps", 0)));
+    Value *y = build_binary(b, "sub", of_logs ? build_unary(b, "exp", x) : x,
+                            build_binary(b, "mul", target, logs));
+    if (arg_bool(c, "full", false)) {
+        /* Stirling's log(target!) */
+        Value *term =
+            build_binary(b, "mul", build_by(b, "add", target, 0.5), build_unary(b, "log", target));
+        term = build_by(b, "add", build_binary(b, "sub", term, target), log(2 * M_PI) / 2);
+        y = build_binary(b, "add", y, build_masked(b, term, build_by(b, "le", target, 1), 0));
+    }
+    return reduced(c, y, NULL);
+}
+
+/* ---- Margins ---- */
+
+/* How far `lead` falls short of the margin. */
+static Value *shortfall(Call *c, Value *lead, double fallback) {
+    Value *gap = build_binary(c->b, "sub", arg_scalar(c, "margin", lead->dtype, fallback), lead);
+    return build_by(c->b, "max", gap, 0);
+}
+
+static Value *soft_margin(Call *c) {
+    Value *lead = build_binary(c->b, "mul", operand(c, "self"), operand(c, "target"));
+    return reduced(c, build_unary(c->b, "softplus", build_unary(c->b, "neg", lead)), NULL);
+}
+
+static Value *ranking_margin(Call *c) {
+    Value *lead = build_binary(c->b, "sub", operand(c, "input1"), operand(c, "input2"));
+    return reduced(c, shortfall(c, build_binary(c->b, "mul", lead, operand(c, "target")), 0), NULL);
+}
+
+static Value *hinge_embedding(Call *c) {
+    Builder *b = c->b;
+    Value *x = operand(c, "self"), *target = operand(c, "target");
+    Value *apart = build_masked(b, shortfall(c, x, 1), build_by(b, "eq", target, 1), 0);
+    return reduced(
+        c, build_binary(b, "add", apart, build_masked(b, x, build_by(b, "eq", target, -1), 0)),
+        NULL);
+}
+
+static Value *cosine_embedding(Call *c) {
+    Builder *b = c->b;
+    Value *x = operand(c, "input1"), *y = operand(c, "input2"), *target = operand(c, "target");
+    Value *sums[] = {build_binary(b, "mul", x, x), build_binary(b, "mul", y, y),
+                     build_binary(b, "mul", x, y)};
+    for (int i = 0; i < 3; i++)
+        sums[i] = build_reduce(b, "sum", sums[i], 1U << target->rank, false);
+    Value *squares = build_binary(b, "mul", build_by(b, "add", sums[0], 1e-12),
+                                  build_by(b, "add", sums[1], 1e-12));
+    Value *cosine = build_binary(b, "div", sums[2], build_unary(b, "sqrt", squares));
+    Value *unlike = build_by(b, "max", build_by(b, "sub", cosine, arg_real(c, "margin", 0)), 0);
+    unlike = build_masked(b, unlike, build_by(b, "ne", target, -1), 0);
+    Value *alike = build_binary(b, "sub", build_real(b, cosine->dtype, 1), cosine);
+    return reduced(c, build_where(b, build_by(b, "eq", target, 1), alike, unlike), NULL);
+}
+
+static Value *distance_between(Call *c, const char *first, const char *second) {
+    Builder *b = c->b;
+    Dtype dtype = working_dtype(common_dtype(c, first, second));
+    Value *offsets = build_binary(b, "sub", arg_as(c, first, dtype), arg_as(c, second, dtype));
+    if (!dtype_is_complex(dtype))
+        offsets = build_convert(b, offsets, working_dtype(c->dtype));
+    offsets = build_by(b, "add", offsets, arg_real(c, "eps", 1e-6));
+    return build_norm(b, offsets, arg_real(c, "p", 2), 1U << wrap_axis(c, -1, offsets->rank),
+                      false);
+}
+
+static Value *triplet_margin(Call *c) {
+    Value *far = distance_between(c, "anchor", "negative");
+    if (arg_bool(c, "swap", false))
+        far = build_binary(c->b, "min", far, distance_between(c, "positive", "negative"));
+    Value *lead = build_binary(c->b, "sub", far, distance_between(c, "anchor", "positive"));
+    return reduced(c, shortfall(c, lead, 1), NULL);
+}
+
+/* As [samples, classes]. */
+static Value *as_rows(Builder *b, Value *x) {
+    return x->rank == 2 ? x : build_unsqueeze(b, build_vector(b, x), 0);
+}
+
+/* Each sample's loss is the mean of its row. */
+static Value *reduced_rows(Call *c, Value *losses) {
+    return as_declared_rank(c, reduced(c, build_reduce(c->b, "mean", losses, 2, false), NULL));
+}
+
+static Value *class_margin(Call *c) {
+    Builder *b = c->b;
+    Value *x = as_rows(b, operand(c, "self"));
+    Value *target = build_unsqueeze(b, build_vector(b, arg_as(c, "target", RUSH_I64)), 1);
+    Value *right = build(b, &op_gather, IN(x, target), ATTRS(A_INT("axis", 1)));
+    Value *y = shortfall(c, build_binary(b, "sub", right, x), 1);
+    y = arg_real(c, "p", 1) == 2 ? build_binary(b, "mul", y, y) : y;
+    if (arg_given(c, "weight"))
+        y = build_binary(b, "mul", y,
+                         build_take(b, build_vector(b, operand(c, "weight")), 0, target));
+    Value *is_target = build_binary(b, "eq", build_iota(b, size_of(b, x, 1)), target);
+    return reduced_rows(c, build_masked(b, y, is_target, 0));
+}
+
+/* Each label, up to the first -1, loses by how far the other classes' scores are above its own less
+ * 1. With those in order, that is a running total. */
+static Value *labels_margin(Call *c) {
+    Builder *b = c->b;
+    Attrs along = ATTRS(A_INT("axis", 1));
+    Value *x = as_rows(b, arg_as(c, "self", RUSH_F64)), *order;
+    Value *labels = as_rows(b, arg_as(c, "target", RUSH_I64));
+    Value *ended = build_by(b, "lt", build_scan(b, "min", labels, 1), 0);
+    labels = build_masked(b, labels, ended, 0);
+    Value *is_label =
+        build(b, &op_scatter, IN(build_filled(b, ended, 0), labels, build_unary(b, "not", ended)),
+              ATTRS(A_INT("axis", 1), A_TEXT("kind", "max")));
+    Value *others = build_masked(b, build_unary(b, "neg", x), is_label, INFINITY);
+    others = build_sort(b, others, 1, false, size_of(b, x, 1), &order);
+    Value *totals = build_pad_axis(b, build_scan(b, "sum", others, 1), 1, SIZE(1), SIZE(0));
+    Value *bars = build_binary(b, "sub", build_real(b, RUSH_F64, 1),
+                               build(b, &op_gather, IN(x, labels), along));
+    Value *counts = build_search(b, others, bars, false);
+    Value *y =
+        build_binary(b, "sub", build_binary(b, "mul", build_convert(b, counts, RUSH_F64), bars),
+                     build(b, &op_gather, IN(totals, counts), along));
+    if (c->result_count > 1)
+        give(c, 1,
+             build_reshape_as(b, build_convert(b, is_label, c->dtype), arg_tensor(c, "target")));
+    return reduced_rows(c, build_masked(b, y, ended, 0));
+}
+
 const Converter losses_converters[] = {
     {OPS("aten.l1_loss.default"), absolute_error, "unary binary reduce"},
     {OPS("aten.mse_loss.default"), squared_error, "unary binary reduce"},
@@ -121,5 +282,19 @@ const Converter losses_converters[] = {
      class_loss, "unary binary reduce gather"},
     {OPS("aten.cross_entropy_loss.default"), class_loss, "unary binary reduce gather softmax",
      .option = true},
+    {OPS("torch_nn._linear_cross_entropy_batch_chunked.default",
+         "torch_nn._linear_cross_entropy_batch_chunked_no_reduction.default"),
+     linear_class_loss, "matmul unary binary reduce gather softmax", .option = true},
+    {OPS("aten.kl_div.default"), divergence, "unary binary select reduce"},
+    {OPS("aten.poisson_nll_loss.default"), poisson_loss, "unary binary select reduce"},
+
+    {OPS("aten.soft_margin_loss.default"), soft_margin, "unary binary reduce"},
+    {OPS("aten.margin_ranking_loss.default"), ranking_margin, "binary reduce"},
+    {OPS("aten.hinge_embedding_loss.default"), hinge_embedding, "binary select reduce"},
+    {OPS("aten.cosine_embedding_loss.default"), cosine_embedding, "unary binary select reduce"},
+    {OPS("aten.triplet_margin_loss.default"), triplet_margin, "unary binary reduce"},
+    {OPS("aten.multi_margin_loss.default"), class_margin, "gather binary select reduce"},
+    {OPS("aten.multilabel_margin_loss.default", "aten.multilabel_margin_loss_forward.default"),
+     labels_margin, "scatter sort scan gather binary select reduce"},
     {0},
 };

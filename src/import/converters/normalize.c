@@ -91,7 +91,7 @@ static Value *with_running_statistics(Call *c, Value *x) {
 
 /* A layer without running statistics uses those of its input in eval mode too. */
 static bool uses_own_statistics(Call *c, const char *flag) {
-    bool own = arg_bool(c, flag, false);
+    bool own = arg_bool(c, flag, c->row->option);
     if (own && arg_given(c, "running_mean"))
         refuse_training(c, "it uses the statistics of the batch");
     return own;
@@ -165,6 +165,8 @@ const Converter normalize_converters[] = {
          "aten._native_batch_norm_legit_no_training.default",
          "aten._native_batch_norm_legit_functional.default", "aten._batch_norm_no_update.default"),
      batch_norm, "binary"},
+    {OPS("aten._batch_norm_with_update.default", "aten._batch_norm_with_update_functional.default"),
+     batch_norm, "binary", .option = true},
     {OPS("aten.instance_norm.default"), instance_norm, "group_norm"},
     {OPS("aten._weight_norm.default", "aten._weight_norm_interface.default"), weight_norm,
      "reduce unary binary"},

@@ -37,7 +37,8 @@ static void read_parameters(Call *c, Value **scale, Value **zero_point) {
     bool later = c->row->option == PER_BLOCK;
     *scale = number_convert(b, arg_tensor(c, later ? "2" : "1"), RUSH_F32);
     *zero_point = arg_optional(c, later ? "3" : "2", 0);
-    require(c, !*zero_point || !has_fractions(*zero_point), "its zero points are not whole numbers");
+    require(c, !*zero_point || !has_fractions(*zero_point),
+            "its zero points are not whole numbers");
     *zero_point = *zero_point ? number_convert(b, *zero_point, RUSH_I32)
                               : build_expand_as(b, build_int(b, RUSH_I32, 0), *scale);
 }
@@ -138,10 +139,12 @@ static Value *packed_rows(Call *c, Value *indices) {
         return rows;
     /* Halves of a byte are stored from its high end, and quarters from its low end. */
     static const int32_t halves[] = {4, 0}, quarters[] = {0, 2, 4, 6};
-    Value *shifts = build_constant(b, RUSH_I32, &(int64_t){8 / bits}, 1, bits == 4 ? halves : quarters);
+    Value *shifts =
+        build_constant(b, RUSH_I32, &(int64_t){8 / bits}, 1, bits == 4 ? halves : quarters);
     rows = build_unsqueeze(b, build_convert(b, rows, RUSH_I32), rows->rank);
     rows = build_by(b, "and", build_binary(b, "shift_right", rows, shifts), (1 << bits) - 1);
-    return build_flatten(b, build_by(b, "sub", rows, 1 << (bits - 1)), rows->rank - 2, rows->rank - 1);
+    return build_flatten(b, build_by(b, "sub", rows, 1 << (bits - 1)), rows->rank - 2,
+                         rows->rank - 1);
 }
 
 /* One for each group of a row, with a last axis for the group's weights. */

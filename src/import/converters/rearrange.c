@@ -181,6 +181,23 @@ static Value *cross_product(Call *c) {
     return roll_axis(b, build_binary(b, "sub", ahead, behind), axis, SIZE(-1));
 }
 
+/* Every so many elements of the whole tensor. With `wrap`, a tall matrix's diagonal starts again.
+ */
+static Value *fill_diagonal(Call *c) {
+    Builder *b = c->b;
+    Value *x = arg_tensor(c, "self");
+    Size strides[MAX_RANK] = {0}, step = SIZE(0), end = SIZE(INT64_MAX), width = size_of(b, x, 1);
+    strides_of(b, x, strides);
+    for (int axis = 0; axis < x->rank; axis++)
+        step = size_binary(b, "add", step, strides[axis]);
+    if (x->rank == 2 && !arg_bool(c, "wrap", false))
+        end = size_binary(b, "mul", width, width);
+    Value *y = build(b, &op_slice_put, IN(build_vector(b, x), arg_as(c, "fill_value", x->dtype)),
+                     ATTRS(attr_size(b, "start", SIZE(0)), attr_size(b, "end", end),
+                           attr_size(b, "step", step)));
+    return build_reshape_as(b, y, x);
+}
+
 const Converter rearrange_converters[] = {
     {OPS("aten.slice_scatter.default"), slice_scatter, "slice_put"},
     {OPS("aten.select_scatter.default"), select_scatter, "slice_put index_put"},
@@ -197,5 +214,6 @@ const Converter rearrange_converters[] = {
     {OPS("aten.diagflat.default"), flat_diagonal, "index_put"},
     {OPS("aten.linalg_cross.default"), cross_product, "slice concat binary"},
     {OPS("aten.cross.default"), cross_product, "slice concat binary", .option = true},
+    {OPS("aten.fill_diagonal_.default"), fill_diagonal, "slice_put"},
     {0},
 };

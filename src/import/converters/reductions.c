@@ -25,6 +25,19 @@ static Value *total(Call *c) {
     return reduce(c, c->row->kind, arg_as(c, "self", c->dtype));
 }
 
+static Value *sum_to_size(Call *c) {
+    Builder *b = c->b;
+    Value *x = arg_as(c, "self", c->dtype);
+    Sizes shape = arg_shape(c, "size");
+    int leading = x->rank - (int)shape.count;
+    unsigned axes = 0;
+    for (int axis = 0; axis < x->rank; axis++)
+        if (axis < leading || shape.items[axis - leading].n == 1)
+            axes |= 1U << axis;
+    return build_reshape(b, axes ? build_reduce(b, "sum", x, axes, true) : x, shape.items,
+                         (int)shape.count);
+}
+
 static Value *plain(Call *c) {
     return reduce(c, c->row->kind, arg_tensor(c, "self"));
 }
@@ -163,6 +176,33 @@ static Value *inner_distances(Call *c) {
     return distance(c, build_binary(b, "sub", first, second));
 }
 
+/* Scales down the slices along `axis` whose norm is over the limit. */
+static Value *limit_norms(Builder *b, Value *x, int axis, double order, double limit) {
+    Value *wide = build_convert(b, x, working_dtype(x->dtype));
+    Value *norms = build_norm(b, wide, order, ~(1U << axis), true);
+    Value *factors =
+        build_binary(b, "div", build_real(b, norms->dtype, limit), build_by(b, "add", norms, 1e-7));
+    factors =
+        build_where(b, build_by(b, "gt", norms, limit), factors, build_real(b, norms->dtype, 1));
+    return build_convert(b, build_binary(b, "mul", wide, build_convert(b, factors, wide->dtype)),
+                         x->dtype);
+}
+
+static Value *renorm(Call *c) {
+    Value *x = arg_tensor(c, "self");
+    return limit_norms(c->b, x, arg_axis(c, "dim", 0, x->rank), arg_real(c, "p", 2),
+                       arg_real(c, "maxnorm", 0));
+}
+
+static Value *renorm_rows(Call *c) {
+    Builder *b = c->b;
+    Value *table = arg_tensor(c, "self"),
+          *indices = build_vector(b, arg_as(c, "indices", RUSH_I64));
+    Value *rows = limit_norms(b, build_take(b, table, 0, indices), 0, arg_real(c, "norm_type", 2),
+                              arg_real(c, "max_norm", 0));
+    return build(b, &op_index_put, IN(table, rows, indices), NO_ATTRS);
+}
+
 static Value *scan(Call *c) {
     Value *x = arg_as(c, "self", c->dtype);
     int axis = arg_axis(c, "dim", 0, x->rank);
@@ -244,5 +284,9 @@ const Converter reductions_converters[] = {
     {OPS("aten.cummin.default"), running_extreme, "scan binary select", "min"},
     {OPS("aten.dist.default"), whole_distance, "reduce unary binary"},
     {OPS("aten.linalg_vecdot.default"), dot_along, "reduce binary"},
+    {OPS("aten.sum_to_size.default"), sum_to_size, "reduce"},
+    {OPS("aten.renorm.default"), renorm, "reduce unary binary select"},
+    {OPS("aten.embedding_renorm.default"), renorm_rows,
+     "index reduce unary binary select index_put"},
     {0},
 };

@@ -1,4 +1,4 @@
-/* Operators that order, search or count elements. */
+/* Operators that order or count elements. */
 #include "import/arithmetic.h"
 #include "import/registry.h"
 
@@ -65,20 +65,29 @@ static Value *median(Call *c) {
     return chosen(c, x, axis, build_where(b, build_binary(b, "ne", peak, peak), first_nan, middle));
 }
 
-/* Counts the boundaries that each value has passed. The row's kind names their argument. */
-static Value *search(Call *c) {
-    Builder *b = c->b;
-    Dtype dtype = common_dtype(c, "self", c->row->kind);
-    Value *x = arg_as(c, "self", dtype), *boundaries = arg_as(c, c->row->kind, dtype);
-    bool right = arg_bool(c, "right", false) || strcmp(arg_text(c, "side", ""), "right") == 0;
-    if (boundaries->rank > 1)
-        boundaries = build_unsqueeze(b, boundaries, boundaries->rank - 1);
-    Value *ahead = build_binary(b, right ? "gt" : "ge", boundaries, build_unsqueeze(b, x, x->rank));
-    Value *passed = build_convert(b, build_unary(b, "not", ahead), c->dtype);
-    return build_reduce(b, "sum", passed, 1U << x->rank, false);
+/* How many along `axis` are not NaN, less one, and at least 0: a sort leaves the NaNs last. */
+static Value *last_number(Builder *b, Value *x, int axis) {
+    Value *numbers = build_convert(b, build_binary(b, "eq", x, x), RUSH_I64);
+    Value *count = build_reduce(b, "sum", numbers, 1U << axis, true);
+    return build_by(b, "max", build_by(b, "sub", count, 1), 0);
 }
 
-/* Between the two elements on either side of each rank. A NaN anywhere gives NaN. */
+static Value *median_of_numbers(Call *c) {
+    Builder *b = c->b;
+    Value *x = arg_tensor(c, "self"), *order;
+    x = arg_given(c, "dim") ? build_with_axis(b, x) : build_vector(b, x);
+    int axis = arg_axis(c, "dim", 0, x->rank);
+    build_sort(b, x, axis, false, size_of(b, x, axis), &order);
+    Value *middle = build_by(b, "div_floor", last_number(b, x, axis), 2);
+    return chosen(c, x, axis, build(b, &op_gather, IN(order, middle), ATTRS(A_INT("axis", axis))));
+}
+
+static Value *at_ranks(Builder *b, Value *sorted, Value *ranks) {
+    return build(b, &op_gather, IN(sorted, build_convert(b, ranks, RUSH_I64)), NO_ATTRS);
+}
+
+/* Between the two elements on either side of each rank. A NaN anywhere gives NaN, unless the option
+ * says to pass over them. */
 static Value *quantile(Call *c) {
     static const struct {
         const char *name, *below, *above;
@@ -99,20 +108,20 @@ static Value *quantile(Call *c) {
     Size count = size_of(b, x, 0);
     x = build_sort(b, x, 0, false, count, &positions);
 
-    Value *last = build_convert(b, size_value(b, size_binary(b, "sub", count, SIZE(1))), c->dtype);
-    Value *ranks = build_binary(b, "mul", build_vector(b, shares), last);
+    Value *last = build_convert(b, last_number(b, x, 0), c->dtype);
+    Value *ranks =
+        build_binary(b, "mul", build_along(b, build_vector(b, shares), 0, x->rank), last);
     Value *below = build_unary(b, modes[mode].below, ranks),
           *above = build_unary(b, modes[mode].above, ranks);
-    Value *y = build_take(b, x, 0, build_convert(b, below, RUSH_I64));
+    Value *y = at_ranks(b, x, below);
     if (strcmp(modes[mode].below, modes[mode].above) != 0) {
-        Value *gap =
-            build_binary(b, "sub", build_take(b, x, 0, build_convert(b, above, RUSH_I64)), y);
-        Value *part = mode ? build_real(b, c->dtype, 0.5)
-                           : build_along(b, build_binary(b, "sub", ranks, below), 0, x->rank);
+        Value *gap = build_binary(b, "sub", at_ranks(b, x, above), y);
+        Value *part = mode ? build_real(b, c->dtype, 0.5) : build_binary(b, "sub", ranks, below);
         y = build_binary(b, "add", y, build_binary(b, "mul", gap, part));
     }
     Value *peak = build_pick(b, x, 0, SIZE(-1));
-    y = build_where(b, build_unary(b, "isnan", peak), peak, y);
+    if (!c->row->option)
+        y = build_where(b, build_unary(b, "isnan", peak), peak, y);
     if (shares->rank == 0)
         y = build_squeeze(b, y, 0);
     while (!b->status && y->rank < c->declared->rank)
@@ -157,11 +166,11 @@ const Converter sorting_converters[] = {
     {OPS("aten.topk.default"), top, "sort"},
     {OPS("aten.kthvalue.default"), kth_value, "sort slice"},
     {OPS("aten.median.default", "aten.median.dim"), median, "sort reduce gather"},
-    {OPS("aten.bucketize.Tensor", "aten.bucketize.Scalar"), search, "binary reduce", "boundaries"},
-    {OPS("aten.searchsorted.Tensor", "aten.searchsorted.Scalar"), search, "binary reduce",
-     "sorted_sequence"},
     {OPS("aten.quantile.default", "aten.quantile.scalar"), quantile,
-     "sort index unary binary select"},
+     "sort gather unary binary select"},
+    {OPS("aten.nanquantile.default", "aten.nanquantile.scalar"), quantile,
+     "sort gather unary binary", .option = true},
+    {OPS("aten.nanmedian.default", "aten.nanmedian.dim"), median_of_numbers, "sort reduce gather"},
     {OPS("aten.bincount.default"), count_bins, "reduce index_put"},
     {OPS("aten.nonzero_static.default"), first_nonzero, "sort binary select"},
     {0},

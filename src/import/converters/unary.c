@@ -54,6 +54,8 @@ static Value *fraction(Call *c) {
 
 static Value *round_decimals(Call *c) {
     double decimals = (double)arg_int(c, "decimals", 0), power = pow(10, fabs(decimals));
+    if (decimals == 0)
+        return build_unary(c->b, "round", arg_as(c, "self", c->dtype));
     Value *scaled = build_by(c->b, decimals < 0 ? "div" : "mul", working_self(c), power);
     Value *rounded = build_unary(c->b, "round", scaled);
     return result(c, build_by(c->b, decimals < 0 ? "mul" : "div", rounded, power));
@@ -269,7 +271,7 @@ const Converter unary_converters[] = {
     {OPS("aten.signbit.default"), sign_bit, "bitcast binary"},
     {OPS("aten.square.default"), square, "binary"},
     {OPS("aten.frac.default"), fraction, "unary binary"},
-    {OPS("aten.round.decimals"), round_decimals, "unary binary"},
+    {OPS("aten.round.decimals", "aten.special_round.default"), round_decimals, "unary binary"},
     {OPS("aten.deg2rad.default"), change_angle, "binary", "mul"},
     {OPS("aten.rad2deg.default"), change_angle, "binary", "div"},
     {OPS("aten.sinc.default", "aten.special_sinc.default"), sinc, "unary binary select"},

@@ -2,19 +2,17 @@
 #include "import/arithmetic.h"
 #include "import/registry.h"
 
-extern const Op op_roi_pool;
-
 /* ---- Boxes ---- */
 
 /* The row's kind is that of `roi_pool`, or NULL for `roi_align`. */
 static Value *pool_regions(Call *c, Value *x, Value *boxes) {
     int64_t size[] = {arg_int(c, "pooled_height", 0), arg_int(c, "pooled_width", 0)};
     const char *kind = c->row->kind;
-    return build(c->b, kind ? &op_roi_pool : &op_roi_align, IN(x, boxes),
-                 ATTRS(A_INTS("size", size, 2), A_REAL("scale", arg_real(c, "spatial_scale", 1)),
-                       A_INT("sampling", arg_int(c, "sampling_ratio", -1)),
-                       kind ? A_TEXT("kind", kind)
-                            : A_INT("aligned", arg_bool(c, "aligned", false))));
+    return build(
+        c->b, kind ? &op_roi_pool : &op_roi_align, IN(x, boxes),
+        ATTRS(A_INTS("size", size, 2), A_REAL("scale", arg_real(c, "spatial_scale", 1)),
+              A_INT("sampling", arg_int(c, "sampling_ratio", -1)),
+              kind ? A_TEXT("kind", kind) : A_INT("aligned", arg_bool(c, "aligned", false))));
 }
 
 static Value *regions(Call *c) {
@@ -27,7 +25,8 @@ static Value *quantized_regions(Call *c) {
     if (!require(c, dtype_is_integer(c->dtype), "it needs integers"))
         return NULL;
     double zero = arg_real(c, "input_zero_point", 0);
-    Value *boxes = build_by(b, "sub", arg_as(c, "rois", RUSH_F32), arg_real(c, "rois_zero_point", 0));
+    Value *boxes =
+        build_by(b, "sub", arg_as(c, "rois", RUSH_F32), arg_real(c, "rois_zero_point", 0));
     boxes = build_by(b, "mul", boxes, arg_real(c, "rois_scale", 1));
     boxes = build_masked(b, boxes, build_by(b, "eq", build_iota(b, SIZE(5)), 0), 0);
     Value *y = pool_regions(c, build_by(b, "sub", arg_as(c, "input", RUSH_F32), zero), boxes);
@@ -56,20 +55,20 @@ static Places places_along(Call *c, int axis, Value *x, Value *weight, Value *of
                                            {"stride_w", "pad_w", "dilation_w"}};
     Builder *b = c->b;
     Value *shifts = build_pick(b, offsets, 3, SIZE(axis));
-    Value *taps = build_binary(b, axis ? "remainder" : "div_floor",
-                               build_iota(b, size_of(b, shifts, 2)),
-                               size_value(b, size_of(b, weight, 3)));
+    Value *taps =
+        build_binary(b, axis ? "remainder" : "div_floor", build_iota(b, size_of(b, shifts, 2)),
+                     size_value(b, size_of(b, weight, 3)));
     taps = build_binary(b, "mul", taps, arg_as(c, names[axis][2], RUSH_I64));
     Value *corners = build_binary(b, "mul", build_iota(b, size_of(b, shifts, 3 + axis)),
                                   arg_as(c, names[axis][0], RUSH_I64));
     corners = build_binary(b, "sub", corners, arg_as(c, names[axis][1], RUSH_I64));
-    Value *grid = build_binary(b, "add", build_along(b, taps, 2, 5),
-                               build_along(b, corners, 3 + axis, 5));
+    Value *grid =
+        build_binary(b, "add", build_along(b, taps, 2, 5), build_along(b, corners, 3 + axis, 5));
     Value *size = size_value(b, size_of(b, x, 2 + axis));
     Value *place = build_binary(b, "add", build_convert(b, grid, x->dtype), shifts);
-    place = build(b, &op_clamp,
-                  IN(place, build_real(b, x->dtype, -1), build_convert(b, size, x->dtype)),
-                  NO_ATTRS);
+    place =
+        build(b, &op_clamp,
+              IN(place, build_real(b, x->dtype, -1), build_convert(b, size, x->dtype)), NO_ATTRS);
     Value *whole = build_unary(b, "floor", place), *fraction = build_binary(b, "sub", place, whole);
     whole = build_masked(b, whole, build_unary(b, "isnan", whole), 0);
     return (Places){build_by(b, "add", build_convert(b, whole, RUSH_I64), 1),
@@ -87,8 +86,9 @@ static Value *deformed_samples(Call *c, Value *x, Value *weight) {
     Places across = places_along(c, 1, x, weight, offsets);
     if (arg_bool(c, "use_mask", false))
         for (int i = 0; i < 2; i++)
-            down.weights[i] = build_binary(b, "mul", down.weights[i],
-                                           build_unflatten(b, arg_as(c, "mask", x->dtype), 1, taps));
+            down.weights[i] =
+                build_binary(b, "mul", down.weights[i],
+                             build_unflatten(b, arg_as(c, "mask", x->dtype), 1, taps));
 
     /* One row of channels for each pixel of each image and offset group. */
     for (int axis = 2; axis < 4; axis++)
@@ -99,16 +99,19 @@ static Value *deformed_samples(Call *c, Value *x, Value *weight) {
         return x;
     Value *table = build_flatten(b, build_permute(b, x, (int64_t[]){0, 1, 3, 4, 2}), 0, 3);
     Size shape[] = {size_of(b, x, 0), groups, SIZE(1), SIZE(1), SIZE(1)};
-    Value *rows = build_reshape(b, build_iota(b, size_binary(b, "mul", shape[0], groups)), shape, 5);
+    Value *rows =
+        build_reshape(b, build_iota(b, size_binary(b, "mul", shape[0], groups)), shape, 5);
     rows = build_binary(b, "add", build_binary(b, "mul", rows, height), down.first);
     rows = build_binary(b, "add", build_binary(b, "mul", rows, width), across.first);
 
     Value *sum = NULL;
     for (int corner = 0; corner < 4; corner++) {
         Value *step = build_by(b, "add", build_by(b, "mul", width, corner >> 1), corner & 1);
-        Value *share = build_binary(b, "mul", down.weights[corner >> 1], across.weights[corner & 1]);
-        Value *term = build_binary(b, "mul", build_take(b, table, 0, build_binary(b, "add", rows, step)),
-                                   build_unsqueeze(b, share, 5));
+        Value *share =
+            build_binary(b, "mul", down.weights[corner >> 1], across.weights[corner & 1]);
+        Value *term =
+            build_binary(b, "mul", build_take(b, table, 0, build_binary(b, "add", rows, step)),
+                         build_unsqueeze(b, share, 5));
         sum = sum ? build_binary(b, "add", sum, term) : term;
     }
     return sum;

@@ -1,4 +1,5 @@
 /* Convolution, pooling, and the other operators that slide a window. */
+#include "import/arithmetic.h"
 #include "import/registry.h"
 
 /* These all take an input with or without its batch axis. */
@@ -103,6 +104,58 @@ static Value *adaptive_pool(Call *c) {
                        ATTRS(A_TEXT("kind", kind), attr_sizes(c->b, "size", size.items, n)));
 }
 
+/* Where the windows begin along one axis, as [batch, channels, window], worked out in the samples'
+ * dtype as in PyTorch. */
+static Value *fractional_starts(Builder *b, Value *samples, Size last_start, int64_t count) {
+    Dtype dtype = samples->dtype;
+    Value *last = size_value(b, last_start), *numbers = build_iota(b, SIZE(count));
+    Value *step =
+        build_by(b, "div", build_convert(b, last, dtype), count > 1 ? (double)(count - 1) : 1);
+    Value *places = build_binary(b, "add", build_convert(b, numbers, dtype), samples);
+    Value *starts =
+        build_binary(b, "sub", build_convert(b, build_binary(b, "mul", places, step), RUSH_I64),
+                     build_convert(b, build_binary(b, "mul", samples, step), RUSH_I64));
+    return build_where(b, build_by(b, "eq", numbers, (double)(count - 1)), last, starts);
+}
+
+/* Looks up each window's pixels, whose positions are [batch, channels, window, pixel]. */
+static Value *fractional_pool(Call *c) {
+    Builder *b = c->b;
+    int n = (int)c->row->option;
+    Value *x = with_batch(c, arg_tensor(c, "self"), n),
+          *samples = arg_as(c, "random_samples", x->dtype);
+    Ints kernel = arg_per_axis(c, "kernel_size", n, 1),
+         counts = arg_per_axis(c, "output_size", n, 1);
+    Size shape[5] = {size_of(b, x, 0), size_of(b, x, 1)};
+    samples = build_slice(b, samples, 0, SIZE(0), shape[0], SIZE(1));
+    Value *positions = build_reshape(b, build_int(b, RUSH_I64, 0),
+                                     (Size[]){SIZE(1), SIZE(1), SIZE(1), SIZE(1)}, 4);
+    for (int i = 0; i < n; i++) {
+        /* Of two axes, the width has the first sample. */
+        Value *sample = build_unsqueeze(b, build_pick(b, samples, 2, SIZE(n == 2 ? 1 - i : i)), 2);
+        Size size = size_of(b, x, 2 + i);
+        Value *starts = fractional_starts(
+            b, sample, size_binary(b, "sub", size, SIZE(kernel.items[i])), counts.items[i]);
+        Value *own = build_binary(b, "add", build_unsqueeze(b, starts, 3),
+                                  build_iota(b, SIZE(kernel.items[i])));
+        own = build_unsqueeze(b, build_unsqueeze(b, own, 3), 2);
+        positions = build_binary(b, "mul", positions, size_value(b, size));
+        positions =
+            build_binary(b, "add", build_unsqueeze(b, build_unsqueeze(b, positions, 4), 3), own);
+        positions = build_flatten(b, build_flatten(b, positions, 4, 5), 2, 3);
+        shape[2 + i] = SIZE(counts.items[i]);
+    }
+    Value *pixels =
+        build(b, &op_gather, IN(build_flatten(b, x, 2, n + 1), build_flatten(b, positions, 2, 3)),
+              ATTRS(A_INT("axis", 2)));
+    pixels = build_reshape_as(b, pixels, positions);
+    positions = build(b, &op_gather, IN(positions, build_reduce(b, "argmax", pixels, 1 << 3, true)),
+                      ATTRS(A_INT("axis", 3)));
+    give(c, 1, as_declared(c, build_reshape(b, positions, shape, n + 2)));
+    return as_declared(
+        c, build_reshape(b, build_reduce(b, "max", pixels, 1 << 3, false), shape, n + 2));
+}
+
 static Value *max_unpool(Call *c) {
     Builder *b = c->b;
     int n = (int)c->row->option;
@@ -205,6 +258,8 @@ const Converter window_converters[] = {
      "adaptive_pool", "avg", 2},
     {OPS("aten.adaptive_avg_pool3d.default", "aten._adaptive_avg_pool3d.default"), adaptive_pool,
      "adaptive_pool", "avg", 3},
+    {OPS("aten.fractional_max_pool2d.default"), fractional_pool, "gather reduce", NULL, 2},
+    {OPS("aten.fractional_max_pool3d.default"), fractional_pool, "gather reduce", NULL, 3},
     {OPS("aten.max_unpool2d.default"), max_unpool, "scatter", NULL, 2},
     {OPS("aten.max_unpool3d.default"), max_unpool, "scatter", NULL, 3},
 

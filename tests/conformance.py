@@ -24,6 +24,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import aten_tables
+import determined
 import emulated
 import rushlight
 import support
@@ -259,7 +260,10 @@ def difference(sample, results, expected):
             assert (result.dtype, result.shape) == (wanted.dtype, wanted.shape), (
                 f"{result.dtype} {result.shape} is not {wanted.dtype} {wanted.shape}"
             )
-            if sample.values_count:
+        if sample.values_count:
+            entry = sample.name.split()[0]
+            settled = (determined.parts(entry, tensors) for tensors in (results, expected))
+            for result, wanted in zip(*settled, strict=True):
                 assert_same(result, wanted)
     except AssertionError as error:
         return " ".join(str(error).split())
@@ -275,7 +279,11 @@ def fault_in(sample, results):
     if sample.name.endswith("wider-out") and results[0].dtype == expected[0].dtype:
         narrow = [x.dtype for x in sample.inputs if x.is_floating_point() or x.is_complex()]
         dtype = narrow[0] if narrow else torch.float32
-        dtype = torch.promote_types(dtype, torch.cfloat) if expected[0].is_complex() else dtype.to_real()
+        dtype = (
+            torch.promote_types(dtype, torch.cfloat)
+            if expected[0].is_complex()
+            else dtype.to_real()
+        )
         results, expected = ([xs[0].to(dtype), *xs[1:]] for xs in (results, expected))
     fault = difference(sample, results, expected)
     if fault and (sample.exact or any(x.dtype in NARROW_FLOATS for x in sample.inputs)):
@@ -352,7 +360,12 @@ def main():
     parser.add_argument("--dtypes", default=DTYPES, type=lambda text: text.split(","))
     parser.add_argument("--decompose", action="store_true", help="to Core ATen, after the export")
     parser.add_argument("--limit", type=int, help="samples for each operator and dtype")
-    parser.add_argument("--forms", default=["", *FORMS], type=lambda text: text.replace("plain", "").split(","), help=f"of plain, {', '.join(FORMS)}")
+    parser.add_argument(
+        "--forms",
+        default=["", *FORMS],
+        type=lambda text: text.replace("plain", "").split(","),
+        help=f"of plain, {', '.join(FORMS)}",
+    )
     parser.add_argument("--shard", nargs=2, type=int, default=(0, 1), help="take part I of N")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
@@ -365,7 +378,11 @@ def main():
     totals, lacking = collections.Counter(), []
     chosen = [info for info in op_db if matches(info.full_name, options.patterns)]
     for info in chosen[options.shard[0] :: options.shard[1]]:
-        samples = [s for dtype in options.dtypes for s in samples_of(info, dtype, options.limit, options.forms)]
+        samples = [
+            s
+            for dtype in options.dtypes
+            for s in samples_of(info, dtype, options.limit, options.forms)
+        ]
         found = list(verdicts(samples, targets, options.decompose))
         counts = collections.Counter(verdict.outcome for verdict in found)
         totals += counts

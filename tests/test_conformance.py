@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 # What docs/conformance.md gives as the reasons to refuse a sample.
-LIMITS = "training mode|complex|singular values|(uint8|result 1) is not supported"
+LIMITS = "training mode|complex32|result 1 is not supported|unique_consecutive.*the archive declares"
 PACK_SIZE = 15
 
 

@@ -29,7 +29,9 @@ def test_every_overload(dtype):
         ]
         if dtype == torch.float32:
             results += [
-                aten._fake_quantize_learnable_per_tensor_affine(x, scales[:1], scales[1:2] * 7, 0, 9),
+                aten._fake_quantize_learnable_per_tensor_affine(
+                    x, scales[:1], scales[1:2] * 7, 0, 9
+                ),
                 aten._fake_quantize_learnable_per_channel_affine(x, scales, zeros * 3.3, 1, -8, 7),
                 pt2e.fake_quant_per_channel(x, scales, zeros, 1, -8, 7),
             ]

@@ -87,4 +87,6 @@ def test_bytes_are_resized_as_pytorch_rounds_them():
 
 
 def test_lanczos_of_floats():
-    check(lambda x: F.interpolate(x, (7, 30), mode="lanczos", antialias=True), torch.rand(1, 2, 20, 9))
+    check(
+        lambda x: F.interpolate(x, (7, 30), mode="lanczos", antialias=True), torch.rand(1, 2, 20, 9)
+    )

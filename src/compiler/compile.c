@@ -266,6 +266,7 @@ static Status translate(Compilation *c, Bytes archive, const char *name, Bytes *
         .user = c->options.user,
     };
     TRY(import_pt2(archive, &import, &c->module));
+    TRY(quantize_prepare(&c->options, &c->module));
     const bool *matched = quantize_match_globs(&c->options, &c->module);
     if (!matched)
         return out_of_memory();

@@ -43,6 +43,7 @@ static Complex power_of_two(Complex z) { return cexp(z * M_LN2); }
 static Complex binary_log(Complex z) { return clog(z) / M_LN2; }
 static Complex decimal_log(Complex z) { return clog(z) / M_LN10; }
 static Complex logistic(Complex z) { return reciprocal(1 + cexp(-z)); }
+static Complex silu(Complex z) { return z * logistic(z); }
 /* clang-format on */
 
 static const struct {
@@ -50,19 +51,33 @@ static const struct {
     Complex (*of_one)(Complex);
     Complex (*of_two)(Complex, Complex);
 } kinds[] = {
-    {"sign", .of_one = sign},          {"sqrt", .of_one = csqrt},
-    {"rsqrt", .of_one = inverse_root}, {"reciprocal", .of_one = reciprocal},
-    {"exp2", .of_one = power_of_two},  {"expm1", .of_one = exp_less_one},
-    {"log", .of_one = clog},           {"log2", .of_one = binary_log},
-    {"log10", .of_one = decimal_log},  {"log1p", .of_one = log_one_plus},
-    {"sin", .of_one = csin},           {"cos", .of_one = ccos},
-    {"tan", .of_one = ctan},           {"asin", .of_one = casin},
-    {"acos", .of_one = cacos},         {"atan", .of_one = catan},
-    {"sinh", .of_one = csinh},         {"cosh", .of_one = ccosh},
-    {"tanh", .of_one = ctanh},         {"asinh", .of_one = casinh},
-    {"acosh", .of_one = cacosh},       {"atanh", .of_one = catanh},
-    {"sigmoid", .of_one = logistic},   {"div", .of_two = divide},
-    {"pow", .of_two = cpow},           {"logaddexp", .of_two = complex_log_add_exp},
+    {"sign", .of_one = sign},
+    {"sqrt", .of_one = csqrt},
+    {"rsqrt", .of_one = inverse_root},
+    {"reciprocal", .of_one = reciprocal},
+    {"exp2", .of_one = power_of_two},
+    {"expm1", .of_one = exp_less_one},
+    {"log", .of_one = clog},
+    {"log2", .of_one = binary_log},
+    {"log10", .of_one = decimal_log},
+    {"log1p", .of_one = log_one_plus},
+    {"sin", .of_one = csin},
+    {"cos", .of_one = ccos},
+    {"tan", .of_one = ctan},
+    {"asin", .of_one = casin},
+    {"acos", .of_one = cacos},
+    {"atan", .of_one = catan},
+    {"sinh", .of_one = csinh},
+    {"cosh", .of_one = ccosh},
+    {"tanh", .of_one = ctanh},
+    {"asinh", .of_one = casinh},
+    {"acosh", .of_one = cacosh},
+    {"atanh", .of_one = catanh},
+    {"sigmoid", .of_one = logistic},
+    {"silu", .of_one = silu},
+    {"div", .of_two = divide},
+    {"pow", .of_two = cpow},
+    {"logaddexp", .of_two = complex_log_add_exp},
 };
 
 static Status complex_infer(const Node *node, Value *out) {

@@ -35,25 +35,81 @@ static void transform(Complex *to, const Complex *from, const Complex *roots, in
     }
 }
 
-static Status fft_reference(const Node *node, const Evaluation *e) {
-    Lines lines = lines_along(e->in[0], node_axis(node));
-    int64_t count = lines.length;
-    Complex *roots = ARENA_NEW(e->arena, Complex, 4 * count);
-    if (!roots)
-        return out_of_memory();
-    Complex *from = roots + count, *to = from + count, *parts = to + count;
-    double turn = rush_attr_int(node, "inverse") ? 2 * M_PI : -2 * M_PI;
+static void fill_roots(Complex *roots, int64_t count, double turn) {
     for (int64_t i = 0; i < count; i++) {
         double angle = turn * (double)i / (double)count;
         roots[i] = complex_of(cos(angle), sin(angle));
     }
-    for (int64_t line = 0; count && line < lines.outer * lines.inner; line++) {
+}
+
+/* Cooley-Tukey costs the sum of the length's factors for each element. Where one is large,
+ * Bluestein's convolution with a chirp is cheaper, at a power of two. Gives that length, or else
+ * `count`. */
+static int64_t working_length(int64_t count) {
+    enum { LARGEST_FACTOR = 100 };
+    int64_t rest = count, length = 1;
+    for (int64_t factor = 2; factor <= LARGEST_FACTOR; factor++)
+        while (rest > 1 && rest % factor == 0)
+            rest /= factor;
+    while (length < 2 * count)
+        length *= 2;
+    return rest <= 1 ? count : length;
+}
+
+typedef struct Plan {
+    int64_t count, length;
+    Complex *roots, *from, *to, *parts; /* each of `length` */
+    Complex *chirp, *response;          /* where that is not `count` */
+} Plan;
+
+static void transform_all(const Plan *p, Complex *to) {
+    transform(to, p->from, p->roots, p->length, 1, p->parts);
+}
+
+static void prepare_chirp(const Plan *p, double turn) {
+    for (int64_t i = 0, square = 0; i < p->count; i++) {
+        double angle = turn / 2 * (double)square / (double)p->count;
+        p->chirp[i] = complex_of(cos(angle), sin(angle));
+        p->from[i] = p->from[(p->length - i) % p->length] = conj(p->chirp[i]) / (double)p->length;
+        square = (square + 2 * i + 1) % (2 * p->count);
+    }
+    transform_all(p, p->response);
+}
+
+/* The inverse transform is the conjugate of the conjugate's. */
+static void convolve_with_chirp(const Plan *p) {
+    for (int64_t i = 0; i < p->length; i++)
+        p->from[i] = i < p->count ? times(p->from[i], p->chirp[i]) : 0;
+    transform_all(p, p->to);
+    for (int64_t i = 0; i < p->length; i++)
+        p->from[i] = conj(times(p->to[i], p->response[i]));
+    transform_all(p, p->to);
+    for (int64_t i = 0; i < p->count; i++)
+        p->to[i] = times(conj(p->to[i]), p->chirp[i]);
+}
+
+static Status fft_reference(const Node *node, const Evaluation *e) {
+    Lines lines = lines_along(e->in[0], node_axis(node));
+    Plan p = {.count = lines.length, .length = working_length(lines.length)};
+    bool direct = p.length == p.count;
+    Complex **arrays[] = {&p.roots, &p.from, &p.to, &p.parts, &p.chirp, &p.response};
+    for (size_t i = 0; i < COUNT_OF(arrays) - (direct ? 2 : 0); i++)
+        if (!(*arrays[i] = ARENA_NEW(e->arena, Complex, p.length)))
+            return out_of_memory();
+    double turn = rush_attr_int(node, "inverse") ? 2 * M_PI : -2 * M_PI;
+    fill_roots(p.roots, p.length, turn);
+    if (!direct)
+        prepare_chirp(&p, turn);
+    for (int64_t line = 0; line < lines.outer * lines.inner; line++) {
         int64_t start = line_start(lines, line);
-        for (int64_t i = 0; i < count; i++)
-            from[i] = get_complex(e->in[0], start + i * lines.inner);
-        transform(to, from, roots, count, 1, parts);
-        for (int64_t i = 0; i < count; i++)
-            put_complex(e->out[0], start + i * lines.inner, to[i]);
+        for (int64_t i = 0; i < p.count; i++)
+            p.from[i] = get_complex(e->in[0], start + i * lines.inner);
+        if (direct)
+            transform_all(&p, p.to);
+        else
+            convolve_with_chirp(&p);
+        for (int64_t i = 0; i < p.count; i++)
+            put_complex(e->out[0], start + i * lines.inner, p.to[i]);
     }
     return NULL;
 }

@@ -50,6 +50,12 @@ static Value *conjugate(Call *c) {
     return build_conjugate(c->b, arg_tensor(c, "self"));
 }
 
+/* PyTorch returns a real tensor itself. */
+static Value *physical_conjugate(Call *c) {
+    c->copies = dtype_is_complex(c->dtype);
+    return conjugate(c);
+}
+
 /* Tensor.mH */
 static Value *adjoint(Call *c) {
     Value *x = arg_tensor(c, "self");
@@ -84,6 +90,8 @@ static Value *random_parts(Call *c) {
     bool normal = strcmp(c->row->kind, "normal") == 0;
     Sizes shape = arg_result_shape(c);
     Value *parts[2];
+    if (!dtype_is_complex(c->dtype)) /* only the tensor that gives the shape is */
+        return build_random(b, c->row->kind, c->dtype, shape.items, shape.count);
     double offset = arg_real(c, normal ? "mean" : "from", 0);
     double spread = normal ? arg_real(c, "std", 1) * M_SQRT1_2 : arg_real(c, "to", 1) - offset;
     for (int i = 0; i < 2; i++) {
@@ -107,7 +115,8 @@ const Converter complex_converters[] = {
     {OPS("aten.mH.default", "aten.matrix_H.default", "aten.adjoint.default"), adjoint, "permute",
      .flags = ALIASES},
     {OPS("aten._neg_view.default"), negated_view, "binary", .flags = ALIASES},
-    {OPS("aten.conj_physical.default", "aten._conj_physical.default"), conjugate, "binary bitcast"},
+    {OPS("aten.conj_physical.default"), physical_conjugate, "binary bitcast", .flags = ALIASES},
+    {OPS("aten._conj_physical.default"), conjugate, "binary bitcast"},
 
     {OPS("aten.abs.default", "aten.absolute.default"), measure, .kind = "abs", COMPLEX},
     {OPS("aten.isnan.default"), measure, .kind = "isnan", COMPLEX},

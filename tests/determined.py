@@ -1,6 +1,6 @@
 """What a decomposition determines, for those whose factors PyTorch does not promise.
 
-A singular vector or an eigenvector is known only up to its sign or phase, and among equal values only
+A singular vector or an eigenvector is known only up to its sign or phase, and of equal values only
 the space that they span is known. So the values are compared, and of the vectors that they are
 orthonormal and give back the matrix. The eigenvalues of a general matrix come in no set order.
 """

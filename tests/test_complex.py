@@ -109,7 +109,7 @@ def test_random_parts_share_the_variance():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 def test_windows_and_frequencies(dtype):
     def model(one):
-        names = "hann hamming blackman bartlett kaiser".split()
+        names = ["hann", "hamming", "blackman", "bartlett", "kaiser"]
         windows = [
             getattr(torch, f"{name}_window")(n, periodic, dtype=dtype)
             for name, (n, periodic) in itertools.product(names, [(1, True), (8, True), (9, False)])

@@ -195,7 +195,7 @@ def test_failures_that_do_not_raise():
 
 
 def test_resampling_a_patch_embedding():
-    """A vision transformer that takes another patch size inverts the matrix that resizes patches."""
+    """A vision transformer with another patch size inverts the matrix that resizes patches."""
     layers = pytest.importorskip("timm.layers", reason="needs timm")
     weight = torch.randn(4, 3, 8, 8)
 

@@ -72,6 +72,11 @@ bool meta_is_complex(const json_t *meta) {
     return code == 10 || code == 11;
 }
 
+bool meta_is_sparse(const json_t *meta) {
+    enum { SPARSE_COO = 1 };
+    return json_integer_value(GET(meta, "layout")) == SPARSE_COO;
+}
+
 Status meta_type(const json_t *meta, Value *type) {
     enum { STRIDED = 7 };
     const json_t *sizes = GET(meta, "sizes");

@@ -102,7 +102,8 @@ def test_views_in_place():
         y.transpose_(0, 1)
         y[1].mul_(2)
         z = (x * 2).t_().unsqueeze_(0).swapaxes_(0, 2).squeeze_(1).swapdims_(0, 1)
-        return y, row, z, (x * 3).as_strided_((2, 2), (1, 2), 1)
+        filled = torch.zeros(7, 3).fill_diagonal_(2, wrap=True), (x + 0).fill_diagonal_(5)
+        return y, row, z, filled, (x * 3).as_strided_((2, 2), (1, 2), 1)
 
     check(model, torch.randn(2, 3))
 

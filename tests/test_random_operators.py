@@ -1,7 +1,7 @@
 """Random operators cannot match PyTorch's numbers, so they are held to their distributions."""
 
 import torch
-from torch.distributions import Exponential, Normal, Uniform
+from torch.distributions import Cauchy, Exponential, LogNormal, Normal, Uniform
 
 from support import export, programs
 
@@ -23,9 +23,11 @@ def assert_shares(sample, expected):
 def test_continuous_distributions():
     def model(x):
         filled = x.clone().uniform_(-2, 3), x.clone().normal_(1, 4), x.clone().exponential_(2)
+        filled += x.clone().cauchy_(1, 2), x.clone().log_normal_(-1, 0.5)
         return torch.rand(COUNT), torch.randn_like(x), torch.normal(x + 5, 0.5), *filled
 
     laws = Uniform(0, 1), Normal(0, 1), Normal(5, 0.5), Uniform(-2, 3), Normal(1, 4), Exponential(2)
+    laws += Cauchy(1, 2), LogNormal(-1, 0.5)
     x = torch.zeros(COUNT)
     for program in programs(export(model, x)):
         for sample, law in zip(program(x), laws, strict=True):
@@ -36,11 +38,12 @@ def test_discrete_distributions():
     def model(p):
         first = torch.multinomial(p.expand(COUNT, 4), 2)[:, 0]
         coins = torch.bernoulli(p[0].expand(COUNT))
-        return first, torch.multinomial(p, COUNT, True), coins, torch.randint(1, 3, (COUNT,))
+        filled = coins.clone().geometric_(0.25).clamp(max=3), coins.clone().random_(1, 3)
+        return first, torch.multinomial(p, COUNT, True), coins, torch.randint(1, 3, (COUNT,)), *filled
 
     p = [0.2, 0.0, 0.5, 0.3]
     for program in programs(export(model, torch.tensor(p))):
-        laws = p, p, [0.8, 0.2], [0, 0.5, 0.5]
+        laws = p, p, [0.8, 0.2], [0, 0.5, 0.5], [0, 0.25, 0.1875, 0.5625], [0, 0.5, 0.5]
         for sample, law in zip(program(torch.tensor(p)), laws, strict=True):
             assert_shares(sample, law)
 

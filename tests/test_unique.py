@@ -35,3 +35,21 @@ def test_a_check_of_all_elements():
     for program in programs(export(model, torch.ones(2))):
         with pytest.raises(rushlight.Error, match="assertion failed"):
             program(torch.tensor([1.0, -1.0]))
+
+
+def test_searches_among_many():
+    """A comparison of each pair would need 40 GB."""
+
+    def model(boundaries, x, rows):
+        return (
+            torch.bucketize(x, boundaries),
+            torch.searchsorted(boundaries, x, right=True),
+            torch.searchsorted(rows, rows.flip(0)[:, ::3].contiguous(), right=True),
+            torch.isin(x, boundaries[::2]),
+            torch.histogram(x[3:], boundaries[::1000].contiguous())[0],
+        )
+
+    boundaries = torch.randint(-90_000, 90_000, (100_000,)).float().sort().values
+    x = torch.randint(-99_000, 99_000, (100_000,)).float()
+    x[:3] = torch.tensor([torch.nan, torch.inf, -0.0])
+    check(model, boundaries, x, torch.randint(30, (3, 50)).sort().values)

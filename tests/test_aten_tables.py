@@ -25,7 +25,9 @@ def test_each_form_has_its_functional_overloads_arguments():
 
     def signature(name):
         text = str(aten_tables.overloads()[name]._schema).removeprefix("aten::")
-        schema = FunctionSchema.parse(text).signature(strip_default=True, strip_view_copy_name=True)
+        schema = FunctionSchema.parse(re.sub(r"=\[.*?\]", "=[]", text)).signature(
+            strip_default=True, strip_view_copy_name=True
+        )
         arguments = {a.name.replace("input", "self"): a.type for a in schema.arguments.flat_all}
         return schema.name.name.base, arguments
 
@@ -35,7 +37,10 @@ def test_each_form_has_its_functional_overloads_arguments():
             assert not aten_tables.overloads()[form.functional]._schema.is_mutable, name
             own, functional = signature(name), signature(form.functional)
             assert re.sub("_copy$", "", own[0]) == re.sub("_copy$", "", functional[0]), name
-            kinds = [{k: re.sub(r"\d|Sym", "", str(t).lower()) for k, t in s[1].items()} for s in (own, functional)]
+            kinds = [
+                {k: re.sub(r"\d|Sym", "", str(t).lower()) for k, t in s[1].items()}
+                for s in (own, functional)
+            ]
             assert kinds[0] == kinds[1], name
             compared += 1
     assert compared > 1000
@@ -72,4 +77,6 @@ def test_decomposing_is_advised_where_it_helps_and_nowhere_else():
     assert HINT not in plain.pop("poisson.default")
     assert len(plain) >= 3
     assert all(HINT in reason for reason in plain.values()), plain
-    assert reasons(export(model, torch.ones(2), decompose=True)) == {"poisson.default": "no converter"}
+    assert reasons(export(model, torch.ones(2), decompose=True)) == {
+        "poisson.default": "no converter"
+    }

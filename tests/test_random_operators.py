@@ -38,12 +38,18 @@ def test_discrete_distributions():
     def model(p):
         first = torch.multinomial(p.expand(COUNT, 4), 2)[:, 0]
         coins = torch.bernoulli(p[0].expand(COUNT))
-        filled = coins.clone().geometric_(0.25).clamp(max=3), coins.clone().random_(1, 3)
-        return first, torch.multinomial(p, COUNT, True), coins, torch.randint(1, 3, (COUNT,)), *filled
+        filled = coins.clone().geometric_(0.25).clamp(max=3), coins.clone().random_(2)
+        return (
+            first,
+            torch.multinomial(p, COUNT, True),
+            coins,
+            torch.randint(1, 3, (COUNT,)),
+            *filled,
+        )
 
     p = [0.2, 0.0, 0.5, 0.3]
     for program in programs(export(model, torch.tensor(p))):
-        laws = p, p, [0.8, 0.2], [0, 0.5, 0.5], [0, 0.25, 0.1875, 0.5625], [0, 0.5, 0.5]
+        laws = p, p, [0.8, 0.2], [0, 0.5, 0.5], [0, 0.25, 0.1875, 0.5625], [0.5, 0.5]
         for sample, law in zip(program(torch.tensor(p)), laws, strict=True):
             assert_shares(sample, law)
 

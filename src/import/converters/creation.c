@@ -141,8 +141,7 @@ static Value *normal(Call *c) {
 static Value *random_integers(Call *c) {
     Builder *b = c->b;
     const char *end = arg_given(c, "high") ? "high" : "to";
-    require(c, arg_given(c, end), "it needs an upper bound");
-    Size low = arg_size(c, "low", arg_size(c, "from", SIZE(0)));
+    Size low = arg_size(c, "low", SIZE(0));
     Value *span = real_size(b, size_binary(b, "sub", arg_size(c, end, SIZE(1)), low));
     Value *offset = build_binary(b, "mul", draw(c, "uniform", RUSH_F64), span);
     Value *y = build_binary(b, "add", build_convert(b, offset, RUSH_I64), size_value(b, low));
@@ -256,7 +255,7 @@ const Converter creation_converters[] = {
          "aten.normal.float_Tensor", "aten.normal.float_float"),
      normal, "random binary"},
     {OPS("aten.randint.default", "aten.randint.low", "aten.randint_like.default",
-         "aten.randint_like.low_dtype", "aten.random.from", "aten.random.to"),
+         "aten.randint_like.low_dtype", "aten.random.to"),
      random_integers, "random binary convert"},
     {OPS("aten.exponential.default"), exponential, "random binary unary"},
     {OPS("aten.cauchy.default"), cauchy, "random binary unary"},

@@ -135,7 +135,7 @@ static Value *weight_norm(Call *c) {
 
 static Value *softmax(Call *c) {
     Builder *b = c->b;
-    Value *x = arg_as(c, "self", c->dtype);
+    Value *x = build_cast(b, arg_tensor(c, "self"), c->dtype);
     Value *y =
         build(b, &op_softmax, IN(x->rank ? x : build_unsqueeze(b, x, 0)),
               ATTRS(A_INT("axis", arg_axis(c, "dim", 0, x->rank)), A_INT("log", c->row->option)));

@@ -39,14 +39,49 @@ def samples():
     return chosen
 
 
-def test_one_sample_of_every_operator(samples):
+def count_passed(samples):
     import conformance
 
     found = list(conformance.verdicts(samples, support.TARGETS, pack_size=PACK_SIZE))
     for verdict in found:
         assert verdict.outcome != "wrong", str(verdict)
         assert verdict.outcome != "refused" or re.search(LIMITS, verdict.reason), str(verdict)
-    assert sum(verdict.outcome == "passed" for verdict in found) > 400
+    return sum(verdict.outcome == "passed" for verdict in found)
+
+
+def test_one_sample_of_every_operator(samples):
+    assert count_passed(samples) > 550
+
+
+def test_a_share_of_the_in_place_and_out_forms():
+    import conformance
+
+    chosen = []
+    for info in conformance.op_db:
+        draw = random.Random(f"{info.full_name} forms")
+        dtype, form = draw.choice(["float32", "int16"]), draw.choice(conformance.FORMS)
+        if draw.random() < 0.5:
+            chosen += conformance.samples_of(info, dtype, forms=[form])
+    assert count_passed(chosen) > 60
+
+
+def test_the_docs_list_the_entries_that_lack_a_converter(samples):
+    import conformance
+
+    text = (support.ROOT / "docs/conformance.md").read_text()
+    section = text.partition("## What has no converter")[2].partition("\n## ")[0]
+    documented = set(re.findall(r"^\| `(\S+)` \|", section, re.MULTILINE))
+    suspects = documented | {sample.name.split()[0] for sample in samples if not sample.listed}
+    lacking = {
+        info.full_name
+        for info in conformance.op_db
+        if info.full_name in suspects
+        and conformance.lacks_converter(
+            conformance.samples_of(info, "float32" if torch.float32 in info.dtypes else "int64")
+        )
+    }
+    assert lacking == documented
+    assert len(lacking) <= 25
 
 
 def test_their_cuda_kernels_compile(samples, cuda_kernels):

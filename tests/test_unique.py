@@ -53,3 +53,7 @@ def test_searches_among_many():
     x = torch.randint(-99_000, 99_000, (100_000,)).float()
     x[:3] = torch.tensor([torch.nan, torch.inf, -0.0])
     check(model, boundaries, x, torch.randint(30, (3, 50)).sort().values)
+
+
+def test_distances_between_many_points():
+    check(lambda x, y: torch.cdist(x, y), torch.randn(1, 40, 64), torch.randn(2, 30, 64))

@@ -155,8 +155,33 @@ static Value *pairwise_distance(Call *c) {
     return distance(c, build_by(c->b, "add", offsets, arg_real(c, "eps", 1e-6)));
 }
 
+/* As PyTorch chooses: by default, where either side has over 25 points. But of few coordinates the
+ * offsets are cheap, and more exact. */
+static bool uses_products(Call *c, const Value *x, const Value *y) {
+    enum { IF_MANY, ALWAYS, MANY = 25, FEW_COORDINATES = 16 };
+    int64_t mode = arg_int(c, "compute_mode", IF_MANY);
+    if (arg_real(c, "p", 2) != 2 || x->rank < 2 || y->rank < 2)
+        return false;
+    if (x->shape[x->rank - 1] != UNKNOWN && x->shape[x->rank - 1] <= FEW_COORDINATES)
+        return false;
+    int64_t counts[] = {x->shape[x->rank - 2], y->shape[y->rank - 2]};
+    bool many = counts[0] > MANY || counts[1] > MANY || counts[0] == UNKNOWN || counts[1] == UNKNOWN;
+    return mode == ALWAYS || (mode == IF_MANY && many);
+}
+
+/* |x|^2 + |y|^2 - 2 x.y, which needs no tensor of every pair's offsets. */
+static Value *distances_by_products(Builder *b, Value *x, Value *y) {
+    Value *rows = build_reduce(b, "sum", build_squared_length(b, x), 1U << (x->rank - 1), true);
+    Value *columns = build_reduce(b, "sum", build_squared_length(b, y), 1U << (y->rank - 1), true);
+    Value *squares = build_binary(b, "add", build_linear(b, build_by(b, "mul", x, -2), y, NULL), rows);
+    squares = build_binary(b, "add", squares, build_transpose(b, columns, y->rank - 2, y->rank - 1));
+    return build_unary(b, "sqrt", build_by(b, "max", squares, 0));
+}
+
 static Value *cross_distances(Call *c) {
     Value *x = arg_as(c, "x1", working_dtype(c->dtype)), *y = arg_as(c, "x2", x->dtype);
+    if (uses_products(c, x, y))
+        return build_convert(c->b, distances_by_products(c->b, x, y), c->dtype);
     x = build_unsqueeze(c->b, x, x->rank - 1);
     return distance(c, build_binary(c->b, "sub", x, build_unsqueeze(c->b, y, y->rank - 2)));
 }

@@ -41,6 +41,8 @@ NEED_A_GPU = ("jiterator*",)
 UNINITIALIZED = ("empty*", "new_empty*", "resize_", "resize_as_")
 # Where elements tie, PyTorch does not say whose position it gives.
 ANY_OF_TIES = ("topk", "kthvalue", "median", "nanmedian", "mode", "sort")
+# Over one axis, PyTorch leaves this one's `out` tensor as it was.
+IGNORES_OUT = ("fft.ihfftn",)
 # PyTorch's own approximations to these are too coarse for float64, so SciPy's answer counts too.
 COARSE = ("special.bessel_*", "special.airy_ai", "*polygamma*")
 
@@ -115,7 +117,7 @@ def in_form(info, sample, form):
     if form == "in-place":
         has_target = torch.is_tensor(sample.input) and not sample.broadcasts_input
         return in_place if info.inplace_variant and has_target else None
-    if form and info.supports_out:
+    if form and info.supports_out and info.name not in IGNORES_OUT:
         return with_out(info, form, info.op(sample.input, *sample.args, **sample.kwargs))
     return None if form else info.op
 
@@ -343,8 +345,9 @@ def verdicts(samples, targets, decompose=False, pack_size=64):
     yield from judge([sample for sample in samples if sample.listed], targets, decompose, pack_size)
 
 
-def lacks_converter(samples):
+def lacks_converter(info):
     """True if one of an entry's samples exports, to an operator that has no converter."""
+    samples = samples_of(info, "float32" if torch.float32 in info.dtypes else "int64")
     for sample in [sample for sample in samples if not sample.listed][:3]:
         [verdict] = try_pack([sample], support.TARGETS[:1], decompose=False)
         if "no converter" in verdict.reason:
@@ -386,7 +389,8 @@ def main():
         found = list(verdicts(samples, targets, options.decompose))
         counts = collections.Counter(verdict.outcome for verdict in found)
         totals += counts
-        lacking += [info.full_name] * lacks_converter(samples)
+        if counts["unlisted"] and lacks_converter(info):
+            lacking.append(info.full_name)
         print(f"{info.full_name}:", ", ".join(f"{n} {outcome}" for outcome, n in counts.items()))
         for verdict in (verdict for verdict in found if verdict.reason):
             print(f"  {verdict}")

@@ -13,7 +13,8 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 
 # What docs/conformance.md gives as the reasons to refuse a sample.
-LIMITS = "training mode|complex32|result 1 is not supported|unique_consecutive.*the archive declares"
+LIMITS = "training mode|complex32|result 1 is not supported"
+LIMITS += "|unique_consecutive.*the archive declares|over a tensor that is|matrix_rank.*_out"
 PACK_SIZE = 15
 
 
@@ -75,10 +76,7 @@ def test_the_docs_list_the_entries_that_lack_a_converter(samples):
     lacking = {
         info.full_name
         for info in conformance.op_db
-        if info.full_name in suspects
-        and conformance.lacks_converter(
-            conformance.samples_of(info, "float32" if torch.float32 in info.dtypes else "int64")
-        )
+        if info.full_name in suspects and conformance.lacks_converter(info)
     }
     assert lacking == documented
     assert len(lacking) <= 25

@@ -4,12 +4,13 @@ import pytest
 import torch
 
 import rushlight
-from support import check, export
+from support import both_forms, check, export
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 
 
-def test_products_with_any_number_of_edges():
+@both_forms
+def test_products_with_any_number_of_edges(decompose):
     def model(edges, weights, x, wide):
         links = torch.sparse_coo_tensor(edges, weights, (4, 6))
         return (
@@ -18,7 +19,7 @@ def test_products_with_any_number_of_edges():
             torch.spmm(links.t(), wide.t()),
             torch.sparse.addmm(wide[:1], links, x, beta=2, alpha=0.5),
             torch.mm(wide, links),
-            links.t().to_dense(),
+            links.t().double().to_dense(),
         )
 
     def inputs(count):
@@ -26,7 +27,8 @@ def test_products_with_any_number_of_edges():
         return edges, torch.randn(count), torch.randn(6, 4), torch.randn(3, 4)
 
     edges = torch.export.Dim("edges")
-    check(model, *inputs(30), also=[inputs(3)], dynamic_shapes=({1: edges}, {0: edges}, None, None))
+    sizes = {1: edges}, {0: edges}, None, None
+    check(model, *inputs(30), also=[inputs(3)], dynamic_shapes=sizes, decompose=decompose)
 
 
 def test_a_dense_matrix_made_sparse():

@@ -33,12 +33,23 @@ static void give_statistics(Call *c, Value *x, int axis, double epsilon) {
     give_statistic(c, 2, inverse_root(c, variance, epsilon));
 }
 
+/* PyTorch squares each number here, and not its length. */
+static Value *complex_rms_norm(Call *c, Value *x, int axis, double epsilon) {
+    Builder *b = c->b;
+    Value *mean =
+        build_reduce_span(b, "mean", build_binary(b, "mul", x, x), axis, x->rank - 1, true);
+    Value *y = build_binary(b, "mul", x, inverse_root(c, mean, epsilon));
+    return build_binary(b, "mul", y, arg_scalar(c, "weight", x->dtype, 1));
+}
+
 static Value *layer_norm(Call *c) {
     Value *x = arg_as(c, "input", c->dtype);
     bool rms = c->row->option;
     int axis = x->rank - (int)arg_shape(c, "normalized_shape").count;
-    double smallest = c->dtype == RUSH_F64 ? DBL_EPSILON : FLT_EPSILON;
+    double smallest = dtype_part(c->dtype) == RUSH_F64 ? DBL_EPSILON : FLT_EPSILON;
     double epsilon = arg_real(c, "eps", rms ? smallest : 1e-5);
+    if (rms && dtype_is_complex(x->dtype))
+        return complex_rms_norm(c, x, axis, epsilon);
     if (!rms)
         give_statistics(c, x, axis, epsilon);
     return build(c->b, &op_layer_norm,

@@ -165,7 +165,8 @@ static bool uses_products(Call *c, const Value *x, const Value *y) {
     if (x->shape[x->rank - 1] != UNKNOWN && x->shape[x->rank - 1] <= FEW_COORDINATES)
         return false;
     int64_t counts[] = {x->shape[x->rank - 2], y->shape[y->rank - 2]};
-    bool many = counts[0] > MANY || counts[1] > MANY || counts[0] == UNKNOWN || counts[1] == UNKNOWN;
+    bool many =
+        counts[0] > MANY || counts[1] > MANY || counts[0] == UNKNOWN || counts[1] == UNKNOWN;
     return mode == ALWAYS || (mode == IF_MANY && many);
 }
 
@@ -173,8 +174,10 @@ static bool uses_products(Call *c, const Value *x, const Value *y) {
 static Value *distances_by_products(Builder *b, Value *x, Value *y) {
     Value *rows = build_reduce(b, "sum", build_squared_length(b, x), 1U << (x->rank - 1), true);
     Value *columns = build_reduce(b, "sum", build_squared_length(b, y), 1U << (y->rank - 1), true);
-    Value *squares = build_binary(b, "add", build_linear(b, build_by(b, "mul", x, -2), y, NULL), rows);
-    squares = build_binary(b, "add", squares, build_transpose(b, columns, y->rank - 2, y->rank - 1));
+    Value *squares =
+        build_binary(b, "add", build_linear(b, build_by(b, "mul", x, -2), y, NULL), rows);
+    squares =
+        build_binary(b, "add", squares, build_transpose(b, columns, y->rank - 2, y->rank - 1));
     return build_unary(b, "sqrt", build_by(b, "max", squares, 0));
 }
 

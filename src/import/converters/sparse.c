@@ -54,14 +54,21 @@ static Value *from_dense(Call *c) {
                                    .shape = {size_of(b, x, 0), size_of(b, x, 1)}});
 }
 
-/* A transposed or coalesced matrix is a copy. The option says which. */
+static bool swaps_axes(Call *c) {
+    if (arg_given(c, "dims"))
+        return arg_axes(c, "dims", 2).items[0] == 1;
+    return c->row->option && arg_axis(c, "dim0", 0, 2) != arg_axis(c, "dim1", 1, 2);
+}
+
+/* The option is set for a transposition, which copies too. */
 static Value *copy(Call *c) {
     Builder *b = c->b;
     Sparse matrix = *arg_sparse(c, "0");
+    require(c, c->results->binding, "%s", unreadable); /* `to` may ask for a dense layout */
     matrix.indices = binding_new(b, binding_read(b, matrix.indices), NULL);
-    matrix.values = binding_new(b, binding_read(b, matrix.values), NULL);
-    matrix.is_transposed ^=
-        c->row->option && arg_axis(c, "dim0", 0, 2) != arg_axis(c, "dim1", 1, 2);
+    matrix.values =
+        binding_new(b, build_convert(b, binding_read(b, matrix.values), c->dtype), NULL);
+    matrix.is_transposed ^= swaps_axes(c);
     return give_sparse(c, matrix);
 }
 
@@ -121,8 +128,10 @@ static const Converter makers[] = {
 };
 
 static const Converter readers[] = {
-    {OPS("aten.coalesce.default", "aten._coalesce.default"), copy},
-    {OPS("aten.t.default", "aten.transpose.int"), copy, .option = true},
+    {OPS("aten.coalesce.default", "aten._coalesce.default", "aten.clone.default", "aten.to.dtype",
+         "aten.to.device", "aten.to.dtype_layout", "aten._to_copy.default"),
+     copy},
+    {OPS("aten.t.default", "aten.transpose.int", "aten.permute.default"), copy, .option = true},
     {OPS("aten.to_dense.default", "aten._to_dense.default"), to_dense},
     {0},
 };

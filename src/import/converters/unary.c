@@ -8,6 +8,13 @@ static Value *unary(Call *c) {
     return build_unary(c->b, c->row->kind, arg_as(c, "self", c->dtype));
 }
 
+static Value *silu(Call *c) {
+    Value *x = arg_as(c, "self", c->dtype);
+    if (dtype_is_complex(x->dtype))
+        return build_binary(c->b, "mul", x, build_unary(c->b, "sigmoid", x));
+    return build_unary(c->b, "silu", x);
+}
+
 /* A formula begins with the first of these, and ends with the second. */
 static Value *working_self(Call *c) {
     return arg_as(c, "self", working_dtype(c->dtype));
@@ -257,7 +264,7 @@ const Converter unary_converters[] = {
     {OPS("aten.erfc.default", "aten.special_erfc.default"), unary, "unary", "erfc"},
     {OPS("aten.lgamma.default", "aten.special_gammaln.default"), unary, "unary", "lgamma"},
     {OPS("aten.sigmoid.default", "aten.special_expit.default"), unary, "unary", "sigmoid"},
-    {OPS("aten.silu.default"), unary, "unary", "silu"},
+    {OPS("aten.silu.default"), silu, "unary"},
     {OPS("aten.hardswish.default"), unary, "unary", "hardswish"},
     {OPS("aten.hardsigmoid.default"), unary, "unary", "hardsigmoid"},
     {OPS("aten.mish.default"), unary, "unary", "mish"},

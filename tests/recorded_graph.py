@@ -45,6 +45,8 @@ def _argument(value):
         return {"as_none": True}
     if isinstance(value, Value):
         return {"as_tensor": {"name": value.name}}
+    if isinstance(value, torch.dtype):
+        return {"as_scalar_type": _DTYPE_CODES[value]}
     if not isinstance(value, list):
         return {_LITERALS[type(value)]: value}
     if value and isinstance(value[0], Value):

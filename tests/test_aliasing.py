@@ -3,9 +3,17 @@
 import pytest
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
 import rushlight
-from support import check, export
+from aliasing_calls import ALIASING_CALLS, aten
+from recorded_graph import Graph
+from support import assert_close, both_forms, check, cli, export, programs
+
+
+def as_complex(y):
+    return torch.view_as_complex(y.view(2, 3, 2, 2))
+
 
 # Those that share their argument's memory, and then those that only sometimes do, or never.
 VIEWS = [
@@ -19,8 +27,10 @@ VIEWS = [
     lambda y: y[1].as_strided((2, 2), (5, 2)),
     lambda y: y.transpose(0, 1).as_strided((3,), (7,), 2),
     lambda y: y.expand(1, 2, 3, 4),
+    lambda y: y.expand(3, 2, 3, 4)[0],
+    lambda y: y.unfold(2, 3, 1)[:, :, 0],
     lambda y: y.view(torch.int32)[0],
-    lambda y: torch.view_as_complex(y.view(2, 3, 2, 2)).imag,
+    lambda y: as_complex(y).imag,
     lambda y: y.detach().movedim(0, -1).unflatten(1, (2, 2)),
     lambda y: nn.functional.dropout(y, training=False),
     lambda y: y.to(torch.float32),
@@ -36,6 +46,24 @@ VIEWS = [
     lambda y: y.flatten(),
     lambda y: y.clone(),
     lambda y: y.repeat(1, 1, 1),
+    lambda y: torch.einsum("ii->i", y[0, :, :3]),
+    lambda y: torch.einsum("ijk->ki", y),
+    lambda y: torch.einsum("ijk,ijk->ijk", y, y),
+    lambda y: torch.meshgrid(y[0, 0], y[0, 1, :1], indexing="xy")[0],
+    lambda y: torch.meshgrid([y[1, 1]])[0],
+    lambda y: y[0].t().H.to("cpu", torch.float32).to(device="cpu"),
+    lambda y: torch.cartesian_prod(y[0, 1]),
+    lambda y: y.sum_to_size(2, 3, 4),
+    lambda y: y.to_dense(),
+    lambda y: y.narrow(2, torch.tensor(1), 2),
+    lambda y: y.new_empty(0).set_(y[1]),
+    lambda y: y.mT[1].resize_(5),
+    lambda y: as_complex(y).conj(),
+    lambda y: as_complex(y).mH.imag,
+    lambda y: as_complex(y).resolve_conj(),
+    lambda y: as_complex(y).conj().resolve_conj(),
+    lambda y: as_complex(y).conj().imag.resolve_neg(),
+    lambda y: as_complex(y).conj_physical(),
 ]
 
 
@@ -54,7 +82,72 @@ def test_writes_in_both_directions():
     check(write, torch.randn(2, 3, 4))
 
 
-@pytest.mark.parametrize("decompose", [False, True])
+def test_writes_through_each_operator_that_can_return_its_argument():
+    graph = Graph()
+    x = graph.input(torch.randn(2, 2, 4))
+    for op, arguments in ALIASING_CALLS.items():
+        y = graph.call(aten.add.Tensor, x, 1)
+        view = tree_leaves(graph.call(op, *arguments(y)))[-1]
+        assert view.tensor.untyped_storage().data_ptr() == y.tensor.data_ptr(), op
+        graph.call(aten.add_.Tensor, view, 3)
+        graph.call(aten.mul_.Tensor, y, 2)
+        graph.outputs += [y, view]
+    print(graph)
+    inputs = [torch.randn(2, 2, 4)]
+    for program in programs(graph.archive()):
+        assert_close([*program(*inputs), *inputs], graph.run([inputs])[0])
+
+
+def test_no_operator_that_pytorch_calls_a_view_is_left_out():
+    in_views = """_conj imag view_as_real view_as_complex view.dtype t matrix_H narrow.Tensor
+        to.device to.dtype_layout cartesian_prod tensor_split.tensor_indices_or_sections"""
+    # PyTorch's tag covers these for what they write in training.
+    covered = {*in_views.split(), "batch_norm", "_batch_norm_impl_index"}
+    covered |= {str(op)[5:].removesuffix(".default") for op in ALIASING_CALLS}
+    left_out = []
+    for name in cli("ops").stdout.split():
+        _, packet, overload = name.split(".") if name.count(".") == 2 else ("", "", "")
+        op = getattr(getattr(aten, packet, None), overload, None) if name[:5] == "aten." else None
+        if op is not None and (op.is_view or torch.Tag.maybe_aliasing_or_mutating in op.tags):
+            left_out.append(name[5:].removesuffix(".default"))
+    assert len(left_out) > 60
+    assert set(left_out) <= covered
+
+
+def test_a_write_that_cannot_be_followed_is_refused():
+    def write(x):
+        y = x + 1
+        head = y[:2]
+        y.resize_(9).fill_(5)
+        return head + 0
+
+    with pytest.raises(rushlight.Error, match="may share memory with one that was written to"):
+        rushlight.compile(export(write, torch.randn(4)))
+
+
+@both_forms
+def test_offsets_that_depend_on_data(decompose):
+    def split(x, positions):
+        y = x + 1
+        parts = y.t()[1:].tensor_split(positions, 1)
+        if not decompose:  # which PyTorch could not
+            parts[1].mul_(2)
+        return *parts, y
+
+    x = torch.randn(9, 3)
+    also = [(x, torch.tensor(positions)) for positions in ([0, 9], [4, 4], [1, 2])]
+    check(split, x, torch.tensor([2, 5]), also=also, decompose=decompose)
+
+
+def test_strides_from_an_offset_that_depends_on_data():
+    def function(x, start):
+        return (x + 1).t()[1:, start.item() :].as_strided((2,), (3,))
+
+    x = torch.randn(9, 3)
+    check(function, x, torch.tensor(2), also=[(x, torch.tensor(start)) for start in (0, -3)])
+
+
+@both_forms
 def test_forms_of_writing(decompose):
     def write(x, rows):
         y, flags = x * 2, x > 0

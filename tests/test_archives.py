@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 import random
+import re
 import struct
 import zipfile
 
@@ -206,7 +207,7 @@ def test_training_mode_that_changes_nothing():
 
 class Head(nn.Module):
     def forward(self, x):
-        return torch.linalg.eigh(x.T @ x)[1]
+        return torch._standard_gamma(x)
 
 
 class Troubled(nn.Module):
@@ -230,10 +231,10 @@ def test_one_report_of_every_problem(tmp_path):
     assert title.startswith("5 operators in ")
     assert title.endswith("troubled.pt2 cannot run")
     assert lines == [
-        f"  aten.linalg_eigh.default  in heads.0 ({head}) and 2 more: no converter",
-        f"  aten.dropout.default      in drop ({last}): dropout is live, "
+        f"  aten._standard_gamma.default  in heads.0 ({head}) and 2 more: no converter",
+        f"  aten.dropout.default          in drop ({last}): dropout is live, "
         "so it was exported in training mode; call model.eval() first",
-        f"  aten.to.dtype             in the model ({last}): complex32 is not supported",
+        f"  aten.to.dtype                 in the model ({last}): complex32 is not supported",
     ]
     assert hint.startswith("help: `rushlight ops`")
 
@@ -442,3 +443,55 @@ def test_decomposing_does_not_hide_live_dropout(dropout):
     archive = export(dropout, torch.ones(2, 3, 2, 2), decompose=True)
     with pytest.raises(rushlight.Error, match=r"call model.eval\(\) first"):
         rushlight.compile(archive)
+
+
+def test_integers_beyond_int64():
+    def function(x, whole, fixed):
+        floats = x / 2**63, x * (2**64 - 1), x < 2**63, torch.full_like(x, 2**63), whole / 2**63
+        return *floats, whole + 2**63, whole & (2**64 - 2), whole == 2**64 - 3, -(2**70)
+
+    program = check(function, X, torch.tensor([5, -3]), 2**65 + 1)
+    assert program(X, torch.tensor([5, -3]), 2**65 + 1)[-1] == -(2**70)
+    with pytest.raises(rushlight.Error, match="fixed at 36893488147419103233"):
+        program(X, torch.tensor([5, -3]), 2**65)
+
+
+def test_a_nul_in_a_string():
+    archive = export(lambda x, text: {"a\0b": x + 1, "a\0c": x + 2, "text": text}, X, "c\0d")
+    result = rushlight.compile(archive)(X, "c\0d")
+    assert result.pop("text") == "c\0d"
+    assert_close(result, {"a\0b": X + 1, "a\0c": X + 2})
+
+
+class Fused(nn.Module):
+    """Calls its layers from a bound method, as Ultralytics' blocks do after fuse()."""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.conv = inner
+        self.forward = self.fused
+
+    def fused(self, x):
+        return self.conv(x)
+
+
+class Detector(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Linear(4, 4)
+        self.model = nn.Sequential(Fused(nn.Linear(4, 4)), Fused(Fused(nn.Linear(4, 4))))
+
+    def forward(self, x):
+        return self.model(self.conv(x).relu().cumsum(0))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_layers_have_their_whole_paths(strict):
+    program = rushlight.compile(export(Detector(), X, strict=strict), exclude=["model.1"])
+    report = program.explain(json=True)
+    assert set(re.findall(r'"module": *"([^"]*conv)"', report)) == {
+        "conv",
+        "model.0.conv",
+        "model.1.conv.conv",
+    }
+    assert "excluded by `model.1`" in report

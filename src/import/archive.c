@@ -2,6 +2,7 @@
 
 #include "import/schema.h"
 
+#include <ctype.h>
 #include <string.h>
 
 enum { SCHEMA_MAJOR = 8, MAX_JSON_BYTES = 512 << 20 };
@@ -100,6 +101,44 @@ static uint64_t parsed_bytes(Bytes text) {
     return bytes;
 }
 
+/* The length of the string, number or other byte that a JSON text starts with. */
+static size_t token_length(const char *text, size_t count) {
+    size_t length = 1;
+    if (*text == '"') {
+        while (length < count && text[length] != '"')
+            length += text[length] == '\\' ? 2 : 1;
+        return length < count ? length + 1 : count;
+    }
+    while ((*text == '-' || isdigit((unsigned char)*text)) && length < count && text[length] &&
+           strchr("0123456789+-.eE", text[length]))
+        length++;
+    return length;
+}
+
+/* Python's integers have no limit, and jansson's do: see is_long_integer. */
+static Status parse_long_integers(const char *text, size_t count, json_t **json,
+                                  json_error_t *error) {
+    enum { SAFE_DIGITS = 18 };
+    Text quoted = {0};
+    for (size_t at = 0, length; at < count; at += length) {
+        length = token_length(text + at, count - at);
+        bool is_long = false;
+        if (text[at] != '"' && length > SAFE_DIGITS) {
+            json_t *number = json_loadb(text + at, length, JSON_DECODE_ANY, NULL);
+            is_long = !number;
+            json_decref(number);
+        }
+        text_add_bytes(&quoted, "\"", is_long);
+        text_add_bytes(&quoted, text + at, length);
+        text_add_bytes(&quoted, "\"", is_long);
+    }
+    size_t length = quoted.length;
+    char *chars = text_finish(&quoted);
+    Status status = chars ? json_parse(chars, length, json, error) : out_of_memory();
+    memory_release(chars);
+    return status;
+}
+
 static Status read_json(Archive *archive, const char *entry, json_t **json) {
     if (!entry)
         return out_of_memory();
@@ -111,6 +150,8 @@ static Status read_json(Archive *archive, const char *entry, json_t **json) {
         return out_of_memory();
     json_error_t error;
     TRY(json_parse((const char *)text.data, text.count, json, &error));
+    if (!*json && json_error_code(&error) == json_error_numeric_overflow)
+        TRY(parse_long_integers((const char *)text.data, text.count, json, &error));
     return *json ? NULL
                  : fail(RUSH_INVALID_FILE, "its entry %s is not valid JSON: %s", entry, error.text);
 }

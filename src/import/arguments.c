@@ -1,10 +1,13 @@
 /* A converter's view of its node. */
 #include "import/nodes.h"
 
-#include "import/numbers.h"
+#include "import/math/float8.h"
+#include "import/symbols.h"
 #include "ops/element.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <stdlib.h>
 
 Value *refuse(Call *c, const char *format, ...) {
     va_list args;
@@ -37,35 +40,13 @@ bool result_used(const Call *c, size_t index) {
     return index < c->result_count && scope_reads(c->scope, c->results[index].name);
 }
 
-/* A symbol's value, from a tensor in scope that has it as a size. */
-static Value *resolve_symbol(void *user, const char *symbol) {
-    Scope *scope = user;
-    const char *name;
-    json_t *position, *size;
-    json_object_foreach(scope->names, name, position) {
-        size_t axis;
-        json_array_foreach(GET(scope_meta(scope, name), "sizes"), axis, size) {
-            const char *text = text_of(GET(size, "as_expr", "expr_str"));
-            const char *own = starts_with(text, "Symbol('") ? text + strlen("Symbol('") : "";
-            if (starts_with(own, symbol) && own[strlen(symbol)] == '\'') {
-                Value *x = binding_read(scope->b, scope_find(scope, name));
-                return size_value(scope->b, size_of(scope->b, x, (int)axis));
-            }
-        }
-    }
-    return NULL;
-}
-
 void declared_sizes(Call *c, size_t result, Size shape[MAX_RANK]) {
     const json_t *sizes = GET(scope_meta(c->scope, c->results[result].name), "sizes");
     for (int axis = 0; axis < c->declared[result].rank; axis++) {
         shape[axis] = SIZE(c->declared[result].shape[axis]);
-        if (shape[axis].n != UNKNOWN)
-            continue;
-        const json_t *text = GET(json_array_get(sizes, (size_t)axis), "as_expr", "expr_str");
-        Value *value = number_parse(c->b, text_of(text), resolve_symbol, c->scope);
-        if (require(c, value, "the size of its result depends on the data"))
-            shape[axis] = size_from(c->b, value);
+        if (shape[axis].n == UNKNOWN)
+            require(c, symbolic_size(c->scope, json_array_get(sizes, (size_t)axis), &shape[axis]),
+                    "the size of its result depends on the data");
     }
 }
 
@@ -95,13 +76,36 @@ bool arg_is_number(const Call *c, const char *name) {
 
 /* ---- Tensors ---- */
 
+/* Beside integers, PyTorch wraps one of up to 64 bits around. Python's own arithmetic does not. */
+static Value *long_integer_as(Call *c, Item item, Dtype dtype) {
+    if (!dtype_is_integer(dtype))
+        return build_real(c->b, dtype, real_of(item.json));
+    const char *digits = text_of(item.json);
+    errno = 0;
+    uint64_t bits = strtoull(digits, NULL, 10);
+    require(c, !errno && *digits != '-' && starts_with(c->b->origin->op, "aten."),
+            "the integer %s does not fit in int64", digits);
+    return build_int(c->b, dtype, (int64_t)bits);
+}
+
 Value *arg_tensor(Call *c, const char *name) {
     require(c, arg_given(c, name), "its argument `%s` is missing", name);
+    if (arg_is_number(c, name) && is_long_integer(arg_item(c, name).json)) {
+        const Binding *first = scope_peek(c->scope, arg_item(c, "0").name);
+        bool compares = c->dtype == RUSH_BOOL && first && !arg_is_number(c, "0");
+        bool wraps = dtype_is_integer(compares ? first->view->dtype : c->dtype);
+        return long_integer_as(c, arg_item(c, name), wraps ? RUSH_I64 : RUSH_F64);
+    }
     return scope_value(c->scope, arg_item(c, name));
 }
 
 Value *arg_as(Call *c, const char *name, Dtype dtype) {
+    Value *recoded = float8_cast(c, name, dtype);
+    if (recoded)
+        return recoded;
     Item item = arg_item(c, name);
+    if (item.kind == ITEM_NUMBER && is_long_integer(item.json))
+        return long_integer_as(c, item, dtype);
     /* A literal is made in its final type, so that later steps see a constant. */
     if (item.kind == ITEM_NUMBER && !dtype_is_complex(item.dtype))
         return item.dtype == RUSH_I64 ? build_int(c->b, dtype, json_integer_value(item.json))
@@ -158,6 +162,9 @@ static double item_real(Call *c, const char *name, Item item, double fallback) {
 static int64_t item_int(Call *c, const char *name, Item item, int64_t fallback) {
     if (item.kind == ITEM_NONE)
         return fallback;
+    /* As Python clamps the bounds of a slice. */
+    if (item.kind == ITEM_NUMBER && is_long_integer(item.json))
+        return real_of(item.json) < 0 ? INT64_MIN : INT64_MAX;
     if (item.kind == ITEM_NUMBER && item.dtype == RUSH_I64)
         return json_integer_value(item.json);
     if (item.kind == ITEM_NUMBER && item.dtype == RUSH_BOOL)

@@ -16,12 +16,15 @@
 typedef struct Call Call;
 
 enum ConverterFlags {
-    /* Each result shares the memory of the first argument, and is built from it by views alone. */
+    /* Each result shares the memory of the first tensor argument, if it is built from it by views.
+     */
     ALIASES = 1 << 0,
-    /* The same, unless the converter or the archive's strides show that PyTorch made a copy. */
+    /* The same, in a call where the strides allow it: see sharing.h. */
     MAY_ALIAS = 1 << 1,
     /* Serves its operators only where an operand or result is complex, and there comes first. */
     FOR_COMPLEX = 1 << 2,
+    /* Converts the nodes of a graph in its own place, and gives their bindings. */
+    INLINES = 1 << 3,
 };
 
 typedef struct Converter {
@@ -49,7 +52,7 @@ struct Call {
     struct Scope *scope;
     const struct json_t *node;
     Size spare[MAX_RANK]; /* stands in for a list when memory runs out */
-    bool copies;          /* a MAY_ALIAS converter sets this if its arguments ask for a copy */
+    bool copies;          /* a converter with either flag sets this if PyTorch copies */
 };
 
 /* Fails the node with a reason for the user, as in "complex32 is not supported". */

@@ -3,10 +3,12 @@
 
 #include "import/schema.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum { MAX_NESTING = 64, MAX_NAME = 512 };
 #define DIGITS "0123456789"
+#define LARGEST "9223372036854775807"
 #define WORD "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_" DIGITS
 
 typedef struct Parser {
@@ -17,18 +19,18 @@ typedef struct Parser {
     int depth;
 } Parser;
 
-enum { LEVEL_NOT = 3, LEVEL_SIGN = 9 };
+enum { LEVEL_NOT = 3, LEVEL_SIGN = 11 };
 
 /* Longer spellings come before those that they start with. */
 static const struct {
     const char *spelling, *kind;
     int level;
 } infixes[] = {
-    {"or ", "or", 1}, {"and ", "and", 2},    {"<<", "shift_left", 6}, {">>", "shift_right", 6},
-    {"==", "eq", 4},  {"!=", "ne", 4},       {"<=", "le", 4},         {">=", "ge", 4},
-    {"<", "lt", 4},   {">", "gt", 4},        {"&", "and", 5},         {"+", "add", 7},
-    {"-", "sub", 7},  {"**", "pow", 10},     {"*", "mul", 8},         {"//", "div_floor", 8},
-    {"/", "div", 8},  {"%", "remainder", 8},
+    {"or ", "or", 1}, {"and ", "and", 2},      {"<<", "shift_left", 8}, {">>", "shift_right", 8},
+    {"==", "eq", 4},  {"!=", "ne", 4},         {"<=", "le", 4},         {">=", "ge", 4},
+    {"<", "lt", 4},   {">", "gt", 4},          {"|", "or", 5},          {"^", "xor", 6},
+    {"&", "and", 7},  {"+", "add", 9},         {"-", "sub", 9},         {"**", "pow", 12},
+    {"*", "mul", 10}, {"//", "div_floor", 10}, {"/", "div", 10},        {"%", "remainder", 10},
 };
 
 /* A function joins its arguments with `binary`, applies `unary` in float64, and gives `dtype`. */
@@ -44,6 +46,20 @@ static const struct {
     {"Mod", "remainder", NULL, 0},
     {"PythonMod", "remainder", NULL, 0},
     {"Pow", "pow", NULL, 0},
+    {"PowByNatural", "pow", NULL, 0},
+    {"FloatPow", "pow", NULL, 0},
+    {"Rational", "div", NULL, 0},
+    {"IntTrueDiv", "div", NULL, 0},
+    {"FloatTrueDiv", "div", NULL, 0},
+    {"Identity", NULL, NULL, 0},
+    {"ToFloat", NULL, NULL, RUSH_F64},
+    {"TruncToInt", NULL, "trunc", RUSH_I64},
+    {"RoundToInt", NULL, "round", RUSH_I64},
+    {"FloorToInt", NULL, "floor", RUSH_I64},
+    {"CeilToInt", NULL, "ceil", RUSH_I64},
+    {"floor", NULL, "floor", RUSH_I64},
+    {"ceiling", NULL, "ceil", RUSH_I64},
+    {"OpaqueUnaryFn_sqrt", NULL, "sqrt", 0},
     {"Max", "max", NULL, 0},
     {"Min", "min", NULL, 0},
     {"max", "max", NULL, 0},
@@ -59,7 +75,17 @@ static const struct {
     {"math.floor", NULL, "floor", RUSH_I64},
     {"math.ceil", NULL, "ceil", RUSH_I64},
     {"math.sqrt", NULL, "sqrt", 0},
+    {"math.log2", NULL, "log2", 0},
     {"torch._sym_sqrt", NULL, "sqrt", 0},
+};
+
+static const struct {
+    const char *name;
+    Dtype dtype;
+    double value;
+} constants[] = {
+    {"True", RUSH_BOOL, 1},           {"False", RUSH_BOOL, 0}, {"inf", RUSH_F64, INFINITY},
+    {"math.inf", RUSH_F64, INFINITY}, {"nan", RUSH_F64, NAN},
 };
 
 static bool accept(Parser *p, const char *spelling) {
@@ -77,9 +103,19 @@ static Value *parse_literal(Parser *p) {
     if (p->at[length] == 'e')
         length += 1 + strspn(p->at + length + 1, "+-");
     length += strspn(p->at + length, DIGITS);
-    /* As JSON, since strtod follows the locale. */
+    /* As JSON, since strtod follows the locale. That lacks "1.", and integers beyond int64. */
+    char text[MAX_NAME];
+    size_t whole = strspn(p->at, DIGITS);
+    bool is_bare = p->at[whole] == '.' && !strspn(p->at + whole + 1, DIGITS);
+    bool is_long =
+        whole == length && (whole > strlen(LARGEST) ||
+                            (whole == strlen(LARGEST) && strncmp(p->at, LARGEST, whole) > 0));
+    size_t rest = whole + is_bare;
+    if (snprintf(text, sizeof text, "%.*s%s%.*s", (int)whole, p->at, is_bare || is_long ? ".0" : "",
+                 (int)(length - rest), p->at + rest) >= MAX_NAME)
+        return NULL;
     json_t *number;
-    Status status = json_parse(p->at, length, &number, NULL);
+    Status status = json_parse(text, strlen(text), &number, NULL);
     if (status)
         builder_fail(p->b, status);
     p->at += length;
@@ -151,6 +187,14 @@ static Value *parse_operand(Parser *p) {
         return (x = parse(p, LEVEL_NOT))
                    ? number_unary(p->b, "not", number_convert(p->b, x, RUSH_BOOL))
                    : NULL;
+    if (accept(p, "Float('")) { /* its precision follows */
+        x = parse(p, 0);
+        p->at += strcspn(p->at, ")");
+        return x && accept(p, ")") ? x : NULL;
+    }
+    for (size_t i = 0; i < COUNT_OF(constants); i++)
+        if (accept(p, constants[i].name))
+            return build_real(p->b, constants[i].dtype, constants[i].value);
     if (accept(p, "Symbol("))
         return parse_symbol(p);
     if (starts_with(p->at, "L[") && accept(p, "L"))
@@ -171,6 +215,15 @@ static Value *parse(Parser *p, int level) {
         accept(p, infixes[i].spelling);
         Value *y = parse(p, infixes[i].level);
         x = y ? number_binary(p->b, infixes[i].kind, x, y) : NULL;
+    }
+    if (x && level == 0 && accept(p, "if ")) {
+        Value *condition = parse(p, 0);
+        Value *y = condition && accept(p, "else ") ? parse(p, 0) : NULL;
+        x = y ? build(p->b, &op_select,
+                      IN(number_convert(p->b, condition, RUSH_BOOL), x,
+                         number_convert(p->b, y, x->dtype)),
+                      NO_ATTRS)
+              : NULL;
     }
     p->depth--;
     return x;

@@ -1,7 +1,10 @@
 #include "import/inputs.h"
 
 #include "import/converter.h"
+#include "import/guards.h"
+#include "import/math/stand_ins.h"
 #include "import/numbers.h"
+#include "import/symbols.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -127,8 +130,9 @@ static Range range_of(Solver *s, const Extent *extent) {
         return range;
     const json_t *min = GET(s->model, "range_constraints", s->unknown, "min_val");
     const json_t *max = GET(s->model, "range_constraints", s->unknown, "max_val");
-    /* Export records a minimum of 2 where it was given none, and PyTorch then admits 0 and 1. */
-    int64_t low = json_integer_value(min) == 2 ? 0 : json_integer_value(min), bound;
+    /* Export records a minimum of 2 for a size that was given none, and PyTorch admits 0 and 1. */
+    bool is_size = extent->axis != WHOLE || extent->input->is_size;
+    int64_t low = is_size && json_integer_value(min) == 2 ? 0 : json_integer_value(min), bound;
     if (json_is_integer(min) && !__builtin_mul_overflow(low, line.factor, &bound) &&
         !__builtin_add_overflow(bound, line.offset, &bound) && bound > range.min)
         range.min = bound;
@@ -215,6 +219,7 @@ static void declare_input(Solver *s, UserInput *input) {
     const json_t *meta = scope_meta(s->scope, input->item.name);
     Value type = {.dtype = input->item.dtype};
     Status status = input->item.kind == ITEM_TENSOR ? meta_type(meta, &type) : NULL;
+    status = status ? status : stand_ins_check_public(meta);
     if (status) {
         input->binding = binding_unreadable(s->b, status);
         type.rank = 0;
@@ -266,6 +271,9 @@ static void check_extent(Solver *s, const Extent *extent) {
     bool plain = starts_with(extent->expression, "Symbol(");
     if (!expected || !s->source || (plain && s->source == extent))
         return;
+    if ((extent->axis == WHOLE) !=
+        (s->source->axis == WHOLE)) /* an integer that is an input's size */
+        (extent->axis == WHOLE ? extent : s->source)->input->is_size = true;
     const char *self = describe(s, extent), *other = describe(s, s->source), *message;
     Solver fresh = {.b = s->b};
     Line line;
@@ -280,75 +288,6 @@ static void check_extent(Solver *s, const Extent *extent) {
         message = say(s, "%s must be %" PRId64 "*n%+" PRId64 ", where n is %s", self, line.factor,
                       line.offset, other);
     number_check(s->b, number_binary(s->b, "eq", actual_size(s, extent), expected), message);
-}
-
-/* Equal as export's names are made: in lower case, with '_' for anything else. */
-static bool same_name(const char *name, const char *path, size_t length) {
-    for (size_t i = 0; i < length; i++) {
-        unsigned char a = (unsigned char)name[i], b = (unsigned char)path[i];
-        if (!a || (isalnum(a) ? tolower(a) : '_') != (isalnum(b) ? tolower(b) : '_'))
-            return false;
-    }
-    return !name[length];
-}
-
-static UserInput *find_input(Solver *s, const char *path, size_t length) {
-    for (size_t i = 0; i < s->input_count; i++) {
-        UserInput *input = &s->inputs[i];
-        char flat[MAX_NAME];
-        (void)snprintf(flat, sizeof flat, "flat_args.%zu", input->position);
-        if (same_name(input->leaf.path, path, length) || same_name(flat, path, length))
-            return input;
-    }
-    return NULL;
-}
-
-/* `path` is "x.size.0" for an axis, or "n" for a number. */
-static Value *resolve_path(void *user, const char *path) {
-    Solver *s = user;
-    const char *suffix = strstr(path, ".size."), *dot = strchr(path, '.');
-    const char *end = suffix ? suffix : path + strlen(path);
-    UserInput *input = find_input(s, path, (size_t)(end - path));
-    if (!input && dot && dot < end) /* one of **kwargs, whose name the tree leaves out */
-        input = find_input(s, dot + 1, (size_t)(end - dot - 1));
-    if (!input || !suffix)
-        return input && input->item.kind == ITEM_SYMBOL ? input->value : NULL;
-    long axis = strtol(suffix + strlen(".size."), NULL, 10);
-    if (axis < 0 || axis >= input->info.rank)
-        return NULL;
-    /* Even a pinned size is a node here, so that number_check_recorded sees the comparison. */
-    return build(s->b, &op_size, IN(input->value), ATTRS(A_INT("axis", axis)));
-}
-
-/* A guard as the user would write it: x.size()[0] for L['x'].size()[0]. */
-static const char *describe_guard(Solver *s, const char *guard) {
-    Text text = {0};
-    for (const char *start; (start = strstr(guard, "L['")) && strstr(start + 3, "']");) {
-        const char *end = strstr(start + 3, "']");
-        text_add(&text, "%.*s%.*s", (int)(start - guard), guard, (int)(end - start - 3), start + 3);
-        guard = end + 2;
-    }
-    text_add(&text, "%s", guard);
-    char *chars = text_finish(&text);
-    const char *kept = say(s, "%s", chars ? chars : guard);
-    memory_release(chars);
-    return kept;
-}
-
-static void check_guard(Solver *s, const char *guard) {
-    /* Every input is dense here, and the converted graph depends on no strides. */
-    if (strstr(guard, ".stride()") || strstr(guard, ".storage_offset()"))
-        return;
-    Value *condition = number_parse(s->b, guard, resolve_path, s);
-    const char *text = describe_guard(s, guard);
-    const ImportOptions *options = s->scope->options;
-    if (condition)
-        number_check_recorded(s->b, condition,
-                              say(s, "the model was exported for inputs where %s", text));
-    else if (!s->b->status)
-        options->warn(
-            options->user,
-            say(s, "the model was exported for inputs where %s, which is not checked", text));
 }
 
 void inputs_bind(Scope *scope, const json_t *model, UserInput *inputs, size_t count) {
@@ -368,16 +307,14 @@ void inputs_bind(Scope *scope, const json_t *model, UserInput *inputs, size_t co
 
     for (size_t i = 0; i < count; i++)
         bind_input(&s, &inputs[i]);
+    solve(&s);
+    for (size_t i = 0; i < s.symbol_count; i++)
+        symbol_bind(scope, s.symbols[i].name, s.symbols[i].value);
+    for (size_t i = 0; i < s.extent_count; i++)
+        check_extent(&s, &s.extents[i]);
+    guards_check(scope, model, inputs, count);
     Solver unsolved = {.b = s.b, .model = model};
     for (size_t i = 0; i < s.extent_count; i++)
         if (s.extents[i].axis == WHOLE)
             check_number(&unsolved, &s.extents[i]);
-    solve(&s);
-    for (size_t i = 0; i < s.extent_count; i++)
-        check_extent(&s, &s.extents[i]);
-    size_t i;
-    const json_t *guard;
-    json_array_foreach(GET(model, "guards_code"), i, guard) {
-        check_guard(&s, text_of(guard));
-    }
 }

@@ -14,6 +14,7 @@ typedef struct UserInput {
     TensorInfo info;
     Value *value;
     Binding *binding;
+    bool is_size; /* of a Python integer: the model makes a size of it */
 } UserInput;
 
 /* Makes each an input of the graph, in order, and builds the checks of their sizes. */

@@ -1,7 +1,10 @@
 #include "import/method.h"
 
 #include "import/inputs.h"
+#include "import/math/stand_ins.h"
 #include "import/nodes.h"
+#include "import/origins.h"
+#include "import/squeezes.h"
 
 #include <stdlib.h>
 
@@ -232,7 +235,9 @@ static Status add_user_output(MethodImport *m, Item item) {
     TRY(leaves_fill(&m->output_leaves, item, m->method.output_count, &leaf));
     if (!item.name)
         return NULL;
+    squeezes_settle(&m->builder, scope_peek(&m->scope, item.name));
     Value *value = scope_value(&m->scope, item);
+    builder_fail(&m->builder, stand_ins_check_public(scope_meta(&m->scope, item.name)));
     build_output(&m->builder, value);
     TRY(status_prefix(built(m), "output '%s'", leaf.name));
     return PUSH(m, m->method.outputs, m->method.output_count, info_of(leaf.name, value));
@@ -268,6 +273,14 @@ static Status add_outputs(MethodImport *m) {
     return built(m);
 }
 
+/* A binding may pass a strided tensor as a dense copy and copy it back, except for these inputs. */
+static Status note_row_major(MethodImport *m, size_t input) {
+    if (!GET(m->structure, "row_major"))
+        json_object_set_new(m->structure, "row_major", json_array());
+    json_t *index = json_integer((json_int_t)input);
+    return json_array_append_new(GET(m->structure, "row_major"), index) ? out_of_memory() : NULL;
+}
+
 static Status add_updates(MethodImport *m) {
     Method *method = &m->method;
     method->inputs = ARENA_NEW(m->arena, TensorInfo, method->input_count + 1);
@@ -283,6 +296,8 @@ static Status add_updates(MethodImport *m) {
         if (!is_state) {
             method->inputs[i] = m->inputs[i].info;
             method->inputs[i].written = was_written(binding);
+            if (was_written(binding) && binding->memory->strides_matter)
+                TRY(note_row_major(m, i));
         }
         if (was_written(binding)) {
             build_output(&m->builder, binding->memory->value);
@@ -343,15 +358,18 @@ Status method_import(Importer *importer, const Program *program) {
         .structure = json_object(),
     };
     m.builder = (Builder){.arena = arena, .graph = m.method.graph};
+    json_t *modules = module_paths(program->model);
     m.scope = (Scope){.b = &m.builder,
+                      .modules = modules,
                       .options = importer->options,
                       .problems = &importer->problems,
                       .graph = GET(program->model, "graph_module", "graph")};
     scope_open(&m.scope);
-    Status status = m.method.graph && m.structure ? convert_method(&m) : out_of_memory();
+    Status status = m.method.graph && m.structure && modules ? convert_method(&m) : out_of_memory();
     rush_status_free(m.builder.status);
     scope_close(&m.scope);
     weights_release(&m.weights);
     json_decref(m.structure);
+    json_decref(modules);
     return status;
 }

@@ -1,6 +1,12 @@
 #include "import/nodes.h"
 
 #include "import/aten/forms.h"
+#include "import/converters/sparse.h"
+#include "import/math/stand_ins.h"
+#include "import/misdeclared.h"
+#include "import/origins.h"
+#include "import/sharing.h"
+#include "import/squeezes.h"
 
 static bool is_complex(const Scope *scope, const json_t *argument) {
     for (size_t i = 0; i < argument_count(argument); i++) {
@@ -11,11 +17,17 @@ static bool is_complex(const Scope *scope, const json_t *argument) {
     return false;
 }
 
-static const Converter *find_converter(const Scope *scope, const json_t *node, const char *op) {
+const rush_custom_op *find_custom_op(const Scope *scope, const char *op) {
     for (const rush_custom_op *const *custom = scope->options->custom_ops; custom && *custom;
          custom++)
         if (strcmp((*custom)->name, op) == 0)
-            return &custom_converter;
+            return *custom;
+    return NULL;
+}
+
+static const Converter *find_converter(const Scope *scope, const json_t *node, const char *op) {
+    if (find_custom_op(scope, op))
+        return &custom_converter;
     bool complex = is_complex(scope, json_array_get(GET(node, "outputs"), 0));
     size_t i;
     const json_t *input;
@@ -80,37 +92,42 @@ static void check_result(Call *c, size_t index) {
             value->shape[i] = declared->shape[i];
 }
 
-/* The binding of the argument whose memory a result shares, or else NULL. */
-static Binding *aliased(Call *c, size_t index) {
-    const Result *result = &c->results[index];
-    Item first = argument_item(arg_json(c, "0"), index); /* of a list, its own counterpart */
-    if (c->copies || first.kind != ITEM_TENSOR || !(c->row->flags & (ALIASES | MAY_ALIAS)))
-        return NULL;
-    if ((c->row->flags & MAY_ALIAS) &&
-        !meta_same_order(scope_meta(c->scope, first.name), scope_meta(c->scope, result->name)))
-        return NULL;
-    Binding *binding = scope_find(c->scope, first.name);
-    return binding && binding_has_view(binding, result->value) ? binding : NULL;
+/* The first tensor among the arguments, or of a list the result's own counterpart. */
+static Item source_of(const Call *c, size_t index) {
+    Item first = argument_item(arg_json(c, "0"), index);
+    return first.kind == ITEM_TEXT ? argument_item(arg_json(c, "1"), index) : first;
 }
 
-static void run_converter(Call *c) {
+static Binding *bind_result(Call *c, size_t index) {
+    Value *value = c->results[index].value;
+    const json_t *meta = scope_meta(c->scope, c->results[index].name);
+    Item item = source_of(c, index);
+    bool may_share =
+        !c->copies && item.kind == ITEM_TENSOR && (c->row->flags & (ALIASES | MAY_ALIAS));
+    Binding *source = may_share ? scope_find(c->scope, item.name) : NULL;
+    if (!source || !binding_has_view(source, value))
+        return binding_new(c->b, value, meta);
+    if (c->row->flags & ALIASES)
+        return binding_alias(c->b, source, value);
+    return sharing_bind(c->scope, source, scope_meta(c->scope, item.name), value, meta);
+}
+
+static void run_converter(Call *c, bool is_misdeclared) {
     Builder *b = c->b;
+    size_t first_node = b->graph->node_count;
     Value *first = c->row->convert(c);
     if (first)
         give(c, 0, first);
+    if (is_misdeclared)
+        misdeclared_correct(c, (Value *)c->declared);
     for (size_t i = 0; i < c->result_count && !b->status; i++)
         if (c->results[i].name)
             check_result(c, i);
-
-    for (size_t i = 0; i < c->result_count && !b->status; i++) {
-        Result *result = &c->results[i];
-        if (!result->value || result->binding)
-            continue;
-        Binding *source = aliased(c, i);
-        result->binding = source
-                              ? binding_alias(b, source, result->value)
-                              : binding_new(b, result->value, scope_meta(c->scope, result->name));
-    }
+    for (size_t i = 0; i < c->result_count && !b->status; i++)
+        if (c->results[i].value && !c->results[i].binding)
+            c->results[i].binding = bind_result(c, i);
+    if (!b->status && !(c->row->flags & INLINES))
+        squeezes_follow(c, first_node);
 }
 
 /* Records why a node failed, and gives its results values of their declared types, so that the
@@ -133,12 +150,14 @@ static void go_past(Call *c) {
 static void convert_node(Scope *scope, const json_t *node) {
     Builder *b = scope->b;
     Call c = {.b = b, .scope = scope, .node = node};
-    b->origin = origin_of(b->arena, node);
+    b->origin = node_origin(b->arena, scope->modules, node);
+    bool is_misdeclared = misdeclared_forget(scope, node);
     if (!b->origin || !declare_results(&c)) {
         builder_fail(b, out_of_memory());
         return;
     }
-    c.row = find_converter(scope, node, b->origin->op);
+    c.row = sparse_converter(&c);
+    c.row = c.row ? c.row : find_converter(scope, node, b->origin->op);
     if (!c.row && rush_status_code(b->status) != RUSH_OUT_OF_MEMORY) {
         /* The first thing to fix, whatever else is wrong with the node. */
         rush_status_free(b->status);
@@ -148,18 +167,44 @@ static void convert_node(Scope *scope, const json_t *node) {
                              : "");
     }
     if (c.row && !b->status)
-        run_converter(&c);
+        stand_ins_check_call(&c);
+    if (c.row && !b->status)
+        run_converter(&c, is_misdeclared);
     if (b->status)
         go_past(&c);
     for (size_t i = 0; i < c.result_count; i++)
         scope_bind(scope, c.results[i].name, c.results[i].binding);
 }
 
+/* run_decompositions() orders the calls that have effects by passing a token through a wrapper.
+ * Nodes are kept in order here anyway. NULL if memory ran out. */
+static json_t *without_token(const json_t *node) {
+    const json_t *inputs = GET(node, "inputs");
+    json_t *inner =
+        json_pack("{ss sO? sO? so? so?}", "target",
+                  text_of(GET(json_array_get(inputs, 1), "arg", "as_operator")), "name",
+                  GET(node, "name"), "metadata", GET(node, "metadata"), "inputs",
+                  json_copy((json_t *)inputs), "outputs", json_copy(GET(node, "outputs")));
+    json_array_remove(GET(inner, "inputs"), 0);
+    json_array_remove(GET(inner, "inputs"), 0);
+    json_array_remove(GET(inner, "outputs"), 0);
+    return inner;
+}
+
 void convert_nodes(Scope *scope) {
     const Origin *outer = scope->b->origin;
     scope->b->respell = complex_respell;
     const json_t *nodes = GET(scope->graph, "nodes");
-    for (size_t i = 0; i < json_array_size(nodes) && !scope->b->status; i++)
-        convert_node(scope, json_array_get(nodes, i));
+    for (size_t i = 0; i < json_array_size(nodes) && !scope->b->status; i++) {
+        json_t *node = json_array_get(nodes, i);
+        bool has_token =
+            strcmp(text_of(GET(node, "target")), "torch.ops.higher_order.with_effects") == 0;
+        node = has_token ? without_token(node) : json_incref(node);
+        if (node)
+            convert_node(scope, node);
+        else
+            builder_fail(scope->b, out_of_memory());
+        json_decref(node);
+    }
     scope->b->origin = outer;
 }

@@ -20,6 +20,9 @@ void convert_nodes(Scope *scope);
  * scope. */
 void declared_sizes(Call *c, size_t result, Size shape[MAX_RANK]);
 
+/* The user's operator of this name, or NULL. */
+const rush_custom_op *find_custom_op(const Scope *scope, const char *op);
+
 const json_t *arg_json(const Call *c, const char *name);
 Item arg_item(const Call *c, const char *name);
 

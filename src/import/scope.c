@@ -1,6 +1,7 @@
 #include "import/scope.h"
 
 #include "import/converter.h"
+#include "import/sharing.h"
 
 /* ---- Names ---- */
 
@@ -59,6 +60,12 @@ Binding *scope_find(Scope *scope, const char *name) {
     return NULL;
 }
 
+Binding *scope_peek(const Scope *scope, const char *name) {
+    const json_t *position = json_object_get(scope->names, name);
+    Binding *binding = position ? scope->bindings[json_integer_value(position)] : NULL;
+    return binding && !binding->problem ? binding : NULL;
+}
+
 static Value *complex_constant(Builder *b, const json_t *number) {
     double parts[] = {real_of(GET(number, "real")), real_of(GET(number, "imag"))};
     const void *data = arena_copy(b->arena, parts, sizeof parts);
@@ -73,6 +80,8 @@ Value *scope_value(Scope *scope, Item item) {
         return builder_fail(b, fail(RUSH_UNSUPPORTED, "an argument is no tensor or number"));
     if (item.dtype == RUSH_C128)
         return complex_constant(b, item.json);
+    if (is_long_integer(item.json))
+        return build_real(b, RUSH_F64, real_of(item.json));
     if (item.dtype == RUSH_I64)
         return build_int(b, RUSH_I64, json_integer_value(item.json));
     return build_real(b, item.dtype, real_of(item.json));
@@ -99,10 +108,10 @@ Binding *binding_unreadable(Builder *b, Status reason) {
     return binding.problem ? keep(b, &binding, sizeof binding) : NULL;
 }
 
-/* What `view` is a view of, or NULL. */
-static Value *viewed(const Value *view) {
+Value *viewed(const Value *view) {
     const Node *node = view->producer;
-    return node && (node->op->view || node->op == &op_bitcast) ? node->inputs[0] : NULL;
+    bool is_view = node && (node->op->view || node->op == &op_bitcast || is_sign_flip(node));
+    return is_view ? node->inputs[0] : NULL;
 }
 
 bool binding_has_view(const Binding *binding, const Value *view) {
@@ -118,51 +127,87 @@ Binding *binding_alias(Builder *b, const Binding *binding, Value *view) {
 
 /* The same view of another tensor of the same shape. */
 static Value *repeat_view(Builder *b, const Node *node, Value *x) {
-    Value *view = build(b, node->op, IN(x), (Attrs){node->attrs, node->attr_count});
+    Value *inputs[] = {x, node->inputs[node->input_count - 1]}; /* the second is the signs */
+    Value *view = build(b, node->op, (Inputs){inputs, node->input_count},
+                        (Attrs){node->attrs, node->attr_count});
     if (!b->status) /* the first may have learned sizes from the archive */
         memcpy(view->shape, node->outputs[0]->shape, sizeof view->shape);
     return view;
 }
 
-Value *binding_read(Builder *b, Binding *binding) {
-    if (!binding || b->status)
-        return &b->placeholder;
-    Value *view = binding->memory->value;
-    if (binding->base == view)
-        return binding->view;
-
+/* The views that lead from `base` to `view`, taken of `x`. */
+static Value *repeat_views(Builder *b, const Value *base, const Value *view, Value *x) {
     const Node **chain = NULL;
     size_t length = 0;
-    for (const Value *link = binding->view; link != binding->base; link = viewed(link))
-        if (!ARENA_PUSH(b->arena, chain, length, link->producer))
+    for (; view != base; view = viewed(view))
+        if (!ARENA_PUSH(b->arena, chain, length, view->producer))
             return builder_fail(b, out_of_memory());
     while (length > 0)
-        view = repeat_view(b, chain[--length], view);
-    if (!b->status)
-        *binding = (Binding){binding->memory, binding->memory->value, view, NULL};
+        x = repeat_view(b, chain[--length], x);
+    return x;
+}
+
+Value *binding_read(Builder *b, Binding *binding) {
+    if (binding && !b->status)
+        sharing_pull(b, binding->memory);
+    if (!binding || b->status)
+        return &b->placeholder;
+    if (binding->base == binding->memory->value)
+        return binding->view;
+    Value *view = repeat_views(b, binding->base, binding->view, binding->memory->value);
+    if (!b->status) {
+        binding->base = binding->memory->value;
+        binding->view = view;
+    }
     return view;
 }
 
 /* The input of a view node, after `value` is written to its output. */
 static Value *write_through(Builder *b, const Node *node, Value *value) {
     Value *x = node->inputs[0];
+    if (is_sign_flip(node))
+        return repeat_view(b, node, value);
     if (node->op == &op_reshape)
         return build_reshape_as(b, value, x);
     if (node->op == &op_bitcast)
         return build(b, &op_bitcast, IN(value), ATTRS(A_INT("dtype", x->dtype)));
     if (node->op == &op_slice)
         return build(b, &op_slice_put, IN(x, value), (Attrs){node->attrs, node->attr_count});
-    if (node->op == &op_permute) {
-        int64_t inverse[MAX_RANK] = {0};
-        for (int i = 0; i < x->rank; i++)
-            inverse[rush_attr_ints(node, "axes")[i]] = i;
-        return build_permute(b, value, inverse);
-    }
-    /* The same view of the elements' positions says where each goes. */
+    int64_t inverse[MAX_RANK] = {0};
+    for (int i = 0; i < x->rank; i++)
+        inverse[rush_attr_ints(node, "axes")[i]] = i;
+    return build_permute(b, value, inverse);
+}
+
+/* `x`, after `value` is written to a view of it. The same view of the elements' positions says
+ * where each goes. */
+static Value *write_by_position(Builder *b, Value *x, const Value *view, Value *value) {
     Value *flat = build_flatten(b, x, 0, x->rank - 1);
     Value *positions = build_reshape_as(b, build_iota(b, size_of(b, flat, 0)), x);
-    flat = build(b, &op_index_put, IN(flat, value, repeat_view(b, node, positions)), NO_ATTRS);
+    flat = build(b, &op_index_put, IN(flat, value, repeat_views(b, x, view, positions)), NO_ATTRS);
     return build_reshape_as(b, flat, x);
+}
+
+/* `base`, after `value` is written to a view of it. A view that may show an element twice cannot be
+ * undone alone: the copy that was not written to would put the old value back. */
+static Value *write_back(Builder *b, const Value *base, const Value *view, Value *value) {
+    while (view != base) {
+        Value *source = NULL;
+        const Value *end = view;
+        for (; end != base && end->producer->op->view; end = viewed(end)) {
+            const Op *op = end->producer->op;
+            if (op != &op_reshape && op != &op_slice && op != &op_permute)
+                source = viewed(end);
+        }
+        if (source) {
+            value = write_by_position(b, source, view, value);
+            view = source;
+        }
+        const Value *stop = end == base ? end : viewed(end);
+        for (; view != stop; view = viewed(view))
+            value = write_through(b, view->producer, value);
+    }
+    return value;
 }
 
 static bool same_type(const Value *a, const Value *b) {
@@ -172,7 +217,7 @@ static bool same_type(const Value *a, const Value *b) {
     return same;
 }
 
-void binding_write(Builder *b, Binding *binding, Value *value) {
+void binding_store(Builder *b, Binding *binding, Value *value) {
     const Value *view = binding_read(b, binding);
     if (!b->status && !same_type(view, value))
         builder_fail(b, fail(RUSH_UNSUPPORTED, "it writes %s %s over a tensor that is %s %s",
@@ -180,13 +225,20 @@ void binding_write(Builder *b, Binding *binding, Value *value) {
                              rush_dtype_name(view->dtype), SHAPE_TEXT(view)));
     if (b->status || value == view)
         return;
-    for (; view != binding->base; view = viewed(view))
-        value = write_through(b, view->producer, value);
+    value = write_back(b, binding->base, view, value);
     if (b->status)
         return;
     for (int i = 0; i < value->rank; i++)
         if (value->shape[i] == UNKNOWN)
-            value->shape[i] = view->shape[i];
+            value->shape[i] = binding->base->shape[i];
     binding->memory->value = value;
     binding->memory->written = true;
+}
+
+void binding_write(Builder *b, Binding *binding, Value *value) {
+    if (value == binding_read(b, binding))
+        return;
+    binding_store(b, binding, value);
+    if (!b->status)
+        sharing_push(b, binding->memory);
 }

@@ -15,25 +15,31 @@ typedef struct Memory {
     Value *value;       /* its contents now */
     const json_t *meta; /* of the tensor that it was made for; may be NULL */
     bool written;
-    bool outside;   /* it outlives the call: an input or a weight */
-    bool is_weight; /* state included */
+    bool outside;        /* it outlives the call: an input or a weight */
+    bool is_weight;      /* state included */
+    bool strides_matter; /* an operator would have acted otherwise, had they been others */
+    /* See sharing.h. */
+    struct Sharing *sharing;
+    bool is_lost;
 } Memory;
 
 typedef struct Binding {
     Memory *memory;
-    Value *base;         /* the memory's contents when `view` was built */
-    Value *view;         /* `base` itself, or view nodes of it */
-    const char *problem; /* why it cannot be read; if this is set, nothing else is */
+    Value *base;                     /* the memory's contents when `view` was built */
+    Value *view;                     /* `base` itself, or view nodes of it */
+    const char *problem;             /* why it cannot be read; if this is set, nothing else is */
+    const struct Squeezed *squeezed; /* see squeezes.h */
 } Binding;
 
 typedef struct Scope {
     Builder *b;
     const ImportOptions *options;
     Problems *problems;
-    const json_t *graph;
-    int depth;     /* how many graphs enclose it */
-    json_t *reads; /* has a key for each name that a node or an output reads */
-    json_t *names; /* positions in `bindings` */
+    const json_t *graph, *modules; /* the second from module_paths */
+    struct Scope *outer;           /* set if the graph is inlined in that scope's */
+    int depth;                     /* how many graphs enclose it */
+    json_t *reads;                 /* has a key for each name that a node or an output reads */
+    json_t *names;                 /* positions in `bindings` */
     size_t count;
     Binding **bindings;
 } Scope;
@@ -49,6 +55,8 @@ bool scope_reads(const Scope *scope, const char *name);
 const json_t *scope_meta(const Scope *scope, const char *name);
 void scope_bind(Scope *scope, const char *name, Binding *binding);
 Binding *scope_find(Scope *scope, const char *name);
+/* The same, but only NULL if there is none that can be read. */
+Binding *scope_peek(const Scope *scope, const char *name);
 /* The present value of a tensor or symbol, or a literal number as a scalar. */
 Value *scope_value(Scope *scope, Item item);
 
@@ -62,5 +70,9 @@ bool binding_has_view(const Binding *binding, const Value *view);
 Binding *binding_alias(Builder *b, const Binding *binding, Value *view);
 Value *binding_read(Builder *b, Binding *binding);
 void binding_write(Builder *b, Binding *binding, Value *value);
+/* The same, for this memory alone: not those that it is tied to. */
+void binding_store(Builder *b, Binding *binding, Value *value);
+/* What `view` is a view of, or NULL. */
+Value *viewed(const Value *view);
 
 #endif

@@ -13,7 +13,10 @@ static Status open_container(const Walk *walk, const json_t *tree, json_t *node,
                              json_t **children) {
     const char *text = text_of(GET(tree, "context"));
     json_t *fields = GET(walk->tuple_fields, text, "field_names"), *context;
-    TRY(json_parse(text, strlen(text), &context, NULL));
+    json_error_t error;
+    TRY(json_parse(text, strlen(text), &context, &error));
+    if (!context && json_error_code(&error) == json_error_numeric_overflow)
+        return fail(RUSH_UNSUPPORTED, "a key among its inputs or outputs does not fit in int64");
     json_t *keys = fields                    ? fields
                    : json_is_object(context) ? GET(context, "dict_context")
                                              : context;
@@ -159,6 +162,8 @@ Status leaves_fill(Leaves *leaves, Item item, size_t index, Leaf *leaf) {
     const char *kind = item.kind == ITEM_TENSOR ? "tensor" : "scalar";
     if (!item.name) /* JSON has no infinity or NaN, so the archive spells them out */
         kind = item.kind == ITEM_NUMBER && json_is_string(item.json) ? "float" : "constant";
+    if (item.kind == ITEM_NUMBER && is_long_integer(item.json))
+        kind = "int";
     bool literal = item.kind == ITEM_NUMBER || item.kind == ITEM_TEXT;
     json_t *value = item.name ? json_integer((json_int_t)index)
                     : literal ? json_deep_copy(item.json)

@@ -1,5 +1,5 @@
 /* Attention, and the fused layers that nn.MultiheadAttention and nn.TransformerEncoder call. */
-#include "import/registry.h"
+#include "import/nodes.h"
 
 #include <math.h>
 
@@ -25,6 +25,46 @@ static Value *match_axis(Builder *b, Value *x, Value *like, int axis) {
     return build_expand(b, x, shape, x->rank);
 }
 
+enum Variant {
+    FROM_LOWER_RIGHT = 1 << 0, /* `is_causal` lets the last query see every key */
+    LENGTH_FIRST = 1 << 1,     /* the operands are [batch, length, heads, width] */
+};
+
+/* As _efficient_attention_forward numbers them. */
+typedef enum Causality { NOT_CAUSAL, UPPER_LEFT, LOWER_RIGHT } Causality;
+
+static Causality causality_of(Call *c) {
+    Causality own = c->row->option & FROM_LOWER_RIGHT ? LOWER_RIGHT : UPPER_LEFT;
+    int64_t kind =
+        arg_int(c, "custom_mask_type", arg_bool(c, "is_causal", false) ? own : NOT_CAUSAL);
+    require(c, kind >= NOT_CAUSAL && kind <= LOWER_RIGHT, "its `custom_mask_type` is unknown");
+    size_t axis = c->row->option & LENGTH_FIRST ? 1 : 2;
+    const json_t *queries = GET(scope_meta(c->scope, arg_item(c, "0").name), "sizes");
+    const json_t *keys = GET(scope_meta(c->scope, arg_item(c, "1").name), "sizes");
+    bool is_square = json_equal(json_array_get(queries, axis), json_array_get(keys, axis));
+    return kind == LOWER_RIGHT && is_square ? UPPER_LEFT : (Causality)kind;
+}
+
+static Value *hide_from_lower_right(Builder *b, Value *const qkv[3], Value *bias) {
+    Size queries = size_of(b, qkv[0], 2), keys = size_of(b, qkv[1], 2);
+    Value *last = build_binary(b, "add", build_iota(b, queries),
+                               size_value(b, size_binary(b, "sub", keys, queries)));
+    Value *visible = build_binary(b, "le", build_iota(b, keys), build_unsqueeze(b, last, 1));
+    if (!bias)
+        return visible;
+    double hidden = bias->dtype == RUSH_BOOL ? 0 : -INFINITY;
+    return build(b, &op_select, IN(visible, bias, build_real(b, bias->dtype, hidden)), NO_ATTRS);
+}
+
+static void refuse_extras(Call *c) {
+    static const char *const names[] = {"cum_seq_q",    "cum_seq_k",        "cu_seqlens_q",
+                                        "cu_seqlens_k", "seqlen_k",         "seqused_k",
+                                        "window_size",  "window_size_left", "window_size_right",
+                                        "alibi_slopes", "block_table",      "dropout_mask"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        require(c, !arg_given(c, names[i]), "its argument `%s` is not supported", names[i]);
+}
+
 /* The core operator has exactly one batch axis, and broadcasts only the heads of k and v. */
 static Value *scaled_dot_product(Call *c) {
     Builder *b = c->b;
@@ -32,8 +72,12 @@ static Value *scaled_dot_product(Call *c) {
         return refuse_training(c, "dropout is live");
     int rank = c->declared->rank > 4 ? c->declared->rank : 4, heads = rank - 3;
     Value *qkv[3];
-    for (int i = 0; i < 3; i++)
+    refuse_extras(c);
+    int length_axis = c->row->option & LENGTH_FIRST ? 1 : 2;
+    for (int i = 0; i < 3; i++) {
         qkv[i] = with_rank(b, arg_as(c, (char[]){(char)('0' + i), 0}, c->dtype), rank);
+        qkv[i] = build_transpose(b, qkv[i], length_axis, 2);
+    }
     for (int axis = 0; axis <= heads; axis++)
         for (int i = 0; i < 3; i++)
             for (int j = axis == heads ? 1 : 0; j < 3; j++)
@@ -57,9 +101,12 @@ static Value *scaled_dot_product(Call *c) {
         Value *factor = build_unary(b, "rsqrt", build_convert(b, width.value, RUSH_F64));
         qkv[0] = build_binary(b, "mul", qkv[0], build_convert(b, factor, c->dtype));
     }
-    Value *y = build_attention(b, qkv, mask, scale, arg_bool(c, "is_causal", false));
+    Causality causality = causality_of(c);
+    if (causality == LOWER_RIGHT)
+        mask = hide_from_lower_right(b, qkv, mask);
+    Value *y = build_attention(b, qkv, mask, scale, causality == UPPER_LEFT);
     if (c->declared->rank == 4 || b->status)
-        return y;
+        return build_transpose(b, y, length_axis, 2);
     Size shape[MAX_RANK];
     sizes_of(b, query, shape);
     shape[rank - 1] = size_of(b, y, 3);
@@ -145,8 +192,13 @@ const Converter attention_converters[] = {
     {OPS("aten.scaled_dot_product_attention.default",
          "aten._scaled_dot_product_flash_attention_for_cpu.default"),
      scaled_dot_product, "attention", "attn_mask"},
-    {OPS("aten._scaled_dot_product_flash_attention.default",
-         "aten._scaled_dot_product_efficient_attention.default",
+    {OPS("aten._scaled_dot_product_flash_attention.default"), scaled_dot_product, "attention",
+     "attn_bias", FROM_LOWER_RIGHT},
+    {OPS("aten._flash_attention_forward.default"), scaled_dot_product, "attention", "attn_bias",
+     FROM_LOWER_RIGHT | LENGTH_FIRST},
+    {OPS("aten._efficient_attention_forward.default"), scaled_dot_product, "attention", "bias",
+     LENGTH_FIRST},
+    {OPS("aten._scaled_dot_product_efficient_attention.default",
          "aten._scaled_dot_product_cudnn_attention.default"),
      scaled_dot_product, "attention", "attn_bias"},
     {OPS("aten._native_multi_head_attention.default"), multi_head_attention, "attention matmul"},

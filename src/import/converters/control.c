@@ -1,50 +1,7 @@
 /* Operators that hold graphs. */
-#include "import/nodes.h"
-
-enum { MAX_NESTING = 32 };
-
-static const json_t *argument_at(const Call *c, size_t position) {
-    return GET(json_array_get(GET(c->node, "inputs"), position), "arg");
-}
-
-typedef struct Items {
-    Item *items;
-    size_t count;
-} Items;
-
-/* The items of the arguments from `first` on, with lists spelled out. */
-static Items items_from(Call *c, size_t first) {
-    Items all = {0};
-    for (size_t i = first; argument_at(c, i); i++)
-        for (size_t j = 0; j < argument_count(argument_at(c, i)); j++)
-            if (!ARENA_PUSH(c->b->arena, all.items, all.count, argument_item(argument_at(c, i), j)))
-                builder_fail(c->b, out_of_memory());
-    return all;
-}
-
-static void *allocate(Call *c, size_t count, size_t element_size) {
-    void *memory = arena_array(c->b->arena, count + 1, element_size);
-    if (!memory)
-        builder_fail(c->b, out_of_memory());
-    return memory;
-}
-
-/* The scope of the graph in an argument, which takes `input_count` inputs. Close it in any case. */
-static bool open_inner(Call *c, Builder *b, size_t position, size_t input_count, Scope *inner) {
-    *inner = (Scope){.b = b,
-                     .options = c->scope->options,
-                     .problems = c->scope->problems,
-                     .graph = GET(argument_item(argument_at(c, position), 0).json, "graph"),
-                     .depth = c->scope->depth + 1};
-    scope_open(inner);
-    require(c, inner->depth <= MAX_NESTING, "graphs nest more than %d deep", MAX_NESTING);
-    return require(c, json_array_size(GET(inner->graph, "inputs")) == input_count,
-                   "its graph does not take its %zu operands", input_count);
-}
-
-static Item inner_item(const Scope *inner, const char *list, size_t index) {
-    return argument_item(json_array_get(GET(inner->graph, list), index), 0);
-}
+#include "import/converters/scans.h"
+#include "import/inner_graphs.h"
+#include "import/misdeclared.h"
 
 static Binding *binding_of(Scope *scope, Item item) {
     if (item.name)
@@ -57,12 +14,16 @@ static Binding *binding_of(Scope *scope, Item item) {
 
 static Value *wrapper(Call *c) {
     size_t position = (size_t)c->row->option;
-    Items operands = items_from(c, position + 1);
+    /* invoke_subgraph has the graph's name before its operands. */
+    bool is_named = argument_item(argument_at(c, position + 1), 0).kind == ITEM_TEXT;
+    Items operands = items_from(c, position + 1 + is_named);
     Scope inner;
     if (open_inner(c, c->b, position, operands.count, &inner)) {
-        for (size_t i = 0; i < operands.count; i++)
-            scope_bind(&inner, inner_item(&inner, "inputs", i).name,
-                       binding_of(c->scope, operands.items[i]));
+        for (size_t i = 0; i < operands.count; i++) {
+            const char *name = inner_item(&inner, "inputs", i).name;
+            scope_bind(&inner, name, binding_of(c->scope, operands.items[i]));
+            misdeclared_pass(c->scope, operands.items[i].name, &inner, name);
+        }
         convert_nodes(&inner);
     }
     for (size_t i = 0; i < c->result_count && !c->b->status; i++) {
@@ -74,102 +35,51 @@ static Value *wrapper(Call *c) {
     return NULL;
 }
 
+/* out_dtype(op, dtype, arguments...) computes in a type that holds its operands and its result. */
+static Value *with_result_dtype(Call *c) {
+    static const char *const names[][10] = {
+        {"aten.mm.default", "self", "mat2"},
+        {"aten.linear.default", "input", "weight", "bias"},
+        {"aten.addmm.default", "self", "mat1", "mat2"},
+        {"aten.convolution.default", "input", "weight", "bias", "stride", "padding", "dilation",
+         "transposed", "output_padding", "groups"},
+        {"aten.conv2d.default", "input", "weight", "bias", "stride", "padding", "dilation",
+         "groups"},
+        {"aten.mul.Tensor", "self", "other"},
+        {"aten.mul.Scalar", "self", "other"},
+        {"aten.div.Tensor", "self", "other"},
+        {"aten.div.Scalar", "self", "other"},
+    };
+    const char *op = text_of(GET(argument_at(c, 0), "as_operator"));
+    op += starts_with(op, "torch.ops.") ? strlen("torch.ops.") : 0;
+    size_t row = 0;
+    while (row < COUNT_OF(names) && strcmp(names[row][0], op) != 0)
+        row++;
+    if (row == COUNT_OF(names))
+        return refuse(c, "%s is not supported in it", op);
+    Call inner = *c;
+    json_t *node = json_pack("{s[]}", "inputs");
+    bool is_float = starts_with(op, "aten.div.") || dtype_is_float(c->dtype);
+    for (size_t i = 1; i < COUNT_OF(*names) && names[row][i] && argument_at(c, i + 1); i++) {
+        Item item = argument_item(argument_at(c, i + 1), 0);
+        Dtype dtype = item.kind == ITEM_TENSOR ? scope_value(c->scope, item)->dtype : item.dtype;
+        is_float = is_float || dtype_is_float(dtype);
+        if (item.kind == ITEM_TENSOR &&
+            (dtype == RUSH_F64 || (dtype == RUSH_I64 && !dtype_is_float(inner.dtype))))
+            inner.dtype = dtype;
+        if (json_array_append_new(GET(node, "inputs"), json_pack("{ss sO}", "name", names[row][i],
+                                                                 "arg", argument_at(c, i + 1))))
+            builder_fail(c->b, out_of_memory());
+    }
+    inner.dtype = is_float && inner.dtype != RUSH_F64 ? RUSH_F32 : inner.dtype;
+    inner.node = node;
+    inner.row = converter_row(op, false);
+    Value *y = inner.row->convert(&inner);
+    json_decref(node);
+    return y ? build_cast(c->b, y, c->dtype) : NULL;
+}
+
 /* ---- Branches and loops ---- */
-
-/* The operands of a node and its graphs. Those after the first `carried` that are constants are not
- * passed: each graph has them as constants of its own, which backends can pack. */
-typedef struct Passed {
-    Value **values;
-    size_t count, carried;
-} Passed;
-
-static bool is_passed(const Passed *operands, size_t i) {
-    return i < operands->carried || !operands->values[i]->data;
-}
-
-static Passed read_operands(Call *c, size_t first, size_t carried) {
-    Items items = items_from(c, first);
-    Passed operands = {allocate(c, items.count, sizeof(Value *)), 0, carried};
-    for (; operands.values && operands.count < items.count; operands.count++)
-        operands.values[operands.count] = scope_value(c->scope, items.items[operands.count]);
-    return operands;
-}
-
-/* Starts a graph of a node. Gives the graph's own value for each operand, or NULL after a failure.
- */
-static Value **begin_graph(Call *c, Builder *b, const Passed *operands) {
-    *b = (Builder){
-        .arena = c->b->arena, .graph = allocate(c, 1, sizeof(Graph)), .origin = c->b->origin};
-    Value **values = allocate(c, operands->count, sizeof(Value *));
-    for (size_t i = 0; i < operands->count && !c->b->status; i++) {
-        const Value *like = operands->values[i];
-        values[i] = is_passed(operands, i)
-                        ? build_input(b, like->dtype, like->shape, like->rank)
-                        : build_constant(b, like->dtype, like->shape, like->rank, like->data);
-    }
-    return c->b->status ? NULL : values;
-}
-
-static Graph *end_graph(Call *c, Builder *b) {
-    if (b->status)
-        builder_fail(c->b, b->status);
-    else if (!c->b->status)
-        graph_refresh(b->graph);
-    return b->graph;
-}
-
-/* Converts the graph in an argument, which may not write to its inputs. */
-static void call_graph(Call *c, Builder *b, size_t position, Inputs inputs, Value **outputs,
-                       size_t output_count) {
-    Scope inner;
-    if (open_inner(c, b, position, inputs.count, &inner)) {
-        for (size_t i = 0; i < inputs.count; i++) {
-            const char *name = inner_item(&inner, "inputs", i).name;
-            scope_bind(&inner, name, binding_new(b, inputs.values[i], scope_meta(&inner, name)));
-        }
-        size_t bound = inner.count;
-        convert_nodes(&inner);
-        for (size_t i = 0; i < bound; i++)
-            require(c, !inner.bindings[i]->memory->written, "its graph writes to an operand");
-    }
-    for (size_t i = 0; i < output_count; i++)
-        outputs[i] = scope_value(&inner, inner_item(&inner, "outputs", i));
-    scope_close(&inner);
-}
-
-static Graph *build_inner(Call *c, size_t position, const Passed *operands, size_t output_count) {
-    Builder b;
-    Value **outputs = allocate(c, output_count, sizeof(Value *));
-    Value **inputs = begin_graph(c, &b, operands);
-    if (inputs)
-        call_graph(c, &b, position, (Inputs){inputs, operands->count}, outputs, output_count);
-    for (size_t i = 0; inputs && i < output_count; i++)
-        build_output(&b, outputs[i]);
-    return end_graph(c, &b);
-}
-
-/* The node's last outputs are the call's results. It has `count` in all. */
-static Value *give_outputs(Call *c, const Op *op, Inputs inputs, Attrs attrs, size_t count) {
-    Value **outputs = allocate(c, count, sizeof(Value *));
-    if (!outputs)
-        return NULL;
-    build_outputs(c->b, op, inputs, attrs, outputs, count);
-    for (size_t i = 0; i < c->result_count; i++)
-        give(c, i, outputs[count - c->result_count + i]);
-    return NULL;
-}
-
-/* `first`, unless it is NULL, and then the operands that are passed. */
-static Inputs node_inputs(Call *c, Value *first, const Passed *operands) {
-    Value **values = allocate(c, operands->count + 1, sizeof(Value *));
-    size_t count = 0;
-    if (values && first)
-        values[count++] = first;
-    for (size_t i = 0; values && i < operands->count; i++)
-        if (is_passed(operands, i))
-            values[count++] = operands->values[i];
-    return (Inputs){values, count};
-}
 
 static Value *cond(Call *c) {
     Value *condition = build_reshape(c->b, arg_as(c, "0", RUSH_BOOL), NULL, 0);
@@ -189,82 +99,17 @@ static Value *while_loop(Call *c) {
                         c->result_count);
 }
 
-/* `scan` and `map` are a loop over these: the step; the results, which are the carries and then a
- * stack for each other output; the sequences, which give one row to each step; and the rest. */
-typedef struct Scan {
-    Passed operands;
-    size_t carries, sequences;
-} Scan;
-
-static Graph *scan_condition(Call *c, const Scan *scan) {
-    Builder b;
-    Value **values = begin_graph(c, &b, &scan->operands);
-    if (values) {
-        Size length = size_of(&b, values[scan->operands.carried], 0);
-        build_output(&b, build_binary(&b, "lt", values[0], size_value(&b, length)));
-    }
-    return end_graph(c, &b);
-}
-
-static Graph *scan_body(Call *c, const Scan *scan) {
-    Builder b;
-    size_t count = 0, first_sequence = scan->operands.carried;
-    Value **inputs = allocate(c, scan->operands.count, sizeof(Value *));
-    Value **outputs = allocate(c, c->result_count, sizeof(Value *));
-    Value **values = begin_graph(c, &b, &scan->operands);
-    if (!values)
-        return end_graph(c, &b);
-    /* Rows are taken and put by index, not by slices, so that every step has the same plan. */
-    Value *step = values[0];
-    for (size_t i = 1; i < scan->operands.count; i++) {
-        if (i >= first_sequence && i < first_sequence + scan->sequences)
-            inputs[count++] = build(&b, &op_index, IN(values[i], step), NO_ATTRS);
-        else if (i <= scan->carries || i >= first_sequence)
-            inputs[count++] = values[i];
-    }
-    call_graph(c, &b, 0, (Inputs){inputs, count}, outputs, c->result_count);
-    build_output(&b, build_binary(&b, "add", step, build_int(&b, RUSH_I64, 1)));
-    for (size_t i = 0; i < c->result_count; i++)
-        build_output(&b, i < scan->carries ? outputs[i]
-                                           : build(&b, &op_index_put,
-                                                   IN(values[1 + i], outputs[i], step), NO_ATTRS));
-    return end_graph(c, &b);
-}
-
-static Value *scan_or_map(Call *c) {
-    Builder *b = c->b;
-    size_t has_carries = (size_t)c->row->option, carried = 1 + c->result_count;
-    Scan scan = {.carries = has_carries ? argument_count(argument_at(c, 1)) : 0,
-                 .sequences = argument_count(argument_at(c, 1 + has_carries))};
-    Passed given = read_operands(c, 1, 0);
-    Value **values = allocate(c, carried + given.count, sizeof(Value *));
-    if (!require(c,
-                 scan.sequences > 0 && scan.carries + scan.sequences <= given.count &&
-                     scan.carries <= c->result_count,
-                 "it has no sequence to go through"))
-        return NULL;
-    values[0] = build_int(b, RUSH_I64, 0);
-    for (size_t i = 0; i < c->result_count; i++) {
-        Size shape[MAX_RANK];
-        declared_sizes(c, i, shape);
-        values[1 + i] = i < scan.carries ? given.values[i]
-                                         : build_expand(b, build_int(b, c->declared[i].dtype, 0),
-                                                        shape, c->declared[i].rank);
-    }
-    memcpy(values + carried, given.values + scan.carries,
-           (given.count - scan.carries) * sizeof *values);
-    scan.operands = (Passed){values, carried + given.count - scan.carries, carried};
-    Graph *condition = scan_condition(c, &scan), *body = scan_body(c, &scan);
-    return give_outputs(c, &op_while, node_inputs(c, NULL, &scan.operands),
-                        ATTRS(A_GRAPH("condition", condition), A_GRAPH("body", body)), carried);
-}
-
 const Converter control_converters[] = {
-    {OPS("higher_order.wrap_with_set_grad_enabled"), wrapper, "", NULL, 1},
-    {OPS("higher_order.wrap_with_autocast"), wrapper, "", NULL, 4},
+    {OPS("higher_order.wrap_with_set_grad_enabled"), wrapper, "", NULL, 1, INLINES},
+    {OPS("higher_order.wrap_with_autocast"), wrapper, "", NULL, 4, INLINES},
+    {OPS("higher_order.invoke_subgraph", "higher_order.hints_wrapper", "higher_order.strict_mode",
+         "higher_order.invoke_quant", "higher_order.invoke_quant_packed"),
+     wrapper, "", NULL, 0, INLINES},
+    {OPS("higher_order.out_dtype"), with_result_dtype, "convert"},
     {OPS("higher_order.cond"), cond, "cond"},
     {OPS("higher_order.while_loop"), while_loop, "while"},
     {OPS("higher_order.scan"), scan_or_map, "while index index_put", NULL, true},
     {OPS("higher_order.map_impl"), scan_or_map, "while index index_put"},
+    {OPS("higher_order.associative_scan"), associative_scan, "while index select"},
     {0},
 };

@@ -1,13 +1,22 @@
 /* Casts, copies, and tensors that are put together from others. */
-#include "import/registry.h"
+#include "import/math/float8.h"
+#include "import/nodes.h"
+
+static Value *cast_argument(Call *c, const char *name) {
+    Value *recoded = float8_cast(c, name, c->dtype);
+    return recoded ? recoded : build_cast(c->b, arg_tensor(c, name), c->dtype);
+}
 
 static Value *cast(Call *c) {
-    c->copies = arg_bool(c, "copy", false);
-    return build_cast(c->b, arg_tensor(c, "0"), c->dtype);
+    const json_t *from = scope_meta(c->scope, arg_item(c, "0").name);
+    const json_t *to = scope_meta(c->scope, c->results[0].name);
+    c->copies = arg_bool(c, "copy", false) || !meta_same_order(from, to) ||
+                !json_equal(GET(from, "device"), GET(to, "device"));
+    return cast_argument(c, "0");
 }
 
 static Value *copy(Call *c) {
-    Value *source = build_cast(c->b, arg_tensor(c, "src"), c->dtype);
+    Value *source = cast_argument(c, "src");
     return build_expand_as(c->b, source, arg_tensor(c, "self"));
 }
 
@@ -215,13 +224,13 @@ static Value *channel_shuffle(Call *c) {
 const Converter copy_converters[] = {
     {OPS("aten.to.dtype", "aten.to.device", "aten.to.dtype_layout", "aten.to.other",
          "aten.type_as.default"),
-     cast, "convert", .flags = MAY_ALIAS},
+     cast, "convert", .flags = ALIASES},
     {OPS("aten._to_copy.default", "prims.convert_element_type.default"), cast, "convert"},
     {OPS("aten.clone.default", "aten.lift_fresh_copy.default"), cast, ""},
     {OPS("aten.copy.default"), copy, "convert expand"},
     {OPS("aten.dropout.default", "aten.feature_dropout.default", "aten.alpha_dropout.default",
          "aten.feature_alpha_dropout.default"),
-     dropout, "", .flags = MAY_ALIAS},
+     dropout, "", .flags = ALIASES},
     {OPS("aten.native_dropout.default"), dropout, ""},
 
     {OPS("aten.cat.default", "aten.concat.default", "aten.concatenate.default"), cat, "concat"},

@@ -262,7 +262,7 @@ static Value *trilinear(Call *c) {
 }
 
 const Converter einsum_converters[] = {
-    {OPS("aten.einsum.default"), einsum, "matmul"},
+    {OPS("aten.einsum.default"), einsum, "matmul", .flags = ALIASES},
     {OPS("aten.tensordot.default", "aten.inner.default"), tensordot, "matmul"},
     {OPS("aten.bilinear.default"), bilinear, "matmul"},
     {OPS("aten._trilinear.default"), trilinear, "matmul"},

@@ -1,6 +1,9 @@
 /* Sizes, Python's arithmetic on them, and assertions. */
 #include "import/nodes.h"
 #include "import/numbers.h"
+#include "import/sharing.h"
+#include "import/storage.h"
+#include "import/symbols.h"
 
 /* ---- From tensors to numbers ---- */
 
@@ -17,47 +20,35 @@ static Value *element_count(Call *c) {
     return size_value(c->b, count);
 }
 
-static const json_t *own_meta(const Call *c) {
-    return scope_meta(c->scope, arg_item(c, "self").name);
-}
-
 /* Strides and offsets are those that PyTorch's tensor would have had. */
-static Value *axis_stride(Call *c) {
+static Value *read_strides(Call *c, Size strides[MAX_RANK]) {
     Value *x = arg_tensor(c, "self");
-    int axis = arg_axis(c, "dim", 0, x->rank);
-    const json_t *fixed = GET(json_array_get(GET(own_meta(c), "strides"), (size_t)axis), "as_int");
-    if (fixed)
-        return build_int(c->b, RUSH_I64, json_integer_value(fixed));
-    int64_t axes[MAX_RANK];
-    if (!require(c, meta_dense_axes(own_meta(c), x->rank, axes),
-                 "the dynamic stride of a tensor with gaps is not supported"))
-        return x;
-    Size stride = SIZE(1);
-    for (int place = x->rank - 1; place >= 0 && axes[place] != axis; place--)
-        stride = size_binary(c->b, "mul", stride, size_of(c->b, x, (int)axes[place]));
-    return size_value(c->b, stride);
+    const json_t *meta = scope_meta(c->scope, arg_item(c, "self").name);
+    require(c, symbolic_strides(c->scope, meta, x->rank, strides),
+            "the archive does not give the tensor's strides");
+    return x;
 }
 
-static Value *storage_offset(Call *c) {
-    const json_t *fixed = GET(own_meta(c), "storage_offset", "as_int");
-    require(c, fixed, "a dynamic storage offset is not supported");
-    return build_int(c->b, RUSH_I64, json_integer_value(fixed));
+static Value *axis_stride(Call *c) {
+    Size strides[MAX_RANK] = {0};
+    Value *x = read_strides(c, strides);
+    return size_value(c->b, strides[arg_axis(c, "dim", 0, x->rank)]);
+}
+
+static Value *first_offset(Call *c) {
+    return size_value(c->b, storage_offset(c->scope, arg_item(c, "self").name));
 }
 
 static Value *is_contiguous(Call *c) {
     enum { CONTIGUOUS_FORMAT = 1 };
-    Value *x = arg_tensor(c, "self");
+    Builder *b = c->b;
+    Size strides[MAX_RANK] = {0}, dense[MAX_RANK];
+    Value *x = read_strides(c, strides);
     require(c, arg_int(c, "memory_format", CONTIGUOUS_FORMAT) == CONTIGUOUS_FORMAT,
             "only the contiguous format is supported");
-    int64_t axes[MAX_RANK], previous = -1;
-    bool contiguous = meta_dense_axes(own_meta(c), x->rank, axes);
-    for (int place = 0; place < x->rank; place++) {
-        if (x->shape[axes[place]] == 1)
-            continue;
-        contiguous = contiguous && axes[place] > previous;
-        previous = axes[place];
-    }
-    return build_int(c->b, RUSH_BOOL, contiguous || ELEMENTS(x) == 0);
+    strides_of(b, x, dense);
+    Value *is_empty = number_binary(b, "eq", element_count(c), build_int(b, RUSH_I64, 0));
+    return number_binary(b, "or", is_empty, strides_agree(b, x, strides, dense));
 }
 
 /* An integer goes through `item` at once, so that all that is computed from it is a size. */
@@ -91,7 +82,7 @@ static Value *if_then_else(Call *c) {
 /* ---- Assertions ---- */
 
 static Value *assert_number(Call *c) {
-    number_check_recorded(c->b, arg_tensor(c, "self"), arg_text(c, "assert_msg", ""));
+    number_check(c->b, arg_tensor(c, "self"), arg_text(c, "assert_msg", ""));
     return NULL;
 }
 
@@ -105,14 +96,14 @@ static Value *assert_range(Call *c) {
     static const char message[] = "a size is outside the range that it was exported with";
     Value *size = arg_tensor(c, "size");
     if (arg_given(c, "min"))
-        number_check_recorded(c->b, number_binary(c->b, "ge", size, arg_tensor(c, "min")), message);
+        number_check(c->b, number_binary(c->b, "ge", size, arg_tensor(c, "min")), message);
     if (arg_given(c, "max"))
         number_check(c->b, number_binary(c->b, "le", size, arg_tensor(c, "max")), message);
     return NULL;
 }
 
-/* Types are checked as they are inferred. */
-static Value *assert_metadata(Call *c) {
+/* Types are checked as they are inferred, and a compiled model prints nothing. */
+static Value *nothing(Call *c) {
     (void)c;
     return NULL;
 }
@@ -121,7 +112,7 @@ const Converter symbolic_converters[] = {
     {OPS("aten.sym_size.int"), axis_size, ""},
     {OPS("aten.sym_numel.default"), element_count, ""},
     {OPS("aten.sym_stride.int"), axis_stride, ""},
-    {OPS("aten.sym_storage_offset.default"), storage_offset, ""},
+    {OPS("aten.sym_storage_offset.default"), first_offset, ""},
     {OPS("aten.sym_is_contiguous.default"), is_contiguous, ""},
     {OPS("aten.item.default", "aten._local_scalar_dense.default", "aten.is_nonzero.default"), item,
      ""},
@@ -155,6 +146,7 @@ const Converter symbolic_converters[] = {
     {OPS("aten._assert_async.default", "aten._assert_async.msg"), assert_tensor, "check"},
     {OPS("aten.sym_constrain_range.default", "aten.sym_constrain_range_for_size.default"),
      assert_range, ""},
-    {OPS("aten._assert_tensor_metadata.default"), assert_metadata, ""},
+    {OPS("aten._assert_tensor_metadata.default", "aten._print.default", "higher_order.print"),
+     nothing, ""},
     {0},
 };

@@ -1,8 +1,33 @@
 /* Views of one tensor. */
-#include "import/nodes.h"
+#include "import/numbers.h"
+#include "import/sharing.h"
+#include "import/squeezes.h"
+#include "import/storage.h"
 
 static Value *self(Call *c) {
     return arg_tensor(c, "0");
+}
+
+/* resolve_conj and resolve_neg copy a tensor that is lazily conjugated or negated. */
+static Value *resolve(Call *c) {
+    Value *x = self(c);
+    const Binding *binding = scope_find(c->scope, arg_item(c, "0").name);
+    if (c->b->status || dtype_is_complex(x->dtype) != c->row->option)
+        return x;
+    for (const Value *view = x; view != binding->base; view = viewed(view))
+        c->copies ^= is_sign_flip(view->producer);
+    return x;
+}
+
+/* From here on, the tensor is its argument `source`. */
+static Value *become(Call *c) {
+    const Binding *old = scope_find(c->scope, arg_item(c, "self").name);
+    Binding *source = scope_find(c->scope, arg_item(c, "source").name);
+    Value *x = binding_read(c->b, source);
+    if (!c->b->status && require(c, !old->memory->outside || old->view != old->base,
+                                 "it gives an input or a weight other memory"))
+        c->results[0].binding = binding_alias(c->b, source, x);
+    return x;
 }
 
 /* ---- Shapes ---- */
@@ -41,14 +66,11 @@ static Value *unflatten(Call *c) {
     return build_reshape(c->b, x, shape, rank);
 }
 
-/* The archive says which axes go, since a size that was dynamic at export may be 1 here. */
+/* The archive says which axes go. For a dynamic size that turns out to be 1, see squeezes.h. */
 static Value *squeeze(Call *c) {
     Value *x = self(c);
     const json_t *sizes = GET(scope_meta(c->scope, arg_item(c, "0").name), "sizes");
-    Ints axes = arg_axes(c, "dim", x->rank);
-    unsigned chosen = arg_given(c, "dim") ? 0 : ~0U;
-    for (size_t i = 0; i < axes.count; i++)
-        chosen |= 1U << axes.items[i];
+    unsigned chosen = squeezed_axes(c, x->rank);
     Size shape[MAX_RANK];
     int rank = 0;
     for (int axis = 0; axis < x->rank; axis++) {
@@ -78,19 +100,43 @@ static Value *expand_as(Call *c) {
     return build_expand_as(c->b, self(c), arg_tensor(c, "other"));
 }
 
-/* Keeps the first elements. PyTorch leaves any new ones unset. */
+/* The tensor's storage from its first element on. */
+static Value *storage_from(Call *c, const char *name) {
+    Builder *b = c->b;
+    Size start;
+    Value *all = storage_view(c->scope, scope_find(c->scope, name), &start);
+    start = size_binary(b, "sub", storage_offset(c->scope, name), start);
+    return build_slice(b, build_flatten(b, all, 0, all->rank - 1), 0, start, SIZE(INT64_MAX),
+                       SIZE(1));
+}
+
+/* Keeps the first elements in memory. PyTorch leaves any new ones unset. */
 static Value *resize(Call *c) {
     Builder *b = c->b;
-    Value *x = self(c);
-    x = build_flatten(b, x, 0, x->rank - 1);
+    const char *name = arg_item(c, "0").name;
+    const json_t *meta = scope_meta(c->scope, c->results[0].name);
+    Value *x = self(c), *like = arg_optional(c, "the_template", 0);
     Sizes shape = arg_shape(c, "size");
+    if (like) {
+        sizes_of(b, like, shape.items);
+        shape.count = (size_t)like->rank;
+    }
+    require(c, !arg_given(c, "memory_format"), "a memory format is not supported");
+    if (json_equal(GET(scope_meta(c->scope, name), "sizes"), GET(meta, "sizes")))
+        return x;
+    bool in_place = c->row->flags & ALIASES;
+    x = in_place ? storage_from(c, name) : build_flatten(b, x, 0, x->rank - 1);
     Size count = SIZE(1);
     for (size_t i = 0; i < shape.count; i++)
         count = size_binary(b, "mul", count, shape.items[i]);
     Size growth = size_binary(b, "sub", count, size_of(b, x, 0));
     x = growth.n < 0 ? build_slice(b, x, 0, SIZE(0), count, SIZE(1))
                      : build_pad_axis(b, x, 0, SIZE(0), growth);
-    return build_reshape(b, x, shape.items, (int)shape.count);
+    x = build_reshape(b, x, shape.items, (int)shape.count);
+    Binding *source = scope_find(c->scope, name);
+    if (in_place && !b->status && !binding_has_view(source, x))
+        c->results[0].binding = sharing_bind_unknown(b, source, x, meta);
+    return x;
 }
 
 static Value *view_dtype(Call *c) {
@@ -187,20 +233,39 @@ static Value *unbind(Call *c) {
     return NULL;
 }
 
-typedef enum Cuts { BY_LENGTH, BY_LENGTHS, BY_CHUNKS, BY_SECTIONS, BY_POSITIONS } Cuts;
+typedef enum Cuts { BY_LENGTH, BY_LENGTHS, BY_CHUNKS, BY_SECTIONS, BY_POSITIONS, BY_TENSOR } Cuts;
 
 /* Where part `i` ends, if it is not the last. `numbers` is the operator's second argument. */
-static Size part_end(Call *c, Sizes numbers, Size total, Size start, size_t i) {
-    Builder *b = c->b;
+static Size part_end(Builder *b, Cuts cuts, Sizes numbers, Size total, Size start, size_t i) {
     Size first = numbers.items[0], own = numbers.items[i < numbers.count ? i : 0];
-    if (c->row->option == BY_POSITIONS)
+    if (cuts == BY_POSITIONS)
         return own;
-    if (c->row->option == BY_LENGTH || c->row->option == BY_LENGTHS)
+    if (cuts == BY_LENGTH || cuts == BY_LENGTHS)
         return size_binary(b, "add", start, own);
     /* Chunks are all rounded up. Sections are too, until the remainder is used up. */
-    Size slack = size_binary(b, "sub", first, SIZE(c->row->option == BY_CHUNKS ? 1 : i + 1));
+    Size slack = size_binary(b, "sub", first, SIZE(cuts == BY_CHUNKS ? 1 : i + 1));
     Size length = size_binary(b, "div_floor", size_binary(b, "add", total, slack), first);
     return size_binary(b, "add", start, length);
+}
+
+/* A vector holds the positions, and a scalar the number of sections, which the results show. */
+static Sizes cuts_in_tensor(Call *c, Cuts *cuts) {
+    Builder *b = c->b;
+    Value *tensor = arg_as(c, "1", RUSH_I64);
+    Sizes numbers = {ARENA_NEW(b->arena, Size, c->result_count + 1), c->result_count};
+    if (!numbers.items) {
+        builder_fail(b, out_of_memory());
+        return (Sizes){c->spare, 0};
+    }
+    *cuts = tensor->rank ? BY_POSITIONS : BY_SECTIONS;
+    numbers.items[0] = SIZE((int64_t)c->result_count);
+    if (!tensor->rank)
+        build_check(b, build_binary(b, "eq", tensor, size_value(b, numbers.items[0])),
+                    "the number of sections differs from the example's");
+    for (size_t i = 0; tensor->rank && i + 1 < c->result_count; i++)
+        numbers.items[i].value =
+            build(b, &op_item, IN(build_pick(b, tensor, 0, SIZE((int64_t)i))), NO_ATTRS);
+    return numbers;
 }
 
 static Value *split(Call *c) {
@@ -208,10 +273,21 @@ static Value *split(Call *c) {
     /* hsplit, vsplit and dsplit have their axis in the row. */
     int axis = c->row->kind ? *c->row->kind - '0' : arg_axis(c, "dim", 0, x->rank);
     axis = x->rank == 1 ? 0 : axis;
-    Sizes numbers = arg_sizes(c, "1");
+    Cuts cuts = (Cuts)c->row->option;
+    Sizes numbers = cuts == BY_TENSOR ? cuts_in_tensor(c, &cuts) : arg_sizes(c, "1");
     Size total = size_of(c->b, x, axis), start = SIZE(0);
     for (size_t i = 0; i < c->result_count; i++) {
-        Size end = i + 1 < c->result_count ? part_end(c, numbers, total, start, i) : total;
+        Size end = i + 1 < c->result_count ? part_end(c->b, cuts, numbers, total, start, i) : total;
+        /* Export takes the last part for granted if a size of 2 is enough to have it. */
+        if (i > 0 && i + 1 == c->result_count && total.value &&
+            (cuts == BY_LENGTH || cuts == BY_CHUNKS)) {
+            Value *exists = number_binary(c->b, "lt", size_value(c->b, start), total.value);
+            if (cuts == BY_CHUNKS) /* of nothing, there are as many as were asked for */
+                exists = number_binary(
+                    c->b, "or", exists,
+                    number_binary(c->b, "eq", total.value, build_int(c->b, RUSH_I64, 0)));
+            number_check(c->b, exists, "it gives fewer parts than it did at export");
+        }
         give(c, i, build_slice(c->b, x, axis, start, end, SIZE(1)));
         start = end;
     }
@@ -245,31 +321,24 @@ static Value *diagonal(Call *c) {
 static Value *as_strided(Call *c) {
     Builder *b = c->b;
     const char *name = arg_item(c, "0").name;
-    const Binding *binding = scope_find(c->scope, name);
     Sizes shape = arg_shape(c, "size"), strides = arg_shape(c, "stride");
-    if (!binding)
-        return NULL;
-    const Memory *memory = binding->memory;
-    const json_t *start = GET(memory->meta, "storage_offset", "as_int");
-    const json_t *own = GET(scope_meta(c->scope, name), "storage_offset", "as_int");
-    int64_t axes[MAX_RANK];
-    if (!require(c,
-                 start && (own || arg_given(c, "storage_offset")) &&
-                     meta_dense_axes(memory->meta, memory->value->rank, axes),
-                 "it reads memory around a tensor that has gaps, or a dynamic offset"))
-        return NULL;
-    Size offset = arg_size(c, "storage_offset", SIZE(json_integer_value(own)));
-    return build_strided(b, build_permute(b, memory->value, axes), shape.items, strides.items,
-                         (int)shape.count,
-                         size_binary(b, "sub", offset, SIZE(json_integer_value(start))));
+    Size start;
+    Value *all = storage_view(c->scope, scope_find(c->scope, name), &start);
+    Size offset = arg_given(c, "storage_offset") ? arg_size(c, "storage_offset", SIZE(0))
+                                                 : storage_offset(c->scope, name);
+    return build_strided(b, all, shape.items, strides.items, (int)shape.count,
+                         size_binary(b, "sub", offset, start));
 }
 
 #define VIEW .flags = ALIASES
 
 const Converter view_converters[] = {
-    {OPS("aten.alias.default", "aten.positive.default", "aten.detach.default",
-         "aten.lift_fresh.default", "aten.resolve_conj.default", "aten.resolve_neg.default"),
+    {OPS("aten.alias.default", "aten.positive.default", "aten.detach.default", "aten.data.default",
+         "aten.lift_fresh.default"),
      self, "", VIEW},
+    {OPS("aten.resolve_conj.default"), resolve, "", NULL, true, VIEW},
+    {OPS("aten.resolve_neg.default"), resolve, "", NULL, false, VIEW},
+    {OPS("aten.set_.source_Tensor"), become, "", VIEW},
     {OPS("aten.contiguous.default"), self, "", .flags = MAY_ALIAS},
     {OPS("aten.view.default", "aten._unsafe_view.default", "aten._reshape_alias.default"), reshape,
      "reshape", VIEW},
@@ -283,8 +352,8 @@ const Converter view_converters[] = {
     {OPS("aten.unsqueeze.default"), unsqueeze, "reshape", VIEW},
     {OPS("aten.expand.default", "aten.broadcast_to.default"), expand, "expand", VIEW},
     {OPS("aten.expand_as.default"), expand_as, "expand", VIEW},
-    {OPS("aten.resize_.default"), resize, "reshape slice pad", VIEW},
-    {OPS("aten.resize.default"), resize, "reshape slice pad"},
+    {OPS("aten.resize_.default", "aten.resize_as_.default"), resize, "reshape slice pad", VIEW},
+    {OPS("aten.resize.default", "aten.resize_as.default"), resize, "reshape slice pad"},
     {OPS("aten.view.dtype"), view_dtype, "bitcast", VIEW},
 
     {OPS("aten.permute.default"), permute, "permute", VIEW},
@@ -306,6 +375,7 @@ const Converter view_converters[] = {
     {OPS("aten.chunk.default", "aten.unsafe_chunk.default"), split, "slice", NULL, BY_CHUNKS, VIEW},
     {OPS("aten.tensor_split.sections"), split, "slice", NULL, BY_SECTIONS, VIEW},
     {OPS("aten.tensor_split.indices"), split, "slice", NULL, BY_POSITIONS, VIEW},
+    {OPS("aten.tensor_split.tensor_indices_or_sections"), split, "slice", NULL, BY_TENSOR, VIEW},
     {OPS("aten.vsplit.int"), split, "slice", "0", BY_SECTIONS, VIEW},
     {OPS("aten.hsplit.int"), split, "slice", "1", BY_SECTIONS, VIEW},
     {OPS("aten.dsplit.int"), split, "slice", "2", BY_SECTIONS, VIEW},

@@ -25,9 +25,8 @@ Status command_compile(Job *job) {
     if (!job->options.output)
         return misuse(job, fail(RUSH_INVALID_ARGUMENT, "-o MODEL.rush is missing"));
     TRY(protect_operands(job));
-    bool compiled;
-    TRY(is_compiled(job->options.operands[0], &compiled));
-    if (compiled)
+    TRY(find_model(job));
+    if (job->model.compiled)
         return fail(RUSH_INVALID_FILE, "%s is already compiled; give the .pt2 that it came from",
                     job->options.operands[0]);
     TRY(compile_model(job));

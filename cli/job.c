@@ -1,6 +1,6 @@
 #include "job.h"
 
-#include "base/file.h"
+#include "base/path.h"
 #include "quant/quant.h"
 
 #include <stdio.h>
@@ -9,11 +9,17 @@
 
 #define RUSH_MAGIC "RUSH"
 
+static void drop_contents(ModelFile *file) {
+    rush_status_free(mapping_close(&file->piped, file->path, NULL));
+}
+
 void job_release(Job *job) {
     rush_report_free(job->report);
     rush_context_destroy(job->context);
     rush_program_close(job->program);
     rush_program_close(job->float_program);
+    drop_contents(&job->model);
+    drop_contents(&job->float_model);
     arena_release(&job->arena);
 }
 
@@ -44,6 +50,35 @@ static bool print_progress(void *user, const char *message, size_t done, size_t 
     return true;
 }
 
+static Status look_at(const char *path, ModelFile *file) {
+    file->path = path;
+    TRY(mapping_open(path, &file->piped));
+    Bytes bytes = file->piped.bytes;
+    file->compiled = bytes.count >= strlen(RUSH_MAGIC) &&
+                     memcmp(bytes.data, RUSH_MAGIC, strlen(RUSH_MAGIC)) == 0;
+    return path_is_stream(path) ? NULL : mapping_close(&file->piped, path, NULL);
+}
+
+static Status compile_file(ModelFile *file, const rush_compile_options *settings,
+                           rush_program **program) {
+    Bytes piped = file->piped.bytes;
+    Status status = piped.data ? rush_compile_memory(piped.data, piped.count, settings, program)
+                               : rush_compile(file->path, settings, program);
+    drop_contents(file);
+    return status;
+}
+
+static Status load_file(Job *job, const ModelFile *file, rush_program **program) {
+    Bytes piped = file->piped.bytes;
+    TRY(piped.data ? rush_program_open_memory(piped.data, piped.count, load_options(job), program)
+                   : rush_program_open(file->path, load_options(job), program));
+    return job->options.verify ? rush_program_verify(*program) : NULL;
+}
+
+Status find_model(Job *job) {
+    return look_at(job->options.operands[0], &job->model);
+}
+
 Status compile_model(Job *job) {
     const Options *options = &job->options;
     rush_compile_options settings = {
@@ -65,32 +100,18 @@ Status compile_model(Job *job) {
         .progress = print_progress,
     };
     TRY(misuse(job, quantize_check(&settings)));
-    return rush_compile(options->operands[0], &settings, &job->program);
-}
-
-Status is_compiled(const char *path, bool *compiled) {
-    Bytes bytes;
-    TRY(file_map(path, &bytes));
-    *compiled = bytes.count >= strlen(RUSH_MAGIC) &&
-                memcmp(bytes.data, RUSH_MAGIC, strlen(RUSH_MAGIC)) == 0;
-    file_unmap(bytes);
-    return NULL;
+    return compile_file(&job->model, &settings, &job->program);
 }
 
 Status open_model(Job *job) {
-    const char *path = job->options.operands[0];
-    bool compiled;
-    TRY(is_compiled(path, &compiled));
-    if (!compiled)
+    TRY(find_model(job));
+    if (!job->model.compiled)
         return compile_model(job);
     if (job->options.compile_option)
-        return misuse(job, fail(RUSH_INVALID_ARGUMENT,
-                                "--%s needs a .pt2, and %s is already "
-                                "compiled",
-                                job->options.compile_option, path));
-    TRY(rush_program_open(path, load_options(job), &job->program));
-    return job->options.verify ? status_prefix(rush_program_verify(job->program), "%s", path)
-                               : NULL;
+        return misuse(job,
+                      fail(RUSH_INVALID_ARGUMENT, "--%s needs a .pt2, and %s is already compiled",
+                           job->options.compile_option, job->model.path));
+    return load_file(job, &job->model, &job->program);
 }
 
 Status open_context(Job *job) {
@@ -103,11 +124,10 @@ Status open_context(Job *job) {
 }
 
 Status open_float_model(Job *job) {
-    const char *path = job->options.float_model;
-    bool compiled;
-    TRY(is_compiled(path, &compiled));
+    ModelFile *file = &job->float_model;
+    TRY(look_at(job->options.float_model, file));
     rush_compile_options settings = {sizeof settings, .shapes = job->options.shapes.items,
                                      .load = load_options(job)};
-    return compiled ? rush_program_open(path, load_options(job), &job->float_program)
-                    : rush_compile(path, &settings, &job->float_program);
+    return file->compiled ? load_file(job, file, &job->float_program)
+                          : compile_file(file, &settings, &job->float_program);
 }

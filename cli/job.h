@@ -4,12 +4,22 @@
 
 #include "options.h"
 
+#include "base/mapping.h"
+
+/* A model's file. A pipe can be read only once, so its contents are kept. */
+typedef struct ModelFile {
+    const char *path;
+    bool compiled; /* by its contents, not its name. The importer says what any other file is */
+    Mapping piped;
+} ModelFile;
+
 /* One run of the program. Start from {0}; a command fills in what it needs. */
 typedef struct Job {
     Arena arena;
     Options options;
     bool misused; /* the failure lies in the command line itself */
     rush_load_options load;
+    ModelFile model, float_model;
     rush_program *program, *float_program;
     const rush_method_info *method;
     rush_context *context;
@@ -21,11 +31,12 @@ void job_release(Job *job);
 Status misuse(Job *job, Status status);
 
 const rush_load_options *load_options(Job *job);
-/* Goes by a file's contents, not its name. The importer says what any other kind of file is. */
-Status is_compiled(const char *path, bool *compiled);
 
-/* Both set `program` from MODEL. The second takes a .rush file too. */
+/* Sets `model` from MODEL. */
+Status find_model(Job *job);
+/* Sets `program` from `model`, which is a .pt2. */
 Status compile_model(Job *job);
+/* find_model, and then `program` from either kind of file. */
 Status open_model(Job *job);
 /* open_model, and then `method` and `context`. */
 Status open_context(Job *job);

@@ -40,7 +40,8 @@ static const Command commands[] = {
      NO_OPERANDS, OPTIONS_FILTER | OPTIONS_PLUGIN | OPTIONS_JSON, command_ops},
 };
 
-static const char model_help[] = "MODEL is a .pt2 from torch.export.save, or a compiled .rush.\n";
+static const char model_help[] = "MODEL is a .pt2 from torch.export.save, or a compiled .rush.\n"
+                                 "Any one file to read may be -, for standard input.\n";
 static const char input_help[] =
     "INPUT is x.npy (by position), name=x.npy, or a .npz (by name; arr_0, arr_1...\n"
     "by position).\n";

@@ -1,5 +1,7 @@
 #include "options.h"
 
+#include "base/path.h"
+
 #include <getopt.h>
 #include <math.h>
 #include <stdio.h>
@@ -21,6 +23,16 @@ static Status parse_text(const char *argument, void *field, Arena *arena) {
     (void)arena;
     *(const char **)field = argument;
     return NULL;
+}
+
+static Status parse_output(const char *argument, void *field, Arena *arena) {
+    return parse_text(strcmp(argument, "-") == 0 ? PATH_STANDARD_OUTPUT : argument, field, arena);
+}
+
+static Status parse_folder(const char *argument, void *field, Arena *arena) {
+    if (strcmp(argument, "-") == 0)
+        return fail(RUSH_INVALID_ARGUMENT, "it needs a folder, since it writes several files");
+    return parse_text(argument, field, arena);
 }
 
 static Status parse_item(const char *argument, void *field, Arena *arena) {
@@ -112,14 +124,15 @@ typedef struct Option {
 #define FIELD(name) offsetof(Options, name)
 
 static const Option table[] = {
-    {"output", "FILE", OPTIONS_OUTPUT, 'o', parse_text, FIELD(output), "The file to write"},
-    {"emit-c", "DIR", OPTIONS_EMIT, 0, parse_text, FIELD(emit_c),
+    {"output", "FILE", OPTIONS_OUTPUT, 'o', parse_output, FIELD(output),
+     "The file to write; - is standard output"},
+    {"emit-c", "DIR", OPTIONS_EMIT, 0, parse_folder, FIELD(emit_c),
      "Write firmware source in place of a .rush file"},
     {"expect", "OUT.npz", OPTIONS_EXPECT, 0, parse_text, FIELD(expect),
      "Check the outputs against these too"},
     {"float", "MODEL.pt2", OPTIONS_FLOAT, 0, parse_text, FIELD(float_model),
      "Rank the layers by their noise against this model"},
-    {"html", "FILE", OPTIONS_HTML, 0, parse_text, FIELD(output),
+    {"html", "FILE", OPTIONS_HTML, 0, parse_output, FIELD(output),
      "Write a page with the graph, times and memory"},
     {"profile", NULL, OPTIONS_PROFILE, 0, parse_flag, FIELD(profile),
      "List each layer's time and kernel"},
@@ -133,7 +146,7 @@ static const Option table[] = {
     {"plugin", "PATH", OPTIONS_PLUGIN, 0, parse_item, FIELD(plugins),
      "Load a backend or custom operators"},
     {"verify", NULL, OPTIONS_METHOD, 0, parse_flag, FIELD(verify),
-     "Check a .rush file's weights for damage first"},
+     "Check even the weights that a run leaves unread"},
     {"max-memory", "SIZE", 0, 0, parse_bytes, FIELD(max_memory),
      "Fail rather than allocate more, as in 2G"},
     {"help", NULL, 0, 'h', parse_flag, FIELD(help), "Show this help"},
@@ -197,6 +210,28 @@ static Status explain_misuse(char **argv, unsigned groups) {
     return fail(RUSH_INVALID_ARGUMENT, "`%s` has no option %s", argv[0], argv[optind - 1]);
 }
 
+/* Puts standard input in place of a path that is `-`, or of an operand that is NAME=-. */
+static Status resolve_dash(const char **path, bool named, bool *taken, Arena *arena) {
+    const char *equals = *path && named ? strchr(*path, '=') : NULL;
+    const char *file = equals ? equals + 1 : *path;
+    if (!file || strcmp(file, "-") != 0)
+        return NULL;
+    if (*taken)
+        return fail(RUSH_INVALID_ARGUMENT, "only one file can come from standard input");
+    *taken = true;
+    *path = arena_format(arena, "%.*s" PATH_STANDARD_INPUT, (int)(file - *path), *path);
+    return *path ? NULL : out_of_memory();
+}
+
+static Status resolve_dashes(const char **operands, Options *options, Arena *arena) {
+    bool taken = false;
+    for (size_t i = 0; i < options->operand_count; i++)
+        TRY(resolve_dash(&operands[i], i > 0, &taken, arena));
+    TRY(resolve_dash(&options->expect, false, &taken, arena));
+    TRY(resolve_dash(&options->float_model, false, &taken, arena));
+    return resolve_dash(&options->calibration, false, &taken, arena);
+}
+
 Status options_parse(int argc, char **argv, unsigned groups, Arena *arena, Options *options) {
     struct option accepted[COUNT_OF(table) + 1] = {0};
     size_t count = 0;
@@ -223,7 +258,7 @@ Status options_parse(int argc, char **argv, unsigned groups, Arena *arena, Optio
     }
     options->operands = (const char *const *)argv + optind;
     options->operand_count = (size_t)(argc - optind);
-    return NULL;
+    return resolve_dashes((const char **)argv + optind, options, arena);
 }
 
 void options_print_help(unsigned groups) {

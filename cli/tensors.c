@@ -1,6 +1,7 @@
 #include "tensors.h"
 
 #include "arrays/slots.h"
+#include "base/mapping.h"
 #include "ir/type.h"
 #include "ops/element.h"
 
@@ -11,8 +12,9 @@
 #include <unistd.h>
 
 static Status read_file(const char *path, const char *name, Arena *arena, Arrays *arrays) {
-    Bytes bytes;
-    TRY(file_map(path, &bytes));
+    Mapping file;
+    TRY(mapping_open(path, &file));
+    Bytes bytes = file.bytes;
     Status status;
     if (is_npy(bytes)) {
         Array array = {.name = name, .file = path};
@@ -32,8 +34,7 @@ static Status read_file(const char *path, const char *name, Arena *arena, Arrays
     } else {
         status = npz_read(bytes, path, arena, arrays);
     }
-    file_unmap(bytes);
-    return status;
+    return mapping_close(&file, path, status);
 }
 
 static Status read_argument(const char *argument, Arena *arena, Arrays *arrays) {
@@ -85,7 +86,7 @@ Status invent_inputs(const rush_method_info *method, Arena *arena, Tensor **inpu
         input->data = arena_data(arena, BYTES(input));
         if (!input->data)
             return out_of_memory();
-        Dtype part = input->dtype == RUSH_C64 ? RUSH_F32 : input->dtype;
+        Dtype part = dtype_part(input->dtype);
         for (int64_t j = 0, count = (int64_t)(BYTES(input) / rush_dtype_size(part)); j < count; j++)
             store_real(input->data, part, j, dtype_is_float(part) ? 2 * erand48(seed) - 1 : 1);
     }
@@ -93,9 +94,9 @@ Status invent_inputs(const rush_method_info *method, Arena *arena, Tensor **inpu
 }
 
 static void print_element(const Tensor *tensor, int64_t i) {
-    if (tensor->dtype == RUSH_C64)
-        printf("%g%+gj", load_real(tensor->data, RUSH_F32, 2 * i),
-               load_real(tensor->data, RUSH_F32, 2 * i + 1));
+    if (dtype_is_complex(tensor->dtype))
+        printf("%g%+gj", load_real(tensor->data, dtype_part(tensor->dtype), 2 * i),
+               load_real(tensor->data, dtype_part(tensor->dtype), 2 * i + 1));
     else if (dtype_is_float(tensor->dtype))
         printf("%g", load_real(tensor->data, tensor->dtype, i));
     else
@@ -140,6 +141,6 @@ void print_summary(const Array *array) {
     }
     if (count)
         puts(count > SHOWN ? " ..." : "");
-    if (count > SHOWN && tensor->dtype != RUSH_C64)
+    if (count > SHOWN && !dtype_is_complex(tensor->dtype))
         print_statistics(tensor, count);
 }

@@ -107,16 +107,19 @@ typedef struct rush_load_options {
     const rush_custom_op *const *custom_ops; /* these must outlive the program */
 } rush_load_options;
 
-/* Maps a .rush file. */
+/* Opens a .rush file, which may be a pipe. A large one is mapped: if it is then overwritten in
+ * place, calls fail. See docs/safety.md. */
 RUSH_API rush_status rush_program_open(const char *path, const rush_load_options *options,
                                        rush_program **program);
 /* `bytes` must outlive the program. They are used in place if aligned to 64, and copied if not. */
 RUSH_API rush_status rush_program_open_memory(const void *bytes, size_t byte_count,
                                               const rush_load_options *options,
                                               rush_program **program);
-/* Reads all the weights, and fails if they are damaged. Opening checks the rest of the file. */
+/* Fails if any weight is damaged. Without this, each is checked before a result depends on it:
+ * most by the first rush_context_create, and the rows of a table as runs look them up. */
 RUSH_API rush_status rush_program_verify(const rush_program *program);
-/* The program's .rush file, valid until it is closed. */
+/* The program's .rush file, valid until it is closed. A mapped one is copied for this: NULL if
+ * memory ran out, or if the file is damaged or has changed. */
 RUSH_API const void *rush_program_bytes(const rush_program *program, size_t *byte_count);
 /* What whoever runs it should be told, such as that an emulator stands in for its NPU. NULL past
  * the last. */
@@ -176,7 +179,8 @@ RUSH_API void rush_context_destroy(rush_context *context);
  *
  * An output with `data` receives its result there, within `capacity`. An output without is lent
  * the context's memory on its `device`, until the next run: clear `data` before passing it again.
- * Either way its dtype and shape are filled in. */
+ * Either way its dtype and shape are filled in. Outputs may not overlap each other, nor may an
+ * input that is `written` overlap another input. */
 RUSH_API rush_status rush_run(rush_context *context, const char *method, const rush_tensor *inputs,
                               size_t input_count, rush_tensor *outputs, size_t output_count);
 
@@ -222,7 +226,8 @@ RUSH_API rush_status rush_compile(const char *path, const rush_compile_options *
 RUSH_API rush_status rush_compile_memory(const void *bytes, size_t byte_count,
                                          const rush_compile_options *options,
                                          rush_program **program);
-/* Replaces `path` in one step, or leaves it as it was. */
+/* Replaces `path` in one step, or leaves it as it was. It keeps its mode, and links are followed.
+ */
 RUSH_API rush_status rush_program_save(const rush_program *program, const char *path);
 /* Writes firmware source into `folder`, for a method that an NPU takes whole (--emit-c). */
 RUSH_API rush_status rush_emit_c(const rush_program *program, const char *method,

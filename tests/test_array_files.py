@@ -123,7 +123,7 @@ BAD_X = {
     "text": (npy(["a cat"]), "NumPy type, U5, is not supported"),
     "structured": (npy(np.zeros(2, "f4,i4")), "structured"),
     "rank": (npy(np.zeros((1,) * 13)), "more than 12 axes"),
-    "complex": (npy(X.astype(complex)), "must be float32, not complex64"),
+    "complex": (npy(X.astype(complex)), "must be float32, not complex128"),
     "overflow": (npy(X * np.float64(1e300)), "does not fit"),
     "inexact": (npy(np.full(X.shape, 2**24 + 1)), "16777217, which does not fit"),
     "shape": (npy(X.T), "[4, 3, 2]"),

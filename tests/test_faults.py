@@ -41,16 +41,14 @@ def test_letting_go_of_pages_loses_no_weight(wide, folder):
     assert_close(rushlight.load("model.rush")(x), expected)
 
 
-def test_damaged_weights_are_found_on_request_and_by_compare(folder):
+def test_every_command_that_uses_damaged_weights_fails(folder):
     cli("run", "model.rush", "x.npy", "--verify")
     contents = bytearray((folder / "model.rush").read_bytes())
     contents[len(contents) // 2] ^= 1
     (folder / "model.rush").write_bytes(contents)
-    cli("run", "model.rush", "x.npy")
-    for command in (["run", "--verify"], ["compare"]):
+    for command in (["run"], ["bench"], ["compare"], ["explain", "--html", "page"]):
         assert "weights do not match" in cli(*command, "model.rush", "x.npy", status=1).stderr
-    with pytest.raises(rushlight.Error, match="weights do not match"):
-        rushlight.load("model.rush").verify()
+    assert "weights do not match" in cli("explain", "model.rush", "--verify", status=1).stderr
 
 
 def test_the_command_keeps_within_a_memory_cap():
@@ -84,4 +82,4 @@ def test_a_write_that_stops_halfway_leaves_the_old_file_whole(folder, action):
     status = 1 if action == signal.SIG_IGN else -signal.SIGXFSZ
     cli("compile", "model.pt2", "-o", "model.rush", preexec_fn=limit_files, status=status)
     assert (folder / "model.rush").read_bytes() == b"the old file"
-    assert action == signal.SIG_DFL or set(folder.iterdir()) == before
+    assert set(folder.iterdir()) == before

@@ -2,6 +2,9 @@
  * at a time uses a context. */
 #include "native.h"
 
+#include "base/checksum.h"
+#include "runtime/runtime.h"
+
 #include <signal.h>
 #include <stdatomic.h>
 
@@ -248,6 +251,20 @@ static PyObject *reset_state(PyObject *Py_UNUSED(module), PyObject *capsule) {
     return status ? raise_status(status) : Py_NewRef(Py_None);
 }
 
+/* `ranges` holds an array of Bytes. */
+static PyObject *fingerprint(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    rush_context *context = NULL;
+    const char *ranges = NULL;
+    Py_ssize_t length = 0;
+    if (!PyArg_ParseTuple(arguments, "O&y#", parse_context, &context, &ranges, &length))
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    uint64_t sum = checksum_ranges((const Bytes *)ranges, (size_t)length / sizeof(Bytes),
+                                   context_pool(context));
+    PyEval_RestoreThread(thread);
+    return PyLong_FromUnsignedLongLong(sum);
+}
+
 PyMethodDef context_functions[] = {
     {"create_context", create_context, METH_VARARGS, NULL},
     {"run", run, METH_VARARGS, NULL},
@@ -256,5 +273,6 @@ PyMethodDef context_functions[] = {
     {"read_state", read_state, METH_VARARGS, NULL},
     {"write_state", write_state, METH_VARARGS, NULL},
     {"reset_state", reset_state, METH_O, NULL},
+    {"fingerprint", fingerprint, METH_VARARGS, NULL},
     {0},
 };

@@ -1,6 +1,8 @@
 /* Programs: compiling, opening, saving and describing them. */
 #include "native.h"
 
+#include "runtime/runtime.h"
+
 #define PROGRAM_CAPSULE "rushlight.program"
 
 typedef struct Program {
@@ -220,9 +222,12 @@ static PyObject *program_bytes(PyObject *Py_UNUSED(module), PyObject *capsule) {
     const rush_program *program = program_of(capsule);
     if (!program)
         return NULL;
-    size_t count = 0;
-    const char *bytes = rush_program_bytes(program, &count);
-    return PyBytes_FromStringAndSize(bytes, (Py_ssize_t)count);
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)program_byte_count(program));
+    rush_status status = bytes ? program_copy_bytes(program, PyBytes_AsString(bytes)) : NULL;
+    if (!status)
+        return bytes;
+    Py_DECREF(bytes);
+    return raise_status(status);
 }
 
 PyObject *build_report(rush_status status, char *report) {

@@ -3,21 +3,11 @@
 #include "arrays/zip.h"
 #include "ir/type.h"
 
-#include <limits.h>
-#include <minizip/zip.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #define SUFFIX ".npy"
 
-enum {
-    CHUNK = 1 << 30,      /* minizip counts bytes in an int */
-    MAX_HEADER = 1 << 16, /* of a .npy file */
-    UTF8_NAME = 1 << 11,  /* a flag of a zip entry */
-};
-
-/* ---- Reading ---- */
+enum { MAX_HEADER = 1 << 16 }; /* of a .npy file */
 
 /* One array of a .npz file. */
 typedef struct Stream {
@@ -103,49 +93,4 @@ Status npz_read(Bytes bytes, const char *path, Arena *arena, Arrays *arrays) {
     for (size_t i = first; i < arrays->count; i++)
         TRY(npz_read_part(arrays->items[i].tensor.data, arena, &arrays->items[i].tensor));
     return NULL;
-}
-
-/* ---- Writing ---- */
-
-static unsigned next_chunk(size_t left) {
-    return left < CHUNK ? (unsigned)left : CHUNK;
-}
-
-static bool write_entry(zipFile zip, const Array *array) {
-    char name[PATH_MAX];
-    snprintf(name, sizeof name, "%.*s" SUFFIX, (int)(sizeof name - sizeof SUFFIX), array->name);
-    Text text = {0};
-    npy_encode(&array->tensor, &text);
-    size_t count = text.length;
-    char *bytes = text_finish(&text);
-    zip_fileinfo info = {.tmz_date = {.tm_mday = 1, .tm_year = 1980}};
-    bool written =
-        bytes && zipOpenNewFileInZip4_64(zip, name, &info, NULL, 0, NULL, 0, NULL, 0, 0, 0, 0, 0, 0,
-                                         NULL, 0, 0, UTF8_NAME, count >= UINT32_MAX) == ZIP_OK;
-    for (size_t done = 0; written && done < count; done += CHUNK)
-        written = zipWriteInFileInZip(zip, bytes + done, next_chunk(count - done)) == ZIP_OK;
-    memory_release(bytes);
-    return written && zipCloseFileInZip(zip) == ZIP_OK;
-}
-
-Status npz_write(const char *path, Arrays arrays) {
-    /* minizip writes to a path and seeks in it, so the archive is put together in memory. */
-    int file = memfd_create("npz", MFD_CLOEXEC);
-    if (file < 0)
-        return fail_errno("cannot write %s", path);
-    char draft[32];
-    snprintf(draft, sizeof draft, "/proc/self/fd/%d", file);
-    zipFile zip = zipOpen64(draft, APPEND_STATUS_CREATE);
-    bool written = zip;
-    for (size_t i = 0; written && i < arrays.count; i++)
-        written = write_entry(zip, &arrays.items[i]);
-    written = zipClose(zip, NULL) == ZIP_OK && written;
-
-    Bytes bytes = {0};
-    Status status = written ? file_map(draft, &bytes) : fail_errno("cannot write %s", path);
-    if (!status)
-        status = file_replace(path, bytes);
-    file_unmap(bytes);
-    close(file);
-    return status;
 }

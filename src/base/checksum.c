@@ -1,12 +1,13 @@
-/* On x86-64 this file is compiled for AVX2, but for its last function. */
 #include "base/checksum.h"
 
 #include "base/isa.h"
 #include "base/table.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
+/* xxHash chooses its instructions as it is compiled, so this copy of it is for AVX2. */
 #ifdef __x86_64__
 #include <immintrin.h>
 #define XXH_VECTOR XXH_AVX2
@@ -38,4 +39,22 @@ uint64_t checksum(Bytes bytes) {
         return hash_bytes(0, bytes.data, bytes.count);
 #endif
     return vector_checksum(bytes);
+}
+
+typedef struct Sum {
+    const Bytes *ranges;
+    _Atomic uint64_t total;
+} Sum;
+
+static void add_range(void *user, size_t index, int thread) {
+    (void)thread;
+    Sum *sum = user;
+    uint64_t part = checksum(sum->ranges[index]);
+    sum->total += hash_bytes(index, &part, sizeof part);
+}
+
+uint64_t checksum_ranges(const Bytes *ranges, size_t count, Pool *pool) {
+    Sum sum = {.ranges = ranges};
+    pool_run(pool, count, add_range, &sum);
+    return sum.total;
 }

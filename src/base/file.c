@@ -7,40 +7,11 @@
 #include <poll.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #define ACCESS_LIST "system.posix_acl_access"
-
-Status file_map(const char *path, Bytes *bytes) {
-    *bytes = (Bytes){0};
-    int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0)
-        return fail_errno("cannot open %s", path);
-    Status status = NULL;
-    struct stat info;
-    if (fstat(file, &info) != 0) {
-        status = fail_errno("cannot read %s", path);
-    } else if (!S_ISREG(info.st_mode)) {
-        status = fail(RUSH_INVALID_FILE, "%s is %s", path,
-                      S_ISDIR(info.st_mode) ? "a folder, not a file" : "not a regular file");
-    } else if (info.st_size > 0) {
-        void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, file, 0);
-        if (data == MAP_FAILED)
-            status = fail_errno("cannot map %s", path);
-        else
-            *bytes = (Bytes){data, (size_t)info.st_size};
-    }
-    close(file);
-    return status;
-}
-
-void file_unmap(Bytes bytes) {
-    if (bytes.count)
-        munmap((void *)bytes.data, bytes.count);
-}
 
 /* These all leave the cause of a failure in errno. */
 

@@ -1,4 +1,4 @@
-/* Whole files, in and out. */
+/* Writing a whole file. mapping.h reads one. */
 #ifndef RUSH_BASE_FILE_H
 #define RUSH_BASE_FILE_H
 
@@ -8,10 +8,6 @@ typedef struct Bytes {
     const uint8_t *data;
     size_t count;
 } Bytes;
-
-/* Read-only. An empty file gives empty bytes. */
-Status file_map(const char *path, Bytes *bytes);
-void file_unmap(Bytes bytes);
 
 /* Gives `path` these contents in one step, or leaves it as it was. A file keeps its owner and mode,
  * and links are followed. A pipe, a device or a name such as /dev/stdout is simply written to. */

@@ -351,31 +351,57 @@ static size_t header_data_offset(const Header *header) {
     return align_up(sizeof *header + header->description_bytes, FORMAT_ALIGNMENT);
 }
 
-Status format_check_data(Bytes image) {
-    const Header *header = (const Header *)image.data;
-    if (hash_bytes(0, image.data + header_data_offset(header), header->data_bytes) !=
-        header->data_hash)
-        return fail(RUSH_INVALID_FILE,
-                    "the file is damaged: its weights do not match their checksum");
-    return NULL;
+/* Of the checksums that follow the data. */
+static size_t trailer_bytes(const Header *header) {
+    return header->version == 1 ? 0 : format_blocks(header->data_bytes) * sizeof(uint64_t);
 }
 
-Status format_read(Bytes image, Module *module) {
+static bool hashes_match(const Header *header, const void *description, const void *trailer) {
+    return hash_bytes(0, description, header->description_bytes) == header->description_hash &&
+           (header->version == 1 ||
+            hash_bytes(0, trailer, trailer_bytes(header)) == header->data_hash);
+}
+
+bool format_keeps_description(Bytes image, const Checksums *checksums) {
+    Header header;
+    memcpy(&header, image.data, sizeof header);
+    return hash_bytes(0, &header, sizeof header) == checksums->header_hash &&
+           hashes_match(&header, image.data + sizeof header,
+                        image.data + header_data_offset(&header) + header.data_bytes);
+}
+
+/* All but the weights is copied, since a mapped file may change once it has been verified. */
+Status format_read(Bytes image, Module *module, Checksums *checksums) {
     Header header = {0};
     TRY(read_header(image, &header));
     size_t data_offset = header_data_offset(&header);
-    if (image.count < data_offset + header.data_bytes)
+    size_t length = data_offset + header.data_bytes + trailer_bytes(&header);
+    if (image.count < length)
         return fail(RUSH_INVALID_FILE, "the file is cut short: it has %zu of its %zu bytes",
-                    image.count, (size_t)(data_offset + header.data_bytes));
-    const uint8_t *description = image.data + sizeof header;
+                    image.count, length);
+    Arena *arena = &module->arena;
+    Bytes data = {image.data + data_offset, header.data_bytes};
+    *checksums = (Checksums){data, FORMAT_BLOCK_BYTES, format_blocks(data.count),
+                             .header_hash = hash_bytes(0, &header, sizeof header)};
+    const void *hashes = data.data + data.count;
+    if (header.version == 1) {
+        checksums->block_bytes = data.count;
+        checksums->count = 1;
+        hashes = &header.data_hash;
+    }
+    checksums->hashes = arena_copy(arena, hashes, checksums->count * sizeof(uint64_t));
+    const uint8_t *description =
+        arena_copy(arena, image.data + sizeof header, header.description_bytes);
+    if (!checksums->hashes || !description)
+        return out_of_memory();
     Reader r = {
         .module = module,
-        .arena = &module->arena,
+        .arena = arena,
         .next = description,
         .end = description + header.description_bytes,
-        .data = {image.data + data_offset, header.data_bytes},
+        .data = data,
     };
-    if (require(&r, hash_bytes(0, description, header.description_bytes) == header.description_hash,
+    if (require(&r, hashes_match(&header, description, checksums->hashes),
                 "its checksum does not match"))
         get_module(&r, module);
     if (!r.status || rush_status_code(r.status) == RUSH_OUT_OF_MEMORY)

@@ -1,3 +1,4 @@
+#include "base/checksum.h"
 #include "base/options.h"
 #include "base/table.h"
 #include "format/format.h"
@@ -252,13 +253,18 @@ static Status assemble(const Writer *w, uint8_t *image, size_t data_offset) {
         memset(data + blob->offset + bytes, 0, align_up(bytes, FORMAT_ALIGNMENT) - bytes);
         discard_source(w, i);
     }
+    Checksums sums = {
+        {data, w->data_bytes}, FORMAT_BLOCK_BYTES, .count = format_blocks(w->data_bytes)};
+    uint64_t *hashes = (uint64_t *)(data + w->data_bytes);
+    for (size_t i = 0; i < sums.count; i++)
+        hashes[i] = checksum(checksums_block(&sums, i));
     Header header = {
         .version = FORMAT_VERSION,
         .release = FORMAT_RELEASE,
         .description_bytes = w->description.length,
         .description_hash = hash_bytes(0, w->description.chars, w->description.length),
         .data_bytes = w->data_bytes,
-        .data_hash = hash_bytes(0, data, w->data_bytes),
+        .data_hash = hash_bytes(0, hashes, sums.count * sizeof *hashes),
     };
     memcpy(header.magic, FORMAT_MAGIC, sizeof header.magic);
     memcpy(image, &header, sizeof header);
@@ -269,12 +275,13 @@ Status format_write(const Module *module, Bytes *image) {
     Writer w = {.module = module, .distinct = {.equal = same_blob}};
     put_module(&w, module);
     size_t data_offset = align_up(sizeof(Header) + w.description.length, FORMAT_ALIGNMENT);
-    uint8_t *bytes = w.description.failed ? NULL : memory_allocate(data_offset + w.data_bytes);
+    size_t length = data_offset + w.data_bytes + format_blocks(w.data_bytes) * sizeof(uint64_t);
+    uint8_t *bytes = w.description.failed ? NULL : memory_allocate(length);
     Status status = bytes ? assemble(&w, bytes, data_offset) : out_of_memory();
     if (status)
         memory_release(bytes);
     else
-        *image = (Bytes){bytes, data_offset + w.data_bytes};
+        *image = (Bytes){bytes, length};
     memory_release(text_finish(&w.description));
     arena_release(&w.arena);
     return status;

@@ -1,6 +1,8 @@
 #include "quant/samples.h"
 
 #include "arrays/slots.h"
+#include "base/mapping.h"
+#include "base/path.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -11,7 +13,7 @@
 
 /* An open file, and how it divides into calls. */
 typedef struct File {
-    Bytes bytes;
+    Mapping mapping;
     Arena arena;
     Arrays arrays;
     size_t method;
@@ -90,9 +92,11 @@ static Status divide(const Samples *samples, File *file) {
 
 /* Where no method fits, the first one's complaint stands. */
 static Status file_open(const Samples *samples, const char *path, File *file) {
-    TRY(file_map(path, &file->bytes));
-    file->arena = (Arena){.mapping = file->bytes.data, .mapping_bytes = file->bytes.count};
-    TRY(npz_open(file->bytes, path, &file->arena, &file->arrays));
+    Bytes piped = samples->piped;
+    if (!piped.data)
+        TRY(mapping_open(path, &file->mapping));
+    file->arena = mapping_arena(&file->mapping);
+    TRY(npz_open(piped.data ? piped : file->mapping.bytes, path, &file->arena, &file->arrays));
     Status status = divide(samples, file);
     while (status && ++file->method < samples->module->method_count) {
         Status other = divide(samples, file);
@@ -102,9 +106,9 @@ static Status file_open(const Samples *samples, const char *path, File *file) {
     return status_prefix(status, "calibration data %s", path);
 }
 
-static void file_close(File *file) {
+static Status file_close(File *file, const char *path, Status status) {
     arena_release(&file->arena);
-    file_unmap(file->bytes);
+    return mapping_close(&file->mapping, path, status);
 }
 
 static int is_sample(const struct dirent *entry) {
@@ -112,11 +116,15 @@ static int is_sample(const struct dirent *entry) {
     return entry->d_name[0] != '.' && suffix && strcmp(suffix, ".npz") == 0;
 }
 
-static Status check_single_file(const char *path) {
-    Bytes bytes;
-    TRY(file_map(path, &bytes));
+static Status check_single_file(const char *path, Arena *arena, Samples *samples) {
+    Mapping file;
+    TRY(mapping_open(path, &file));
+    Bytes bytes = file.bytes;
     bool zip = bytes.count >= 2 && memcmp(bytes.data, "PK", 2) == 0, empty = !bytes.count;
-    file_unmap(bytes);
+    bool piped = path_is_stream(path);
+    if (piped)
+        samples->piped = (Bytes){arena_copy(arena, bytes.data, bytes.count), bytes.count};
+    TRY(mapping_close(&file, path, piped && !samples->piped.data ? out_of_memory() : NULL));
     return zip ? NULL
                : fail(RUSH_INVALID_FILE,
                       "calibration data %s is %s\nhelp: save the samples with numpy.savez", path,
@@ -128,7 +136,8 @@ Status samples_list(const char *path, Arena *arena, Samples *samples) {
     int count = scandir(path, &entries, is_sample, versionsort);
     samples->folder = count >= 0;
     if (!samples->folder) {
-        TRY(errno == ENOTDIR ? check_single_file(path) : fail_errno("cannot read %s", path));
+        TRY(errno == ENOTDIR ? check_single_file(path, arena, samples)
+                             : fail_errno("cannot read %s", path));
         return ARENA_PUSH(arena, samples->files, samples->file_count, path) ? NULL
                                                                             : out_of_memory();
     }
@@ -154,8 +163,7 @@ Status samples_open(const rush_compile_options *options, const Module *module, A
         File file = {0};
         Status status = file_open(samples, samples->files[i], &file);
         samples->call_count += samples->file_calls[i] = (size_t)file.calls;
-        file_close(&file);
-        TRY(status);
+        TRY(file_close(&file, samples->files[i], status));
     }
     return NULL;
 }
@@ -226,7 +234,7 @@ Status samples_sweep(const Samples *samples, Sweep sweep) {
                 status = status_prefix(status, "call %" PRId64, call);
             status = status_prefix(status, "calibration data %s", samples->files[i]);
         }
-        file_close(&file);
+        status = file_close(&file, samples->files[i], status);
     }
     return status;
 }

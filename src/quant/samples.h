@@ -11,6 +11,7 @@ typedef struct Samples {
     size_t *file_calls; /* how many each holds */
     size_t file_count, call_count;
     bool folder;
+    Bytes piped; /* the one file, if it can be read only once */
 } Samples;
 
 /* Finds the files, and no more. */

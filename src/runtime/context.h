@@ -61,6 +61,7 @@ struct rush_context {
     Memory *states;
     Memory *state_copies; /* what rush_state_read lends */
     bool overwrote;       /* the run in progress has begun to change its inputs */
+    bool planned;         /* it has made a plan, which may hold copies of weights */
     bool state_lost;      /* a run failed after that */
 };
 

@@ -1,7 +1,10 @@
 /* Runs a graph: each segment's partitions by their plan, then its dynamic node. */
 #include "base/clock.h"
 #include "ops/ops.h"
+#include "runtime/lookups.h"
 #include "runtime/plan.h"
+
+enum { TURNS_BETWEEN_LOOKS = 4096 };
 
 /* Brings a value to the host unless it is there, or on `device`, already. */
 static Status bring_within_reach(Context *context, Frame *frame, size_t id, rush_device device) {
@@ -76,6 +79,7 @@ static Status run_unit(Context *context, Frame *frame, const Unit *unit, const U
     TRY(bind_unit(context, frame, planned, tracer || narrows ? RUSH_HOST : unit->backend->device));
     if (narrows)
         TRY(check_indices(frame, &planned->extract));
+    TRY(lookups_check(context->program->image, unit, frame->tensors));
     rush_call call = {
         .inputs = planned->inputs,
         .outputs = planned->outputs,
@@ -173,8 +177,10 @@ static Status run_while(Context *context, Frame *frame, const Segment *segment, 
     for (size_t i = 0; i < node->output_count; i++)
         TRY(node_blame(keep(context, frame, node->outputs[i], &frame->tensors[node->inputs[i]->id]),
                        node));
-    for (;;) {
+    for (size_t turn = 1;; turn++) {
         bool holds = false;
+        if (turn % TURNS_BETWEEN_LOOKS == 0) /* another file's weights might never end it */
+            TRY(image_look(context->program->image, context->pool));
         TRY(call_graph(context, frame, node, condition, 0, node->output_count));
         TRY(read_condition(node, &condition->outlets[0].tensor, &holds));
         if (!holds)

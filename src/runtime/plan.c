@@ -209,6 +209,7 @@ Status plan_get(Context *context, Frame *frame, size_t segment_index, const Plan
     if (position == cache->count) {
         if (cache->count == PLAN_CACHE_SIZE)
             plan_discard(cache->plans[position = --cache->count]);
+        context->planned = true;
         TRY(new_plan(context, frame, &frame->schedule->segments[segment_index],
                      &cache->plans[position]));
         cache->count++;

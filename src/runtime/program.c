@@ -1,6 +1,6 @@
 #include "runtime/program.h"
 
-#include "format/format.h"
+#include "runtime/lookups.h"
 
 const char *rush_version(void) {
     return RUSH_VERSION;
@@ -13,10 +13,13 @@ static const TensorInfo *const *list_infos(Arena *arena, const TensorInfo *infos
     return list;
 }
 
-static Status load(rush_program *program, const rush_load_options *options) {
+static Status load(rush_program *program, const rush_load_options *options, bool checked) {
     Module *module = &program->module;
     Arena *arena = &module->arena;
-    TRY(format_read(program->image, module));
+    Checksums checksums;
+    TRY(format_read(program->image->bytes, module, &checksums));
+    if (checked)
+        TRY(image_distrust(program->image, &checksums, arena));
     for (size_t i = 0; program->transparent && i < module->partition_count; i++)
         if (strcmp(module->partitions[i].backend, "cpu") != 0)
             module->partitions[i].backend = "reference";
@@ -42,25 +45,19 @@ static Status load(rush_program *program, const rush_load_options *options) {
             return out_of_memory();
         TRY(schedule_graph(program, method->graph, method, &program->method_schedules[i]));
     }
+    return checked ? lookups_find(program) : NULL;
+}
+
+/* Takes over the bytes, if they are the mapping's, even if it fails. */
+static Status create(Bytes bytes, Mapping mapping, rush_program **program) {
+    if (!(*program = memory_allocate(sizeof **program)))
+        return mapping_close(&mapping, "the model", out_of_memory());
+    **program = (rush_program){.image = &(*program)->own_image,
+                               .own_image = {bytes, mapping, .name = "the model"}};
     return NULL;
 }
 
-static void release_image(Bytes image, Ownership ownership) {
-    if (ownership == IMAGE_MAPPED)
-        file_unmap(image);
-    else if (ownership == IMAGE_ALLOCATED)
-        memory_release((void *)image.data);
-}
-
-static Status open_as(rush_program start, const rush_load_options *options,
-                      rush_program **program) {
-    *program = memory_allocate(sizeof **program);
-    if (!*program) {
-        release_image(start.image, start.ownership);
-        return out_of_memory();
-    }
-    **program = start;
-    Status status = load(*program, options);
+static Status close_if_failed(Status status, rush_program **program) {
     if (status) {
         rush_program_close(*program);
         *program = NULL;
@@ -68,38 +65,62 @@ static Status open_as(rush_program start, const rush_load_options *options,
     return status;
 }
 
+static Status open_bytes(Bytes bytes, Ownership ownership, bool checked,
+                         const rush_load_options *options, rush_program **program) {
+    TRY(create(bytes, (Mapping){.bytes = ownership == IMAGE_ALLOCATED ? bytes : (Bytes){0}},
+               program));
+    return close_if_failed(load(*program, options, checked), program);
+}
+
 Status program_open(Bytes image, Ownership ownership, const rush_load_options *options,
                     rush_program **program) {
-    return open_as((rush_program){.image = image, .ownership = ownership}, options, program);
+    return open_bytes(image, ownership, false, options, program);
+}
+
+typedef struct Reopening {
+    rush_program *copy;
+    rush_load_options options;
+} Reopening;
+
+static Status reopen(void *user) {
+    Reopening *reopening = user;
+    return load(reopening->copy, &reopening->options, false);
 }
 
 Status program_open_transparent(const rush_program *program, Transparency transparent,
                                 rush_program **copy) {
-    rush_load_options options = {sizeof options, .custom_ops = program_custom_ops(program)};
-    return open_as((rush_program){.image = program->image,
-                                  .ownership = IMAGE_BORROWED,
-                                  .transparent = transparent},
-                   &options, copy);
+    TRY(create((Bytes){0}, (Mapping){0}, copy));
+    (*copy)->image = program->image;
+    (*copy)->transparent = transparent;
+    Reopening reopening = {*copy,
+                           {sizeof(rush_load_options), .custom_ops = program_custom_ops(program)}};
+    return close_if_failed(program_visit(program, reopen, &reopening), copy);
 }
 
 rush_status rush_program_open(const char *path, const rush_load_options *options,
                               rush_program **program) {
     *program = NULL;
-    Bytes image;
-    TRY(file_map(path, &image));
-    return status_prefix(program_open(image, IMAGE_MAPPED, options, program), "%s", path);
+    Mapping mapping;
+    TRY(mapping_open(path, &mapping));
+    TRY(create(mapping.bytes, mapping, program));
+    Image *image = (*program)->image;
+    image->name = arena_format(&(*program)->module.arena, "%s", path);
+    Status status = image->name ? load(*program, options, true) : out_of_memory();
+    if (!image->fault) /* whose message has the name */
+        status = status_prefix(status, "%s", path);
+    return close_if_failed(mapping_rest(&image->mapping, path, status), program);
 }
 
 rush_status rush_program_open_memory(const void *bytes, size_t byte_count,
                                      const rush_load_options *options, rush_program **program) {
     *program = NULL;
     if ((uintptr_t)bytes % MEMORY_ALIGNMENT == 0)
-        return program_open((Bytes){bytes, byte_count}, IMAGE_BORROWED, options, program);
+        return open_bytes((Bytes){bytes, byte_count}, IMAGE_BORROWED, true, options, program);
     void *copy = memory_allocate(byte_count);
     if (!copy)
         return out_of_memory();
     memcpy(copy, bytes, byte_count);
-    return program_open((Bytes){copy, byte_count}, IMAGE_ALLOCATED, options, program);
+    return open_bytes((Bytes){copy, byte_count}, IMAGE_ALLOCATED, true, options, program);
 }
 
 void rush_program_close(rush_program *program) {
@@ -108,18 +129,9 @@ void rush_program_close(rush_program *program) {
     for (size_t i = 0; program->units && i < program->module.partition_count; i++)
         if (program->units[i].loaded)
             program->units[i].backend->unload(program->units[i].executable);
+    image_close(&program->own_image);
     arena_release(&program->module.arena);
-    release_image(program->image, program->ownership);
     memory_release(program);
-}
-
-const void *rush_program_bytes(const rush_program *program, size_t *byte_count) {
-    *byte_count = program->image.count;
-    return program->image.data;
-}
-
-rush_status rush_program_verify(const rush_program *program) {
-    return format_check_data(program->image);
 }
 
 const rush_method_info *rush_program_method(const rush_program *program, size_t index) {
@@ -169,14 +181,4 @@ const char *rush_program_notice(const rush_program *program, size_t index) {
             return backend->notice;
     }
     return NULL;
-}
-
-Status program_save(const rush_program *program, const char *path) {
-    TRY(rush_program_verify(program));
-    return file_replace(path, program->image);
-}
-
-Status program_visit(const rush_program *program, Status (*read)(void *user), void *user) {
-    TRY(rush_program_verify(program));
-    return read(user);
 }

@@ -3,6 +3,7 @@
 #define RUSH_RUNTIME_PROGRAM_H
 
 #include "ir/extract.h"
+#include "runtime/image.h"
 #include "runtime/registry.h"
 #include "runtime/runtime.h"
 
@@ -16,6 +17,8 @@ typedef struct Unit {
     Extract extract;
     void *executable;
     bool loaded;
+    struct Lookup *lookups;
+    size_t lookup_count;
 } Unit;
 
 typedef struct Schedule Schedule;
@@ -39,11 +42,10 @@ struct Schedule {
     size_t segment_count;
 };
 
-typedef enum Ownership { IMAGE_BORROWED, IMAGE_MAPPED, IMAGE_ALLOCATED } Ownership;
+typedef enum Ownership { IMAGE_BORROWED, IMAGE_ALLOCATED } Ownership;
 
 struct rush_program {
-    Bytes image;
-    Ownership ownership;
+    Image *image, own_image;  /* a transparent copy has its original's */
     Transparency transparent; /* or 0 */
     Module module;            /* its arena holds the rest */
     Registry registry;
@@ -54,7 +56,7 @@ struct rush_program {
     rush_method_info *method_infos;
 };
 
-/* Takes over the image even if it fails. */
+/* For an image whose weights need no checking. Takes it over even if it fails. */
 Status program_open(Bytes image, Ownership ownership, const rush_load_options *options,
                     rush_program **program);
 

@@ -18,14 +18,40 @@ static Tensor *graph_input(const Call *call, size_t index) {
     return &call->frame->tensors[call->method->graph->inputs[index]->id];
 }
 
+static bool overlaps(const Tensor *tensor, const void *data, size_t bytes) {
+    return data && bytes && (uintptr_t)tensor->data < (uintptr_t)data + bytes &&
+           (uintptr_t)data < (uintptr_t)tensor->data + BYTES(tensor) && ELEMENTS(tensor);
+}
+
 static bool overlaps_input(const Call *call, const void *data, size_t bytes) {
-    for (size_t i = 0; data && i < call->method->input_count; i++) {
-        const Tensor *input = graph_input(call, i);
-        if ((uintptr_t)input->data < (uintptr_t)data + bytes &&
-            (uintptr_t)data < (uintptr_t)input->data + BYTES(input))
+    for (size_t i = 0; data && i < call->method->input_count; i++)
+        if (overlaps(graph_input(call, i), data, bytes))
             return true;
-    }
     return false;
+}
+
+/* The graph reads each input as it was before the call, where PyTorch would see the write. */
+static Status check_written_alone(const Call *call, size_t index) {
+    const TensorInfo *infos = call->method->inputs;
+    const Tensor *written = graph_input(call, index);
+    size_t bytes = BYTES(written);
+    for (size_t i = 0; i < call->method->input_count; i++)
+        if (i != index && overlaps(graph_input(call, i), written->data, bytes))
+            return fail(RUSH_INVALID_ARGUMENT,
+                        "the model writes to `%s`, which shares memory with `%s`; pass a copy",
+                        infos[index].name, infos[i].name);
+    return NULL;
+}
+
+/* Of two results in one place, one would be lost, and may have spoiled the other. */
+static Status check_output_alone(const Call *call, size_t index) {
+    const Tensor *output = nth(call->outputs, index);
+    size_t bytes = BYTES(output);
+    for (size_t i = 0; output->data && i < index; i++)
+        if (nth(call->outputs, i)->data && overlaps(nth(call->outputs, i), output->data, bytes))
+            return fail(RUSH_INVALID_ARGUMENT, "the buffers of the outputs `%s` and `%s` overlap",
+                        call->method->outputs[i].name, call->method->outputs[index].name);
+    return NULL;
 }
 
 static Status bind_output(const Call *call, size_t index) {
@@ -56,6 +82,9 @@ static Status bind(const Call *call) {
         TRY(status_prefix(device_claim(call->context, graph_input(call, i)), "input `%s`",
                           method->inputs[i].name));
     }
+    for (size_t i = 0; i < method->input_count; i++)
+        if (method->inputs[i].written)
+            TRY(check_written_alone(call, i));
     for (size_t i = 0; i < method->state_count; i++)
         *graph_input(call, method->input_count + i) =
             state_tensor(call->context, method->states[i]);
@@ -70,8 +99,10 @@ static Status bind(const Call *call) {
 static Status check_results(const Call *call) {
     const Method *method = call->method;
     const Outlet *outlets = call->frame->outlets;
-    for (size_t i = 0; i < method->output_count; i++)
+    for (size_t i = 0; i < method->output_count; i++) {
         TRY(tensor_check_room(&outlets[i].tensor, method->outputs[i].name, nth(call->outputs, i)));
+        TRY(check_output_alone(call, i));
+    }
     for (size_t i = method->output_count; i < method->graph->output_count; i++)
         if (!SAME_SHAPE(&outlets[i].tensor, outlets[i].replaces))
             return fail(RUSH_INVALID_ARGUMENT,
@@ -153,8 +184,11 @@ rush_status rush_run(rush_context *context, const char *name, const rush_tensor 
     Call call = {context, method, &context->frames[schedule->index], inputs, outputs};
     TRY(bind(&call));
 
-    context->overwrote = false;
+    Visit visit = {0};
+    TRY(image_enter(program->image, context->pool, &visit));
+    context->overwrote = context->planned = false;
     Status status = frame_run(context, call.frame);
+    status = image_leave(program->image, context->pool, visit, context->planned, status);
     if (rush_status_code(status) == RUSH_INVALID_ARGUMENT)
         status = append_dynamic_shapes(status, &call);
     if (!status)

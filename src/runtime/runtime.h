@@ -11,8 +11,12 @@ const rush_custom_op *const *program_custom_ops(const rush_program *program);
 const rush_backend *program_backend(const rush_program *program, const char *name);
 /* See rush_backend.describe. NULL if the backend has none. */
 const rush_figure *program_figures(const rush_program *program, const Partition *partition);
-/* Both check the weights first. */
+/* The .rush file, which is checked as it is copied or saved. */
+size_t program_byte_count(const rush_program *program);
+Status program_copy_bytes(const rush_program *program, void *to);
 Status program_save(const rush_program *program, const char *path);
+/* For reading weights outside a run: checks them all, calls `read`, and fails if the file changed
+ * meanwhile. */
 Status program_visit(const rush_program *program, Status (*read)(void *user), void *user);
 /* The same program, with `reference` in place of each plug-in, so that every layer's result is
  * shown to an observer; or every value, however it would have been fused. */

@@ -88,6 +88,7 @@ static Status load_unit(rush_program *program, const Schedule *schedule, const M
     TRY(check_bits(unit, &program->module.settings));
     if (method && (unit->backend->flags & RUSH_UPDATES_IN_PLACE))
         pair_updates(schedule, method, unit);
+    TRY(image_check_range(program->image, partition->cache)); /* a vendor may trust its own */
     TRY(unit->backend->load(&unit->extract.graph, &program->module.settings, partition->cache.data,
                             partition->cache.count, &unit->executable));
     unit->loaded = true;

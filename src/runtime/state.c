@@ -52,9 +52,11 @@ static Status recode(Context *context, const State *state, Tensor *tensor, Memor
         status = memory_reserve(context, memory, RUSH_HOST, BYTES(tensor));
     tensor->data = memory->data;
     tensor->device = RUSH_HOST;
-    if (!status)
-        (from.dtype == RUSH_F32 ? quantize_elements : dequantize_elements)(tensor, &from,
-                                                                           state->quant);
+    if (!status && from.dtype == RUSH_F32)
+        status = status_prefix(quantize_elements(tensor, &from, state->quant), "the state `%s`",
+                               state->info.name);
+    else if (!status)
+        dequantize_elements(tensor, &from, state->quant);
     memory_free(context, &fetched);
     return status;
 }
@@ -97,12 +99,22 @@ rush_status rush_state_write(rush_context *context, const char *name, const rush
     return status;
 }
 
-rush_status rush_state_reset(rush_context *context) {
+static Status fill_states(Context *context) {
     const Module *module = &context->program->module;
+    TRY(image_check_most(context->program->image, context->pool));
     for (size_t i = 0; i < module->state_count; i++) {
         Tensor initial = state_initial(&module->states[i]);
         TRY(tensor_move(context, &initial, &context->states[i], context->states[i].device));
     }
-    context->state_lost = false;
     return NULL;
+}
+
+/* Every context begins with this, so here is where the first has the weights checked. */
+rush_status rush_state_reset(rush_context *context) {
+    Image *image = context->program->image;
+    Visit visit = {0};
+    TRY(image_enter(image, context->pool, &visit));
+    Status status = image_leave(image, context->pool, visit, false, fill_states(context));
+    context->state_lost = status && context->program->module.state_count > 0;
+    return status;
 }

@@ -139,6 +139,20 @@ static void an_output_stays_within_the_callers_buffer(void **state) {
     assert_int_equal(digits[1], -1);
 }
 
+static void two_outputs_cannot_share_a_place(void **state) {
+    Fixture *fixture = *state;
+    int64_t memory[4];
+    rush_tensor input = images(fixture, 7, 2), outputs[] = {LENT, LENT};
+    outputs[0].data = memory;
+    outputs[0].capacity = sizeof memory;
+    outputs[1].data = memory + 2;
+    outputs[1].capacity = sizeof memory / 2;
+    assert_ok(rush_run(fixture->context, NULL, &input, 1, outputs, 2));
+    outputs[1].data = memory + 1;
+    assert_fails(rush_run(fixture->context, NULL, &input, 1, outputs, 2), RUSH_INVALID_ARGUMENT,
+                 "overlap");
+}
+
 static void a_wrong_call_fails_and_leaves_the_context_usable(void **state) {
     Fixture *fixture = *state;
     rush_context *context = fixture->context;
@@ -181,6 +195,28 @@ static void a_saved_program_opens_again(void **state) {
     assert_fails(rush_program_open(path, NULL, &program), RUSH_SYSTEM, path);
     assert_fails(rush_program_open(MODEL, NULL, &program), RUSH_INVALID_FILE, MODEL);
     assert_fails(rush_compile(IMAGES, NULL, &program), RUSH_INVALID_FILE, "digits.npy");
+}
+
+/* Bytes past a file's end are ignored, and make this one large enough to be mapped. */
+static void a_programs_bytes_outlast_its_file(void **state) {
+    Fixture *fixture = *state;
+    char path[] = "/tmp/rushlight-XXXXXX";
+    assert_int_equal(close(mkstemp(path)), 0);
+    rush_program *early = NULL, *late = NULL;
+    assert_ok(rush_program_save(fixture->program, path));
+    assert_int_equal(truncate(path, 2 << 20), 0);
+    assert_ok(rush_program_open(path, NULL, &early));
+    assert_ok(rush_program_open(path, NULL, &late));
+    size_t count = 0;
+    const void *bytes = rush_program_bytes(early, &count);
+    assert_int_equal(truncate(path, 0), 0);
+    assert_int_equal(unlink(path), 0);
+    assert_null(rush_program_bytes(late, &count));
+    assert_int_equal(count, 0);
+    const void *expected = rush_program_bytes(fixture->program, &count);
+    assert_true(memcmp(bytes, expected, count) == 0);
+    rush_program_close(early);
+    rush_program_close(late);
 }
 
 static void memory_opens_at_any_alignment_but_not_cut_short(void **state) {
@@ -237,9 +273,11 @@ int main(void) {
         cmocka_unit_test(a_program_describes_itself),
         cmocka_unit_test(one_context_serves_any_batch),
         cmocka_unit_test(an_output_stays_within_the_callers_buffer),
+        cmocka_unit_test(two_outputs_cannot_share_a_place),
         cmocka_unit_test(a_wrong_call_fails_and_leaves_the_context_usable),
         cmocka_unit_test(a_cancel_between_runs_is_forgotten),
         cmocka_unit_test(a_saved_program_opens_again),
+        cmocka_unit_test(a_programs_bytes_outlast_its_file),
         cmocka_unit_test(memory_opens_at_any_alignment_but_not_cut_short),
         cmocka_unit_test(compiling_twice_gives_the_same_bytes),
         cmocka_unit_test(a_later_headers_options_pass_while_the_new_fields_are_zero),

@@ -1,6 +1,6 @@
 /* Stands in for libFuzzer in an ordinary build: `fuzz_pt2 ROUNDS FILE...` runs each file, and then
  * that many seeded mutations of it. */
-#include "base/file.h"
+#include "base/mapping.h"
 #include "fuzz.h"
 
 #include <stdio.h>
@@ -46,12 +46,12 @@ int main(int argc, char **argv) {
         return 2;
     for (int i = 2; i < argc; i++) {
         (void)fprintf(stderr, "%s\n", argv[i]);
-        Bytes file;
-        if (!succeeded(file_map(argv[i], &file)) || file.count > CAPACITY)
+        Mapping file;
+        if (!succeeded(mapping_open(argv[i], &file)) || file.bytes.count > CAPACITY)
             return 2;
-        try_input(file.data, file.count);
-        try_mutations(file, strtol(argv[1], NULL, 10));
-        file_unmap(file);
+        try_input(file.bytes.data, file.bytes.count);
+        try_mutations(file.bytes, strtol(argv[1], NULL, 10));
+        succeeded(mapping_close(&file, argv[i], NULL));
     }
     return 0;
 }

@@ -1,4 +1,4 @@
-/* Loads and runs .rush files, whose checksum is made right again, as a hostile file's would be.
+/* Loads and runs .rush files, whose checksums are taken for right, as a hostile file's would be.
  * Most mutations change the graph and then mend its shapes, so as to reach the kernels. */
 #include "backends/cpu/cpu.h"
 #include "backends/reference/reference.h"
@@ -8,6 +8,7 @@
 #include "fuzz.h"
 #include "ir/layout.h"
 #include "passes/passes.h"
+#include "runtime/program.h"
 
 static Bytes with_checksum(const uint8_t *data, size_t size, Arena *arena) {
     uint8_t *image = memcpy(arena_data(arena, size), data, size);
@@ -20,8 +21,7 @@ static Bytes with_checksum(const uint8_t *data, size_t size, Arena *arena) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Arena arena = {0};
     rush_program *program;
-    if (succeeded(
-            rush_program_open_memory(with_checksum(data, size, &arena).data, size, NULL, &program)))
+    if (succeeded(program_open(with_checksum(data, size, &arena), IMAGE_BORROWED, NULL, &program)))
         exercise(program);
     arena_release(&arena);
     return 0;
@@ -218,7 +218,7 @@ static Status mutate_module(Mutation *m, Bytes original, Bytes *image) {
         change_attribute, change_attribute, change_attribute,   change_size,
         change_size,      change_size,      change_operand,     change_dtype,
         change_rank,      add_reader,       make_empty_and_huge};
-    TRY(format_read(original, &m->module));
+    TRY(format_read(original, &m->module, &(Checksums){0}));
     TRY(module_each_graph(&m->module, unpack_constants, &m->module.arena));
     m->method = &ANY(m, m->module.methods, m->module.method_count);
     m->graph = m->method->graph;

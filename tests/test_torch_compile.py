@@ -10,7 +10,7 @@ from torch import nn
 
 import rushlight
 from bench.models import make_lifelike
-from rushlight import _dynamo
+from rushlight import _dynamo, _piece
 from support import assert_close, explain
 
 pytestmark = pytest.mark.filterwarnings("error:rushlight")
@@ -20,20 +20,22 @@ pytestmark = pytest.mark.filterwarnings("error:rushlight")
 def compiled(monkeypatch):
     """The programs that the backend makes."""
 
-    def record(*args, real=_dynamo.compile, **options):
+    def record(*args, real=_piece.compile, **options):
         made.append(real(*args, **options))
         return made[-1]
 
     made = []
     torch.compiler.reset()
-    monkeypatch.setattr(_dynamo, "compile", record)
+    monkeypatch.setattr(_piece, "compile", record)
     with torch.no_grad():
         yield made
 
 
-def optimize(model, **options):
+def optimize(model, options=None, **keywords):
     # An installed package is found by name, which .ci/run checks.
-    return torch.compile(model, backend=_dynamo.backend, options={"threads": 1}, **options)
+    return torch.compile(
+        model, backend=_dynamo.backend, options={"threads": 1} | (options or {}), **keywords
+    )
 
 
 def backends(program):
@@ -46,7 +48,7 @@ def test_resnet50(compiled):
     assert_close(optimize(model)(x), model(x))
     (program,) = compiled
     assert backends(program) == ["cpu"]
-    assert len(program.methods["forward"].inputs) == 1
+    assert len(program.methods["forward"].inputs) == 2  # and the classifier, which is read once
 
 
 @pytest.mark.slow
@@ -109,9 +111,9 @@ def test_an_unknown_operator_stays_in_pytorch_and_is_reported(compiled):
 
 
 def test_a_refused_part_stays_in_pytorch_and_is_reported():
-    x = torch.randn(3, dtype=torch.complex128)
-    with pytest.warns(UserWarning, match="(?s)stays in PyTorch.*complex128"):
-        assert_close(optimize(lambda x: x + x)(x), x + x)
+    x = torch.tensor([1, 2**31], dtype=torch.uint32)
+    with pytest.warns(UserWarning, match="(?s)stays in PyTorch.*uint32"):
+        assert_close(optimize(lambda x: x.long() + 1)(x), x.long() + 1)
 
 
 def test_new_weights_are_noticed():
@@ -133,6 +135,72 @@ def test_writes_that_count_no_version_are_noticed():
         model(x).sum().backward()
     torch.optim.AdamW(model.parameters(), 0.1, fused=True).step()
     assert_close(fast(x), model(x))
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.norm = nn.Embedding(4096, 16), nn.BatchNorm1d(16)
+        self.conv, self.head = nn.Conv1d(16, 16, 3), nn.Linear(16, 4096)
+        self.conv.weight.data = torch.randn(3, 32, 16).permute(2, 1, 0)[:, ::2]
+
+    def forward(self, ids):
+        return self.head(self.norm(self.conv(self.table(ids).mT)).mean(2))
+
+
+def test_a_write_to_any_element_is_noticed_and_few_compile_again(compiled):
+    model, ids = Tagger().eval(), torch.tensor([[5, 4095, 7, 9]])
+    fast = optimize(model)
+    for _ in range(2):
+        assert_close(fast(ids), model(ids))
+        model.table.weight.data[5] = torch.randn(16)
+        model.head.weight.detach().numpy()[-1] += 1
+    assert len(compiled) == 1
+    for tensor in model.state_dict().values():
+        tensor.numpy()[(-1,) * tensor.dim()] += 3
+        assert_close(fast(ids), model(ids))
+    assert len(compiled) == 4
+
+
+def test_quantized_weights_are_compiled_again(compiled):
+    model, x = nn.Linear(256, 256), torch.randn(1, 256)
+    fast = optimize(model, {"quantize": "dynamic"})
+    for _ in range(2):
+        assert_close(fast(x), model(x), tolerance=0.05)
+        model.weight.data[-1] = x[0]
+    assert [len(program.methods["forward"].inputs) for program in compiled] == [1, 1]
+
+
+@pytest.mark.parametrize("by_option", [False, True])
+def test_freezing_is_the_users_choice(by_option):
+    model, x = nn.Linear(256, 256), torch.randn(1, 256)
+    with torch._inductor.config.patch(freezing=not by_option):
+        fast, expected = optimize(model, {"freezing": True} if by_option else {}), model(x)
+        fast(x)
+        model.weight.data[-1] = x[0]
+        assert_close(fast(x), expected)
+        model.load_state_dict(nn.Linear(256, 256).state_dict())
+        assert_close(fast(x), model(x))
+
+
+def test_a_mode_is_accepted(compiled):
+    x = torch.randn(3)
+    fast = torch.compile(lambda x: x.sin(), backend=_dynamo.backend, mode="max-autotune")
+    assert_close(fast(x), x.sin())
+    assert len(compiled) == 1
+    with pytest.raises(Exception, match="Unrecognized mode"):
+        torch.compile(lambda x: x.cos(), backend=_dynamo.backend, mode="fastest")(x)
+
+
+def test_lazy_conjugates_and_aliased_inputs():
+    def model(a, b, z):
+        return a.mul_(2) + b, z * spectrum
+
+    spectrum = nn.Parameter(torch.randn(3, dtype=torch.cfloat).conj())
+    x, z = torch.randn(3), torch.randn(3, dtype=torch.cfloat).conj()
+    twin = x.clone()
+    assert_close(optimize(model)(x, x, z), model(twin, twin, z))
+    assert_close(x, twin)
 
 
 def test_the_seed_decides_random_results(compiled):

@@ -20,7 +20,7 @@ from torch._higher_order_ops.while_loop import while_loop
 from torch.export import Dim
 
 import rushlight
-from support import BUILD, assert_close, cli, explain, export
+from support import BUILD, assert_close, both_forms, cli, explain, export
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +111,7 @@ def test_methods_describe_their_tensors(program):
         "int32",
         "int64",
         "complex64",
+        "complex128",
     ],
 )
 def test_outputs_are_of_the_inputs_kind_and_belong_to_the_caller(name, dynamic):
@@ -186,6 +187,53 @@ def test_floats_convert_only_where_none_overflows(dtype, large):
             program(make(np.array([np.inf, np.nan, large])))
 
 
+def test_no_overflow_hides_in_a_wider_type_or_beside_an_infinity():
+    for dtype, value in [
+        (torch.float32, np.full(3, np.finfo(np.longdouble).max)),
+        (torch.cfloat, np.full(3, complex(np.inf, 1e39))),
+        (torch.cfloat, torch.full((3,), complex(1e39, np.nan), dtype=torch.cdouble)),
+    ]:
+        with pytest.raises(rushlight.Error, match="does not fit"):
+            identity(dtype)(value)
+
+
+class Lazy(nn.Module):
+    """Each kind of tensor that a module holds, with a conjugation or a negation pending."""
+
+    def __init__(self):
+        super().__init__()
+        spectrum = torch.fft.rfft(torch.randn(2, 6))
+        self.register_buffer("plain", spectrum)
+        self.register_buffer("buffer", spectrum.conj())
+        self.register_buffer("negated", spectrum.conj().imag[1], persistent=False)
+        self.register_buffer("total", spectrum.clone().conj())
+        self.weight = nn.Parameter(spectrum.T.clone().conj())
+        self.constant = spectrum[1].conj()
+
+    def forward(self, x):
+        self.total += x
+        held = self.plain, self.buffer, self.negated, self.total, self.weight.T, self.constant
+        return [x * tensor for tensor in held] + [self.buffer.imag + x.imag]
+
+
+@both_forms
+def test_lazy_conjugates_and_negations(decompose):
+    model, x = Lazy(), torch.randn(4, dtype=torch.cfloat)
+    exported = torch.export.export(model, (x.conj(),))
+    program = rushlight.compile(exported.run_decompositions() if decompose else exported)
+    assert exported.state_dict["buffer"].is_conj()
+    for given in (x, x.conj()):
+        assert_close(program(given), [y.resolve_conj() for y in model(given)])
+
+
+def test_a_write_that_a_lazy_conjugate_would_miss_is_refused():
+    model = Lazy()
+    model.buffer = model.total.conj()
+    exported = torch.export.export(model, (torch.randn(4, dtype=torch.cfloat),))
+    with pytest.raises(rushlight.Error, match="writes to memory that .*'buffer' and 'total'"):
+        rushlight.compile(exported)
+
+
 @pytest.mark.parametrize(
     ("value", "message"),
     [
@@ -193,6 +241,7 @@ def test_floats_convert_only_where_none_overflows(dtype, large):
         (np.ones((2, 5), np.float32), "4.*5"),
         (np.ones((1,) * 13, np.float32), "axes"),
         (np.ones((2, 4), np.uint8), "float32.*uint8"),
+        (np.ma.masked_equal(np.eye(2, 4), 1), "masked elements"),
         (None, "array of numbers, not None"),
         ("x.npy", "array of numbers, not 'x.npy'"),
         ([[1.0], [1.0, 2.0]], "must be an array"),
@@ -258,6 +307,7 @@ def test_wrong_arguments(nested_call):
         "'x' was given twice": lambda: program(x, parts, boxes, x=x, **kwargs),
         "'scale' was fixed at 2": lambda: program(x, parts, boxes, Mask=x, scale=3),
         "'parts' must have the keys": lambda: program(x, {"c": x}, boxes, **kwargs),
+        "'boxes' must have .*absent": lambda: program(x, parts, Boxes(x, x, x), **kwargs),
         "sequence of 2, not 1": lambda: program(x, {"A.b": [x], "c": x}, boxes, **kwargs),
     }.items():
         with pytest.raises(rushlight.Error, match=message):

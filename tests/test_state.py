@@ -195,9 +195,9 @@ def test_writes_to_inputs(decompose):
 
 
 @pytest.mark.parametrize("wrap", [torch.Tensor.numpy, torch.as_tensor], ids=["numpy", "torch"])
-def test_writes_reach_an_input_that_had_to_be_converted(wrap):
+def test_writes_reach_an_input_that_had_to_be_copied(wrap):
     program = rushlight.compile(export(write_to_inputs, torch.ones(3, 3), torch.ones(3, 3)))
-    given = torch.randn(3, 3).T, torch.randn(3, 3).double()
+    given = torch.randn(3, 3).T, torch.randn(3, 6)[:, ::2]
     expected = copy.deepcopy(given)
     write_to_inputs(*expected)
     program(*map(wrap, given))

@@ -17,7 +17,7 @@ from ._method import Method
 
 def _array(value: Any) -> NDArray[Any]:
     if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):
-        value = value.detach().cpu()
+        value = value.detach().cpu().resolve_conj().resolve_neg()
         value = value.float() if value.dtype == sys.modules["torch"].bfloat16 else value
     return np.asarray(value)
 

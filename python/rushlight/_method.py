@@ -12,12 +12,15 @@ import numpy as np
 
 from . import _native
 from ._contexts import Contexts
+from ._errors import Error
+from ._footprint import Footprint
 from ._structure import Structure
 from ._tensors import (
     NUMPY,
     Operand,
     Results,
     TensorInfo,
+    array_footprint,
     array_operand,
     array_signature,
     write_array_back,
@@ -40,6 +43,10 @@ def _torch() -> Any:
 
 def operand_of(value: Any, info: TensorInfo) -> Operand:
     return (_torch().tensor_operand if _needs_torch(value) else array_operand)(value, info)
+
+
+def _footprint(value: Any) -> Footprint:
+    return (_torch().tensor_footprint if _needs_torch(value) else array_footprint)(value)
 
 
 @functools.cache  # asking takes a microsecond
@@ -106,12 +113,36 @@ class Method:
                 any_torch = True
                 inputs.append(_torch().tensor_operand(value, info))
         results = _torch().results_beside(inputs) if any_torch else NUMPY
+        if self._written:
+            self._prepare_writes(values, inputs)
         outputs = self._contexts.use(self._run, inputs, results)
         for index in self._written:
             value = values[index]
             write_back = _torch().write_tensor_back if _needs_torch(value) else write_array_back
             write_back(value, inputs[index])
         return outputs
+
+    def _prepare_writes(self, values: Sequence[Any], inputs: list[Operand]) -> None:
+        # The library checks what it is given, but cannot see the memory that a copy was made from.
+        copied = [index for index, value in enumerate(values) if inputs[index][0] is not value]
+        for index in self._written:
+            others = range(len(values)) if index in copied else copied
+            if others:
+                self._check_written(index, {i: _footprint(values[i]) for i in {index, *others}})
+        for index in self._written:  # first, since a call that fails may have written
+            if _needs_torch(values[index]):
+                _torch().count_write(values[index])
+
+    def _check_written(self, index: int, footprints: dict[int, Footprint]) -> None:
+        written, lead = footprints.pop(index), f"the model writes to '{self.inputs[index].name}'"
+        if written.may_overlap_itself():
+            raise Error(f"{lead}, some of whose elements share memory; pass a copy")
+        if index in self._structure.row_major and not written.is_row_major():
+            raise Error(f"{lead} in a way that depends on its strides; make it contiguous")
+        for other, footprint in footprints.items():
+            if written.overlaps(footprint):
+                name = self.inputs[other].name
+                raise Error(f"{lead}, which shares memory with '{name}'; pass a copy")
 
     def _flatten(self, sample: Any) -> Sequence[Any]:
         """A sample is the only argument, a tuple or list of them, or a mapping of keywords."""

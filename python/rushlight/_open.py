@@ -1,6 +1,5 @@
 """The two ways to get a Program."""
 
-import io
 import os
 import sys
 import warnings
@@ -60,15 +59,6 @@ def _source(model: Any) -> tuple[bytes, bool]:
     return path, True
 
 
-def _archive(exported: "ExportedProgram") -> bytes:
-    stream = io.BytesIO()
-    try:
-        sys.modules["torch"].export.save(exported, stream)
-    except Exception as error:
-        raise Error(f"PyTorch cannot save this exported program: {error}") from error
-    return stream.getvalue()
-
-
 def compile(
     model: "ExportedProgram | Path | bytes",
     *,
@@ -99,7 +89,9 @@ def compile(
     if not isinstance(quantize, str | None):
         raise Error(f"quantize must name a scheme, such as 'int8', not {quantize!r}")
     if "torch" in sys.modules and isinstance(model, sys.modules["torch"].export.ExportedProgram):
-        model = _archive(model)
+        from ._archive import archive_of  # it imports torch
+
+        model = archive_of(model)
     settings = Settings(threads, method, _strings(plugin), dict(custom_ops or {}))
     source = _source(model)
     messages: list[bytes] = []

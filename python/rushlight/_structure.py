@@ -1,5 +1,6 @@
 """Maps a call's arguments to a method's flat inputs, and its flat outputs back to a result."""
 
+import dataclasses
 import json
 from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
@@ -51,7 +52,14 @@ def _items(node: Node, value: Any, path: str) -> Mapping[Any, Any]:
             raise Error(f"'{path}' must be a sequence of {len(node.children)}, not {came}")
         return dict(enumerate(value))
     if not isinstance(value, Mapping):
-        value = {key: getattr(value, key) for key in node.children if hasattr(value, str(key))}
+        # The export leaves out a dataclass's fields that were None, and so must the call.
+        fields = (
+            [field.name for field in dataclasses.fields(value)]
+            if dataclasses.is_dataclass(value)
+            else []
+        )
+        keys = [*node.children, *(key for key in fields if getattr(value, key, None) is not None)]
+        value = {key: getattr(value, key) for key in keys if hasattr(value, str(key))}
     if value.keys() != node.children.keys():
         raise Error(f"'{path}' must have the keys {list(node.children)}, not {list(value)}")
     return value
@@ -88,6 +96,7 @@ class Structure:
         # The archive does not record where in the signature its keywords stand.
         self._positional = len(arguments["keys"]) + (len(keywords["keys"]) == 1)
         self._input_count = input_count
+        self.row_major: list[int] = spec.get("row_major", [])
         self.flat = self._positional == len(trees) and trees == [
             Leaf("tensor", i) for i in range(input_count)
         ]

@@ -1,6 +1,5 @@
 """Hands NumPy arrays to the C library, and takes them back."""
 
-import cmath
 import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._errors import Error
+from ._footprint import Footprint
 
 Shape: TypeAlias = tuple[int, ...]
 # Dense memory for the library: (owner, dtype, shape) where the owner is a buffer, and otherwise
@@ -90,23 +90,36 @@ def check_convertible(array: Any, dtype: str, info: TensorInfo) -> None:
             raise _does_not_fit(extreme, dtype, info)
 
 
-def check_overflow(array: Any, dtype: str, infinite: Any, info: TensorInfo) -> None:
-    """`infinite` marks the infinities in the converted copy of `array`."""
-    for number in array[infinite].tolist() if infinite.any() else ():
-        if cmath.isfinite(number):
-            raise _does_not_fit(number, dtype, info)
+def check_overflow(given: Any, dtype: str, converted: Any, library: Any, info: TensorInfo) -> None:
+    """Of arrays of `library`, which is numpy or torch."""
+    if not library.isinf(converted).any():
+        return
+    for part in ("real", "imag") if _family(dtype) == "complex" else ("real",):
+        overflowed = library.isinf(getattr(converted, part)) & ~library.isinf(getattr(given, part))
+        if overflowed.any():
+            raise _does_not_fit(str(given[overflowed].tolist()[0]), dtype, info)
+
+
+def check_written_type(dtype: str, info: TensorInfo) -> None:
+    """The export cannot tell `x /= 2` from `y = x.float(); y /= 2`, which spares a float64 `x`."""
+    if info.written:
+        raise Error(
+            f"the model writes to '{info.name}', which must therefore be {info.dtype}, not {dtype}"
+        )
 
 
 def _converted(array: NDArray[Any], info: TensorInfo) -> NDArray[Any]:
-    check_convertible(array, array.dtype.name, info)
+    dtype = array.dtype.name
+    if dtype != ("float32" if info.dtype == "bfloat16" else info.dtype):
+        check_written_type(dtype, info)
+    check_convertible(array, dtype, info)
     with np.errstate(over="ignore"):
         if info.dtype == "bfloat16":
             result = _narrow_to_bfloat16(array)
-            infinite = np.isinf(_widen_bfloat16(result))
+            check_overflow(array, dtype, _widen_bfloat16(result), np, info)
         else:
             result = array.astype(_STORAGE[info.dtype], order="C")
-            infinite = np.isinf(result)
-    check_overflow(array, array.dtype.name, infinite, info)
+            check_overflow(array, dtype, result, np, info)
     return result
 
 
@@ -118,6 +131,8 @@ def array_operand(value: Any, info: TensorInfo) -> Operand:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:
         raise Error(f"'{info.name}' must be an array: {error}") from error
+    if type(value).__name__ == "MaskedArray" and value.mask.any():
+        raise Error(f"'{info.name}' has masked elements; say what they stand for, with filled()")
     if array.dtype.kind in "OSU":
         raise Error(f"'{info.name}' must be an array of numbers, not {reprlib.repr(value)}")
     if array.dtype != _STORAGE[info.dtype] or info.dtype == "bfloat16":
@@ -152,6 +167,13 @@ def array_signature(
         np.empty,
         tuple((_STORAGE[i.dtype], i.dtype) for i in inputs),
         tuple((_STORAGE[o.dtype], o.dtype, (o.min_shape, _STORAGE[o.dtype])) for o in outputs),
+    )
+
+
+def array_footprint(value: Any) -> Footprint:
+    array = np.asarray(value)
+    return Footprint(
+        array.__array_interface__["data"][0], array.shape, array.strides, array.itemsize
     )
 
 

@@ -56,6 +56,7 @@ def test_the_result_is_computed_in_its_own_dtype_and_then_cast():
             torch.arange(3, out=into(torch.float64)),
             small.clone().remainder_(large),
             small.clone().clamp_(max=large),
+            angle[0].float().masked_fill_(small[0] > 0, angle[1]),
             (large + 2**40 + 1).masked_fill_(small < 0, 2.0),
         )
 

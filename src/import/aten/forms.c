@@ -177,7 +177,8 @@ static void call_functional(Call *c, const Form *form, size_t index, Value *decl
 /* ---- Where the results go ---- */
 
 static bool is_resized(const Call *c, const char *target, size_t index) {
-    return index < c->result_count &&
+    bool is_in_place = strcmp(find_form(c->b->origin->op)->written, "self") == 0;
+    return !is_in_place && index < c->result_count &&
            !json_equal(GET(scope_meta(c->scope, target), "sizes"),
                        GET(scope_meta(c->scope, c->results[index].name), "sizes"));
 }

@@ -187,7 +187,7 @@ static Value *where(Call *c) {
 
 static Value *masked_fill(Call *c) {
     Value *mask = arg_as(c, "mask", RUSH_BOOL), *value = arg_as(c, "value", c->dtype);
-    return build_where(c->b, mask, value, arg_tensor(c, "self"));
+    return build_where(c->b, mask, value, arg_as(c, "self", c->dtype));
 }
 
 const Converter binary_converters[] = {

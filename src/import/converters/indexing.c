@@ -420,7 +420,7 @@ static Value *segment_reduce(Call *c) {
         which--;
     Value *x = arg_as(c, "data", working_dtype(c->dtype)), *offsets = segment_offsets(c);
     int axis = arg_axis(c, "axis", 0, x->rank);
-    Size shape[MAX_RANK];
+    Size shape[MAX_RANK] = {0};
     sizes_of(b, x, shape);
     Value *numbers = build_expand(b, build_iota(b, size_of(b, x, axis)), shape, axis + 1);
     Value *segments = build_search(b, offsets, numbers, true);

@@ -198,17 +198,19 @@ static bool is_seen_elsewhere(const Scope *scope, const Binding *binding) {
 static void deliver(Call *c, const char *target, size_t index, Value *value) {
     give(c, index, value);
     Binding *binding = target ? scope_find(c->scope, target) : NULL;
-    if (!binding)
+    if (!binding || !require(c, value, "its result %zu is not supported", index))
         return;
     if (is_resized(c, target, index)) {
         require(c, !is_seen_elsewhere(c->scope, binding),
                 "it resizes an `out` tensor that is an input or a weight, or shares memory with "
                 "another; give it the result's shape");
-    } else if (require(c, value, "its result %zu is not supported", index)) {
+        binding = binding_new(c->b, value, scope_meta(c->scope, c->results[index].name));
+        scope_bind(c->scope, target, binding);
+    } else {
         binding_write(c->b, binding, value);
-        if (index < c->result_count)
-            c->results[index].binding = binding;
     }
+    if (index < c->result_count)
+        c->results[index].binding = binding;
 }
 
 /* The names of the tensors that take the results, in order. */

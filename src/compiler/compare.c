@@ -4,9 +4,8 @@
  * kernel that made it. So errors do not add up, and a wrong layer does not taint the later ones. */
 #include "compiler/attribution.h"
 #include "compiler/difference.h"
-#include "compiler/expose.h"
+#include "compiler/opaque.h"
 #include "compiler/report.h"
-#include "ir/layout.h"
 #include "ops/element.h"
 #include "ops/ops.h"
 #include "quant/runner.h"
@@ -17,11 +16,6 @@
 /* PyTorch computes a quantized model in floats, so here and there it rounds a near tie the other
  * way, and each such step spreads through all the later layers. */
 #define QUANTIZED_OUTPUT_TOLERANCE 0.1
-/* Errors from earlier layers, or from narrow tables, do not shrink with an element. So there, as in
- * the conformance suite, nothing up to this size is an outlier. */
-#define MODEST 10.0
-#define HALF_MAX 65504.0
-#define HALF_UNDERFLOW 0x1p-21 /* eight of the steps */
 
 typedef struct Comparison {
     const rush_program *program;
@@ -51,7 +45,7 @@ typedef struct Replay {
 
 /* As a share of an element's size. */
 static double tolerance_of(Dtype dtype) {
-    return dtype == RUSH_BF16 ? 5e-2 : dtype == RUSH_F16 ? 1e-2 : 1e-4;
+    return dtype == RUSH_BF16 ? 5e-2 : dtype == RUSH_F16 ? HALF_TOLERANCE : 1e-4;
 }
 
 static Dtype coarser(Dtype a, Dtype b) {
@@ -87,39 +81,19 @@ static void find_needed(const Comparison *c, const Value *value, Replay *r) {
     }
 }
 
-/* The data of the values that are recomputed is in `made`, by value id. */
-static Status replay_node(const Comparison *c, const Node *node, Arena *arena, Jitter jitter,
-                          const void **made) {
-    size_t count = node->input_count + node->output_count;
-    Tensor *tensors = ARENA_NEW(arena, Tensor, count);
-    Tensor **slots = ARENA_NEW(arena, Tensor *, count);
-    if (!tensors || !slots)
-        return out_of_memory();
-    for (size_t i = 0; i < count; i++) {
-        bool is_input = i < node->input_count;
-        const Value *value = is_input ? node->inputs[i] : node->outputs[i - node->input_count];
-        if (!value)
+/* Gives the node its stored operands, moved by the jitter. `made` has the rest, by value id. */
+static Status lend_operands(const Comparison *c, const Node *node, Arena *arena, Jitter jitter,
+                            const void **made) {
+    for (size_t i = 0; i < node->input_count; i++) {
+        const Value *value = node->inputs[i];
+        if (!value || !c->stored[value->id])
             continue;
         Tensor stored = value_tensor(value, c->stored[value->id]);
-        const void *data;
-        if (!is_input)
-            data = made[value->id] = arena_data(arena, BYTES(value));
-        else if (value->data)
-            data = constant_in_layout(value, NULL, arena);
-        else if (stored.data)
-            data = jittered(arena, &stored, (Jitter){jitter.share, jitter.seed << 32 | value->id});
-        else
-            data = made[value->id];
-        if (!data)
+        Jitter own = {jitter.share, jitter.seed << 32 | value->id};
+        if (!(made[value->id] = jittered(arena, &stored, own)))
             return out_of_memory();
-        tensors[i] = value_tensor(value, data);
-        slots[i] = &tensors[i];
     }
-    Evaluation evaluation = {.in = (const Tensor *const *)slots,
-                             .out = slots + node->input_count,
-                             .arena = arena,
-                             .custom_ops = program_custom_ops(c->program)};
-    return node_evaluate(node, &evaluation);
+    return NULL;
 }
 
 static Status replay(void *user, Arena *arena, Jitter jitter, const void **data) {
@@ -129,9 +103,12 @@ static Status replay(void *user, Arena *arena, Jitter jitter, const void **data)
     if (!made)
         return out_of_memory();
     made[r->value->id] = c->stored[r->value->id];
-    for (size_t i = 0; i <= r->value->producer->index; i++)
-        if (r->needed[i])
-            TRY(replay_node(c, c->graph->nodes[i], arena, jitter, made));
+    for (size_t i = 0; i <= r->value->producer->index; i++) {
+        if (!r->needed[i])
+            continue;
+        TRY(lend_operands(c, c->graph->nodes[i], arena, jitter, made));
+        TRY(replay_node(c->graph->nodes[i], program_custom_ops(c->program), arena, made));
+    }
     *data = made[r->value->id];
     return NULL;
 }
@@ -157,9 +134,8 @@ static json_t *describe_difference(const Tensor *got, const Tensor *expected, do
 
 /* Each rounding to a scale may land one step away. */
 static double steps_allowed(const Comparison *c, const Value *value, const Replay *r) {
-    /* An NPU computes 16-bit functions from short tables, so they are held to a step of 8 bits. */
     if (value->quant && c->backend->flags & RUSH_OPAQUE)
-        return fmax(1, (value->quant->max - value->quant->min + 1) / 256.0);
+        return steps_tolerated(c->backend, value->producer);
     if (value->quant)
         return 1 + ceil(r->inner_step / value->quant->scales[0]);
     return value->producer->op == &op_quantize;
@@ -169,15 +145,6 @@ static Status add_layer(const Comparison *c, json_t *difference, const Node *nod
     json_t *row = with_origin(difference, node->origin);
     TRY(report_append(c->layers, row));
     return report_set(row, "backend", json_string(c->backend->name));
-}
-
-/* An NPU's float16 holds a mask's infinity as its largest number. */
-static void saturate_to_half(const Tensor *reals) {
-    for (int64_t i = 0, count = ELEMENTS(reals); i < count; i++) {
-        double x = load_real(reals->data, reals->dtype, i);
-        if (fabs(x) > HALF_MAX)
-            store_real(reals->data, reals->dtype, i, copysign(HALF_MAX, x));
-    }
 }
 
 static Status check_value(Comparison *c, const Value *value, const void *data, Arena *arena,
@@ -192,11 +159,10 @@ static Status check_value(Comparison *c, const Value *value, const void *data, A
 
     c->quantized |= value->quant || r->inner_step > 0 || value->producer->op == &op_quantize;
     c->coarsest = coarser(c->coarsest, r->coarsest);
+    if (c->backend->flags & RUSH_OPAQUE && !((data = levelled(arena, value, data)) &&
+                                             (recomputed = levelled(arena, value, recomputed))))
+        return out_of_memory();
     Tensor got = value_tensor(value, data), expected = value_tensor(value, recomputed);
-    if (c->backend->flags & RUSH_OPAQUE && dtype_is_float(value->dtype)) {
-        saturate_to_half(&got);
-        saturate_to_half(&expected);
-    }
     /* Below its least normal number, float16 has steps of one size. */
     Tolerance tolerance = {.share = tolerance_of(r->coarsest),
                            .slack = r->inner_step + (r->coarsest == RUSH_F16 ? HALF_UNDERFLOW : 0),
@@ -249,6 +215,23 @@ static void on_value(void *user, const Value *value, Dtype dtype, const void *da
         c->status = record(c, value, dtype, data, view);
 }
 
+/* Runs a copy of the partition in which every value is an output, and records each in order. */
+static Status look_inside(Comparison *c) {
+    Copy copy = {c->backend, &program_module(c->program)->settings, .graph = c->graph};
+    const void **data = arena_copy(&c->arena, c->stored, c->graph->value_count * sizeof *data);
+    Status status = data ? copy_open_exposed(&copy) : out_of_memory();
+    if (!status)
+        status = copy_run(&copy, &c->arena, data);
+    copy_close(&copy);
+    TRY(status_prefix(status, "cannot look inside the partition on `%s`", c->backend->name));
+    for (size_t id = 0; id < c->graph->value_count; id++) {
+        const Value *value = c->graph->values[id];
+        if (value->producer && data[id])
+            TRY(record(c, value, value->dtype, data[id], NULL));
+    }
+    return NULL;
+}
+
 static Status on_enter(void *user, const char *backend, const Graph *graph,
                        const Tensor *const *inputs) {
     Comparison *c = user;
@@ -260,10 +243,7 @@ static Status on_enter(void *user, const char *backend, const Graph *graph,
         return out_of_memory();
     for (size_t i = 0; i < graph->input_count; i++)
         TRY(record(c, graph->inputs[i], inputs[i]->dtype, inputs[i]->data, NULL));
-    if (!(c->backend->flags & RUSH_OPAQUE))
-        return NULL;
-    return run_exposed(c->backend, &program_module(c->program)->settings, graph, inputs,
-                       &(rush_observer){.user = c, .value = on_value});
+    return c->backend->flags & RUSH_OPAQUE ? look_inside(c) : NULL;
 }
 
 typedef struct Output {

@@ -4,10 +4,11 @@
 #include "base/mapping.h"
 #include "base/options.h"
 #include "base/processor.h"
+#include "compiler/audit/audit.h"
 #include "format/format.h"
 #include "import/import.h"
 #include "passes/passes.h"
-#include "quant/quant.h"
+#include "quant/runner.h"
 #include "runtime/program.h"
 
 #include <stdlib.h>
@@ -253,7 +254,64 @@ static Status open_copy(const rush_load_options *load, Module *copy, rush_progra
     return status ? status : program_open(image, IMAGE_ALLOCATED, load, program);
 }
 
-static Status translate(Compilation *c, Bytes archive, const char *name, Bytes *image) {
+static Status place_nodes(Compilation *c, Bytes *image) {
+    TRY(module_each_graph(&c->module, run_late_passes, c));
+    TRY(report_fallbacks(c));
+    return format_write(&c->module, image);
+}
+
+static Status warn_of_idle_choices(const Compilation *c) {
+    TRY(warn_of_idle_globs(c));
+    return warn_of_idle_backend(c);
+}
+
+/* Works on a copy of the module, since the audit may send it back. Leaves no program if it does. */
+static Status place_and_audit(const Compilation *c, Audit *audit, rush_program **program) {
+    Runner runner = {0};
+    Status status = runner_copy(&runner, &c->module);
+    Compilation copy = *c;
+    copy.module = runner.module;
+    copy.placement.module = &copy.module;
+    copy.placement.vetoes = audit->vetoes.items;
+    copy.placement.veto_count = audit->vetoes.count;
+    Bytes image = {0};
+    if (!status)
+        status = place_nodes(&copy, &image);
+    if (!status)
+        status = program_open(image, IMAGE_ALLOCATED, c->options.load, program);
+    if (!status)
+        status = audit_program(audit, *program);
+    bool passed = audit->vetoes.count == copy.placement.veto_count;
+    if (!status && passed)
+        status = warn_of_idle_choices(&copy);
+    if (status || !passed) {
+        rush_program_close(*program);
+        *program = NULL;
+    }
+    arena_release(&copy.module.arena);
+    return status;
+}
+
+static Status compile_audited(const Compilation *c, Bytes archive, rush_program **program) {
+    Audit audit = {&c->options, .archive = archive};
+    Status status = NULL;
+    while (!status && !*program)
+        status = place_and_audit(c, &audit, program);
+    arena_release(&audit.vetoes.arena);
+    return status;
+}
+
+static Status compile_trusted(Compilation *c, rush_program **program) {
+    Bytes image = {0};
+    TRY(place_nodes(c, &image));
+    Status status = warn_of_idle_choices(c);
+    arena_release(&c->module.arena); /* before loading takes memory of its own */
+    if (status)
+        memory_release((void *)image.data);
+    return status ? status : program_open(image, IMAGE_ALLOCATED, c->options.load, program);
+}
+
+static Status translate(Compilation *c, Bytes archive, const char *name, rush_program **program) {
     TRY(quantize_check(&c->options));
     TRY(registry_open(&c->registry, &c->module.arena, c->options.load));
     TRY(choose_backends(c));
@@ -272,11 +330,10 @@ static Status translate(Compilation *c, Bytes archive, const char *name, Bytes *
         return out_of_memory();
     TRY(module_each_graph(&c->module, run_early_passes, c));
     TRY(quantize_module(&(Request){&c->options, &c->placement, open_copy, matched}));
-    TRY(module_each_graph(&c->module, run_late_passes, c));
-    TRY(report_fallbacks(c));
-    TRY(warn_of_idle_globs(c));
-    TRY(warn_of_idle_backend(c));
-    return format_write(&c->module, image);
+    for (size_t i = 0; i < c->placement.count; i++)
+        if (c->placement.backends[i]->flags & RUSH_AUDITED)
+            return compile_audited(c, archive, program);
+    return compile_trusted(c, program);
 }
 
 /* `name` is for messages. */
@@ -289,10 +346,9 @@ static Status compile(const Mapping *archive, const char *name, const rush_compi
         c.options.warn = ignore_warning;
     if (!c.options.progress)
         c.options.progress = ignore_progress;
-    Bytes image = {0};
-    Status status = translate(&c, archive->bytes, name, &image);
+    Status status = translate(&c, archive->bytes, name, program);
     arena_release(&c.module.arena);
-    return status ? status : program_open(image, IMAGE_ALLOCATED, c.options.load, program);
+    return status;
 }
 
 rush_status rush_compile(const char *path, const rush_compile_options *options,

@@ -51,7 +51,7 @@ static const rush_node *find_rejected(const rush_graph *graph, const rush_settin
         Buffer compiled = {0}, rejection = {0};
         rush_status status = model_of_node(graph, graph->nodes[i], settings, &model);
         if (!status)
-            status = provider_compile(&model.bytes, settings, true, &compiled, &rejection);
+            status = provider_compile(&model.bytes, settings, FOR_BLAME, &compiled, &rejection);
         host->dismiss(status);
         model_release(&model);
         buffer_release(&compiled);
@@ -65,9 +65,9 @@ static const rush_node *find_rejected(const rush_graph *graph, const rush_settin
 }
 
 rush_status context_compile(const rush_graph *graph, const Model *model,
-                            const rush_settings *settings, Buffer *cache) {
+                            const rush_settings *settings, Purpose purpose, Buffer *cache) {
     Buffer compiled = {0}, rejection = {0};
-    rush_status status = provider_compile(&model->bytes, settings, false, &compiled, &rejection);
+    rush_status status = provider_compile(&model->bytes, settings, purpose, &compiled, &rejection);
     if (!status && rejection.size) {
         const rush_node *node = find_rejected(graph, settings, &rejection);
         status = host->fail(RUSH_UNSUPPORTED, node ? node : graph->nodes[0],

@@ -7,7 +7,7 @@
 
 /* Compiles the graph's model. If Qualcomm's compiler rejects it, the failure names the node. */
 rush_status context_compile(const rush_graph *graph, const Model *model,
-                            const rush_settings *settings, Buffer *cache);
+                            const rush_settings *settings, Purpose purpose, Buffer *cache);
 /* True if the cache is whole, and is what context_compile makes of this model today. */
 bool context_is_current(const Model *model, const rush_settings *settings, const void *cache,
                         size_t bytes);

@@ -1,8 +1,13 @@
 /* The qnn backend. docs/qnn.md describes it. */
 #include "context.h"
+#include "half.h"
+#include "tolerance.h"
+
+#include <math.h>
 
 typedef struct Executable {
-    Model model; /* only its ports are kept */
+    const rush_graph *graph;
+    Model model; /* its bytes are not kept */
     Session *session;
     rush_figure figures[2];
 } Executable;
@@ -14,7 +19,7 @@ static rush_status compile_partition(const rush_graph *graph, const rush_setting
     Buffer built = {0};
     rush_status status = model_of_graph(graph, settings, &model);
     if (!status)
-        status = context_compile(graph, &model, settings, &built);
+        status = context_compile(graph, &model, settings, FOR_SHIPPING, &built);
     model_release(&model);
     if (status)
         buffer_release(&built);
@@ -36,12 +41,13 @@ static rush_status load_partition(const rush_graph *graph, const rush_settings *
     Executable *executable = host->allocate(sizeof *executable);
     if (!executable)
         return out_of_memory();
-    *executable = (Executable){0};
+    *executable = (Executable){.graph = graph};
     Model *model = &executable->model;
     Buffer rebuilt = {0};
     rush_status status = model_of_graph(graph, settings, model);
     if (!status && !context_is_current(model, settings, cache, cache_bytes)) {
-        status = context_compile(graph, model, settings, &rebuilt);
+        status = context_compile(graph, model, settings, cache_bytes ? FOR_SHIPPING : FOR_CHECKING,
+                                 &rebuilt);
         cache = rebuilt.data;
         cache_bytes = rebuilt.size;
     }
@@ -68,13 +74,14 @@ static size_t staging_bytes(const Port *port) {
     return dtype == port->value->dtype ? 0 : (bytes + 63) / 64 * 64;
 }
 
-/* Sizes are fixed, so the executable is the plan. Scratch memory begins with the bindings. */
+/* Sizes are fixed, so the executable is the plan. Scratch memory holds the bindings, the staged
+ * tensors and the watches. */
 static rush_status plan_partition(void *executable, void *session, const rush_graph *graph,
                                   int threads, void **plan, size_t *scratch_bytes) {
     (void)session, (void)graph, (void)threads;
     const Model *model = &((Executable *)executable)->model;
     *plan = executable;
-    *scratch_bytes = 0;
+    *scratch_bytes = model->watch_count * sizeof(float);
     for (size_t i = 0; i < model->input_count + model->output_count; i++)
         *scratch_bytes += sizeof(Binding) + staging_bytes(&model->ports[i]);
     return NULL;
@@ -84,34 +91,84 @@ static void discard_plan(void *plan) {
     (void)plan;
 }
 
+static const rush_node *first_reader(const rush_graph *graph, const rush_value *input) {
+    for (size_t i = 0; i < graph->node_count; i++)
+        for (size_t k = 0; k < graph->nodes[i]->input_count; k++)
+            if (graph->nodes[i]->inputs[k] == input)
+                return graph->nodes[i];
+    return NULL;
+}
+
+#define KEEP_OFF "\nhelp: --exclude keeps a node off the NPU"
+
+static rush_status check_inputs(const rush_graph *graph, const rush_call *call, bool *blurred) {
+    for (size_t i = 0; i < graph->input_count; i++) {
+        Excess excess = excess_of(graph->inputs[i], call->inputs[i]->data);
+        if (excess.found && isnan(excess.number))
+            return host->fail(RUSH_INVALID_ARGUMENT, first_reader(graph, graph->inputs[i]),
+                              "an operand holds a NaN, and the HTP has none");
+        if (excess.found)
+            return host->fail(RUSH_INVALID_ARGUMENT, first_reader(graph, graph->inputs[i]),
+                              "an operand reaches %g, which is beyond float16" KEEP_OFF,
+                              excess.number);
+        *blurred |= excess.blurred;
+    }
+    return NULL;
+}
+
+static rush_status check_results(const Executable *executable, const rush_call *call,
+                                 const Binding *watched, bool blurred) {
+    const Model *model = &executable->model;
+    for (size_t i = 0; i < model->watch_count; i++) {
+        const Watch *watch = &model->watches[i];
+        if ((watch->always || blurred) && !(*(const float *)watched[i].data >= watch->least))
+            return host->fail(RUSH_INVALID_ARGUMENT, watch->node,
+                              "%s, and the HTP's float16 has no right result for that" KEEP_OFF,
+                              watch->message);
+    }
+    for (size_t i = 0; i < executable->graph->output_count; i++) {
+        const rush_value *output = executable->graph->outputs[i];
+        if (!output->is_mask && excess_of(output, call->outputs[i]->data).found)
+            return host->fail(RUSH_INVALID_ARGUMENT, output->producer,
+                              "its result overflows float16" KEEP_OFF);
+    }
+    return NULL;
+}
+
 static rush_status run_partition(void *plan, rush_call *call) {
     const Executable *executable = plan;
-    const Port *ports = executable->model.ports;
-    size_t inputs = executable->model.input_count, outputs = executable->model.output_count;
-    Binding *bindings = call->scratch;
-    char *staging = (char *)(bindings + inputs + outputs);
-    for (size_t i = 0; i < inputs + outputs; i++) {
+    const Model *model = &executable->model;
+    const Port *ports = model->ports;
+    size_t inputs = model->input_count, outputs = executable->graph->output_count;
+    Binding *bindings = call->scratch, *watched = bindings + inputs + outputs;
+    char *staging = (char *)(watched + model->watch_count);
+    bool blurred = false;
+    TRY(check_inputs(executable->graph, call, &blurred));
+    for (size_t i = 0; i < inputs + model->output_count; i++) {
         const rush_value *value = ports[i].value;
-        void *own = (i < inputs ? call->inputs[i] : call->outputs[i - inputs])->data;
-        size_t staged = staging_bytes(&ports[i]);
+        void *own = i < inputs             ? call->inputs[i]->data
+                    : i < inputs + outputs ? call->outputs[i - inputs]->data
+                                           : NULL;
+        size_t staged = own ? staging_bytes(&ports[i]) : sizeof(float);
         bindings[i] = (Binding){name_text(ports[i].name), type_of(value).dtype, ports[i].shape,
                                 staged ? staging : own};
         if (staged && i < inputs)
             copy_to_device(value, own, staging);
         staging += staged;
     }
-    TRY(session_run(executable->session, bindings, inputs, outputs));
+    TRY(session_run(executable->session, bindings, inputs, model->output_count));
     for (size_t i = 0; i < outputs; i++)
         if (staging_bytes(&ports[inputs + i]))
             copy_from_device(ports[inputs + i].value, bindings[inputs + i].data,
                              call->outputs[i]->data);
-    return NULL;
+    return check_results(executable, call, watched, blurred);
 }
 
 static const rush_backend backend = {
     .size = sizeof backend,
     .name = "qnn",
-    .flags = RUSH_COSTLY_BOUNDARY | RUSH_OPAQUE | RUSH_NARROWS_INT64 | RUSH_INTEGERS_ONLY,
+    .flags =
+        RUSH_COSTLY_BOUNDARY | RUSH_OPAQUE | RUSH_NARROWS_INT64 | RUSH_INTEGERS_ONLY | RUSH_AUDITED,
     .ops = operator_names,
 #ifdef __x86_64__
     .notice = "qnn runs on Qualcomm's HTP emulator, so its times say nothing of an NPU's",
@@ -125,6 +182,8 @@ static const rush_backend backend = {
     .plan = plan_partition,
     .discard = discard_plan,
     .run = run_partition,
+    .admit = admit_node,
+    .tolerance = tolerance_of,
 };
 
 const rush_plugin *rush_plugin_open(const rush_host *given) {

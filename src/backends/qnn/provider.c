@@ -172,7 +172,9 @@ const char *provider_version(void) {
 
 /* ---- Compiling and running ---- */
 
-static rush_status make_options(const rush_settings *settings, OrtSessionOptions **options) {
+/* `dump` is a folder, or NULL. */
+static rush_status make_options(const rush_settings *settings, const char *dump,
+                                OrtSessionOptions **options) {
     const OrtApi *api = ort.api;
     ORT(api->CreateSessionOptions(options));
     ORT(api->SetIntraOpNumThreads(*options, 1));
@@ -180,7 +182,6 @@ static rush_status make_options(const rush_settings *settings, OrtSessionOptions
     /* ONNX Runtime's own rewrites merge roundings, and compute on its CPU. */
     ORT(api->SetSessionGraphOptimizationLevel(*options, ORT_DISABLE_ALL));
     ORT(api->AddSessionConfigEntry(*options, "session.disable_cpu_ep_fallback", "1"));
-    const char *dump = getenv(DUMP);
     const char *keys[] = {"backend_path",
                           "soc_model",
                           "offload_graph_io_quantization",
@@ -221,10 +222,7 @@ static rush_status compile_with(const Buffer *model, OrtSessionOptions *options,
 }
 
 /* The provider's own dump shows what it made of this. */
-static rush_status dump_model(const Buffer *model) {
-    const char *dump = getenv(DUMP);
-    if (!dump)
-        return NULL;
+static rush_status dump_model(const Buffer *model, const char *dump) {
     Path folder;
     char name[32];
     snprintf(folder.text, sizeof folder.text, "%s", dump);
@@ -232,16 +230,17 @@ static rush_status dump_model(const Buffer *model) {
     return folder_write(&folder, name, model->data, model->size);
 }
 
-rush_status provider_compile(const Buffer *model, const rush_settings *settings, bool verbose,
+rush_status provider_compile(const Buffer *model, const rush_settings *settings, Purpose purpose,
                              Buffer *compiled, Buffer *rejection) {
     OrtSessionOptions *options = NULL;
     OrtModelCompilationOptions *job = NULL;
     enter();
-    rush_status status = dump_model(model);
+    const char *dump = purpose == FOR_SHIPPING ? getenv(DUMP) : NULL;
+    rush_status status = dump ? dump_model(model, dump) : NULL;
     if (!status)
-        status = make_options(settings, &options);
+        status = make_options(settings, dump, &options);
     if (!status)
-        status = compile_with(model, options, verbose, &job, compiled, rejection);
+        status = compile_with(model, options, purpose == FOR_BLAME, &job, compiled, rejection);
     ort.api->GetCompileApi()->ReleaseModelCompilationOptions(job);
     ort.api->ReleaseSessionOptions(options);
     return leave(status);
@@ -251,7 +250,7 @@ rush_status session_open(const Buffer *compiled, const rush_settings *settings, 
     OrtSessionOptions *options = NULL;
     OrtSession *opened = NULL;
     enter();
-    rush_status status = make_options(settings, &options);
+    rush_status status = make_options(settings, NULL, &options);
     if (!status)
         status = translate(ort.api->CreateSessionFromArray(ort.env, compiled->data, compiled->size,
                                                            options, &opened));

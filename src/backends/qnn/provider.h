@@ -11,9 +11,12 @@ const char *provider_chip(const rush_settings *settings);
 /* Text that differs for each release of the libraries. */
 const char *provider_version(void);
 
+/* Only what ships is dumped. */
+typedef enum Purpose { FOR_SHIPPING, FOR_CHECKING, FOR_BLAME } Purpose;
+
 /* Gives a model whose one node holds the context binary. If the compiler rejects the model, that
- * is no failure here: its message goes to `rejection`. A verbose compile gives the reasons too. */
-rush_status provider_compile(const Buffer *model, const rush_settings *settings, bool verbose,
+ * is no failure here: its message goes to `rejection`. FOR_BLAME gives the reasons too. */
+rush_status provider_compile(const Buffer *model, const rush_settings *settings, Purpose purpose,
                              Buffer *compiled, Buffer *rejection);
 
 typedef struct Session Session;

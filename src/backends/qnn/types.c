@@ -1,8 +1,8 @@
 #include "types.h"
 
-#include <math.h>
+#include "half.h"
 
-#define HALF_MAX 65504.0
+#include <math.h>
 
 int32_t unsigned_offset(const rush_value *value) {
     return !value->quant ? 0 : value->dtype == RUSH_I8 ? 128 : value->dtype == RUSH_I16 ? 32768 : 0;

@@ -260,16 +260,6 @@ static Tensor from_channels_last(Emitter *e, Tensor x, const rush_value *square)
     return transpose(e, x, (const int64_t[]){0, 3, 1, 2}, 4);
 }
 
-/* What is larger still stands for infinity, as in a mask, and may saturate. */
-#define LARGEST_MEANT 1e8
-
-static void require_half_range(Emitter *e, const rush_value *value) {
-    Span span = span_of(value);
-    double size = fmax(-span.low, span.high);
-    if (size > type_high(PLAIN(RUSH_F32)) && size < LARGEST_MEANT)
-        refuse(e, "its constant reaches %g, which is beyond float16", size);
-}
-
 Tensor operand_as(Emitter *e, size_t input, Type type) {
     const rush_value *value = e->node->inputs[input];
     if (!value)
@@ -278,8 +268,6 @@ Tensor operand_as(Emitter *e, size_t input, Type type) {
         Tensor x = as_type(e, e->values ? e->values[value->id] : (Tensor){1, type_of(value)}, type);
         return value->rank == 4 && is_split_square(value) ? from_channels_last(e, x, value) : x;
     }
-    if (type.dtype == RUSH_F32)
-        require_half_range(e, value);
     void *data;
     Tensor tensor = constant(e, type, shape_of(value), &data);
     for (size_t i = 0, count = elements_of(value); data && i < count; i++)

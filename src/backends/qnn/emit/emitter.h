@@ -5,7 +5,7 @@
 #ifndef RUSH_QNN_EMITTER_H
 #define RUSH_QNN_EMITTER_H
 
-#include "types.h"
+#include "emit/graph.h"
 
 typedef struct Tensor {
     Name name;
@@ -25,9 +25,16 @@ typedef enum Domain {
     ANY = NUMBERS | BOOLEAN,
 } Domain;
 
+/* Whether a mask has lost anything by saturating: see Excess.blurred. */
+typedef enum Blur { SHARP, AS_THE_INPUTS, BLURRED } Blur;
+
 typedef struct Emitter {
     Onnx onnx;
+    bool strict;    /* refuses what earlier releases took, too: see rush_backend.admit */
     Tensor *values; /* by id; NULL while validating */
+    Blur *blurs;    /* likewise */
+    Watch *watches;
+    size_t watch_count;
     Name last_name;
     const rush_node *node;
     Domain domain;

@@ -1,6 +1,8 @@
 #include "emit/graph.h"
 
 #include "emit/operators.h"
+#include "emit/watch.h"
+#include "half.h"
 
 #include <stdio.h>
 
@@ -46,6 +48,26 @@ static void check_value(Emitter *e, const Operator *op, const rush_value *value)
         refuse(e, "the zero point is outside its type");
 }
 
+/* True of a bound that is too far out to bind any float16. */
+static bool is_idle_bound(const Emitter *e, size_t input) {
+    bool clamps = strcmp(e->node->op_name, "clamp") == 0;
+    bool binary = strcmp(e->node->op_name, "binary") == 0;
+    if (clamps ? input == 1 : binary && attr_is(e, "kind", "max"))
+        return span_of(e->node->inputs[input]).high <= -HALF_MAX;
+    if (clamps ? input == 2 : binary && attr_is(e, "kind", "min"))
+        return is_uniform(e->node->inputs[input]) && real_at(e->node->inputs[input], 0) >= HALF_MAX;
+    return false;
+}
+
+static void check_constants(Emitter *e) {
+    for (size_t i = 0; i < e->node->input_count; i++) {
+        const rush_value *value = e->node->inputs[i];
+        Excess excess = value && value->data ? excess_of(value, value->data) : (Excess){0};
+        if (excess.found && !is_idle_bound(e, i))
+            refuse(e, "its constant reaches %g, which is beyond float16", excess.number);
+    }
+}
+
 /* Finds the node's domain. Constants follow the other operands. */
 static void check_node(Emitter *e, const Operator *op, const rush_settings *settings) {
     const rush_node *node = e->node;
@@ -84,6 +106,8 @@ static void check_node(Emitter *e, const Operator *op, const rush_settings *sett
                       ? "the HTP converts float32 by way of float16"
                       : "the HTP has no float32: use --quantize, or --precision f16");
     require_domain(e, op->domains, op->name);
+    if (e->strict && e->domain == FLOAT)
+        check_constants(e);
 }
 
 static void emit_node(Emitter *e, const rush_node *node, const rush_settings *settings) {
@@ -100,12 +124,22 @@ static void emit_node(Emitter *e, const rush_node *node, const rush_settings *se
         define(e, 0, op->emit(e));
 }
 
-bool accept_node(const rush_node *node, const rush_settings *settings, char *reason,
-                 size_t capacity) {
-    Emitter e = {.onnx.discards = true};
+static bool validate(bool strict, const rush_node *node, const rush_settings *settings,
+                     char *reason, size_t capacity) {
+    Emitter e = {.onnx.discards = true, .strict = strict};
     emit_node(&e, node, settings);
     snprintf(reason, capacity, "%s", e.reason);
     return !e.reason[0];
+}
+
+bool accept_node(const rush_node *node, const rush_settings *settings, char *reason,
+                 size_t capacity) {
+    return validate(false, node, settings, reason, capacity);
+}
+
+bool admit_node(const rush_node *node, const rush_settings *settings, char *reason,
+                size_t capacity) {
+    return validate(true, node, settings, reason, capacity);
 }
 
 void model_declare_ports(const Model *model, Onnx *onnx) {
@@ -129,9 +163,13 @@ static rush_status emit_graph(Emitter *e, const rush_graph *graph, const rush_se
                               Model *model) {
     model->input_count = graph->input_count;
     model->output_count = graph->output_count;
-    model->ports = host->allocate((graph->input_count + graph->output_count) * sizeof(Port));
+    size_t port_count = graph->input_count + graph->output_count;
+    size_t most_watches = MOST_WATCHES * (graph->node_count + graph->output_count);
+    model->ports = host->allocate((port_count + most_watches) * sizeof(Port));
+    model->watches = e->watches = host->allocate(most_watches * sizeof(Watch));
     e->values = onnx_allocate(&e->onnx, graph->value_count * sizeof *e->values);
-    if (!model->ports || !e->values)
+    e->blurs = onnx_allocate(&e->onnx, graph->value_count * sizeof *e->blurs);
+    if (!model->ports || !model->watches || !e->values || !e->blurs)
         return out_of_memory();
     for (size_t i = 0; i < graph->input_count; i++) {
         const rush_value *input = graph->inputs[i];
@@ -142,13 +180,19 @@ static rush_status emit_graph(Emitter *e, const rush_graph *graph, const rush_se
         emit_node(e, graph->nodes[i], settings);
         if (e->reason[0])
             return host->fail(RUSH_UNSUPPORTED, graph->nodes[i], "%s", e->reason);
+        watch_node(e);
     }
     for (size_t i = 0; i < graph->output_count; i++) {
         const rush_value *output = graph->outputs[i];
         Shape flat = flattened(output);
         model->ports[graph->input_count + i] =
             (Port){output, reshape(e, e->values[output->id], flat).name, flat};
+        watch_output(e, output);
     }
+    static const rush_value number = {.dtype = RUSH_F32};
+    for (size_t i = 0; i < e->watch_count; i++)
+        model->ports[port_count + i] = (Port){&number, e->watches[i].name, shape_of(&number)};
+    model->output_count += model->watch_count = e->watch_count;
     model_declare_ports(model, &e->onnx);
     return onnx_serialize(&e->onnx, &model->bytes);
 }
@@ -187,4 +231,5 @@ rush_status model_of_node(const rush_graph *graph, rush_node *node, const rush_s
 void model_release(Model *model) {
     buffer_release(&model->bytes);
     host->release(model->ports);
+    host->release(model->watches);
 }

@@ -8,6 +8,8 @@ extern const char *const operator_names[];
 
 bool accept_node(const rush_node *node, const rush_settings *settings, char *reason,
                  size_t capacity);
+bool admit_node(const rush_node *node, const rush_settings *settings, char *reason,
+                size_t capacity);
 
 /* One of the model's inputs or outputs. */
 typedef struct Port {
@@ -16,10 +18,20 @@ typedef struct Port {
     Shape shape;
 } Port;
 
+/* An output of one float32, which fails the run if it is too low. See watch.h. */
+typedef struct Watch {
+    const rush_node *node;
+    const char *message;
+    float least;
+    bool always; /* or only if an input was a blurred mask */
+    Name name;
+} Watch;
+
 typedef struct Model {
     Buffer bytes;
-    Port *ports; /* the graph's inputs, and then its outputs */
-    size_t input_count, output_count;
+    Port *ports; /* the graph's inputs, and then its outputs, of which the watches are the last */
+    Watch *watches;
+    size_t input_count, output_count, watch_count;
 } Model;
 
 /* Release the model even if these fail. */

@@ -38,6 +38,75 @@ static Tensor integer_bias(Emitter *e, Type x, const float *weight_scales, size_
     return tensor;
 }
 
+/* With 16 bits, the HTP drops the low byte of a sum and of its offsets, which loses a few hundred
+ * of the sum's steps. Unless this many go to one of the result's, no input comes out right. */
+#define LEAST_SUM_STEPS 50
+
+/* The elements of a weight that share one scale. */
+typedef struct Channel {
+    const rush_value *weight;
+    int64_t index, count, run; /* `run` neighbours in memory belong to one channel */
+} Channel;
+
+static Channel channel_of(const rush_value *weight, int32_t axis, size_t index) {
+    Channel channel = {weight, (int64_t)index,
+                       (int64_t)(elements_of(weight) / weight->quant->count), 1};
+    for (int32_t i = axis + 1; i < weight->rank; i++)
+        channel.run *= weight->shape[i];
+    return channel;
+}
+
+static int64_t position_in(Channel c, int64_t i) {
+    return (i / c.run * (int64_t)c.weight->quant->count + c.index) * c.run + i % c.run;
+}
+
+static double steps_at(Channel c, int64_t i) {
+    return host->load(c.weight->data, c.weight->dtype, position_in(c, i)) -
+           c.weight->quant->zero_points[c.index];
+}
+
+/* The whole number by which a channel's integers can grow and its scale shrink, while they still
+ * fit 8 bits and its bias 32. That changes no weight, and makes the sum's steps finer. */
+static double gain_of(const Emitter *e, Type x, Channel c) {
+    const rush_value *bias = e->node->inputs[2];
+    const rush_quant *quant = c.weight->quant;
+    double largest = 0x1p-10; /* zeros can take any gain */
+    for (int64_t i = 0; i < c.count && 2 * largest <= INT8_MAX; i++)
+        largest = fmax(largest, fabs(steps_at(c, i)));
+    double gain = INT8_MAX / largest;
+    for (size_t i = (size_t)c.index; bias && i < elements_of(bias); i += quant->count)
+        gain = fmin(gain, 0x1p30 * x.scale * quant->scales[c.index] / fabs(real_at(bias, i)));
+    return fmax(floor(gain), 1);
+}
+
+static void require_fine_sums(Emitter *e, Type x, int32_t axis) {
+    const rush_value *weight = e->node->inputs[1];
+    for (size_t i = 0; i < weight->quant->count; i++) {
+        double step =
+            x.scale * weight->quant->scales[i] / gain_of(e, x, channel_of(weight, axis, i));
+        if (LEAST_SUM_STEPS * step > e->result.scale)
+            refuse(e, "its result has finer steps than the HTP keeps of a 16-bit sum");
+    }
+}
+
+/* The weight as symmetric int8, and the scales that it then has. */
+static Tensor symmetric_weight(Emitter *e, Type x, int32_t axis, const float **scales) {
+    const rush_value *weight = e->node->inputs[1];
+    const rush_quant *quant = weight->quant;
+    void *data;
+    float *own;
+    Tensor w = scaled_constant(e, RUSH_I8, shape_of(weight), axis, quant->count, &data, &own);
+    for (size_t k = 0; data && k < quant->count; k++) {
+        Channel c = channel_of(weight, axis, k);
+        double gain = x.dtype == RUSH_U16 ? gain_of(e, x, c) : 1;
+        own[k] = (float)(quant->scales[k] / gain);
+        for (int64_t i = 0; i < c.count; i++)
+            ((int8_t *)data)[position_in(c, i)] = (int8_t)(steps_at(c, i) * gain);
+    }
+    *scales = data ? own : quant->scales;
+    return w;
+}
+
 /* An operator of x, the node's weight and its bias. `axis` of the weight counts the outputs. */
 static Tensor weighted(Emitter *e, const char *op, Tensor x, int32_t axis,
                        const Attribute *attributes) {
@@ -56,22 +125,16 @@ static Tensor weighted(Emitter *e, const char *op, Tensor x, int32_t axis,
     if (!has_8_bits || (quant->count > 1 && !is_per_channel(weight, axis)))
         return refuse(e, "a quantized weight needs 8 bits, and one scale or else a symmetric one "
                          "for each output");
-    Tensor w;
-    if (quant->count == 1) {
-        w = operand(e, 1);
-    } else {
-        void *data;
-        float *scales;
-        w = scaled_constant(e, RUSH_I8, shape_of(weight), axis, quant->count, &data, &scales);
-        if (data) {
-            memcpy(data, weight->data, elements_of(weight));
-            memcpy(scales, quant->scales, quant->count * sizeof *scales);
-        }
-    }
     bool wide = x.type.dtype == RUSH_U16 || e->result.dtype == RUSH_U16;
     if (wide && x.type.dtype == RUSH_U8) /* there may be no kernel for the two together */
         x = kept_apart(e, as_type(e, x, type_widened(x.type)));
-    Tensor b = integer_bias(e, x.type, quant->scales, quant->count);
+    if (wide && e->strict)
+        require_fine_sums(e, x.type, axis);
+    const float *scales = quant->scales;
+    bool as_stored =
+        quant->count == 1 && (!wide || gain_of(e, x.type, channel_of(weight, axis, 0)) == 1);
+    Tensor w = as_stored ? operand(e, 1) : symmetric_weight(e, x.type, axis, &scales);
+    Tensor b = integer_bias(e, x.type, scales, quant->count);
     return apply(e, op, wide ? type_widened(e->result) : e->result, IN(x, w, b), attributes);
 }
 

@@ -11,7 +11,7 @@ from torch import nn
 import rushlight
 from bench.models import make_lifelike
 from rushlight import _dynamo, _piece
-from support import assert_close, explain
+from support import BUILD, assert_close, explain
 
 pytestmark = pytest.mark.filterwarnings("error:rushlight")
 
@@ -160,6 +160,30 @@ def test_a_write_to_any_element_is_noticed_and_few_compile_again(compiled):
         tensor.numpy()[(-1,) * tensor.dim()] += 3
         assert_close(fast(ids), model(ids))
     assert len(compiled) == 4
+
+
+def test_a_literal_tensor_and_a_replaced_parameter():
+    layer, x = nn.Linear(3, 3), torch.randn(3)
+    fast = optimize(lambda x: layer(x) * torch.tensor([1.0, 2, 3]))
+    for _ in range(2):
+        assert_close(fast(x), layer(x) * torch.arange(1, 4))
+        layer.weight = nn.Parameter(torch.randn(3, 3))
+
+
+def test_weights_are_inputs_on_an_emulated_gpu(compiled, monkeypatch, tmp_path):
+    emulator = BUILD / "emulator" / "librushlight-cuda.so"
+    if not emulator.exists():
+        pytest.skip("the cuda backend is not built, for want of the CUDA toolkit")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(_piece.Piece, "_is_worth_compiling_in", lambda *_: False)  # as on a GPU
+    model, ids = Tagger().eval(), torch.tensor([[5, 4095, 7, 9]])
+    fast = optimize(model, {"backend": "cuda", "plugin": emulator})
+    for _ in range(2):
+        assert_close(fast(ids), model(ids))
+        for tensor in model.state_dict().values():
+            tensor.numpy()[(-1,) * tensor.dim()] += 3
+    (program,) = compiled
+    assert backends(program) == ["cuda"]
 
 
 def test_quantized_weights_are_compiled_again(compiled):

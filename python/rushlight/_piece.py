@@ -23,7 +23,7 @@ aten = torch.ops.aten
 
 _LOOKUPS = {aten.embedding.default, aten.index_select.default, aten.index.Tensor}
 _PRODUCTS = {aten.mm.default, aten.addmm.default}
-_FEW_ROWS = 4
+_FEW_ROWS = 16
 _LARGE_BYTES = 1 << 18
 _KEPT_PROGRAMS = 8  # for modules that share their code, and so their graph
 _MOST_CHANGES = 2  # after which weights are passed, and never compiled in again
@@ -127,7 +127,9 @@ class Piece(torch.nn.Module):
         self._frozen = self._options.pop("freezing")
         _take_sizes_from_tensors(graph)
         self._placeholders = graph.graph.find_nodes(op="placeholder")
-        self._needs_constants = self._frozen or bool(options.get("quantize"))
+        # Another backend would have to take the CPU's weights in again at each call.
+        elsewhere = options.get("backend", "cpu") != "cpu"
+        self._needs_constants = self._frozen or elsewhere or bool(options.get("quantize"))
         self._constant = [
             index
             for index, node in enumerate(self._placeholders)
@@ -143,7 +145,7 @@ class Piece(torch.nn.Module):
         if not isinstance(example, torch.Tensor) or not weight.users:
             return False
         if example.device.type != "cpu":
-            if self._needs_constants and not self._frozen:
+            if self._options.get("quantize") and not self._frozen:
                 raise Error("to quantize weights on a GPU, set the option `freezing`")
             return bool(self._frozen)
         count = example.numel()

@@ -1,5 +1,5 @@
 /* Operators that read or write the elements that indices choose. */
-#include "ops/kernel.h"
+#include "ops/complex.h"
 
 static Status index_out_of_range(int64_t index, int axis, int64_t size) {
     return fail(RUSH_INVALID_ARGUMENT,
@@ -213,6 +213,7 @@ const Op op_gather = {
     .reference = gather_reference,
 };
 
+enum { SET, SUM, PROD };
 static const char *const scatter_kinds[] = {"set", "sum", "prod", "max", "min"};
 
 static Status scatter_infer(const Node *node, Value *out) {
@@ -220,7 +221,7 @@ static Status scatter_infer(const Node *node, Value *out) {
     int kind = CHOICE(node, "kind", scatter_kinds);
     TRY(check_choice(node, "kind", kind));
     TRY(gather_infer(node, out));
-    TRY(check_dtype(x, kind == 0 ? ANY_DTYPE : REALS));
+    TRY(check_dtype(x, kind == SET || kind == PROD ? ANY_DTYPE : REALS));
     TRY(check_dtype(values, 1U << real_dtype(x)));
     set_type_of(out, x);
     return check_covered(node->inputs[1], values, -1);
@@ -237,7 +238,10 @@ static Status scatter_reference(const Node *node, const Evaluation *e) {
         cursor_over(view_row_major(values->shape, values->rank), indices->shape, indices->rank);
     for (int64_t i = 0, count = ELEMENTS(indices); i < count; i++) {
         int64_t at = cursor_next(&lines) + get_int(indices, i) * stride;
-        if (f)
+        if (f && dtype_is_complex(y->dtype))
+            put_complex(y, at,
+                        times(get_complex(y, at), get_complex(values, cursor_next(&source))));
+        else if (f)
             combine(f, y, at, y, at, values, cursor_next(&source));
         else
             copy_elements(y, at, values, cursor_next(&source), 1);

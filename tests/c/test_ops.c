@@ -44,12 +44,12 @@ static double random_real(Trial *t) {
 static const char *random_text(Trial *t, const Op *op, const char *attr) {
     static const struct {
         const Op *op;
-        const char *attr, *texts[6];
+        const char *attr, *texts[20];
     } choices[] = {
         {&op_unary, "kind", {"abs", "neg", "not", "round", "gelu", "isnan"}},
         {&op_binary, "kind", {"mul", "div_floor", "remainder", "pow", "shift_left", "lt"}},
         {&op_reduce, "kind", {"sum", "prod", "mean", "max", "argmin", "?"}},
-        {&op_scan, "kind", {"sum", "prod", "max"}},
+        {&op_scan, "kind", {"sum", "prod", "max", "logsumexp"}},
         {&op_scatter, "kind", {"set", "sum", "max"}},
         {&op_pad, "mode", {"constant", "reflect", "replicate", "circular"}},
         {&op_pool, "kind", {"max", "avg"}},
@@ -58,6 +58,14 @@ static const char *random_text(Trial *t, const Op *op, const char *attr) {
         {&op_grid_sample, "kind", {"nearest", "linear", "cubic"}},
         {&op_grid_sample, "padding", {"zeros", "border", "reflection"}},
         {&op_recurrent, "kind", {"lstm", "gru", "tanh", "relu"}},
+        {&op_roi_pool, "kind", {"max", "ps_mean", "ps_align"}},
+        {&op_complex, "kind", {"sign", "log1p", "acos", "div", "pow", "logaddexp"}},
+        {&op_linalg,
+         "kind",
+         {"lu",          "swap",     "unswap",        "cholesky",  "solve_lower",
+          "solve_upper", "ldl",      "ldl_hermitian", "solve_ldl", "solve_ldl_hermitian",
+          "qr",          "reflect",  "unreflect",     "svd",       "svdvals",
+          "eigh",        "eigvalsh", "eig",           "eigvals",   "exp"}},
         {&op_random, "kind", {"uniform", "normal"}},
     };
     for (size_t i = 0; i < COUNT_OF(choices); i++) {
@@ -78,7 +86,7 @@ static Attr random_attr(Trial *t, const Op *op, const AttrSpec *spec, size_t len
     int64_t *ints = ARENA_NEW(&t->arena, int64_t, count);
     double *reals = ARENA_NEW(&t->arena, double, count);
     for (size_t i = 0; i < count; i++) {
-        ints[i] = strcmp(spec->name, "dtype") == 0 ? below(t, RUSH_C64 + 2) : random_int(t);
+        ints[i] = strcmp(spec->name, "dtype") == 0 ? below(t, RUSH_C128 + 2) : random_int(t);
         if (ints[i] == 0 && strstr("stride dilation kernel groups", spec->name) && below(t, 8))
             ints[i] = 1;
         if (strcmp(spec->name, "bits") == 0 && below(t, 8))
@@ -91,13 +99,17 @@ static Attr random_attr(Trial *t, const Op *op, const AttrSpec *spec, size_t len
 
 /* Chance alone would seldom meet the needs of these inputs. Each letter is a size that they share,
  * and a digit is that size. */
-static const char *shape_hint(const Op *op, size_t input) {
+static const char *shape_hint(Trial *t, const Op *op, size_t input) {
+    static const char *const matrices[] = {"abb", "bb", "abc", "b1", "ab1"};
+    if (op == &op_linalg)
+        return ONE_OF(t, matrices);
     static const struct {
         const Op *op;
         const char *shapes[5];
     } hints[] = {
         {&op_recurrent, {"abc", "cd", "c", "bd", "bd"}},
         {&op_roi_align, {"abcd", "b5"}},
+        {&op_roi_pool, {"abcd", "b5"}},
         {&op_attention, {"abcd", "aecd", "aecb", "cc"}},
         {&op_nms, {"a4", "a"}},
         {&op_grid_sample, {"abcd", "ade2"}},
@@ -113,7 +125,9 @@ static const char *shape_hint(const Op *op, size_t input) {
 static Node *random_node(Trial *t, const Op *op) {
     static const int64_t sizes[] = {0, 1, 1, 1, 2, 2, 2, 3, 4};
     static const Dtype usual[] = {RUSH_F32, RUSH_F32, RUSH_I64, RUSH_BOOL};
-    Dtype dtype = below(t, 2) ? ONE_OF(t, usual) : (Dtype)(1 + below(t, RUSH_C64));
+    Dtype dtype = below(t, 2) ? ONE_OF(t, usual) : (Dtype)(1 + below(t, RUSH_C128));
+    if (op == &op_linalg && below(t, 8))
+        dtype = below(t, 2) ? RUSH_F64 : RUSH_C128;
     int rank = (int)below(t, 6);
     int64_t shared[5];
     for (size_t i = 0; i < COUNT_OF(shared); i++)
@@ -121,7 +135,7 @@ static Node *random_node(Trial *t, const Op *op) {
 
     size_t count = op->min_inputs + (op->max_inputs > op->min_inputs ? below(t, 3) : 0);
     for (size_t i = 0; i < count; i++) {
-        const char *hint = shape_hint(op, i);
+        const char *hint = shape_hint(t, op, i);
         int own_rank = hint ? (int)strlen(hint) : below(t, 3) ? rank : (int)below(t, 2);
         int64_t shape[MAX_RANK];
         for (int axis = 0; axis < own_rank; axis++) {
@@ -144,7 +158,9 @@ static Node *random_node(Trial *t, const Op *op) {
     for (; op->attrs[attr_count].name; attr_count++)
         attrs[attr_count] = random_attr(t, op, &op->attrs[attr_count], length);
     build_outputs(&t->b, op, (Inputs){t->inputs, count}, (Attrs){attrs, attr_count}, t->outputs,
-                  op->min_outputs + (op->max_outputs > op->min_outputs ? below(t, 2) : 0));
+                  op->min_outputs + below(t, op->max_outputs > op->min_outputs + 1
+                                                 ? 3
+                                                 : op->max_outputs - op->min_outputs + 1));
     if (t->b.status)
         return NULL;
     Node *node = t->graph.nodes[0];
@@ -171,9 +187,9 @@ static void fill_inputs(Trial *t, const Node *node) {
         const Value *x = node->inputs[i];
         t->in[i] = x ? filled_tensor(x, 0) : (Tensor){0};
         bool tame = below(t, 2);
-        for (int64_t j = 0; x && j < ELEMENTS(x); j++) {
-            if (dtype_is_float(x->dtype))
-                store_real(t->in[i].data, x->dtype, j, random_real(t));
+        for (int64_t j = 0; x && j < ELEMENTS(x) * (1 + dtype_is_complex(x->dtype)); j++) {
+            if (dtype_is_float(dtype_part(x->dtype)))
+                store_real(t->in[i].data, dtype_part(x->dtype), j, random_real(t));
             else
                 store_int(t->in[i].data, x->dtype, j, tame ? below(t, 2) : random_int(t));
         }

@@ -69,7 +69,7 @@ static bool invent(const rush_tensor_info *info, bool wild, Arena *arena, Tensor
     if (count > MOST_ELEMENTS || !(input->data = arena_array(arena, BYTES(input), 1)))
         return false;
     unsigned seed = (unsigned)count;
-    for (int64_t i = 0; i < count && info->dtype != RUSH_C64; i++) {
+    for (int64_t i = 0; i < count && !dtype_is_complex(info->dtype); i++) {
         if (dtype_is_float(info->dtype))
             store_real(input->data, info->dtype, i, wild ? vary_real(&seed) : (double)(i % 7 - 3));
         else

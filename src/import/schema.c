@@ -36,26 +36,16 @@ Status dtype_from_code(int64_t code, Dtype *dtype) {
         Dtype dtype;
         const char *unsupported;
     } codes[] = {
-        [1] = {.dtype = RUSH_U8},
-        [2] = {.dtype = RUSH_I8},
-        [3] = {.dtype = RUSH_I16},
-        [4] = {.dtype = RUSH_I32},
-        [5] = {.dtype = RUSH_I64},
-        [6] = {.dtype = RUSH_F16},
-        [7] = {.dtype = RUSH_F32},
-        [8] = {.dtype = RUSH_F64},
-        [9] = {.unsupported = "complex32"},
-        [10] = {.dtype = RUSH_C64},
-        [11] = {.dtype = RUSH_C128},
-        [12] = {.dtype = RUSH_BOOL},
-        [13] = {.dtype = RUSH_BF16},
-        [28] = {.dtype = RUSH_U16},
-        [29] = {.unsupported = "float8_e4m3fn"},
-        [30] = {.unsupported = "float8_e5m2"},
-        [31] = {.unsupported = "float8_e4m3fnuz"},
-        [32] = {.unsupported = "float8_e5m2fnuz"},
-        [33] = {.unsupported = "float8_e8m0fnu"},
-        [34] = {.unsupported = "uint32"},
+        [1] = {.dtype = RUSH_U8},           [2] = {.dtype = RUSH_I8},
+        [3] = {.dtype = RUSH_I16},          [4] = {.dtype = RUSH_I32},
+        [5] = {.dtype = RUSH_I64},          [6] = {.dtype = RUSH_F16},
+        [7] = {.dtype = RUSH_F32},          [8] = {.dtype = RUSH_F64},
+        [9] = {.unsupported = "complex32"}, [10] = {.dtype = RUSH_C64},
+        [11] = {.dtype = RUSH_C128},        [12] = {.dtype = RUSH_BOOL},
+        [13] = {.dtype = RUSH_BF16},        [28] = {.dtype = RUSH_U16},
+        [29] = {.dtype = RUSH_U8},          [30] = {.dtype = RUSH_U8},
+        [31] = {.dtype = RUSH_U8},          [32] = {.dtype = RUSH_U8},
+        [33] = {.dtype = RUSH_U8},          [34] = {.unsupported = "uint32"},
         [35] = {.unsupported = "uint64"},
     };
     size_t index = (uint64_t)code < COUNT_OF(codes) ? (size_t)code : 0;
@@ -70,11 +60,6 @@ Status dtype_from_code(int64_t code, Dtype *dtype) {
 bool meta_is_complex(const json_t *meta) {
     int64_t code = json_integer_value(GET(meta, "dtype"));
     return code == 10 || code == 11;
-}
-
-bool meta_is_sparse(const json_t *meta) {
-    enum { SPARSE_COO = 1 };
-    return json_integer_value(GET(meta, "layout")) == SPARSE_COO;
 }
 
 Status meta_type(const json_t *meta, Value *type) {

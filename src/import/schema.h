@@ -28,8 +28,6 @@ Status dtype_from_code(int64_t code, Dtype *dtype);
 /* The dtype, rank and shape of a tensor_meta, with UNKNOWN for a symbolic size. */
 Status meta_type(const json_t *meta, Value *type);
 bool meta_is_complex(const json_t *meta);
-/* In the COO layout. */
-bool meta_is_sparse(const json_t *meta);
 /* A size, stride or offset, or if it is symbolic its value at export. UNKNOWN if it had none. */
 int64_t size_hint(const json_t *size);
 /* True if the elements of two tensors, in row-major order, lie at the same strides. */

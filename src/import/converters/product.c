@@ -1,5 +1,6 @@
 /* Matrix products. Operands take the result's dtype, which is how autocast narrows them. */
 #include "import/arithmetic.h"
+#include "import/math/float8.h"
 #include "import/registry.h"
 
 static Value *operand(Call *c, const char *name) {
@@ -91,15 +92,41 @@ static Value *add_outer(Call *c) {
     return accumulate(c, outer_product(c->b, wide_operand(c, "1"), wide_operand(c, "2")));
 }
 
+/* One float32 for the whole operand, or one for each of its lines along `axis`. */
+static Value *operand_scale(Call *c, const char *name, int axis) {
+    Inputs list = arg_tensors(c, name);
+    Value *scale = list.count == 1 ? list.values[0] : NULL;
+    if (!scale || scale->dtype != RUSH_F32 ||
+        (ELEMENTS(scale) != 1 && (scale->rank != 2 || scale->shape[axis] != 1)))
+        return refuse(c, "only float32 scales for a whole matrix, or for its rows or columns, are "
+                         "supported");
+    return scale;
+}
+
+/* Of float8 operands, computed in float32. */
+static Value *scaled_product(Call *c) {
+    Builder *b = c->b;
+    require(c, !arg_given(c, "scale_result") && arg_ints(c, "contraction_dim").count == 0,
+            "`scale_result` and `contraction_dim` are not supported");
+    Value *x = arg_as(c, "self", RUSH_F32), *y = arg_as(c, "mat2", RUSH_F32);
+    y = build_binary(b, "mul", multiply(b, x, y, NULL), operand_scale(c, "scale_a", 1));
+    y = build_binary(b, "mul", y, operand_scale(c, "scale_b", 0));
+    Value *bias = arg_optional(c, "bias", RUSH_F32);
+    return as_result_dtype(c, bias ? build_binary(b, "add", y, bias) : y);
+}
+
 const Converter product_converters[] = {
     {OPS("aten.matmul.default", "aten.linalg_matmul.default", "aten.mm.default", "aten.bmm.default",
-         "aten.mv.default", "aten.dot.default", "aten._int_mm.default"),
+         "aten.mv.default", "aten.dot.default", "aten._int_mm.default", "aten._sparse_mm.default"),
      matmul, "matmul"},
     {OPS("aten.vdot.default"), conjugate_dot, "matmul"},
     {OPS("aten.linear.default"), linear, "matmul"},
-    {OPS("aten.addmm.default", "aten.baddbmm.default", "aten.addmv.default"), add_product,
-     "matmul binary"},
+    {OPS("aten.addmm.default", "aten.baddbmm.default", "aten.addmv.default",
+         "aten._sparse_addmm.default"),
+     add_product, "matmul binary"},
     {OPS("aten.addbmm.default"), add_summed_products, "matmul reduce binary"},
+    {OPS("aten._scaled_mm.default", "aten._scaled_mm_v2.default"), scaled_product,
+     "index matmul binary"},
     {OPS("aten.outer.default", "aten.ger.default"), outer, "binary"},
     {OPS("aten.addr.default"), add_outer, "binary"},
     {0},

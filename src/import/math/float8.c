@@ -9,12 +9,13 @@
 enum { SIGN = 0x80, FRACTION_BITS = 23, BIAS = 127 /* these two of float32 */ };
 
 /* The codes are those of positive numbers. Where NaN has the code SIGN, there is no -0. */
-struct Float8 {
+typedef struct Float8 {
     int fraction_bits, bias;
     int largest, overflow, nan;
-};
+} Float8;
 
-const Float8 *float8_of(const json_t *meta) {
+/* The format of a tensor_meta, or NULL if it has another dtype. */
+static const Float8 *float8_of(const json_t *meta) {
     static const Float8 formats[] = {
         {3, 7, 0x7e, 0x7e, 0x7f},   /* e4m3fn, which saturates */
         {2, 15, 0x7b, 0x7c, 0x7f},  /* e5m2, the only one with infinities */
@@ -108,4 +109,61 @@ Value *float8_cast(Call *c, const char *name, Dtype dtype) {
 Value *as_result_dtype(Call *c, Value *x) {
     const Float8 *format = result_format(c);
     return format ? encoded(c->b, format, x) : build_convert(c->b, x, c->dtype);
+}
+
+/* ---- What may see the bits ---- */
+
+/* `op` is one of the space-separated names, in any overload, in place or not. */
+static bool is_among(const char *op, const char *names) {
+    const char *own = starts_with(op, "aten.") ? op + strlen("aten.") : "";
+    for (const char *name = names; *name; name += strspn(name, " ")) {
+        size_t length = strcspn(name, " ");
+        if (strncmp(own, name, length) == 0 &&
+            (starts_with(own + length, ".") || starts_with(own + length, "_.")))
+            return true;
+        name += length;
+    }
+    return false;
+}
+
+static bool only_moves(Call *c) {
+    static const char movers[] =
+        "_assert_tensor_metadata sym_size sym_numel _to_copy clone copy lift_fresh_copy cat concat "
+        "stack repeat tile repeat_interleave flip roll embedding index index_select gather "
+        "index_put "
+        "index_copy slice_scatter select_scatter where masked_fill fill full full_like new_full "
+        "empty empty_like new_empty zeros zeros_like new_zeros zero";
+    const char *op = c->b->origin->op;
+    if (c->row->flags & (ALIASES | MAY_ALIAS))
+        return !is_among(op, "einsum");
+    return starts_with(op, "higher_order.") ||
+           (is_among(op, movers) && !arg_bool(c, "accumulate", false));
+}
+
+static bool holds_float8(const Call *c, const json_t *argument) {
+    for (size_t i = 0; i < argument_count(argument); i++)
+        if (float8_of(scope_meta(c->scope, argument_item(argument, i).name)))
+            return true;
+    return false;
+}
+
+void float8_check_call(Call *c) {
+    bool found = false;
+    size_t i;
+    const json_t *argument;
+    json_array_foreach(GET(c->node, "inputs"), i, argument) {
+        found = found || holds_float8(c, GET(argument, "arg"));
+    }
+    json_array_foreach(GET(c->node, "outputs"), i, argument) {
+        found = found || holds_float8(c, argument);
+    }
+    require(c, !found || only_moves(c) || is_among(c->b->origin->op, "_scaled_mm _scaled_mm_v2"),
+            "it does not compute in float8; cast to a wider float first");
+}
+
+Status float8_check_public(const json_t *meta) {
+    if (!float8_of(meta))
+        return NULL;
+    return fail(RUSH_UNSUPPORTED, "an input or output cannot be float8; pass its bits, and use "
+                                  "view(torch.uint8) or view(dtype) inside the model");
 }

@@ -4,14 +4,16 @@
 
 #include "import/converter.h"
 
-typedef struct Float8 Float8;
-
-/* The format of a tensor_meta, or NULL if it has another dtype. */
-const Float8 *float8_of(const struct json_t *meta);
 /* The argument cast to `dtype`, where it is float8, or where the result is and `dtype` holds its
  * bits. NULL otherwise. */
 Value *float8_cast(Call *c, const char *name, Dtype dtype);
 /* `x` in the result's dtype, float8 or not. */
 Value *as_result_dtype(Call *c, Value *x);
+
+/* Refuses a call with a float8 operand or result, unless its converter will not take the bits for
+ * numbers. */
+void float8_check_call(Call *c);
+/* Fails for the tensor_meta of a float8 tensor, which no method can take or give. */
+Status float8_check_public(const struct json_t *meta);
 
 #endif

@@ -121,7 +121,7 @@ static void make_empty_and_huge(Mutation *m, Node *node) {
 
 static void change_dtype(Mutation *m, Node *node) {
     const Value *model = node->input_count ? ANY(m, node->inputs, node->input_count) : NULL;
-    Dtype old = model ? model->dtype : RUSH_F32, dtype = (Dtype)(1 + below(&m->seed, RUSH_C64));
+    Dtype old = model ? model->dtype : RUSH_F32, dtype = (Dtype)(1 + below(&m->seed, RUSH_C128));
     for (size_t i = 0; i < m->graph->value_count; i++) {
         Value *value = m->graph->values[i], type = *value;
         type.dtype = dtype;

@@ -41,8 +41,9 @@ def in_float64(model, arguments):
 
 def export(model, arguments, path):
     case = {"arguments": arguments, "expected": model(copy.deepcopy(arguments)), "exact": None}
-    with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
-        torch.export.save(torch.export.export(model, (copy.deepcopy(arguments),)), path)
+    again = zip(model(copy.deepcopy(arguments)), case["expected"], strict=True)
+    case["random"] = any(support.error_of(*pair) for pair in again)
+    torch.export.save(torch.export.export(model, (copy.deepcopy(arguments),)), path)
     with contextlib.suppress(Exception):
         case["exact"] = in_float64(model, arguments)
     return case
@@ -109,6 +110,9 @@ def judge(path, backend, answer):
         results = program(copy.deepcopy(case["arguments"]))
     except rushlight.Error as error:
         return answer.put(("refused", one_line(error)))
+    if case.get("random"):
+        same = [x.shape for x in results] == [x.shape for x in case["expected"]]
+        return answer.put(("right" if same else "wrong", "it is random, so only shapes count"))
     fault = fault_in(results, case)
     if fault and export_is_at_fault(archive, case, results):
         return answer.put(("not exportable", "the export differs from eager in PyTorch too"))
@@ -121,6 +125,7 @@ def in_child(function, *arguments):
     def limited():
         resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
         resource.setrlimit(resource.RLIMIT_DATA, (BYTES, BYTES))
+        sys.stdout = sys.stderr = io.StringIO()  # the libraries have much to say
         function(*arguments)
 
     child = multiprocessing.get_context("fork").Process(target=limited)

@@ -39,11 +39,19 @@ def pictures(config, takes):
     patch = pair(field(config, "patch_size", default=16))[0]
     frames = field(config, "num_frames", default=2)
     if takes & {"image_grid_thw", "grid_thw"}:
-        width = channels * patch**2 * field(config, "temporal_patch_size", default=1)
+        width = (
+            channels * patch**2 * field(config, "temporal_patch_size", "patch_temporal", default=1)
+        )
         grid = torch.tensor([[1, 4, 4]])
         name = "pixel_values" if "pixel_values" in takes else "hidden_states"
-        yield {name: torch.randn(16, width), min(takes & {"image_grid_thw", "grid_thw"}): grid}
+        for patches in torch.randn(16, width), torch.randn(16, channels, patch, patch):
+            yield {name: patches, min(takes & {"image_grid_thw", "grid_thw"}): grid}
     sizes = {"image_sizes": torch.tensor([size])} if "image_sizes" in takes else {}
+    sizes |= (
+        {"task_inputs": words(config, 1, config.task_seq_len)} if "task_inputs" in takes else {}
+    )
+    if "flattened_patches" in takes:
+        yield {"flattened_patches": torch.rand(1, 8, 2 + field(config, "patch_embed_hidden_size"))}
     for name in sorted(takes & {"pixel_values", "pixel_values_videos"}):
         for leading in ((1,), (1, 1), (1, frames), (1, 3), (1, 5)):
             yield {name: torch.randn(*leading, channels, *size), **sizes}
@@ -52,20 +60,24 @@ def pictures(config, takes):
         yield {"pixel_values": torch.randn(1, 2, channels, 64, 64)}
 
 
-def sounds(config, takes):
+def sounds(config, takes, first_widths):
     bins = field(config, "num_mel_bins", "feature_projection_input_dim", "input_feat_per_channel")
     bins = bins or field(config, "feature_size", "input_dim", default=80)
     frames = 2 * field(config, "max_source_positions", default=32)
     if "input_values" in takes:
-        yield {"input_values": torch.randn(1, 4000)}
-        yield {"input_values": torch.randn(1, 1, 4000)}
+        yield {"input_values": torch.randn(1, 3840)}
+        yield {"input_values": torch.randn(1, 1, 3840)}
         yield {"input_values": torch.randn(1, field(config, "max_length", default=64), bins)}
     if "input_features" in takes:
         for shape in ((64, bins), (bins, frames), (1, 64, bins)):
             yield {"input_features": torch.randn(1, *shape)}
+        for width in first_widths:
+            yield {"input_features": torch.randn(1, 64, width)}
+            yield {"input_features": torch.randn(1, width, 64)}
         for name in sorted(takes & {"input_features_mask", "feature_attention_mask"}):
-            mask = torch.ones(1, frames, dtype=torch.long)
-            yield {"input_features": torch.randn(1, bins, frames), name: mask}
+            for shape, length in ((bins, frames), frames), ((64, bins), 64):
+                mask = torch.ones(1, length, dtype=torch.long)
+                yield {"input_features": torch.randn(1, *shape), name: mask}
 
 
 def series(config, takes):
@@ -102,8 +114,15 @@ def with_text(config, takes, media, placeholders=None):
             inputs["bbox"] = torch.randint(100, (*ids.shape, 4)).sort().values
         if "mm_token_type_ids" in takes and placeholders is not None:
             inputs["mm_token_type_ids"] = (ids == placeholders[0]).long()
-    if "decoder_input_ids" in takes:
-        inputs["decoder_input_ids"] = words(config, batch)
+        if "image_embeds_position_mask" in takes and media:
+            inputs["input_ids"] = ids = words(config, 1, config.latent_query_num + 4)
+            inputs["attention_mask"] = torch.ones_like(ids)
+            inputs["image_embeds_position_mask"] = (torch.arange(ids.shape[1]) >= 4)[None]
+        if "visual_feats" in takes:
+            inputs["visual_feats"] = torch.randn(batch, 5, config.visual_feat_dim)
+            inputs["visual_pos"] = torch.rand(batch, 5, config.visual_pos_dim)
+    for name in sorted(takes & {"decoder_input_ids", "qformer_input_ids"}):
+        inputs[name] = words(config, batch)
     return inputs
 
 
@@ -115,6 +134,8 @@ def placeholders_for(model, media):
     encoders = [getattr(owner, f"get_{kind}_features", None) for owner in owners]
     if token is None or not any(encoders):
         return None
+    if queries := getattr(model.config, "num_query_tokens", None):
+        return torch.full((queries,), token)
     features = next(filter(None, encoders))(**media)
     features = getattr(features, "pooler_output", features)
     count = sum(part.numel() // part.shape[-1] for part in features)
@@ -125,7 +146,9 @@ def guesses(model):
     """Functions that each make keyword arguments, or fail; the most complete first."""
     config = model.config
     takes = set(inspect.signature(model.forward).parameters)
-    seen, heard = list(pictures(config, takes)), list(sounds(config, takes))
+    widths = (getattr(m, "in_features", getattr(m, "in_channels", 0)) for m in model.modules())
+    first_widths = list(itertools.islice(filter(None, widths), 2))
+    seen, heard = list(pictures(config, takes)), list(sounds(config, takes, first_widths))
     for media in itertools.chain(seen, heard, series(config, takes)):
         yield lambda m=media: with_text(config, takes, m, placeholders_for(model, m))
         yield lambda m=media: with_text(config, takes - {"input_ids"}, m)

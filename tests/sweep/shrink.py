@@ -54,6 +54,10 @@ def fill_gaps(config):
             part.num_key_value_heads = part.num_attention_heads
         if given.get("head_dim", 0) is None and given.get("num_attention_heads"):
             part.head_dim = part.hidden_size // part.num_attention_heads
+        if given.get("layer_types", 0) is None:
+            part.layer_types = ["full_attention"] * part.num_hidden_layers
+        if given.get("vocabulary_map", 0) is None:
+            part.vocabulary_map = {"<image>": 3}
         for name, (pattern, number) in itertools.product(list(given), GAPS.items()):
             if given[name] is None and pattern.search(name):
                 setattr(part, name, number)
@@ -69,6 +73,8 @@ def cut_tables(config):
         cap(part, CHOSEN_EXPERTS, 2)
         cap(part, r"^(n_group|topk_group)$", 2)
         cap(part, r"chunk_size$", 16)
+        cap(part, r"n_groups$|^upsample_groups$", 1)
+        cap(part, r"hash_byte_group_vocab$", VOCABULARY)
         for name, value in numbers(part, SPECIAL_TOKEN).items():
             if value >= VOCABULARY:
                 setattr(
@@ -128,13 +134,23 @@ def cut_images(config):
             part.image_size = min(size, 8 * patch)
 
 
+def split_angles(config):
+    """Rotary angles that time, height and width share, by default in a way that fits no head."""
+    for part in parts_of(config):
+        rope = vars(part).get("rope_parameters")
+        if rope and "rope_type" in rope and hasattr(part, "vocab_size"):
+            head = vars(part).get("head_dim") or part.hidden_size // part.num_attention_heads
+            angles = int(head * rope.get("partial_rotary_factor", 1)) // 2
+            rope["mrope_section"] = [angles - 2 * (angles // 3), angles // 3, angles // 3]
+
+
 # A field may depend on another in a way that its name does not show, so each later try cuts less.
 TRIES = [
     (fill_gaps, cut_tables, cut_widths, cut_depths, cut_images),
-    (fill_gaps, cut_tables, cut_widths, cut_depths),
+    (fill_gaps, cut_tables, cut_widths, cut_depths, split_angles),
     (cut_tables, cut_widths, cut_depths),
+    (fill_gaps, cut_tables, cut_widths),
     (fill_gaps, cut_tables, cut_depths),
-    (cut_tables, cut_widths),
     (cut_depths,),
     (),
 ]

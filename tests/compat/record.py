@@ -30,6 +30,10 @@ UNARY = """abs neg sign floor ceil round trunc sqrt rsqrt reciprocal exp exp2 ex
 BINARY = (
     """add sub mul div floor_divide remainder fmod pow maximum minimum atan2 eq ne lt le gt ge"""
 )
+SPECIAL = """digamma erfcx ndtri erfinv bessel_j0 bessel_j1 bessel_y0 bessel_y1 i0e i1e airy_ai
+    scaled_modified_bessel_k0 scaled_modified_bessel_k1"""
+SPECIAL_OF_TWO = """zeta gammainc gammaincc chebyshev_polynomial_u hermite_polynomial_h
+    laguerre_polynomial_l legendre_polynomial_p"""
 BITWISE = "and or xor left_shift right_shift"
 
 
@@ -46,6 +50,9 @@ def elementwise(x, y, i):
     activations = F.silu, F.gelu, F.hardswish, F.hardsigmoid, F.mish, F.softplus
     return [
         *(getattr(torch, name)(x) for name in UNARY.split()),
+        *(getattr(torch.special, name)(y.sigmoid()) for name in SPECIAL.split()),
+        *(getattr(torch.special, name)(x + 2, x * 4) for name in SPECIAL_OF_TWO.split()),
+        torch.gcd(i, i + 6),
         *(function(y) for function in activations),
         *(getattr(torch, name)(x, y) for name in BINARY.split()),
         *(getattr(torch, f"bitwise_{name}")(i, i % 3) for name in BITWISE.split()),
@@ -104,6 +111,11 @@ class Networks(nn.Module):
             [layer(x[0]) for layer in self.sequences],
             [F.grid_sample(x, grid, *sampling, align_corners=False) for sampling in samplings],
             torchvision.ops.roi_align(x, boxes, 2),
+            torchvision.ops.roi_pool(x, boxes, 2),
+            torchvision.ops.ps_roi_pool(x, boxes, 1),
+            torchvision.ops.ps_roi_align(x, boxes, 1),
+            F.interpolate(x, 5, mode="lanczos", antialias=True),
+            F.interpolate((x > 0).byte() * 255, 5, mode="bicubic"),
             F.scaled_dot_product_attention(x, x.cos(), x.sin(), is_causal=True),
         ]
 

@@ -132,7 +132,7 @@ def test_a_nan_is_not_rounded_to_an_integer(scheme):
     assert_close(program(x), model(x), 5e-2)
 
 
-@pytest.mark.parametrize("dtype", [torch.complex64])
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
 def test_complex_numbers_are_refused(dtype):
     with pytest.raises(rushlight.Error, match="only real numbers, integers and bools"):
         compiled(lambda x: x.mT, torch.randn(2, 3, dtype=dtype), no_fallback=True)

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from qnn_cases import ops, parameters_for, randint, randn, rounded
 
 import rushlight
-from npu_chains import faults_in_chains
+from npu_chains import draw_chains, faults_in_chains
 from npu_samples import wrong_layers
 from support import assert_close, explain, export
 
@@ -19,8 +19,14 @@ def found_by_trial(program):
     return {r["op"] for r in explain(program)["refusals"] if "trial run" in r["reason"]}
 
 
-def test_chains_that_the_htp_takes_several_steps_off():
-    chains = [(["normalize", "relu", "softmax channels"], (2, 16, 16, 4))]
+def test_an_8_bit_softmax_that_the_htp_takes_two_steps_off():
+    chain = ["normalize", "relu", "softmax channels"], (2, 16, 16, 4)
+    assert faults_in_chains([chain], "int8", backend="qnn") == []
+
+
+def test_an_8_bit_layer_norm_that_is_wrong_only_beside_other_chains():
+    chains = draw_chains(14)
+    assert (["silu", "regroup", "layer_norm"], (1, 16, 7, 9)) in chains
     assert faults_in_chains(chains, "int8", backend="qnn") == []
 
 

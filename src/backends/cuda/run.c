@@ -71,7 +71,7 @@ static rush_status report_fault(const Plan *plan, rush_call *call, cudaStream_t 
     call->overwrote = wrote_state(plan, node);
     TRY(fault_clear(plan->session, stream));
     if (fault.axis == NAN_AXIS)
-        return host->fail(RUSH_INVALID_ARGUMENT, node, "a NaN cannot be rounded to an integer");
+        return host->fail(RUSH_INVALID_ARGUMENT, node, "a NaN cannot be quantized");
     if (is_op(node, "check"))
         return host->fail(RUSH_INVALID_ARGUMENT, node, "%s", rush_attr_text(node, "message"));
     if (is_op(node, "binary"))

@@ -46,14 +46,21 @@ def require(condition):
 class Generator(random.Random):
     """Each step takes a float tensor `x`, adds some nodes, and returns a float tensor."""
 
+    def weights_of_steps(self):
+        return STEPS
+
+    def new_graph(self):
+        return Graph()
+
     def build(self):
-        self.graph = Graph()
+        steps = self.weights_of_steps()
+        self.graph = self.new_graph()
         self.call = self.graph.call
         self.exact = []  # outputs that are not floats
         self.pool = [self.graph.input(torch.randn(self.first_shape()))]
         if self.random() < 0.3:
             self.pool.append(self.graph.input(torch.randn(self.related_shape(self.pool[0]))))
-        for step in self.choices(list(STEPS), list(STEPS.values()), k=self.randint(3, 20)):
+        for step in self.choices(list(steps), list(steps.values()), k=self.randint(3, 20)):
             x = self.pool[-1] if self.random() < 0.7 else self.choice(self.pool)
             # PyTorch itself rejects the combinations that make no sense.
             with contextlib.suppress(Unfit, RuntimeError, IndexError):
@@ -390,10 +397,10 @@ def _is_well_conditioned(graph, calls):
     )
 
 
-def generate(seed):
+def generate(seed, kind=Generator):
     """A graph, two sets of inputs for it, and options to compile it with."""
     torch.manual_seed(seed)
-    generator = Generator(seed)
+    generator = kind(seed)
     while True:
         graph = generator.build()
         calls = [[torch.randn(value.shape) for value in graph.inputs] for _ in range(2)]

@@ -223,7 +223,7 @@ static Value *channel_shuffle(Call *c) {
 
 const Converter copy_converters[] = {
     {OPS("aten.to.dtype", "aten.to.device", "aten.to.dtype_layout", "aten.to.other",
-         "aten.type_as.default"),
+         "aten.type_as.default", "aten.to_dense.default"),
      cast, "convert", .flags = ALIASES},
     {OPS("aten._to_copy.default", "prims.convert_element_type.default"), cast, "convert"},
     {OPS("aten.clone.default", "aten.lift_fresh_copy.default"), cast, ""},

@@ -2,7 +2,7 @@
 
 #include "import/converter.h"
 #include "import/guards.h"
-#include "import/math/stand_ins.h"
+#include "import/math/float8.h"
 #include "import/numbers.h"
 #include "import/symbols.h"
 
@@ -219,7 +219,7 @@ static void declare_input(Solver *s, UserInput *input) {
     const json_t *meta = scope_meta(s->scope, input->item.name);
     Value type = {.dtype = input->item.dtype};
     Status status = input->item.kind == ITEM_TENSOR ? meta_type(meta, &type) : NULL;
-    status = status ? status : stand_ins_check_public(meta);
+    status = status ? status : float8_check_public(meta);
     if (status) {
         input->binding = binding_unreadable(s->b, status);
         type.rank = 0;

@@ -1,7 +1,7 @@
 #include "import/method.h"
 
 #include "import/inputs.h"
-#include "import/math/stand_ins.h"
+#include "import/math/float8.h"
 #include "import/nodes.h"
 #include "import/origins.h"
 #include "import/squeezes.h"
@@ -237,7 +237,7 @@ static Status add_user_output(MethodImport *m, Item item) {
         return NULL;
     squeezes_settle(&m->builder, scope_peek(&m->scope, item.name));
     Value *value = scope_value(&m->scope, item);
-    builder_fail(&m->builder, stand_ins_check_public(scope_meta(&m->scope, item.name)));
+    builder_fail(&m->builder, float8_check_public(scope_meta(&m->scope, item.name)));
     build_output(&m->builder, value);
     TRY(status_prefix(built(m), "output '%s'", leaf.name));
     return PUSH(m, m->method.outputs, m->method.output_count, info_of(leaf.name, value));

@@ -2,7 +2,7 @@
 
 #include "import/aten/forms.h"
 #include "import/converters/sparse.h"
-#include "import/math/stand_ins.h"
+#include "import/math/float8.h"
 #include "import/misdeclared.h"
 #include "import/origins.h"
 #include "import/sharing.h"
@@ -167,7 +167,7 @@ static void convert_node(Scope *scope, const json_t *node) {
                              : "");
     }
     if (c.row && !b->status)
-        stand_ins_check_call(&c);
+        float8_check_call(&c);
     if (c.row && !b->status)
         run_converter(&c, is_misdeclared);
     if (b->status)

@@ -1,11 +1,8 @@
-/* Where nodes come from, and the one report of all that cannot run. */
+/* The one report of all the nodes that cannot run. */
 #ifndef RUSH_IMPORT_PROBLEMS_H
 #define RUSH_IMPORT_PROBLEMS_H
 
 #include "import/schema.h"
-
-/* Of a node of the archive. NULL if memory ran out. */
-const Origin *origin_of(Arena *arena, const json_t *node);
 
 /* Start from {0}. */
 typedef struct Problems {

@@ -32,7 +32,7 @@ static Value *sum_to_size(Call *c) {
     int leading = x->rank - (int)shape.count;
     unsigned axes = 0;
     for (int axis = 0; axis < x->rank; axis++)
-        if (axis < leading || shape.items[axis - leading].n == 1)
+        if (axis < leading || (shape.items[axis - leading].n == 1 && x->shape[axis] != 1))
             axes |= 1U << axis;
     return build_reshape(b, axes ? build_reduce(b, "sum", x, axes, true) : x, shape.items,
                          (int)shape.count);
@@ -312,7 +312,7 @@ const Converter reductions_converters[] = {
     {OPS("aten.cummin.default"), running_extreme, "scan binary select", "min"},
     {OPS("aten.dist.default"), whole_distance, "reduce unary binary"},
     {OPS("aten.linalg_vecdot.default"), dot_along, "reduce binary"},
-    {OPS("aten.sum_to_size.default"), sum_to_size, "reduce"},
+    {OPS("aten.sum_to_size.default"), sum_to_size, "reduce", .flags = ALIASES},
     {OPS("aten.renorm.default"), renorm, "reduce unary binary select"},
     {OPS("aten.embedding_renorm.default"), renorm_rows,
      "index reduce unary binary select index_put"},

@@ -118,10 +118,6 @@ static Value *common_multiple(Call *c) {
 
 /* ---- Bits ---- */
 
-static Value *build_bitcast(Builder *b, Value *x, Dtype dtype) {
-    return build(b, &op_bitcast, IN(x), ATTRS(A_INT("dtype", dtype)));
-}
-
 /* The floats of one sign lie in the order of their bits. */
 static Value *next_after(Call *c) {
     Builder *b = c->b;
@@ -133,8 +129,8 @@ static Value *next_after(Call *c) {
         build_binary(b, "or", is_zero, build_binary(b, "eq", rises, build_by(b, "gt", x, 0)));
     Value *step = build_where(b, grows, build_int(b, bits, 1), build_int(b, bits, -1));
     Value *zero = build_where(b, rises, build_real(b, c->dtype, 0), build_real(b, c->dtype, -0.0));
-    Value *start = build_bitcast(b, build_where(b, is_zero, zero, x), bits);
-    Value *y = build_bitcast(b, build_binary(b, "add", start, step), c->dtype);
+    Value *start = build_bits_as(b, build_where(b, is_zero, zero, x), bits);
+    Value *y = build_bits_as(b, build_binary(b, "add", start, step), c->dtype);
     y = build_where(b, build_binary(b, "eq", x, goal), goal, y);
     Value *is_nan =
         build_binary(b, "or", build_unary(b, "isnan", x), build_unary(b, "isnan", goal));
@@ -148,7 +144,7 @@ static Value *split_exponent(Call *c) {
     /* A subnormal number has no exponent to read until it is lifted. */
     Value *lift = build_by(b, "mul", build_convert(b, build_by(b, "lt", size, 1), RUSH_I64), LIFT);
     Value *factor = build_unary(b, "exp2", build_convert(b, lift, RUSH_F64));
-    Value *bits = build_bitcast(b, build_binary(b, "mul", x, factor), RUSH_I64);
+    Value *bits = build_bits_as(b, build_binary(b, "mul", x, factor), RUSH_I64);
     Value *field =
         build_by(b, "and", build_by(b, "shift_right", bits, FRACTION_BITS), EXPONENT_MASK);
     Value *excess = build_by(b, "sub", field, EXPONENT_OF_HALF);
@@ -158,7 +154,7 @@ static Value *split_exponent(Call *c) {
     Value *exponent =
         build_where(b, splits, build_binary(b, "sub", excess, lift), build_int(b, RUSH_I64, 0));
     give(c, 1, build_convert(b, exponent, RUSH_I32));
-    return result(c, build_where(b, splits, build_bitcast(b, bits, RUSH_F64), x));
+    return result(c, build_where(b, splits, build_bits_as(b, bits, RUSH_F64), x));
 }
 
 #define SPECIAL(name) "aten.special_" name ".default"

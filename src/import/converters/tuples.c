@@ -110,7 +110,7 @@ static Value *join_chunks(Call *c) {
 const Converter tuples_converters[] = {
     {OPS("aten.kron.default"), kronecker, "expand reshape binary"},
     {OPS("aten.block_diag.default"), block_diagonal, "pad concat"},
-    {OPS("aten.cartesian_prod.default"), cartesian_product, "expand concat"},
+    {OPS("aten.cartesian_prod.default"), cartesian_product, "expand concat", .flags = ALIASES},
     {OPS("aten.combinations.default"), combinations, "binary nonzero index"},
     {OPS("aten._chunk_cat.default"), join_chunks, "pad concat"},
     {0},

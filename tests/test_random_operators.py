@@ -65,3 +65,16 @@ def test_each_draw_is_new():
         assert torch.equal(order.sort().values, torch.arange(COUNT))
         for a, b in (first, twin), (first, later[0]), (order, later[2]):
             assert torch.stack([a, b]).double().corrcoef()[0, 1].abs() < 5 / COUNT**0.5
+
+
+def test_a_generator_of_none():
+    def model(x):
+        draws = [draw(COUNT, generator=None) for draw in (torch.rand, torch.randn, torch.randperm)]
+        return *draws, torch.randint(1, 3, (COUNT,), generator=None), x
+
+    for program in programs(export(model, torch.zeros(1))):
+        uniform, normal, order, integers, _ = program(torch.zeros(1))
+        assert distance(uniform, Uniform(0, 1)) < 2.5
+        assert distance(normal, Normal(0, 1)) < 2.5
+        assert torch.equal(order.sort().values, torch.arange(COUNT))
+        assert_shares(integers, [0, 0.5, 0.5])

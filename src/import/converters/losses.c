@@ -170,9 +170,16 @@ static Value *soft_margin(Call *c) {
     return reduced(c, build_unary(c->b, "softplus", build_unary(c->b, "neg", lead)), NULL);
 }
 
+/* Integers wrap around before the margin is added, as in PyTorch. */
 static Value *ranking_margin(Call *c) {
-    Value *lead = build_binary(c->b, "sub", operand(c, "input1"), operand(c, "input2"));
-    return reduced(c, shortfall(c, build_binary(c->b, "mul", lead, operand(c, "target")), 0), NULL);
+    Builder *b = c->b;
+    Dtype dtype = working_dtype(common_dtype(c, "input1", "input2"));
+    Value *lag = build_binary(b, "sub", arg_as(c, "input2", dtype), arg_as(c, "input1", dtype));
+    if (arg_tensor(c, "target")->dtype != dtype)
+        dtype = working_dtype(c->dtype);
+    lag = build_binary(b, "mul", build_convert(b, lag, dtype), arg_as(c, "target", dtype));
+    Value *lead = build_unary(b, "neg", build_convert(b, lag, working_dtype(c->dtype)));
+    return reduced(c, shortfall(c, lead, 0), NULL);
 }
 
 static Value *hinge_embedding(Call *c) {

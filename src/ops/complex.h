@@ -15,20 +15,18 @@ static inline Complex complex_of(double real, double imaginary) {
 
 /* A float is read with an imaginary part of 0, and is written without one. */
 static inline Complex get_complex(const Tensor *x, int64_t index) {
-    Dtype part = dtype_part(x->dtype);
-    if (part == x->dtype)
-        return get_real(x, index);
-    return complex_of(load_real(x->data, part, 2 * index), load_real(x->data, part, 2 * index + 1));
+    if (x->dtype == RUSH_C64)
+        return ((const float complex *)x->data)[index];
+    return x->dtype == RUSH_C128 ? ((const Complex *)x->data)[index] : get_real(x, index);
 }
 
 static inline void put_complex(const Tensor *x, int64_t index, Complex z) {
-    Dtype part = dtype_part(x->dtype);
-    if (part == x->dtype) {
+    if (x->dtype == RUSH_C64)
+        ((float complex *)x->data)[index] = (float complex)z;
+    else if (x->dtype == RUSH_C128)
+        ((Complex *)x->data)[index] = z;
+    else
         put_real(x, index, creal(z));
-        return;
-    }
-    store_real(x->data, part, 2 * index, creal(z));
-    store_real(x->data, part, 2 * index + 1, cimag(z));
 }
 
 /* Real numbers stay real, even where one is infinite. */

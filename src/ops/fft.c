@@ -21,7 +21,12 @@ static void transform(Complex *to, const Complex *from, const Complex *roots, in
     int64_t length = count / radix;
     for (int64_t part = 0; part < radix; part++)
         transform(to + part * length, from + part * stride, roots, length, stride * radix, parts);
-    for (int64_t first = 0; first < length; first++) {
+    for (int64_t k = 0; radix == 2 && k < length; k++) {
+        Complex odd = times(to[length + k], roots[k * stride]);
+        to[length + k] = to[k] - odd;
+        to[k] += odd;
+    }
+    for (int64_t first = 0; radix > 2 && first < length; first++) {
         for (int64_t part = 0; part < radix; part++)
             parts[part] = to[part * length + first];
         for (int64_t k = first; k < count; k += length) {

@@ -79,6 +79,13 @@ static Value *is_finite(Call *c) {
                        build_binary(c->b, "or", undefined, build_unary(c->b, "isinf", x)));
 }
 
+static Value *is_real(Call *c) {
+    Value *x = arg_tensor(c, "self");
+    if (!dtype_is_complex(x->dtype))
+        return build_expand_as(c->b, build_int(c->b, RUSH_BOOL, 1), x);
+    return build_by(c->b, "eq", build_part(c->b, x, 1), 0);
+}
+
 static Value *log_add_exp(Call *c) {
     Value *x = arg_as(c, "self", c->dtype), *y = arg_as(c, "other", c->dtype);
     return build(c->b, &op_complex, IN(x, y), ATTRS(A_TEXT("kind", "logaddexp")));
@@ -111,6 +118,7 @@ const Converter complex_converters[] = {
     {OPS("aten.complex.default"), from_parts, "concat bitcast"},
     {OPS("aten.polar.default"), polar, "unary binary concat bitcast"},
     {OPS("aten.angle.default"), angle, "binary"},
+    {OPS("aten.isreal.default"), is_real, "binary"},
     {OPS("aten.conj.default", "aten._conj.default"), conjugate, "binary bitcast", .flags = ALIASES},
     {OPS("aten.mH.default", "aten.matrix_H.default", "aten.adjoint.default"), adjoint, "permute",
      .flags = ALIASES},

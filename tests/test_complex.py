@@ -33,7 +33,7 @@ def test_functions_on_both_sides_of_their_branch_cuts(dtype):
 def test_infinities_and_nans():
     def model(z):
         tests = z.isnan(), z.isinf(), z.isfinite(), z.isreal(), z == z.flip(0), z.bool()
-        return *tests, z.abs(), z.nan_to_num(1, 2, 3), z.conj_physical(), z + z
+        return *tests, z.abs(), z.nan_to_num(1, 2, 3), z.conj_physical(), -z
 
     check(model, grid([0, 1, -torch.inf, torch.nan, 1e38], torch.complex64))
     check(lambda z: z.exp(), torch.tensor([100 + 0j, 89 + 0.8j, complex(-torch.inf, torch.nan)]))

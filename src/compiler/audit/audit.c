@@ -50,10 +50,12 @@ static const void *shortened(Arena *arena, const Tensor *input) {
 static Status check_call(Subject *s, const rush_call *call, Arena *arena) {
     const Graph *graph = s->inspector.shipped.graph;
     const void **data = ARENA_NEW(arena, const void *, graph->value_count);
+    if (!data)
+        return out_of_memory();
     bool telling = false, sound = true;
     for (size_t i = 0; i < graph->input_count; i++) {
         const Value *input = graph->inputs[i];
-        if (!data || !(data[input->id] = shortened(arena, call->inputs[i])))
+        if (!(data[input->id] = shortened(arena, call->inputs[i])))
             return out_of_memory();
         telling |= !input->is_mask && varies(input, data[input->id]);
         sound &= !has_nan(input, data[input->id]);
@@ -178,8 +180,10 @@ static const void *made_up(Arena *arena, const Value *input, bool tame) {
 static Status check_made_up(Subject *s, bool tame, Arena *arena) {
     const Graph *graph = s->inspector.shipped.graph;
     const void **data = ARENA_NEW(arena, const void *, graph->value_count);
+    if (!data)
+        return out_of_memory();
     for (size_t i = 0; i < graph->input_count; i++)
-        if (!data || !(data[graph->inputs[i]->id] = made_up(arena, graph->inputs[i], tame)))
+        if (!(data[graph->inputs[i]->id] = made_up(arena, graph->inputs[i], tame)))
             return out_of_memory();
     TRY(inspector_expect(&s->inspector, arena, data));
     for (size_t id = 0; !tame && id < graph->value_count; id++)

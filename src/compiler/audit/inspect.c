@@ -109,8 +109,9 @@ bool inspector_holds(const Inspector *inspector, const Value *value, const void 
 static Status check_ranges(const Check *c) {
     for (size_t i = 0; i < c->graph->node_count; i++) {
         const Node *node = c->graph->nodes[i];
-        for (size_t k = 0; k <= node->input_count; k++) {
-            const Value *value = k < node->input_count ? node->inputs[k] : node->outputs[0];
+        for (size_t k = 0; k < node->input_count + node->output_count; k++) {
+            const Value *value =
+                k < node->input_count ? node->inputs[k] : node->outputs[k - node->input_count];
             if (value && !value->data &&
                 !inspector_holds(c->inspector, value, c->expected[value->id]))
                 TRY(veto(c->inspector, node, "in a trial run its values went beyond float16"));
@@ -128,6 +129,8 @@ static bool is_refusal(Status status) {
 }
 
 static Status check_node(Check *c, const Node *node, const void **data, Arena *arena) {
+    if (!node->output_count)
+        return NULL;
     const Value *value = node->outputs[0];
     const void **replayed = copy_of(c, arena, data);
     if (!replayed)
@@ -189,9 +192,11 @@ static Status run_noisily(Check *c, Arena *arena) {
     const void **data = copy_of(c, arena, c->expected);
     for (size_t i = 0; data && i < c->graph->node_count; i++) {
         const Node *node = c->graph->nodes[i];
-        const void **result = &data[node->outputs[0]->id];
         TRY(replay_node(node, NULL, arena, data));
-        if (!node->op->view && !(*result = with_noise(c, arena, node->outputs[0], (void *)*result)))
+        if (node->op->view || !node->output_count)
+            continue;
+        const void **result = &data[node->outputs[0]->id];
+        if (!(*result = with_noise(c, arena, node->outputs[0], (void *)*result)))
             return out_of_memory();
     }
     for (size_t i = 0; data && i < c->graph->output_count; i++) {

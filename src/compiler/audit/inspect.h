@@ -27,7 +27,6 @@ Status inspector_expect(const Inspector *inspector, Arena *arena, const void **d
 bool inspector_holds(const Inspector *inspector, const Value *value, const void *data);
 /* Takes what inspector_expect has left. */
 Status inspector_check(Inspector *inspector, const void *const *expected);
-/* Of the nodes that the partition has, whichever is at fault. */
 Status inspector_veto_all(Inspector *inspector, const char *reason);
 void inspector_close(Inspector *inspector);
 

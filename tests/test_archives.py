@@ -170,7 +170,13 @@ def test_tied_weights_are_stored_once(tmp_path):
 
 def test_an_example_passed_twice():
     with pytest.warns(UserWarning, match="nothing reads input '[ab]'.*two inputs"):
-        rushlight.compile(export(lambda a, b: a + 2 * b, X, X))
+        program = rushlight.compile(export(lambda a, b: a + 2 * b, X, X))
+    x = X.log()
+    assert_close(program(x, x.clone()), 3 * x)
+    with pytest.raises(rushlight.Error, match="one tensor was the example for 'a' and another"):
+        program(X, X + 1)
+    with pytest.warns(UserWarning, match="nothing reads input 'a'"):
+        check(lambda a, b: 2 * b, X, X + 1)
 
 
 class Counter(nn.Module):

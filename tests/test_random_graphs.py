@@ -68,12 +68,12 @@ def test_an_outlier_moves_only_what_depends_on_it(seed):
         changed[0][0].view(-1)[place] = value
         return changed
 
-    # A NaN shows where the element goes, except through comparisons, which the outlier shows.
-    plain, marked, moved = (
-        tree_leaves(flush_to_zero(graph.run(given)))
-        for given in (calls, holding(math.nan), holding(outlier))
+    # A NaN shows where the element goes, except through comparisons. Large values show that.
+    probes = math.nan, outlier, math.copysign(1e4, outlier)
+    plain, *moved = (
+        tree_leaves(flush_to_zero(graph.run(given))) for given in (calls, *map(holding, probes))
     )
-    apart = [(a == b) & (a == c) for a, b, c in zip(plain, marked, moved, strict=True)]
+    apart = [(a == b) & (a == c) & (a == d) for a, b, c, d in zip(plain, *moved, strict=True)]
     for program in programs(graph.archive(), **options):
         got = tree_leaves(flush_to_zero([[*program(*call), *call] for call in holding(outlier)]))
         for mask, actual, expected in zip(apart, got, plain, strict=True):
@@ -84,6 +84,10 @@ def test_an_outlier_moves_only_what_depends_on_it(seed):
 def test_writes_through_views(seed):
     graph, calls, options = generate(3_000_000 + seed, Writing)
     check_graph(graph, graph.archive(), calls, options)
+
+
+# The last is of a size that export took for fixed, as that of x[:2].
+CAUSES = "`squeeze`", "makes no copy", "where the model has"
 
 
 def test_dynamic_sizes_of_0_and_1(seed):
@@ -110,8 +114,8 @@ def test_dynamic_sizes_of_0_and_1(seed):
             except rushlight.Error as error:
                 assert sizes != EXAMPLE
                 # Either the error names the cause, or PyTorch cannot run its export here either.
-                if not any(cause in str(error) for cause in ("`squeeze`", "makes no copy")):
-                    with pytest.raises((AssertionError, RuntimeError, IndexError)):
+                if not any(cause in str(error) for cause in CAUSES):
+                    with pytest.raises((AssertionError, RuntimeError, IndexError, ArithmeticError)):
                         assert_close(exported.module()(*inputs), expected[: -len(inputs)])
             else:
                 assert_close(flush_to_zero(results), expected)

@@ -159,6 +159,7 @@ COPIES_OR_VIEWS = [
     lambda y: y.t().reshape(-1),
     lambda y: y.t().contiguous(),
     lambda y: y[:, 0].contiguous(),
+    lambda y: y[:, :1].t().ravel(),
     lambda y: y[:, None].expand(-1, 2, -1)[:, 0].t().ravel()[None].t().contiguous(),
     lambda y: y.t().contiguous().t().contiguous(),
     lambda y: y[None, :, :, None].contiguous(memory_format=torch.channels_last),

@@ -25,6 +25,8 @@ enum ConverterFlags {
     FOR_COMPLEX = 1 << 2,
     /* Converts the nodes of a graph in its own place, and gives their bindings. */
     INLINES = 1 << 3,
+    /* With MAY_ALIAS: only where the argument is contiguous. */
+    IF_DENSE = 1 << 4,
 };
 
 typedef struct Converter {

@@ -5,6 +5,7 @@
 #include "import/nodes.h"
 #include "import/origins.h"
 #include "import/squeezes.h"
+#include "import/twins.h"
 
 #include <stdlib.h>
 
@@ -71,6 +72,7 @@ static Status bind_user_inputs(MethodImport *m) {
             TRY(PUSH(m, m->inputs, m->method.input_count, input));
     }
     inputs_bind(&m->scope, m->program->model, m->inputs, m->method.input_count);
+    TRY(twins_check(&m->scope, m->importer->archive, m->program, m->inputs, m->method.input_count));
     return built(m);
 }
 

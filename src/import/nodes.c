@@ -109,7 +109,8 @@ static Binding *bind_result(Call *c, size_t index) {
         return binding_new(c->b, value, meta);
     if (c->row->flags & ALIASES)
         return binding_alias(c->b, source, value);
-    return sharing_bind(c->scope, source, scope_meta(c->scope, item.name), value, meta);
+    return sharing_bind(c->scope, source, scope_meta(c->scope, item.name), value, meta,
+                        c->row->flags & IF_DENSE);
 }
 
 static void run_converter(Call *c, bool is_misdeclared) {

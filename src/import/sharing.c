@@ -131,7 +131,7 @@ static bool same_field(const json_t *a, const json_t *b, const char *key) {
 }
 
 Binding *sharing_bind(Scope *scope, Binding *source, const json_t *from, Value *result,
-                      const json_t *to) {
+                      const json_t *to, bool if_dense) {
     Builder *b = scope->b;
     source->memory->strides_matter = true;
     /* A size that depends on the data had no value at export. */
@@ -142,9 +142,12 @@ Binding *sharing_bind(Scope *scope, Binding *source, const json_t *from, Value *
     if (has_example && all_have(from, NULL))
         return binding_new(b, result, to);
     Value *x = binding_read(b, source);
-    Sharing tie = {.source = source, .is_usual = !has_example, .reshapes = result != x};
+    Sharing tie = {
+        .source = source, .is_usual = !has_example, .reshapes = result != x && !if_dense};
+    if (if_dense)
+        strides_of(b, x, tie.wanted);
     tie.is_known = symbolic_strides(scope, from, x->rank, tie.strides) &&
-                   (tie.reshapes || symbolic_strides(scope, to, x->rank, tie.wanted));
+                   (tie.reshapes || if_dense || symbolic_strides(scope, to, x->rank, tie.wanted));
     return bind_tied(b, tie, result, to);
 }
 

@@ -7,9 +7,10 @@
 #include "import/scope.h"
 
 /* The binding of `result`, which PyTorch makes as a view of `source` wherever the strides allow.
- * `from` and `to` are their tensor_metas. */
+ * `from` and `to` are their tensor_metas. With `if_dense`, it does so only of a contiguous source.
+ */
 Binding *sharing_bind(Scope *scope, Binding *source, const json_t *from, Value *result,
-                      const json_t *to);
+                      const json_t *to, bool if_dense);
 /* The binding of a result that may share the memory of `source` in a way that is not known. A write
  * to one of the two makes it an error to read the other. */
 Binding *sharing_bind_unknown(Builder *b, Binding *source, Value *result, const json_t *to);

@@ -113,7 +113,7 @@ typedef struct Reading {
 static bool is_elementwise(const Call *c, size_t first) {
     const Value *result = c->results[0].value;
     const Node *last = result ? result->producer : NULL;
-    for (size_t i = first; last && i <= last->index; i++) {
+    for (size_t i = first; last && i <= last->index && i < c->b->graph->node_count; i++) {
         const Node *node = c->b->graph->nodes[i];
         if (!(node->op->flags & OP_ELEMENTWISE) && !node_is_size(node))
             return false;
@@ -137,7 +137,7 @@ static bool takes_all(Call *c) {
     const char *op = c->b->origin->op;
     if (starts_with(op, "aten.flatten.") || starts_with(op, "aten.ravel."))
         return c->declared->rank == 1;
-    return c->declared->rank == 0 && arg_ints(c, "dim").count == 0;
+    return starts_with(op, "aten.") && c->declared->rank == 0 && arg_ints(c, "dim").count == 0;
 }
 
 static Effect listed_effect(const char *op, const char *argument) {

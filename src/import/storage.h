@@ -4,6 +4,8 @@
 
 #include "import/scope.h"
 
+enum { CONTIGUOUS_FORMAT = 1 }; /* the archive's code for torch.contiguous_format */
+
 /* A view of the binding's whole memory, whose row-major order is that of PyTorch's storage. `start`
  * is the storage offset of its first element. Fails if the memory has gaps. */
 Value *storage_view(Scope *scope, Binding *binding, Size *start);

@@ -63,9 +63,10 @@ bool symbolic_size(Scope *scope, const json_t *json, Size *size) {
     Value *value = kept_value(scope, text);
     if (!value && (value = number_parse(scope->b, text, resolve_symbol, scope)))
         scope_bind(scope, text, binding_new(scope->b, value, NULL));
-    if (value)
-        *size = size_from(scope->b, value);
-    return value != NULL;
+    if (!value || value->rank > 0)
+        return false;
+    *size = size_from(scope->b, value);
+    return true;
 }
 
 bool symbolic_strides(Scope *scope, const json_t *meta, int rank, Size strides[MAX_RANK]) {

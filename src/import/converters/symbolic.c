@@ -40,7 +40,6 @@ static Value *first_offset(Call *c) {
 }
 
 static Value *is_contiguous(Call *c) {
-    enum { CONTIGUOUS_FORMAT = 1 };
     Builder *b = c->b;
     Size strides[MAX_RANK] = {0}, dense[MAX_RANK];
     Value *x = read_strides(c, strides);

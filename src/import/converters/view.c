@@ -121,7 +121,7 @@ static Value *resize(Call *c) {
         sizes_of(b, like, shape.items);
         shape.count = (size_t)like->rank;
     }
-    require(c, !arg_given(c, "memory_format"), "a memory format is not supported");
+    require(c, arg_int(c, "memory_format", CONTIGUOUS_FORMAT) == CONTIGUOUS_FORMAT, "only the contiguous format is supported");
     if (json_equal(GET(scope_meta(c->scope, name), "sizes"), GET(meta, "sizes")))
         return x;
     bool in_place = c->row->flags & ALIASES;
@@ -345,7 +345,8 @@ const Converter view_converters[] = {
     {OPS("aten.reshape.default"), reshape, "reshape", .flags = MAY_ALIAS},
     {OPS("aten.view_as.default", "aten.reshape_as.default"), reshape_as, "reshape",
      .flags = MAY_ALIAS},
-    {OPS("aten.flatten.using_ints", "aten.ravel.default"), flatten, "reshape", .flags = MAY_ALIAS},
+    {OPS("aten.flatten.using_ints"), flatten, "reshape", .flags = MAY_ALIAS},
+    {OPS("aten.ravel.default"), flatten, "reshape", .flags = MAY_ALIAS | IF_DENSE},
     {OPS("aten.unflatten.int"), unflatten, "reshape", VIEW},
     {OPS("aten.squeeze.default", "aten.squeeze.dim", "aten.squeeze.dims"), squeeze, "reshape",
      VIEW},

@@ -48,8 +48,9 @@ static size_t next_twin(const Scope *scope, const UserInput *inputs, size_t coun
 static Value *build_all_equal(Builder *b, Value *x, Value *y) {
     Value *same = build_binary(b, "eq", x, y);
     if (dtype_is_float(x->dtype))
-        same = build_binary(b, "or", same,
-                            build_binary(b, "and", build_unary(b, "isnan", x), build_unary(b, "isnan", y)));
+        same = build_binary(
+            b, "or", same,
+            build_binary(b, "and", build_unary(b, "isnan", x), build_unary(b, "isnan", y)));
     same = build_reduce(b, "prod", same, ~0U, false);
     for (int axis = 0; axis < x->rank; axis++)
         if (x->shape[axis] == UNKNOWN || y->shape[axis] == UNKNOWN)
@@ -68,23 +69,26 @@ Status twins_check(Scope *scope, Archive *archive, const Program *program, const
     bool repeats = false;
     b->respell = complex_respell;
     for (size_t i = 0; i < count && !b->status; i++) {
-        size_t twin = scope_reads(scope, inputs[i].item.name) ? count : next_twin(scope, inputs, count, i, i);
+        size_t twin =
+            scope_reads(scope, inputs[i].item.name) ? count : next_twin(scope, inputs, count, i, i);
         if (twin == count)
             continue;
         if (!repeats)
             TRY(example_repeats(archive, program, tensor_count, &repeats));
         if (!repeats)
             break;
-        const char *message = arena_format(
-            b->arena,
-            "one tensor was the example for '%s' and another input, so the export took them for the "
-            "same, and here they differ; export with a tensor of its own for each",
-            inputs[i].leaf.name);
+        const char *message =
+            arena_format(b->arena,
+                         "one tensor was the example for '%s' and another input, so the export "
+                         "took them for the "
+                         "same, and here they differ; export with a tensor of its own for each",
+                         inputs[i].leaf.name);
         if (!message)
             return out_of_memory();
         Value *any = build_int(b, RUSH_BOOL, false);
         for (; twin < count; twin = next_twin(scope, inputs, count, i, twin))
-            any = build_binary(b, "or", any, build_all_equal(b, inputs[i].value, inputs[twin].value));
+            any =
+                build_binary(b, "or", any, build_all_equal(b, inputs[i].value, inputs[twin].value));
         build_check(b, any, message);
     }
     return NULL;

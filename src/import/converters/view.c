@@ -121,7 +121,8 @@ static Value *resize(Call *c) {
         sizes_of(b, like, shape.items);
         shape.count = (size_t)like->rank;
     }
-    require(c, arg_int(c, "memory_format", CONTIGUOUS_FORMAT) == CONTIGUOUS_FORMAT, "only the contiguous format is supported");
+    require(c, arg_int(c, "memory_format", CONTIGUOUS_FORMAT) == CONTIGUOUS_FORMAT,
+            "only the contiguous format is supported");
     if (json_equal(GET(scope_meta(c->scope, name), "sizes"), GET(meta, "sizes")))
         return x;
     bool in_place = c->row->flags & ALIASES;

@@ -62,7 +62,9 @@ static bool declare_results(Call *c) {
                 item.kind == ITEM_TENSOR ? meta_type(scope_meta(c->scope, item.name), type) : NULL;
             if (status)
                 result->binding = binding_unreadable(c->b, status);
-            if (result->binding)
+            /* A converter may leave out a later one, such as attention's random state. */
+            if (result->binding && (c->result_count == 1 || scope_reads(c->scope, item.name) ||
+                                    find_custom_op(c->scope, c->b->origin->op)))
                 refuse(c, "%s", result->binding->problem);
         }
     }

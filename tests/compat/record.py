@@ -86,6 +86,18 @@ def axes(x):
     ]
 
 
+def mathematics(x):
+    """Only what has one right answer, so no singular vector and no order of eigenvalues."""
+    z, square = torch.complex(x, x.mT).cdouble(), x @ x.mT + torch.eye(x.shape[-1])
+    linalg = torch.linalg
+    return [
+        *(z / z.mT, z**z.mT, z.log(), z.sqrt(), z.tanh(), z.prod(-1), torch.fft.fft(z)),
+        *(linalg.inv(z), linalg.det(x), linalg.cholesky(square), *linalg.qr(x), linalg.pinv(x)),
+        *(linalg.svdvals(x), linalg.eigvalsh(square), linalg.eigvals(x).abs().sort().values),
+        *(linalg.matrix_exp(x), linalg.ldl_factor(square)[0]),
+    ]
+
+
 class Networks(nn.Module):
     def __init__(self):
         super().__init__()
@@ -237,6 +249,7 @@ def cases():
     yield "networks", Networks(), [(image, torch.randn(1, 2, 3, 2), boxes)], {}, {}
     calls = [(torch.randn(len(rows), 4), torch.tensor(rows)) for rows in ([1, 4, 2], [0, 5])]
     yield "stateful", Stateful(), calls, {"dynamic_shapes": [{0: Dim.DYNAMIC}] * 2}, {}
+    yield "mathematics", mathematics, [(torch.randn(2, 3, 3),)], {}, {}
     yield "pt2e", rounded_by_pytorch, [(image,)], {}, {}
     yield "rewrites", rescaled, [(image,)], {}, {"precision": "bf16"}
     calls = [(torch.randint(9, (1, 4)),) for _ in range(2)]

@@ -60,9 +60,11 @@ def measure(model: models.Model, scheme: str, target: str | None = None) -> Row:
         with mock.patch.dict(os.environ, RUSHLIGHT_QNN_DUMP=folder):
             program = rushlight.compile(exported, backend="qnn", target=target, **options)
         dumps = [path for path in Path(folder).glob("*.json") if "tensor_log" not in path.name]
-        transposes = [place for dump in dumps for place in transposes_in(dump)]
+        built = [transposes_in(dump) for dump in sorted(dumps, key=os.path.getmtime)]
     partitions = json.loads(program.explain(json=True))["partitions"]
     on_npu = [part for part in partitions if part["backend"] == "qnn"]
+    # A trial run that finds a fault has the model compiled again.
+    transposes = [place for places in built[len(built) - len(on_npu) :] for place in places]
 
     def operators(parts: list[Any]) -> int:
         return sum(node["core"] != "convert" for part in parts for node in part["nodes"])

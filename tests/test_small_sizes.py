@@ -182,6 +182,16 @@ def test_a_copy_that_becomes_a_view():
     check(write, torch.randn(3, 7), also=also, dynamic_shapes=(BOTH,))
 
 
+def test_ravel_copies_what_reshape_would_view():
+    def write(x):
+        y, z = x * 2, x * 3
+        y[:, ::3].ravel().add_(1)
+        z[:, ::3].reshape(-1).add_(1)
+        return y, z
+
+    check(write, torch.randn(3, 4), also=[(torch.randn(1, 4),)], dynamic_shapes=(ROWS,))
+
+
 def test_a_view_of_a_size_that_depends_on_data():
     def write(x):
         rows = x[x[:, 0] > 0]

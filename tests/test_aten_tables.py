@@ -8,7 +8,7 @@ from torchgen.model import FunctionSchema
 
 import aten_tables
 import rushlight
-from support import export
+from support import check, export
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -58,7 +58,7 @@ def test_the_decomposable_operators_are_up_to_date():
 def reasons(archive):
     with pytest.raises(rushlight.Error) as caught:
         rushlight.compile(archive)
-    return dict(re.findall(r"^  aten\.(\S+) .*?: (.*)$", str(caught.value), re.MULTILINE))
+    return dict(re.findall(r"^  (?:aten\.)?(\S+) .*?: (.*)$", str(caught.value), re.MULTILINE))
 
 
 def test_decomposing_is_advised_where_it_helps_and_nowhere_else():
@@ -80,3 +80,13 @@ def test_decomposing_is_advised_where_it_helps_and_nowhere_else():
     assert reasons(export(model, torch.ones(2), decompose=True)) == {
         "poisson.default": "no converter"
     }
+
+
+def test_decomposing_is_advised_for_function_transforms():
+    def model(x):
+        return torch.vmap(lambda row: row.sin() @ row)(x), torch.func.jvp(torch.sin, (x,), (x,))
+
+    x = torch.randn(3, 4)
+    plain = reasons(export(model, x))
+    assert all(HINT in reason for reason in plain.values()), plain
+    check(model, x, decompose=True)

@@ -55,7 +55,9 @@ static bool can_pad(int mode, int64_t size, int64_t before, int64_t after) {
         return false;
     if (mode == CONSTANT || most <= 0)
         return true;
-    return mode == REFLECT ? most < size : mode == CIRCULAR ? size + min_int(least, 0) > 0 : size;
+    if (mode == CIRCULAR)
+        return most <= size && size + min_int(least, 0) > 0;
+    return mode == REFLECT ? most < size : size;
 }
 
 static Status pad_infer(const Node *node, Value *out) {

@@ -43,6 +43,10 @@ static const Form *find_form(const char *op) {
 }
 
 bool decomposing_helps(const char *op) {
+    /* What torch.vmap and torch.func.jvp leave in a graph. */
+    if (starts_with(op, "torch._functorch.predispatch.") ||
+        strcmp(op, "aten._make_dual.default") == 0 || strcmp(op, "aten._unpack_dual.default") == 0)
+        return true;
     const Form *form = find_form(op);
     op = form ? form->functional : op;
     return starts_with(op, "aten.") &&

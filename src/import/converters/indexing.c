@@ -381,10 +381,20 @@ static Value *embedding_bag(Call *c) {
     /* Padding, and whatever follows a last offset, goes to one more bag, which is dropped. */
     Size count = size_binary(b, "sub", size_of(b, offsets, 0),
                              SIZE(arg_bool(c, "include_last_offset", false)));
-    Value *bags = build_by(b, "sub", count_marks(b, offsets, size_of(b, indices, 0)), 1);
     int64_t padding = arg_int(c, "padding_idx", -1);
     if (padding < 0 && c->row->option && arg_given(c, "padding_idx"))
         padding += arg_tensor(c, "weight")->shape[0];
+    Value *length = size_value(b, size_of(b, indices, 0));
+    if (arg_bool(c, "include_last_offset", false)) {
+        /* It ought to be the number of indices. Where it is less, only PyTorch's fast kernel for
+         * sums and means heeds it, and that one divides by the wrong count. */
+        if (padding >= 0 || mode == 2 || c->dtype == RUSH_F64)
+            offsets = build_slice(b, offsets, 0, SIZE(0), count, SIZE(1));
+        else if (mode == 1)
+            build_check(b, build_binary(b, "eq", build_pick(b, offsets, 0, SIZE(-1)), length),
+                        "the last offset is not the number of indices");
+    }
+    Value *bags = build_by(b, "sub", count_marks(b, offsets, size_of(b, indices, 0)), 1);
     if (padding >= 0)
         bags =
             build_where(b, build_by(b, "eq", indices, (double)padding), size_value(b, count), bags);

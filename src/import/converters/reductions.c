@@ -105,8 +105,16 @@ static Value *log_sum_exp(Call *c) {
     Value *x = arg_as(c, "self", working_dtype(c->dtype));
     if (ELEMENTS(x) == 0)
         return build_convert(b, build_unary(b, "log", reduce(c, "sum", x)), c->dtype);
-    Value *peak = build_reduce(b, "max", build_cast(b, x, dtype_part(x->dtype)),
-                               arg_reduced_axes(c, x), true);
+    /* No maximum is defined over nothing, so an axis that turns out empty gets one element. */
+    unsigned axes = arg_reduced_axes(c, x);
+    Value *peak = build_cast(b, x, dtype_part(x->dtype));
+    for (int axis = 0; axis < x->rank; axis++) {
+        if (!(axes >> axis & 1) || x->shape[axis] != UNKNOWN)
+            continue;
+        Size lack = size_binary(b, "sub", SIZE(1), size_of(b, x, axis));
+        peak = build_pad_axis(b, peak, axis, SIZE(0), size_binary(b, "max", lack, SIZE(0)));
+    }
+    peak = build_reduce(b, "max", peak, axes, true);
     peak = build_convert(b, build_masked(b, peak, build_unary(b, "isinf", peak), 0), x->dtype);
     Value *sum = reduce(c, "sum", build_unary(b, "exp", build_binary(b, "sub", x, peak)));
     Value *y = build_binary(b, "add", build_unary(b, "log", sum), build_reshape_as(b, peak, sum));

@@ -116,6 +116,17 @@ def test_attention_keeps_the_weights_that_pytorch_keeps():
     support.check(forward, torch.ones(1, 1, 20, 1), torch.ones(1, 1, 1, 1))
 
 
+@pytest.mark.parametrize("length", [2, 6, 40, 130])
+def test_a_later_key_does_not_reach_an_earlier_query(length):
+    q, k, v = torch.randn(3, 1, 2, length, 8)
+    k[0, 0, -1], k[0, 1, -1] = torch.nan, torch.inf
+
+    def forward(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True)[:, :, :-1]
+
+    support.check(forward, q.clone(), k.clone(), v.clone())
+
+
 def test_the_comparator_is_not_blinded_by_an_outlier():
     expected = torch.rand(50)
     expected[3] = 1e20

@@ -79,6 +79,11 @@ static void fill_bias(float *restrict bias, const Head *h, int64_t query, int64_
         vec_store(bias + i, vec_first(vec_load(bias + i), seen - i, -INFINITY));
 }
 
+/* A key that is hidden, and not merely outweighed, counts for nothing even if it holds a NaN. */
+INLINE Vec biased(const Head *h, Vec score, Vec bias) {
+    return h->mask && !h->mask_is_bool ? score + bias : vec_select(bias == 0, score, bias);
+}
+
 /* e^(score - largest). The difference comes first, since either may be near the lowest float. */
 INLINE Vec weight_of(Vec score, Vec largest) {
     return vec_exp2_flushed((score - largest) * LOG2_E);
@@ -156,7 +161,8 @@ static void add_bias(float *scores, const Head *h, const Panel *panel, int64_t k
     if (panel->alike) {
         fill_bias(bias[0], h, panel->first, key, count);
         for (int64_t i = 0; i < 2 * count; i++)
-            vec_store(scores + i * LANES, vec_load(scores + i * LANES) + bias[0][i / 2]);
+            vec_store(scores + i * LANES,
+                      biased(h, vec_load(scores + i * LANES), vec_splat(bias[0][i / 2])));
         return;
     }
     for (int64_t half = 0; half < panel->queries; half += LANES) {
@@ -168,7 +174,7 @@ static void add_bias(float *scores, const Head *h, const Panel *panel, int64_t k
             vec_transpose(square);
             float *to = scores + at * PANEL + half;
             UNROLL for (int i = 0; i < LANES; i++)
-                vec_store(to + i * PANEL, vec_load(to + i * PANEL) + square[i]);
+                vec_store(to + i * PANEL, biased(h, vec_load(to + i * PANEL), square[i]));
         }
     }
 }
@@ -355,7 +361,7 @@ static void attend_one(const Head *h, int64_t query, float *out) {
             const float *k = h->k + (key + i) * h->k_stride;
             Vec score =
                 count - i >= LANES ? score_some(h, q, k, LANES) : score_some(h, q, k, count - i);
-            score += vec_load(scores + i);
+            score = biased(h, score, vec_load(scores + i));
             vec_store(scores + i, score);
             top = vec_max(score, top);
         }

@@ -4,6 +4,9 @@
 
 void origin_print(Text *text, const Origin *origin) {
     text_add(text, "%s", *origin->op ? origin->op : origin->node);
+    /* What is done at a model's edge is no operator of PyTorch's, and goes by its tensor's name. */
+    if (*origin->op && *origin->node && !*origin->module && !strchr(origin->op, '.'))
+        text_add(text, " of `%s`", origin->node);
     if (*origin->module)
         text_add(text, " in %s", origin->module);
     if (*origin->source)

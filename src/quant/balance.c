@@ -2,6 +2,7 @@
  * to one scale would then wipe out the smaller, so the units are made alike first. No data is
  * needed: the size of a column of weights shows its feature's units. */
 #include "base/table.h"
+#include "ops/element.h"
 #include "passes/block_weights.h"
 #include "quant/scheme.h"
 #include "quant/weights.h"
@@ -106,4 +107,41 @@ bool balance_features(Rewriter *r, Node *node) {
     Value *rows = build(b, &op_index, IN(m->weights, node->inputs[1]),
                         (Attrs){node->attrs, node->attr_count});
     return replace(r, old, build_convert(b, build_binary(b, "mul", rows, m->gains), old->dtype));
+}
+
+/* Past this, a 4-bit weight's error times the offset outweighs a few features of unit size. */
+#define LARGE_OFFSET 32
+#define MUCH_OF_THE_BIAS 0.125 /* of its energy */
+
+static bool finds_offset(const Value *weights, const Value *bias, double *products) {
+    int64_t depth = weights->shape[1];
+    double *squares = products + depth, energy = 0;
+    const float *row = weights->data;
+    for (int64_t n = 0; n < weights->shape[0]; n++, row += depth) {
+        double b = load_real(bias->data, bias->dtype, n);
+        energy += b * b;
+        for (int64_t k = 0; k < depth; k++) {
+            products[k] += b * row[k];
+            squares[k] += (double)row[k] * row[k];
+        }
+    }
+    for (int64_t k = 0; k < depth; k++)
+        if (fabs(products[k]) > LARGE_OFFSET * squares[k] &&
+            products[k] * products[k] > MUCH_OF_THE_BIAS * squares[k] * energy)
+            return true;
+    return false;
+}
+
+bool cancels_an_offset(Builder *b, const Node *node) {
+    const Value *bias = node->op == &op_matmul ? node->inputs[2] : NULL;
+    if (!bias || !bias->data || ELEMENTS(bias) != node->inputs[1]->shape[0])
+        return false;
+    Arena arena = {0};
+    const Value *weights = finite_floats(b, &arena, node->inputs[1]);
+    double *sums = weights ? ARENA_NEW(&arena, double, 2 * (size_t)weights->shape[1]) : NULL;
+    if (weights && !sums)
+        builder_fail(b, out_of_memory());
+    bool found = sums && finds_offset(weights, bias, sums);
+    arena_release(&arena);
+    return found;
 }

@@ -36,7 +36,7 @@ static Value *round_rows(Builder *b, Value *x) {
 
 static bool quantize_linear(Rewriter *r, Node *node) {
     if (node->op != &op_matmul || !matrix_of(node) || node->inputs[0]->data ||
-        keeps_float(r->user, node))
+        keeps_float(r->user, node) || cancels_an_offset(&r->builder, node))
         return true;
     Builder *b = &r->builder;
     Value *weights = quantize_rows(b, node->inputs[1]);

@@ -201,7 +201,8 @@ static bool quantize_layer(Rewriter *r, Node *node) {
     const Value *weights = matrix_of(node);
     int bits = weights ? bits_of(int4, weights) : 0;
     if (!bits || !weights->data || !dtype_is_float(weights->dtype) || weights->dtype == RUSH_F64 ||
-        weights->shape[1] < X_BLOCK || keeps_float(int4->recipe, node))
+        weights->shape[1] < X_BLOCK || keeps_float(int4->recipe, node) ||
+        cancels_an_offset(&r->builder, node))
         return true;
     BlockMatrix *m = block_matrix_for(r, weights);
     if (m && !m->bits)

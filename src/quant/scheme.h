@@ -49,6 +49,9 @@ bool quantize_embedding(Rewriter *rewriter, Node *node);
 
 /* Another: brings a linear layer's features to like units. */
 bool balance_features(Rewriter *rewriter, Node *node);
+/* Whether a linear layer's bias is a large multiple of one column of its weights. It then cancels a
+ * feature that is far from 0, such as a year, whose rounding would swamp what is left. */
+bool cancels_an_offset(Builder *b, const Node *node);
 
 /* Each quantizes one graph, a method's or one that a node owns. */
 Status quantize_dynamic(const Recipe *recipe, Graph *graph);

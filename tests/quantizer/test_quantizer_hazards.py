@@ -23,7 +23,7 @@ def test_a_nan_in_the_input_is_an_error(cnn, block, scheme):
                 x, *rest = case.held_out
                 x = x.clone()
                 x.view(-1)[position] = torch.nan
-                with pytest.raises(rushlight.Error, match="NaN cannot be quantized"):
+                with pytest.raises(rushlight.Error, match="(`x`|norm).*NaN cannot be quantized"):
                     program(x, *rest)
             assert snr(program(*case.held_out), case.expected) > 25
 
@@ -122,6 +122,16 @@ def test_a_feature_in_other_units_does_no_harm(scheme, features):
         x[:, features] *= units
         model[0].weight[:, features] /= units
         assert snr(rushlight.compile(export(model, x), quantize=scheme)(x), model(x)) > usual - 3
+
+
+@pytest.mark.parametrize(("scheme", "least"), [("dynamic", 30), ("int4", 15)])
+@torch.no_grad()
+def test_a_feature_that_is_far_from_zero_does_no_harm(scheme, least):
+    model, offsets = linear_layers(), torch.zeros(64)
+    offsets[3], offsets[9] = 2020, -700
+    model[0].bias -= model[0].weight @ offsets
+    x = torch.randn(16, 64) + offsets
+    assert snr(rushlight.compile(export(model, x), quantize=scheme)(x), model(x)) > least
 
 
 class Detector(nn.Module):

@@ -44,3 +44,13 @@ def test_a_last_offset_before_the_end_of_the_indices():
     for program in programs(export(lambda indices, offsets: bags(indices, offsets), *inputs)):
         with pytest.raises(rushlight.Error, match="last offset is not the number of indices"):
             program(*inputs)
+
+
+def test_evenly_spaced_points_are_pytorchs_to_the_bit():
+    def model(x):
+        ranges = (0, 1, 101), (-1, 1, 224), (0.1, 7.3, 1000), (5, -3.3, 64)
+        dtypes = torch.float32, torch.float16, torch.bfloat16
+        lines = [torch.linspace(*r, dtype=dtype) for r in ranges for dtype in dtypes]
+        return lines, [torch.logspace(*r, base=1.01) for r in ranges], x + 1
+
+    check(model, torch.zeros(1), tolerance=0)

@@ -55,30 +55,42 @@ static Value *real_size(Builder *b, Size size) {
     return build_convert(b, size_value(b, size), RUSH_F64);
 }
 
-/* In float64 or complex128. Each half is measured from its own end, so that both ends are exact. */
-static Value *evenly_spaced(Call *c, Dtype ends) {
+/* The nearest number that `dtype` holds, if both are floats. */
+static Value *rounded_to(Builder *b, Value *x, Dtype dtype) {
+    bool rounds = dtype_is_float(dtype) && dtype_is_float(x->dtype);
+    return rounds ? build_convert(b, build_convert(b, x, dtype), x->dtype) : x;
+}
+
+/* In float64 or complex128, but rounded where PyTorch rounds, since models cut such points to
+ * integers. Each half is measured from its own end. `step_dtype` is what the step is held in. */
+static Value *evenly_spaced(Call *c, Dtype step_dtype) {
     Builder *b = c->b;
     Size count = arg_size(c, "steps", SIZE(0));
-    Dtype dtype = widest_dtype(ends);
-    Value *start = build_convert(b, arg_as(c, "start", ends), dtype);
-    Value *end = build_convert(b, arg_as(c, "end", ends), dtype);
+    Dtype dtype = widest_dtype(c->dtype);
+    Value *start = build_convert(b, arg_as(c, "start", c->dtype), dtype);
+    Value *end = build_convert(b, arg_as(c, "end", c->dtype), dtype);
     Value *last = build_by(b, "max", build_by(b, "sub", real_size(b, count), 1), 1);
+    Value *span = rounded_to(b, build_binary(b, "sub", end, start), c->dtype);
     Value *step =
-        build_binary(b, "div", build_binary(b, "sub", end, start), build_convert(b, last, dtype));
+        build_binary(b, "div", span, build_convert(b, rounded_to(b, last, step_dtype), dtype));
+    step = rounded_to(b, step, step_dtype);
     Value *i = build_convert(b, build_iota(b, count), RUSH_F64);
     Value *early = build_binary(b, "lt", build_by(b, "mul", i, 2), last);
-    Value *steps =
-        build_convert(b, build_where(b, early, i, build_binary(b, "sub", i, last)), dtype);
-    Value *base = build_where(b, early, start, end);
-    return build_binary(b, "add", base, build_binary(b, "mul", steps, step));
+    Value *steps = build_where(b, early, i, build_binary(b, "sub", i, last));
+    steps = build_convert(b, rounded_to(b, steps, step_dtype), dtype);
+    Value *offsets = build_binary(b, "mul", steps, step);
+    /* For float32, PyTorch's multiplication and addition are fused. */
+    if (working_dtype(step_dtype) != step_dtype)
+        offsets = rounded_to(b, offsets, step_dtype);
+    return build_binary(b, "add", build_where(b, early, start, end), offsets);
 }
 
 static Value *linspace(Call *c) {
-    return build_convert(c->b, evenly_spaced(c, working_dtype(c->dtype)), c->dtype);
+    return build_convert(c->b, evenly_spaced(c, c->dtype), c->dtype);
 }
 
 static Value *logspace(Call *c) {
-    Value *exponents = evenly_spaced(c, working_dtype(c->dtype));
+    Value *exponents = evenly_spaced(c, RUSH_F64);
     Value *y = build_binary(c->b, "pow", arg_scalar(c, "base", exponents->dtype, 10), exponents);
     return build_convert(c->b, y, c->dtype);
 }

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import rushlight
-from support import assert_close, export
+from support import assert_close, both_forms, export
 
 each_library = pytest.mark.parametrize(
     "wrap", [torch.Tensor.numpy, torch.as_tensor], ids=["numpy", "torch"]
@@ -70,8 +70,10 @@ def test_a_written_input_is_not_converted(wrap):
 
 
 @each_library
-def test_a_write_that_depends_on_strides_needs_the_exported_ones(wrap):
-    program = rushlight.compile(export(lambda x: x.reshape(-1).add_(1) * 2, torch.ones(2, 3)))
+@both_forms
+def test_a_write_that_depends_on_strides_needs_the_exported_ones(wrap, decompose):
+    archive = export(lambda x: x.reshape(-1).add_(1) * 2, torch.ones(2, 3), decompose=decompose)
+    program = rushlight.compile(archive)
     dense, strided = torch.ones(2, 3), torch.ones(3, 2).T
     program(wrap(dense))
     with pytest.raises(rushlight.Error, match="'x' in a way that depends on its strides"):

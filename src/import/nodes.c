@@ -109,6 +109,8 @@ static Binding *bind_result(Call *c, size_t index) {
     Binding *source = may_share ? scope_find(c->scope, item.name) : NULL;
     if (!source || !binding_has_view(source, value))
         return binding_new(c->b, value, meta);
+    /* run_decompositions() writes `view` for a `reshape`, which would copy at other strides. */
+    source->memory->strides_matter |= strcmp(c->b->origin->op, "aten.view.default") == 0;
     if (c->row->flags & ALIASES)
         return binding_alias(c->b, source, value);
     return sharing_bind(c->scope, source, scope_meta(c->scope, item.name), value, meta,

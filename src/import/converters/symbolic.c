@@ -4,6 +4,7 @@
 #include "import/sharing.h"
 #include "import/storage.h"
 #include "import/symbols.h"
+#include "ops/element.h"
 
 /* ---- From tensors to numbers ---- */
 
@@ -80,8 +81,24 @@ static Value *if_then_else(Call *c) {
 
 /* ---- Assertions ---- */
 
+/* torchvision declares that `nms` keeps at least 2 boxes, as export does of any size. That is no
+ * check of the model's, and eager keeps 0 or 1 without complaint. */
+static bool is_boxes_kept(const Value *size) {
+    const Node *node = size->producer;
+    node = node && node->op == &op_size ? node->inputs[0]->producer : NULL;
+    return node && node->op == &op_nms;
+}
+
+static bool is_usual_bound(const Value *condition) {
+    const Node *test = condition->producer;
+    return node_is_kind(test, &op_binary, "ge") && is_boxes_kept(test->inputs[0]) &&
+           test->inputs[1]->data && load_int(test->inputs[1]->data, test->inputs[1]->dtype, 0) == 2;
+}
+
 static Value *assert_number(Call *c) {
-    number_check(c->b, arg_tensor(c, "self"), arg_text(c, "assert_msg", ""));
+    Value *condition = arg_tensor(c, "self");
+    if (!is_usual_bound(condition))
+        number_check(c->b, condition, arg_text(c, "assert_msg", ""));
     return NULL;
 }
 
@@ -94,8 +111,10 @@ static Value *assert_tensor(Call *c) {
 static Value *assert_range(Call *c) {
     static const char message[] = "a size is outside the range that it was exported with";
     Value *size = arg_tensor(c, "size");
-    if (arg_given(c, "min"))
-        number_check(c->b, number_binary(c->b, "ge", size, arg_tensor(c, "min")), message);
+    Value *least =
+        arg_given(c, "min") ? number_binary(c->b, "ge", size, arg_tensor(c, "min")) : NULL;
+    if (least && !is_usual_bound(least))
+        number_check(c->b, least, message);
     if (arg_given(c, "max"))
         number_check(c->b, number_binary(c->b, "le", size, arg_tensor(c, "max")), message);
     return NULL;

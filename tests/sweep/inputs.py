@@ -5,6 +5,7 @@ import itertools
 
 import torch
 
+from sweep import specifics
 from sweep.shrink import parts_of
 
 TOKENS = 12
@@ -149,7 +150,8 @@ def guesses(model):
     widths = (getattr(m, "in_features", getattr(m, "in_channels", 0)) for m in model.modules())
     first_widths = list(itertools.islice(filter(None, widths), 2))
     seen, heard = list(pictures(config, takes)), list(sounds(config, takes, first_widths))
-    for media in itertools.chain(seen, heard, series(config, takes)):
+    own = [make(config) for kind, make in specifics.MEDIA.items() if kind == config.model_type]
+    for media in itertools.chain(own, seen, heard, series(config, takes)):
         yield lambda m=media: with_text(config, takes, m, placeholders_for(model, m))
         yield lambda m=media: with_text(config, takes - {"input_ids"}, m)
     if "input_ids" in takes:

@@ -11,7 +11,7 @@ from transformers.models.auto import modeling_auto
 
 from sweep import inputs, shrink
 
-MOST_WEIGHTS = 130_000_000
+MOST_WEIGHTS = 300_000_000
 TIMM_PER_FAMILY = 2
 
 # An architecture is tried with the first of these heads that it has, and failing that with none.

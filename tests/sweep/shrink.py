@@ -1,10 +1,13 @@
-"""Makes a transformers configuration small, by the names of its fields and nothing else."""
+"""Makes a transformers configuration small, by the names of its fields."""
 
+import copy
 import inspect
 import itertools
 import re
 
 from transformers import CONFIG_MAPPING, PreTrainedConfig
+
+from sweep import specifics
 
 VOCABULARY = 1000
 HEADS = re.compile(r"(^|_)(n|num)_?(\w+_)?heads?$|attention_heads$")
@@ -41,7 +44,8 @@ def cap(config, pattern, most):
 
 def needed_by(kind):
     fields = inspect.signature(CONFIG_MAPPING[kind]).parameters
-    return {"prediction_length": 8} if "prediction_length" in fields else {}
+    settings = copy.deepcopy(specifics.SETTINGS.get(kind, {}))
+    return {"prediction_length": 8, **settings} if "prediction_length" in fields else settings
 
 
 def fill_gaps(config):
@@ -151,6 +155,7 @@ TRIES = [
     (cut_tables, cut_widths, cut_depths),
     (fill_gaps, cut_tables, cut_widths),
     (fill_gaps, cut_tables, cut_depths),
+    (cut_tables,),
     (cut_depths,),
     (),
 ]

@@ -4,7 +4,6 @@
 """
 
 import collections
-import ctypes
 import io
 import random
 import struct
@@ -14,15 +13,12 @@ import zipfile
 import numpy as np
 import pytest
 
+from checksums import DESCRIPTION_FIELDS, HEADER_BYTES, xxh3
 from support import BUILD, ROOT, cli
 
 DIGITS = ROOT / "examples/digits"
 # The others need a custom operator, or have a loop that a changed constant could make endless.
 GOLDEN = ["axes", "networks", "pt2e", "int8", "int16x8", "dynamic", "int4"]
-HEADER_BYTES, DESCRIPTION_FIELDS = 64, 32
-
-xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
-xxh3.argtypes, xxh3.restype = [ctypes.c_char_p, ctypes.c_size_t], ctypes.c_uint64
 
 
 def damage(contents, rng):
@@ -41,7 +37,7 @@ def damage_description(contents, rng):
     contents = bytearray(contents)
     (length,) = struct.unpack_from("<Q", contents, DESCRIPTION_FIELDS)
     contents[HEADER_BYTES + rng.randrange(length)] ^= 1 << rng.randrange(8)
-    checksum = xxh3(bytes(contents[HEADER_BYTES:]), length)
+    checksum = xxh3(contents[HEADER_BYTES:][:length])
     struct.pack_into("<QQ", contents, DESCRIPTION_FIELDS, length, checksum)
     return contents
 

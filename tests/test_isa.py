@@ -1,9 +1,11 @@
 """What is particular to an instruction set, and what must be the same on all of them."""
 
 import functools
+import mmap
 import platform
 import struct
 import subprocess
+import tempfile
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import rushlight
+from checksums import with_data_resealed
 from emulated import Emulated, redirect
 from quantized_cases import Quant, weights
 from support import BUILD, TARGETS, assert_close, export
@@ -62,30 +65,33 @@ def test_only_amx_multiplies_in_bf16_and_only_when_allowed():
 
 
 @pytest.mark.parametrize("chip", ["cortex-a76", "sapphirerapids"])
-def test_every_set_reads_the_weights_in_the_file_whatever_its_target(chip, tmp_path, monkeypatch):
-    """Weights that are changed in the file, under a loaded program, change its results."""
-    model = nn.Sequential(nn.Conv2d(16, 24, 3), nn.Conv2d(24, 9, 1), nn.Linear(14, 5))
-    x = torch.randn(1, 16, 16, 16)
+def test_every_set_reads_the_weights_in_the_file_whatever_its_target(chip, monkeypatch):
+    """Weights that are changed behind a loaded program's back change its results.
+
+    The file is large enough to be mapped, and tmpfs records no write through another mapping.
+    """
+    layers = nn.Conv2d(16, 24, 3), nn.Conv2d(24, 9, 1), nn.Linear(14, 5), nn.Flatten()
+    model, x = nn.Sequential(*layers, nn.Linear(630, 450)), torch.rand(1, 16, 16, 16)
 
     def fill(value):
-        for layer in model:
+        for layer in (*model[:3], model[4]):
             nn.init.constant_(layer.weight, value)
         return np.float32(value).tobytes()
 
     before = fill(0.123)
     compiled = rushlight.compile(export(model, x), target=chip)
     for target in (target for target in TARGETS if target.backend == "cpu"):
-        path = tmp_path / f"{target}.rush"
-        compiled.save(path)
         monkeypatch.setenv("RUSHLIGHT_ISA", target.isa)
-        with path.open("r+b") as file:
-            program = rushlight.load(path, threads=1)
+        with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
+            file.write(rushlight._native.program_bytes(compiled._handle))
+            file.flush()
+            contents = mmap.mmap(file.fileno(), 0)
+            program = rushlight.load(file.name, threads=1)
             if isinstance(target, Emulated):
                 redirect(program, target.isa, file)
             fill(0.123)
             assert_close(program(x), model(x))
-            file.write(path.read_bytes().replace(before, fill(0.456)))
-            file.flush()
+            contents[:] = contents[:].replace(before, fill(0.456))
             assert_close(program(x), model(x))
 
 
@@ -116,7 +122,7 @@ def overwrite_derived(data, byte, entries):
         assert 0 < form < 8
         data[at + 64 : at + 64 + size] = byte * size
         at += 64 + -(-size // 64) * 64
-    return data
+    return with_data_resealed(data)
 
 
 @pytest.mark.parametrize(("chip", "isa"), [("znver3", "avx2"), ("cortex-a76", "dotprod")])

@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import rushlight
+from checksums import with_data_resealed
 from support import TARGETS, assert_close, check, export
 from test_products import check_each, conv, kernels, layer, seeded
 
@@ -121,7 +122,9 @@ def test_a_damaged_cache_is_rebuilt(tmp_path):
     check(model, x).save(tmp_path / "good.rush")
     good = (tmp_path / "good.rush").read_bytes()
     assert good.count(b"finite 1") == 1
-    (tmp_path / "damaged.rush").write_bytes(good.replace(b"finite 1", b"finite 0"))
+    (tmp_path / "damaged.rush").write_bytes(
+        with_data_resealed(good.replace(b"finite 1", b"finite 0"))
+    )
     program = rushlight.load(tmp_path / "damaged.rush")
     assert_close(program(x), model(x))
     assert kernels(program, tmp_path).count("sparse") == 1

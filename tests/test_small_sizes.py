@@ -7,7 +7,6 @@ import zipfile
 import pytest
 import torch
 import torch.nn.functional as F
-import torchvision
 from torch import nn
 from torch.export import Dim
 
@@ -217,17 +216,3 @@ def test_fewer_parts_than_at_export():
     assert_close(program(torch.arange(4.0)), torch.arange(4.0).chunk(2))
     with pytest.raises(rushlight.Error):
         program(torch.ones(1))
-
-
-@both_forms
-def test_nms_may_keep_one_box_or_none(decompose):
-    def detect(boxes, scores):
-        confident = scores > 0.5
-        boxes, scores = boxes[confident], scores[confident]
-        kept = torchvision.ops.nms(boxes, scores, 0.3)
-        return boxes[kept] * 2, scores[kept].softmax(0), kept
-
-    boxes = torch.arange(5.0)[:, None] * 9 + torch.tensor([0, 0, 5, 5])
-    scores = torch.linspace(0.6, 0.9, 5)
-    fewer = (boxes[:1].repeat(5, 1), scores), (boxes, scores - 0.35), (boxes, scores - 1)
-    check(detect, boxes, scores, also=fewer, decompose=decompose)

@@ -13,6 +13,8 @@
 /* In octaves from the median column. A trained layer has larger columns in the ordinary way, and
  * there they meet its larger inputs, not its smaller. */
 enum { MOST_BELOW = 3, MOST_ABOVE = 5 };
+/* A column of few rows may be small by chance: this many octaves more, shared among the rows. */
+#define BY_CHANCE 8.0
 
 static int ascending(const void *a, const void *b) {
     double x = *(const double *)a, y = *(const double *)b;
@@ -36,7 +38,8 @@ static bool find_gains(const Value *weights, double *squares, double *sorted, fl
     float largest = 1;
     for (int64_t k = 0; live && k < depth; k++) {
         double octaves = fmin(fmax(log2(squares[k] / sorted[live / 2]) / 2, -FURTHEST), FURTHEST);
-        bool apart = octaves < -MOST_BELOW || octaves > MOST_ABOVE;
+        bool apart =
+            octaves < -MOST_BELOW - BY_CHANCE / (double)weights->shape[0] || octaves > MOST_ABOVE;
         gains[k] = apart ? exp2f(rintf((float)octaves)) : 1;
         largest = fmaxf(largest, gains[k]);
         any |= apart;
@@ -92,8 +95,11 @@ static const Balanced *balanced(Rewriter *r, const Value *source) {
 bool balance_features(Rewriter *r, Node *node) {
     const Value *matrix = matrix_of(node);
     bool linear = node->op == &op_matmul;
-    if (!matrix || (linear ? node->inputs[0]->data != NULL : matrix->use_count == 1) ||
-        keeps_float(r->user, node))
+    if (!matrix || (linear && node->inputs[0]->data) || keeps_float(r->user, node))
+        return true;
+    /* A table follows the linear layer that it is tied to, before or after it. */
+    if (!linear && matrix->use_count == 1 &&
+        !(r->memo && table_find(r->memo, matrix->id, &(Balanced){.source = matrix})))
         return true;
     const Balanced *m = balanced(r, matrix);
     if (!m)

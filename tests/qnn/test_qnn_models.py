@@ -12,6 +12,7 @@ from torch import nn
 import rushlight
 from bench import models
 from bench.qnn import MODELS, measure
+from checksums import with_data_resealed
 from support import Function, assert_close, cli, explain, export
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -142,7 +143,7 @@ def test_the_file_holds_the_context_binary_and_a_damaged_one_is_rebuilt(
 
     contents = bytearray(saved.read_bytes())
     contents[contents.index(b"QNNExecutionProvider") + 1000] ^= 1
-    (tmp_path / "damaged.rush").write_bytes(contents)
+    (tmp_path / "damaged.rush").write_bytes(with_data_resealed(contents))
     assert_close(rushlight.load(tmp_path / "damaged.rush")(x), expected, 3e-3)
     assert list(tmp_path.glob("*.json"))
 

@@ -124,6 +124,23 @@ def test_a_feature_in_other_units_does_no_harm(scheme, features):
         assert snr(rushlight.compile(export(model, x), quantize=scheme)(x), model(x)) > usual - 3
 
 
+@pytest.mark.parametrize("order", [1, -1], ids=["table first", "table last"])
+def test_balanced_weights_stay_tied(order):
+    weight, x, ids = torch.randn(40, 64), torch.randn(3, 64), torch.tensor([1, 39])
+    weight[:, 5] *= 1e-4
+    readers = [
+        lambda x, ids: nn.functional.embedding(ids, weight),
+        lambda x, ids: nn.functional.linear(x, weight),
+    ]
+
+    def forward(x, ids):
+        return [reader(x, ids) for reader in readers[::order]][::order]
+
+    program = rushlight.compile(export(forward, x, ids), quantize="int4")
+    assert snr(program(x, ids)[0][:, 5], weight[ids, 5]) > 10
+    assert types(explain(program), "block_index")
+
+
 @pytest.mark.parametrize(("scheme", "least"), [("dynamic", 30), ("int4", 15)])
 @torch.no_grad()
 def test_a_feature_that_is_far_from_zero_does_no_harm(scheme, least):

@@ -18,9 +18,9 @@ typedef struct NpyFormat {
 
 /* The first row for a dtype is the one that stores it unchanged. */
 static const Format formats[] = {
-    {"f4", RUSH_F32, 4}, {"f8", RUSH_F64, 8},  {"f2", RUSH_F16, 2}, {"b1", RUSH_BOOL, 1},
-    {"i1", RUSH_I8, 1},  {"u1", RUSH_U8, 1},   {"i2", RUSH_I16, 2}, {"u2", RUSH_U16, 2},
-    {"i4", RUSH_I32, 4}, {"i8", RUSH_I64, 8},  {"c8", RUSH_C64, 4}, {"u4", RUSH_I64, 4},
+    {"f4", RUSH_F32, 4}, {"f8", RUSH_F64, 8},   {"f2", RUSH_F16, 2}, {"b1", RUSH_BOOL, 1},
+    {"i1", RUSH_I8, 1},  {"u1", RUSH_U8, 1},    {"i2", RUSH_I16, 2}, {"u2", RUSH_U16, 2},
+    {"i4", RUSH_I32, 4}, {"i8", RUSH_I64, 8},   {"c8", RUSH_C64, 4}, {"u4", RUSH_I64, 4},
     {"u8", RUSH_I64, 8}, {"c16", RUSH_C128, 8},
 };
 

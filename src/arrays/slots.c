@@ -97,7 +97,8 @@ Status input_convert(Tensor *tensor, const rush_tensor_info *info, Arena *arena)
     Tensor to = *tensor;
     from.dtype = dtype_part(from.dtype);
     to.dtype = dtype_part(to.dtype);
-    for (int64_t i = 0, count = (int64_t)(BYTES(tensor) / rush_dtype_size(to.dtype)); i < count; i++)
+    for (int64_t i = 0, count = (int64_t)(BYTES(tensor) / rush_dtype_size(to.dtype)); i < count;
+         i++)
         if (!convert_element(&from, &to, i))
             return fail(RUSH_INVALID_ARGUMENT,
                         "input %s must be %s, and the %s array that was "

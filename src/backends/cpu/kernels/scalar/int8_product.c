@@ -30,7 +30,7 @@ static void encode(Int8Encoder *encoder, const Int8Rows *rows, void *memory) {
     *tile = (FloatTile){rows->count, rows->depth};
     for (int64_t r = 0; r < rows->count; r++) {
         Map widen = {
-            .a = {rows->flip ? RUSH_I8 : RUSH_U8, rows->zero_points[r * rows->step], 1, 0, 0},
+            .a = {rows->flip ? RUSH_I8 : RUSH_U8, rows->zero_points[r * rows->step], 1, 0, 0, NULL},
             .y = FLOAT_CODING};
         ISA_NAME(int8_kernels)
             .map(&widen, tile->values + r * rows->depth,

@@ -23,7 +23,8 @@ FUZZED := $(abspath $(BUILD))-fuzz
 FUZZ_TARGETS ?= npy pt2 rush
 FUZZ_SECONDS ?= 1800
 SANITIZED := $(abspath $(BUILD))-sanitize
-SANITIZED_TESTS := $(patsubst %,tests/test_%.py,random_graphs python custom_ops)
+SANITIZED_TESTS := tests/models/test_random_graphs.py tests/python/test_python.py \
+	tests/runtime/test_custom_ops.py
 # Without its bytecode, torch takes three times as long to import in every test process.
 unexport PYTHONDONTWRITEBYTECODE
 C_FILES = $(shell git ls-files '*.c' '*.h' 'src/*.cuh')
@@ -94,10 +95,10 @@ test: $(if $(ON_X86),emulators,dev)
 
 test-isas: emulators
 	$(PYTHON) -m pytest --numprocesses auto --emulate all -m kernels $(ARGS)
-	$(PYTHON) tests/conformance.py --emulate all $(CONFORMANCE_ARGS)
+	$(PYTHON) tests/harness/conformance.py --emulate all $(CONFORMANCE_ARGS)
 
 random-graphs: dev
-	$(PYTHON) -m pytest --numprocesses auto --dist load --quiet tests/test_random_graphs.py \
+	$(PYTHON) -m pytest --numprocesses auto --dist load --quiet tests/models/test_random_graphs.py \
 		--graphs 5000 $(ARGS)
 
 # Python itself leaks, and is not built with the sanitizers, so their runtime is loaded before it.
@@ -116,7 +117,7 @@ fuzz: dev
 	cmake -B $(FUZZED) -G Ninja -DCMAKE_C_COMPILER=clang -DRUSH_FUZZ=ON -DRUSH_SANITIZE=ON \
 		-DRUSH_TESTS=ON -DRUSH_CUDA=OFF $(if $(ON_X86),-DRUSH_ISAS=avx2)
 	cmake --build $(FUZZED) --target $(addprefix fuzz_,$(FUZZ_TARGETS))
-	PYTHONPATH=$(PYTHONPATH):tests $(PYTHON) tests/fuzz/seeds.py $(FUZZED)/corpus
+	PYTHONPATH=$(PYTHONPATH):tests:tests/harness $(PYTHON) tests/fuzz/seeds.py $(FUZZED)/corpus
 	set -e; for target in $(FUZZ_TARGETS); do \
 		mkdir -p tests/fuzz/findings/$$target; \
 		$(FUZZED)/fuzz_$$target -max_total_time=$(FUZZ_SECONDS) -max_len=40000 -timeout=25 -entropic=0 \
@@ -154,17 +155,17 @@ format: venv
 	$(PYTHON) -m ruff format
 
 conformance: dev
-	$(PYTHON) tests/conformance.py $(ARGS)
+	$(PYTHON) tests/harness/conformance.py $(ARGS)
 
 sweep: dev
-	PYTHONPATH=$(PYTHONPATH):tests $(PYTHON) -m sweep $(ARGS)
+	PYTHONPATH=$(PYTHONPATH):tests:tests/harness $(PYTHON) -m sweep $(ARGS)
 
 snapshot: dev
-	PYTHONPATH=$(PYTHONPATH):tests $(PYTHON) -m compat.record
+	PYTHONPATH=$(PYTHONPATH):tests:tests/harness $(PYTHON) -m compat.record
 
 scale: dev
 	@scripts/install-packages time
-	$(PYTHON) tests/scale.py $(ARGS)
+	$(PYTHON) tests/harness/scale.py $(ARGS)
 
 bench: dev
 	$(PYTHON) -m bench.peers $(ARGS)
@@ -173,7 +174,7 @@ zoo: dev
 	$(PYTHON) -m bench.zoo $(ARGS)
 
 nvrtc: dev
-	$(PYTHON) tests/nvrtc.py $(ARGS)
+	$(PYTHON) tests/harness/nvrtc.py $(ARGS)
 
 # What a GPU host needs if it cannot build: the binaries, and the libraries that it may lack.
 gpu-kit: dev

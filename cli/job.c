@@ -1,6 +1,6 @@
 #include "job.h"
 
-#include "base/path.h"
+#include "base/os/path.h"
 #include "quant/quant.h"
 
 #include <stdio.h>

@@ -4,7 +4,7 @@
 
 #include "options.h"
 
-#include "base/mapping.h"
+#include "base/os/mapping.h"
 
 /* A model's file. A pipe can be read only once, so its contents are kept. */
 typedef struct ModelFile {

@@ -1,6 +1,6 @@
 #include "options.h"
 
-#include "base/path.h"
+#include "base/os/path.h"
 
 #include <getopt.h>
 #include <math.h>

@@ -1,6 +1,6 @@
 #include "protect.h"
 
-#include "base/path.h"
+#include "base/os/path.h"
 #include "quant/samples.h"
 
 #include <string.h>

@@ -1,7 +1,7 @@
 #include "tensors.h"
 
 #include "arrays/slots.h"
-#include "base/mapping.h"
+#include "base/os/mapping.h"
 #include "ir/type.h"
 #include "ops/element.h"
 

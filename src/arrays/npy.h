@@ -2,8 +2,8 @@
 #ifndef RUSH_ARRAYS_NPY_H
 #define RUSH_ARRAYS_NPY_H
 
-#include "base/file.h"
 #include "base/memory.h"
+#include "base/os/file.h"
 #include "base/text.h"
 
 typedef struct Array {

@@ -2,7 +2,7 @@
 #ifndef RUSH_ARRAYS_ZIP_H
 #define RUSH_ARRAYS_ZIP_H
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "base/table.h"
 
 /* The most that decompressed entries, parsed JSON and spelled-out strided weights may add up to. */

@@ -1,6 +1,6 @@
 #include "base/checksum.h"
 
-#include "base/isa.h"
+#include "base/os/isa.h"
 #include "base/table.h"
 
 #include <stdatomic.h>

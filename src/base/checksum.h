@@ -2,7 +2,7 @@
 #ifndef RUSH_BASE_CHECKSUM_H
 #define RUSH_BASE_CHECKSUM_H
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "base/pool.h"
 
 uint64_t checksum(Bytes bytes);

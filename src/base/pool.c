@@ -5,9 +5,9 @@
  * or that a fork left behind costs only the help that it would have given. */
 #include "base/pool.h"
 
-#include "base/clock.h"
-#include "base/cpus.h"
 #include "base/memory.h"
+#include "base/os/clock.h"
+#include "base/os/cpus.h"
 
 #include <errno.h>
 #include <pthread.h>

@@ -2,7 +2,7 @@
 #ifndef RUSH_BASE_PROCESSOR_H
 #define RUSH_BASE_PROCESSOR_H
 
-#include "base/isa.h"
+#include "base/os/isa.h"
 #include "base/status.h"
 
 typedef struct Processor {

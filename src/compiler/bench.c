@@ -1,6 +1,6 @@
 /* `bench`: how long a run takes, and with --profile, each of its layers. */
 #include "backends/cpu/peak.h"
-#include "base/clock.h"
+#include "base/os/clock.h"
 #include "compiler/report.h"
 #include "ir/layout.h"
 #include "ops/ops.h"

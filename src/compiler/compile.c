@@ -1,8 +1,8 @@
 /* The pipeline: import, the passes, and the bytes of a .rush file, which are then opened. */
 #include "backends/cpu/cpu.h"
 #include "backends/reference/reference.h"
-#include "base/mapping.h"
 #include "base/options.h"
+#include "base/os/mapping.h"
 #include "base/processor.h"
 #include "compiler/audit/audit.h"
 #include "format/format.h"

@@ -3,7 +3,7 @@
 #ifndef RUSH_COMPILER_OPAQUE_H
 #define RUSH_COMPILER_OPAQUE_H
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "ir/extract.h"
 
 #define HALF_MAX 65504.0

@@ -2,7 +2,7 @@
 #ifndef RUSH_IR_MODULE_H
 #define RUSH_IR_MODULE_H
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "ir/graph.h"
 
 typedef rush_tensor_info TensorInfo;

@@ -1,8 +1,8 @@
 #include "quant/samples.h"
 
 #include "arrays/slots.h"
-#include "base/mapping.h"
-#include "base/path.h"
+#include "base/os/mapping.h"
+#include "base/os/path.h"
 
 #include <dirent.h>
 #include <errno.h>

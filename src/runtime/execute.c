@@ -1,5 +1,5 @@
 /* Runs a graph: each segment's partitions by their plan, then its dynamic node. */
-#include "base/clock.h"
+#include "base/os/clock.h"
 #include "ops/ops.h"
 #include "runtime/lookups.h"
 #include "runtime/plan.h"

@@ -8,7 +8,7 @@
 #ifndef RUSH_RUNTIME_IMAGE_H
 #define RUSH_RUNTIME_IMAGE_H
 
-#include "base/mapping.h"
+#include "base/os/mapping.h"
 #include "base/pool.h"
 #include "format/format.h"
 

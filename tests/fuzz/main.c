@@ -1,6 +1,6 @@
 /* Stands in for libFuzzer in an ordinary build: `fuzz_pt2 ROUNDS FILE...` runs each file, and then
  * that many seeded mutations of it. */
-#include "base/mapping.h"
+#include "base/os/mapping.h"
 #include "fuzz.h"
 
 #include <stdio.h>

@@ -6,7 +6,7 @@
 
 #include "backends/cpu/derived.h"
 #include "backends/cpu/plan.h"
-#include "base/file.h"
+#include "base/os/file.h"
 
 /* What `prepare` works with. */
 typedef struct Loader {

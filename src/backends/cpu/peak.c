@@ -1,7 +1,7 @@
 #include "backends/cpu/peak.h"
 
-#include "base/clock.h"
 #include "base/memory.h"
+#include "base/os/clock.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* Runs a plan's steps. */
 #include "backends/cpu/planner.h"
-#include "base/clock.h"
+#include "base/os/clock.h"
 #include "base/pool.h"
 #include "ops/element.h"
 

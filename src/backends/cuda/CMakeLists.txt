@@ -27,5 +27,5 @@ target_link_options(rushlight-cuda PRIVATE LINKER:--no-undefined LINKER:--exclud
 install(TARGETS rushlight-cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cuda)
 
 if(RUSH_TESTS)
-  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/cuda/emulator emulator)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/backends/cuda/emulator emulator)
 endif()

@@ -1,6 +1,6 @@
 #include "backends/reference/reference.h"
 
-#include "base/clock.h"
+#include "base/os/clock.h"
 #include "base/placement.h"
 #include "ir/extract.h"
 #include "ops/ops.h"

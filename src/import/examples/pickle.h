@@ -3,8 +3,8 @@
 #ifndef RUSH_IMPORT_EXAMPLES_PICKLE_H
 #define RUSH_IMPORT_EXAMPLES_PICKLE_H
 
-#include "base/file.h"
 #include "base/memory.h"
+#include "base/os/file.h"
 
 typedef enum PickledKind {
     PICKLED_OTHER,

@@ -1,0 +1,123 @@
+#include "base/os/file.h"
+
+#include "base/os/path.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#define ACCESS_LIST "system.posix_acl_access"
+
+/* These all leave the cause of a failure in errno. */
+
+static bool write_all(int file, Bytes bytes) {
+    while (bytes.count) {
+        ssize_t count = write(file, bytes.data, bytes.count);
+        if (count >= 0)
+            bytes = (Bytes){bytes.data + count, bytes.count - (size_t)count};
+        else if (errno == EAGAIN)
+            poll(&(struct pollfd){file, POLLOUT, 0}, 1, -1);
+        else if (errno != EINTR)
+            return false;
+    }
+    return true;
+}
+
+static bool close_after(int file, bool written) {
+    int error = errno;
+    bool closed = close(file) == 0;
+    if (!written)
+        errno = error;
+    return written && closed;
+}
+
+static bool copy_access_list(int file, const char *path) {
+    char list[1 << 12];
+    ssize_t bytes = getxattr(path, ACCESS_LIST, list, sizeof list);
+    if (bytes >= 0)
+        return fsetxattr(file, ACCESS_LIST, list, (size_t)bytes, 0) == 0;
+    if (errno != ENODATA && errno != ENOTSUP)
+        return false;
+    fremovexattr(file, ACCESS_LIST); /* the one that it has from its folder */
+    return true;
+}
+
+/* Lets nobody at the new file who could not get at the old. What a file system cannot set stays as
+ * the draft began, for its owner alone. */
+static void copy_access(int file, const char *path, const struct stat *old) {
+    bool same_group =
+        fchown(file, old->st_uid, old->st_gid) == 0 || fchown(file, (uid_t)-1, old->st_gid) == 0;
+    mode_t mode = old->st_mode & (S_IRWXU | S_IRWXG | S_IRWXO);
+    if (!same_group || !copy_access_list(file, path))
+        mode &= ~(mode_t)S_IRWXG | mode << 3;
+    fchmod(file, mode);
+}
+
+/* The new contents, in the folder of the file that they will replace. */
+typedef struct Draft {
+    int file;
+    char path[PATH_MAX + 64];
+    char handle[32]; /* names it until it has its path; empty if it has that from the start */
+} Draft;
+
+/* With no name, where the system can do that, so that a kill leaves nothing behind. */
+static bool draft_create(Draft *draft, const char *folder, mode_t mode) {
+    static atomic_uint serial;
+    do
+        snprintf(draft->path, sizeof draft->path, "%s.rushlight-%d-%u.part", folder, getpid(),
+                 serial++);
+    while (access(draft->path, F_OK) == 0);
+    draft->file = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+    snprintf(draft->handle, sizeof draft->handle, "/proc/self/fd/%d", draft->file);
+    if (draft->file >= 0 && access(draft->handle, F_OK) == 0)
+        return true;
+    if (draft->file >= 0)
+        close(draft->file);
+    draft->handle[0] = 0;
+    draft->file = open(draft->path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+    return draft->file >= 0;
+}
+
+/* `old` is NULL if there is no file yet. */
+static bool replace(const Destination *destination, const struct stat *old, Bytes bytes) {
+    Draft draft;
+    if ((old && faccessat(AT_FDCWD, destination->path, W_OK, AT_EACCESS) != 0) ||
+        !draft_create(&draft, destination->folder, old ? 0600 : 0666))
+        return false;
+    if (old)
+        copy_access(draft.file, destination->path, old);
+    bool written = write_all(draft.file, bytes) && fsync(draft.file) == 0;
+    bool named = !*draft.handle || (written && linkat(AT_FDCWD, draft.handle, AT_FDCWD, draft.path,
+                                                      AT_SYMLINK_FOLLOW) == 0);
+    if (close_after(draft.file, written && named) && rename(draft.path, destination->path) == 0)
+        return true;
+    int error = errno;
+    if (named)
+        unlink(draft.path);
+    errno = error;
+    return false;
+}
+
+static bool save(const char *path, Bytes bytes) {
+    /* This is also where the system refuses to follow a stranger's link in a shared folder. */
+    struct stat old;
+    bool exists = stat(path, &old) == 0;
+    Destination destination;
+    if ((!exists && errno != ENOENT) || !path_follow(path, &destination))
+        return false;
+    if (destination.descriptor >= 0)
+        return write_all(destination.descriptor, bytes);
+    if (!exists || S_ISREG(old.st_mode))
+        return replace(&destination, exists ? &old : NULL, bytes);
+    int file = open(path, O_WRONLY | O_CLOEXEC | O_NOCTTY);
+    return file >= 0 && close_after(file, write_all(file, bytes));
+}
+
+Status file_replace(const char *path, Bytes bytes) {
+    return save(path, bytes) ? NULL : fail_errno("cannot write %s", path);
+}

@@ -1,0 +1,16 @@
+/* Writing a whole file. mapping.h reads one. */
+#ifndef RUSH_BASE_OS_FILE_H
+#define RUSH_BASE_OS_FILE_H
+
+#include "base/status.h"
+
+typedef struct Bytes {
+    const uint8_t *data;
+    size_t count;
+} Bytes;
+
+/* Gives `path` these contents in one step, or leaves it as it was. A file keeps its owner and mode,
+ * and links are followed. A pipe, a device or a name such as /dev/stdout is simply written to. */
+Status file_replace(const char *path, Bytes bytes);
+
+#endif

@@ -1,0 +1,26 @@
+add_subdirectory(fuzz)
+add_subdirectory(backends/cpu/isa)
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+# Each test_*.c is a program that may use internal headers. It runs in the repository's root.
+file(GLOB tests CONFIGURE_DEPENDS */test_*.c)
+foreach(source ${tests})
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(${name} PRIVATE rush_compiler PkgConfig::CMOCKA)
+  add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endforeach()
+target_link_options(test_allocation PRIVATE LINKER:--wrap=posix_memalign,--wrap=json_loadb)
+target_link_options(test_cpus PRIVATE LINKER:--wrap=fopen,--wrap=sched_getaffinity)
+
+# Found by its name, as the backends that ship are.
+add_library(rushlight-toy MODULE runtime/device_plugin.c)
+target_include_directories(rushlight-toy PRIVATE ${PROJECT_SOURCE_DIR}/include)
+
+add_executable(rushlight-delegates runtime/delegates.c $<TARGET_OBJECTS:rush_cli>)
+target_link_libraries(rushlight-delegates PRIVATE rush_compiler)
+target_link_options(rushlight-delegates PRIVATE LINKER:--wrap=registry_open)

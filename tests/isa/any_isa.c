@@ -1,6 +1,0 @@
-/* Takes the place of base/isa.c: under emulation, every set is there. */
-#include "base/isa.h"
-
-Isa isa_best(Isa cap) {
-    return cap;
-}

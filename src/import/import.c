@@ -1,7 +1,7 @@
 #include "import/import.h"
 
-#include "import/inputs.h"
-#include "import/method.h"
+#include "import/method/inputs.h"
+#include "import/method/method.h"
 
 /* Warnings wait here until it is known that the pass which gave them is the last. */
 typedef struct Warnings {

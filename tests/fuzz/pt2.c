@@ -1,7 +1,7 @@
 /* Compiles and runs archives. Most mutations change one entry's JSON, and zip it all up again. */
 #include "arrays/zip.h"
 #include "fuzz.h"
-#include "import/schema.h"
+#include "import/archive/schema.h"
 
 #include <string.h>
 

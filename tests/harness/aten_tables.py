@@ -124,7 +124,7 @@ def promotion(name):
 
 
 class Form(NamedTuple):
-    """An overload that is `functional` in another dress: see src/import/aten/forms.h."""
+    """An overload that is `functional` in another dress: see src/import/graph/forms.h."""
 
     functional: str
     flags: tuple

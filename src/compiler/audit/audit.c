@@ -3,7 +3,7 @@
 #include "compiler/audit/audit.h"
 
 #include "base/table.h"
-#include "import/examples/examples.h"
+#include "import/archive/examples.h"
 #include "ops/element.h"
 #include "ops/ops.h"
 #include "quant/runner.h"

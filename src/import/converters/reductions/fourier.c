@@ -1,0 +1,302 @@
+/* Fourier transforms. */
+#include "import/formulas/arithmetic.h"
+#include "import/graph/registry.h"
+#include "import/sizes/numbers.h"
+
+#include <math.h>
+
+/* Up to this length a real transform is a product with a constant matrix. That is more arithmetic
+ * than an FFT, but in the kernel that every backend runs best. */
+enum { LONGEST_PRODUCT = 1024 };
+
+/* In the order of ATen's `normalization` argument. */
+typedef enum Scaling { UNSCALED, BY_ROOT, BY_LENGTH } Scaling;
+
+static Size half_spectrum(Builder *b, Size length) {
+    return size_binary(b, "add", size_binary(b, "div_floor", length, SIZE(2)), SIZE(1));
+}
+
+/* Crops an axis, or pads it with zeros. */
+static Value *fit_length(Builder *b, Value *x, int axis, Size length) {
+    return build_pad_axis(b, x, axis, SIZE(0), size_binary(b, "sub", length, size_of(b, x, axis)));
+}
+
+/* The factors may be real where `x` is complex. */
+static Value *times(Builder *b, Value *x, Value *factors) {
+    return build_binary(b, "mul", x, build_convert(b, factors, x->dtype));
+}
+
+static Value *scale(Builder *b, Value *x, Scaling scaling, Size length) {
+    if (scaling == UNSCALED)
+        return x;
+    Value *count = number_convert(b, size_value(b, length), dtype_part(x->dtype));
+    return times(b, x, number_unary(b, scaling == BY_ROOT ? "rsqrt" : "reciprocal", count));
+}
+
+static Value *complex_to_complex(Builder *b, Value *x, int axis, bool inverse) {
+    return build(b, &op_fft, IN(build_convert(b, x, dtype_complex(x->dtype))),
+                 ATTRS(A_INT("axis", axis), A_INT("inverse", inverse)));
+}
+
+/* A row of cosines and a row of sines for each frequency. */
+static Value *fourier_basis(Builder *b, int64_t length, bool inverse) {
+    int64_t shape[] = {2 * (length / 2 + 1), length};
+    float *basis = arena_data(b->arena, (size_t)(shape[0] * length) * sizeof *basis);
+    for (int64_t row = 0; basis && row < shape[0]; row += 2) {
+        for (int64_t i = 0; i < length; i++) {
+            int64_t turn = row / 2 * i % length;
+            double angle = (inverse ? 2 : -2) * M_PI * (double)turn / (double)length;
+            basis[row * length + i] = (float)cos(angle);
+            basis[(row + 1) * length + i] = 2 * turn % length ? (float)sin(angle) : 0;
+        }
+    }
+    return build_constant(b, RUSH_F32, shape, 2, basis);
+}
+
+/* The frequencies from 0 to half the length. */
+static Value *real_to_complex(Builder *b, Value *x, int axis, bool inverse) {
+    Size length = size_of(b, x, axis);
+    if (length.n < 1 || length.n > LONGEST_PRODUCT || x->dtype == RUSH_F64)
+        return build_slice(b, complex_to_complex(b, x, axis, inverse), axis, SIZE(0),
+                           half_spectrum(b, length), SIZE(1));
+    int last = x->rank - 1;
+    Value *rows = build_transpose(b, build_convert(b, x, RUSH_F32), axis, last);
+    rows = last == 0 ? build_unsqueeze(b, rows, 0) : rows;
+    Value *y = build_linear(b, rows, fourier_basis(b, length.n, inverse), NULL);
+    y = build_bits_as(b, y, RUSH_C64);
+    return build_transpose(b, last == 0 ? build_squeeze(b, y, 0) : y, axis, last);
+}
+
+/* A frequency's missing twin adds as much again to the real part. 0 and length / 2 have none. */
+static Value *complex_to_real(Builder *b, Value *x, int axis, Size length, bool inverse) {
+    Size half = half_spectrum(b, length);
+    Value *doubled = build_by(b, "mul", build_iota(b, half), 2);
+    Value *has_twin =
+        build_by(b, "ne", build_binary(b, "remainder", doubled, size_value(b, length)), 0);
+    Value *weights = build_by(b, "add", build_convert(b, has_twin, dtype_part(x->dtype)), 1);
+    x = times(b, fit_length(b, x, axis, half), build_along(b, weights, axis, x->rank));
+    x = complex_to_complex(b, fit_length(b, x, axis, length), axis, inverse);
+    return build_part(b, x, 0);
+}
+
+typedef struct Transform {
+    Ints axes;
+    Size lengths[MAX_RANK]; /* of the signal, on each of those */
+    bool inverse, halved;   /* `halved`: the last axis holds half of the spectrum */
+    Scaling scaling;
+} Transform;
+
+static Value *transform(Call *c, Value *x, const Transform *t) {
+    Builder *b = c->b;
+    if (t->axes.count == 0)
+        return build_cast(b, x, c->dtype);
+    size_t last = t->axes.count - 1;
+    bool to_real = !dtype_is_complex(c->dtype);
+    if (to_real)
+        x = build_convert(b, x, dtype_complex(c->dtype));
+    Size total = SIZE(1);
+    for (size_t i = 0; i <= last; i++) {
+        total = size_binary(b, "mul", total, t->lengths[i]);
+        if (!to_real || i < last)
+            x = fit_length(b, x, (int)t->axes.items[i], t->lengths[i]);
+    }
+    if (t->halved && !to_real)
+        x = real_to_complex(b, x, (int)t->axes.items[last], t->inverse);
+    for (size_t i = 0; i < t->axes.count - t->halved; i++)
+        x = complex_to_complex(b, x, (int)t->axes.items[i], t->inverse);
+    if (to_real)
+        x = complex_to_real(b, x, (int)t->axes.items[last], t->lengths[last], t->inverse);
+    return build_convert(b, scale(b, x, t->scaling, total), c->dtype);
+}
+
+enum { INVERSE = 1, HALVED = 2 };
+
+/* _fft_c2c, _fft_r2c and _fft_c2r. */
+static Value *primitive(Call *c) {
+    Value *x = arg_tensor(c, "self");
+    Transform t = {.axes = arg_axes(c, "dim", x->rank),
+                   .inverse = !arg_bool(c, "forward", !(c->row->option & INVERSE)),
+                   .halved = arg_bool(c, "onesided", c->row->option & HALVED),
+                   .scaling = (Scaling)arg_int(c, "normalization", UNSCALED)};
+    for (size_t i = 0; i < t.axes.count; i++) {
+        t.lengths[i] = size_of(c->b, x, (int)t.axes.items[i]);
+        if (i + 1 == t.axes.count)
+            t.lengths[i] = arg_size(c, "last_dim_size", t.lengths[i]);
+    }
+    return transform(c, x, &t);
+}
+
+/* The functions of torch.fft, whose names say how many axes they take by default. */
+static Value *function(Call *c) {
+    Builder *b = c->b;
+    Value *x = arg_tensor(c, "self");
+    Sizes lengths = arg_shape(c, arg_given(c, "n") ? "n" : "s");
+    Transform t = {.axes = arg_axes(c, "dim", x->rank),
+                   .inverse = c->row->option & INVERSE,
+                   .halved = c->row->option & HALVED};
+    if (!arg_given(c, "dim")) {
+        const char *op = b->origin->op;
+        int count = strstr(op, "fft2.")    ? 2
+                    : !strstr(op, "fftn.") ? 1
+                    : lengths.count        ? (int)lengths.count
+                                           : x->rank;
+        for (; (int)t.axes.count < count; t.axes.count++)
+            t.axes.items[t.axes.count] = wrap_axis(c, (int)t.axes.count - count, x->rank);
+    }
+    for (size_t i = 0; i < t.axes.count; i++) {
+        t.lengths[i] = size_of(b, x, (int)t.axes.items[i]);
+        if (i < lengths.count && lengths.items[i].n != -1)
+            t.lengths[i] = lengths.items[i];
+        else if (i + 1 == t.axes.count && !dtype_is_complex(c->dtype))
+            t.lengths[i] =
+                size_binary(b, "mul", size_binary(b, "sub", t.lengths[i], SIZE(1)), SIZE(2));
+    }
+    const char *norm = arg_text(c, "norm", "backward");
+    t.scaling = strcmp(norm, "ortho") == 0                     ? BY_ROOT
+                : (strcmp(norm, "backward") == 0) == t.inverse ? BY_LENGTH
+                                                               : UNSCALED;
+    return transform(c, x, &t);
+}
+
+/* Rolls each axis by half of its length. */
+static Value *shift(Call *c) {
+    Builder *b = c->b;
+    Value *x = arg_tensor(c, "self");
+    Ints axes = arg_axes(c, "dim", x->rank);
+    for (; !arg_given(c, "dim") && (int)axes.count < x->rank; axes.count++)
+        axes.items[axes.count] = (int64_t)axes.count;
+    for (size_t i = 0; i < axes.count && x->rank > 0; i++) {
+        int axis = (int)axes.items[i];
+        Size length = size_binary(b, "add", size_of(b, x, axis), SIZE(c->row->option != INVERSE));
+        Size cut = size_binary(b, "div_floor", length, SIZE(2));
+        x = build_concat(b,
+                         IN(build_slice(b, x, axis, cut, SIZE(INT64_MAX), SIZE(1)),
+                            build_slice(b, x, axis, SIZE(0), cut, SIZE(1))),
+                         axis);
+    }
+    return x;
+}
+
+/* fftfreq, whose second half is negative, and rfftfreq. */
+static Value *frequencies(Call *c) {
+    Builder *b = c->b;
+    Size length = arg_size(c, "n", SIZE(0));
+    Value *n = size_value(b, length);
+    Value *k = build_iota(b, c->row->option == HALVED ? half_spectrum(b, length) : length);
+    if (c->row->option != HALVED)
+        k = build_where(b, build_binary(b, "lt", build_by(b, "mul", k, 2), n), k,
+                        build_binary(b, "sub", k, n));
+    Value *duration = number_binary(b, "mul", n, arg_scalar(c, "d", RUSH_F64, 1));
+    return build_convert(b, build_binary(b, "div", build_convert(b, k, RUSH_F64), duration),
+                         c->dtype);
+}
+
+/* ---- Short-time transforms ---- */
+
+typedef struct Framing {
+    int64_t length, hop, margin; /* `margin`: the zeros before a shorter window */
+    Value *window;               /* of that length */
+} Framing;
+
+/* The window has the precision of the result. */
+static Framing framing_of(Call *c) {
+    Builder *b = c->b;
+    int64_t length = arg_int(c, "n_fft", 0), used = arg_int(c, "win_length", length);
+    if (!require(c, used > 0 && used <= length, "`win_length` must be from 1 to `n_fft`"))
+        length = used = 1;
+    Value *window = arg_optional(c, "window", 0);
+    window = window ? window : build_expand(b, build_real(b, RUSH_F32, 1), &SIZE(used), 1);
+    window = build_convert(b, window,
+                           dtype_is_complex(window->dtype) ? dtype_complex(c->dtype)
+                                                           : dtype_part(c->dtype));
+    int64_t before = (length - used) / 2;
+    return (Framing){length, arg_int(c, "hop_length", length / 4), before,
+                     build_pad_axis(b, window, 0, SIZE(before), SIZE(length - used - before))};
+}
+
+static Value *stft(Call *c) {
+    Builder *b = c->b;
+    Value *x = arg_tensor(c, "self");
+    Framing framing = framing_of(c);
+    int time = x->rank - 1;
+    if (!require(c, time >= 0, "its signal has no axis"))
+        return x;
+    bool centered = arg_bool(c, "center", c->row->option);
+    if (centered || arg_bool(c, "align_to_window", false)) {
+        Size amounts[MAX_RANK] = {0};
+        amounts[time] = SIZE(centered ? framing.length / 2 : framing.margin);
+        x = build(
+            b, &op_pad, IN(x, NULL),
+            ATTRS(A_TEXT("mode", arg_text(c, "pad_mode", c->row->option ? "reflect" : "constant")),
+                  attr_sizes(b, "before", amounts, x->rank),
+                  attr_sizes(b, "after", amounts, x->rank)));
+    }
+    x = build_convert(b, x,
+                      dtype_is_complex(x->dtype) ? dtype_complex(c->dtype) : framing.window->dtype);
+    bool halved = arg_bool(c, "onesided", !dtype_is_complex(x->dtype));
+    x = times(b, build_unfold(b, x, time, SIZE(framing.length), SIZE(framing.hop)), framing.window);
+    x = (halved ? real_to_complex : complex_to_complex)(b, x, time + 1, false);
+    x = scale(b, x, arg_bool(c, "normalized", false) ? BY_ROOT : UNSCALED, SIZE(framing.length));
+    x = build_transpose(b, x, time, time + 1);
+    return dtype_is_complex(c->dtype) ? x : build_as_pairs(b, x);
+}
+
+/* Adds [..., frames, length] into [..., total] at `positions`. */
+static Value *overlap(Builder *b, Value *frames, Value *positions, Size total) {
+    int axis = frames->rank > 2 ? frames->rank - 2 : 0;
+    Size shape[MAX_RANK];
+    sizes_of(b, frames, shape);
+    shape[axis] = total;
+    Value *zeros = build_expand(b, build_real(b, frames->dtype, 0), shape, axis + 1);
+    return build(b, &op_index_put, IN(zeros, frames, positions),
+                 ATTRS(A_INT("axis", axis), A_INT("accumulate", true)));
+}
+
+static Value *istft(Call *c) {
+    Builder *b = c->b;
+    Value *x = arg_as(c, "self", dtype_complex(c->dtype));
+    Framing framing = framing_of(c);
+    int time = x->rank - 2;
+    Size length = SIZE(framing.length), hop = SIZE(framing.hop);
+    x = build_transpose(b, x, time, time + 1);
+    x = dtype_is_complex(c->dtype) ? complex_to_complex(b, x, time + 1, true)
+                                   : complex_to_real(b, x, time + 1, length, true);
+    x = scale(b, x, arg_bool(c, "normalized", false) ? BY_ROOT : BY_LENGTH, length);
+
+    Size steps = size_binary(b, "sub", size_of(b, x, time), SIZE(1));
+    Size total = size_binary(b, "add", size_binary(b, "mul", steps, hop), length);
+    Value *positions = build_unfold(b, build_iota(b, total), 0, length, hop);
+    Value *signal = overlap(b, times(b, x, framing.window), positions, total);
+    Value *envelope = overlap(b, times(b, framing.window, framing.window), positions, total);
+
+    Size edge = SIZE(arg_bool(c, "center", true) ? framing.length / 2 : 0);
+    Size wanted = arg_size(c, "length", size_binary(b, "sub", total, SIZE(2 * edge.n)));
+    Size end = size_binary(b, "add", edge, wanted);
+    envelope = build_slice(b, envelope, 0, edge, end, SIZE(1));
+    build_check(b, build_by(b, "ge", build_unary(b, "abs", envelope), 1e-11),
+                "the windows add up to 0 at some sample, so the transform has no inverse");
+    x = build_binary(b, "div", build_slice(b, signal, time, edge, end, SIZE(1)),
+                     build_convert(b, envelope, signal->dtype));
+    return fit_length(b, x, time, wanted);
+}
+
+#define EACH_RANK(name)                                                                            \
+    "aten.fft_" name ".default", "aten.fft_" name "2.default", "aten.fft_" name "n.default"
+
+const Converter spectral_converters[] = {
+    {OPS("aten._fft_c2c.default"), primitive, "fft"},
+    {OPS("aten._fft_r2c.default"), primitive, "fft matmul", NULL, HALVED},
+    {OPS("aten._fft_c2r.default"), primitive, "fft", NULL, HALVED | INVERSE},
+    {OPS(EACH_RANK("fft")), function, "fft"},
+    {OPS(EACH_RANK("ifft")), function, "fft", NULL, INVERSE},
+    {OPS(EACH_RANK("rfft"), EACH_RANK("hfft")), function, "fft matmul", NULL, HALVED},
+    {OPS(EACH_RANK("irfft"), EACH_RANK("ihfft")), function, "fft matmul", NULL, HALVED | INVERSE},
+    {OPS("aten.fft_fftshift.default"), shift, "slice concat"},
+    {OPS("aten.fft_ifftshift.default"), shift, "slice concat", NULL, INVERSE},
+    {OPS("aten.fft_fftfreq.default"), frequencies, "iota binary select convert"},
+    {OPS("aten.fft_rfftfreq.default"), frequencies, "iota binary convert", NULL, HALVED},
+    {OPS("aten.stft.default"), stft, "strided fft matmul"},
+    {OPS("aten.stft.center"), stft, "pad strided fft matmul", NULL, true},
+    {OPS("aten.istft.default"), istft, "fft index_put"},
+    {0},
+};

@@ -1,0 +1,106 @@
+/* Operators that find the runs of equal elements, in sorted order or as they stand. */
+#include "import/formulas/arithmetic.h"
+#include "import/graph/registry.h"
+
+/* True where an element along `axis` differs from the one before it, and of the first. */
+static Value *run_begins(Builder *b, Value *x, int axis) {
+    Value *numbers = build_iota(b, size_of(b, x, axis));
+    Value *before = build_take(b, x, axis, build_by(b, "max", build_by(b, "sub", numbers, 1), 0));
+    Value *is_first = build_along(b, build_by(b, "eq", numbers, 0), axis, x->rank);
+    return build_binary(b, "or", build_binary(b, "ne", x, before), is_first);
+}
+
+/* From 0. */
+static Value *run_numbers(Builder *b, Value *begins, int axis) {
+    return build_by(b, "sub", build_scan(b, "sum", build_convert(b, begins, RUSH_I64), axis), 1);
+}
+
+/* Puts what belongs to the sorted elements back where those came from. */
+static Value *unsort(Builder *b, Value *x, Value *order) {
+    return build(b, &op_scatter, IN(x, order, x), ATTRS(A_TEXT("kind", "set")));
+}
+
+/* Each element's place among the distinct ones of its column. */
+static Value *column_ranks(Builder *b, Value *x) {
+    Value *order, *sorted = build_sort(b, x, 0, false, size_of(b, x, 0), &order);
+    return unsort(b, run_numbers(b, run_begins(b, sorted, 0), 0), order);
+}
+
+/* One key for each row, which orders the rows as words are. Each round merges pairs of columns. */
+static Value *row_keys(Call *c, Value *rows) {
+    Builder *b = c->b;
+    if (!require(c, rows->shape[1] != UNKNOWN, "the sizes of its other axes must be fixed"))
+        return rows;
+    Value *count = size_value(b, size_of(b, rows, 0));
+    for (int64_t width = rows->shape[1]; width > 1; width = (width + 1) / 2) {
+        Value *ranks = build_pad_axis(b, column_ranks(b, rows), 1, SIZE(0), SIZE(width % 2));
+        Value *major = build_slice(b, ranks, 1, SIZE(0), SIZE(INT64_MAX), SIZE(2));
+        Value *minor = build_slice(b, ranks, 1, SIZE(1), SIZE(INT64_MAX), SIZE(2));
+        rows = build_binary(b, "add", build_binary(b, "mul", major, count), minor);
+    }
+    return rows->shape[1] ? build_squeeze(b, rows, 1) : build_reduce(b, "sum", rows, 2, false);
+}
+
+/* The distinct elements or slices, the place of each among them, and their counts. The option
+ * sorts them first. */
+static Value *unique(Call *c) {
+    Builder *b = c->b;
+    bool by_slices = arg_given(c, "dim");
+    Value *self = arg_tensor(c, "self"), *order = NULL;
+    Value *x = by_slices ? build_with_axis(b, self) : build_vector(b, self);
+    int axis = arg_axis(c, "dim", 0, x->rank);
+    Value *rows = build_transpose(b, build_unsqueeze(b, x, 0), 0, axis + 1);
+    rows = build_flatten(b, rows, 1, x->rank);
+    if (c->row->option) {
+        build_sort(b, row_keys(c, rows), 0, false, size_of(b, rows, 0), &order);
+        rows = build_take(b, rows, 0, order);
+    }
+    Value *is_first = build_by(b, "eq", build_iota(b, size_of(b, rows, 0)), 0);
+    Value *begins =
+        build_binary(b, "or", build_reduce(b, "sum", run_begins(b, rows, 0), 2, false), is_first);
+    Value *starts = build_squeeze(b, build(b, &op_nonzero, IN(begins), NO_ATTRS), 1);
+
+    /* Of slices, PyTorch gives both whether or not they are asked for. */
+    Value *nothing = build_iota(b, SIZE(0)), *inverse = nothing, *lengths = nothing;
+    Value *runs = run_numbers(b, begins, 0);
+    bool counts = by_slices || arg_bool(c, "return_counts", false);
+    if (by_slices || arg_bool(c, "return_inverse", false)) {
+        inverse = order ? unsort(b, runs, order) : runs;
+        inverse = by_slices ? inverse : build_reshape_as(b, inverse, self);
+    }
+    if (counts)
+        lengths = build_tally(b, runs, build_int(b, RUSH_I64, 1), size_of(b, starts, 0));
+    if (result_used(c, 1))
+        give(c, 1, inverse);
+    if (result_used(c, 2))
+        give(c, 2, lengths);
+    return build_take(b, x, axis, order ? build_take(b, order, 0, starts) : starts);
+}
+
+/* The smallest of the most frequent elements, and the last place where it stands. */
+static Value *mode(Call *c) {
+    Builder *b = c->b;
+    Value *x = build_with_axis(b, arg_tensor(c, "self")), *order;
+    int axis = arg_axis(c, "dim", -1, x->rank);
+    Size count = size_of(b, x, axis);
+    Value *sorted = build_sort(b, x, axis, false, count, &order);
+    Value *numbers = build_along(b, build_iota(b, count), axis, x->rank);
+    Value *starts = build_where(b, run_begins(b, sorted, axis), numbers, build_int(b, RUSH_I64, 0));
+    Value *lengths = build_binary(b, "sub", numbers, build_scan(b, "max", starts, axis));
+    Value *longest = build_reduce(b, "argmax", lengths, 1U << axis, true);
+    Value *results[] = {sorted, order};
+    for (size_t i = 0; i < 2; i++) {
+        Value *y = build(b, &op_gather, IN(results[i], longest), ATTRS(A_INT("axis", axis)));
+        give(c, i, c->declared->rank < x->rank ? build_squeeze(b, y, axis) : y);
+    }
+    return NULL;
+}
+
+const Converter unique_converters[] = {
+    {OPS("aten._unique.default", "aten._unique2.default", "aten.unique_dim.default"), unique,
+     "sort nonzero scan index index_put scatter", .option = true},
+    {OPS("aten.unique_consecutive.default", "aten.unique_dim_consecutive.default"), unique,
+     "nonzero scan index index_put"},
+    {OPS("aten.mode.default"), mode, "sort scan reduce gather"},
+    {0},
+};

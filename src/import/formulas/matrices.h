@@ -1,0 +1,51 @@
+/* Shorthand for the converters of torch.linalg. They compute in float64 or complex128 throughout,
+ * and round once. A matrix is the last two axes of a tensor, and the others broadcast. */
+#ifndef RUSH_IMPORT_FORMULAS_MATRICES_H
+#define RUSH_IMPORT_FORMULAS_MATRICES_H
+
+#include "import/formulas/formulas.h"
+
+/* An argument in the widest dtype of its kind. `arg_matrix` refuses fewer than two axes. */
+Value *arg_wide(Call *c, const char *name);
+Value *arg_matrix(Call *c, const char *name);
+/* Sets a result, cast to its declared dtype. Gives NULL, for a converter to return. */
+Value *give_cast(Call *c, size_t index, Value *value);
+/* Sets a result that PyTorch leaves empty, since it was not asked for. */
+void give_empty(Call *c, size_t index);
+
+/* The results of one `linalg` node. */
+typedef struct Factors {
+    Value *of[3];
+} Factors;
+Factors build_factors(Builder *b, const char *kind, Inputs operands, size_t count);
+Value *build_linalg(Builder *b, const char *kind, Inputs operands);
+/* Fails the run unless each `info` is 0. */
+void build_check_info(Builder *b, Value *info, const char *message);
+#define SINGULAR "the matrix is singular"
+#define NOT_POSITIVE "the matrix is not positive-definite"
+
+/* Moves the axes of an `arg_axes` to the end, in their given order. */
+Value *build_axes_last(Builder *b, Value *x, Ints axes);
+Size rows_of(Builder *b, Value *a);
+Size columns_of(Builder *b, Value *a);
+/* Between vectors and matrices of one column. `build_number` is for a matrix of one element. */
+Value *build_column(Builder *b, Value *vector, Dtype dtype);
+Value *build_from_column(Builder *b, Value *column);
+Value *build_number(Builder *b, Value *matrix);
+/* One matrix of this size for each of `like`, all equal to `x`. */
+Value *build_batch(Builder *b, Value *x, Value *like, Size rows, Size columns);
+Value *build_identity(Builder *b, Dtype dtype, Size rows, Size columns);
+Value *build_main_diagonal(Builder *b, Value *a);
+Value *build_unit_diagonal(Builder *b, Value *a);
+Value *build_product(Builder *b, Value *x, Value *y);
+/* u diag(weights) v', where `weights` is a column of real numbers. */
+Value *build_recomposed(Builder *b, Value *u, Value *weights, Value *v);
+
+/* Solves a x = y, or a' x = y, from the first two results of `lu`. */
+Value *build_lu_solve(Builder *b, Factors lu, Value *y, bool adjoint);
+/* Also sets `info`. */
+Value *build_inverse(Builder *b, Value *a, Value **info);
+/* A vector of float64, in descending order. */
+Value *build_singular_values(Builder *b, Value *a);
+
+#endif

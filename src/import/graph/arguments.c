@@ -1,0 +1,286 @@
+/* A converter's view of its node. */
+#include "import/graph/nodes.h"
+
+#include "import/formulas/float8.h"
+#include "import/scope/symbols.h"
+#include "ops/element.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+Value *refuse(Call *c, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    Status status = fail_with(RUSH_UNSUPPORTED, format, args);
+    va_end(args);
+    return builder_fail(c->b, status);
+}
+
+Value *refuse_training(Call *c, const char *what) {
+    return refuse(c, "%s, so it was exported in training mode; call model.eval() first", what);
+}
+
+bool require(Call *c, bool condition, const char *format, ...) {
+    if (!condition && !c->b->status) {
+        va_list args;
+        va_start(args, format);
+        builder_fail(c->b, fail_with(RUSH_UNSUPPORTED, format, args));
+        va_end(args);
+    }
+    return !c->b->status;
+}
+
+void give(Call *c, size_t index, Value *value) {
+    if (index < c->result_count)
+        c->results[index].value = value;
+}
+
+bool result_used(const Call *c, size_t index) {
+    return index < c->result_count && scope_reads(c->scope, c->results[index].name);
+}
+
+void declared_sizes(Call *c, size_t result, Size shape[MAX_RANK]) {
+    const json_t *sizes = GET(scope_meta(c->scope, c->results[result].name), "sizes");
+    for (int axis = 0; axis < c->declared[result].rank; axis++) {
+        shape[axis] = SIZE(c->declared[result].shape[axis]);
+        if (shape[axis].n == UNKNOWN)
+            require(c, symbolic_size(c->scope, json_array_get(sizes, (size_t)axis), &shape[axis]),
+                    "the size of its result depends on the data");
+    }
+}
+
+const json_t *arg_json(const Call *c, const char *name) {
+    const json_t *inputs = GET(c->node, "inputs"), *input;
+    if (*name >= '0' && *name <= '9')
+        return GET(json_array_get(inputs, (size_t)(*name - '0')), "arg");
+    size_t i;
+    json_array_foreach(inputs, i, input) {
+        if (strcmp(text_of(GET(input, "name")), name) == 0)
+            return GET(input, "arg");
+    }
+    return NULL;
+}
+
+Item arg_item(const Call *c, const char *name) {
+    return argument_item(arg_json(c, name), 0);
+}
+
+bool arg_given(const Call *c, const char *name) {
+    return argument_is_list(arg_json(c, name)) || arg_item(c, name).kind != ITEM_NONE;
+}
+
+bool arg_is_number(const Call *c, const char *name) {
+    return arg_item(c, name).dtype != 0;
+}
+
+/* ---- Tensors ---- */
+
+/* Beside integers, PyTorch wraps one of up to 64 bits around. Python's own arithmetic does not. */
+static Value *long_integer_as(Call *c, Item item, Dtype dtype) {
+    if (!dtype_is_integer(dtype))
+        return build_real(c->b, dtype, real_of(item.json));
+    const char *digits = text_of(item.json);
+    errno = 0;
+    uint64_t bits = strtoull(digits, NULL, 10);
+    require(c, !errno && *digits != '-' && starts_with(c->b->origin->op, "aten."),
+            "the integer %s does not fit in int64", digits);
+    return build_int(c->b, dtype, (int64_t)bits);
+}
+
+Value *arg_tensor(Call *c, const char *name) {
+    require(c, arg_given(c, name), "its argument `%s` is missing", name);
+    if (arg_is_number(c, name) && is_long_integer(arg_item(c, name).json)) {
+        const Binding *first = scope_peek(c->scope, arg_item(c, "0").name);
+        bool compares = c->dtype == RUSH_BOOL && first && !arg_is_number(c, "0");
+        bool wraps = dtype_is_integer(compares ? first->view->dtype : c->dtype);
+        return long_integer_as(c, arg_item(c, name), wraps ? RUSH_I64 : RUSH_F64);
+    }
+    return scope_value(c->scope, arg_item(c, name));
+}
+
+Value *arg_as(Call *c, const char *name, Dtype dtype) {
+    Value *recoded = float8_cast(c, name, dtype);
+    if (recoded)
+        return recoded;
+    Item item = arg_item(c, name);
+    if (item.kind == ITEM_NUMBER && is_long_integer(item.json))
+        return long_integer_as(c, item, dtype);
+    /* A literal is made in its final type, so that later steps see a constant. */
+    if (item.kind == ITEM_NUMBER && !dtype_is_complex(item.dtype))
+        return item.dtype == RUSH_I64 ? build_int(c->b, dtype, json_integer_value(item.json))
+                                      : build_real(c->b, dtype, real_of(item.json));
+    return build_convert(c->b, arg_tensor(c, name), dtype);
+}
+
+Value *arg_optional(Call *c, const char *name, Dtype dtype) {
+    if (!arg_given(c, name))
+        return NULL;
+    return dtype ? arg_as(c, name, dtype) : arg_tensor(c, name);
+}
+
+/* Room for the items of a list. `count` is 0 if it is not given, or anything has failed. */
+static void *list_room(Call *c, const char *name, size_t element_size, size_t *count) {
+    *count = arg_given(c, name) && !c->b->status ? argument_count(arg_json(c, name)) : 0;
+    void *items = arena_array(c->b->arena, *count > MAX_RANK ? *count : MAX_RANK, element_size);
+    if (items)
+        return items;
+    builder_fail(c->b, out_of_memory());
+    *count = 0;
+    return memset(c->spare, 0, sizeof c->spare);
+}
+
+Inputs arg_tensors(Call *c, const char *name) {
+    size_t count;
+    Value **values = list_room(c, name, sizeof(Value *), &count);
+    for (size_t i = 0; i < count; i++) {
+        Item item = argument_item(arg_json(c, name), i);
+        values[i] = item.kind == ITEM_NONE ? NULL : scope_value(c->scope, item);
+    }
+    return (Inputs){values, c->b->status ? 0 : count};
+}
+
+/* ---- Numbers ---- */
+
+/* The constant scalar behind an item that is not a literal, or NULL. */
+static const Value *known_number(Call *c, const char *name, Item item) {
+    const Value *value = scope_value(c->scope, item);
+    bool known = value->data && ELEMENTS(value) == 1 && !dtype_is_complex(value->dtype);
+    return require(c, known, "its argument `%s` must be known before the model runs", name) ? value
+                                                                                            : NULL;
+}
+
+static double item_real(Call *c, const char *name, Item item, double fallback) {
+    if (item.kind == ITEM_NONE)
+        return fallback;
+    if (item.kind == ITEM_NUMBER && !dtype_is_complex(item.dtype))
+        return real_of(item.json);
+    const Value *value = known_number(c, name, item);
+    return value ? load_real(value->data, value->dtype, 0) : fallback;
+}
+
+static int64_t item_int(Call *c, const char *name, Item item, int64_t fallback) {
+    if (item.kind == ITEM_NONE)
+        return fallback;
+    /* As Python clamps the bounds of a slice. */
+    if (item.kind == ITEM_NUMBER && is_long_integer(item.json))
+        return real_of(item.json) < 0 ? INT64_MIN : INT64_MAX;
+    if (item.kind == ITEM_NUMBER && item.dtype == RUSH_I64)
+        return json_integer_value(item.json);
+    if (item.kind == ITEM_NUMBER && item.dtype == RUSH_BOOL)
+        return json_is_true(item.json);
+    const Value *value = known_number(c, name, item);
+    return value ? load_int(value->data, value->dtype, 0) : fallback;
+}
+
+static Size item_size(Call *c, const char *name, Item item, Size fallback) {
+    if (!item.name)
+        return item.kind == ITEM_NONE ? fallback : SIZE(item_int(c, name, item, 0));
+    Value *value = build_reshape(c->b, scope_value(c->scope, item), NULL, 0);
+    Size size = size_from(c->b, value);
+    return c->b->status ? fallback : size;
+}
+
+int64_t arg_int(Call *c, const char *name, int64_t fallback) {
+    return item_int(c, name, arg_item(c, name), fallback);
+}
+
+double arg_real(Call *c, const char *name, double fallback) {
+    return item_real(c, name, arg_item(c, name), fallback);
+}
+
+bool arg_bool(Call *c, const char *name, bool fallback) {
+    return arg_int(c, name, fallback) != 0;
+}
+
+const char *arg_text(Call *c, const char *name, const char *fallback) {
+    Item item = arg_item(c, name);
+    return item.kind == ITEM_TEXT ? text_of(item.json) : fallback;
+}
+
+Dtype arg_dtype(Call *c, const char *name, Dtype fallback) {
+    Status status = arg_given(c, name) ? dtype_from_code(arg_int(c, name, 0), &fallback) : NULL;
+    if (status)
+        builder_fail(c->b, status);
+    return fallback;
+}
+
+Size arg_size(Call *c, const char *name, Size fallback) {
+    return item_size(c, name, arg_item(c, name), fallback);
+}
+
+Ints arg_ints(Call *c, const char *name) {
+    Ints list;
+    list.items = list_room(c, name, sizeof *list.items, &list.count);
+    for (size_t i = 0; i < list.count; i++)
+        list.items[i] = item_int(c, name, argument_item(arg_json(c, name), i), 0);
+    return list;
+}
+
+Reals arg_reals(Call *c, const char *name) {
+    Reals list;
+    list.items = list_room(c, name, sizeof *list.items, &list.count);
+    for (size_t i = 0; i < list.count; i++)
+        list.items[i] = item_real(c, name, argument_item(arg_json(c, name), i), 0);
+    return list;
+}
+
+Sizes arg_sizes(Call *c, const char *name) {
+    Sizes list;
+    list.items = list_room(c, name, sizeof *list.items, &list.count);
+    for (size_t i = 0; i < list.count; i++)
+        list.items[i] = item_size(c, name, argument_item(arg_json(c, name), i), SIZE(0));
+    return list;
+}
+
+Sizes arg_shape(Call *c, const char *name) {
+    Sizes shape = arg_sizes(c, name);
+    if (!require(c, shape.count <= MAX_RANK, "`%s` has more than %d axes", name, MAX_RANK))
+        shape.count = 0;
+    return shape;
+}
+
+/* ---- Axes ---- */
+
+int wrap_axis(Call *c, int64_t axis, int rank) {
+    int count = rank > 0 ? rank : 1;
+    if (!require(c, axis >= -count && axis < count,
+                 "axis %" PRId64 " is out of range for a tensor of rank %d", axis, rank))
+        return 0;
+    return (int)(axis < 0 ? axis + count : axis);
+}
+
+int arg_axis(Call *c, const char *name, int64_t fallback, int rank) {
+    return wrap_axis(c, arg_int(c, name, fallback), rank);
+}
+
+Ints arg_axes(Call *c, const char *name, int rank) {
+    Ints axes = arg_ints(c, name);
+    uint64_t seen = 0;
+    for (size_t i = 0; i < axes.count; i++) {
+        int axis = wrap_axis(c, axes.items[i], rank);
+        require(c, !(seen >> axis & 1), "axis %d appears twice in `%s`", axis, name);
+        seen |= (uint64_t)1 << axis;
+        axes.items[i] = axis;
+    }
+    if (c->b->status) {
+        memset(axes.items, 0, axes.count * sizeof *axes.items);
+        axes.count = 0;
+    }
+    return axes;
+}
+
+Ints arg_per_axis(Call *c, const char *name, int count, int64_t fallback) {
+    Ints list = arg_ints(c, name);
+    require(c, list.count <= 1 || list.count == (size_t)count, "`%s` needs 1 or %d entries", name,
+            count);
+    if (list.count == 0)
+        list.items[0] = fallback;
+    for (int i = 0; i < count; i++) {
+        list.items[i] = list.items[list.count > 1 ? i : 0];
+        if (!require(c, list.items[i] >= 0 && list.items[i] <= INT32_MAX, "`%s` is out of range",
+                     name))
+            list.items[i] = 1;
+    }
+    return (Ints){list.items, (size_t)count};
+}

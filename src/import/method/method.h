@@ -1,0 +1,22 @@
+/* Turns one program of an archive into a method. */
+#ifndef RUSH_IMPORT_METHOD_METHOD_H
+#define RUSH_IMPORT_METHOD_METHOD_H
+
+#include "base/table.h"
+#include "import/archive/weights.h"
+
+/* What the methods of one archive share. */
+typedef struct Importer {
+    const ImportOptions *options;
+    Archive *archive;
+    Module *module;
+    Problems problems;
+    Table loaded; /* each distinct Weight so far */
+} Importer;
+
+/* Appends the method to the module. The weights among the module's states are inputs of its graph,
+ * and the rest are constants. If it writes to one of those, that joins the states, and the method
+ * is of no use: it has to be imported again. */
+Status method_import(Importer *importer, const Program *program);
+
+#endif

@@ -1,0 +1,15 @@
+/* Where PyTorch would keep a tensor's elements, for the operators that ask. */
+#ifndef RUSH_IMPORT_SCOPE_STORAGE_H
+#define RUSH_IMPORT_SCOPE_STORAGE_H
+
+#include "import/scope/scope.h"
+
+enum { CONTIGUOUS_FORMAT = 1 }; /* the archive's code for torch.contiguous_format */
+
+/* A view of the binding's whole memory, whose row-major order is that of PyTorch's storage. `start`
+ * is the storage offset of its first element. Fails if the memory has gaps. */
+Value *storage_view(Scope *scope, Binding *binding, Size *start);
+/* Tensor.storage_offset() of a name. */
+Size storage_offset(Scope *scope, const char *name);
+
+#endif

@@ -137,7 +137,7 @@ def test_the_same_bytes_whatever_the_threads_and_the_heap_hold(scheme, tmp_path)
 
 def test_the_golden_files_use_all_of_the_format():
     promised = "\n".join(interface.promised())
-    forms = (ROOT / "src/backends/cpu/derived.h").read_text()
+    forms = (ROOT / "src/backends/cpu/kernels/derived.h").read_text()
     trees = "tensor", "scalar", "constant", "float", "list", "tuple", "named tuple", "dict"
     wanted = {
         *re.findall(r"(operator \w+):", promised),

@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+file(GLOB sources CONFIGURE_DEPENDS *.c plan/*.c lower/*.c lower/*/*.c fuse/*.c)
 target_sources(rush_runtime PRIVATE ${sources})
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

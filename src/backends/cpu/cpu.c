@@ -1,6 +1,6 @@
 #include "backends/cpu/cpu.h"
 
-#include "backends/cpu/planner.h"
+#include "backends/cpu/plan/planner.h"
 
 static bool cpu_accept(const Node *node, const rush_settings *settings, char *reason,
                        size_t capacity) {

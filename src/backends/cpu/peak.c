@@ -1,4 +1,4 @@
-#include "backends/cpu/peak.h"
+#include "backends/cpu/kernels/peak.h"
 
 #include "base/memory.h"
 #include "base/os/clock.h"

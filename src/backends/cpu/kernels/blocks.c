@@ -1,6 +1,6 @@
 /* Weights are unpacked in registers, so memory only ever sees them narrow. Each lane is a column.
  */
-#include "backends/cpu/blocks.h"
+#include "backends/cpu/kernels/blocks.h"
 
 #include "backends/cpu/kernels/vec_math.h"
 

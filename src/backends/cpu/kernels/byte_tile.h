@@ -5,8 +5,8 @@
 #ifndef RUSH_BACKENDS_CPU_KERNELS_BYTE_TILE_H
 #define RUSH_BACKENDS_CPU_KERNELS_BYTE_TILE_H
 
-#include "backends/cpu/int8_product.h"
 #include "backends/cpu/kernels/dot.h"
+#include "backends/cpu/kernels/int8_product.h"
 
 enum { LINE = 64 };
 

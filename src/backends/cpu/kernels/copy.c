@@ -1,4 +1,4 @@
-#include "backends/cpu/copy.h"
+#include "backends/cpu/kernels/copy.h"
 
 #include "backends/cpu/kernels/vec_math.h"
 

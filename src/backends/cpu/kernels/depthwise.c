@@ -1,6 +1,6 @@
 /* A tile is a few neighbouring outputs. Its inputs are reached through a table of pointers, in
  * which padding is a pixel of zeros, so that edges need no code of their own. */
-#include "backends/cpu/depthwise.h"
+#include "backends/cpu/kernels/depthwise.h"
 #include "backends/cpu/kernels/sweep.h"
 
 /* A kernel row of `width` taps slides along a tile's inputs and loads each of them once. A width of

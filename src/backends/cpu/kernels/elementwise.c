@@ -1,4 +1,4 @@
-#include "backends/cpu/elementwise.h"
+#include "backends/cpu/kernels/elementwise.h"
 
 #include "backends/cpu/kernels/vec_math.h"
 #include "base/bits.h"

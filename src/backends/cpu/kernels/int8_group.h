@@ -2,7 +2,7 @@
 #ifndef RUSH_BACKENDS_CPU_KERNELS_INT8_GROUP_H
 #define RUSH_BACKENDS_CPU_KERNELS_INT8_GROUP_H
 
-#include "backends/cpu/int8_kernels.h"
+#include "backends/cpu/kernels/int8.h"
 #include "backends/cpu/kernels/vec_math.h"
 
 enum { PARTS = INT8_GROUP / LANES };

@@ -1,4 +1,4 @@
-#include "backends/cpu/int8_winograd.h"
+#include "backends/cpu/kernels/int8_winograd.h"
 
 #include "backends/cpu/kernels/int8_group.h"
 

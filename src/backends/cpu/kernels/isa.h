@@ -5,7 +5,7 @@
 #ifndef RUSH_BACKENDS_CPU_KERNELS_ISA_H
 #define RUSH_BACKENDS_CPU_KERNELS_ISA_H
 
-#include "backends/cpu/dispatch.h"
+#include "backends/cpu/kernels/dispatch.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "backends/cpu/peak.h"
+#include "backends/cpu/kernels/peak.h"
 #include "backends/cpu/kernels/isa.h"
 
 #ifdef KERNELS_AMX

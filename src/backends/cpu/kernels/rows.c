@@ -1,4 +1,4 @@
-#include "backends/cpu/rows.h"
+#include "backends/cpu/kernels/rows.h"
 
 #include "backends/cpu/kernels/vec_math.h"
 

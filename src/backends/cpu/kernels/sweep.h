@@ -2,7 +2,7 @@
 #ifndef RUSH_BACKENDS_CPU_KERNELS_SWEEP_H
 #define RUSH_BACKENDS_CPU_KERNELS_SWEEP_H
 
-#include "backends/cpu/gemm.h"
+#include "backends/cpu/kernels/gemm.h"
 #include "backends/cpu/kernels/isa.h"
 
 /* A tile of sums fills the registers that a row of the panel and a broadcast leave free. */

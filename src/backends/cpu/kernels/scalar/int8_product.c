@@ -1,8 +1,8 @@
 /* Portable 8-bit products. Floats are what every processor multiplies fast, and they hold a sum of
  * up to INT8_FLOAT_TERMS exactly. A tile is its rows less their zero points. */
-#include "backends/cpu/int8_kernels.h"
+#include "backends/cpu/kernels/int8.h"
 #include "backends/cpu/kernels/isa.h"
-#include "backends/cpu/plan.h"
+#include "backends/cpu/plan/plan.h"
 #include "base/memory.h"
 
 typedef struct FloatTile {

@@ -1,0 +1,13 @@
+/* Copies of strided blocks. */
+#ifndef RUSH_BACKENDS_CPU_KERNELS_COPY_H
+#define RUSH_BACKENDS_CPU_KERNELS_COPY_H
+
+#include "backends/cpu/kernels/dispatch.h"
+
+/* Each side has two strides, in elements of `size` bytes: between rows, and between columns. */
+typedef void (*CopyBlock)(void *to, const int64_t *to_strides, const void *from,
+                          const int64_t *from_strides, int64_t rows, int64_t columns, size_t size);
+
+ISA_DECLARE(CopyBlock, copy_block);
+
+#endif

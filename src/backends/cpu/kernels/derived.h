@@ -1,0 +1,17 @@
+/* The forms of weights that cache.h keeps. */
+#ifndef RUSH_BACKENDS_CPU_KERNELS_DERIVED_H
+#define RUSH_BACKENDS_CPU_KERNELS_DERIVED_H
+
+/* Files hold these numbers. A form that changes in any way takes a new one. */
+typedef enum DerivedForm {
+    DERIVED_NOTHING = 0,
+    DERIVED_FLOAT_PANELS = 1,
+    DERIVED_INT8_PANELS = 2,
+    DERIVED_NORM_LIMITS = 3,
+    DERIVED_COLUMN_TOTALS = 4,
+    DERIVED_WINOGRAD = 5,
+    DERIVED_EVEN_PAIRS = 6,
+    DERIVED_ODD_PAIRS = 7,
+} DerivedForm;
+
+#endif

@@ -1,0 +1,38 @@
+/* Winograd's F(4x4, 3x3): a tile of 4 x 4 outputs from 36 products for each pair of channels, in
+ * place of 144.
+ *
+ * The weights are transformed as they are used, a few at a time inside L1. Stored transformed they
+ * would be four times the size, and reading that from memory takes longer than deriving it. */
+#ifndef RUSH_BACKENDS_CPU_KERNELS_WINOGRAD_H
+#define RUSH_BACKENDS_CPU_KERNELS_WINOGRAD_H
+
+#include "backends/cpu/lower/float/conv.h"
+
+enum {
+    WINOGRAD_OUT = 4,
+    WINOGRAD_IN = 6,
+    WINOGRAD_POINTS = WINOGRAD_IN * WINOGRAD_IN,
+    WINOGRAD_MAX_TILES = 54,
+};
+
+/* Some tiles, counted in row-major order through the batch, and some of their output channels. */
+typedef struct WinogradBlock {
+    const Conv *conv;
+    int64_t first_tile, tiles, first_column, end_column;
+    int64_t depth; /* how many input channels are multiplied at a time */
+    const float *x, *panels;
+    const float *zeros; /* a pixel of them */
+    float *y;
+    int64_t y_stride; /* between pixels */
+    Finish finish;
+    float *scratch;
+} WinogradBlock;
+
+typedef struct WinogradKernels {
+    size_t (*scratch_bytes)(const Conv *conv, int64_t tiles, int64_t depth);
+    void (*block)(const WinogradBlock *block);
+} WinogradKernels;
+
+ISA_DECLARE(WinogradKernels, winograd_kernels);
+
+#endif

@@ -1,0 +1,64 @@
+/* The f32 convolution, and the ways to compute it that conv.c chooses among. All of them work on
+ * channels-last images, and on panels of outputs over [taps][inputs], or for Winograd over
+ * [inputs][taps]. */
+#ifndef RUSH_BACKENDS_CPU_LOWER_FLOAT_CONV_H
+#define RUSH_BACKENDS_CPU_LOWER_FLOAT_CONV_H
+
+#include "backends/cpu/lower/float/product.h"
+
+/* Every convolution is given three spatial axes, by putting axes of size 1 in front. */
+enum { DEPTH, HEIGHT, WIDTH, SPATIAL };
+
+typedef struct Conv {
+    int64_t batch, groups, inputs, outputs; /* channels, over all groups */
+    int64_t in[SPATIAL], out[SPATIAL], kernel[SPATIAL];
+    int64_t stride[SPATIAL], dilation[SPATIAL], before[SPATIAL];
+} Conv;
+
+/* Of a conv or conv_transpose node that accept_conv took. */
+Conv conv_geometry(const Node *node);
+bool accept_conv(const Node *node, Reason *reason);
+
+static inline int64_t volume(const int64_t sizes[SPATIAL]) {
+    return sizes[DEPTH] * sizes[HEIGHT] * sizes[WIDTH];
+}
+
+/* Through the whole batch. */
+static inline int64_t output_rows(const Conv *conv) {
+    return conv->batch * conv->out[DEPTH] * conv->out[HEIGHT];
+}
+
+/* True if it is a plain matrix product, with a row for each pixel. */
+bool is_pointwise(const Conv *conv);
+
+typedef enum ConvMethod { CONV_DIRECT, CONV_DEPTHWISE, CONV_WINOGRAD } ConvMethod;
+
+/* A convolution that is being lowered. */
+typedef struct ConvPlan {
+    const Node *node;
+    const Value *x;
+    Conv conv;
+    ConvMethod method;
+    Weights weights;
+    Fusion fusion;
+} ConvPlan;
+
+/* The only reader of a value, if that is a convolution of it with constant weights. Its epilogue
+ * is not yet fused. */
+bool conv_reading(const Planner *p, const Value *x, ConvPlan *plan);
+
+/* A direct convolution as a product, but for its output. Adds the step that pads the input. */
+Product plan_windows(Planner *p, const ConvPlan *plan);
+
+/* Sizes may be unknown. */
+bool winograd_pays(const Node *node);
+
+/* Each adds its steps. */
+void plan_depthwise(Planner *p, const ConvPlan *plan);
+void plan_winograd(Planner *p, const ConvPlan *plan);
+/* With the convolutions after it. False, and nothing is changed, if they are not fit for that. */
+bool plan_strips(Planner *p, const ConvPlan *plan, const Product *windows);
+/* An elementwise node with the convolution after it. Likewise. */
+bool plan_gated_conv(Planner *p, const Node *gating);
+
+#endif

@@ -1,0 +1,34 @@
+/* The windows of pool and adaptive_pool over one or two axes, channels-last, in any dtype. */
+#ifndef RUSH_BACKENDS_CPU_LOWER_FLOAT_POOL_H
+#define RUSH_BACKENDS_CPU_LOWER_FLOAT_POOL_H
+
+#include "backends/cpu/kernels/rows.h"
+#include "backends/cpu/plan/lowering.h"
+
+/* The inputs that one output reads along one axis, and that axis's factor of its divisor. */
+typedef struct Span {
+    int64_t first, count, divisor;
+} Span;
+
+typedef struct PoolAxis {
+    const Span *spans;
+    int64_t outputs, stride, dilation; /* `stride` is the input's, in memory */
+} PoolAxis;
+
+/* A step's arguments begin with this, and its task is pool_task. */
+typedef struct Pooling {
+    /* Computes one output pixel's channels. `to` and `from` count elements. */
+    void (*pixel)(const void *args, const Worker *w, int64_t to, int64_t from, const Window *window,
+                  float divisor);
+    Ref x, out;
+    PoolAxis axes[2];
+    int64_t lines, image_stride, channels, divisor;
+    size_t tasks;
+} Pooling;
+
+bool accept_pooling(const Node *node, Reason *reason);
+/* All but `pixel` and `out`. The channels of `in` are adjacent. */
+Pooling plan_pooling(Planner *p, const Node *node, Strided in);
+void pool_task(const void *args, const Worker *w, size_t index);
+
+#endif

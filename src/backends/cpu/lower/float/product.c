@@ -1,0 +1,282 @@
+#include "backends/cpu/lower/float/product.h"
+
+#include "backends/cpu/lower/epilogue.h"
+
+#include <math.h>
+
+Ref plan_floats(Planner *p, const int64_t *shape, int rank) {
+    int64_t count = shape_elements(shape, rank);
+    if (count > MAX_ELEMENTS)
+        plan_fail(p, out_of_memory());
+    return plan_buffer(p, (size_t)count * sizeof(float));
+}
+
+bool layout_matrix(const Node *node, size_t input, const rush_settings *settings, Layout *layout) {
+    (void)settings;
+    const Value *b = node->inputs[1];
+    if (input != 1 || b->dtype != RUSH_F32 || b->rank != 2 || b->shape[0] <= 1 || b->shape[1] == 0)
+        return false;
+    *layout = (Layout){
+        .count = 3, .levels = {{0, divide_up(b->shape[0], PANEL)}, {1, b->shape[1]}, {0, PANEL}}};
+    return true;
+}
+
+Status prepare_matrix(Loader *loader, const Node *node, const void **prepared) {
+    (void)loader;
+    const Value *b = node->inputs[1];
+    Layout panels;
+    bool packed =
+        b->layout && layout_matrix(node, 1, NULL, &panels) && layout_equal(b->layout, &panels);
+    *prepared = packed ? b->data : NULL;
+    return NULL;
+}
+
+/* ---- Epilogues ---- */
+
+/* False if the stage would come out of a Finish's order. */
+static bool take_stage(Fusion *f, const Stage *stage) {
+    bool activated = f->finish.clamps || f->finish.function;
+    if (stage->result->quant || (stage->operand && stage->operand->quant))
+        return false;
+    switch (stage->kind) {
+    case STAGE_BIAS:
+        if (activated || f->bias || f->residual)
+            return false;
+        f->bias = stage->operand;
+        return true;
+    case STAGE_RESIDUAL:
+        if (activated || f->residual)
+            return false;
+        f->residual = stage->operand;
+        return true;
+    case STAGE_CLAMP:
+        if (activated)
+            return false;
+        f->finish = (Finish){.clamps = true, .low = stage->low, .high = stage->high};
+        return true;
+    case STAGE_UNARY:
+        if (f->finish.function)
+            return false;
+        f->finish.function = stage->function;
+        return true;
+    default:
+        return stage->kind == STAGE_RESHAPE;
+    }
+}
+
+Fusion fuse_epilogue(Planner *p, const Node *node, int axis) {
+    Fusion fusion = {.result = node->outputs[0], .bias = node->inputs[2]};
+    Stage stage;
+    while (epilogue_next(p, fusion.result, axis, &stage) && take_stage(&fusion, &stage)) {
+        plan_absorb(p, stage.node);
+        fusion.result = stage.result;
+        axis = stage.axis;
+    }
+    return fusion;
+}
+
+Output plan_finish(Planner *p, const Fusion *fusion, Storage order) {
+    Output output = {.finish = fusion->finish};
+    output.bias = plan_input(p, fusion->bias, ROW_MAJOR).at;
+    output.residual = plan_input(p, fusion->residual, order).at;
+    return output;
+}
+
+Output plan_fused_output(Planner *p, const Fusion *fusion, Storage order) {
+    Output output = plan_finish(p, fusion, order);
+    output.at = plan_output(p, fusion->result, order).at;
+    return output;
+}
+
+Output plan_pixel_output(Planner *p, const Fusion *fusion, int64_t *stride) {
+    Output output = plan_finish(p, fusion, CHANNELS_LAST);
+    const Value *y = fusion->result;
+    Strided where;
+    bool joined = !fusion->residual && plan_output_in_concat(p, y, &where);
+    output.at = joined ? where.at : plan_output(p, y, CHANNELS_LAST).at;
+    *stride = joined ? where.strides[y->rank - 1] : y->shape[1];
+    return output;
+}
+
+Finish output_finish(const Output *output, const Worker *w) {
+    Finish finish = output->finish;
+    finish.bias = ref_data(w, output->bias);
+    finish.residual = ref_data(w, output->residual);
+    return finish;
+}
+
+/* ---- Matrix products ---- */
+
+bool is_rectified(const Value *value) {
+    const Node *node = value->producer;
+    float low, high;
+    if (node && (node->op->view || node->op == &op_concat || node->op == &op_pool))
+        node = node->inputs[0]->producer;
+    return node && node->op == &op_clamp && clamp_bounds(node, &low, &high) && low == 0;
+}
+
+void axes_append(Axes *axes, int64_t size, int64_t stride) {
+    int last = axes->count - 1;
+    if (last >= 0 && size == 1)
+        return;
+    if (last >= 0 && (axes->sizes[last] == 1 || axes->strides[last] == size * stride)) {
+        axes->sizes[last] *= size;
+        axes->strides[last] = stride;
+    } else {
+        axes->sizes[axes->count] = size;
+        axes->strides[axes->count++] = stride;
+    }
+}
+
+void gemm_set_depth(GemmShape *shape, int64_t depth) {
+    static const int64_t start = 0;
+    shape->run_offsets = &start;
+    shape->run_count = 1;
+    shape->run_length = depth;
+}
+
+/* Tiles keep pace with operands that stream from L2, so blocks are as deep as that holds. Each
+ * panel is used for a block of rows, which is never so low that the weights' arrival is the limit.
+ */
+void gemm_choose_blocks(GemmShape *shape, const Processor *processor) {
+    int64_t l2 = (int64_t)(processor->l2_bytes / sizeof(float));
+    int64_t depth_limit = l2 / 4 / PANEL / (shape->packed ? 1 : 4);
+    shape->block_depth =
+        PANEL * even_block(divide_up(gemm_depth(shape), PANEL), depth_limit / PANEL);
+    shape->block_rows = min_int(max_int(l2 / 2 / shape->block_depth, 72), MAX_BLOCK_ROWS);
+    shape->block_columns = 16L * PANEL;
+}
+
+typedef struct ProductStep {
+    Product product;
+    void (*kernel)(const Gemm *gemm);
+    int64_t tile_rows, tile_columns, batch_count;
+    size_t batch_parts, row_parts, column_parts;
+} ProductStep;
+
+static void product_task(const void *args, const Worker *w, size_t index) {
+    const ProductStep *step = args;
+    const Product *product = &step->product;
+    const GemmShape *shape = &product->shape;
+    size_t across = index % step->column_parts, down = index / step->column_parts % step->row_parts;
+    size_t part = index / step->column_parts / step->row_parts;
+    int64_t panels = divide_up(product->columns, step->tile_columns);
+    int64_t tiles = divide_up(product->rows, step->tile_rows);
+    int64_t column = step->tile_columns * share(panels, step->column_parts, across);
+    int64_t column_end = step->tile_columns * share(panels, step->column_parts, across + 1);
+    int64_t row = step->tile_rows * share(tiles, step->row_parts, down);
+    int64_t row_end = step->tile_rows * share(tiles, step->row_parts, down + 1);
+
+    const float *a = ref_data(w, product->a);
+    const void *b = weights_data(&product->b, w);
+    float *c = ref_data(w, product->output.at);
+    int64_t b_offset = column * (shape->packed ? gemm_depth(shape) : shape->column_stride);
+    int64_t end = share(step->batch_count, step->batch_parts, part + 1);
+    for (int64_t i = share(step->batch_count, step->batch_parts, part); i < end; i++) {
+        int64_t offset = i * product->c_step + row * shape->c_stride + column;
+        step->kernel(&(Gemm){
+            .shape = shape,
+            .first_row = row,
+            .rows = min_int(row_end, product->rows) - row,
+            .columns = min_int(column_end, product->columns) - column,
+            .a = a + axes_offset(&product->a_batch, i),
+            .b = gemm_b_plus(shape, b, b_offset + axes_offset(&product->b_batch, i)),
+            .c = c + offset,
+            .finish = finish_from(output_finish(&product->output, w), offset,
+                                  i * product->bias_step + column),
+            .panel = w->scratch,
+        });
+    }
+}
+
+/* Fetching a task's weights takes as long as multiplying this many more rows. Fetching its rows,
+ * which another core may have written, takes as long as this many more columns. */
+enum { FETCH_ROWS = 6, FETCH_COLUMNS = 48 };
+/* The last thread finishes about this share of a task after the others. */
+#define LAG 0.2
+
+/* Cuts the batch first, and then the rows and columns into the grid that should finish soonest. */
+static void choose_parts(ProductStep *step, int64_t tasks, int64_t threads) {
+    const Product *product = &step->product;
+    int64_t tiles = divide_up(product->rows, step->tile_rows);
+    int64_t panels = divide_up(product->columns, step->tile_columns);
+    int64_t batch_parts = min_int(step->batch_count, tasks), parts = divide_up(tasks, batch_parts);
+    double best = INFINITY;
+    step->batch_parts = (size_t)batch_parts;
+    for (int64_t down = 1; down <= min_int(parts, tiles); down++)
+        for (int64_t across = 1; across <= min_int(parts / down, panels); across++) {
+            int64_t rows = min_int(divide_up(tiles, down) * step->tile_rows, product->rows);
+            int64_t columns =
+                min_int(divide_up(panels, across) * step->tile_columns, product->columns);
+            int64_t blocks = divide_up(rows, product->shape.block_rows);
+            double turns = (double)divide_up(batch_parts * down * across, threads) + LAG;
+            double time =
+                turns * (double)(rows + blocks * FETCH_ROWS) * (double)(columns + FETCH_COLUMNS);
+            if (time < best) {
+                best = time;
+                step->row_parts = (size_t)down;
+                step->column_parts = (size_t)across;
+            }
+        }
+}
+
+/* Sizes the blocks. NULL unless a shortcut pays, for which `bytes` are then needed. */
+static const GemmShortcut *choose_shortcut(const Planner *p, Product *product, size_t *bytes) {
+    gemm_choose_blocks(&product->shape, plan_processor(p));
+    bool skips = product->rectified && product->b.prepared && plan_weights_are_finite(p);
+    const GemmShortcut *shortcut =
+        skips ? ISA_SELECT(gemm_sparse, plan_isa(p)) : ISA_SELECT(gemm_strassen, plan_isa(p));
+    if (bf16_product(p))
+        shortcut = bf16_product(p);
+    else if (shortcut->rival != ISA_SELECT(gemm_kernels, plan_isa(p)))
+        return NULL;
+    if (!product->shape.packed)
+        return NULL;
+    *bytes = shortcut->fit(&product->shape, product->rows, product->columns, plan_processor(p));
+    return *bytes ? shortcut : NULL;
+}
+
+bool has_shortcut(const Planner *p, Product product) {
+    size_t bytes;
+    return choose_shortcut(p, &product, &bytes) != NULL;
+}
+
+void plan_product(Planner *p, const char *name, const Product *product) {
+    const GemmKernels *kernels = ISA_SELECT(gemm_kernels, plan_isa(p));
+    ProductStep step = {
+        .product = *product,
+        .kernel = kernels->multiply,
+        .tile_rows = kernels->tile_rows,
+        .tile_columns = PANEL,
+        .batch_count = shape_elements(product->a_batch.sizes, product->a_batch.count),
+    };
+    GemmShape *shape = &step.product.shape;
+    size_t scratch = 0;
+    const GemmShortcut *shortcut = choose_shortcut(p, &step.product, &scratch);
+    bool thin = product->rows <= 4 || product->columns == 1;
+    if (thin && !shape->packed && shape->depth_stride == 1 && shape->run_count == 1)
+        step.kernel = kernels->dot;
+    if (!shape->packed)
+        scratch = (size_t)shape->block_depth * PANEL * sizeof(float);
+    if (shortcut) {
+        name = shortcut->name;
+        step.kernel = shortcut->multiply;
+        step.tile_rows = shortcut->rows;
+        step.tile_columns = shortcut->columns;
+    }
+
+    /* With one block of depth, nothing is stored before the result. */
+    if (shape->block_depth >= gemm_depth(shape))
+        plan_may_share(p, product->output.at, product->output.residual);
+
+    int64_t tiles = divide_up(product->rows, step.tile_rows) * divide_up(product->columns, PANEL);
+    choose_parts(&step,
+                 (int64_t)plan_tasks(p, step.batch_count * tiles, 6 * gemm_depth(shape) + 30),
+                 plan_threads(p));
+    plan_step(p,
+              (Step){.name = name,
+                     .task = product_task,
+                     .tasks = step.batch_parts * step.row_parts * step.column_parts,
+                     .scratch_bytes = scratch},
+              &step, sizeof step);
+}

@@ -1,0 +1,97 @@
+/* What the lowerings of f32 convolutions and matmuls share. */
+#ifndef RUSH_BACKENDS_CPU_LOWER_FLOAT_PRODUCT_H
+#define RUSH_BACKENDS_CPU_LOWER_FLOAT_PRODUCT_H
+
+#include "backends/cpu/kernels/gemm.h"
+#include "backends/cpu/plan/lowering.h"
+
+static inline Ref ref_plus(Ref ref, int64_t floats) {
+    return (Ref){ref.buffer, ref.offset + floats * (int64_t)sizeof(float)};
+}
+
+static inline void add_floats(float *restrict to, const float *restrict from, int64_t count) {
+    int64_t i = 0;
+    for (; i < (count & -8); i++) /* a count that the compiler will vectorize for */
+        to[i] += from[i];
+    for (; i < count; i++)
+        to[i] += from[i];
+}
+
+/* A plan_buffer for the floats of a shape. */
+Ref plan_floats(Planner *p, const int64_t *shape, int rank);
+
+/* Weights that were prepared for the program, or else lie in a buffer. */
+typedef struct Weights {
+    const float *prepared;
+    Ref at;
+} Weights;
+
+static inline const float *weights_data(const Weights *weights, const Worker *w) {
+    return weights->prepared ? weights->prepared : ref_data(w, weights->at);
+}
+
+/* Lowering.layout and Lowering.prepare, for a second operand that is [columns, depth]. Nothing is
+ * prepared if the file holds it row-major, as it does a tied embedding: it is read where it lies.
+ */
+bool layout_matrix(const Node *node, size_t input, const rush_settings *settings, Layout *layout);
+Status prepare_matrix(Loader *loader, const Node *node, const void **prepared);
+
+/* ---- Epilogues ---- */
+
+/* The nodes after a product that its kernel applies. */
+typedef struct Fusion {
+    const Value *result, *bias, *residual;
+    Finish finish; /* without its pointers */
+} Fusion;
+
+/* Absorbs all that it can after a conv or matmul, whose channels are on `axis`. */
+Fusion fuse_epilogue(Planner *p, const Node *node, int axis);
+
+/* A dense output, and its Finish. */
+typedef struct Output {
+    Ref at, bias, residual;
+    Finish finish;
+} Output;
+
+/* All of it but the place. */
+Output plan_finish(Planner *p, const Fusion *fusion, Storage order);
+Output plan_fused_output(Planner *p, const Fusion *fusion, Storage order);
+/* Channels-last, but its pixels may be `stride` apart, as within the result of a concat. */
+Output plan_pixel_output(Planner *p, const Fusion *fusion, int64_t *stride);
+Finish output_finish(const Output *output, const Worker *w);
+
+/* ---- Matrix products ---- */
+
+/* Merges it with the last axis where it can. */
+void axes_append(Axes *axes, int64_t size, int64_t stride);
+
+/* Gives `shape` one run of this length. */
+void gemm_set_depth(GemmShape *shape, int64_t depth);
+/* Sizes the blocks of an otherwise complete shape for the caches. */
+void gemm_choose_blocks(GemmShape *shape, const Processor *processor);
+
+/* True if the value comes from a ReLU, so that many of its elements may be zero. */
+bool is_rectified(const Value *value);
+
+/* A batch of products of one shape, which plan_product completes with its blocks. */
+typedef struct Product {
+    GemmShape shape;
+    int64_t rows, columns;
+    Ref a;
+    bool rectified; /* see is_rectified */
+    Weights b;
+    Output output;
+    Axes a_batch, b_batch;     /* both count the same products */
+    int64_t c_step, bias_step; /* from one product to the next */
+} Product;
+
+/* What plan_product multiplies packed weights with, or NULL if that is done in f32. */
+static inline const GemmShortcut *bf16_product(const Planner *p) {
+    return plan_precision(p) == RUSH_BF16 ? ISA_SELECT(gemm_bf16, plan_isa(p)) : NULL;
+}
+
+/* True if plan_product would use a GemmShortcut. */
+bool has_shortcut(const Planner *p, Product product);
+void plan_product(Planner *p, const char *name, const Product *product);
+
+#endif

@@ -1,0 +1,138 @@
+/* Operators that go through each row in order: scan and sort. */
+#include "backends/cpu/kernels/rows.h"
+#include "backends/cpu/plan/lowering.h"
+#include "base/bits.h"
+
+#include <math.h>
+
+typedef struct Sequence {
+    Rows rows;
+    Dtype dtype;
+    Strided positions; /* as rows.out, for a sort's second output */
+    int64_t kept;
+    bool descending;
+} Sequence;
+
+/* ---- scan ---- */
+
+static void scan_task(const void *args, const Worker *w, size_t index) {
+    const Sequence *s = args;
+    const Rows *rows = &s->rows;
+    size_t size = rush_dtype_size(s->dtype);
+    int64_t end = share(rows->count, rows->tasks, index + 1);
+    for (int64_t row = share(rows->count, rows->tasks, index); row < end; row++) {
+        const void *x = rows_at(rows, &rows->in, w, row, size);
+        void *to = rows_at(rows, &rows->out, w, row, size);
+        double real = 0;
+        uint64_t whole = 0;
+        for (int64_t i = 0; i < rows->length; i++) {
+            if (s->dtype == RUSH_F32)
+                ((float *)to)[i] = (float)(real += ((const float *)x)[i]);
+            else if (s->dtype == RUSH_I64)
+                ((uint64_t *)to)[i] = whole += ((const uint64_t *)x)[i];
+            else
+                ((uint32_t *)to)[i] = (uint32_t)(whole += ((const uint32_t *)x)[i]);
+        }
+    }
+}
+
+static bool accept_scan(const Node *node, Reason *reason) {
+    Dtype dtype = node->inputs[0]->dtype;
+    if (!node_is_kind(node, &op_scan, "sum"))
+        return decline(reason, "no kernel for a running %s", rush_attr_text(node, "kind"));
+    return dtype == RUSH_I64 || dtype == RUSH_I32 || accept_f32(node, reason);
+}
+
+static void lower_scan(Planner *p, const Node *node, const void *prepared) {
+    (void)prepared;
+    const Value *x = node->inputs[0];
+    unsigned axis = 1U << rush_attr_int(node, "axis");
+    Strided in = plan_input_rows(p, x, axis);
+    Strided out = plan_output_as(p, node->outputs[0], strided_rows((Ref){0}, x, axis));
+    Sequence s = {.rows = rows_make(p, x, axis, in, out, 3), .dtype = x->dtype};
+    plan_step(p, (Step){.name = "scan", .task = scan_task, .tasks = s.rows.tasks}, &s, sizeof s);
+}
+
+/* ---- sort: an item is a key, above the position that it came from ---- */
+
+enum { SHORT_ROW = 48 };
+
+/* Ordered as the floats are, with the two zeros equal and NaN last. */
+static uint32_t sort_key(float x) {
+    uint32_t bits = float_bits(x + 0);
+    return isnan(x) ? UINT32_MAX : bits >> 31 ? ~bits : bits | 1U << 31;
+}
+
+static void insertion_sort(uint64_t *items, int64_t count) {
+    for (int64_t i = 1; i < count; i++) {
+        uint64_t item = items[i];
+        int64_t at = i;
+        for (; at > 0 && items[at - 1] > item; at--)
+            items[at] = items[at - 1];
+        items[at] = item;
+    }
+}
+
+/* Four stable passes, one for each byte of the key, end where they began. */
+static void radix_sort(uint64_t *items, uint64_t *spare, int64_t count) {
+    for (int shift = 32; shift < 64; shift += 8) {
+        uint32_t starts[257] = {0};
+        for (int64_t i = 0; i < count; i++)
+            starts[(items[i] >> shift & 255) + 1]++;
+        for (int digit = 0; digit < 256; digit++)
+            starts[digit + 1] += starts[digit];
+        for (int64_t i = 0; i < count; i++)
+            spare[starts[items[i] >> shift & 255]++] = items[i];
+        uint64_t *sorted = spare;
+        spare = items;
+        items = sorted;
+    }
+}
+
+static void sort_task(const void *args, const Worker *w, size_t index) {
+    const Sequence *s = args;
+    const Rows *rows = &s->rows;
+    uint64_t *items = w->scratch;
+    int64_t end = share(rows->count, rows->tasks, index + 1);
+    for (int64_t row = share(rows->count, rows->tasks, index); row < end; row++) {
+        const float *x = rows_at(rows, &rows->in, w, row, sizeof(float));
+        float *values = rows_at(rows, &rows->out, w, row, sizeof(float));
+        int64_t *positions = rows_at(rows, &s->positions, w, row, sizeof(int64_t));
+        for (int64_t i = 0; i < rows->length; i++)
+            items[i] =
+                (uint64_t)(s->descending ? ~sort_key(x[i]) : sort_key(x[i])) << 32 | (uint64_t)i;
+        if (rows->length <= SHORT_ROW)
+            insertion_sort(items, rows->length);
+        else
+            radix_sort(items, items + rows->length, rows->length);
+        for (int64_t i = 0; i < s->kept; i++) {
+            positions[i] = (uint32_t)items[i];
+            values[i] = x[positions[i]];
+        }
+    }
+}
+
+static void lower_sort(Planner *p, const Node *node, const void *prepared) {
+    (void)prepared;
+    const Value *x = node->inputs[0], *values = node->outputs[0];
+    int64_t axis = rush_attr_int(node, "axis");
+    if (x->shape[axis] > UINT32_MAX)
+        plan_fail(p, node_blame(fail(RUSH_UNSUPPORTED, "cannot sort 2^32 elements or more"), node));
+    Strided in = plan_input_rows(p, x, 1U << axis),
+            order = strided_rows((Ref){0}, values, 1U << axis);
+    Sequence s = {.rows = rows_make(p, x, 1U << axis, in, plan_output_as(p, values, order), 20),
+                  .kept = values->shape[axis],
+                  .descending = rush_attr_int(node, "descending")};
+    s.positions = s.rows.out;
+    s.positions.at = plan_output_as(p, node->outputs[1], order).at;
+    Step step = {.name = "sort",
+                 .task = sort_task,
+                 .tasks = s.rows.tasks,
+                 .scratch_bytes = 2 * (size_t)s.rows.length * sizeof(uint64_t)};
+    plan_step(p, step, &s, sizeof s);
+}
+
+const Lowering lowering_scan = {
+    .op = &op_scan, .takes = PLAIN_NODES, .accept = accept_scan, .lower = lower_scan};
+const Lowering lowering_sort = {
+    .op = &op_sort, .takes = PLAIN_NODES, .accept = accept_f32, .lower = lower_sort};

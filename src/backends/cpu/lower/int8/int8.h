@@ -1,0 +1,96 @@
+/* What the lowerings of quantized nodes share. A node that they decline is offered again in f32,
+ * between conversions. */
+#ifndef RUSH_BACKENDS_CPU_LOWER_INT8_INT8_H
+#define RUSH_BACKENDS_CPU_LOWER_INT8_INT8_H
+
+#include "backends/cpu/kernels/int8.h"
+#include "backends/cpu/lower/float/conv.h"
+
+static inline void *element_at(const Worker *w, Ref ref, Dtype dtype, int64_t index) {
+    ref.offset += index * (int64_t)rush_dtype_size(dtype);
+    return ref_data(w, ref);
+}
+
+/* True of f32, and of 8 or 16 bits under one scale. */
+bool has_coding(const Value *value);
+/* True of 8 bits under one scale. */
+bool has_byte_coding(const Value *value);
+Coding coding_of(const Value *value);
+/* For Lowering.accept: true if the first operand and the result have codings, and the rest is f32.
+ */
+bool accept_codings(const Node *node, Reason *reason);
+
+/* Absorbs the clamps and the quantization that follow `value`, for as long as one rounding gives
+ * what they would. Narrows `coding`, which is the value's, to match, and returns the last value. */
+const Value *fuse_rounding(Planner *p, const Value *value, Coding *coding);
+/* Narrows `coding` to real bounds as well. */
+void coding_clamp(Coding *coding, float low, float high);
+
+/* A function of a stored byte, in the type of its result. */
+typedef union Entries {
+    ByteTable bytes;
+    uint16_t words[256];
+    float floats[256];
+} Entries;
+
+/* The bytes for which a table has no entry, since a NaN would be rounded on the way to it. */
+typedef struct Gaps {
+    bool any, at[256];
+} Gaps;
+
+/* The one 8-bit value that an elementwise node depends on, or NULL. */
+const Value *table_argument(const Node *node);
+/* Absorbs as many nodes as one table of `x` can stand for, and returns the last value. They include
+ * `first`, the node that is being lowered. If that is NULL, they are all that reads `x` and end in
+ * bytes with no gaps, or else there are none. */
+const Value *absorb_table(Planner *p, const Value *x, const Node *first, Entries *result,
+                          Gaps *gaps);
+
+/* Where a product's sums go, and how. */
+typedef struct Int8Output {
+    Rescale rescale;
+    Ref at, residual;
+    Dtype dtype; /* of what is stored */
+} Int8Output;
+
+/* Absorbs all that it can after a conv or matmul, whose channels are on `axis`. */
+Int8Output plan_int8_output(Planner *p, const Node *node, int axis, Storage order);
+
+/* False if it is the rows of a product's output that they share out. */
+static inline bool threads_share_columns(int64_t rows, int64_t columns) {
+    return columns > 4 * rows;
+}
+
+typedef struct ProductWeights {
+    Int8Weights plain;
+    const Cell *winograd; /* NULL, unless these are used instead */
+} ProductWeights;
+
+/* The parts of Lowering that conv and matmul share. They prepare a ProductWeights. */
+bool int8_product_accept(const Node *node, Reason *reason);
+bool int8_product_layout(const Node *node, size_t input, const rush_settings *settings,
+                         Layout *layout);
+Status int8_product_prepare(Loader *loader, const Node *node, const void **prepared);
+
+/* Integers whose scale and zero point are found at run time: one of each, or one for each row. */
+typedef struct DynamicRows {
+    Ref integers, scales, zero_points;
+    Dtype dtype;
+    int64_t step; /* from one row's parameters to the next's: 0 or 1 */
+} DynamicRows;
+
+/* If `node` is a matmul of 8-bit weights, absorbs it and takes `x` for its first operand. */
+bool int8_absorb_matmul(Planner *p, const Node *node, const DynamicRows *x);
+
+/* Depthwise convolutions that have a kernel of their own. The rest are grouped products. */
+bool int8_is_depthwise(const Node *conv);
+Status int8_depthwise_prepare(Loader *loader, const Node *conv, const void **prepared);
+void int8_depthwise_lower(Planner *p, const Node *conv, const void *prepared);
+
+/* False of any size that is unknown, but for the batch. */
+bool int8_winograd_pays(const Processor *processor, const Node *node);
+/* NULL if memory runs out. */
+const Cell *int8_winograd_weights(Loader *loader, const Node *conv, const Int8Weights *weights);
+void int8_winograd_lower(Planner *p, const Node *conv, const Cell *weights);
+
+#endif

@@ -1,0 +1,38 @@
+/* A view is another name for its input's memory. */
+#include "backends/cpu/plan/lowering.h"
+
+static void lower_view(Planner *p, const Node *node, const void *prepared) {
+    (void)prepared;
+    Strided input = plan_input(p, node->inputs[0], ANY_STRIDES), output = {0};
+    if (!strided_view(node, &input, &output)) {
+        input = plan_input(p, node->inputs[0], ROW_MAJOR);
+        strided_view(node, &input, &output);
+    }
+    plan_define(p, node->outputs[0], output);
+}
+
+/* Narrower elements are as aligned as those they come from. Wider ones need a buffer of their own.
+ */
+static void lower_bitcast(Planner *p, const Node *node, const void *prepared) {
+    (void)prepared;
+    const Value *x = node->inputs[0], *result = node->outputs[0];
+    size_t size = rush_dtype_size(x->dtype);
+    if (rush_dtype_size(result->dtype) <= size) {
+        plan_define(p, result, strided_dense(plan_input(p, x, ROW_MAJOR).at, result, ROW_MAJOR));
+        return;
+    }
+    Strided from = plan_input(p, x, ANY_STRIDES);
+    Strided to = strided_dense(plan_output(p, result, ROW_MAJOR).at, x, ROW_MAJOR);
+    plan_copy(p, to, from, x->shape, x->rank, size);
+}
+
+const Lowering lowering_bitcast = {.op = &op_bitcast, .takes = PLAIN_NODES, .lower = lower_bitcast};
+
+#define VIEW(name)                                                                                 \
+    const Lowering lowering_##name = {.op = &op_##name, .takes = ALL_NODES, .lower = lower_view}
+VIEW(reshape);
+VIEW(permute);
+VIEW(slice);
+VIEW(expand);
+VIEW(strided);
+VIEW(reinterpret);

@@ -1,0 +1,33 @@
+/* The partition's cache, which spares each load from reading the weights. It holds the forms that
+ * lowerings derive from them for the target, and says whether the float ones are finite. Whatever
+ * it lacks is worked out again. Any bytes are safe in it, as they are in the weights. */
+#ifndef RUSH_BACKENDS_CPU_PLAN_CACHE_H
+#define RUSH_BACKENDS_CPU_PLAN_CACHE_H
+
+#include "backends/cpu/kernels/derived.h"
+#include "backends/cpu/plan/plan.h"
+#include "base/os/file.h"
+
+/* What `prepare` works with. */
+typedef struct Loader {
+    Arena *arena; /* lasts as long as the program */
+    Processor processor;
+    bool foreign;                /* the processor is a target whose kernels cannot run here */
+    Bytes cache;                 /* the entries of this node and the later ones */
+    struct Recording *recording; /* while compiling, when nothing that is prepared is kept */
+} Loader;
+
+/* A form of a node's weights, aligned to 64. If it is `*fresh` the caller is to write all of it.
+ * NULL if memory runs out. */
+void *loader_derive(Loader *loader, const Node *node, DerivedForm form, size_t bytes, bool *fresh);
+
+/* rush_backend.compile */
+Status cache_compile(const Graph *graph, const rush_settings *settings, void **cache,
+                     size_t *cache_bytes);
+/* Gives the loader its entries. Returns whether the constant float weights of every product after
+ * a ReLU are finite: a zero times an infinity is NaN, so only then may a product skip its zeros. */
+bool cache_open(Loader *loader, const Graph *graph, Bytes cache);
+/* What cache_open gave. */
+bool plan_weights_are_finite(const Planner *p);
+
+#endif

@@ -1,0 +1,45 @@
+/* How a core operator becomes kernels. lowerings.c lists every Lowering. */
+#ifndef RUSH_BACKENDS_CPU_PLAN_LOWERING_H
+#define RUSH_BACKENDS_CPU_PLAN_LOWERING_H
+
+#include "backends/cpu/plan/cache.h"
+#include "ir/layout.h"
+
+typedef struct Reason {
+    char *text;
+    size_t capacity;
+} Reason;
+
+/* Writes the reason and returns false. */
+bool decline(Reason *reason, const char *format, ...) PRINTF(2);
+
+/* For Lowering.accept: true if the first operand is float32. */
+bool accept_f32(const Node *node, Reason *reason);
+/* True if the first `count` operands are stored as the output is, so that bytes can be copied. */
+bool accept_move(const Node *node, size_t count, Reason *reason);
+
+/* A node is quantized if any operand or output is. */
+enum { PLAIN_NODES = 1, QUANTIZED_NODES = 2, ALL_NODES = 3 };
+
+typedef struct Lowering {
+    const Op *op;
+    unsigned takes; /* the nodes that it is offered; the first lowering to accept one has it */
+    /* Sizes may be unknown, and the answer may not depend on the machine. NULL accepts all. */
+    bool (*accept)(const Node *node, Reason *reason);
+    /* Optional: see rush_backend.layout. */
+    bool (*layout)(const Node *node, size_t input, const rush_settings *settings, Layout *layout);
+    /* Optional. Once for each program, when sizes may be unknown: packs weights for all shapes. */
+    Status (*prepare)(Loader *loader, const Node *node, const void **prepared);
+    /* Once for each plan, with every size known: adds the steps that compute the node's outputs.
+     * Not called if all of those are empty, or if an earlier node absorbed this one. */
+    void (*lower)(Planner *p, const Node *node, const void *prepared);
+    bool derives; /* `prepare` may call loader_derive, and so is called on compiling too */
+} Lowering;
+
+/* The names of the operators that have lowerings, ending with NULL. */
+extern const char *const lowered_ops[];
+
+/* NULL, with a reason, if no lowering accepts the node. */
+const Lowering *lowering_find(const Node *node, Reason *reason);
+
+#endif

@@ -9,7 +9,7 @@ import json
 import re
 import statistics
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -61,15 +61,19 @@ def group(results: Results) -> dict[str, list[Row]]:
     }
 
 
-def generation_ratios(generation: Generation, phase: str) -> dict[int, float]:
-    """By the number of threads: our best rate over llama.cpp's."""
-    results = generation["results"] if generation else []
+def best_rate(generation: dict[str, Any], phase: str, threads: int, ours: bool) -> float:
+    side = [r for r in generation["results"] if (r["runtime"] == "rushlight") == ours]
+    return float(max(r[phase] for r in side if r["threads"] == threads))
 
-    def best(threads: int, ours: bool) -> float:
-        side = [r for r in results if (r["runtime"] == "rushlight") == ours]
-        return float(max(r[phase] for r in side if r["threads"] == threads))
 
-    return {r["threads"]: best(r["threads"], True) / best(r["threads"], False) for r in results}
+def generation_ratios(generation: Generation, phase: str) -> list[float]:
+    """For each number of threads, our best rate over llama.cpp's."""
+    if not generation:
+        return []
+    return [
+        best_rate(generation, phase, count, True) / best_rate(generation, phase, count, False)
+        for count in {r["threads"] for r in generation["results"]}
+    ]
 
 
 def targets(results: Results, generation: Generation) -> str:
@@ -87,13 +91,7 @@ def targets(results: Results, generation: Generation) -> str:
         ("The worst single row", min, ratios(rows["f32"] + rows["int8"]), 1, 0),
         ("Further models, geometric mean", mean, ratios(rows["further"]), 1.1, 0),
         *(
-            (
-                f"{title} in int4, at worst",
-                min,
-                [*generation_ratios(generation, key).values()],
-                1,
-                0,
-            )
+            (f"{title} in int4, at worst", min, generation_ratios(generation, key), 1, 0)
             for key, title in PHASES.items()
         ),
         ("Load plus first result, at worst", min, ratios(start_up, "load_ms"), 2, 0),
@@ -120,78 +118,66 @@ def cell(row: Row, runtime: str) -> str:
     return "fails" if runtime in row.failures else ""
 
 
-def times(rows: list[Row]) -> str:
-    runtimes = [runtime for runtime in RUNTIMES if any(cell(row, runtime) for row in rows)]
-    titles = ["Model", "Threads", *(RUNTIMES[runtime].title for runtime in runtimes), "Ratio"]
-    lines = [[r.title, r.threads, *(cell(r, x) for x in runtimes), ratio_text(r)] for r in rows]
-    return table(titles, lines)
+def by_case(
+    rows: list[Row], cell_of: Callable[[Row, str], str], ratio: Callable[[Row], str]
+) -> str:
+    """A line for each case: every runtime on the fewest threads, and the ratio on each number."""
+    if not rows:
+        return ""
+    counts = sorted({row.threads for row in rows})
+    mixed = len({row.quantized for row in rows}) > 1
+    runtimes = [runtime for runtime in RUNTIMES if any(cell_of(row, runtime) for row in rows)]
+    lines = []
+    for case in dict.fromkeys(row.case for row in rows):
+        own = {row.threads: row for row in rows if row.case == case}
+        first = own.get(counts[0])
+        lines.append(
+            [
+                own[min(own)].title + ", int8" * (mixed and own[min(own)].quantized),
+                *(cell_of(first, runtime) if first else "" for runtime in runtimes),
+                *(ratio(own[count]) if count in own else "" for count in counts),
+            ]
+        )
+    ratios = [f"Ratio, {count} thread{'s' * (count > 1)}" for count in counts]
+    return table(["Model", *(RUNTIMES[runtime].title for runtime in runtimes), *ratios], lines)
 
 
-def least(rows: list[Row], figure: str) -> str:
+def load_times(rows: list[Row]) -> str:
     """Of each peer, the least of any of its recipes."""
 
     def text(row: Row, runtime: str) -> str:
         right = [row.ours] if runtime == "rushlight" and row.ours else row.ranking(ours=False)
-        figures = [getattr(r, figure) for r in right if r.runtime == runtime]
+        figures = [r.load_ms for r in right if r.runtime == runtime]
         return figure_text(min(figures)) if figures else ""
 
-    lines = [
-        [
-            row.title + ", int8" * row.quantized,
-            row.threads,
-            *(text(row, x) for x in RUNTIMES),
-            lead_text(row.ratio(figure)),
-        ]
-        for row in rows
-    ]
-    return table(["Case", "Threads", *(r.title for r in RUNTIMES.values()), "Ratio"], lines)
-
-
-def clamp(rows: list[Row]) -> str:
-    lines = [
-        [
-            RUNTIMES[r.runtime].title + ("" if r.runtime == "rushlight" else f", {r.recipe}"),
-            row.threads,
-            figure_text(1e3 * r.median_ms),
-            error_text(row, r),
-        ]
-        for row in rows
-        for r in row.results
-    ]
-    return table(["Runtime", "Threads", "Microseconds", "Integers"], lines)
+    return by_case(rows, text, lambda row: lead_text(row.ratio("load_ms")))
 
 
 def tokens(generation: dict[str, Any]) -> str:
+    columns = [(phase, ours) for phase in PHASES for ours in (True, False)]
+    titles = [f"{PHASES[phase]}, {'Rushlight' if ours else 'llama.cpp'}" for phase, ours in columns]
     lines = [
-        [r["runtime"], r["recipe"], r["threads"], *(figure_text(r[phase]) for phase in PHASES)]
-        for r in generation["results"]
-    ]
-    return "\n\n".join(
         [
-            f"{generation['model']}, with llama.cpp {generation['versions']['llama.cpp']}.",
-            table(["Runtime", "Recipe", "Threads", *PHASES.values()], lines, left=2),
+            count,
+            *(figure_text(best_rate(generation, phase, count, ours)) for phase, ours in columns),
         ]
-    )
+        for count in sorted({r["threads"] for r in generation["results"]})
+    ]
+    release = generation["versions"]["llama.cpp"].split()[0]
+    caption = f"The model is {generation['model']}, and llama.cpp is {release}."
+    return f"{caption}\n\n{table(['Threads', *titles], lines)}"
 
 
 def sections(results: Results, generation: Generation) -> dict[str, str]:
     rows = group(results)
     versions = [f"{RUNTIMES[name].title} {version}" for name, version in results.versions.items()]
     start_up = [row for row in rows["models"] if row.model in START_UP_MODELS]
-    # For each case, the number of threads that favours us least.
-    memory: dict[str, Row] = {}
-    for row in rows["models"]:
-        memory[row.case] = min(
-            memory.get(row.case, row), row, key=lambda r: r.ratio("peak_mb") or 0
-        )
     return {
         "machine": f"The CPU is {results.cpu}.\nThe versions are {', '.join(versions)}.",
         "targets": targets(results, generation),
-        **{name: times(rows[name]) if rows[name] else "" for name in ("f32", "int8", "further")},
+        **{name: by_case(rows[name], cell, ratio_text) for name in ("f32", "int8", "further")},
         "generation": tokens(generation) if generation else "",
-        "start-up": least(start_up, "load_ms"),
-        "memory": least(list(memory.values()), "peak_mb"),
-        "clamp": clamp(rows["clamp"]),
+        "start-up": load_times(start_up),
     }
 
 

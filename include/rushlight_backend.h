@@ -156,6 +156,8 @@ typedef struct rush_order {
     int32_t axes[RUSH_MAX_RANK];
 } rush_order;
 
+typedef double (*rush_function)(double);
+
 typedef struct rush_host {
     size_t size;
     /* A new failure. With a node, the message begins with its operator, module and source line. */
@@ -190,6 +192,10 @@ typedef struct rush_host {
     /* One element of any dtype but complex64, converted as PyTorch casts it. */
     double (*load)(const void *data, rush_dtype dtype, int64_t index);
     void (*store)(void *data, rush_dtype dtype, int64_t index, double value);
+
+    /* What the reference kernel computes for this kind of `unary`, as for a table of its results.
+     * NULL if the kind takes no floats. Release 0.1.0 lacks it: look at `size`. */
+    rush_function (*unary_function)(const char *kind);
 } rush_host;
 
 /* ---- What a backend does ---- */

@@ -38,5 +38,7 @@ Status index_check(const Node *node, size_t input, const Tensor *indices);
 
 /* See rush_host.view. */
 bool node_view(const Node *node, const View *input, View *output);
+/* See rush_host.unary_function. */
+rush_function unary_function(const char *kind);
 
 #endif

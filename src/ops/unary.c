@@ -1,5 +1,6 @@
 /* Functions of one element. */
 #include "ops/kernel.h"
+#include "ops/ops.h"
 #include "ops/special/special.h"
 
 /* clang-format off */
@@ -90,6 +91,13 @@ static const struct {
     {"isnan", is_nan, .tests = true},
     {"isinf", is_inf, .tests = true},
 };
+
+rush_function unary_function(const char *kind) {
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        if (strcmp(kinds[i].name, kind) == 0)
+            return kinds[i].real;
+    return NULL;
+}
 
 static Status unary_infer(const Node *node, Value *out) {
     int kind = CHOICE(node, "kind", kinds);

@@ -1,16 +1,11 @@
 /* Operators that slide a window over one to three axes: convolution and pooling. */
+#include "ir/window.h"
 #include "ops/kernel.h"
 
-enum { MAX_SPATIAL = 3, IN_PADDING = -1, PAST_PADDING = -2 };
-
-/* `sizes` is what the window slides over, and `steps` counts its positions. */
-typedef struct Window {
-    int rank;
-    const int64_t *sizes, *steps, *kernel, *stride, *dilation, *before, *after;
-} Window;
+enum { IN_PADDING = -1, PAST_PADDING = -2 };
 
 Status check_image(const Value *x) {
-    REQUIRE(x->rank >= 3 && x->rank <= 2 + MAX_SPATIAL,
+    REQUIRE(x->rank >= 3 && x->rank <= 2 + MAX_WINDOW_RANK,
             "%s is not a batch of channels with one to three axes", SHAPE_TEXT(x));
     return NULL;
 }
@@ -24,32 +19,6 @@ static Status check_list(const Node *node, const char *name, int64_t least) {
         REQUIRE(list->ints[i] >= least && list->ints[i] <= INT32_MAX, "`%s` cannot hold %" PRId64,
                 name, list->ints[i]);
     return NULL;
-}
-
-static Window conv_window(const Node *node, const int64_t *sizes, const int64_t *steps) {
-    return (Window){node->inputs[0]->rank - 2,
-                    sizes + 2,
-                    steps + 2,
-                    node->inputs[1]->shape + 2,
-                    rush_attr_ints(node, "stride"),
-                    rush_attr_ints(node, "dilation"),
-                    rush_attr_ints(node, "before"),
-                    rush_attr_ints(node, "after")};
-}
-
-static Window pool_window(const Node *node, const int64_t *sizes, const int64_t *steps) {
-    return (Window){node->inputs[0]->rank - 2,
-                    sizes + 2,
-                    steps + 2,
-                    rush_attr_ints(node, "kernel"),
-                    rush_attr_ints(node, "stride"),
-                    rush_attr_ints(node, "dilation"),
-                    rush_attr_ints(node, "padding"),
-                    rush_attr_ints(node, "padding")};
-}
-
-static int64_t window_span(const Window *w, int axis) {
-    return (w->kernel[axis] - 1) * w->dilation[axis] + 1;
 }
 
 static Status count_steps(const Window *w, bool round_up, int64_t *steps) {
@@ -71,7 +40,7 @@ static Status count_steps(const Window *w, bool round_up, int64_t *steps) {
 
 /* For each element of the kernel at one step, the offset that it covers in a channel. */
 static void find_taps(const Window *w, int64_t step, int64_t *taps) {
-    int64_t origin[MAX_SPATIAL];
+    int64_t origin[MAX_WINDOW_RANK];
     for (int axis = w->rank - 1; axis >= 0; step /= w->steps[axis--])
         origin[axis] = step % w->steps[axis] * w->stride[axis] - w->before[axis];
     int64_t count = 1;
@@ -119,7 +88,7 @@ static Status check_conv(const Node *node, bool transposed, Value *out) {
 
 static Status conv_infer(const Node *node, Value *out) {
     TRY(check_conv(node, false, out));
-    Window w = conv_window(node, node->inputs[0]->shape, out->shape);
+    Window w = window_between(node, node->inputs[0]->shape, out->shape);
     return count_steps(&w, false, out->shape + 2);
 }
 
@@ -128,7 +97,7 @@ static Status conv_infer(const Node *node, Value *out) {
 static Status convolve_integers(const Node *node, const Evaluation *e, bool transposed) {
     const Tensor *x = e->in[0], *weight = e->in[1], *bias = e->in[2], *y = e->out[0];
     const Tensor *covered = transposed ? y : x, *stepped = transposed ? x : y;
-    Window w = conv_window(node, covered->shape, stepped->shape);
+    Window w = window_between(node, covered->shape, stepped->shape);
     Lines image = lines_along(covered, 1), steps = lines_along(stepped, 1), to = lines_along(y, 1);
     int64_t area = shape_elements(w.kernel, w.rank), depth = weight->shape[1];
     int64_t in_group = steps.length / rush_attr_int(node, "groups");
@@ -159,7 +128,7 @@ static Status conv_reference(const Node *node, const Evaluation *e) {
     const Tensor *x = e->in[0], *bias = e->in[2], *y = e->out[0];
     if (!dtype_is_float(y->dtype))
         return convolve_integers(node, e, false);
-    Window w = conv_window(node, x->shape, y->shape);
+    Window w = window_between(node, x->shape, y->shape);
     int64_t groups = rush_attr_int(node, "groups"), area = shape_elements(w.kernel, w.rank);
     Lines from = lines_along(x, 1), to = lines_along(y, 1);
     int64_t channels = from.length / groups, filters = to.length / groups, depth = channels * area;
@@ -199,7 +168,7 @@ const Op op_conv = {
 
 static Status conv_transpose_infer(const Node *node, Value *out) {
     TRY(check_conv(node, true, out));
-    Window w = conv_window(node, out->shape, node->inputs[0]->shape);
+    Window w = window_between(node, out->shape, node->inputs[0]->shape);
     for (int axis = 0; axis < w.rank; axis++) {
         int64_t *size = &out->shape[axis + 2];
         *size = UNKNOWN;
@@ -217,7 +186,7 @@ static Status conv_transpose_reference(const Node *node, const Evaluation *e) {
     const Tensor *x = e->in[0], *bias = e->in[2], *y = e->out[0];
     if (!dtype_is_float(y->dtype))
         return convolve_integers(node, e, true);
-    Window w = conv_window(node, y->shape, x->shape);
+    Window w = window_between(node, y->shape, x->shape);
     int64_t groups = rush_attr_int(node, "groups"), area = shape_elements(w.kernel, w.rank);
     Lines from = lines_along(x, 1), to = lines_along(y, 1);
     int64_t channels = from.length / groups, filters = to.length / groups;
@@ -312,7 +281,7 @@ static Status pool_infer(const Node *node, Value *out) {
     TRY(check_list(node, "stride", 1));
     TRY(check_list(node, "dilation", 1));
     TRY(check_list(node, "padding", 0));
-    Window w = pool_window(node, node->inputs[0]->shape, out->shape);
+    Window w = window_between(node, node->inputs[0]->shape, out->shape);
     REQUIRE(shape_elements(w.kernel, w.rank) <= INT32_MAX, "the kernel is too large");
     for (int axis = 0; axis < w.rank; axis++)
         REQUIRE(2 * w.before[axis] <= window_span(&w, axis), "the padding is over half the window");
@@ -322,7 +291,7 @@ static Status pool_infer(const Node *node, Value *out) {
 }
 
 static Status pool_reference(const Node *node, const Evaluation *e) {
-    Window w = pool_window(node, e->in[0]->shape, e->out[0]->shape);
+    Window w = window_between(node, e->in[0]->shape, e->out[0]->shape);
     int64_t area = shape_elements(w.kernel, w.rank), divisor = rush_attr_int(node, "divisor");
     int64_t least_counted = rush_attr_int(node, "count_padding") ? IN_PADDING : 0;
     int64_t *taps = ARENA_NEW(e->arena, int64_t, area);
@@ -372,7 +341,7 @@ static Status adaptive_pool_reference(const Node *node, const Evaluation *e) {
         return out_of_memory();
     for (int64_t step = 0, count = shape_elements(steps, rank); step < count; step++) {
         View window = view_row_major(sizes, rank);
-        int64_t kernel[MAX_SPATIAL], rest = step;
+        int64_t kernel[MAX_WINDOW_RANK], rest = step;
         for (int axis = rank - 1; axis >= 0; rest /= steps[axis--]) {
             int64_t i = rest % steps[axis], first = i * sizes[axis] / steps[axis];
             kernel[axis] = ((i + 1) * sizes[axis] + steps[axis] - 1) / steps[axis] - first;

@@ -33,6 +33,7 @@ static const rush_host host = {
     .operand_order = operand_order,
     .load = load_real,
     .store = store_real,
+    .unary_function = unary_function,
 };
 
 static const rush_backend *find_loaded(const Registry *registry, const char *name) {

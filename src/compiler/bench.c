@@ -38,18 +38,6 @@ typedef struct Profile {
     Status status; /* of an observer's call, which cannot return it */
 } Profile;
 
-static double count_multiplies(const Node *node) {
-    Value *const *in = node->inputs;
-    if (node->op == &op_matmul || node->op == &op_block_matmul)
-        return (double)ELEMENTS(node->outputs[0]) * (double)in[0]->shape[in[0]->rank - 1];
-    if (node->op == &op_conv || node->op == &op_conv_transpose)
-        return (double)ELEMENTS(node->op == &op_conv ? node->outputs[0] : in[0]) *
-               (double)shape_elements(in[1]->shape + 1, in[1]->rank - 1);
-    if (node->op == &op_attention)
-        return (double)(ELEMENTS(in[0]) + ELEMENTS(node->outputs[0])) * (double)in[1]->shape[2];
-    return 0;
-}
-
 static bool holds_bytes(const Value *value) {
     if (value->producer && value->producer->op == &op_dequantize)
         value = value->producer->inputs[0];
@@ -57,9 +45,11 @@ static bool holds_bytes(const Value *value) {
 }
 
 static void add_multiplies(Work *work, const Node *node) {
-    double count = count_multiplies(node);
-    bool rounds = node->op == &op_block_matmul && rush_attr_int(node, "x_block");
-    if (rounds || (count > 0 && holds_bytes(node->inputs[0]) && holds_bytes(node->inputs[1])))
+    if (!node->op->multiplies)
+        return;
+    double count = node->op->multiplies(node);
+    if (node_has(node, TRAIT_ROUNDS_TO_BYTES) ||
+        (holds_bytes(node->inputs[0]) && holds_bytes(node->inputs[1])))
         work->byte_multiplies += count;
     else
         work->float_multiplies += count;
@@ -70,16 +60,15 @@ static void add_multiplies(Work *work, const Node *node) {
  * A concat may have nothing to move, since its parts can be computed in their places. */
 static void add_bytes(Work *work, const Node *const *nodes, size_t count) {
     const Node *last = nodes[count - 1];
-    if (count == 1 && last->op == &op_concat)
+    if (count == 1 && node_has(last, TRAIT_JOINS))
         return;
     if (last->output_count && !(last->op->flags & OP_OVERWRITES))
         work->other_bytes += (double)BYTES(last->outputs[0]);
     for (size_t i = 0; i < count; i++) {
-        const Op *op = nodes[i]->op;
-        bool partly_read = op == &op_index || op == &op_gather || op->flags & OP_OVERWRITES;
-        for (size_t j = partly_read; j < nodes[i]->input_count && op != &op_block_index; j++) {
+        for (size_t j = nodes[i]->op->flags & OP_OVERWRITES ? 1 : 0; j < nodes[i]->input_count;
+             j++) {
             const Value *input = nodes[i]->inputs[j];
-            bool outside = input;
+            bool outside = input && !input_has(nodes[i], j, TRAIT_LOOKS_UP);
             for (size_t k = 0; outside && k < count; k++)
                 outside = input->producer != nodes[k];
             if (outside)

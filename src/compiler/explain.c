@@ -25,8 +25,8 @@ static Status add_tensor(json_t *list, const TensorInfo *info) {
 /* The type of the integers that a node computes on, or NULL if any of its operands is a float:
  * both factors of a product count, and otherwise whatever is not a constant. */
 static const char *quantized_type(const Node *node) {
-    if (node->op == &op_block_matmul)
-        return rush_attr_int(node, "x_block") ? rush_dtype_name(RUSH_I8) : NULL;
+    if (node_has(node, TRAIT_ROUNDS_TO_BYTES))
+        return rush_dtype_name(RUSH_I8);
     const char *type = NULL;
     for (size_t i = 0; i < node->input_count; i++) {
         const Value *input = node->inputs[i];

@@ -149,3 +149,33 @@ void graph_refresh(Graph *graph) {
     for (size_t i = 0; i < graph->output_count; i++)
         graph->outputs[i]->use_count++;
 }
+
+static bool is_listed(const char *word, const char *list) {
+    size_t length = strlen(word);
+    for (const char *at = strstr(list, word); length && at; at = strstr(at + 1, word))
+        if ((at == list || at[-1] == ' ') && (at[length] == ' ' || !at[length]))
+            return true;
+    return false;
+}
+
+static bool has(const Node *node, uint32_t inputs, unsigned traits) {
+    const Op *op = node->op;
+    if ((op->view && traits & (TRAIT_PICKS | TRAIT_LIGHT)) ||
+        (op->flags & OP_ELEMENTWISE && traits & TRAIT_LIGHT))
+        return true;
+    for (const TraitSpec *spec = op->traits; spec && spec->traits; spec++)
+        if (spec->traits & traits && (!spec->inputs || spec->inputs & inputs) &&
+            (!spec->kinds || is_listed(rush_attr_text(node, "kind"), spec->kinds)) &&
+            (!spec->with || rush_attr_int(node, spec->with)) &&
+            (!spec->without || !rush_attr_int(node, spec->without)))
+            return true;
+    return false;
+}
+
+bool node_has(const Node *node, unsigned traits) {
+    return has(node, UINT32_MAX, traits);
+}
+
+bool input_has(const Node *node, size_t input, unsigned traits) {
+    return has(node, input < 32 ? 1U << input : 0, traits);
+}

@@ -21,6 +21,10 @@ static inline bool node_is_kind(const Node *node, const Op *op, const char *kind
     return node && node->op == op && strcmp(rush_attr_text(node, "kind"), kind) == 0;
 }
 
+/* Whether its operator gives the node, or this input of it, any of these traits. */
+bool node_has(const Node *node, unsigned traits);
+bool input_has(const Node *node, size_t input, unsigned traits);
+
 /* True if the node has outputs, and none of them has an element. */
 static inline bool node_is_empty(const Node *node) {
     for (size_t i = 0; i < node->output_count; i++)

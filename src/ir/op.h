@@ -59,6 +59,50 @@ enum OpFlags {
     OP_SIZE = 1 << 9,
 };
 
+/* What may hold of some of an operator's kinds or inputs, and not of others. Leaving one out costs
+ * an optimization, or some accuracy under --quantize, and never makes a float result wrong. */
+enum Trait {
+    /* Each element of output 0 is 0, or an element of one of these inputs. Views have it. */
+    TRAIT_PICKS = 1 << 0,
+    /* Costs about as much as reading its operands. Views and elementwise operators have it. */
+    TRAIT_LIGHT = 1 << 1,
+    /* The input is not quantized, since a backend folds it into its own arithmetic: a bias ever,
+     * and a parameter if it is a constant. */
+    TRAIT_BIAS = 1 << 2,
+    TRAIT_PARAMETER = 1 << 3,
+    /* An element of the input that is far below zero: stays so, and does nothing else; gets no
+     * weight; may give a finite result though it is minus infinity. */
+    TRAIT_CARRIES_MASK = 1 << 4,
+    TRAIT_READS_MASK = 1 << 5,
+    TRAIT_ABSORBS_INFINITY = 1 << 6,
+    /* Integers give the same result in a wider type; the same low bits, unless they are bool. */
+    TRAIT_ANY_WIDTH = 1 << 7,
+    TRAIT_WRAPS = 1 << 8,
+    /* The result is a row-major position among the `axes`; is a running count. */
+    TRAIT_FINDS_POSITION = 1 << 9,
+    TRAIT_COUNTS = 1 << 10,
+    /* An axis of the output whose size is unknown has the size that it has in input 0. */
+    TRAIT_KEEPS_SIZES = 1 << 11,
+    /* Only some of the input's elements are read. */
+    TRAIT_LOOKS_UP = 1 << 12,
+    /* The inputs lie side by side in the output, and so can be computed in their places. */
+    TRAIT_JOINS = 1 << 13,
+    /* It gives real values to bare integers; it rounds input 0 to 8 bits as it runs. */
+    TRAIT_DEQUANTIZES = 1 << 14,
+    TRAIT_ROUNDS_TO_BYTES = 1 << 15,
+};
+
+/* Traits, and where they hold. A field that is left out sets no condition. */
+typedef struct TraitSpec {
+    unsigned traits;
+    uint32_t inputs;            /* bit i: slot i */
+    const char *kinds;          /* values of the attribute `kind`, with spaces between them */
+    const char *with, *without; /* an integer attribute that is not 0; one that is */
+} TraitSpec;
+
+/* What Op.cut_axis may give in place of an axis. */
+enum { CUT_NOTHING = -1, CUT_IMPOSSIBLE = -2, CUT_AS_BROADCAST = -3 };
+
 /* The arguments of a reference kernel: dense host tensors, never quantized. */
 typedef struct Evaluation {
     const Tensor *const *in; /* NULL where the node's input is */
@@ -78,6 +122,7 @@ typedef struct rush_op {
     uint32_t optional_inputs; /* bit i: slot i may be NULL */
     uint32_t index_inputs;    /* bit i: slot i indexes input 0; the first does so along `axis` */
     const AttrSpec *attrs;    /* ends with a NULL name; drives the verifier, printer and file */
+    const TraitSpec *traits;  /* ends with {0}; may be NULL */
 
     /* Sets the dtype, rank and shape of out[0 .. output_count), or says why the node is invalid.
      * Only the counts above and the attributes' types have been checked, and the node may come
@@ -89,6 +134,10 @@ typedef struct rush_op {
     bool (*view)(const Node *node, const View *input, View *output);
     /* NULL for a view, which is evaluated through `view`, and for `size`, `cond` and `while`. */
     Status (*reference)(const Node *node, const Evaluation *e);
+    /* May be NULL. Where to cut an input, for the node to compute only that cut along `axis`. */
+    int (*cut_axis)(const Node *node, size_t input, int axis);
+    /* May be NULL. How many products a node of known sizes must form. */
+    double (*multiplies)(const Node *node);
 } Op;
 
 #endif

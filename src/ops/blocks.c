@@ -81,8 +81,10 @@ const Op op_block_matmul = {
     ARITY(5, 1),
     .optional_inputs = 1 << BLOCK_BIAS,
     .attrs = ATTR_SPECS({"bits", ATTR_INT}, {"block", ATTR_INT}, {"x_block", ATTR_INT}),
+    .traits = TRAITS({.traits = TRAIT_DEQUANTIZES}, {TRAIT_ROUNDS_TO_BYTES, .with = "x_block"}),
     .infer = block_matmul_infer,
     .reference = block_matmul_reference,
+    .multiplies = matrix_multiplies,
 };
 
 static Status block_index_infer(const Node *node, Value *out) {
@@ -121,6 +123,7 @@ const Op op_block_index = {
     .flags = OP_NO_QUANT,
     ARITY(4, 1),
     .attrs = ATTR_SPECS({"bits", ATTR_INT}, {"block", ATTR_INT}, {"wrap", ATTR_INT}),
+    .traits = TRAITS({TRAIT_DEQUANTIZES | TRAIT_LOOKS_UP, .inputs = ~1U}),
     .infer = block_index_infer,
     .reference = block_index_reference,
 };

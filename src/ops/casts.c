@@ -32,6 +32,7 @@ const Op op_convert = {
     .flags = OP_ELEMENTWISE | OP_ANY_LAYOUT,
     ARITY(1, 1),
     .attrs = ATTR_SPECS({"dtype", ATTR_INT}),
+    .traits = TRAITS({.traits = TRAIT_CARRIES_MASK}),
     .infer = convert_infer,
     .reference = convert_reference,
 };
@@ -184,6 +185,7 @@ const Op op_dequantize = {
     .flags = OP_ANY_LAYOUT | OP_NO_QUANT,
     ARITY(3, 1),
     .attrs = ATTR_SPECS({"min", ATTR_INT}, {"max", ATTR_INT}, {"block", ATTR_INTS}),
+    .traits = TRAITS({.traits = TRAIT_DEQUANTIZES}),
     .infer = dequantize_infer,
     .reference = dequantize_reference,
 };

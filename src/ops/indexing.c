@@ -117,6 +117,7 @@ const Op op_index = {
     .max_outputs = 1,
     .index_inputs = ~1U,
     .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"wrap", ATTR_INT}),
+    .traits = TRAITS({TRAIT_PICKS | TRAIT_LIGHT | TRAIT_LOOKS_UP, .inputs = 1 << 0}),
     .infer = index_infer,
     .reference = index_reference,
 };
@@ -161,6 +162,7 @@ const Op op_index_put = {
     .max_outputs = 1,
     .index_inputs = ~3U,
     .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"wrap", ATTR_INT}, {"accumulate", ATTR_INT}),
+    .traits = TRAITS({TRAIT_PICKS | TRAIT_LIGHT, 1 << 0 | 1 << 1, .without = "accumulate"}),
     .infer = index_put_infer,
     .reference = index_put_reference,
 };
@@ -209,6 +211,7 @@ const Op op_gather = {
     ARITY(2, 1),
     .index_inputs = 1U << 1,
     .attrs = ATTR_SPECS({"axis", ATTR_INT}),
+    .traits = TRAITS({TRAIT_PICKS | TRAIT_LIGHT | TRAIT_LOOKS_UP, .inputs = 1 << 0}),
     .infer = gather_infer,
     .reference = gather_reference,
 };
@@ -255,6 +258,7 @@ const Op op_scatter = {
     ARITY(3, 1),
     .index_inputs = 1U << 1,
     .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"kind", ATTR_TEXT}),
+    .traits = TRAITS({TRAIT_ANY_WIDTH, .kinds = "max min"}, {TRAIT_WRAPS, .kinds = "sum"}),
     .infer = scatter_infer,
     .reference = scatter_reference,
 };
@@ -285,6 +289,7 @@ const Op op_slice_put = {
     ARITY(2, 1),
     .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"start", ATTR_SIZE}, {"end", ATTR_SIZE},
                         {"step", ATTR_SIZE}),
+    .traits = TRAITS({.traits = TRAIT_PICKS | TRAIT_LIGHT}),
     .infer = slice_put_infer,
     .reference = slice_put_reference,
 };

@@ -42,6 +42,7 @@ const Op op_concat = {
     .min_outputs = 1,
     .max_outputs = 1,
     .attrs = ATTR_SPECS({"axis", ATTR_INT}),
+    .traits = TRAITS({.traits = TRAIT_PICKS | TRAIT_LIGHT | TRAIT_JOINS}),
     .infer = concat_infer,
     .reference = concat_reference,
 };
@@ -151,6 +152,7 @@ const Op op_pad = {
     ARITY(2, 1),
     .optional_inputs = 1 << 1,
     .attrs = ATTR_SPECS({"mode", ATTR_TEXT}, {"before", ATTR_SIZES}, {"after", ATTR_SIZES}),
+    .traits = TRAITS({.traits = TRAIT_PICKS | TRAIT_LIGHT}, {TRAIT_PARAMETER, .inputs = 1 << 1}),
     .infer = pad_infer,
     .reference = pad_reference,
 };

@@ -53,14 +53,24 @@ static Status matmul_reference(const Node *node, const Evaluation *e) {
     return NULL;
 }
 
+static int matmul_cut_axis(const Node *node, size_t input, int axis) {
+    int rows = node->outputs[0]->rank - 2;
+    if (axis > rows || (axis < rows && node->inputs[1]->rank > 2))
+        return CUT_IMPOSSIBLE;
+    return input == 0 ? CUT_AS_BROADCAST : CUT_NOTHING;
+}
+
 const Op op_matmul = {
     .name = "matmul",
     .flags = OP_HEAVY,
     ARITY(3, 1),
     .optional_inputs = 1 << 2,
     .attrs = ATTR_SPECS({"transpose_b", ATTR_INT}),
+    .traits = TRAITS({TRAIT_BIAS, .inputs = 1 << 2}),
     .infer = matmul_infer,
     .reference = matmul_reference,
+    .cut_axis = matmul_cut_axis,
+    .multiplies = matrix_multiplies,
 };
 
 static Status attention_infer(const Node *node, Value *out) {
@@ -133,12 +143,26 @@ static Status attention_reference(const Node *node, const Evaluation *e) {
     return NULL;
 }
 
+static int attention_cut_axis(const Node *node, size_t input, int axis) {
+    if (axis != 2 || rush_attr_int(node, "causal"))
+        return CUT_IMPOSSIBLE;
+    return input == 0 || input == 3 ? CUT_AS_BROADCAST : CUT_NOTHING;
+}
+
+static double attention_multiplies(const Node *node) {
+    return (double)(ELEMENTS(node->inputs[0]) + ELEMENTS(node->outputs[0])) *
+           (double)node->inputs[1]->shape[2];
+}
+
 const Op op_attention = {
     .name = "attention",
     .flags = OP_HEAVY,
     ARITY(4, 1),
     .optional_inputs = 1 << 3,
     .attrs = ATTR_SPECS({"scale", ATTR_REAL}, {"causal", ATTR_INT}),
+    .traits = TRAITS({TRAIT_READS_MASK | TRAIT_ABSORBS_INFINITY, .inputs = 1 << 3}),
     .infer = attention_infer,
     .reference = attention_reference,
+    .cut_axis = attention_cut_axis,
+    .multiplies = attention_multiplies,
 };

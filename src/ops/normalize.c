@@ -33,6 +33,8 @@ const Op op_softmax = {
     .name = "softmax",
     ARITY(1, 1),
     .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"log", ATTR_INT}),
+    .traits = TRAITS({.traits = TRAIT_KEEPS_SIZES | TRAIT_ABSORBS_INFINITY},
+                     {TRAIT_READS_MASK, .without = "log"}),
     .infer = softmax_infer,
     .reference = softmax_reference,
 };
@@ -80,13 +82,19 @@ static Status layer_norm_reference(const Node *node, const Evaluation *e) {
     return NULL;
 }
 
+static int layer_norm_cut_axis(const Node *node, size_t input, int axis) {
+    return axis >= node_axis(node) ? CUT_IMPOSSIBLE : input == 0 ? axis : CUT_NOTHING;
+}
+
 const Op op_layer_norm = {
     .name = "layer_norm",
     ARITY(3, 1),
     .optional_inputs = 1 << 1 | 1 << 2,
     .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"epsilon", ATTR_REAL}, {"rms", ATTR_INT}),
+    .traits = TRAITS({TRAIT_PARAMETER, .inputs = 1 << 1 | 1 << 2}),
     .infer = layer_norm_infer,
     .reference = layer_norm_reference,
+    .cut_axis = layer_norm_cut_axis,
 };
 
 static Status group_norm_infer(const Node *node, Value *out) {
@@ -110,6 +118,7 @@ const Op op_group_norm = {
     ARITY(3, 1),
     .optional_inputs = 1 << 1 | 1 << 2,
     .attrs = ATTR_SPECS({"groups", ATTR_INT}, {"epsilon", ATTR_REAL}),
+    .traits = TRAITS({TRAIT_PARAMETER, .inputs = 1 << 1 | 1 << 2}),
     .infer = group_norm_infer,
     .reference = group_norm_reference,
 };

@@ -81,6 +81,7 @@ const Op op_recurrent = {
     .max_outputs = 3,
     .optional_inputs = 1 << 2 | 1 << 4,
     .attrs = ATTR_SPECS({"kind", ATTR_TEXT}, {"reverse", ATTR_INT}),
+    .traits = TRAITS({TRAIT_PARAMETER, .inputs = ~1U}),
     .infer = recurrent_infer,
     .reference = recurrent_reference,
 };

@@ -126,6 +126,11 @@ const Op op_reduce = {
     .flags = OP_ANY_LAYOUT,
     ARITY(1, 1),
     .attrs = ATTR_SPECS({"kind", ATTR_TEXT}, {"axes", ATTR_INTS}, {"keepdim", ATTR_INT}),
+    .traits =
+        TRAITS({TRAIT_PICKS | TRAIT_LIGHT, .kinds = "max min"}, {TRAIT_LIGHT, .kinds = "mean"},
+               {TRAIT_ABSORBS_INFINITY, .kinds = "max"}, {TRAIT_WRAPS, .kinds = "sum"},
+               {TRAIT_FINDS_POSITION | TRAIT_ANY_WIDTH, .kinds = "argmax argmin"},
+               {TRAIT_KEEPS_SIZES, .with = "keepdim"}),
     .infer = reduce_infer,
     .reference = reduce_reference,
 };
@@ -175,6 +180,8 @@ const Op op_scan = {
     .name = "scan",
     ARITY(1, 1),
     .attrs = ATTR_SPECS({"kind", ATTR_TEXT}, {"axis", ATTR_INT}),
+    .traits = TRAITS({.traits = TRAIT_COUNTS}, {TRAIT_PICKS, .kinds = "max min"},
+                     {TRAIT_WRAPS, .kinds = "sum"}),
     .infer = scan_infer,
     .reference = scan_reference,
 };
@@ -239,6 +246,7 @@ const Op op_sort = {
     .name = "sort",
     ARITY(1, 2),
     .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"descending", ATTR_INT}, {"count", ATTR_SIZE}),
+    .traits = TRAITS({.traits = TRAIT_PICKS}),
     .infer = sort_infer,
     .reference = sort_reference,
 };

@@ -102,3 +102,8 @@ Status broadcast_with(Value *out, const int64_t *shape, int rank) {
     set_type(out, out->dtype, result, result_rank);
     return NULL;
 }
+
+double matrix_multiplies(const Node *node) {
+    const Value *x = node->inputs[0];
+    return (double)ELEMENTS(node->outputs[0]) * (double)x->shape[x->rank - 1];
+}

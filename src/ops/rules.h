@@ -18,6 +18,7 @@
     .min_inputs = (inputs), .max_inputs = (inputs), .min_outputs = (outputs),                      \
     .max_outputs = (outputs)
 #define ATTR_SPECS(...) ((const AttrSpec[]){__VA_ARGS__, {0}})
+#define TRAITS(...) ((const TraitSpec[]){__VA_ARGS__, {0}})
 #define NO_ATTR_SPECS ((const AttrSpec[]){{0}})
 
 /* Sets of dtypes. */
@@ -74,5 +75,8 @@ Status broadcast_with(Value *out, const int64_t *shape, int rank);
 /* The shape of the slice that a node's attributes cut from `x`, and its place. */
 Status slice_shape(const Node *node, const Value *x, Value *out);
 View slice_view(const Node *node, const int64_t *shape, const View *whole);
+
+/* Op.multiplies, where each element of the output sums over the last axis of input 0. */
+double matrix_multiplies(const Node *node);
 
 #endif

@@ -193,6 +193,7 @@ const Op op_resize = {
     ARITY(1, 1),
     .attrs = ATTR_SPECS({"kind", ATTR_TEXT}, {"size", ATTR_SIZES}, {"scales", ATTR_REALS},
                         {"align_corners", ATTR_INT}, {"antialias", ATTR_INT}),
+    .traits = TRAITS({.traits = TRAIT_LIGHT}, {TRAIT_PICKS, .kinds = "nearest nearest_exact"}),
     .infer = resize_infer,
     .reference = resize_reference,
 };

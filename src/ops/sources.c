@@ -19,6 +19,7 @@ const Op op_iota = {
     .flags = OP_NO_QUANT,
     ARITY(0, 1),
     .attrs = ATTR_SPECS({"count", ATTR_SIZE}),
+    .traits = TRAITS({.traits = TRAIT_COUNTS}),
     .infer = iota_infer,
     .reference = iota_reference,
 };

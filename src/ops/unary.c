@@ -127,6 +127,7 @@ const Op op_unary = {
     .flags = OP_ELEMENTWISE | OP_ANY_LAYOUT,
     ARITY(1, 1),
     .attrs = ATTR_SPECS({"kind", ATTR_TEXT}),
+    .traits = TRAITS({.traits = TRAIT_ABSORBS_INFINITY}, {TRAIT_WRAPS, .kinds = "neg abs"}),
     .infer = unary_infer,
     .reference = unary_reference,
 };

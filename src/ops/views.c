@@ -89,12 +89,18 @@ static bool permute_view(const Node *node, const View *input, View *output) {
     return true;
 }
 
+static int permute_cut_axis(const Node *node, size_t input, int axis) {
+    (void)input;
+    return (int)rush_attr_ints(node, "axes")[axis];
+}
+
 const Op op_permute = {
     .name = "permute",
     ARITY(1, 1),
     .attrs = ATTR_SPECS({"axes", ATTR_INTS}),
     .infer = permute_infer,
     .view = permute_view,
+    .cut_axis = permute_cut_axis,
 };
 
 static int64_t slice_bound(const Node *node, const char *name, int64_t size) {

@@ -156,14 +156,23 @@ static const AttrSpec conv_attrs[] = {{"stride", ATTR_INTS}, {"dilation", ATTR_I
                                       {"before", ATTR_INTS}, {"after", ATTR_INTS},
                                       {"groups", ATTR_INT},  {0}};
 
+/* Each element on the side that steps meets one slice of the weights. */
+static double conv_multiplies(const Node *node) {
+    const Value *weights = node->inputs[1];
+    return (double)ELEMENTS(node->op == &op_conv ? node->outputs[0] : node->inputs[0]) *
+           (double)shape_elements(weights->shape + 1, weights->rank - 1);
+}
+
 const Op op_conv = {
     .name = "conv",
     .flags = OP_HEAVY | OP_CHANNELS_LAST,
     ARITY(3, 1),
     .optional_inputs = 1 << 2,
     .attrs = conv_attrs,
+    .traits = TRAITS({TRAIT_BIAS, .inputs = 1 << 2}),
     .infer = conv_infer,
     .reference = conv_reference,
+    .multiplies = conv_multiplies,
 };
 
 static Status conv_transpose_infer(const Node *node, Value *out) {
@@ -217,8 +226,10 @@ const Op op_conv_transpose = {
     ARITY(3, 1),
     .optional_inputs = 1 << 2,
     .attrs = conv_attrs,
+    .traits = TRAITS({TRAIT_BIAS, .inputs = 1 << 2}),
     .infer = conv_transpose_infer,
     .reference = conv_transpose_reference,
+    .multiplies = conv_multiplies,
 };
 
 enum { MAX, AVERAGE };
@@ -317,6 +328,7 @@ const Op op_pool = {
     .attrs = ATTR_SPECS({"kind", ATTR_TEXT}, {"kernel", ATTR_INTS}, {"stride", ATTR_INTS},
                         {"dilation", ATTR_INTS}, {"padding", ATTR_INTS}, {"ceil", ATTR_INT},
                         {"count_padding", ATTR_INT}, {"divisor", ATTR_INT}),
+    .traits = TRAITS({.traits = TRAIT_LIGHT}, {TRAIT_PICKS, .kinds = "max"}),
     .infer = pool_infer,
     .reference = pool_reference,
 };
@@ -364,6 +376,7 @@ const Op op_adaptive_pool = {
     .min_outputs = 1,
     .max_outputs = 2,
     .attrs = ATTR_SPECS({"kind", ATTR_TEXT}, {"size", ATTR_SIZES}),
+    .traits = TRAITS({.traits = TRAIT_LIGHT}, {TRAIT_PICKS, .kinds = "max"}),
     .infer = adaptive_pool_infer,
     .reference = adaptive_pool_reference,
 };

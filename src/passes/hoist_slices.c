@@ -2,7 +2,7 @@
  * last layer, and nothing reads the rest, the slice can be taken before that work is done. */
 #include "passes/passes.h"
 
-enum { MAX_PARTS = 64, WHOLE = -1, BLOCKED = -2 };
+enum { MAX_PARTS = 64 };
 
 /* A value of which the slice is wanted, along one of its axes. */
 typedef struct Part {
@@ -22,46 +22,38 @@ typedef struct Hoist {
 static int broadcast_axis(Value *x, Value *y, int axis) {
     int own = axis - (y->rank - x->rank);
     if (own < 0 || x->shape[own] == 1)
-        return WHOLE;
-    return same_size(x, own, y, axis) ? own : BLOCKED;
+        return CUT_NOTHING;
+    return same_size(x, own, y, axis) ? own : CUT_IMPOSSIBLE;
 }
 
 static int reshaped_axis(Value *x, Value *y, int axis) {
     for (int i = 0; i <= axis; i++)
         if (i >= x->rank || !same_size(x, i, y, i))
-            return BLOCKED;
+            return CUT_IMPOSSIBLE;
     return axis;
 }
 
-/* The axis on which to slice an operand, so that the node gives a slice of its output on `axis`. */
+/* Op.cut_axis, for what also depends on sizes that have to be traced. */
 static int operand_axis(const Node *node, size_t input, int axis) {
     Value *x = node->inputs[input], *y = node->outputs[0];
     if (!x)
-        return WHOLE;
-    if (node->op->flags & OP_ELEMENTWISE)
-        return broadcast_axis(x, y, axis);
-    if (node->op == &op_permute)
-        return (int)rush_attr_ints(node, "axes")[axis];
+        return CUT_NOTHING;
     if (node->op == &op_reshape)
         return reshaped_axis(x, y, axis);
-    if (node->op == &op_layer_norm && axis < rush_attr_int(node, "axis"))
-        return input == 0 ? axis : WHOLE;
-    if (node->op == &op_matmul &&
-        (axis == y->rank - 2 || (axis < y->rank - 2 && node->inputs[1]->rank == 2)))
-        return input == 0 ? broadcast_axis(x, y, axis) : WHOLE;
-    if (node->op == &op_attention && axis == 2 && !rush_attr_int(node, "causal"))
-        return input == 0 || input == 3 ? broadcast_axis(x, y, axis) : WHOLE;
-    return BLOCKED;
+    int own = node->op->flags & OP_ELEMENTWISE ? CUT_AS_BROADCAST
+              : node->op->cut_axis             ? node->op->cut_axis(node, input, axis)
+                                               : CUT_IMPOSSIBLE;
+    return own == CUT_AS_BROADCAST ? broadcast_axis(x, y, axis) : own;
 }
 
 /* True if the part's producer can compute it, and need not compute more. */
 static bool is_computed(const Part *part) {
     const Node *node = part->whole->producer;
-    bool fits = node && node->input_count > 0 && part->uses == part->whole->use_count;
+    bool fits = node && node->output_count == 1 && part->uses == part->whole->use_count;
     bool narrows = false;
     for (size_t i = 0; fits && i < node->input_count; i++) {
         int axis = operand_axis(node, i, part->axis);
-        fits = axis != BLOCKED;
+        fits = axis != CUT_IMPOSSIBLE;
         narrows |= axis >= 0;
     }
     return fits && narrows;
@@ -102,10 +94,12 @@ static Size attr_size_at(const Node *node, const char *name, int index) {
 static Value *build_part(Hoist *h, Value *whole, int axis);
 
 static Value *compute_part(Hoist *h, const Node *node, int axis) {
-    Value *inputs[4]; /* attention has the most */
+    Value **inputs = ARENA_NEW(h->b->arena, Value *, node->input_count);
+    if (!inputs)
+        return builder_fail(h->b, out_of_memory());
     for (size_t i = 0; i < node->input_count; i++) {
         int own = operand_axis(node, i, axis);
-        inputs[i] = own == WHOLE ? node->inputs[i] : build_part(h, node->inputs[i], own);
+        inputs[i] = own == CUT_NOTHING ? node->inputs[i] : build_part(h, node->inputs[i], own);
     }
     h->b->origin = node->origin;
     if (node->op != &op_reshape)

@@ -148,9 +148,9 @@ static const Value *value_projection(const Node *attention) {
     const Value *values = attention->inputs[2];
     const Node *node = values->producer;
     while (node && node->op != &op_matmul) {
-        if (node->op == &op_index_put || node->op == &op_slice_put)
+        if (node->op->flags & OP_OVERWRITES && node_has(node, TRAIT_PICKS))
             node = node->inputs[1]->producer;
-        else if (node->op == &op_concat || node->op->view)
+        else if (node_has(node, TRAIT_JOINS) || node->op->view)
             node = node->inputs[node->input_count - 1]->producer;
         else
             return NULL;
@@ -165,7 +165,7 @@ static bool are_positions(const Value *indices, int depth) {
     if (!indices || indices->data)
         return indices && indices->rank > 0;
     const Node *node = indices->producer;
-    bool counted = node && (node->op == &op_iota || node->op == &op_scan);
+    bool counted = node && node_has(node, TRAIT_COUNTS);
     for (size_t i = 0; node && depth > 0 && i < node->input_count; i++)
         counted = counted || are_positions(node->inputs[i], depth - 1);
     return counted;

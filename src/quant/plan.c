@@ -13,29 +13,18 @@
 /* A longer softmax needs more than 32 bits of working precision to be right to 16. */
 #define FEW_SCORES 128
 
-static size_t moved_inputs(const Node *node) {
-    const Op *op = node->op;
-    if (op == &op_concat)
-        return node->input_count;
-    if (op == &op_index_put || op == &op_slice_put)
-        return op == &op_index_put && rush_attr_int(node, "accumulate") ? 0 : 2;
-    return op->view || op == &op_index || op == &op_gather || (op == &op_pad && !node->inputs[1]) ||
-           node_is_kind(node, &op_pool, "max") || node_is_kind(node, &op_adaptive_pool, "max") ||
-           node_is_kind(node, &op_reduce, "max") || node_is_kind(node, &op_reduce, "min") ||
-           node_is_kind(node, &op_resize, "nearest") ||
-           node_is_kind(node, &op_resize, "nearest_exact");
-}
-
 static bool is_elementwise(const Node *node) {
     return node->op->flags & OP_ELEMENTWISE;
 }
 
-/* Whether it costs about as much as reading its operands. */
-static bool is_light(const Plan *plan, const Node *node) {
-    const Op *op = node->op;
-    return plan->nodes[node->index].moved || is_elementwise(node) || op == &op_pad ||
-           op == &op_pool || op == &op_adaptive_pool || op == &op_resize ||
-           node_is_kind(node, &op_reduce, "mean");
+/* A parameter keeps its own type, so a node that picks from one does more than move integers. */
+static size_t moved_inputs(const Node *node) {
+    size_t count = 0;
+    for (; count < node->input_count && node->inputs[count] && input_has(node, count, TRAIT_PICKS);
+         count++)
+        if (input_has(node, count, TRAIT_PARAMETER))
+            return 0;
+    return node_has(node, TRAIT_LIGHT) && !is_elementwise(node) ? count : 0;
 }
 
 static ValuePlan *result_of(const Plan *plan, const Node *node) {
@@ -95,7 +84,7 @@ bool only_divides(const Plan *plan, const Value *value) {
 /* What a node asks of its operands, given what is asked of its result. */
 static void pass_needs_up(const Plan *plan, const Node *node) {
     const NodePlan *own = &plan->nodes[node->index];
-    bool passes = own->bits && is_light(plan, node) && result_of(plan, node)->feeds_product;
+    bool passes = own->bits && node_has(node, TRAIT_LIGHT) && result_of(plan, node)->feeds_product;
     for (size_t i = 0; node->op != &op_size && i < node->input_count; i++) {
         if (!node->inputs[i])
             continue;
@@ -134,7 +123,7 @@ static void store_where_it_pays(const Plan *plan, const Node *node) {
     const Value *value = node->outputs[0];
     ValuePlan *result = result_of(plan, node);
     result->follows_conv = node->op == &op_conv;
-    for (size_t i = 0; is_light(plan, node) && i < node->input_count; i++)
+    for (size_t i = 0; node_has(node, TRAIT_LIGHT) && i < node->input_count; i++)
         result->follows_conv |= node->inputs[i] && plan->values[node->inputs[i]->id].follows_conv;
     bool pays = result->follows_conv && result->feeds_product && !result->needs_float &&
                 !stays_in_registers(plan, value);
@@ -147,7 +136,7 @@ static void store_where_it_pays(const Plan *plan, const Node *node) {
 
 static bool joins_unrelated(const Plan *plan, const Node *node) {
     float narrowest = INFINITY, widest = 0;
-    for (size_t i = 0; node->op == &op_concat && i < node->input_count; i++) {
+    for (size_t i = 0; node_has(node, TRAIT_JOINS) && i < node->input_count; i++) {
         const Statistics *s = plan_seen(plan, node->inputs[i]);
         float span = s ? s->range.high - s->range.low : 0;
         narrowest = span > 0 ? fminf(narrowest, span) : narrowest;
@@ -159,14 +148,14 @@ static bool joins_unrelated(const Plan *plan, const Node *node) {
 /* Boxes and scores stay float from where they are joined to where they are taken apart. */
 static bool keeps_apart(const Plan *plan, const Node *node) {
     bool mixed = joins_unrelated(plan, node);
-    for (size_t i = 0; is_light(plan, node) && i < node->input_count; i++)
+    for (size_t i = 0; node_has(node, TRAIT_LIGHT) && i < node->input_count; i++)
         mixed |= node->inputs[i] && plan->values[node->inputs[i]->id].mixed;
     result_of(plan, node)->mixed = mixed && node->op != &op_slice;
     return mixed;
 }
 
 static bool follows_growth(const Plan *plan, const Node *node) {
-    for (size_t i = 0; is_light(plan, node) && i < node->input_count; i++)
+    for (size_t i = 0; node_has(node, TRAIT_LIGHT) && i < node->input_count; i++)
         result_of(plan, node)->grows |= node->inputs[i] && plan->values[node->inputs[i]->id].grows;
     return result_of(plan, node)->grows;
 }

@@ -110,8 +110,7 @@ static Status count_nodes(void *user, Graph *graph) {
     Census *census = user;
     for (size_t i = 0; i < graph->node_count; i++) {
         const Node *node = graph->nodes[i];
-        bool quantized = node->op == &op_dequantize || node->op == &op_block_matmul ||
-                         node->op == &op_block_index;
+        bool quantized = node_has(node, TRAIT_DEQUANTIZES);
         for (size_t k = 0; k < node->input_count; k++)
             quantized = quantized || (node->inputs[k] && node->inputs[k]->quant);
         census->count += census->glob ? glob_matches(census->glob, node) : quantized;

@@ -186,17 +186,6 @@ static Value *as_type(Typing *t, const Value *x, Type type) {
     return *converted;
 }
 
-/* A bias, a bound or a norm's weight is the backend's to fold into its own arithmetic. */
-static bool is_parameter(const Node *node, size_t slot) {
-    const Op *op = node->op;
-    if (op == &op_matmul || op == &op_conv || op == &op_conv_transpose)
-        return slot == 2;
-    return slot > 0 && node->inputs[slot]->data &&
-           (op == &op_clamp || op == &op_pad || op == &op_layer_norm || op == &op_group_norm ||
-            op == &op_recurrent || node_is_kind(node, &op_binary, "pow") ||
-            node_is_kind(node, &op_binary, "min") || node_is_kind(node, &op_binary, "max"));
-}
-
 static Type operand_type(Typing *t, const Node *node, const NodePlan *own, size_t slot,
                          const Value *x) {
     Type stored = t->types[x->id];
@@ -204,8 +193,8 @@ static Type operand_type(Typing *t, const Node *node, const NodePlan *own, size_
         return t->types[node->outputs[0]->id];
     if (!own->bits)
         return node->op == &op_size ? stored : float_type;
-    bool wanted =
-        integers_only(t->plan.recipe) ? !is_parameter(node, slot) : own->weighted && slot == 0;
+    bool folded = input_has(node, slot, x->data ? TRAIT_BIAS | TRAIT_PARAMETER : TRAIT_BIAS);
+    bool wanted = integers_only(t->plan.recipe) ? !folded : own->weighted && slot == 0;
     if (!wanted || bits_of(stored) == own->bits || !(x->data || plan_seen(&t->plan, x)))
         return stored;
     return own_type(t, x, own->bits);

@@ -26,14 +26,6 @@ typedef struct Survey {
     size_t call;
 } Survey;
 
-/* Whether the node can make a finite result of minus infinity in that operand. */
-static bool absorbs(const Node *node, size_t slot) {
-    const Op *op = node->op;
-    return op == &op_softmax || op == &op_clamp || op == &op_unary || op == &op_select ||
-           (op == &op_attention && slot == 3) || node_is_kind(node, &op_binary, "max") ||
-           node_is_kind(node, &op_reduce, "max");
-}
-
 /* Minus infinity is how a mask hides. In an input that brings it to a product, it is a mistake. */
 static Status find_mask(Arena *arena, const Graph *graph, const Value *input, bool *may_mask) {
     bool *reached = ARENA_NEW(arena, bool, graph->value_count);
@@ -44,12 +36,14 @@ static Status find_mask(Arena *arena, const Graph *graph, const Value *input, bo
     for (size_t i = 0; i < graph->node_count; i++) {
         const Node *node = graph->nodes[i];
         bool passes = false;
-        for (size_t k = 0; k < node->input_count; k++)
-            passes |= node->inputs[k] && reached[node->inputs[k]->id] && !absorbs(node, k);
-        /* A product's bias is only added, and may be a mask that was folded into it. */
-        if (passes && node->op->flags & OP_HEAVY)
-            *may_mask &= node->op == &op_matmul && !reached[node->inputs[0]->id] &&
-                         !reached[node->inputs[1]->id];
+        for (size_t k = 0; k < node->input_count; k++) {
+            if (!node->inputs[k] || !reached[node->inputs[k]->id] ||
+                input_has(node, k, TRAIT_ABSORBS_INFINITY))
+                continue;
+            passes = true;
+            /* A product's bias is only added, and may be a mask that was folded into it. */
+            *may_mask &= !(node->op->flags & OP_HEAVY) || input_has(node, k, TRAIT_BIAS);
+        }
         for (size_t k = 0; k < node->output_count; k++)
             reached[node->outputs[k]->id] = passes && dtype_is_float(node->outputs[k]->dtype);
     }

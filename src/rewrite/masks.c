@@ -9,26 +9,13 @@ static bool is_zero_or_one(const Value *value) {
     return value->dtype == RUSH_BOOL;
 }
 
-/* Whether an element of this input that is far below zero leaves the node as far below, or not at
- * all, and does nothing else. */
-static bool carries(const Node *node, size_t input) {
-    const Op *op = node->op;
-    if (node_is_kind(node, &op_binary, "mul"))
-        return is_zero_or_one(node->inputs[1 - input]);
-    if (node_is_kind(node, &op_binary, "sub"))
-        return input == 0;
-    return op->view || op == &op_convert || op == &op_select || op == &op_clamp ||
-           op == &op_concat || op == &op_pad || op == &op_index || op == &op_slice_put ||
-           node_is_kind(node, &op_binary, "add") || node_is_kind(node, &op_binary, "max") ||
-           node_is_kind(node, &op_binary, "min");
-}
-
 static bool reads_as_mask(const Node *node, size_t input) {
-    if (node->op == &op_softmax)
-        return !rush_attr_int(node, "log");
-    if (node->op == &op_attention)
-        return input == 3;
-    return node->op == &op_size || (carries(node, input) && node->outputs[0]->is_mask);
+    if (node->op == &op_size || input_has(node, input, TRAIT_READS_MASK))
+        return true;
+    bool carries = node_is_kind(node, &op_binary, "mul")
+                       ? is_zero_or_one(node->inputs[1 - input])
+                       : input_has(node, input, TRAIT_PICKS | TRAIT_CARRIES_MASK);
+    return carries && node->output_count == 1 && node->outputs[0]->is_mask;
 }
 
 void tag_masks(Graph *graph) {

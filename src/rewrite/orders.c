@@ -79,10 +79,8 @@ static bool is_rearrangement(const Node *node) {
 
 /* Scales at run time and positions over several axes are both counted in row-major order. */
 static bool takes_any_order(const Node *node) {
-    bool finds_position =
-        node_is_kind(node, &op_reduce, "argmax") || node_is_kind(node, &op_reduce, "argmin");
     return (node->op->flags & (OP_ANY_LAYOUT | OP_NO_QUANT)) == OP_ANY_LAYOUT &&
-           !(finds_position && rush_attr_find(node, "axes")->count > 1);
+           !(node_has(node, TRAIT_FINDS_POSITION) && rush_attr_find(node, "axes")->count > 1);
 }
 
 /* The operand that would cost the most to transpose; among equals, one that is not row-major. */

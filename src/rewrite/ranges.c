@@ -67,11 +67,12 @@ static Range binary_range(const Node *node, Range a, Range b) {
     return dtype_range(RUSH_I64);
 }
 
-/* Each element of the result is one of an operand's, from slot `first` up to `end`. */
-static Range range_among(const Node *node, size_t first, size_t end, int *patience) {
-    Range range = range_of(node->inputs[first], patience);
-    for (size_t i = first + 1; i < end; i++)
-        range = join(range, node->inputs[i] ? range_of(node->inputs[i], patience) : (Range){0, 0});
+static Range range_of_picks(const Node *node, int *patience) {
+    Range range = {INFINITY, -INFINITY};
+    for (size_t i = 0; i < node->input_count; i++)
+        if (input_has(node, i, TRAIT_PICKS))
+            range =
+                join(range, node->inputs[i] ? range_of(node->inputs[i], patience) : (Range){0, 0});
     return range;
 }
 
@@ -83,14 +84,12 @@ static Range result_range(const Node *node, const Value *y, int *patience) {
         return dtype_range(RUSH_I64);
     const Value *x = node->inputs[0];
     double elements = (double)ELEMENTS(x), reduced = elements / fmax((double)ELEMENTS(y), 1);
-    if (is_kind(node, "argmax") || is_kind(node, "argmin"))
+    if (node_has(node, TRAIT_FINDS_POSITION))
         return (Range){0, reduced - 1};
-    if (y != node->outputs[0] && (op == &op_sort || op->flags & OP_CHANNELS_LAST))
-        return (Range){0, elements - 1};
-    if (op == &op_select)
-        return range_among(node, 1, 3, patience);
-    if (op == &op_concat || op == &op_pad || op == &op_slice_put)
-        return range_among(node, 0, node->input_count, patience);
+    if (y != node->outputs[0]) /* where it picked them from */
+        return node_has(node, TRAIT_PICKS) ? (Range){0, elements - 1} : dtype_range(RUSH_I64);
+    if (node_has(node, TRAIT_PICKS) && op != &op_binary && op != &op_clamp) /* which know more */
+        return range_of_picks(node, patience);
     if (!dtype_is_integer(real_dtype(x)) && x->dtype != RUSH_BOOL)
         return dtype_range(RUSH_I64);
 
@@ -107,11 +106,7 @@ static Range result_range(const Node *node, const Value *y, int *patience) {
         return product(range, (Range){-1, 1});
     if (is_kind(node, "sum") && (op == &op_reduce || op == &op_scan))
         return product(range, (Range){0, op == &op_reduce ? reduced : elements});
-    bool chooses = op != &op_scatter && (is_kind(node, "max") || is_kind(node, "min"));
-    return chooses || op->view || op == &op_convert || op == &op_index || op == &op_gather ||
-                   op == &op_sort
-               ? range
-               : dtype_range(RUSH_I64);
+    return op == &op_convert ? range : dtype_range(RUSH_I64);
 }
 
 static Range range_of(const Value *value, int *patience) {

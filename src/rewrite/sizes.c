@@ -54,9 +54,8 @@ static SizeSource trace(SizeSource source, int *steps) {
     }
     if (node->op == &op_permute)
         return trace((SizeSource){node->inputs[0], (int)rush_attr_ints(node, "axes")[axis]}, steps);
-    /* A reduced axis that is kept has size 1, so an unknown one was not reduced. */
-    if (node->op == &op_softmax || (node->op == &op_slice && rush_attr_int(node, "axis") != axis) ||
-        (node->op == &op_reduce && rush_attr_int(node, "keepdim")))
+    if (node_has(node, TRAIT_KEEPS_SIZES) ||
+        (node->op == &op_slice && rush_attr_int(node, "axis") != axis))
         return trace((SizeSource){node->inputs[0], axis}, steps);
     if (node->op == &op_matmul)
         return trace_matmul(node, source, steps);

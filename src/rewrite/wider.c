@@ -1,23 +1,6 @@
 /* Casts around a node whose integer type a device lacks, where that is exact. */
 #include "rewrite/forms.h"
 
-/* The low bits of these results depend only on the operands' values. On bool, a sum is not one. */
-static bool survives_narrowing(const Node *node, Dtype dtype) {
-    static const char *const choosing[] = {"max", "min", "argmax", "argmin", "eq", "ne", "lt",
-                                           "le",  "gt",  "ge",     "and",    "or", "xor"};
-    static const char *const wrapping[] = {"add", "sub", "mul", "sum", "neg", "abs"};
-    const Attr *kind = rush_attr_find(node, "kind");
-    if (!kind)
-        return node->op == &op_clamp || node->op == &op_select || node->op == &op_concat ||
-               node->op == &op_pad || node->op == &op_index || node->op == &op_gather;
-    bool listed = false;
-    for (size_t i = 0; i < COUNT_OF(choosing); i++)
-        listed = listed || strcmp(kind->text, choosing[i]) == 0;
-    for (size_t i = 0; dtype != RUSH_BOOL && i < COUNT_OF(wrapping); i++)
-        listed = listed || strcmp(kind->text, wrapping[i]) == 0;
-    return listed;
-}
-
 /* The same real values in 16 bits. The zero point moves to the middle, as symmetric devices need.
  */
 static Value in_16_bits(Builder *b, const Value *value, Dtype dtype) {
@@ -50,7 +33,8 @@ Value *as_wider(Attempt *attempt) {
         wider++;
     for (int i = 0; *wider && i < attempt->variant; i++)
         wider++;
-    if (!*wider || (!x->quant && (dtype_is_float(x->dtype) || !survives_narrowing(node, x->dtype))))
+    unsigned exact = TRAIT_PICKS | TRAIT_ANY_WIDTH | (x->dtype == RUSH_BOOL ? 0 : TRAIT_WRAPS);
+    if (!*wider || (!x->quant && (dtype_is_float(x->dtype) || !node_has(node, exact))))
         return NULL;
 
     Value **inputs = arena_copy(b->arena, node->inputs, node->input_count * sizeof(Value *));

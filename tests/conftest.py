@@ -92,7 +92,7 @@ def _seed():
 @pytest.fixture
 def cuda_kernels():
     import nvrtc
+    import support
 
-    if not nvrtc.EMULATOR.exists():
-        pytest.skip("the cuda backend is not built, for want of the CUDA toolkit")
+    support.need_backend("cuda")
     return nvrtc.Kernels()

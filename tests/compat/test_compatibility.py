@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 import rushlight
 from compat import interface
 from compat.features import features
-from support import BUILD, ISAS, ROOT, assert_close, cli
+from support import ISAS, ROOT, assert_close, cli, need_backend
 
 GOLDEN = sorted((ROOT / "tests/compat").glob("*/*.rush"))
 PLUGINS = "ethos-u", "qnn"
@@ -99,8 +99,8 @@ def test_the_check_names_a_change_to_a_signature():
     ],
 )
 def test_a_golden_file_gives_its_recorded_results(path, isa):
-    if path.stem in PLUGINS and not (BUILD / f"librushlight-{path.stem}.so").exists():
-        pytest.skip(f"the {path.stem} backend is not built")
+    if path.stem in PLUGINS:
+        need_backend(path.stem)
     arrays = np.load(path.with_suffix(".npz"))
     with mock.patch.dict(os.environ, RUSHLIGHT_ISA=isa):
         program = load(path)

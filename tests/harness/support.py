@@ -47,6 +47,13 @@ _CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 ISAS = [isa for isa, flags in ISA_FLAGS.items() if flags <= _CPU_FLAGS]
 
 
+def need_backend(name):
+    """Skips the test if that plug-in is not built, or fails it under RUSHLIGHT_REQUIRE_BACKENDS."""
+    if not (BUILD / f"librushlight-{name}.so").exists():
+        stop = pytest.fail if os.environ.get("RUSHLIGHT_REQUIRE_BACKENDS") else pytest.skip
+        stop(f"the {name} backend is not built: docs/{name}.md lists what it needs")
+
+
 class Target(NamedTuple):
     backend: str
     isa: str = ""

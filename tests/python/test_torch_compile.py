@@ -11,7 +11,7 @@ from torch import nn
 import rushlight
 from bench.models import make_lifelike
 from rushlight import _dynamo, _piece
-from support import BUILD, assert_close, explain
+from support import BUILD, assert_close, explain, need_backend
 
 pytestmark = pytest.mark.filterwarnings("error:rushlight")
 
@@ -172,8 +172,7 @@ def test_a_literal_tensor_and_a_replaced_parameter():
 
 def test_weights_are_inputs_on_an_emulated_gpu(compiled, monkeypatch, tmp_path):
     emulator = BUILD / "emulator" / "librushlight-cuda.so"
-    if not emulator.exists():
-        pytest.skip("the cuda backend is not built, for want of the CUDA toolkit")
+    need_backend("cuda")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(_piece.Piece, "_is_worth_compiling_in", lambda *_: False)  # as on a GPU
     model, ids = Tagger().eval(), torch.tensor([[5, 4095, 7, 9]])

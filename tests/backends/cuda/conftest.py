@@ -22,8 +22,7 @@ class Emulated(support.Target):
 
 @pytest.fixture(autouse=True)
 def _on_cuda(request, monkeypatch, tmp_path_factory):
-    if not (support.BUILD / "librushlight-cuda.so").exists():
-        pytest.skip("the cuda backend is not built, for want of the CUDA toolkit")
+    support.need_backend("cuda")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp()))
     monkeypatch.setenv("RUSHLIGHT_EMULATOR", os.environ.get("RUSHLIGHT_EMULATOR", "both"))
     kind = Gpu if request.config.getoption("--backend") == "cuda" else Emulated

@@ -1,6 +1,7 @@
 """Each family of generated kernels, at sizes that leave remainders, against PyTorch."""
 
 import random
+from functools import partial
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from torch import nn
 
 import rushlight
 from quantized_cases import I8, OPS, Quant, check_cases, conv_case, random_weights
-from support import check
+from support import check, export, programs
 
 HALF = {"precision": "f16", "tolerance": 4e-3}
 
@@ -18,15 +19,50 @@ def on_gpu(model, *args, **options):
     return check(model, *args, no_fallback=True, **options)
 
 
-def test_float_functions():
-    def model(x, y):
-        positive = x.abs() + 0.5
-        smooth = x.sin() + x.erf() * x.tanh() - positive.log() + positive.rsqrt() + x.atan2(y)
-        activated = F.gelu(x) + F.silu(y) + F.mish(x) + F.hardswish(y * 3) + F.softplus(x)
-        divided = x.remainder(y) + x.div(y, rounding_mode="floor") + positive**y + x**2
-        return smooth + activated + torch.where(x > y, divided, x.round())
+UNARY = """abs neg sign floor ceil round trunc sqrt rsqrt reciprocal exp exp2 expm1 log log2 log10
+    log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc lgamma sigmoid isnan
+    isinf"""
+ACTIVATIONS = "gelu silu mish hardswish hardsigmoid softplus"
+BINARY = "add sub mul div remainder fmod pow maximum minimum atan2 eq ne lt le gt ge"
 
-    on_gpu(model, torch.randn(3, 5, 8), torch.randn(5, 1))
+
+def check_each(functions, *args):
+    """Each function alone and element by element, though one program computes them all."""
+
+    def model(*args):
+        return torch.stack([function(*args).to(args[0].dtype) for function in functions.values()])
+
+    rtol, atol = (1e-5, 1e-6) if args[0].dtype == torch.float32 else (1e-12, 1e-14)
+    for program in programs(export(model, *args), no_fallback=True):
+        results = torch.as_tensor(program(*args)), model(*args)
+        actual, expected = (dict(zip(functions, rows, strict=True)) for rows in results)
+        torch.testing.assert_close(actual, expected, rtol=rtol, atol=atol, equal_nan=True)
+
+
+def numbers(dtype, *special):
+    """Both signs of zero, ties, the corners of the hard activations, and tiny and large ones."""
+    sizes = torch.tensor(
+        [0, 1e-4, 0.3, 0.5, 1, 1.5, 2, 2.5, 3, 4.7, 25, 100, *special], dtype=dtype
+    )
+    return torch.cat([sizes, -sizes, torch.tensor([torch.nan])])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_each_function_of_one_float(dtype):
+    check_each({name: getattr(torch, name) for name in UNARY.split()}, numbers(dtype, torch.inf))
+    activations = {name: getattr(F, name) for name in ACTIVATIONS.split()}
+    check_each({**activations, "gelu_tanh": partial(F.gelu, approximate="tanh")}, numbers(dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_each_function_of_two_floats(dtype):
+    functions = {
+        **{name: getattr(torch, name) for name in BINARY.split()},
+        **{mode: partial(torch.div, rounding_mode=mode) for mode in ("floor", "trunc")},
+        "where": lambda x, y: torch.where(x > y, x, y),
+    }
+    x = numbers(dtype, torch.inf)
+    check_each(functions, x[:, None].clone(), x)
 
 
 def test_integers_are_exact():

@@ -1,5 +1,5 @@
 /* `bench`: how long a run takes, and with --profile, each of its layers. */
-#include "backends/cpu/kernels/peak.h"
+#include "backends/cpu/peak.h"
 #include "base/os/clock.h"
 #include "compiler/report.h"
 #include "ir/layout.h"

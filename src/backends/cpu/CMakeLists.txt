@@ -14,6 +14,6 @@ include(kernels/sets.cmake)
 foreach(isa scalar ${RUSH_ISAS})
   rush_kernels(rush_kernels_${isa} ${isa})
   target_compile_options(rush_kernels_${isa} PRIVATE ${${isa}_options})
-  # The tables are weak symbols, for which a linker would not search an archive.
-  target_link_libraries(rush_runtime INTERFACE $<TARGET_OBJECTS:rush_kernels_${isa}>)
+  list(APPEND kernels rush_kernels_${isa})
 endforeach()
+rush_link_kernels(rush_runtime ${kernels})

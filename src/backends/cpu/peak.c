@@ -1,5 +1,6 @@
-#include "backends/cpu/kernels/peak.h"
+#include "backends/cpu/peak.h"
 
+#include "backends/cpu/kernels/peak.h"
 #include "base/memory.h"
 #include "base/os/clock.h"
 

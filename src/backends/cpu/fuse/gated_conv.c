@@ -54,7 +54,7 @@ bool plan_gated_conv(Planner *p, const Node *gating) {
     plan_step(p, (Step){.name = "gate_weights", .task = gate_task, .tasks = g.tasks}, &g, sizeof g);
 
     Product product = {
-        .shape = {.rows = {1, {pixels}, {conv->inputs}}, .packed = true},
+        .shape = {.rows = {1, {pixels}, {conv->inputs}}, .format = F32_PANELS},
         .rows = pixels,
         .columns = conv->outputs,
         .a = plan_input(p, x, CHANNELS_LAST).at,
@@ -64,8 +64,8 @@ bool plan_gated_conv(Planner *p, const Node *gating) {
     };
     gemm_set_depth(&product.shape, conv->inputs);
     plan_absorb(p, plan.node);
-    Fusion fusion = fuse_epilogue(p, plan.node, 1);
-    product.output = plan_pixel_output(p, &fusion, &product.shape.c_stride);
+    Epilogue epilogue = fuse_epilogue(p, plan.node, 1);
+    product.output = plan_pixel_output(p, &epilogue, &product.shape.c_stride);
     product.c_step = pixels * product.shape.c_stride;
     plan_product(p, "conv", &product);
     return true;

@@ -3,7 +3,7 @@
  * In such blocks the middle images are several times the size of the outer ones, and moving them
  * through memory costs more than computing them. Here only a strip of their rows exists at a time,
  * in one thread's scratch memory, and stays in its cache. */
-#include "backends/cpu/kernels/depthwise.h"
+#include "backends/cpu/lower/float/depthwise.h"
 
 typedef struct Strips {
     void (*multiply)(const Gemm *gemm);
@@ -82,11 +82,11 @@ static bool strips_pay(const Planner *p, const Conv *expand, const Conv *depthwi
 static Product plan_projection(Planner *p, const ConvPlan *middle) {
     ConvPlan plan;
     const Conv *conv = &plan.conv;
-    if (!conv_reading(p, middle->fusion.result, &plan) || !is_pointwise(conv))
+    if (!conv_reading(p, middle->epilogue.result, &plan) || !is_pointwise(conv))
         return (Product){0};
     Product product = {
         .shape = {.rows = {1, {INT64_MAX}, {conv->inputs}},
-                  .packed = true,
+                  .format = F32_PANELS,
                   .c_stride = conv->outputs},
         .rows = conv->batch * volume(conv->out),
         .columns = conv->outputs,
@@ -98,8 +98,8 @@ static Product plan_projection(Planner *p, const ConvPlan *middle) {
         return (Product){0};
     gemm_choose_blocks(&product.shape, plan_processor(p));
     plan_absorb(p, plan.node);
-    plan.fusion = fuse_epilogue(p, plan.node, 1);
-    product.output = plan_fused_output(p, &plan.fusion, CHANNELS_LAST);
+    plan.epilogue = fuse_epilogue(p, plan.node, 1);
+    product.output = plan_fused_output(p, &plan.epilogue, CHANNELS_LAST);
     return product;
 }
 
@@ -108,20 +108,20 @@ bool plan_strips(Planner *p, const ConvPlan *expand, const Product *windows) {
     ConvPlan middle;
     const Conv *conv = &middle.conv;
     if (expand->x->rank != 4 || expand->conv.groups != 1 || has_shortcut(p, *windows) ||
-        !conv_reading(p, expand->fusion.result, &middle) || middle.method != CONV_DEPTHWISE ||
+        !conv_reading(p, expand->epilogue.result, &middle) || middle.method != CONV_DEPTHWISE ||
         conv->inputs != conv->outputs || !strips_pay(p, &expand->conv, conv))
         return false;
 
     Strips s = {.multiply = ISA_SELECT(gemm_kernels, plan_isa(p))->multiply,
                 .expand = *windows,
                 .depthwise = depthwise_make(p, &middle)};
-    s.expand.output = plan_finish(p, &expand->fusion, CHANNELS_LAST);
+    s.expand.output = plan_finish(p, &expand->epilogue, CHANNELS_LAST);
     gemm_choose_blocks(&s.expand.shape, plan_processor(p));
     plan_absorb(p, middle.node);
-    middle.fusion = fuse_epilogue(p, middle.node, 1);
+    middle.epilogue = fuse_epilogue(p, middle.node, 1);
     s.project = plan_projection(p, &middle);
-    s.depthwise.output = s.project.columns ? plan_finish(p, &middle.fusion, CHANNELS_LAST)
-                                           : plan_fused_output(p, &middle.fusion, CHANNELS_LAST);
+    s.depthwise.output = s.project.columns ? plan_finish(p, &middle.epilogue, CHANNELS_LAST)
+                                           : plan_fused_output(p, &middle.epilogue, CHANNELS_LAST);
 
     size_t in_bytes = sizeof(float) * conv->in[WIDTH] * conv->inputs;
     size_t out_bytes = sizeof(float) * conv->out[WIDTH] * conv->outputs;

@@ -19,41 +19,42 @@ enum { PREFETCH_WORDS = 512 };
  * hold, so they are widened only once, by dots_total. */
 
 #ifdef HAS_VEC_DOT
-typedef VecInt Dots;
+typedef VecInt NibbleDots;
 #else
-typedef int16_t Dots __attribute__((vector_size(4 * LANES)));
+typedef int16_t NibbleDots __attribute__((vector_size(4 * LANES)));
 #endif
 
 #if defined HAS_VEC_DOT
 
-INLINE Dots dots_add(Dots sums, VecBits nibbles, VecInt x) {
+INLINE NibbleDots dots_add(NibbleDots sums, VecBits nibbles, VecInt x) {
     return vec_dot(sums, (VecInt)nibbles, x);
 }
 
-INLINE VecInt dots_total(Dots sums) {
+INLINE VecInt dots_total(NibbleDots sums) {
     return sums;
 }
 
 #elif defined KERNELS_AVX2
 
-INLINE Dots dots_add(Dots sums, VecBits nibbles, VecInt x) {
-    sums += (Dots)_mm256_maddubs_epi16((__m256i)nibbles, (__m256i)x);
+INLINE NibbleDots dots_add(NibbleDots sums, VecBits nibbles, VecInt x) {
+    sums += (NibbleDots)_mm256_maddubs_epi16((__m256i)nibbles, (__m256i)x);
     __asm__("" : "+x"(sums)); /* or the compiler finds all the products first, and spills them */
     return sums;
 }
 
-INLINE VecInt dots_total(Dots sums) {
+INLINE VecInt dots_total(NibbleDots sums) {
     return (VecInt)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
 }
 
 #else
 
-INLINE Dots dots_add(Dots sums, VecBits nibbles, VecInt x) {
-    Dots weights = (Dots)nibbles, even = (Dots)((VecBits)x << 8) >> 8, odd = (Dots)x >> 8;
+INLINE NibbleDots dots_add(NibbleDots sums, VecBits nibbles, VecInt x) {
+    NibbleDots weights = (NibbleDots)nibbles, even = (NibbleDots)((VecBits)x << 8) >> 8,
+               odd = (NibbleDots)x >> 8;
     return sums + (weights & 15) * even + (weights >> 8) * odd;
 }
 
-INLINE VecInt dots_total(Dots sums) {
+INLINE VecInt dots_total(NibbleDots sums) {
     return ((VecInt)((VecBits)sums << 16) >> 16) + ((VecInt)sums >> 16);
 }
 
@@ -123,10 +124,10 @@ INLINE void round_block(RoundedBlock *to, const float *from) {
         sums += steps; /* which carries a NaN to the result */
     }
     UNROLL for (int i = 0; i < X_BLOCK; i += 16) {
-        typedef int8_t Bytes __attribute__((vector_size(16)));
+        typedef int8_t SignedBytes __attribute__((vector_size(16)));
         int32_t __attribute__((vector_size(64))) wide;
         memcpy(&wide, integers + i, sizeof wide);
-        Bytes x = __builtin_convertvector(wide, Bytes);
+        SignedBytes x = __builtin_convertvector(wide, SignedBytes);
         x = __builtin_shufflevector(x, x, 0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15);
         memcpy(to->integers + i, &x, sizeof x);
     }
@@ -143,8 +144,8 @@ static void round_row(RoundedBlock *to, const float *from, int64_t depth) {
     }
 }
 
-INLINE void add_dots(int rows, Dots dots[][VECTORS], const uint32_t *words, const RoundedBlock *x,
-                     int64_t x_stride) {
+INLINE void add_dots(int rows, NibbleDots dots[][VECTORS], const uint32_t *words,
+                     const RoundedBlock *x, int64_t x_stride) {
     UNROLL for (int64_t quad = 0; quad < X_BLOCK / 4; quad++) {
         VecBits nibbles[VECTORS];
         UNROLL for (int64_t v = 0; v < VECTORS; v++) nibbles[v] =
@@ -170,7 +171,7 @@ INLINE void rounded_tile(int rows, const BlockProduct *p, int64_t row) {
             UNROLL for (int64_t i = 0; i < BLOCK_WORDS; i++)
                 __builtin_prefetch(words + PREFETCH_WORDS + i * BLOCK_PANEL);
         }
-        Dots dots[ROUNDED_ROWS][VECTORS] = {0};
+        NibbleDots dots[ROUNDED_ROWS][VECTORS] = {0};
         add_dots(rows, dots, words, x, x_stride);
         UNROLL for (int v = 0; v < VECTORS; v++) {
             Vec scale = load_scales(w, at, v * LANES);

@@ -78,4 +78,4 @@ static void copy(void *to, const int64_t *to_strides, const void *from, const in
     }
 }
 
-const CopyBlock ISA_NAME(copy_block) = copy;
+const CopyKernels ISA_NAME(copy_kernels) = {copy};

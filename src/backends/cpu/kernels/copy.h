@@ -8,6 +8,10 @@
 typedef void (*CopyBlock)(void *to, const int64_t *to_strides, const void *from,
                           const int64_t *from_strides, int64_t rows, int64_t columns, size_t size);
 
-ISA_DECLARE(CopyBlock, copy_block);
+typedef struct CopyKernels {
+    CopyBlock block;
+} CopyKernels;
+
+ISA_DECLARE(CopyKernels, copy_kernels);
 
 #endif

@@ -1,26 +1,28 @@
-/* A file in kernels/ is compiled for each instruction set that CMakeLists.txt names it for, and
- * exports a table of its functions under a name that says which:
+/* A kernel file is compiled once for each of several instruction sets, and exports a table of its
+ * functions:
  *
- *     ISA_DECLARE(GemmKernels, gemm_kernels);                     in a header
- *     const GemmKernels ISA_NAME(gemm_kernels) = {...};           in kernels/gemm.c
+ *     ISA_DECLARE(GemmKernels, gemm_kernels);                     in its header
+ *     const GemmKernels ISA_NAME(gemm_kernels) = {...};           in the file
  *     const GemmKernels *kernels = ISA_SELECT(gemm_kernels, isa); in a lowering
  *
- * A set that has no such table uses that of the set below it. With none down to scalar, the result
- * is NULL. */
+ * sets.cmake finds each line of the second kind, and lists the sets that have that table in the
+ * array `gemm_kernels_tables`. A set that lacks one uses that of the set below it. With none down
+ * to scalar, ISA_SELECT gives NULL. */
 #ifndef RUSH_BACKENDS_CPU_KERNELS_DISPATCH_H
 #define RUSH_BACKENDS_CPU_KERNELS_DISPATCH_H
 
 #include "base/processor.h"
 
-#define ISA_DECLARE(Type, name)                                                                    \
-    extern const Type __attribute__((weak, visibility("hidden"))) name##_scalar, name##_avx2,      \
-        name##_avxvnni, name##_avx512, name##_amx, name##_neon, name##_dotprod, name##_i8mm
+/* KERNELS is the set that a kernel is being compiled for. */
+#define ISA_NAME(name) ISA_JOIN(name, KERNELS)
+#define ISA_JOIN(name, set) ISA_PASTE(name, set)
+#define ISA_PASTE(name, set) name##_##set
 
-#define ISA_SELECT(name, isa)                                                                      \
-    ((__typeof__(&name##_scalar))isa_first_table(                                                  \
-        (const void *[ISA_COUNT]){&name##_scalar, &name##_avx2, &name##_avxvnni, &name##_avx512,   \
-                                  &name##_amx, &name##_neon, &name##_dotprod, &name##_i8mm},       \
-        isa))
+#define ISA_DECLARE(Type, name)                                                                    \
+    extern const Type ISA_NAME(name);                                                              \
+    extern const void *const name##_tables[ISA_COUNT]
+
+#define ISA_SELECT(name, isa) ((__typeof__(&ISA_NAME(name)))isa_first_table(name##_tables, isa))
 
 static inline const void *isa_first_table(const void *const *tables, Isa isa) {
     while (!tables[isa] && isa != ISA_SCALAR)

@@ -8,6 +8,8 @@
 #include "backends/cpu/kernels/dispatch.h"
 #include "ir/type.h"
 
+#include <string.h>
+
 /* Rows are dense, and `to` may be one of the operands. */
 typedef void (*Activation)(float *to, const float *from, int64_t count);
 typedef void (*RowFunction)(void *to, const void *const *operands, int64_t count);
@@ -30,7 +32,16 @@ static inline bool has_wide_form(Dtype dtype) {
     return dtype != RUSH_F64 && !dtype_is_complex(dtype);
 }
 
+static inline const NamedRow *row_find(const NamedRow *rows, const char *kind) {
+    while (rows->kind && strcmp(rows->kind, kind) != 0)
+        rows++;
+    return rows->kind ? rows : NULL;
+}
+
 /* The function of a float unary node of this kind; NULL if there is none. */
-Activation activation_find(Isa isa, const char *kind);
+static inline Activation activation_find(Isa isa, const char *kind) {
+    const NamedRow *row = row_find(ISA_SELECT(elementwise_kernels, isa)->floats, kind);
+    return row ? row->activation : NULL;
+}
 
 #endif

@@ -5,6 +5,7 @@
 #ifndef RUSH_BACKENDS_CPU_KERNELS_ISA_H
 #define RUSH_BACKENDS_CPU_KERNELS_ISA_H
 
+#include "backends/cpu/kernels/counts.h"
 #include "backends/cpu/kernels/dispatch.h"
 
 #include <math.h>
@@ -18,10 +19,6 @@
 /* Before a loop with a small constant count, so that the arrays that it indexes are registers. */
 #define UNROLL _Pragma("GCC unroll 32")
 #endif
-
-#define ISA_NAME(name) ISA_JOIN(name, KERNELS)
-#define ISA_JOIN(name, set) ISA_PASTE(name, set)
-#define ISA_PASTE(name, set) name##_##set
 
 /* A set also defines the KERNELS_ macro of the one whose vectors it uses. Every AArch64 processor
  * has NEON, so there even the scalar kernels use it. */

@@ -70,8 +70,8 @@ INLINE VecInt add_products(VecInt sums, VecInt x) {
 enum { LANE_PRODUCTS = 2 };
 
 INLINE VecInt add_products(VecInt sums, VecInt x) {
-    typedef uint16_t Halves __attribute__((vector_size(4 * LANES)));
-    return (VecInt)((Halves)sums + (Halves)x * (Halves)x);
+    typedef uint16_t ShortLanes __attribute__((vector_size(4 * LANES)));
+    return (VecInt)((ShortLanes)sums + (ShortLanes)x * (ShortLanes)x);
 }
 #endif
 

@@ -1,9 +1,8 @@
-/* The most that this processor can do, measured with the instruction set in use. */
+/* Loops that reach the processor's limits, so that those can be measured. */
 #ifndef RUSH_BACKENDS_CPU_KERNELS_PEAK_H
 #define RUSH_BACKENDS_CPU_KERNELS_PEAK_H
 
 #include "backends/cpu/kernels/dispatch.h"
-#include "base/pool.h"
 
 /* Each does nothing but the work that it is named for, and returns how much of it that was. */
 typedef struct PeakKernels {
@@ -14,18 +13,6 @@ typedef struct PeakKernels {
 
 ISA_DECLARE(PeakKernels, peak_kernels);
 
-enum { PEAK_GRAIN = 128, PEAK_SIZES = 15, PEAK_SMALLEST = 16 << 10 };
-
-/* All are for each second, on all of a pool's threads together. */
-typedef struct Peaks {
-    double float_multiplies, byte_multiplies;
-    double bytes[PEAK_SIZES]; /* read from a buffer of PEAK_SMALLEST bytes, then twice as many... */
-} Peaks;
-
-/* Takes some hundredths of a second. Leaves out the buffers that are larger than `most_bytes`. */
-Status peaks_measure(Peaks *peaks, Pool *pool, double most_bytes);
-
-/* From the nearest cache that can hold a working set of this size. */
-double peaks_bandwidth(const Peaks *peaks, double working_bytes);
+enum { PEAK_GRAIN = 128 };
 
 #endif

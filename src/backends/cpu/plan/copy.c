@@ -51,8 +51,12 @@ void plan_copy(Planner *p, Strided to, Strided from, const int64_t *shape, int r
         columns = min_int(columns, max_int(TRANSPOSED_SIDE, BLOCK_ELEMENTS / loop.shape[last - 1]));
     int64_t rows = min_int(loop.shape[last - 1], BLOCK_ELEMENTS / columns);
 
-    Copy c = {*ISA_SELECT(copy_block, plan_isa(p)), to,   from,
-              tiling_make(loop, rows, columns),     size, 0};
+    Copy c = {ISA_SELECT(copy_kernels, plan_isa(p))->block,
+              to,
+              from,
+              tiling_make(loop, rows, columns),
+              size,
+              0};
     c.tasks = plan_tasks(p, c.tiling.count,
                          rows * columns * (int64_t)size / (nearest == last ? 16 : 4) + 20);
     const char *name = nearest == last ? "copy" : "transpose";

@@ -6,6 +6,7 @@
 #ifndef RUSH_BACKENDS_CPU_PLAN_PLAN_H
 #define RUSH_BACKENDS_CPU_PLAN_PLAN_H
 
+#include "backends/cpu/kernels/counts.h"
 #include "backends/cpu/kernels/dispatch.h"
 #include "ops/ops.h"
 
@@ -23,18 +24,6 @@ typedef struct Strided {
     Ref at;
     int64_t strides[MAX_RANK]; /* in elements */
 } Strided;
-
-static inline int64_t min_int(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
-static inline int64_t max_int(int64_t a, int64_t b) {
-    return a > b ? a : b;
-}
-
-static inline int64_t divide_up(int64_t a, int64_t b) {
-    return (a + b - 1) / b;
-}
 
 /* ---- Running ---- */
 
@@ -69,9 +58,6 @@ int plan_threads(const Planner *p);
 /* How many tasks to cut `units` of work into, where each takes about `cycles`: between 1 and
  * `units`, and 1 if sharing would not pay. Task i takes [share(i), share(i + 1)). */
 size_t plan_tasks(const Planner *p, int64_t units, int64_t cycles);
-static inline int64_t share(int64_t units, size_t tasks, size_t index) {
-    return units * (int64_t)index / (int64_t)tasks;
-}
 
 /* Zeroed memory that lasts as long as the plan. NULL, after failing the plan, if there is none. */
 void *plan_allocate(Planner *p, size_t bytes);

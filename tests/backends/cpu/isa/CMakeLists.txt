@@ -12,11 +12,11 @@ foreach(isa avxvnni avx512 amx)
   set_target_properties(emulated_${isa} PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
   target_compile_options(emulated_${isa} PRIVATE ${avx2_options} -Og -Wno-psabi
     -Wno-maybe-uninitialized -include ${CMAKE_CURRENT_SOURCE_DIR}/emulation.h)
-  target_link_libraries(isa_runner PRIVATE emulated_${isa})
 endforeach()
+rush_link_kernels(isa_runner
+  rush_kernels_scalar rush_kernels_avx2 emulated_avxvnni emulated_avx512 emulated_amx)
 target_sources(isa_runner PRIVATE amx_model.c any_isa.c)
 target_include_directories(isa_runner PRIVATE
   ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(isa_runner PRIVATE rush_kernels_scalar rush_kernels_avx2
-  $<TARGET_FILE:rush_runtime> m Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(isa_runner PRIVATE $<TARGET_FILE:rush_runtime> m Threads::Threads ${CMAKE_DL_LIBS})
 add_dependencies(isa_runner rush_runtime)

@@ -3,7 +3,8 @@
  * A block of rows and then two panels at a time are converted in scratch, so the file keeps the
  * float weights that every other processor needs. */
 #include "backends/cpu/kernels/amx/tiles.h"
-#include "backends/cpu/kernels/sweep.h"
+#include "backends/cpu/kernels/float/gemm.h"
+#include "backends/cpu/kernels/float/sweep.h"
 
 enum {
     STEP = TILE_BYTES / 2,         /* the depth of a tile */
@@ -14,17 +15,17 @@ enum {
 
 typedef uint16_t Halves __attribute__((vector_size(TILE_BYTES), aligned(2), may_alias));
 
-typedef struct Scratch {
+typedef struct RoundedOperands {
     float sums[BLOCK_HEIGHT][WIDTH];
     Halves panels[2][MAX_DEPTH / 2]; /* each column has two neighbours in depth side by side */
     uint16_t rows[][ROW_STRIDE];
-} Scratch;
+} RoundedOperands;
 
 static size_t fit(GemmShape *shape, int64_t rows, int64_t columns, const Processor *processor) {
     (void)columns, (void)processor;
     shape->block_depth = STEP * even_block(divide_up(gemm_depth(shape), STEP), MAX_DEPTH / STEP);
     shape->block_rows = min_int(BLOCK_HEIGHT * divide_up(rows, BLOCK_HEIGHT), MAX_BLOCK_ROWS);
-    return sizeof(Scratch) + (size_t)shape->block_rows * sizeof(uint16_t[ROW_STRIDE]);
+    return sizeof(RoundedOperands) + (size_t)shape->block_rows * sizeof(uint16_t[ROW_STRIDE]);
 }
 
 /* The first half is from `low`. */
@@ -71,7 +72,7 @@ static void convert_panel(Halves *to, const float *panel, const GemmShape *shape
  * scratch. Those that it lacks are multiplied too, and not stored. */
 static void add_square(const Gemm *part, int64_t row, int64_t k, int64_t depth) {
     static const float zeros[WIDTH];
-    Scratch *s = (Scratch *)part->panel;
+    RoundedOperands *s = (RoundedOperands *)part->panel;
     const Quarters quarters = {.bottom = part->rows > TILE_HEIGHT, .right = part->columns > PANEL};
     EACH_QUARTER(TILE_LOAD, quarters, zeros, 0);
     for (int64_t i = 0; i < depth; i += STEP)
@@ -92,7 +93,7 @@ static void add_square(const Gemm *part, int64_t row, int64_t k, int64_t depth) 
 
 static void multiply_block(const Gemm *g) {
     const GemmShape *shape = g->shape;
-    Scratch *s = (Scratch *)g->panel;
+    RoundedOperands *s = (RoundedOperands *)g->panel;
     const float *rows[MAX_BLOCK_ROWS];
     gemm_find_rows(rows, g, 0, g->rows);
     tiles_configure(BLOCK_HEIGHT, TILE_HEIGHT);

@@ -1,7 +1,6 @@
 /* Exact 8-bit products on AMX. Sixteen quads of a panel are a tile of weights as they lie. */
 #include "backends/cpu/kernels/amx/tiles.h"
-#include "backends/cpu/kernels/byte_tile.h"
-#include "backends/cpu/plan/plan.h"
+#include "backends/cpu/kernels/int8/byte_tile.h"
 
 static int64_t step_quads(const Int8Weights *weights) {
     return min_int(weights->quads, TILE_HEIGHT);

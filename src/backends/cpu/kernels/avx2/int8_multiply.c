@@ -31,7 +31,7 @@ INLINE Bits quad_of(Quads q, const int64_t row, int64_t offset) {
 
 /* Adds the products of quad `k` to the lanes, or starts them with those. */
 INLINE void multiply_quad(Lanes lanes, Quads x, const int8_t *panel, int64_t k, const int rows,
-                          const Form form, const bool start) {
+                          const ByteForm form, const bool start) {
     __builtin_prefetch(panel + k * INT8_QUAD_BYTES + INT8_PREFETCH_BYTES);
     Bits w[2], raise = form == SIGNED ? reloaded(&top_bits) : (Bits){0};
     EACH_HALF {
@@ -69,7 +69,7 @@ INLINE void widen_lanes(Lanes lanes, bool first, const VecInt *centre, VecInt *s
 /* A run goes `step` quads at a time, which divides both it and the depth. */
 INLINE void multiply_bytes(const EncodedTile *tile, const uint8_t *x, const int8_t *panel,
                            int64_t quads, const VecInt *centre, VecInt *sums, const int rows,
-                           const Form form, const int step) {
+                           const ByteForm form, const int step) {
     const int64_t row_bytes = tile->row_bytes, plane = tile->plane, run = tile->method.run;
     const uint8_t *const last = x + 4 * quads;
     for (bool first = true; x < last; first = false) {
@@ -151,7 +151,7 @@ INLINE void multiply_rows(const EncodedTile *tile, int64_t first, const int8_t *
                           int64_t quads, int64_t count, const VecInt *centre, VecInt *sums,
                           const int rows) {
     const uint8_t *x = (const uint8_t *)(tile + 1) + first * tile->row_bytes;
-    const Form form = tile->method.form;
+    const ByteForm form = tile->method.form;
     const bool paired = rows == INT8_ROWS && quads % 2 == 0;
     sums += first * STRIDE;
 #define EACH_PANEL for (int64_t p = 0; p < count; p++, panel += quads * INT8_QUAD_BYTES, sums += 2)

@@ -4,7 +4,7 @@
 
 /* Two ladders, each from its fastest method down. */
 enum { ONE_SIDED = 0, TWO_SIDED = 5 };
-static const Method methods[] = {
+static const ByteMethod methods[] = {
     {UNSIGNED, 16, 112, false}, {UNSIGNED, 8, 119, false}, {UNSIGNED, 4, 133, false},
     {UNSIGNED, 2, 160, false},  {WIDENED, 1, 245, false},  {SIGNED, 16, 122, false},
     {SIGNED, 8, 132, false},    {SIGNED, 4, 153, false},   {SIGNED, 4, 153, true},
@@ -30,7 +30,7 @@ static size_t facts_bytes(const Int8Weights *weights) {
     return (size_t)(2 * RUNS * chunks_of(weights)) * sizeof(Bits);
 }
 
-static int64_t limits_index(const Int8Weights *weights, Form form, int run) {
+static int64_t limits_index(const Int8Weights *weights, ByteForm form, int run) {
     return ((int)form * RUNS + __builtin_ctz((unsigned)run) - 1) * chunks_of(weights);
 }
 
@@ -93,7 +93,7 @@ static void survey(const Int8Weights *weights, void *facts) {
     for (int64_t chunk = 0; chunk < chunks_of(weights); chunk++) {
         Norms largest[2] = {0};
         survey_chunk(weights, chunk, largest);
-        for (Form form = UNSIGNED; form <= SIGNED; form++) {
+        for (ByteForm form = UNSIGNED; form <= SIGNED; form++) {
             const Bits *norms = largest[form].runs;
             for (int run = 2; run <= 8; run *= 2)
                 for (int first = 0; first < 8; first += run, norms++) {
@@ -171,7 +171,7 @@ INLINE Bits sizes_of(Bits raw, Bits zero_point) {
 
 /* Stores a chunk. Returns bytes that are 0 wherever it is safe to multiply. */
 INLINE Bits put_chunk(uint8_t *to, int64_t plane, Bits raw, Bits zero_point, Bits limit,
-                      const Form form, const int run) {
+                      const ByteForm form, const int run) {
     if (form == UNSIGNED) {
         Bits x = _mm256_subs_epu8(raw, zero_point);
         *(Bits *)to = x;
@@ -205,7 +205,7 @@ INLINE Bits limit_of(Bits limit, bool halved) {
 
 /* False if there are more than `budget` strays. */
 INLINE bool encode_bytes(const Int8Weights *weights, const Int8Rows *rows, EncodedTile *tile,
-                         int64_t budget, const Form form, const int run) {
+                         int64_t budget, const ByteForm form, const int run) {
     Reader in = reader_of(rows);
     const Bits *limits = (const Bits *)weights->facts + limits_index(weights, form, run);
     const uint8_t *centre = form == SIGNED ? tile->centre : NULL;
@@ -260,7 +260,7 @@ INLINE bool encode_bytes(const Int8Weights *weights, const Int8Rows *rows, Encod
 }
 
 INLINE bool encode_form(const Int8Weights *weights, const Int8Rows *rows, EncodedTile *tile,
-                        int64_t budget, const Form form) {
+                        int64_t budget, const ByteForm form) {
     return tile->method.run >= 8   ? encode_bytes(weights, rows, tile, budget, form, 8)
            : tile->method.run == 4 ? encode_bytes(weights, rows, tile, budget, form, 4)
                                    : encode_bytes(weights, rows, tile, budget, form, 2);
@@ -322,16 +322,16 @@ static bool is_two_sided(const Int8Rows *rows) {
     return false;
 }
 
-static int cost_of(const Method *m, const Int8Rows *rows) {
+static int cost_of(const ByteMethod *m, const Int8Rows *rows) {
     if ((m->centred && rows->step) || (m->run > 8 && rows->depth <= CHUNK))
         return INT16_MAX;
     return m->cost + (m->centred ? CENTRE_COST / (int)rows->count : 0);
 }
 
 /* How much less than any that follows it a method costs. */
-static int saving_of(const Method *m, const Int8Rows *rows) {
+static int saving_of(const ByteMethod *m, const Int8Rows *rows) {
     int next = INT16_MAX;
-    for (const Method *later = m; later->form != WIDENED;) {
+    for (const ByteMethod *later = m; later->form != WIDENED;) {
         int cost = cost_of(++later, rows);
         next = cost < next ? cost : next;
     }
@@ -344,7 +344,7 @@ static void encode(Int8Encoder *e, const Int8Rows *rows, void *memory) {
         e->method = is_two_sided(rows) ? TWO_SIDED : ONE_SIDED;
     int64_t plane = chunks_of(e->weights) * CHUNK, chunks = rows->count * chunks_of(e->weights);
     for (;; e->method++) {
-        const Method *m = &methods[e->method];
+        const ByteMethod *m = &methods[e->method];
         *tile =
             (EncodedTile){*m, rows->count, plane, m->form == UNSIGNED ? plane : 2 * plane, 0, NULL};
         if (m->form == WIDENED) {

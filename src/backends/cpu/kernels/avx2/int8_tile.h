@@ -13,7 +13,8 @@
 #ifndef RUSH_BACKENDS_CPU_KERNELS_AVX2_INT8_TILE_H
 #define RUSH_BACKENDS_CPU_KERNELS_AVX2_INT8_TILE_H
 
-#include "backends/cpu/kernels/int8_group.h"
+#include "backends/cpu/kernels/int8/group.h"
+#include "backends/cpu/kernels/int8/product.h"
 
 enum { CHUNK = 32 }; /* the activations in one vector: 8 quads */
 
@@ -21,7 +22,7 @@ typedef __m256i Bits;
 
 /* How a tile holds x, the activations less their zero point. vpmaddubsw takes one unsigned and one
  * signed operand. */
-typedef enum Form {
+typedef enum ByteForm {
     /* x >= 0, as after a ReLU. Only the weights of one sign then count towards |w|. */
     UNSIGNED,
     /* x fits a signed byte, and the weights are raised by 128. That adds 128 x to a lane, so the
@@ -29,16 +30,16 @@ typedef enum Form {
      * and does not wrap, so no pair of x may sum to more than 128. */
     SIGNED,
     WIDENED,
-} Form;
+} ByteForm;
 
-typedef struct Method {
-    Form form;
+typedef struct ByteMethod {
+    ByteForm form;
     int run;  /* one of 16 is two of 8, each held to half of the bound */
     int cost; /* tenths of a cycle, for one chunk times one panel */
     /* Neighbouring rows are often alike. Then x is each one's difference from a typical row, the
      * centre, whose own sums are found once and added to all. */
     bool centred;
-} Method;
+} ByteMethod;
 
 typedef struct Stray {
     int32_t position;
@@ -48,7 +49,7 @@ typedef struct Stray {
 /* After this header come the rows, and then the strays. A row is a plane of bytes; SIGNED
  * adds a plane with each quad's starting lanes; WIDENED is two planes long. */
 typedef struct EncodedTile {
-    _Alignas(64) Method method;
+    _Alignas(64) ByteMethod method;
     int64_t rows, plane, row_bytes;
     int64_t stray_count;
     uint8_t *centre; /* at the tile's end: a plane as read_chunk gives it, then a SIGNED row */

@@ -1,6 +1,5 @@
 /* Exact 8-bit products by dot.h: INT8_ROWS rows times as many columns as the registers hold. */
-#include "backends/cpu/kernels/byte_tile.h"
-#include "backends/cpu/plan/plan.h"
+#include "backends/cpu/kernels/int8/byte_tile.h"
 
 #if defined KERNELS_AVXVNNI || defined KERNELS_NEON
 enum { WIDEST = 2 }; /* vectors: the first has 16 registers, and the second two for each Dots */

@@ -2,7 +2,7 @@
  *
  * Rows are encoded in pairs, eight bytes of each in turn. The weights are zipped into that form as
  * they are loaded, which costs four instructions beside 24 and lets them keep their one layout. */
-#include "backends/cpu/kernels/byte_tile.h"
+#include "backends/cpu/kernels/int8/byte_tile.h"
 
 enum { PAIRS = 6, VECS = 2 }; /* a block is 12 rows by 8 columns */
 

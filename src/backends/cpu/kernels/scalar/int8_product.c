@@ -1,8 +1,8 @@
 /* Portable 8-bit products. Floats are what every processor multiplies fast, and they hold a sum of
  * up to INT8_FLOAT_TERMS exactly. A tile is its rows less their zero points. */
-#include "backends/cpu/kernels/int8.h"
+#include "backends/cpu/kernels/int8/elementwise.h"
+#include "backends/cpu/kernels/int8/wide.h"
 #include "backends/cpu/kernels/isa.h"
-#include "backends/cpu/plan/plan.h"
 #include "base/memory.h"
 
 typedef struct FloatTile {
@@ -32,7 +32,7 @@ static void encode(Int8Encoder *encoder, const Int8Rows *rows, void *memory) {
         Map widen = {
             .a = {rows->flip ? RUSH_I8 : RUSH_U8, rows->zero_points[r * rows->step], 1, 0, 0, NULL},
             .y = FLOAT_CODING};
-        ISA_NAME(int8_kernels)
+        ISA_NAME(int8_elementwise_kernels)
             .map(&widen, tile->values + r * rows->depth,
                  (const uint8_t *)rows->first + r * rows->stride, NULL, rows->depth);
     }
@@ -47,7 +47,7 @@ static void add_piece(const FloatTile *tile, int64_t first, int64_t k, Int8Weigh
                      .stride = tile->depth};
     float piece[INT8_ROWS][INT8_SUMS_STRIDE];
     weights.data += k * INT8_PANEL;
-    ISA_NAME(int8_kernels).multiply_floats(&rows, &weights, panel, 1, (float *)piece);
+    ISA_NAME(wide_product_kernels).multiply_floats(&rows, &weights, panel, 1, (float *)piece);
     for (int64_t r = 0; r < rows.count; r++, sums += INT8_SUMS_STRIDE)
         for (int n = 0; n < INT8_PANEL; n++)
             sums[n] += (int32_t)piece[r][n];

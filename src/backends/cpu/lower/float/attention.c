@@ -1,6 +1,6 @@
-#include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/float/attention.h"
 
-#include "backends/cpu/kernels/decoding.h"
+#include "backends/cpu/lower/float/decoding.h"
 #include "backends/cpu/plan/loop.h"
 #include "backends/cpu/plan/lowering.h"
 

@@ -46,28 +46,28 @@ static ConvMethod choose_method(const Node *node) {
     return winograd_pays(node) ? CONV_WINOGRAD : CONV_DIRECT;
 }
 
-typedef struct Packing {
+typedef struct WeightPacking {
     int64_t groups, outputs, inputs, taps; /* each group has panels of its own */
     bool winograd;
     Ref to, from;
-} Packing;
+} WeightPacking;
 
-static Packing packing_of(const Node *node) {
+static WeightPacking packing_of(const Node *node) {
     const Value *weight = node->inputs[1];
     ConvMethod method = choose_method(node);
     int64_t groups = method == CONV_DEPTHWISE ? 1 : rush_attr_int(node, "groups");
-    return (Packing){.groups = groups,
-                     .outputs = weight->shape[0] / groups,
-                     .inputs = weight->shape[1],
-                     .taps = shape_elements(weight->shape + 2, weight->rank - 2),
-                     .winograd = method == CONV_WINOGRAD};
+    return (WeightPacking){.groups = groups,
+                           .outputs = weight->shape[0] / groups,
+                           .inputs = weight->shape[1],
+                           .taps = shape_elements(weight->shape + 2, weight->rank - 2),
+                           .winograd = method == CONV_WINOGRAD};
 }
 
-static int64_t group_floats(const Packing *k) {
+static int64_t group_floats(const WeightPacking *k) {
     return divide_up(k->outputs, PANEL) * PANEL * k->inputs * k->taps;
 }
 
-static void pack_weights(const Packing *k, float *to, const float *from) {
+static void pack_weights(const WeightPacking *k, float *to, const float *from) {
     int64_t depth = k->inputs * k->taps;
     for (int64_t g = 0; g < k->groups; g++, from += k->outputs * depth)
         for (int64_t first = 0; first < k->outputs; first += PANEL)
@@ -82,7 +82,7 @@ static bool conv_layout(const Node *node, size_t input, const rush_settings *set
                         Layout *layout) {
     (void)settings;
     const Value *weight = node->inputs[1];
-    Packing packing = packing_of(node);
+    WeightPacking packing = packing_of(node);
     /* A layout can pad an axis, but not each of its groups. */
     if (input != 1 || (packing.groups > 1 && packing.outputs % PANEL))
         return false;
@@ -97,16 +97,16 @@ static bool conv_layout(const Node *node, size_t input, const rush_settings *set
     return true;
 }
 
-typedef struct Prepared {
+typedef struct PreparedConv {
     const float *panels;
     ConvMethod method; /* which their order has settled, for every size of input */
-} Prepared;
+} PreparedConv;
 
 static const float *prepare_panels(Loader *loader, const Node *node) {
     Layout layout;
     if (conv_layout(node, 1, NULL, &layout))
         return constant_in_layout(node->inputs[1], &layout, loader->arena);
-    Packing packing = packing_of(node);
+    WeightPacking packing = packing_of(node);
     bool fresh;
     float *panels = loader_derive(loader, node, DERIVED_FLOAT_PANELS,
                                   sizeof(float) * packing.groups * group_floats(&packing), &fresh);
@@ -123,20 +123,20 @@ static Status conv_prepare(Loader *loader, const Node *node, const void **result
     /* Weights that the file stores in panels need nothing from the cache. */
     if (!node->inputs[1]->data || (loader->recording && conv_layout(node, 1, NULL, &(Layout){0})))
         return NULL;
-    Prepared prepared = {prepare_panels(loader, node), choose_method(node)};
+    PreparedConv prepared = {prepare_panels(loader, node), choose_method(node)};
     *result = prepared.panels ? arena_copy(loader->arena, &prepared, sizeof prepared) : NULL;
     return *result ? NULL : out_of_memory();
 }
 
 static void pack_task(const void *args, const Worker *w, size_t index) {
     (void)index;
-    const Packing *packing = args;
+    const WeightPacking *packing = args;
     pack_weights(packing, ref_data(w, packing->to), ref_data(w, packing->from));
 }
 
 /* For weights that the model computes. */
 static Ref plan_packing(Planner *p, const Node *node) {
-    Packing packing = packing_of(node);
+    WeightPacking packing = packing_of(node);
     packing.from = plan_input(p, node->inputs[1], ROW_MAJOR).at;
     packing.to = plan_floats(p, (int64_t[]){packing.groups, group_floats(&packing)}, 2);
     plan_step(p, (Step){.name = "pack_weights", .task = pack_task, .tasks = 1}, &packing,
@@ -160,16 +160,16 @@ static Images images_of(Strided where, int rank) {
 }
 
 /* Copies images of any strides, in pieces of a row, into dense ones that include their padding. */
-typedef struct Padding {
+typedef struct ImagePadding {
     Conv conv;
     Images from;
     int64_t channel_stride, size[SPATIAL];
     Ref to;
     int64_t piece_width, pieces_per_row, pieces;
     size_t tasks;
-} Padding;
+} ImagePadding;
 
-static void copy_pixels(const Padding *pad, float *to, const float *from, int64_t count) {
+static void copy_pixels(const ImagePadding *pad, float *to, const float *from, int64_t count) {
     int64_t channels = pad->conv.inputs, stride = pad->from.strides[WIDTH];
     if (pad->channel_stride == 1 && stride == channels) {
         memcpy(to, from, sizeof(float) * count * channels);
@@ -183,7 +183,7 @@ static void copy_pixels(const Padding *pad, float *to, const float *from, int64_
 }
 
 static void pad_task(const void *args, const Worker *w, size_t index) {
-    const Padding *pad = args;
+    const ImagePadding *pad = args;
     const Conv *conv = &pad->conv;
     const int64_t *size = pad->size, *strides = pad->from.strides;
     const float *from = ref_data(w, pad->from.at);
@@ -215,7 +215,7 @@ static void pad_task(const void *args, const Worker *w, size_t index) {
 /* The input, placed so that every window lies inside it and the first begins at its start. */
 static Images plan_padded_input(Planner *p, const Conv *conv, const Value *x) {
     Strided where = plan_input(p, x, ANY_STRIDES);
-    Padding pad = {.conv = *conv, .from = images_of(where, x->rank)};
+    ImagePadding pad = {.conv = *conv, .from = images_of(where, x->rank)};
     pad.channel_stride = conv->inputs == 1 ? 1 : where.strides[1];
     bool pads = false;
     for (int i = 0; i < SPATIAL; i++) {
@@ -256,10 +256,10 @@ static void plan_runs(Planner *p, GemmShape *shape, Axes window) {
 Product plan_windows(Planner *p, const ConvPlan *plan) {
     const Conv *conv = &plan->conv;
     Images x = plan_padded_input(p, conv, plan->x);
-    Packing packing = packing_of(plan->node);
+    WeightPacking packing = packing_of(plan->node);
     bool winograd = plan->method == CONV_WINOGRAD;
     Product product = {
-        .shape = {.packed = true,
+        .shape = {.format = F32_PANELS,
                   .inner_taps = winograd ? packing.taps : 0,
                   .c_stride = conv->outputs},
         .rows = conv->batch * volume(conv->out),
@@ -285,7 +285,7 @@ Product plan_windows(Planner *p, const ConvPlan *plan) {
 
 /* ---- Lowering ---- */
 
-static ConvPlan conv_plan(const Node *node, const Prepared *prepared) {
+static ConvPlan conv_plan(const Node *node, const PreparedConv *prepared) {
     return (ConvPlan){.node = node,
                       .x = node->inputs[0],
                       .conv = conv_geometry(node),
@@ -296,7 +296,7 @@ static ConvPlan conv_plan(const Node *node, const Prepared *prepared) {
 bool conv_reading(const Planner *p, const Value *x, ConvPlan *plan) {
     extern const Lowering lowering_conv;
     const Node *node = plan_sole_reader(p, x);
-    const Prepared *prepared = node ? plan_prepared(p, node, &lowering_conv) : NULL;
+    const PreparedConv *prepared = node ? plan_prepared(p, node, &lowering_conv) : NULL;
     if (!prepared || node->inputs[0] != x || (node->inputs[2] && !plan_has(p, node->inputs[2])))
         return false;
     *plan = conv_plan(node, prepared);
@@ -307,7 +307,7 @@ static void conv_lower(Planner *p, const Node *node, const void *prepared) {
     ConvPlan plan = conv_plan(node, prepared);
     if (!prepared)
         plan.weights.at = plan_packing(p, node);
-    plan.fusion = fuse_epilogue(p, node, 1);
+    plan.epilogue = fuse_epilogue(p, node, 1);
     if (plan.method == CONV_DEPTHWISE) {
         plan_depthwise(p, &plan);
     } else if (plan.method == CONV_WINOGRAD && !bf16_product(p)) {
@@ -316,7 +316,7 @@ static void conv_lower(Planner *p, const Node *node, const void *prepared) {
         Product product = plan_windows(p, &plan);
         if (plan_strips(p, &plan, &product))
             return;
-        product.output = plan_pixel_output(p, &plan.fusion, &product.shape.c_stride);
+        product.output = plan_pixel_output(p, &plan.epilogue, &product.shape.c_stride);
         plan_product(p, "conv", &product);
     }
 }

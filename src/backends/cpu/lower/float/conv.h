@@ -4,29 +4,12 @@
 #ifndef RUSH_BACKENDS_CPU_LOWER_FLOAT_CONV_H
 #define RUSH_BACKENDS_CPU_LOWER_FLOAT_CONV_H
 
+#include "backends/cpu/kernels/float/geometry.h"
 #include "backends/cpu/lower/float/product.h"
-
-/* Every convolution is given three spatial axes, by putting axes of size 1 in front. */
-enum { DEPTH, HEIGHT, WIDTH, SPATIAL };
-
-typedef struct Conv {
-    int64_t batch, groups, inputs, outputs; /* channels, over all groups */
-    int64_t in[SPATIAL], out[SPATIAL], kernel[SPATIAL];
-    int64_t stride[SPATIAL], dilation[SPATIAL], before[SPATIAL];
-} Conv;
 
 /* Of a conv or conv_transpose node that accept_conv took. */
 Conv conv_geometry(const Node *node);
 bool accept_conv(const Node *node, Reason *reason);
-
-static inline int64_t volume(const int64_t sizes[SPATIAL]) {
-    return sizes[DEPTH] * sizes[HEIGHT] * sizes[WIDTH];
-}
-
-/* Through the whole batch. */
-static inline int64_t output_rows(const Conv *conv) {
-    return conv->batch * conv->out[DEPTH] * conv->out[HEIGHT];
-}
 
 /* True if it is a plain matrix product, with a row for each pixel. */
 bool is_pointwise(const Conv *conv);
@@ -40,7 +23,7 @@ typedef struct ConvPlan {
     Conv conv;
     ConvMethod method;
     Weights weights;
-    Fusion fusion;
+    Epilogue epilogue;
 } ConvPlan;
 
 /* The only reader of a value, if that is a convolution of it with constant weights. Its epilogue

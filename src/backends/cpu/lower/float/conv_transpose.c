@@ -98,6 +98,7 @@ static void conv_transpose_lower(Planner *p, const Node *node, const void *prepa
     o.shares = plan_floats(p, (int64_t[]){pixels, conv->groups, columns}, 3);
     Product product = {
         .shape = {.rows = {1, {pixels}, {conv->inputs}},
+                  .format = F32_STRIDED,
                   .depth_stride = columns,
                   .column_stride = 1,
                   .c_stride = conv->groups * columns},
@@ -115,8 +116,8 @@ static void conv_transpose_lower(Planner *p, const Node *node, const void *prepa
     if (pixels)
         plan_product(p, "conv_transpose", &product);
 
-    Fusion fusion = fuse_epilogue(p, node, 1);
-    o.output = plan_fused_output(p, &fusion, CHANNELS_LAST);
+    Epilogue epilogue = fuse_epilogue(p, node, 1);
+    o.output = plan_fused_output(p, &epilogue, CHANNELS_LAST);
     int64_t rows = output_rows(conv);
     o.tasks = plan_tasks(p, rows, conv->out[WIDTH] * conv->outputs);
     plan_step(p, (Step){.task = overlap_task, .tasks = o.tasks}, &o, sizeof o);

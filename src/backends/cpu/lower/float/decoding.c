@@ -1,4 +1,4 @@
-#include "backends/cpu/kernels/decoding.h"
+#include "backends/cpu/lower/float/decoding.h"
 
 enum { FEWEST_KEYS = 4 * CHUNK_KEYS };
 

@@ -1,6 +1,6 @@
-#include "backends/cpu/kernels/depthwise.h"
+#include "backends/cpu/lower/float/depthwise.h"
 
-static int64_t find_lines(const Depthwise *d, const float *x, int64_t row, Line *lines) {
+static int64_t find_lines(const Depthwise *d, const float *x, int64_t row, InputLine *lines) {
     const Conv *conv = &d->conv;
     int64_t plane = row / conv->out[HEIGHT], image = plane / conv->out[DEPTH], count = 0;
     int64_t front = plane % conv->out[DEPTH] * conv->stride[DEPTH] - conv->before[DEPTH];
@@ -11,14 +11,14 @@ static int64_t find_lines(const Depthwise *d, const float *x, int64_t row, Line 
             if (z < 0 || z >= conv->in[DEPTH] || y < 0 || y >= conv->in[HEIGHT])
                 continue;
             int64_t line = (image * conv->in[DEPTH] + z) * conv->in[HEIGHT] + y;
-            lines[count++] = (Line){x + line % d->ring_rows * conv->in[WIDTH] * conv->outputs,
-                                    (i * conv->kernel[HEIGHT] + j) * conv->kernel[WIDTH]};
+            lines[count++] = (InputLine){x + line % d->ring_rows * conv->in[WIDTH] * conv->outputs,
+                                         (i * conv->kernel[HEIGHT] + j) * conv->kernel[WIDTH]};
         }
     return count;
 }
 
 size_t depthwise_scratch_bytes(const Conv *conv) {
-    size_t for_tap = sizeof(Line) + DEPTHWISE_TILE * sizeof(float *);
+    size_t for_tap = sizeof(InputLine) + DEPTHWISE_TILE * sizeof(float *);
     return align_up(volume(conv->kernel) * for_tap, MEMORY_ALIGNMENT);
 }
 
@@ -26,7 +26,7 @@ void depthwise_rows(const Depthwise *d, const Worker *w, const float *x, int64_t
                     float *y) {
     const Conv *conv = &d->conv;
     int64_t row_floats = conv->out[WIDTH] * conv->outputs;
-    Line *lines = w->scratch;
+    InputLine *lines = w->scratch;
     DepthwiseRow r = {.conv = conv,
                       .lines = lines,
                       .prefetches = d->prefetches,
@@ -89,7 +89,7 @@ void plan_depthwise(Planner *p, const ConvPlan *plan) {
     step.x = conv->outputs == conv->inputs
                  ? plan_input(p, x, CHANNELS_LAST | (conv->inputs % PANEL ? WITH_SLACK : 0)).at
                  : plan_repeated_input(p, conv, x);
-    step.depthwise.output = plan_fused_output(p, &plan->fusion, CHANNELS_LAST);
+    step.depthwise.output = plan_fused_output(p, &plan->epilogue, CHANNELS_LAST);
     plan_step(p,
               (Step){.name = conv->groups == conv->inputs ? "depthwise" : "conv_groups",
                      .task = depthwise_task,

@@ -30,17 +30,6 @@ typedef struct Recipe {
     } rows[2];
 } Recipe;
 
-static const NamedRow *row_find(const NamedRow *rows, const char *kind) {
-    while (rows->kind && strcmp(rows->kind, kind) != 0)
-        rows++;
-    return rows->kind ? rows : NULL;
-}
-
-Activation activation_find(Isa isa, const char *kind) {
-    const NamedRow *row = row_find(ISA_SELECT(elementwise_kernels, isa)->floats, kind);
-    return row ? row->activation : NULL;
-}
-
 static bool recipe_add(Recipe *recipe, const NamedRow *rows, const char *kind, size_t first,
                        size_t end) {
     recipe->rows[recipe->count].row = row_find(rows, kind);
@@ -369,7 +358,7 @@ static void lower_elementwise(Planner *p, const Node *node, const void *prepared
     Isa isa = plan_isa(p);
     ChainBuilder b = {.p = p,
                       .kernels = ISA_SELECT(elementwise_kernels, isa),
-                      .chain.copy = *ISA_SELECT(copy_block, isa)};
+                      .chain.copy = ISA_SELECT(copy_kernels, isa)->block};
     gather_nodes(&b, node);
     open_ports(&b);
     for (int i = 0; i < b.node_count; i++)

@@ -1,6 +1,6 @@
 /* softmax, layer_norm and group_norm. */
-#include "backends/cpu/kernels/rows.h"
 #include "backends/cpu/lower/epilogue.h"
+#include "backends/cpu/lower/rows.h"
 #include "backends/cpu/plan/lowering.h"
 
 #include <math.h>

@@ -10,8 +10,8 @@ void pool_task(const void *args, const Worker *w, size_t index) {
         int64_t to = line * x->outputs * s->channels;
         for (int64_t i = 0; i < x->outputs; i++, to += s->channels) {
             Span across = x->spans[i];
-            Window window = {down.count, y->stride * y->dilation, across.count,
-                             x->stride * x->dilation};
+            PixelWindow window = {down.count, y->stride * y->dilation, across.count,
+                                  x->stride * x->dilation};
             s->pixel(args, w, to, from + across.first * x->stride, &window,
                      (float)(s->divisor ? s->divisor : down.divisor * across.divisor));
         }
@@ -75,11 +75,11 @@ bool accept_pooling(const Node *node, Reason *reason) {
 
 typedef struct FloatPooling {
     Pooling pooling;
-    void (*kernel)(float *, const float *, int64_t, const Window *, float);
+    void (*kernel)(float *, const float *, int64_t, const PixelWindow *, float);
 } FloatPooling;
 
 static void float_pixel(const void *args, const Worker *w, int64_t to, int64_t from,
-                        const Window *window, float divisor) {
+                        const PixelWindow *window, float divisor) {
     const FloatPooling *s = args;
     s->kernel((float *)ref_data(w, s->pooling.out) + to,
               (const float *)ref_data(w, s->pooling.x) + from, s->pooling.channels, window,

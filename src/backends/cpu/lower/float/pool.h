@@ -2,7 +2,7 @@
 #ifndef RUSH_BACKENDS_CPU_LOWER_FLOAT_POOL_H
 #define RUSH_BACKENDS_CPU_LOWER_FLOAT_POOL_H
 
-#include "backends/cpu/kernels/rows.h"
+#include "backends/cpu/kernels/float/rows.h"
 #include "backends/cpu/plan/lowering.h"
 
 /* The inputs that one output reads along one axis, and that axis's factor of its divisor. */
@@ -18,8 +18,8 @@ typedef struct PoolAxis {
 /* A step's arguments begin with this, and its task is pool_task. */
 typedef struct Pooling {
     /* Computes one output pixel's channels. `to` and `from` count elements. */
-    void (*pixel)(const void *args, const Worker *w, int64_t to, int64_t from, const Window *window,
-                  float divisor);
+    void (*pixel)(const void *args, const Worker *w, int64_t to, int64_t from,
+                  const PixelWindow *window, float divisor);
     Ref x, out;
     PoolAxis axes[2];
     int64_t lines, image_stride, channels, divisor;

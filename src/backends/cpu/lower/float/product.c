@@ -1,5 +1,6 @@
 #include "backends/cpu/lower/float/product.h"
 
+#include "backends/cpu/kernels/elementwise.h"
 #include "backends/cpu/lower/epilogue.h"
 
 #include <math.h>
@@ -11,10 +12,57 @@ Ref plan_floats(Planner *p, const int64_t *shape, int rank) {
     return plan_buffer(p, (size_t)count * sizeof(float));
 }
 
+/* ---- Narrow operands and results ---- */
+
+typedef struct FloatCast {
+    RowFunction function;
+    Ref to, from;
+    int64_t to_size, from_size, count;
+    size_t tasks;
+} FloatCast;
+
+static void cast_task(const void *args, const Worker *w, size_t index) {
+    const FloatCast *c = args;
+    int64_t first = share(c->count, c->tasks, index);
+    const void *from = (char *)ref_data(w, c->from) + first * c->from_size;
+    c->function((char *)ref_data(w, c->to) + first * c->to_size, &from,
+                share(c->count, c->tasks, index + 1) - first);
+}
+
+/* Between the value's own type and f32. */
+static void plan_cast(Planner *p, const Value *value, Ref to, Ref from, bool widens) {
+    const ElementwiseKernels *kernels = ISA_SELECT(elementwise_kernels, plan_isa(p));
+    int64_t size = (int64_t)rush_dtype_size(value->dtype);
+    FloatCast cast = {(widens ? kernels->widen : kernels->narrow)[value->dtype],
+                      to,
+                      from,
+                      widens ? 4 : size,
+                      widens ? size : 4,
+                      ELEMENTS(value),
+                      plan_tasks(p, ELEMENTS(value), 1)};
+    plan_step(p, (Step){.name = "convert", .task = cast_task, .tasks = cast.tasks}, &cast,
+              sizeof cast);
+}
+
+Strided plan_float_input(Planner *p, const Value *value, Storage order) {
+    if (!value || value->dtype == RUSH_F32)
+        return plan_input(p, value, order);
+    Strided wide = strided_dense(plan_floats(p, value->shape, value->rank), value, ROW_MAJOR);
+    plan_cast(p, value, wide.at, plan_input(p, value, ROW_MAJOR).at, true);
+    return wide;
+}
+
+/* ---- Weights ---- */
+
+WeightFormat matrix_format(const Node *node, const void *prepared) {
+    return weight_format_find(node->inputs[1]->dtype, prepared ? IN_PANELS : BY_STRIDES);
+}
+
 bool layout_matrix(const Node *node, size_t input, const rush_settings *settings, Layout *layout) {
     (void)settings;
     const Value *b = node->inputs[1];
-    if (input != 1 || b->dtype != RUSH_F32 || b->rank != 2 || b->shape[0] <= 1 || b->shape[1] == 0)
+    if (input != 1 || b->rank != 2 || b->shape[0] <= 1 || b->shape[1] == 0 ||
+        weight_format_find(b->dtype, IN_PANELS) == NO_FORMAT)
         return false;
     *layout = (Layout){
         .count = 3, .levels = {{0, divide_up(b->shape[0], PANEL)}, {1, b->shape[1]}, {0, PANEL}}};
@@ -34,65 +82,67 @@ Status prepare_matrix(Loader *loader, const Node *node, const void **prepared) {
 /* ---- Epilogues ---- */
 
 /* False if the stage would come out of a Finish's order. */
-static bool take_stage(Fusion *f, const Stage *stage) {
-    bool activated = f->finish.clamps || f->finish.function;
+static bool take_stage(Epilogue *e, const Stage *stage) {
+    bool activated = e->finish.clamps || e->finish.function;
     if (stage->result->quant || (stage->operand && stage->operand->quant))
         return false;
     switch (stage->kind) {
     case STAGE_BIAS:
-        if (activated || f->bias || f->residual)
+        if (activated || e->bias || e->residual)
             return false;
-        f->bias = stage->operand;
+        e->bias = stage->operand;
         return true;
     case STAGE_RESIDUAL:
-        if (activated || f->residual)
+        if (activated || e->residual)
             return false;
-        f->residual = stage->operand;
+        e->residual = stage->operand;
         return true;
     case STAGE_CLAMP:
         if (activated)
             return false;
-        f->finish = (Finish){.clamps = true, .low = stage->low, .high = stage->high};
+        e->finish = (Finish){.clamps = true, .low = stage->low, .high = stage->high};
         return true;
     case STAGE_UNARY:
-        if (f->finish.function)
+        if (e->finish.function)
             return false;
-        f->finish.function = stage->function;
+        e->finish.function = stage->function;
         return true;
     default:
         return stage->kind == STAGE_RESHAPE;
     }
 }
 
-Fusion fuse_epilogue(Planner *p, const Node *node, int axis) {
-    Fusion fusion = {.result = node->outputs[0], .bias = node->inputs[2]};
+Epilogue fuse_epilogue(Planner *p, const Node *node, int axis) {
+    Epilogue epilogue = {.result = node->outputs[0], .bias = node->inputs[2]};
     Stage stage;
-    while (epilogue_next(p, fusion.result, axis, &stage) && take_stage(&fusion, &stage)) {
+    while (epilogue_next(p, epilogue.result, axis, &stage) && take_stage(&epilogue, &stage)) {
         plan_absorb(p, stage.node);
-        fusion.result = stage.result;
+        epilogue.result = stage.result;
         axis = stage.axis;
     }
-    return fusion;
+    return epilogue;
 }
 
-Output plan_finish(Planner *p, const Fusion *fusion, Storage order) {
-    Output output = {.finish = fusion->finish};
-    output.bias = plan_input(p, fusion->bias, ROW_MAJOR).at;
-    output.residual = plan_input(p, fusion->residual, order).at;
+Output plan_finish(Planner *p, const Epilogue *epilogue, Storage order) {
+    Output output = {.finish = epilogue->finish};
+    output.bias = plan_float_input(p, epilogue->bias, ROW_MAJOR).at;
+    output.residual = plan_input(p, epilogue->residual, order).at;
     return output;
 }
 
-Output plan_fused_output(Planner *p, const Fusion *fusion, Storage order) {
-    Output output = plan_finish(p, fusion, order);
-    output.at = plan_output(p, fusion->result, order).at;
+Output plan_fused_output(Planner *p, const Epilogue *epilogue, Storage order) {
+    Output output = plan_finish(p, epilogue, order);
+    const Value *y = epilogue->result;
+    output.narrow = y->dtype == RUSH_F32 ? NULL : y;
+    output.at = output.narrow ? plan_floats(p, y->shape, y->rank) : plan_output(p, y, order).at;
     return output;
 }
 
-Output plan_pixel_output(Planner *p, const Fusion *fusion, int64_t *stride) {
-    Output output = plan_finish(p, fusion, CHANNELS_LAST);
-    const Value *y = fusion->result;
+Output plan_pixel_output(Planner *p, const Epilogue *epilogue, int64_t *stride) {
+    Output output = plan_finish(p, epilogue, CHANNELS_LAST);
+    const Value *y = epilogue->result;
     Strided where;
-    bool joined = !fusion->residual && plan_output_in_concat(p, y, &where);
+    bool joined = !epilogue->residual && plan_output_in_concat(p, y, &where);
     output.at = joined ? where.at : plan_output(p, y, CHANNELS_LAST).at;
     *stride = joined ? where.strides[y->rank - 1] : y->shape[1];
     return output;
@@ -140,7 +190,7 @@ void gemm_set_depth(GemmShape *shape, int64_t depth) {
  */
 void gemm_choose_blocks(GemmShape *shape, const Processor *processor) {
     int64_t l2 = (int64_t)(processor->l2_bytes / sizeof(float));
-    int64_t depth_limit = l2 / 4 / PANEL / (shape->packed ? 1 : 4);
+    int64_t depth_limit = l2 / 4 / PANEL / (shape->format == F32_PANELS ? 1 : 4);
     shape->block_depth =
         PANEL * even_block(divide_up(gemm_depth(shape), PANEL), depth_limit / PANEL);
     shape->block_rows = min_int(max_int(l2 / 2 / shape->block_depth, 72), MAX_BLOCK_ROWS);
@@ -170,7 +220,7 @@ static void product_task(const void *args, const Worker *w, size_t index) {
     const float *a = ref_data(w, product->a);
     const void *b = weights_data(&product->b, w);
     float *c = ref_data(w, product->output.at);
-    int64_t b_offset = column * (shape->packed ? gemm_depth(shape) : shape->column_stride);
+    int64_t b_offset = gemm_b_offset(shape, 0, column);
     int64_t end = share(step->batch_count, step->batch_parts, part + 1);
     for (int64_t i = share(step->batch_count, step->batch_parts, part); i < end; i++) {
         int64_t offset = i * product->c_step + row * shape->c_stride + column;
@@ -230,7 +280,7 @@ static const GemmShortcut *choose_shortcut(const Planner *p, Product *product, s
         shortcut = bf16_product(p);
     else if (shortcut->rival != ISA_SELECT(gemm_kernels, plan_isa(p)))
         return NULL;
-    if (!product->shape.packed)
+    if (product->shape.format != F32_PANELS)
         return NULL;
     *bytes = shortcut->fit(&product->shape, product->rows, product->columns, plan_processor(p));
     return *bytes ? shortcut : NULL;
@@ -254,9 +304,9 @@ void plan_product(Planner *p, const char *name, const Product *product) {
     size_t scratch = 0;
     const GemmShortcut *shortcut = choose_shortcut(p, &step.product, &scratch);
     bool thin = product->rows <= 4 || product->columns == 1;
-    if (thin && !shape->packed && shape->depth_stride == 1 && shape->run_count == 1)
+    if (thin && gemm_can_dot(shape))
         step.kernel = kernels->dot;
-    if (!shape->packed)
+    if (shape->format != F32_PANELS)
         scratch = (size_t)shape->block_depth * PANEL * sizeof(float);
     if (shortcut) {
         name = shortcut->name;
@@ -279,4 +329,7 @@ void plan_product(Planner *p, const char *name, const Product *product) {
                      .tasks = step.batch_parts * step.row_parts * step.column_parts,
                      .scratch_bytes = scratch},
               &step, sizeof step);
+    const Value *narrow = product->output.narrow;
+    if (narrow)
+        plan_cast(p, narrow, plan_output(p, narrow, ROW_MAJOR).at, product->output.at, false);
 }

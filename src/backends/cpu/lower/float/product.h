@@ -2,7 +2,7 @@
 #ifndef RUSH_BACKENDS_CPU_LOWER_FLOAT_PRODUCT_H
 #define RUSH_BACKENDS_CPU_LOWER_FLOAT_PRODUCT_H
 
-#include "backends/cpu/kernels/gemm.h"
+#include "backends/cpu/kernels/float/gemm.h"
 #include "backends/cpu/plan/lowering.h"
 
 static inline Ref ref_plus(Ref ref, int64_t floats) {
@@ -20,13 +20,16 @@ static inline void add_floats(float *restrict to, const float *restrict from, in
 /* A plan_buffer for the floats of a shape. */
 Ref plan_floats(Planner *p, const int64_t *shape, int rank);
 
+/* As plan_input, for ROW_MAJOR or UNIT_INNER. A narrow float is converted whole. */
+Strided plan_float_input(Planner *p, const Value *value, Storage order);
+
 /* Weights that were prepared for the program, or else lie in a buffer. */
 typedef struct Weights {
-    const float *prepared;
+    const void *prepared;
     Ref at;
 } Weights;
 
-static inline const float *weights_data(const Weights *weights, const Worker *w) {
+static inline const void *weights_data(const Weights *weights, const Worker *w) {
     return weights->prepared ? weights->prepared : ref_data(w, weights->at);
 }
 
@@ -35,29 +38,32 @@ static inline const float *weights_data(const Weights *weights, const Worker *w)
  */
 bool layout_matrix(const Node *node, size_t input, const rush_settings *settings, Layout *layout);
 Status prepare_matrix(Loader *loader, const Node *node, const void **prepared);
+/* The format of that operand, given what was prepared. */
+WeightFormat matrix_format(const Node *node, const void *prepared);
 
 /* ---- Epilogues ---- */
 
 /* The nodes after a product that its kernel applies. */
-typedef struct Fusion {
+typedef struct Epilogue {
     const Value *result, *bias, *residual;
     Finish finish; /* without its pointers */
-} Fusion;
+} Epilogue;
 
 /* Absorbs all that it can after a conv or matmul, whose channels are on `axis`. */
-Fusion fuse_epilogue(Planner *p, const Node *node, int axis);
+Epilogue fuse_epilogue(Planner *p, const Node *node, int axis);
 
 /* A dense output, and its Finish. */
 typedef struct Output {
     Ref at, bias, residual;
     Finish finish;
+    const Value *narrow; /* the result, if `at` holds floats that plan_product then rounds to it */
 } Output;
 
 /* All of it but the place. */
-Output plan_finish(Planner *p, const Fusion *fusion, Storage order);
-Output plan_fused_output(Planner *p, const Fusion *fusion, Storage order);
+Output plan_finish(Planner *p, const Epilogue *epilogue, Storage order);
+Output plan_fused_output(Planner *p, const Epilogue *epilogue, Storage order);
 /* Channels-last, but its pixels may be `stride` apart, as within the result of a concat. */
-Output plan_pixel_output(Planner *p, const Fusion *fusion, int64_t *stride);
+Output plan_pixel_output(Planner *p, const Epilogue *epilogue, int64_t *stride);
 Finish output_finish(const Output *output, const Worker *w);
 
 /* ---- Matrix products ---- */
@@ -85,7 +91,7 @@ typedef struct Product {
     int64_t c_step, bias_step; /* from one product to the next */
 } Product;
 
-/* What plan_product multiplies packed weights with, or NULL if that is done in f32. */
+/* What plan_product multiplies F32_PANELS with, or NULL if that is done in f32. */
 static inline const GemmShortcut *bf16_product(const Planner *p) {
     return plan_precision(p) == RUSH_BF16 ? ISA_SELECT(gemm_bf16, plan_isa(p)) : NULL;
 }

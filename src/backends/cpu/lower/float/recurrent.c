@@ -5,16 +5,16 @@
 typedef struct Recurrent Recurrent;
 
 /* One sequence at one step. */
-typedef struct Unit {
+typedef struct CellState {
     float *gates; /* the hidden state's share of them, which a cell may overwrite */
     const float *x;
     float *h, *c;
-} Unit;
+} CellState;
 
-typedef void (*Cell)(const Recurrent *r, Unit u);
+typedef void (*CellFunction)(const Recurrent *r, CellState u);
 
 struct Recurrent {
-    Cell cell;
+    CellFunction cell;
     Activation sigmoid, tanh;
     void (*kernel)(const Gemm *gemm);
     GemmShape shape;
@@ -25,18 +25,18 @@ struct Recurrent {
     size_t tasks;
 };
 
-static void tanh_cell(const Recurrent *r, Unit u) {
+static void tanh_cell(const Recurrent *r, CellState u) {
     add_floats(u.gates, u.x, r->width);
     r->tanh(u.h, u.gates, r->width);
 }
 
-static void relu_cell(const Recurrent *r, Unit u) {
+static void relu_cell(const Recurrent *r, CellState u) {
     add_floats(u.gates, u.x, r->width);
     for (int64_t i = 0; i < r->width; i++)
         u.h[i] = u.gates[i] < 0 ? 0 : u.gates[i];
 }
 
-static void gru_cell(const Recurrent *r, Unit u) {
+static void gru_cell(const Recurrent *r, CellState u) {
     int64_t width = r->width;
     float *reset = u.gates, *keep = reset + width, *next = keep + width;
     add_floats(u.gates, u.x, 2 * width);
@@ -48,7 +48,7 @@ static void gru_cell(const Recurrent *r, Unit u) {
         u.h[i] = next[i] + keep[i] * (u.h[i] - next[i]);
 }
 
-static void lstm_cell(const Recurrent *r, Unit u) {
+static void lstm_cell(const Recurrent *r, CellState u) {
     int64_t width = r->width;
     float *admit = u.gates, *keep = admit + width, *next = keep + width, *show = next + width;
     add_floats(u.gates, u.x, 4 * width);
@@ -64,7 +64,7 @@ static void lstm_cell(const Recurrent *r, Unit u) {
 
 static const struct {
     const char *kind;
-    Cell cell;
+    CellFunction cell;
 } cells[] = {{"lstm", lstm_cell}, {"gru", gru_cell}, {"tanh", tanh_cell}, {"relu", relu_cell}};
 
 static void recurrent_task(const void *args, const Worker *w, size_t index) {
@@ -91,8 +91,8 @@ static void recurrent_task(const void *args, const Worker *w, size_t index) {
         const float *x = ref_data(w, ref_plus(r->x, row * gates));
         r->kernel(&gemm);
         for (int64_t n = 0; n < count; n++)
-            r->cell(r, (Unit){gemm.c + n * gates, x + n * gates, h + n * r->width,
-                              c ? c + n * r->width : NULL});
+            r->cell(r, (CellState){gemm.c + n * gates, x + n * gates, h + n * r->width,
+                                   c ? c + n * r->width : NULL});
         memcpy(ref_data(w, ref_plus(r->y, row * r->width)), h, state_bytes);
     }
 }
@@ -106,7 +106,7 @@ static void recurrent_lower(Planner *p, const Node *node, const void *panels) {
         .tanh = activation_find(plan_isa(p), "tanh"),
         .kernel = panels ? kernels->multiply : kernels->dot,
         .shape = {.rows = {1, {x->shape[1]}, {width}},
-                  .packed = panels != NULL,
+                  .format = matrix_format(node, panels),
                   .depth_stride = 1,
                   .column_stride = width,
                   .c_stride = gates},

@@ -1,6 +1,6 @@
 /* Reductions, along contiguous rows or across them. */
 #include "backends/cpu/kernels/elementwise.h"
-#include "backends/cpu/kernels/rows.h"
+#include "backends/cpu/lower/rows.h"
 #include "backends/cpu/plan/lowering.h"
 
 #include <math.h>
@@ -29,7 +29,7 @@ typedef struct Reduce {
     Fold fold;
     bool mean, position;
     Dtype dtype;
-    Window window; /* across rows: what is reduced */
+    PixelWindow window; /* across rows: what is reduced */
     Tiling strips;
 } Reduce;
 
@@ -116,13 +116,13 @@ static void across_task(const void *args, const Worker *w, size_t index) {
     }
 }
 
-static bool find_window(const Value *x, unsigned axes, Strided in, Window *window) {
+static bool find_window(const Value *x, unsigned axes, Strided in, PixelWindow *window) {
     Loop loop = loop_over(x->shape, x->rank);
     for (int axis = 0; axis < x->rank; axis++)
         if (!(axes >> axis & 1))
             loop.shape[axis] = 1;
     loop_simplify(&loop, (int64_t *[]){in.strides}, 1);
-    *window = (Window){loop.shape[0], in.strides[0], loop.shape[1], in.strides[1]};
+    *window = (PixelWindow){loop.shape[0], in.strides[0], loop.shape[1], in.strides[1]};
     return loop.rank == 2;
 }
 

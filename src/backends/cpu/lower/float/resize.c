@@ -1,5 +1,6 @@
 /* resize over one or two axes, channels-last: each output line blends some input lines, and each of
  * its pixels then blends some pixels of that. */
+#include "backends/cpu/kernels/float/rows.h"
 #include "backends/cpu/lower/int8/int8.h"
 #include "ops/sample.h"
 
@@ -12,7 +13,7 @@ typedef struct Taps {
 
 typedef struct Resize {
     const RowKernels *kernels;
-    const Int8Kernels *casts;
+    const Int8ElementwiseKernels *casts;
     Ref x, out;
     Coding from, to;
     Taps down, across;
@@ -87,7 +88,8 @@ static void lower_resize(Planner *p, const Node *node, const void *prepared) {
     int last = x->rank - 1;
     Resize r = {
         .kernels = ISA_SELECT(row_kernels, plan_isa(p)),
-        .casts = x->quant || result->quant ? ISA_SELECT(int8_kernels, plan_isa(p)) : NULL,
+        .casts =
+            x->quant || result->quant ? ISA_SELECT(int8_elementwise_kernels, plan_isa(p)) : NULL,
         .from = coding_of(x),
         .to = coding_of(result),
         .height = last == 3 ? result->shape[2] : 1,

@@ -1,5 +1,5 @@
 /* Operators that go through each row in order: scan and sort. */
-#include "backends/cpu/kernels/rows.h"
+#include "backends/cpu/lower/rows.h"
 #include "backends/cpu/plan/lowering.h"
 #include "base/bits.h"
 

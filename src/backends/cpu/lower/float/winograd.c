@@ -1,4 +1,5 @@
-#include "backends/cpu/kernels/winograd.h"
+#include "backends/cpu/kernels/float/winograd.h"
+#include "backends/cpu/lower/float/conv.h"
 
 static int64_t tile_count(const Conv *conv) {
     return conv->batch * divide_up(conv->out[HEIGHT], WINOGRAD_OUT) *
@@ -74,7 +75,7 @@ void plan_winograd(Planner *p, const ConvPlan *plan) {
         .zeros = plan_allocate(p, sizeof(float) * conv->inputs),
         .depth = PANEL * even_block(divide_up(conv->inputs, PANEL), l1_rows / 8 / PANEL),
     };
-    g.output = plan_pixel_output(p, &plan->fusion, &g.y_stride);
+    g.output = plan_pixel_output(p, &plan->epilogue, &g.y_stride);
 
     /* Each block transforms the weights again, and each part of the columns the inputs, so there
      * are only as many of either as give the threads equal shares. */

@@ -1,6 +1,7 @@
 /* The matmul of two 8-bit activations. Each matrix of the second is packed as if it were weights,
  * which takes about as long as multiplying it by a few rows. */
 #include "backends/cpu/lower/int8/int8.h"
+#include "backends/cpu/plan/loop.h"
 
 enum {
     FEWEST_ROWS = 4 * INT8_ROWS,
@@ -12,7 +13,7 @@ enum {
 /* The scratch holds a tile's sums, the tile, the packed matrix, and its facts. */
 typedef struct ActivationProduct {
     const Int8ProductKernels *kernels;
-    const Int8Kernels *finishing;
+    const RescaleKernels *finishing;
     Loop batch;
     Strided a, b; /* on the axes of `batch` */
     Coding a_coding, b_coding;
@@ -119,7 +120,7 @@ static void lower_product(Planner *p, const Node *node, const void *prepared) {
     Strided left = plan_input(p, a, UNIT_INNER | WITH_SLACK);
     Strided right = plan_input_rows(p, b, 1U << (b->rank - 2 + transposed));
     ActivationProduct s = {.kernels = ISA_SELECT(int8_product_kernels, plan_isa(p)),
-                           .finishing = ISA_SELECT(int8_kernels, plan_isa(p)),
+                           .finishing = ISA_SELECT(rescale_kernels, plan_isa(p)),
                            .batch = loop_over(y->shape, y->rank - 2),
                            .a = strided_broadcast(left, a, y->rank),
                            .b = strided_broadcast(right, b, y->rank),

@@ -1,6 +1,7 @@
 /* Quantized depthwise convolution. Rows are counted from the top of the padding, and rows 2n and
  * 2n + 1 are paired in a ring, so that one multiplication takes two taps. A window may start on
  * either row of a pair, and has weights for both of these phases. */
+#include "backends/cpu/kernels/int8/depthwise.h"
 #include "backends/cpu/lower/int8/int8.h"
 
 enum {
@@ -22,7 +23,7 @@ bool int8_is_depthwise(const Node *conv) {
 }
 
 typedef struct Phase {
-    const Cell *weights; /* as DepthwiseRow's */
+    const Cell *weights; /* as Int8DepthwiseRow's */
     int64_t count;
     int64_t *pairs; /* the `count` that the window reads, from its first on */
 } Phase;
@@ -100,7 +101,8 @@ Status int8_depthwise_prepare(Loader *loader, const Node *conv, const void **pre
 /* The work is cut into patches of one image: a band of rows, a strip of columns and a slab of
  * channels. The scratch holds a row's sums, a pixel of padding, and the ring. */
 typedef struct Depthwise {
-    const Int8Kernels *kernels;
+    const Int8DepthwiseKernels *kernels;
+    const RescaleKernels *finishing;
     const Phase *phases;
     Conv conv;
     Ref x;
@@ -185,13 +187,13 @@ static void depthwise_patch(const Depthwise *a, const Worker *w, int64_t index) 
     out.sums_stride = patch.groups * INT8_GROUP;
 
     int32_t offsets[MOST_TAPS];
-    DepthwiseRow row = {.cells = patch.ring,
-                        .offsets = offsets,
-                        .stride = c->stride[WIDTH],
-                        .pixels = out.rows,
-                        .groups = patch.groups,
-                        .pitch = a->ring_rows * a->ring_width,
-                        .sums = w->scratch};
+    Int8DepthwiseRow row = {.cells = patch.ring,
+                            .offsets = offsets,
+                            .stride = c->stride[WIDTH],
+                            .pixels = out.rows,
+                            .groups = patch.groups,
+                            .pitch = a->ring_rows * a->ring_width,
+                            .sums = w->scratch};
     int64_t filled = 0, bottom = share(c->out[HEIGHT], (size_t)a->bands, (size_t)band + 1);
     for (int64_t y = share(c->out[HEIGHT], (size_t)a->bands, (size_t)band); y < bottom; y++) {
         const Phase *phase = &a->phases[y * c->stride[HEIGHT] % 2];
@@ -207,7 +209,7 @@ static void depthwise_patch(const Depthwise *a, const Worker *w, int64_t index) 
         row.weights = phase->weights + channel / INT8_GROUP * (1 + row.taps);
         a->kernels->depthwise(&row);
         out.at = ((image * c->out[HEIGHT] + y) * c->out[WIDTH] + column) * c->outputs + channel;
-        a->kernels->rescale_ints(&a->output.rescale, &out);
+        a->finishing->rescale_ints(&a->output.rescale, &out);
     }
 }
 
@@ -267,7 +269,8 @@ static void choose_patches(const Planner *p, Depthwise *a) {
 void int8_depthwise_lower(Planner *p, const Node *conv, const void *prepared) {
     const Phase *phases = prepared;
     Depthwise a = {
-        .kernels = ISA_SELECT(int8_kernels, plan_isa(p)),
+        .kernels = ISA_SELECT(int8_depthwise_kernels, plan_isa(p)),
+        .finishing = ISA_SELECT(rescale_kernels, plan_isa(p)),
         .phases = phases,
         .conv = conv_geometry(conv),
         .coding = coding_of(conv->inputs[0]),

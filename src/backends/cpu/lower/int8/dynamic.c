@@ -5,7 +5,7 @@
 enum { PIECE = 4096 }; /* of a tensor with one scale, which stands in for a row */
 
 typedef struct Dynamic {
-    const Int8Kernels *kernels;
+    const Int8ElementwiseKernels *kernels;
     DynamicRows q;
     Ref reals;
     bool quantizes, *met_nan;
@@ -76,7 +76,7 @@ static void dynamic_lower(Planner *p, const Node *node, const void *prepared) {
     const Value *x = node->inputs[0], *y = node->outputs[0];
     bool by_row = ELEMENTS(node->inputs[1]) > 1;
     Dynamic s = {
-        .kernels = ISA_SELECT(int8_kernels, plan_isa(p)),
+        .kernels = ISA_SELECT(int8_elementwise_kernels, plan_isa(p)),
         .q = {.scales = plan_input(p, node->inputs[1], ROW_MAJOR).at,
               .zero_points = plan_input(p, node->inputs[2], ROW_MAJOR).at,
               .dtype = integers_of(node)->dtype,

@@ -1,6 +1,7 @@
 /* Elementwise nodes with a quantized side: arithmetic on vectors, and look-up tables. */
 #include "backends/cpu/lower/epilogue.h"
 #include "backends/cpu/lower/int8/int8.h"
+#include "backends/cpu/plan/loop.h"
 #include "ops/element.h"
 
 enum { LINE = 64 }; /* tasks take whole multiples of this many elements */
@@ -26,7 +27,7 @@ static Range task_range(int64_t elements, size_t tasks, size_t index) {
 /* ---- convert, clamp, add, sub and mul ---- */
 
 typedef struct MapStep {
-    const Int8Kernels *kernels;
+    const Int8ElementwiseKernels *kernels;
     Map map;
     Ref y, a, b;
     int64_t elements;
@@ -104,7 +105,7 @@ static void plan_second_operand(Planner *p, const Value *b, const Value *y, Stor
 }
 
 static MapStep map_step(const Planner *p, Map map, int64_t elements) {
-    return (MapStep){.kernels = ISA_SELECT(int8_kernels, plan_isa(p)),
+    return (MapStep){.kernels = ISA_SELECT(int8_elementwise_kernels, plan_isa(p)),
                      .map = map,
                      .elements = elements,
                      .plane = elements,
@@ -185,7 +186,7 @@ const Lowering lowering_int8_concat = {
 /* ---- Functions of one 8-bit value ---- */
 
 typedef struct TableStep {
-    const Int8Kernels *kernels;
+    const Int8ElementwiseKernels *kernels;
     Entries table;
     Gaps gaps;
     Dtype dtype; /* of its entries */
@@ -238,7 +239,7 @@ static bool only_clamps(const TableStep *s) {
 
 static void table_lower(Planner *p, const Node *node, const void *prepared) {
     const Value *x = table_argument(node);
-    TableStep s = {.kernels = ISA_SELECT(int8_kernels, plan_isa(p)),
+    TableStep s = {.kernels = ISA_SELECT(int8_elementwise_kernels, plan_isa(p)),
                    .flip = flip_of(x->dtype),
                    .elements = ELEMENTS(x)};
     const Value *y = absorb_table(p, x, node, &s.table, &s.gaps);

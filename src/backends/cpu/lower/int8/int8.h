@@ -3,7 +3,9 @@
 #ifndef RUSH_BACKENDS_CPU_LOWER_INT8_INT8_H
 #define RUSH_BACKENDS_CPU_LOWER_INT8_INT8_H
 
-#include "backends/cpu/kernels/int8.h"
+#include "backends/cpu/kernels/int8/elementwise.h"
+#include "backends/cpu/kernels/int8/product.h"
+#include "backends/cpu/kernels/int8/rescale.h"
 #include "backends/cpu/lower/float/conv.h"
 
 static inline void *element_at(const Worker *w, Ref ref, Dtype dtype, int64_t index) {

@@ -1,15 +1,16 @@
 /* Quantized pooling, and the mean of each channel of an image. */
 #include "backends/cpu/lower/float/pool.h"
+#include "backends/cpu/kernels/int8/pool.h"
 #include "backends/cpu/lower/int8/int8.h"
 
 typedef struct Int8Pooling {
     Pooling pooling;
-    const Int8Kernels *kernels;
+    const Int8PoolKernels *kernels;
     Map codings;
 } Int8Pooling;
 
 static void max_pixel(const void *args, const Worker *w, int64_t to, int64_t from,
-                      const Window *window, float divisor) {
+                      const PixelWindow *window, float divisor) {
     (void)divisor;
     const Int8Pooling *s = args;
     const Dtype dtype = s->codings.a.dtype;
@@ -19,7 +20,7 @@ static void max_pixel(const void *args, const Worker *w, int64_t to, int64_t fro
 }
 
 static void average_pixel(const void *args, const Worker *w, int64_t to, int64_t from,
-                          const Window *window, float divisor) {
+                          const PixelWindow *window, float divisor) {
     const Int8Pooling *s = args;
     s->kernels->average_pool(element_at(w, s->pooling.out, s->codings.y.dtype, to),
                              element_at(w, s->pooling.x, s->codings.a.dtype, from),
@@ -30,7 +31,7 @@ static void add_step(Planner *p, const Node *node, Pooling pooling) {
     const Value *y = node->outputs[0];
     bool max = node_is_kind(node, node->op, "max");
     Int8Pooling s = {pooling,
-                     ISA_SELECT(int8_kernels, plan_isa(p)),
+                     ISA_SELECT(int8_pool_kernels, plan_isa(p)),
                      {.a = coding_of(node->inputs[0]), .y = coding_of(y)}};
     if (!max)
         y = fuse_rounding(p, y, &s.codings.y);
@@ -75,7 +76,7 @@ static bool mean_accept(const Node *node, Reason *reason) {
 
 /* A unit of work is a slab of one image's channels. */
 typedef struct Mean {
-    const Int8Kernels *kernels;
+    const Int8PoolKernels *kernels;
     Map codings;
     Ref x, y;
     int64_t pixels, channels, slabs, units;
@@ -86,7 +87,7 @@ enum { SLAB = 64 };
 
 static void mean_task(const void *args, const Worker *w, size_t index) {
     const Mean *m = args;
-    const Window window = {1, 0, m->pixels, m->channels};
+    const PixelWindow window = {1, 0, m->pixels, m->channels};
     int64_t end = share(m->units, m->tasks, index + 1);
     for (int64_t unit = share(m->units, m->tasks, index); unit < end; unit++) {
         int64_t image = unit / m->slabs * m->channels, channel = unit % m->slabs * SLAB;
@@ -100,7 +101,7 @@ static void mean_task(const void *args, const Worker *w, size_t index) {
 static void mean_lower(Planner *p, const Node *node, const void *prepared) {
     (void)prepared;
     const Value *x = node->inputs[0], *y = node->outputs[0];
-    Mean m = {.kernels = ISA_SELECT(int8_kernels, plan_isa(p)),
+    Mean m = {.kernels = ISA_SELECT(int8_pool_kernels, plan_isa(p)),
               .codings = {.a = coding_of(x), .y = coding_of(y)},
               .x = plan_input(p, x, CHANNELS_LAST | WITH_SLACK).at,
               .pixels = shape_elements(x->shape + 2, x->rank - 2),

@@ -1,5 +1,6 @@
 /* Quantized conv and matmul. A matmul is a convolution of one tap over a batch of single pixels. */
 
+#include "backends/cpu/kernels/int8/wide.h"
 #include "backends/cpu/lower/int8/int8.h"
 
 /* 16-bit activations are multiplied as two planes of bytes, the low one first. */
@@ -12,7 +13,8 @@ typedef struct Plane {
 /* A row is what one output pixel reads, in one group. */
 typedef struct Int8Product {
     const Int8ProductKernels *kernels;
-    const Int8Kernels *finishing;
+    const RescaleKernels *finishing;
+    const WideProductKernels *wide;
     const Int8Weights *weights;
     Conv conv;
     Plane planes[2];
@@ -189,7 +191,7 @@ static void multiply_rows(const Int8Product *a, const Worker *w, int64_t group, 
                 out.row_scales = scales ? scales + row * out.step : NULL;
                 if (a->planes[0].dtype == RUSH_F32) {
                     Int8Rows rows = find_rows(a, w, a->planes, group, row, out.rows);
-                    a->finishing->multiply_floats(&rows, a->weights, panel, span, w->scratch);
+                    a->wide->multiply_floats(&rows, a->weights, panel, span, w->scratch);
                     a->finishing->rescale_floats(&a->output.rescale, &out);
                     continue;
                 }
@@ -203,7 +205,7 @@ static void multiply_rows(const Int8Product *a, const Worker *w, int64_t group, 
                 if (a->plane_count == 1) {
                     a->finishing->rescale_ints(&a->output.rescale, &out);
                 } else {
-                    a->finishing->join_sums(sums[0], sums[1], out.rows, span * INT8_PANEL);
+                    a->wide->join_sums(sums[0], sums[1], out.rows, span * INT8_PANEL);
                     a->finishing->rescale_floats(&a->output.rescale, &out);
                 }
             }
@@ -226,7 +228,7 @@ static void product_task(const void *args, const Worker *w, size_t index) {
 }
 
 typedef struct Split {
-    const Int8Kernels *kernels;
+    const WideProductKernels *kernels;
     Ref x, low, high;
     int64_t elements;
     size_t tasks;
@@ -251,7 +253,7 @@ static void plan_planes(Planner *p, const Value *x, Storage order, Int8Product *
         Ref at = plan_input(p, x, x->quant ? order | WITH_SLACK : order).at;
         a->planes[0] = (Plane){at, x->dtype, zero_point};
     } else {
-        Split s = {a->finishing, plan_input(p, x, order).at, .elements = ELEMENTS(x)};
+        Split s = {a->wide, plan_input(p, x, order).at, .elements = ELEMENTS(x)};
         s.low = plan_buffer(p, (size_t)s.elements);
         s.high = plan_buffer(p, (size_t)s.elements);
         s.tasks = plan_tasks(p, divide_up(s.elements, 8), 1);
@@ -303,7 +305,8 @@ static void plan_int8_product(Planner *p, const Node *node, Int8Product *a) {
     bool conv = node->op == &op_conv;
     Storage order = conv ? CHANNELS_LAST : ROW_MAJOR;
     a->kernels = ISA_SELECT(int8_product_kernels, plan_isa(p));
-    a->finishing = ISA_SELECT(int8_kernels, plan_isa(p));
+    a->finishing = ISA_SELECT(rescale_kernels, plan_isa(p));
+    a->wide = ISA_SELECT(wide_product_kernels, plan_isa(p));
     plan_planes(p, x, order, a);
     a->pointwise = true;
     for (int i = DEPTH; i <= WIDTH; i++)

@@ -1,12 +1,13 @@
 /* softmax, layer_norm and reductions with a quantized side. A row is widened into scratch memory,
  * so no tensor of floats is stored. */
+#include "backends/cpu/lower/rows.h"
 #include "backends/cpu/lower/int8/int8.h"
 
 typedef struct CodedRows CodedRows;
 struct CodedRows {
     /* Gives `results` floats for a row, and may use as many again after them. */
     void (*compute)(const CodedRows *s, const Worker *w, float *y, const void *x);
-    const Int8Kernels *casts;
+    const Int8ElementwiseKernels *casts;
     const RowKernels *kernels;
     Rows rows;
     int64_t results;
@@ -70,7 +71,7 @@ static void reduce_row(const CodedRows *s, const Worker *w, float *y, const void
 static void add_step(Planner *p, const Node *node, const char *name, unsigned axes, CodedRows s) {
     const Value *x = node->inputs[0];
     const bool reduces = node->op == &op_reduce;
-    s.casts = ISA_SELECT(int8_kernels, plan_isa(p));
+    s.casts = ISA_SELECT(int8_elementwise_kernels, plan_isa(p));
     s.kernels = ISA_SELECT(row_kernels, plan_isa(p));
     s.x = coding_of(x);
     s.y = coding_of(node->outputs[0]);

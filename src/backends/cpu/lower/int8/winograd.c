@@ -1,5 +1,5 @@
 /* Plans the convolutions that int8_winograd.h describes. */
-#include "backends/cpu/kernels/int8_winograd.h"
+#include "backends/cpu/kernels/int8/winograd.h"
 
 #include "backends/cpu/lower/int8/int8.h"
 
@@ -47,7 +47,7 @@ const Cell *int8_winograd_weights(Loader *loader, const Node *conv, const Int8We
  * holds two rows of sums, the block's stacks, and a pixel of padding. */
 typedef struct Int8Winograd {
     const Int8WinogradKernels *kernels;
-    const Int8Kernels *finishing;
+    const RescaleKernels *finishing;
     const Cell *weights;
     Conv conv;
     Ref x;
@@ -135,7 +135,7 @@ void int8_winograd_lower(Planner *p, const Node *conv, const Cell *weights) {
     const Conv c = conv_geometry(conv);
     Int8Winograd a = {
         .kernels = ISA_SELECT(int8_winograd_kernels, plan_isa(p)),
-        .finishing = ISA_SELECT(int8_kernels, plan_isa(p)),
+        .finishing = ISA_SELECT(rescale_kernels, plan_isa(p)),
         .weights = weights,
         .conv = c,
         .x = plan_input(p, conv->inputs[0], CHANNELS_LAST).at,

@@ -111,7 +111,7 @@ static void plan_moves(Planner *p, const Node *node, Indexing *s) {
                                 reads ? s->x.strides : s->other.strides},
                   2);
     int64_t count = ELEMENTS(&s->positions);
-    s->copy = *ISA_SELECT(copy_block, plan_isa(p));
+    s->copy = ISA_SELECT(copy_kernels, plan_isa(p))->block;
     s->size = rush_dtype_size(node->inputs[0]->dtype);
     s->offsets = plan_buffer(p, (size_t)count * sizeof(int64_t));
     /* Writes keep their order, since positions may repeat. */

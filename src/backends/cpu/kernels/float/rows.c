@@ -1,4 +1,4 @@
-#include "backends/cpu/kernels/rows.h"
+#include "backends/cpu/kernels/float/rows.h"
 
 #include "backends/cpu/kernels/vec_math.h"
 
@@ -17,9 +17,9 @@ INLINE Vec combine(Fold fold, Vec total, Vec x) {
 }
 
 /* What a row's fold does to each element first. */
-typedef enum Term { PLAIN, SQUARED_DISTANCE, EXP_DISTANCE } Term;
+typedef enum FoldTerm { PLAIN, SQUARED_DISTANCE, EXP_DISTANCE } FoldTerm;
 
-INLINE Vec term_of(Term term, Vec x, float center) {
+INLINE Vec term_of(FoldTerm term, Vec x, float center) {
     Vec distance = x - center;
     return term == PLAIN          ? x
            : term == EXP_DISTANCE ? vec_exp_raised(distance)
@@ -27,7 +27,7 @@ INLINE Vec term_of(Term term, Vec x, float center) {
 }
 
 /* EXP_DISTANCE also leaves the terms in `to`. */
-INLINE double fold_terms(Fold fold, Term term, float *to, const float *x, int64_t count,
+INLINE double fold_terms(Fold fold, FoldTerm term, float *to, const float *x, int64_t count,
                          float center) {
     double sum = 0;
     Vec extreme = vec_splat(identity(fold));
@@ -67,8 +67,8 @@ INLINE double fold_terms(Fold fold, Term term, float *to, const float *x, int64_
 }
 
 /* `vectors` of channels, of which the last has `part` lanes. */
-INLINE void fold_strip(Fold fold, float *to, const float *x, const Window *window, float divisor,
-                       int vectors, int64_t part) {
+INLINE void fold_strip(Fold fold, float *to, const float *x, const PixelWindow *window,
+                       float divisor, int vectors, int64_t part) {
     Vec totals[WIDTH], run[WIDTH];
     UNROLL for (int j = 0; j < vectors; j++) totals[j] = vec_splat(identity(fold));
     for (int64_t row = 0; row < window->rows; row++) {
@@ -93,8 +93,8 @@ INLINE void fold_strip(Fold fold, float *to, const float *x, const Window *windo
     static double name##_row(const float *x, int64_t count) {                                      \
         return fold_terms(fold, PLAIN, NULL, x, count, 0);                                         \
     }                                                                                              \
-    static void name##_window(float *to, const float *x, int64_t channels, const Window *window,   \
-                              float divisor) {                                                     \
+    static void name##_window(float *to, const float *x, int64_t channels,                         \
+                              const PixelWindow *window, float divisor) {                          \
         int64_t c = 0;                                                                             \
         for (; c + (int64_t)WIDTH * LANES <= channels; c += (int64_t)WIDTH * LANES)                \
             fold_strip(fold, to + c, x + c, window, divisor, WIDTH, LANES);                        \

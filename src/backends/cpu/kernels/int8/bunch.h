@@ -6,7 +6,7 @@
 #ifndef RUSH_BACKENDS_CPU_KERNELS_INT8_BUNCH_H
 #define RUSH_BACKENDS_CPU_KERNELS_INT8_BUNCH_H
 
-#include "backends/cpu/kernels/int8_group.h"
+#include "backends/cpu/kernels/int8/group.h"
 
 enum { BUNCH = LANES == 16 ? 4 : 2 };
 #define EACH_GROUP UNROLL for (int64_t g = 0; g < BUNCH; g++)
@@ -41,7 +41,7 @@ INLINE void bunch_store(uint8_t *array, const int64_t *at, Bunch x) {
 }
 
 /* The conversion and the packs saturate downwards, where they also take NaN. */
-INLINE Bunch bunch_narrow(const Group *groups, const Coding *c) {
+INLINE Bunch bunch_narrow(const FloatGroup *groups, const Coding *c) {
     const int32_t flip = flip_of(c->dtype), zero_point = c->zero_point + flip;
     Bunch steps[4], words[2];
     EACH_GROUP EACH_PART steps[g * PARTS + i] =
@@ -84,7 +84,7 @@ INLINE Bunch bunch_look_up(Bunch x, const ByteTable *table) {
     Bunch index = x & _mm256_set1_epi8(127), halves[2] = {0};
     UNROLL for (int64_t i = 0; i < 128; i += 16) {
         UNROLL for (int64_t h = 0; h < 2; h++) {
-            Bytes changes = bytes_load(table->changes + 128 * h + i);
+            ByteGroup changes = bytes_load(table->changes + 128 * h + i);
             halves[h] ^= _mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)changes), index);
         }
         index = _mm256_sub_epi8(index, _mm256_set1_epi8(16));
@@ -98,14 +98,14 @@ INLINE Bunch bunch_look_up(Bunch x, const ByteTable *table) {
 #else
 
 typedef struct Bunch {
-    Bytes groups[BUNCH];
+    ByteGroup groups[BUNCH];
 } Bunch;
 
 INLINE void bunch_store(uint8_t *array, const int64_t *at, Bunch x) {
     EACH_GROUP memcpy(array + at[g], &x.groups[g], INT8_GROUP);
 }
 
-INLINE Bunch bunch_narrow(const Group *groups, const Coding *c) {
+INLINE Bunch bunch_narrow(const FloatGroup *groups, const Coding *c) {
     return (Bunch){{group_narrow(groups[0], c), group_narrow(groups[1], c)}};
 }
 

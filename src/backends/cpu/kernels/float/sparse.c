@@ -5,7 +5,8 @@
  *
  * The other terms are added in the same order as in gemm.c, and the weights are finite. So the
  * results are equal, and each block of rows can go whichever way is faster. */
-#include "backends/cpu/kernels/sweep.h"
+#include "backends/cpu/kernels/float/gemm.h"
+#include "backends/cpu/kernels/float/sweep.h"
 
 /* A chunk has an element for each bit of a word. A band has 8 to 12 vectors where it can. */
 enum { CHUNK = 64, MIN_BAND = 8 / PANEL_VECS, MAX_BAND = 12 / PANEL_VECS };
@@ -51,7 +52,7 @@ static bool is_sparse(const GemmShape *shape, const float *const *rows, int64_t 
 }
 
 /* A chunk of a band, for a block of rows. */
-typedef struct Chunk {
+typedef struct BandChunk {
     const float *const *rows;
     int64_t row_count, offset,
         length;      /* where it begins in each row, and what is left of the run */
@@ -63,12 +64,12 @@ typedef struct Chunk {
     float *to;
     int64_t from_stride, to_stride;
     const Finish *finish; /* for the last chunk */
-} Chunk;
+} BandChunk;
 
 #define EACH_VECTOR UNROLL for (int64_t v = 0; v < panels * PANEL_VECS; v++)
 #define EACH_PANEL UNROLL for (int64_t p = 0; p < panels; p++)
 
-INLINE void add_chunk(const Chunk c, int64_t panels) {
+INLINE void add_chunk(const BandChunk c, int64_t panels) {
     int64_t fetched = 0, pace = divide_up(CHUNK, c.row_count);
     const float *residual = c.finish ? c.finish->residual : NULL;
     if (!c.marked)
@@ -110,7 +111,7 @@ INLINE void add_chunk(const Chunk c, int64_t panels) {
     }
 }
 
-static __attribute__((noinline)) void add_any_chunk(const Chunk *chunk, int64_t panels) {
+static __attribute__((noinline)) void add_any_chunk(const BandChunk *chunk, int64_t panels) {
     UNROLL for (int known = 1; known <= MAX_BAND; known++) {
         if (panels == known)
             add_chunk(*chunk, known);
@@ -122,15 +123,15 @@ static void multiply_band(const Gemm *g, const float *const *rows, int64_t colum
     const GemmShape *shape = g->shape;
     int64_t depth = gemm_depth(shape);
     Finish finish = finish_from(g->finish, column, column);
-    Chunk c = {.rows = rows,
-               .row_count = g->rows,
-               .words = (uint64_t *)(g->panel + g->rows * MAX_BAND * PANEL),
-               .marked = column > 0,
-               .weights = (const float *)g->b + column * depth,
-               .panel_stride = depth * PANEL,
-               .from = zeros,
-               .to = g->panel,
-               .to_stride = panels * PANEL};
+    BandChunk c = {.rows = rows,
+                   .row_count = g->rows,
+                   .words = (uint64_t *)(g->panel + g->rows * MAX_BAND * PANEL),
+                   .marked = column > 0,
+                   .weights = (const float *)g->b + column * depth,
+                   .panel_stride = depth * PANEL,
+                   .from = zeros,
+                   .to = g->panel,
+                   .to_stride = panels * PANEL};
     for (int64_t run = 0; run < shape->run_count; run++)
         for (int64_t k = 0; k < shape->run_length; k += CHUNK) {
             c.offset = shape->run_offsets[run] + k;

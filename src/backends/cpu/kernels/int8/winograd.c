@@ -1,6 +1,6 @@
-#include "backends/cpu/kernels/int8_winograd.h"
+#include "backends/cpu/kernels/int8/winograd.h"
 
-#include "backends/cpu/kernels/int8_group.h"
+#include "backends/cpu/kernels/int8/group.h"
 
 typedef uint16_t VecUnsignedWords __attribute__((vector_size(4 * LANES)));
 

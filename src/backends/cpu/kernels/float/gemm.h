@@ -2,19 +2,15 @@
  *
  * Each result is summed in order of depth, a block at a time. Tasks divide only the rows and the
  * columns, so the thread count does not change a bit of it. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_GEMM_H
-#define RUSH_BACKENDS_CPU_KERNELS_GEMM_H
+#ifndef RUSH_BACKENDS_CPU_KERNELS_FLOAT_GEMM_H
+#define RUSH_BACKENDS_CPU_KERNELS_FLOAT_GEMM_H
 
-#include "backends/cpu/plan/plan.h"
+#include "backends/cpu/kernels/counts.h"
+#include "backends/cpu/kernels/dispatch.h"
+#include "backends/cpu/kernels/float/finish.h"
+#include "backends/cpu/kernels/float/formats.h"
 
-/* Weights are stored in panels, [column / PANEL][depth][column % PANEL], padded with zeros. The
- * width is a cache line on every instruction set, so one file suits them all. */
-enum { PANEL = 16, MAX_BLOCK_ROWS = 256 };
-
-/* The size of the fewest equal blocks, of at most `limit`, that cover `total`. */
-static inline int64_t even_block(int64_t total, int64_t limit) {
-    return total ? divide_up(total, divide_up(total, max_int(limit, 1))) : 1;
-}
+enum { MAX_BLOCK_ROWS = 256 };
 
 /* Several axes counted as one, in row-major order. */
 typedef struct Axes {
@@ -29,31 +25,14 @@ static inline int64_t axes_offset(const Axes *axes, int64_t index) {
     return offset;
 }
 
-/* What is done to a result before it is stored, in the order of the fields. Any may be absent. */
-typedef struct Finish {
-    const float *bias;     /* for each column */
-    const float *residual; /* laid out as the output is */
-    bool clamps;
-    float low, high;
-    void (*function)(float *to, const float *from, int64_t count);
-} Finish;
-
-/* The finish of the part of an output that begins at `offset`, in `column`. */
-static inline Finish finish_from(Finish finish, int64_t offset, int64_t column) {
-    finish.bias = finish.bias ? finish.bias + column : NULL;
-    finish.residual = finish.residual ? finish.residual + offset : NULL;
-    return finish;
-}
-
 /* The shape of c = a @ b. A row of `a` is `run_count` runs of `run_length` neighbours, which is how
  * a convolution reads its windows where they lie. */
 typedef struct GemmShape {
     Axes rows; /* of `a`; at least one */
     const int64_t *run_offsets;
     int64_t run_count, run_length;
-    bool packed; /* `b` is in panels, or else has these strides: */
-    int64_t depth_stride, column_stride;
-    Dtype half; /* 0, or the 16-bit type of a `b` that is not packed and has a depth_stride of 1 */
+    WeightFormat format;                 /* of `b` */
+    int64_t depth_stride, column_stride; /* unless that is in panels */
     int64_t inner_taps; /* for gemm_bf16 alone: 0, or the taps of panels in Winograd's order */
     int64_t c_stride;
     int64_t block_rows, block_depth, block_columns; /* see gemm_choose_blocks */
@@ -63,8 +42,22 @@ static inline int64_t gemm_depth(const GemmShape *shape) {
     return shape->run_count * shape->run_length;
 }
 
+static inline bool gemm_in_panels(const GemmShape *shape) {
+    return weight_formats[shape->format].layout == IN_PANELS;
+}
+
+/* How many elements into `b` a weight lies. In panels, the column must begin one. */
+static inline int64_t gemm_b_offset(const GemmShape *shape, int64_t k, int64_t column) {
+    return gemm_in_panels(shape) ? column * gemm_depth(shape) + k * PANEL
+                                 : column * shape->column_stride + k * shape->depth_stride;
+}
+
 static inline const void *gemm_b_plus(const GemmShape *shape, const void *b, int64_t elements) {
-    return (const char *)b + elements * (shape->half ? 2 : 4);
+    return (const char *)b + elements * weight_formats[shape->format].size;
+}
+
+static inline bool gemm_can_dot(const GemmShape *shape) {
+    return !gemm_in_panels(shape) && shape->depth_stride == 1 && shape->run_count == 1;
 }
 
 /* The part of a product that one task computes. `b`, `c` and `finish` begin at its corner. */
@@ -75,10 +68,10 @@ typedef struct Gemm {
     const void *b;
     float *c;
     Finish finish;
-    float *panel; /* room for block_depth * PANEL floats, unless `b` is packed */
+    float *panel; /* room for block_depth * PANEL floats, unless `b` is F32_PANELS */
 } Gemm;
 
-/* Some of its rows and, from the start of a panel, some of its columns. `b` is packed. */
+/* Some of its rows and, from the start of a panel, some of its columns. `b` is F32_PANELS. */
 static inline Gemm gemm_part(const Gemm *g, int64_t row, int64_t rows, int64_t column,
                              int64_t columns) {
     int64_t offset = row * g->shape->c_stride + column;
@@ -108,13 +101,13 @@ static inline void gemm_find_rows(const float **rows, const Gemm *g, int64_t fir
 typedef struct GemmKernels {
     int64_t tile_rows;
     void (*multiply)(const Gemm *gemm);
-    /* For so few rows that packing would not pay. Needs one run, and a depth_stride of 1. */
+    /* For so few rows that a panel would not pay. Needs gemm_can_dot. */
     void (*dot)(const Gemm *gemm);
 } GemmKernels;
 
 ISA_DECLARE(GemmKernels, gemm_kernels);
 
-/* A way to multiply by a packed `b` with fewer multiplications. */
+/* A way to multiply by F32_PANELS with fewer multiplications. */
 typedef struct GemmShortcut {
     const char *name;
     const GemmKernels *rival; /* it is faster than these, but may not be than a later set's */

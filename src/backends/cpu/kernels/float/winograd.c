@@ -1,5 +1,5 @@
-#include "backends/cpu/kernels/winograd.h"
-#include "backends/cpu/kernels/sweep.h"
+#include "backends/cpu/kernels/float/winograd.h"
+#include "backends/cpu/kernels/float/sweep.h"
 #include "backends/cpu/kernels/vec_math.h"
 
 enum { IN = WINOGRAD_IN, OUT = WINOGRAD_OUT, POINTS = WINOGRAD_POINTS, TAPS = 9 };
@@ -48,17 +48,17 @@ INLINE void transform_output(Vec y[OUT], const Vec m[IN]) {
 
 /* In floats from the start of scratch. Each stride has a line to spare, so that the points of one
  * tile fall in different sets of the cache. */
-typedef struct Scratch {
+typedef struct ScratchOffsets {
     int64_t weights, weight_stride; /* [IN][depth][PANEL]: one row of points */
     int64_t sums, sum_stride;       /* [POINTS][tiles][PANEL] */
     int64_t inputs, input_stride;   /* [channels / depth][POINTS][tiles][depth] */
     int64_t end;
-} Scratch;
+} ScratchOffsets;
 
-static Scratch lay_out(const Conv *conv, int64_t tiles, int64_t depth) {
-    Scratch s = {.weight_stride = (depth | 1) * PANEL,
-                 .sum_stride = (tiles | 1) * PANEL,
-                 .input_stride = (divide_up(tiles * depth, PANEL) | 1) * PANEL};
+static ScratchOffsets lay_out(const Conv *conv, int64_t tiles, int64_t depth) {
+    ScratchOffsets s = {.weight_stride = (depth | 1) * PANEL,
+                        .sum_stride = (tiles | 1) * PANEL,
+                        .input_stride = (divide_up(tiles * depth, PANEL) | 1) * PANEL};
     s.sums = IN * s.weight_stride;
     s.inputs = s.sums + POINTS * s.sum_stride;
     s.end = s.inputs + divide_up(conv->inputs, depth) * POINTS * s.input_stride;
@@ -69,26 +69,27 @@ static size_t scratch_bytes(const Conv *conv, int64_t tiles, int64_t depth) {
     return sizeof(float) * lay_out(conv, tiles, depth).end;
 }
 
-typedef struct Tile {
+typedef struct WinogradTile {
     int64_t image, top, left;
     int64_t offset, height, width; /* of its outputs that exist */
     uint32_t blank;                /* a bit for each of those whose window holds only zeros */
     bool uneven; /* some other window holds only what is far smaller than the tile's largest */
-} Tile;
+} WinogradTile;
 
-static Tile find_tile(const WinogradBlock *b, int64_t index) {
+static WinogradTile find_tile(const WinogradBlock *b, int64_t index) {
     const Conv *conv = b->conv;
     int64_t across = divide_up(conv->out[WIDTH], OUT), down = divide_up(conv->out[HEIGHT], OUT);
-    Tile t = {.image = index / across / down,
-              .top = index / across % down * OUT,
-              .left = index % across * OUT};
+    WinogradTile t = {.image = index / across / down,
+                      .top = index / across % down * OUT,
+                      .left = index % across * OUT};
     t.offset = ((t.image * conv->out[HEIGHT] + t.top) * conv->out[WIDTH] + t.left) * b->y_stride;
     t.height = min_int(OUT, conv->out[HEIGHT] - t.top);
     t.width = min_int(OUT, conv->out[WIDTH] - t.left);
     return t;
 }
 
-static void find_pixels(const WinogradBlock *b, const Tile *t, const float *pixels[IN][IN]) {
+static void find_pixels(const WinogradBlock *b, const WinogradTile *t,
+                        const float *pixels[IN][IN]) {
     const Conv *conv = b->conv;
     for (int i = 0; i < IN; i++)
         for (int j = 0; j < IN; j++) {
@@ -104,7 +105,7 @@ static void find_pixels(const WinogradBlock *b, const Tile *t, const float *pixe
 #define MOST_UNEVEN 32
 
 /* `peaks` has each pixel's largest magnitudes, with the channels folded into one vector. */
-INLINE void judge_windows(Tile *t, Vec peaks[IN][IN]) {
+INLINE void judge_windows(WinogradTile *t, Vec peaks[IN][IN]) {
     Vec rows[IN][OUT], all = {0};
     UNROLL for (int i = 0; i < IN; i++) {
         UNROLL for (int j = 0; j < OUT; j++) rows[i][j] =
@@ -124,7 +125,8 @@ INLINE void judge_windows(Tile *t, Vec peaks[IN][IN]) {
         }
 }
 
-static void spread_inputs(const WinogradBlock *b, const Scratch *s, Tile *t, int64_t index) {
+static void spread_inputs(const WinogradBlock *b, const ScratchOffsets *s, WinogradTile *t,
+                          int64_t index) {
     const float *pixels[IN][IN];
     find_pixels(b, t, pixels);
     Vec peaks[IN][IN];
@@ -183,8 +185,8 @@ static void spread_weights(int row, float *to, int64_t stride, const float *taps
 }
 
 /* The sums at every point, for one panel. */
-static void multiply_points(const WinogradBlock *b, const Scratch *s, const float *const *rows,
-                            const float *taps) {
+static void multiply_points(const WinogradBlock *b, const ScratchOffsets *s,
+                            const float *const *rows, const float *taps) {
     int64_t channels = b->conv->inputs, run = 0;
     int64_t share_ahead = b->depth * TAPS * PANEL / POINTS; /* of the taps that come next */
     float *weights = b->scratch + s->weights;
@@ -212,7 +214,7 @@ static void multiply_points(const WinogradBlock *b, const Scratch *s, const floa
 }
 
 /* For the tiles that the transforms do not suit. */
-static void convolve_plainly(const WinogradBlock *b, const Tile *t, int64_t column,
+static void convolve_plainly(const WinogradBlock *b, const WinogradTile *t, int64_t column,
                              Vec y[OUT][OUT]) {
     const float *pixels[IN][IN];
     find_pixels(b, t, pixels);
@@ -233,7 +235,7 @@ static void convolve_plainly(const WinogradBlock *b, const Tile *t, int64_t colu
 #define TINY 0x1p-9F
 #define LEAST_PRODUCT 0x1p-10F
 
-INLINE bool has_cancelled(const Tile *t, Vec y[OUT][OUT], Vec energy, Vec bias) {
+INLINE bool has_cancelled(const WinogradTile *t, Vec y[OUT][OUT], Vec energy, Vec bias) {
     /* A tile at an edge has fewer outputs, and so fewer chances. */
     float tiny = TINY * OUT * OUT / (float)(t->height * t->width);
     Vec scale = 1 / (tiny * vec_sqrt(energy)), least = vec_abs(bias) * scale, one = vec_splat(1);
@@ -252,7 +254,7 @@ INLINE bool has_cancelled(const Tile *t, Vec y[OUT][OUT], Vec energy, Vec bias) 
 
 /* False if the results are not to be trusted. That includes a NaN or an infinity, which the
  * transforms smear over the whole tile. */
-INLINE bool transform_sums(const Tile *t, const float *sums, int64_t stride, Vec bias,
+INLINE bool transform_sums(const WinogradTile *t, const float *sums, int64_t stride, Vec bias,
                            Vec y[OUT][OUT]) {
     Vec columns[IN][OUT], m[IN], energy = {0};
     for (int j = 0; j < IN; j++) {
@@ -276,8 +278,8 @@ INLINE bool transform_sums(const Tile *t, const float *sums, int64_t stride, Vec
     return !vec_any(~(energy < INFINITY)) && !has_cancelled(t, y, energy, bias);
 }
 
-static void gather_outputs(const WinogradBlock *b, const Tile *t, const float *sums, int64_t stride,
-                           int64_t column) {
+static void gather_outputs(const WinogradBlock *b, const WinogradTile *t, const float *sums,
+                           int64_t stride, int64_t column) {
     const Finish finish = b->finish;
     int64_t y_stride = b->y_stride, count = b->conv->outputs - column;
     int64_t row_stride = b->conv->out[WIDTH] * y_stride, at = t->offset + column;
@@ -291,8 +293,8 @@ static void gather_outputs(const WinogradBlock *b, const Tile *t, const float *s
 
 static void block(const WinogradBlock *b) {
     const Conv *conv = b->conv;
-    Scratch s = lay_out(conv, b->tiles, b->depth);
-    Tile tiles[WINOGRAD_MAX_TILES];
+    ScratchOffsets s = lay_out(conv, b->tiles, b->depth);
+    WinogradTile tiles[WINOGRAD_MAX_TILES];
     const float *rows[WINOGRAD_MAX_TILES];
     for (int64_t t = 0; t < b->tiles; t++) {
         tiles[t] = find_tile(b, b->first_tile + t);

@@ -1,18 +1,19 @@
 /* A tile is a few neighbouring outputs. Its inputs are reached through a table of pointers, in
  * which padding is a pixel of zeros, so that edges need no code of their own. */
-#include "backends/cpu/kernels/depthwise.h"
-#include "backends/cpu/kernels/sweep.h"
+#include "backends/cpu/kernels/float/depthwise.h"
+#include "backends/cpu/kernels/float/sweep.h"
 
 /* A kernel row of `width` taps slides along a tile's inputs and loads each of them once. A width of
  * 1 serves any other kernel, tap by tap. */
-typedef struct Form {
+typedef struct TileForm {
     int pixels, width, stride;
     /* Where a group has several channels, each of its inputs in turn is spread over its lanes. */
     enum { SINGLE_CHANNELS, GROUPS_IN_VECTOR, VECTORS_IN_GROUP } groups;
-} Form;
+} TileForm;
 
 /* For the vector of channels at `c`, input `member` of each one's group. */
-INLINE Vec load_member(const float *pixel, int64_t c, int64_t member, int64_t group, Form form) {
+INLINE Vec load_member(const float *pixel, int64_t c, int64_t member, int64_t group,
+                       TileForm form) {
     if (form.groups == VECTORS_IN_GROUP)
         return vec_splat(pixel[(c & -group) + member]);
     Vec x = vec_load(pixel + c);
@@ -23,16 +24,16 @@ INLINE Vec load_member(const float *pixel, int64_t c, int64_t member, int64_t gr
     return vec_pick(x, (lanes & (int32_t)-group) + (int32_t)member);
 }
 
-INLINE int span_of(Form form) {
+INLINE int span_of(TileForm form) {
     return (form.pixels - 1) * form.stride + form.width;
 }
 
-INLINE int64_t passes_per_line(const Conv *conv, Form form) {
+INLINE int64_t passes_per_line(const Conv *conv, TileForm form) {
     return form.width == 1 ? conv->kernel[WIDTH] : 1;
 }
 
 /* For the tile whose first window begins at column `x`. */
-INLINE void fill_table(const DepthwiseRow *r, Form form, int64_t x) {
+INLINE void fill_table(const DepthwiseRow *r, TileForm form, int64_t x) {
     const Conv *conv = r->conv;
     int64_t step = form.width == 1 ? conv->stride[WIDTH] : 1;
     int64_t width = conv->in[WIDTH], channels = conv->outputs;
@@ -47,7 +48,7 @@ INLINE void fill_table(const DepthwiseRow *r, Form form, int64_t x) {
 }
 
 INLINE void slide(Vec *sums, const float *const *table, int64_t c, int64_t member, int64_t group,
-                  const float *taps, Form form) {
+                  const float *taps, TileForm form) {
     Vec weights[7];
     UNROLL for (int64_t k = 0; k < form.width; k++) {
         weights[k] = vec_load(taps + (k * group + member) * PANEL);
@@ -64,7 +65,7 @@ INLINE void slide(Vec *sums, const float *const *table, int64_t c, int64_t membe
 
 /* Asks for a vector's share of the next tile's outputs, and of its inputs in the lines that the
  * row before did not read. Tiles cross those in steps that the processor does not foresee. */
-INLINE void prefetch_next(const DepthwiseRow *r, Form form, int64_t first, int64_t c) {
+INLINE void prefetch_next(const DepthwiseRow *r, TileForm form, int64_t first, int64_t c) {
     int64_t at = (first + form.pixels) * r->conv->outputs + c * form.pixels;
     UNROLL for (int64_t i = 0; i < (int64_t)form.pixels * LANES; i += PANEL) {
         __builtin_prefetch(r->y + at + i, 1);
@@ -80,7 +81,7 @@ INLINE void prefetch_next(const DepthwiseRow *r, Form form, int64_t first, int64
 }
 
 /* The outputs from `first` on, whose inputs are `shift` floats past those in the table. */
-INLINE void tile(const DepthwiseRow *r, Form form, int64_t first, int64_t shift) {
+INLINE void tile(const DepthwiseRow *r, TileForm form, int64_t first, int64_t shift) {
     const Conv *conv = r->conv;
     const Finish finish = finish_from(r->finish, first * conv->outputs, 0);
     int64_t channels = conv->outputs, group = form.groups == SINGLE_CHANNELS ? 1 : r->group;
@@ -122,7 +123,7 @@ INLINE void tile(const DepthwiseRow *r, Form form, int64_t first, int64_t shift)
     }
 }
 
-INLINE void tiles(const DepthwiseRow *r, Form form) {
+INLINE void tiles(const DepthwiseRow *r, TileForm form) {
     const Conv *conv = r->conv;
     int64_t reach =
         (form.pixels - 1) * conv->stride[WIDTH] + (conv->kernel[WIDTH] - 1) * conv->dilation[WIDTH];
@@ -146,10 +147,10 @@ INLINE void tiles(const DepthwiseRow *r, Form form) {
     FOR_GROUPS(X, SINGLE_CHANNELS) FOR_GROUPS(X, GROUPS_IN_VECTOR) FOR_GROUPS(X, VECTORS_IN_GROUP)
 #define DEFINE_FORM(width, stride, groups)                                                         \
     static void seven_##width##_##stride##_##groups(const DepthwiseRow *r) {                       \
-        tiles(r, (Form){7, width, stride, groups});                                                \
+        tiles(r, (TileForm){7, width, stride, groups});                                            \
     }                                                                                              \
     static void eight_##width##_##stride##_##groups(const DepthwiseRow *r) {                       \
-        tiles(r, (Form){8, width, stride, groups});                                                \
+        tiles(r, (TileForm){8, width, stride, groups});                                            \
     }
 #define LIST_FORM(width, stride, groups)                                                           \
     {{0, width, stride, groups},                                                                   \
@@ -158,7 +159,7 @@ INLINE void tiles(const DepthwiseRow *r, Form form) {
 
 EACH_FORM(DEFINE_FORM)
 
-static bool serves(Form form, const DepthwiseRow *r) {
+static bool serves(TileForm form, const DepthwiseRow *r) {
     const Conv *conv = r->conv;
     bool slides = form.width == conv->kernel[WIDTH] && form.stride == conv->stride[WIDTH] &&
                   conv->dilation[WIDTH] == 1;
@@ -169,7 +170,7 @@ static bool serves(Form form, const DepthwiseRow *r) {
 
 static void row(const DepthwiseRow *r) {
     static const struct {
-        Form form;
+        TileForm form;
         void (*seven)(const DepthwiseRow *r), (*eight)(const DepthwiseRow *r);
     } forms[] = {EACH_FORM(LIST_FORM)};
     const Conv *conv = r->conv;

@@ -2,24 +2,24 @@
 #ifndef RUSH_BACKENDS_CPU_KERNELS_INT8_GROUP_H
 #define RUSH_BACKENDS_CPU_KERNELS_INT8_GROUP_H
 
-#include "backends/cpu/kernels/int8.h"
+#include "backends/cpu/kernels/int8/coding.h"
 #include "backends/cpu/kernels/vec_math.h"
 
 enum { PARTS = INT8_GROUP / LANES };
 #define EACH_PART UNROLL for (int64_t i = 0; i < PARTS; i++)
 
-typedef struct Group {
+typedef struct FloatGroup {
     Vec parts[PARTS];
-} Group;
+} FloatGroup;
 
-typedef uint8_t Bytes __attribute__((vector_size(INT8_GROUP)));
+typedef uint8_t ByteGroup __attribute__((vector_size(INT8_GROUP)));
 
 /* As many bytes as a Vec has. */
 typedef int16_t VecWords __attribute__((vector_size(4 * LANES)));
 typedef uint16_t LaneWords __attribute__((vector_size(2 * LANES)));
 
-INLINE Bytes bytes_load(const void *from) {
-    Bytes x;
+INLINE ByteGroup bytes_load(const void *from) {
+    ByteGroup x;
     memcpy(&x, from, sizeof x);
     return x;
 }
@@ -37,8 +37,8 @@ INLINE Bytes bytes_load(const void *from) {
 
 #define PIN VEC_PIN
 
-INLINE Bytes bytes_max(Bytes a, Bytes b) {
-    return (Bytes)_mm_max_epu8((__m128i)a, (__m128i)b);
+INLINE ByteGroup bytes_max(ByteGroup a, ByteGroup b) {
+    return (ByteGroup)_mm_max_epu8((__m128i)a, (__m128i)b);
 }
 
 INLINE VecInt bytes_widen(const uint8_t *from) {
@@ -57,24 +57,24 @@ INLINE VecInt pairs_dot(VecInt sums, VecInt a, VecInt b) {
     return (VecInt)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)a, (__m512i)b);
 }
 
-INLINE Bytes bytes_narrow(const VecInt *parts) {
-    return (Bytes)_mm512_cvtepi32_epi8((__m512i)parts[0]);
+INLINE ByteGroup bytes_narrow(const VecInt *parts) {
+    return (ByteGroup)_mm512_cvtepi32_epi8((__m512i)parts[0]);
 }
 
 #elif defined __aarch64__
 
 #define PIN(x) (void)(x)
 
-INLINE Bytes bytes_max(Bytes a, Bytes b) {
+INLINE ByteGroup bytes_max(ByteGroup a, ByteGroup b) {
     return vmaxq_u8(a, b);
 }
 
 /* A look-up past the table gives 0. */
 INLINE VecInt bytes_widen(const uint8_t *from) {
-    const Bytes spread = {0, 16, 16, 16, 1, 16, 16, 16, 2, 16, 16, 16, 3, 16, 16, 16};
+    const ByteGroup spread = {0, 16, 16, 16, 1, 16, 16, 16, 2, 16, 16, 16, 3, 16, 16, 16};
     uint32_t four;
     memcpy(&four, from, sizeof four);
-    return (VecInt)vqtbl1q_u8((Bytes)vdupq_n_u32(four), spread);
+    return (VecInt)vqtbl1q_u8((ByteGroup)vdupq_n_u32(four), spread);
 }
 
 INLINE VecInt bytes_pair(const uint8_t *a, const uint8_t *b) {
@@ -90,9 +90,9 @@ INLINE VecInt pairs_dot(VecInt sums, VecInt a, VecInt b) {
     return sums + vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
 }
 
-INLINE Bytes bytes_narrow(const VecInt *parts) {
-    return vuzp1q_u8(vuzp1q_u8((Bytes)parts[0], (Bytes)parts[1]),
-                     vuzp1q_u8((Bytes)parts[2], (Bytes)parts[3]));
+INLINE ByteGroup bytes_narrow(const VecInt *parts) {
+    return vuzp1q_u8(vuzp1q_u8((ByteGroup)parts[0], (ByteGroup)parts[1]),
+                     vuzp1q_u8((ByteGroup)parts[2], (ByteGroup)parts[3]));
 }
 
 #elif defined KERNELS_AVX2
@@ -100,8 +100,8 @@ INLINE Bytes bytes_narrow(const VecInt *parts) {
 /* Stops the compiler from reordering a chain of sums. */
 #define PIN VEC_PIN
 
-INLINE Bytes bytes_max(Bytes a, Bytes b) {
-    return (Bytes)_mm_max_epu8((__m128i)a, (__m128i)b);
+INLINE ByteGroup bytes_max(ByteGroup a, ByteGroup b) {
+    return (ByteGroup)_mm_max_epu8((__m128i)a, (__m128i)b);
 }
 
 INLINE VecInt bytes_widen(const uint8_t *from) {
@@ -120,20 +120,20 @@ INLINE VecInt pairs_dot(VecInt sums, VecInt a, VecInt b) {
     return sums + (VecInt)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 }
 
-INLINE Bytes bytes_narrow(const VecInt *parts) {
+INLINE ByteGroup bytes_narrow(const VecInt *parts) {
     const __m256i order =
         _mm256_setr_epi32(0x06040200, -1, 0x0e0c0a08, -1, -1, 0x06040200, -1, 0x0e0c0a08);
     __m256i x =
         _mm256_shuffle_epi8(_mm256_packs_epi32((__m256i)parts[0], (__m256i)parts[1]), order);
-    return (Bytes)(_mm256_castsi256_si128(x) | _mm256_extracti128_si256(x, 1));
+    return (ByteGroup)(_mm256_castsi256_si128(x) | _mm256_extracti128_si256(x, 1));
 }
 
 #else
 
 #define PIN(x) (void)(x)
 
-INLINE Bytes bytes_max(Bytes a, Bytes b) {
-    return b ^ ((a ^ b) & (Bytes)(a > b));
+INLINE ByteGroup bytes_max(ByteGroup a, ByteGroup b) {
+    return b ^ ((a ^ b) & (ByteGroup)(a > b));
 }
 
 INLINE VecInt bytes_widen(const uint8_t *from) {
@@ -157,11 +157,11 @@ INLINE VecInt pairs_dot(VecInt sums, VecInt a, VecInt b) {
     return sums + (low_a * low_b + (a >> 16) * (b >> 16));
 }
 
-INLINE Bytes bytes_narrow(const VecInt *parts) {
+INLINE ByteGroup bytes_narrow(const VecInt *parts) {
     typedef int32_t Wide __attribute__((vector_size(4 * INT8_GROUP)));
     Wide x;
     memcpy(&x, parts, sizeof x);
-    return __builtin_convertvector(x, Bytes);
+    return __builtin_convertvector(x, ByteGroup);
 }
 
 #endif
@@ -179,27 +179,27 @@ INLINE Vec steps_of(VecInt stored, int32_t flip, int32_t zero_point) {
     return (Vec)(stored ^ (0x4b000000 | flip)) - (0x1p23F + (float)(zero_point + flip));
 }
 
-INLINE Group group_from_bytes(const uint8_t *from, const Coding *c) {
-    Group g;
+INLINE FloatGroup group_from_bytes(const uint8_t *from, const Coding *c) {
+    FloatGroup g;
     EACH_PART g.parts[i] =
         steps_of(bytes_widen(from + i * LANES), flip_of(c->dtype), c->zero_point);
     return g;
 }
 
-INLINE Group group_from_words(const uint16_t *from, const Coding *c) {
+INLINE FloatGroup group_from_words(const uint16_t *from, const Coding *c) {
     const int32_t flip = c->dtype == RUSH_I16 ? 0x8000 : 0;
-    Group g;
+    FloatGroup g;
     EACH_PART g.parts[i] = steps_of(words_widen(from + i * LANES), flip, c->zero_point);
     return g;
 }
 
-INLINE Group group_from_floats(const float *from) {
-    Group g;
+INLINE FloatGroup group_from_floats(const float *from) {
+    FloatGroup g;
     EACH_PART g.parts[i] = vec_load(from + i * LANES);
     return g;
 }
 
-INLINE void group_to_floats(float *to, Group g) {
+INLINE void group_to_floats(float *to, FloatGroup g) {
     EACH_PART vec_store(to + i * LANES, g.parts[i]);
 }
 
@@ -208,18 +208,18 @@ INLINE VecInt to_steps(Vec x, const Coding *c) {
     return vec_to_int(vec_min(vec_max(x, vec_splat(c->low)), vec_splat(c->high)));
 }
 
-INLINE Bytes group_narrow(Group g, const Coding *c) {
+INLINE ByteGroup group_narrow(FloatGroup g, const Coding *c) {
     VecInt steps[PARTS];
     EACH_PART steps[i] = to_steps(g.parts[i], c);
     return bytes_narrow(steps) + (uint8_t)c->zero_point;
 }
 
-INLINE void group_to_bytes(uint8_t *to, Group g, const Coding *c) {
-    Bytes x = group_narrow(g, c);
+INLINE void group_to_bytes(uint8_t *to, FloatGroup g, const Coding *c) {
+    ByteGroup x = group_narrow(g, c);
     memcpy(to, &x, sizeof x);
 }
 
-INLINE Group group_clamp(Group g, const Coding *c) {
+INLINE FloatGroup group_clamp(FloatGroup g, const Coding *c) {
     EACH_PART g.parts[i] = vec_clamp(g.parts[i], vec_splat(c->low), vec_splat(c->high));
     return g;
 }
@@ -229,7 +229,7 @@ INLINE size_t coded_size(const Coding *c) {
 }
 
 /* Elements [at, at + count) of an array, where `count` is at most a group. */
-INLINE Group group_load(const void *array, int64_t at, int64_t count, const Coding *c) {
+INLINE FloatGroup group_load(const void *array, int64_t at, int64_t count, const Coding *c) {
     float padded[INT8_GROUP];
     if (count < INT8_GROUP) {
         memset(padded, 0, sizeof padded);
@@ -245,7 +245,7 @@ INLINE Group group_load(const void *array, int64_t at, int64_t count, const Codi
 }
 
 /* Before floats that may hold a NaN are stored. Only the first `count` are looked at. */
-INLINE void group_watch(Group g, int64_t count, const Coding *c) {
+INLINE void group_watch(FloatGroup g, int64_t count, const Coding *c) {
     VecInt nan = {0};
     EACH_PART nan |=
         vec_is_nan(count == INT8_GROUP ? g.parts[i] : vec_first(g.parts[i], count - i * LANES, 0));
@@ -253,7 +253,7 @@ INLINE void group_watch(Group g, int64_t count, const Coding *c) {
         __atomic_store_n(c->met_nan, true, __ATOMIC_RELAXED);
 }
 
-INLINE void group_store_whole(void *array, int64_t at, Group g, const Coding *c) {
+INLINE void group_store_whole(void *array, int64_t at, FloatGroup g, const Coding *c) {
     if (is_byte(c->dtype))
         group_to_bytes((uint8_t *)array + at, g, c);
     else if (c->dtype == RUSH_F32)
@@ -267,7 +267,7 @@ INLINE void group_store_whole(void *array, int64_t at, Group g, const Coding *c)
 }
 
 /* Clamps, and rounds if the array is of integers. */
-INLINE void group_store(void *array, int64_t at, int64_t count, Group g, const Coding *c) {
+INLINE void group_store(void *array, int64_t at, int64_t count, FloatGroup g, const Coding *c) {
     group_watch(g, count, c);
     if (count == INT8_GROUP) {
         group_store_whole(array, at, g, c);

@@ -3,10 +3,9 @@
  *
  * Both kernels keep a running softmax: sums are relative to the largest score so far, and are
  * rescaled when a block of keys raises that. */
-#include "backends/cpu/kernels/attention.h"
+#include "backends/cpu/kernels/float/attention.h"
 
 #include "backends/cpu/kernels/vec_math.h"
-#include "backends/cpu/plan/plan.h"
 
 #include <float.h>
 

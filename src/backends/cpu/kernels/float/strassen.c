@@ -6,7 +6,8 @@
  *
  * A result is the difference of products that include its neighbours', and takes on their rounding
  * errors. Where that would cost it more than a few bits, it is computed in the plain way. */
-#include "backends/cpu/kernels/sweep.h"
+#include "backends/cpu/kernels/float/gemm.h"
+#include "backends/cpu/kernels/float/sweep.h"
 #include "backends/cpu/kernels/vec_math.h"
 
 enum { PRODUCTS = 7, PAIR = 2 * PANEL, DEPTH_UNIT = 2 * LANES };
@@ -33,7 +34,7 @@ static size_t fit(GemmShape *shape, int64_t rows, int64_t columns, const Process
 }
 
 /* Pairs of rows, over a stretch of their depth. Short tiles come first, and at least one is. */
-typedef struct Block {
+typedef struct PairedRows {
     const Gemm *gemm;
     const float *rows[MAX_BLOCK_ROWS];
     int64_t pairs, tiles, short_tiles, padded_pairs;
@@ -42,15 +43,15 @@ typedef struct Block {
     float *weights;              /* [half][PANEL] */
     float *results;              /* [PRODUCTS][padded_pairs][PANEL] */
     float *operands;             /* [PRODUCTS][tiles][half / LANES][a tile's pairs][LANES] */
-} Block;
+} PairedRows;
 
-INLINE int64_t tile_height(const Block *b, int64_t tile) {
+INLINE int64_t tile_height(const PairedRows *b, int64_t tile) {
     return tile < b->short_tiles ? SHORT : TALL;
 }
 
 /* ---- The seven products ---- */
 
-static void sum_rows(const Block *b) {
+static void sum_rows(const PairedRows *b) {
     int64_t half = b->half, stride = b->padded_pairs * half, pair = 0;
     for (int64_t tile = 0; tile < b->tiles; tile++) {
         int64_t height = tile_height(b, tile);
@@ -74,14 +75,14 @@ static void sum_rows(const Block *b) {
 }
 
 /* One of the seven, on its way down the tiles. */
-typedef struct Pass {
+typedef struct HalfProduct {
     const float *operands, *weights, *other;
     float sign; /* of `other` in the sum of weights; 0 if there is no sum */
     float *results;
     uintptr_t ahead, ahead_step, panel_bytes; /* the next pair of panels, to prefetch */
-} Pass;
+} HalfProduct;
 
-INLINE void tile(const Block *b, Pass *pass, int rows, bool adds) {
+INLINE void tile(const PairedRows *b, HalfProduct *pass, int rows, bool adds) {
     Vec sums[TALL][PANEL_VECS] = {0}, sign = vec_splat(pass->sign);
     const float *a = pass->operands, *weights = pass->weights, *other = pass->other;
     float *kept = b->weights;
@@ -121,7 +122,7 @@ INLINE void tile(const Block *b, Pass *pass, int rows, bool adds) {
 
 /* A function for each kind of tile, so that each has the registers to itself. */
 #define TILE(name, rows, adds)                                                                     \
-    static __attribute__((noinline)) void name(const Block *b, Pass *pass) {                       \
+    static __attribute__((noinline)) void name(const PairedRows *b, HalfProduct *pass) {           \
         tile(b, pass, rows, adds);                                                                 \
     }
 TILE(adding_tile, SHORT, true)
@@ -129,7 +130,7 @@ TILE(short_tile, SHORT, false)
 TILE(tall_tile, TALL, false)
 
 /* Asks for what store_results will touch of two rows. */
-INLINE void prefetch_outputs(const Block *b, int64_t row, int64_t column) {
+INLINE void prefetch_outputs(const PairedRows *b, int64_t row, int64_t column) {
     const Gemm *g = b->gemm;
     const float *residual = b->last ? g->finish.residual : NULL;
     UNROLL for (int64_t i = 0; i < 4; i++) {
@@ -140,7 +141,8 @@ INLINE void prefetch_outputs(const Block *b, int64_t row, int64_t column) {
     }
 }
 
-static void multiply_halves(const Block *b, int64_t column, const float *b11, const float *next) {
+static void multiply_halves(const PairedRows *b, int64_t column, const float *b11,
+                            const float *next) {
     int64_t panel_floats = gemm_depth(b->gemm->shape) * PANEL;
     const float *b21 = b11 + b->half * PANEL, *b12 = b11 + panel_floats, *b22 = b21 + panel_floats;
     const struct {
@@ -148,11 +150,12 @@ static void multiply_halves(const Block *b, int64_t column, const float *b11, co
         float sign;
     } terms[PRODUCTS] = {{b11, b22, 1}, {b11, b11, 0}, {b12, b22, -1}, {b21, b11, -1},
                          {b22, b22, 0}, {b11, b12, 1}, {b21, b22, 1}};
-    Pass pass = {.operands = b->operands,
-                 .results = b->results,
-                 .ahead = (uintptr_t)next,
-                 .ahead_step = divide_up(sizeof(float[2][LANES][PANEL]), PRODUCTS * b->tiles),
-                 .panel_bytes = sizeof(float) * panel_floats};
+    HalfProduct pass = {.operands = b->operands,
+                        .results = b->results,
+                        .ahead = (uintptr_t)next,
+                        .ahead_step =
+                            divide_up(sizeof(float[2][LANES][PANEL]), PRODUCTS * b->tiles),
+                        .panel_bytes = sizeof(float) * panel_floats};
     for (int64_t m = 0, row = 0; m < PRODUCTS; m++) {
         pass.weights = terms[m].weights;
         pass.other = terms[m].other;
@@ -215,7 +218,7 @@ INLINE bool combine(Quadrants c, const float *results, int64_t stride) {
     UNROLL for (int64_t i = 0; i < 2; i++) UNROLL for (int64_t j = 0; j < 2; j++)                  \
         UNROLL for (int64_t v = 0; v < PANEL_VECS; v++)
 
-INLINE void multiply_plainly(Quadrants c, const Block *b, int64_t row, const float *weights) {
+INLINE void multiply_plainly(Quadrants c, const PairedRows *b, int64_t row, const float *weights) {
     int64_t panel_floats = gemm_depth(b->gemm->shape) * PANEL;
     EACH_VECTOR c[i][j][v] = (Vec){0};
     for (int64_t k = b->offset; k < b->offset + 2 * b->half; k++, weights += PANEL)
@@ -224,7 +227,7 @@ INLINE void multiply_plainly(Quadrants c, const Block *b, int64_t row, const flo
                     vec_load(weights + j * panel_floats + v * LANES), c[i][j][v]);
 }
 
-static void store_results(const Block *b, int64_t column, const float *weights) {
+static void store_results(const PairedRows *b, int64_t column, const float *weights) {
     const Gemm *g = b->gemm;
     const Finish finish = finish_from(g->finish, column, column);
     int64_t stride = g->shape->c_stride, rows = g->rows, result_stride = b->padded_pairs * PANEL;
@@ -267,7 +270,8 @@ static bool are_balanced(const float *weights, int64_t panel_floats) {
     return !vec_any(unequal);
 }
 
-static void sweep_plainly(const Block *b, int64_t column, const float *weights, const float *next) {
+static void sweep_plainly(const PairedRows *b, int64_t column, const float *weights,
+                          const float *next) {
     const Gemm *g = b->gemm;
     Finish finish = finish_from(g->finish, column, column);
     int64_t depth = 2 * b->half;
@@ -292,7 +296,7 @@ static void sweep_plainly(const Block *b, int64_t column, const float *weights, 
 static void multiply_block(const Gemm *g) {
     const GemmShape *shape = g->shape;
     int64_t depth = gemm_depth(shape);
-    Block b = {.gemm = g, .pairs = divide_up(g->rows, 2), .weights = g->panel};
+    PairedRows b = {.gemm = g, .pairs = divide_up(g->rows, 2), .weights = g->panel};
     b.tiles = divide_up(b.pairs + 1, TALL);
     b.padded_pairs = max_int(b.pairs, b.tiles * SHORT);
     b.short_tiles = b.tiles * TALL - b.padded_pairs;

@@ -6,8 +6,8 @@
  *
  * Activations are unsigned on x86 and signed on Arm: an unsigned one becomes what the set takes by
  * exclusive or with DOT_FLIP. The four bytes after a quad must be readable. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_DOT_H
-#define RUSH_BACKENDS_CPU_KERNELS_DOT_H
+#ifndef RUSH_BACKENDS_CPU_KERNELS_INT8_DOT_H
+#define RUSH_BACKENDS_CPU_KERNELS_INT8_DOT_H
 
 #include "backends/cpu/kernels/isa.h"
 

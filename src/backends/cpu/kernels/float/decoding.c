@@ -1,5 +1,5 @@
 /* One query on one chunk of keys. The lanes run along the width. */
-#include "backends/cpu/kernels/decoding.h"
+#include "backends/cpu/kernels/float/decoding.h"
 
 #include "backends/cpu/kernels/vec_math.h"
 

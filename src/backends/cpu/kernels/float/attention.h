@@ -1,6 +1,6 @@
 /* Attention in one pass: the scores exist only a block at a time. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_ATTENTION_H
-#define RUSH_BACKENDS_CPU_KERNELS_ATTENTION_H
+#ifndef RUSH_BACKENDS_CPU_KERNELS_FLOAT_ATTENTION_H
+#define RUSH_BACKENDS_CPU_KERNELS_FLOAT_ATTENTION_H
 
 #include "backends/cpu/kernels/dispatch.h"
 

@@ -1,9 +1,11 @@
 /* The inner loops of the matrix product, for the kernels that are built on it. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_SWEEP_H
-#define RUSH_BACKENDS_CPU_KERNELS_SWEEP_H
+#ifndef RUSH_BACKENDS_CPU_KERNELS_FLOAT_SWEEP_H
+#define RUSH_BACKENDS_CPU_KERNELS_FLOAT_SWEEP_H
 
-#include "backends/cpu/kernels/gemm.h"
+#include "backends/cpu/kernels/float/finish.h"
+#include "backends/cpu/kernels/float/formats.h"
 #include "backends/cpu/kernels/isa.h"
+#include "base/memory.h"
 
 /* A tile of sums fills the registers that a row of the panel and a broadcast leave free. */
 #if LANES == 16 /* rows are limited by the registers for their addresses, so tiles are wide */

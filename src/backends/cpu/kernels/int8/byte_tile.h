@@ -2,11 +2,11 @@
  *
  * The sum of (x - zero point) * w is that of x * w, less the zero point times the sum of w. Either
  * part may wrap around 32 bits, since the whole fits. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_BYTE_TILE_H
-#define RUSH_BACKENDS_CPU_KERNELS_BYTE_TILE_H
+#ifndef RUSH_BACKENDS_CPU_KERNELS_INT8_BYTE_TILE_H
+#define RUSH_BACKENDS_CPU_KERNELS_INT8_BYTE_TILE_H
 
-#include "backends/cpu/kernels/dot.h"
-#include "backends/cpu/kernels/int8_product.h"
+#include "backends/cpu/kernels/int8/dot.h"
+#include "backends/cpu/kernels/int8/product.h"
 
 enum { LINE = 64 };
 

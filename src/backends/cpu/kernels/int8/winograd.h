@@ -4,7 +4,8 @@
 #ifndef RUSH_BACKENDS_CPU_KERNELS_INT8_WINOGRAD_H
 #define RUSH_BACKENDS_CPU_KERNELS_INT8_WINOGRAD_H
 
-#include "backends/cpu/kernels/int8.h"
+#include "backends/cpu/kernels/int8/coding.h"
+#include "backends/cpu/kernels/int8/product.h"
 
 enum {
     INT8_POINTS = 16,   /* of a tile's 4 by 4 inputs, and of their transform */

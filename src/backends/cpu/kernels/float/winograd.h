@@ -3,10 +3,12 @@
  *
  * The weights are transformed as they are used, a few at a time inside L1. Stored transformed they
  * would be four times the size, and reading that from memory takes longer than deriving it. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_WINOGRAD_H
-#define RUSH_BACKENDS_CPU_KERNELS_WINOGRAD_H
+#ifndef RUSH_BACKENDS_CPU_KERNELS_FLOAT_WINOGRAD_H
+#define RUSH_BACKENDS_CPU_KERNELS_FLOAT_WINOGRAD_H
 
-#include "backends/cpu/lower/float/conv.h"
+#include "backends/cpu/kernels/dispatch.h"
+#include "backends/cpu/kernels/float/finish.h"
+#include "backends/cpu/kernels/float/geometry.h"
 
 enum {
     WINOGRAD_OUT = 4,

@@ -1,0 +1,30 @@
+/* For the lowerings that give a kernel one row of an operand at a time. */
+#ifndef RUSH_BACKENDS_CPU_LOWER_ROWS_H
+#define RUSH_BACKENDS_CPU_LOWER_ROWS_H
+
+#include "backends/cpu/kernels/float/rows.h"
+#include "backends/cpu/plan/loop.h"
+
+/* The rows of an operand that some of its axes span, and where each one's result goes. */
+typedef struct Rows {
+    Loop loop; /* over the other axes */
+    Strided in, out;
+    int64_t count, length;
+    size_t tasks;
+} Rows;
+
+/* `out` has a stride for each axis of `x`. An element takes about `cycles`. */
+Rows rows_make(const Planner *p, const Value *x, unsigned inner, Strided in, Strided out,
+               double cycles);
+
+/* Of a reduce node: a bit mask, and its output's strides on the axes of its operand. */
+unsigned reduced_axes(const Node *node);
+Strided on_input_axes(const Node *node, unsigned axes, Strided out);
+
+static inline void *rows_at(const Rows *rows, const Strided *side, const Worker *w, int64_t row,
+                            size_t size) {
+    return (char *)ref_data(w, side->at) +
+           loop_offset(&rows->loop, rows->loop.rank, side->strides, row) * (int64_t)size;
+}
+
+#endif

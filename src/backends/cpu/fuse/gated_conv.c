@@ -1,12 +1,12 @@
 /* Squeeze-and-excitation ends by scaling each channel of an image, and a pointwise convolution
  * follows. Scaling that convolution's weights instead saves a pass over the image. */
+#include "backends/cpu/fuse/fusions.h"
 #include "backends/cpu/lower/float/conv.h"
 
 typedef struct Gate {
     const float *panels;
     Ref factors, to;
-    int64_t inputs, panel_count, batch;
-    size_t tasks;
+    int64_t inputs, panel_count;
 } Gate;
 
 static void scale_row(float *restrict to, const float *restrict from, float factor) {
@@ -14,10 +14,9 @@ static void scale_row(float *restrict to, const float *restrict from, float fact
         to[i] = from[i] * factor;
 }
 
-static void gate_task(const void *args, const Worker *w, size_t index) {
+static void gate_task(const void *args, const Worker *w) {
     const Gate *g = args;
-    int64_t count = g->batch * g->panel_count, end = share(count, g->tasks, index + 1);
-    for (int64_t i = share(count, g->tasks, index); i < end; i++) {
+    for (int64_t i = w->first; i < w->end; i++) {
         const float *factors = ref_data(w, ref_plus(g->factors, i / g->panel_count * g->inputs));
         const float *from = g->panels + i % g->panel_count * g->inputs * PANEL;
         float *to = ref_data(w, ref_plus(g->to, i * g->inputs * PANEL));
@@ -32,13 +31,13 @@ static bool is_gate(const Value *gate, const Value *x) {
            gate->shape[1] == x->shape[1] && ELEMENTS(gate) == x->shape[0] * x->shape[1];
 }
 
-bool plan_gated_conv(Planner *p, const Node *gating) {
+bool fusion_gated_conv(Planner *p, const Node *node) {
     ConvPlan plan;
     const Conv *conv = &plan.conv;
-    if (!node_is_kind(gating, &op_binary, "mul") || !conv_reading(p, gating->outputs[0], &plan))
+    if (!node_is_kind(node, &op_binary, "mul") || !conv_reading(p, node->outputs[0], &plan))
         return false;
-    int side = is_gate(gating->inputs[1], plan.x);
-    const Value *gate = gating->inputs[side], *x = gating->inputs[!side];
+    int side = is_gate(node->inputs[1], plan.x);
+    const Value *gate = node->inputs[side], *x = node->inputs[!side];
     int64_t pixels = volume(conv->out), panels = divide_up(conv->outputs, PANEL);
     if (!is_pointwise(conv) || !is_gate(gate, plan.x) || !SAME_SHAPE(x, plan.x) ||
         pixels < 2 * panels * PANEL)
@@ -48,10 +47,9 @@ bool plan_gated_conv(Planner *p, const Node *gating) {
               .factors = plan_input(p, gate, ROW_MAJOR).at,
               .to = plan_floats(p, (int64_t[]){conv->batch, panels, conv->inputs, PANEL}, 4),
               .inputs = conv->inputs,
-              .panel_count = panels,
-              .batch = conv->batch,
-              .tasks = plan_tasks(p, conv->batch * panels, 4 * conv->inputs)};
-    plan_step(p, (Step){.name = "gate_weights", .task = gate_task, .tasks = g.tasks}, &g, sizeof g);
+              .panel_count = panels};
+    Step step = {"gate_weights", gate_task, conv->batch * panels, .cycles = 4 * conv->inputs};
+    plan_step(p, step, &g, sizeof g);
 
     Product product = {
         .shape = {.rows = {1, {pixels}, {conv->inputs}}, .format = F32_PANELS},
@@ -64,7 +62,7 @@ bool plan_gated_conv(Planner *p, const Node *gating) {
     };
     gemm_set_depth(&product.shape, conv->inputs);
     plan_absorb(p, plan.node);
-    Epilogue epilogue = fuse_epilogue(p, plan.node, 1);
+    Epilogue epilogue = absorb_epilogue(p, plan.node, 1);
     product.output = plan_pixel_output(p, &epilogue, &product.shape.c_stride);
     product.c_step = pixels * product.shape.c_stride;
     plan_product(p, "conv", &product);

@@ -3,6 +3,7 @@
  * In such blocks the middle images are several times the size of the outer ones, and moving them
  * through memory costs more than computing them. Here only a strip of their rows exists at a time,
  * in one thread's scratch memory, and stays in its cache. */
+#include "backends/cpu/fuse/fusions.h"
 #include "backends/cpu/lower/float/depthwise.h"
 
 typedef struct Strips {
@@ -12,7 +13,6 @@ typedef struct Strips {
     Product project; /* absent if it has no columns */
     int64_t strip_rows;
     size_t ring_offset, strip_offset; /* in scratch */
-    size_t tasks;
 } Strips;
 
 static int64_t kernel_reach(const Conv *conv) {
@@ -40,14 +40,14 @@ static void fill_ring(const Strips *s, const Worker *w, float *ring, int64_t fir
     }
 }
 
-static void strips_task(const void *args, const Worker *w, size_t index) {
+static void strips_task(const void *args, const Worker *w) {
     const Strips *s = args;
     const Depthwise *d = &s->depthwise;
     const Conv *conv = &d->conv;
     float *ring = (float *)((char *)w->scratch + s->ring_offset);
     float *strip = (float *)((char *)w->scratch + s->strip_offset);
-    int64_t filled = 0, end = share(output_rows(conv), s->tasks, index + 1);
-    for (int64_t row = share(output_rows(conv), s->tasks, index), count; row < end; row += count) {
+    int64_t filled = 0, end = w->end;
+    for (int64_t row = w->first, count; row < end; row += count) {
         int64_t y = row % conv->out[HEIGHT], image_top = row / conv->out[HEIGHT] * conv->in[HEIGHT];
         count = even_block(min_int(end - row, conv->out[HEIGHT] - y), s->strip_rows);
         int64_t top = y * conv->stride[HEIGHT] - conv->before[HEIGHT];
@@ -98,27 +98,21 @@ static Product plan_projection(Planner *p, const ConvPlan *middle) {
         return (Product){0};
     gemm_choose_blocks(&product.shape, plan_processor(p));
     plan_absorb(p, plan.node);
-    plan.epilogue = fuse_epilogue(p, plan.node, 1);
+    plan.epilogue = absorb_epilogue(p, plan.node, 1);
     product.output = plan_fused_output(p, &plan.epilogue, CHANNELS_LAST);
     return product;
 }
 
-/* A product with a shortcut stays out, so that it rounds alike whether or not strips pay. */
-bool plan_strips(Planner *p, const ConvPlan *expand, const Product *windows) {
-    ConvPlan middle;
+static void plan_strips(Planner *p, const ConvPlan *expand, const Product *windows,
+                        ConvPlan middle) {
     const Conv *conv = &middle.conv;
-    if (expand->x->rank != 4 || expand->conv.groups != 1 || has_shortcut(p, *windows) ||
-        !conv_reading(p, expand->epilogue.result, &middle) || middle.method != CONV_DEPTHWISE ||
-        conv->inputs != conv->outputs || !strips_pay(p, &expand->conv, conv))
-        return false;
-
     Strips s = {.multiply = ISA_SELECT(gemm_kernels, plan_isa(p))->multiply,
                 .expand = *windows,
                 .depthwise = depthwise_make(p, &middle)};
     s.expand.output = plan_finish(p, &expand->epilogue, CHANNELS_LAST);
     gemm_choose_blocks(&s.expand.shape, plan_processor(p));
     plan_absorb(p, middle.node);
-    middle.epilogue = fuse_epilogue(p, middle.node, 1);
+    middle.epilogue = absorb_epilogue(p, middle.node, 1);
     s.project = plan_projection(p, &middle);
     s.depthwise.output = s.project.columns ? plan_finish(p, &middle.epilogue, CHANNELS_LAST)
                                            : plan_fused_output(p, &middle.epilogue, CHANNELS_LAST);
@@ -132,12 +126,29 @@ bool plan_strips(Planner *p, const ConvPlan *expand, const Product *windows) {
     s.ring_offset = depthwise_scratch_bytes(conv);
     s.strip_offset =
         s.ring_offset + align_up(s.depthwise.ring_rows * in_bytes + SLACK_BYTES, MEMORY_ALIGNMENT);
-    s.tasks = (size_t)plan_threads(p);
     plan_step(p,
               (Step){.name = "conv_strips",
                      .task = strips_task,
-                     .tasks = s.tasks,
+                     .units = output_rows(conv),
+                     .tasks = (size_t)plan_threads(p),
                      .scratch_bytes = s.strip_offset + s.strip_rows * out_bytes},
               &s, sizeof s);
+}
+
+bool fusion_strips(Planner *p, const Node *node) {
+    ConvPlan expand = conv_plan(p, node), middle;
+    if (expand.method != CONV_DIRECT || !expand.weights.prepared || expand.x->rank != 4 ||
+        expand.conv.groups != 1)
+        return false;
+    expand.epilogue = absorb_epilogue(p, node, 1);
+    if (!conv_reading(p, expand.epilogue.result, &middle) || middle.method != CONV_DEPTHWISE ||
+        middle.conv.inputs != middle.conv.outputs || !strips_pay(p, &expand.conv, &middle.conv))
+        return false;
+    /* A product with a shortcut stays out, so that it rounds alike whether or not strips pay. */
+    Product windows = plan_windows(p, &expand);
+    if (has_shortcut(p, windows))
+        plan_direct(p, &expand, windows);
+    else
+        plan_strips(p, &expand, &windows, middle);
     return true;
 }

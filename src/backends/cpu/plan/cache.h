@@ -21,13 +21,16 @@ typedef struct Loader {
  * NULL if memory runs out. */
 void *loader_derive(Loader *loader, const Node *node, DerivedForm form, size_t bytes, bool *fresh);
 
-/* rush_backend.compile */
-Status cache_compile(const Graph *graph, const rush_settings *settings, void **cache,
-                     size_t *cache_bytes);
-/* Gives the loader its entries. Returns whether the constant float weights of every product after
- * a ReLU are finite: a zero times an infinity is NaN, so only then may a product skip its zeros. */
-bool cache_open(Loader *loader, const Graph *graph, Bytes cache);
-/* What cache_open gave. */
-bool plan_weights_are_finite(const Planner *p);
+/* The forms that were derived on compiling. */
+typedef struct Recording {
+    Arena arena;
+    size_t count;
+    struct CacheEntry **entries;
+} Recording;
+
+/* As rush_backend.compile gives it. */
+Status cache_write(const Recording *r, bool finite_weights, void **cache, size_t *cache_bytes);
+/* Gives the loader its entries. True if the cache says that the weights are finite. */
+bool cache_open(Loader *loader, Bytes cache);
 
 #endif

@@ -5,21 +5,21 @@
 /* A transposed block spans few enough cache lines, on both sides, for L1 to hold them all. */
 enum { BLOCK_ELEMENTS = 4096, TRANSPOSED_SIDE = 32, SMALL_BLOCK = 32 };
 
-typedef struct Copy {
+typedef struct StridedCopy {
     CopyBlock kernel;
     Strided to, from;
     Tiling tiling;
-    size_t size, tasks;
-} Copy;
+    size_t size;
+} StridedCopy;
 
-static void copy_task(const void *args, const Worker *w, size_t index) {
-    const Copy *c = args;
+static void copy_task(const void *args, const Worker *w) {
+    const StridedCopy *c = args;
     const Tiling *t = &c->tiling;
     char *to = ref_data(w, c->to.at);
     const char *from = ref_data(w, c->from.at);
-    int64_t size = (int64_t)c->size, end = share(t->count, c->tasks, index + 1);
+    int64_t size = (int64_t)c->size;
     int outer = t->loop.rank - 2;
-    for (int64_t i = share(t->count, c->tasks, index); i < end; i++) {
+    for (int64_t i = w->first; i < w->end; i++) {
         Tile tile = tiling_tile(t, i);
         c->kernel(to + tile_offset(t, &tile, c->to.strides) * size, c->to.strides + outer,
                   from + tile_offset(t, &tile, c->from.strides) * size, c->from.strides + outer,
@@ -51,14 +51,11 @@ void plan_copy(Planner *p, Strided to, Strided from, const int64_t *shape, int r
         columns = min_int(columns, max_int(TRANSPOSED_SIDE, BLOCK_ELEMENTS / loop.shape[last - 1]));
     int64_t rows = min_int(loop.shape[last - 1], BLOCK_ELEMENTS / columns);
 
-    Copy c = {ISA_SELECT(copy_kernels, plan_isa(p))->block,
-              to,
-              from,
-              tiling_make(loop, rows, columns),
-              size,
-              0};
-    c.tasks = plan_tasks(p, c.tiling.count,
-                         rows * columns * (int64_t)size / (nearest == last ? 16 : 4) + 20);
-    const char *name = nearest == last ? "copy" : "transpose";
-    plan_step(p, (Step){.name = name, .task = copy_task, .tasks = c.tasks}, &c, sizeof c);
+    StridedCopy c = {ISA_SELECT(copy_kernels, plan_isa(p))->block, to, from,
+                     tiling_make(loop, rows, columns), size};
+    Step step = {.name = nearest == last ? "copy" : "transpose",
+                 .task = copy_task,
+                 .units = c.tiling.count,
+                 .cycles = rows * columns * (int64_t)size / (nearest == last ? 16 : 4) + 20};
+    plan_step(p, step, &c, sizeof c);
 }

@@ -1,4 +1,4 @@
-/* How a core operator becomes kernels. lowerings.c lists every Lowering. */
+/* What the planner asks of the code that turns nodes into steps. */
 #ifndef RUSH_BACKENDS_CPU_PLAN_LOWERING_H
 #define RUSH_BACKENDS_CPU_PLAN_LOWERING_H
 
@@ -18,12 +18,7 @@ bool accept_f32(const Node *node, Reason *reason);
 /* True if the first `count` operands are stored as the output is, so that bytes can be copied. */
 bool accept_move(const Node *node, size_t count, Reason *reason);
 
-/* A node is quantized if any operand or output is. */
-enum { PLAIN_NODES = 1, QUANTIZED_NODES = 2, ALL_NODES = 3 };
-
 typedef struct Lowering {
-    const Op *op;
-    unsigned takes; /* the nodes that it is offered; the first lowering to accept one has it */
     /* Sizes may be unknown, and the answer may not depend on the machine. NULL accepts all. */
     bool (*accept)(const Node *node, Reason *reason);
     /* Optional: see rush_backend.layout. */
@@ -32,14 +27,16 @@ typedef struct Lowering {
     Status (*prepare)(Loader *loader, const Node *node, const void **prepared);
     /* Once for each plan, with every size known: adds the steps that compute the node's outputs.
      * Not called if all of those are empty, or if an earlier node absorbed this one. */
-    void (*lower)(Planner *p, const Node *node, const void *prepared);
+    void (*lower)(Planner *p, const Node *node);
     bool derives; /* `prepare` may call loader_derive, and so is called on compiling too */
 } Lowering;
 
-/* The names of the operators that have lowerings, ending with NULL. */
-extern const char *const lowered_ops[];
-
-/* NULL, with a reason, if no lowering accepts the node. */
-const Lowering *lowering_find(const Node *node, Reason *reason);
+/* Computes several nodes together, in place of their lowerings. */
+typedef struct Fusion {
+    const Lowering *first; /* it is offered each node that this accepted */
+    /* As Lowering.lower, or else false. Until it is sure it may absorb nodes, which are then given
+     * back, but may ask for no operand, memory or step. */
+    bool (*lower)(Planner *p, const Node *node);
+} Fusion;
 
 #endif

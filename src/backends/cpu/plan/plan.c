@@ -11,6 +11,10 @@ Dtype plan_precision(const Planner *p) {
     return p->executable->precision;
 }
 
+bool plan_weights_are_finite(const Planner *p) {
+    return p->executable->finite_weights;
+}
+
 const Processor *plan_processor(const Planner *p) {
     return &p->executable->processor;
 }
@@ -50,6 +54,10 @@ bool *plan_nan_flag(const Planner *p) {
 void plan_step(Planner *p, Step step, const void *args, size_t args_bytes) {
     Arena *arena = &p->plan->arena;
     step.name = p->joined_name ? p->joined_name : step.name;
+    if (!step.units)
+        step.units = (int64_t)step.tasks;
+    else if (!step.tasks)
+        step.tasks = plan_tasks(p, step.units, step.cycles);
     PlannedStep planned = {step, arena_copy(arena, args, args_bytes), p->overwriting,
                            p->joined_name != NULL};
     allocated(p, planned.args && ARENA_PUSH(arena, p->group.steps, p->group.step_count, planned));
@@ -154,7 +162,7 @@ static void reach(Planner *p, const Value *value) {
     const Node *view = value->producer;
     if (view) {
         plan_absorb(p, view);
-        p->executable->nodes[view->index].lowering->lower(p, view, NULL);
+        plan_lowering(p, view)->lower(p, view);
         return;
     }
     const void *data = constant_in_layout(value, NULL, &p->plan->arena);
@@ -296,9 +304,12 @@ bool plan_has(const Planner *p, const Value *value) {
     return false;
 }
 
-const void *plan_prepared(const Planner *p, const Node *node, const Lowering *lowering) {
-    const LoadedNode *loaded = &p->executable->nodes[node->index];
-    return loaded->lowering == lowering ? loaded->prepared : NULL;
+const Lowering *plan_lowering(const Planner *p, const Node *node) {
+    return p->executable->nodes[node->index].lowering;
+}
+
+const void *plan_prepared(const Planner *p, const Node *node) {
+    return p->executable->nodes[node->index].prepared;
 }
 
 void plan_absorb(Planner *p, const Node *node) {
@@ -307,4 +318,14 @@ void plan_absorb(Planner *p, const Node *node) {
         if (node->inputs[i])
             p->values[node->inputs[i]->id].unread--;
     allocated(p, ARENA_PUSH(&p->plan->arena, p->group.nodes, p->group.node_count, node));
+}
+
+void planner_give_back(Planner *p) {
+    while (p->group.node_count > 1) {
+        const Node *node = p->group.nodes[--p->group.node_count];
+        p->lowered[node->index] = false;
+        for (size_t i = 0; i < node->input_count; i++)
+            if (node->inputs[i])
+                p->values[node->inputs[i]->id].unread++;
+    }
 }

@@ -29,7 +29,8 @@ typedef struct Strided {
 
 typedef struct Worker {
     char *const *buffers;
-    void *scratch; /* this thread's Step.scratch_bytes, aligned to 64 and not cleared */
+    void *scratch;      /* this thread's Step.scratch_bytes, aligned to 64 and not cleared */
+    int64_t first, end; /* the units that this task does */
 } Worker;
 
 static inline void *ref_data(const Worker *w, Ref ref) {
@@ -38,10 +39,11 @@ static inline void *ref_data(const Worker *w, Ref ref) {
 
 typedef struct Step {
     const char *name; /* of the kernel, for profiles; must outlive the plan */
-    /* Called for each index below `tasks`, on any thread. Each thread starts on its own even share
-     * of the indices, in order, and then helps the others. */
-    void (*task)(const void *args, const Worker *w, size_t index);
-    size_t tasks;
+    /* The work is `units` that take about `cycles` each. Tasks share them out, on any thread. Each
+     * thread starts on its own even share of the tasks, in order, and then helps the others. */
+    void (*task)(const void *args, const Worker *w);
+    int64_t units, cycles;
+    size_t tasks; /* in place of `cycles`. Without `units`, each task is one */
     size_t scratch_bytes;
     /* Optional. Runs first, on one thread; its failure is the node's. */
     Status (*check)(const void *args, const Worker *w);
@@ -51,6 +53,8 @@ typedef struct Step {
 
 const Processor *plan_processor(const Planner *p);
 Dtype plan_precision(const Planner *p);
+/* False if a product may not skip its zeros, since a zero times an infinity is NaN. */
+bool plan_weights_are_finite(const Planner *p);
 static inline Isa plan_isa(const Planner *p) {
     return plan_processor(p)->isa;
 }
@@ -137,8 +141,9 @@ const Node *plan_reader(const Planner *p, const Value *value, size_t index);
 bool plan_is_needed(const Planner *p, const Value *value);
 /* True if plan_input can give the value now, without waiting for a later node. */
 bool plan_has(const Planner *p, const Value *value);
-/* What the node's lowering prepared, if that is `lowering`; or NULL. */
-const void *plan_prepared(const Planner *p, const Node *node, const struct Lowering *lowering);
+/* The lowering that accepted the node, and what it prepared. */
+const struct Lowering *plan_lowering(const Planner *p, const Node *node);
+const void *plan_prepared(const Planner *p, const Node *node);
 /* This lowering computes `node` too. Each of its operands is one that the plan has, or that this
  * lowering computes; values that never reach memory need no plan_output. */
 void plan_absorb(Planner *p, const Node *node);

@@ -13,8 +13,10 @@ typedef struct Executable {
     Arena arena;
     Processor processor;
     Dtype precision;     /* the narrowest float that f32 nodes may compute in */
-    bool finite_weights; /* see cache.h */
+    bool finite_weights; /* see plan_weights_are_finite */
     LoadedNode *nodes;   /* by index */
+    const Fusion *fusions;
+    size_t fusion_count;
 } Executable;
 
 typedef struct PlannedStep {
@@ -102,6 +104,8 @@ static inline Strided strided_from_view(Ref at, View view, Dtype dtype) {
 Status plan_make(const Executable *executable, const Graph *graph, int threads, Plan *plan);
 Status plan_run(Plan *plan, rush_call *call);
 
+/* Undoes each plan_absorb of this group, but that of its anchor. */
+void planner_give_back(Planner *p);
 /* Gives each scratch buffer its offset, once all the steps are known. */
 Status planner_place_buffers(Planner *p);
 /* True if `writer` may change the buffer of its first operand, since nothing else needs that. */

@@ -11,13 +11,17 @@ typedef struct Running {
 } Running;
 
 static Worker worker(const Running *r, int thread) {
-    return (Worker){r->plan->addresses, r->thread_scratch + (size_t)thread * r->plan->thread_bytes};
+    return (Worker){.buffers = r->plan->addresses,
+                    .scratch = r->thread_scratch + (size_t)thread * r->plan->thread_bytes};
 }
 
 static void run_task(void *user, size_t index, int thread) {
     const Running *r = user;
+    const Step *step = &r->step->step;
     Worker w = worker(r, thread);
-    r->step->step.task(r->step->args, &w, index);
+    w.first = share(step->units, step->tasks, index);
+    w.end = share(step->units, step->tasks, index + 1);
+    step->task(r->step->args, &w);
 }
 
 static void bind_buffers(Plan *plan, const rush_call *call) {

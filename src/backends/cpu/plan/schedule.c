@@ -1,6 +1,7 @@
 /* Makes a plan: lowers the nodes in order, delivers the outputs, and places the buffers. */
 #include "backends/cpu/plan/planner.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 static Status begin(Planner *p, const Graph *graph) {
@@ -69,13 +70,23 @@ static void end_group(Planner *p) {
     p->overwriting = false;
 }
 
+static bool fuse(Planner *p, const Node *node) {
+    for (size_t i = 0; i < p->executable->fusion_count; i++) {
+        const Fusion *fusion = &p->executable->fusions[i];
+        if (fusion->first == plan_lowering(p, node) && fusion->lower(p, node))
+            return true;
+        assert(!p->group.step_count && !p->group.value_count);
+        planner_give_back(p);
+    }
+    return false;
+}
+
 static void lower(Planner *p, const Node *node) {
-    const LoadedNode *loaded = &p->executable->nodes[node->index];
     bool empty = node_is_empty(node);
     p->group.anchor = node;
     plan_absorb(p, node);
-    if (!empty)
-        loaded->lowering->lower(p, node, loaded->prepared);
+    if (!empty && !fuse(p, node))
+        plan_lowering(p, node)->lower(p, node);
     for (size_t i = 0; i < node->output_count && empty; i++)
         plan_output(p, node->outputs[i], ROW_MAJOR);
     p->group.own_steps = p->group.step_count;

@@ -12,14 +12,11 @@ typedef struct Attention {
     Head head; /* all of the queries, without addresses */
     AttentionOperands at;
     int64_t heads, heads_per_key, run, runs; /* a run is the queries of one unit of work */
-    int64_t units;
-    size_t tasks;
 } Attention;
 
-static void attention_task(const void *args, const Worker *w, size_t index) {
+static void attention_task(const void *args, const Worker *w) {
     const Attention *a = args;
-    int64_t end = share(a->units, a->tasks, index + 1);
-    for (int64_t unit = share(a->units, a->tasks, index); unit < end; unit++) {
+    for (int64_t unit = w->first; unit < w->end; unit++) {
         int64_t first = unit % a->runs * a->run;
         int64_t head = unit / a->runs % a->heads, batch = unit / a->runs / a->heads;
         Head h = a->head;
@@ -63,8 +60,7 @@ static Strided plan_result(Planner *p, const Value *result) {
     return plan_output_as(p, result, strided_like(result, &order));
 }
 
-static void lower_attention(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void lower_attention(Planner *p, const Node *node) {
     const AttentionKernels *kernels = ISA_SELECT(attention_kernels, plan_isa(p));
     const Value *q = node->inputs[0], *k = node->inputs[1], *v = node->inputs[2];
     const Value *mask = node->inputs[3], *result = node->outputs[0];
@@ -101,15 +97,13 @@ static void lower_attention(Planner *p, const Node *node, const void *prepared) 
            result->shape[0] * a.heads * divide_up(h->queries, a.run) < wanted)
         a.run /= 2;
     a.runs = divide_up(h->queries, a.run);
-    a.units = result->shape[0] * a.heads * a.runs;
     int64_t products = min_int(h->queries, a.run) * h->keys * (h->width + h->v_width);
-    a.tasks = plan_tasks(p, a.units, products / (few ? 4 : 12) + 100);
     Step step = {.name = "attention",
                  .task = attention_task,
-                 .tasks = a.tasks,
+                 .units = result->shape[0] * a.heads * a.runs,
+                 .cycles = products / (few ? 4 : 12) + 100,
                  .scratch_bytes = kernels->scratch_bytes(h)};
     plan_step(p, step, &a, sizeof a);
 }
 
-const Lowering lowering_attention = {
-    .op = &op_attention, .takes = PLAIN_NODES, .accept = accept_f32, .lower = lower_attention};
+const Lowering lowering_attention = {.accept = accept_f32, .lower = lower_attention};

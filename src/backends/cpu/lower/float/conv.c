@@ -1,5 +1,7 @@
 #include "backends/cpu/lower/float/conv.h"
 
+#include "backends/cpu/lower/lowerings.h"
+
 Conv conv_geometry(const Node *node) {
     const Value *x = node->inputs[0], *weight = node->inputs[1], *y = node->outputs[0];
     Conv conv = {
@@ -128,8 +130,7 @@ static Status conv_prepare(Loader *loader, const Node *node, const void **result
     return *result ? NULL : out_of_memory();
 }
 
-static void pack_task(const void *args, const Worker *w, size_t index) {
-    (void)index;
+static void pack_task(const void *args, const Worker *w) {
     const WeightPacking *packing = args;
     pack_weights(packing, ref_data(w, packing->to), ref_data(w, packing->from));
 }
@@ -165,8 +166,7 @@ typedef struct ImagePadding {
     Images from;
     int64_t channel_stride, size[SPATIAL];
     Ref to;
-    int64_t piece_width, pieces_per_row, pieces;
-    size_t tasks;
+    int64_t piece_width, pieces_per_row;
 } ImagePadding;
 
 static void copy_pixels(const ImagePadding *pad, float *to, const float *from, int64_t count) {
@@ -182,14 +182,13 @@ static void copy_pixels(const ImagePadding *pad, float *to, const float *from, i
     }
 }
 
-static void pad_task(const void *args, const Worker *w, size_t index) {
+static void pad_task(const void *args, const Worker *w) {
     const ImagePadding *pad = args;
     const Conv *conv = &pad->conv;
     const int64_t *size = pad->size, *strides = pad->from.strides;
     const float *from = ref_data(w, pad->from.at);
     size_t pixel_bytes = sizeof(float) * conv->inputs;
-    int64_t last = share(pad->pieces, pad->tasks, index + 1);
-    for (int64_t piece = share(pad->pieces, pad->tasks, index); piece < last; piece++) {
+    for (int64_t piece = w->first; piece < w->end; piece++) {
         int64_t row = piece / pad->pieces_per_row;
         int64_t start = piece % pad->pieces_per_row * pad->piece_width;
         int64_t end = min_int(start + pad->piece_width, size[WIDTH]);
@@ -233,10 +232,9 @@ static Images plan_padded_input(Planner *p, const Conv *conv, const Value *x) {
     int64_t l1_pixels = (int64_t)(plan_processor(p)->l1_bytes / sizeof(float)) / conv->inputs;
     pad.piece_width = even_block(pad.size[WIDTH], max_int(l1_pixels / 2, PANEL));
     pad.pieces_per_row = divide_up(pad.size[WIDTH], pad.piece_width);
-    pad.pieces = shape_elements(shape, 3) * pad.pieces_per_row;
-    pad.tasks = plan_tasks(p, pad.pieces, pad.piece_width * conv->inputs / 2 + 1);
-    plan_step(p, (Step){.name = "conv_pad", .task = pad_task, .tasks = pad.tasks}, &pad,
-              sizeof pad);
+    Step step = {"conv_pad", pad_task, shape_elements(shape, 3) * pad.pieces_per_row,
+                 .cycles = pad.piece_width * conv->inputs / 2 + 1};
+    plan_step(p, step, &pad, sizeof pad);
     return (Images){pad.to,
                     shape_elements(shape + 1, 4),
                     {shape_elements(shape + 2, 3), shape_elements(shape + 3, 2), conv->inputs}};
@@ -285,7 +283,8 @@ Product plan_windows(Planner *p, const ConvPlan *plan) {
 
 /* ---- Lowering ---- */
 
-static ConvPlan conv_plan(const Node *node, const PreparedConv *prepared) {
+ConvPlan conv_plan(const Planner *p, const Node *node) {
+    const PreparedConv *prepared = plan_prepared(p, node);
     return (ConvPlan){.node = node,
                       .x = node->inputs[0],
                       .conv = conv_geometry(node),
@@ -294,36 +293,33 @@ static ConvPlan conv_plan(const Node *node, const PreparedConv *prepared) {
 }
 
 bool conv_reading(const Planner *p, const Value *x, ConvPlan *plan) {
-    extern const Lowering lowering_conv;
     const Node *node = plan_sole_reader(p, x);
-    const PreparedConv *prepared = node ? plan_prepared(p, node, &lowering_conv) : NULL;
-    if (!prepared || node->inputs[0] != x || (node->inputs[2] && !plan_has(p, node->inputs[2])))
+    if (!node || plan_lowering(p, node) != &lowering_conv || !plan_prepared(p, node) ||
+        node->inputs[0] != x || (node->inputs[2] && !plan_has(p, node->inputs[2])))
         return false;
-    *plan = conv_plan(node, prepared);
+    *plan = conv_plan(p, node);
     return true;
 }
 
-static void conv_lower(Planner *p, const Node *node, const void *prepared) {
-    ConvPlan plan = conv_plan(node, prepared);
-    if (!prepared)
+void plan_direct(Planner *p, const ConvPlan *plan, Product windows) {
+    windows.output = plan_pixel_output(p, &plan->epilogue, &windows.shape.c_stride);
+    plan_product(p, "conv", &windows);
+}
+
+static void conv_lower(Planner *p, const Node *node) {
+    ConvPlan plan = conv_plan(p, node);
+    if (!plan.weights.prepared)
         plan.weights.at = plan_packing(p, node);
-    plan.epilogue = fuse_epilogue(p, node, 1);
-    if (plan.method == CONV_DEPTHWISE) {
+    plan.epilogue = absorb_epilogue(p, node, 1);
+    if (plan.method == CONV_DEPTHWISE)
         plan_depthwise(p, &plan);
-    } else if (plan.method == CONV_WINOGRAD && !bf16_product(p)) {
+    else if (plan.method == CONV_WINOGRAD && !bf16_product(p))
         plan_winograd(p, &plan);
-    } else {
-        Product product = plan_windows(p, &plan);
-        if (plan_strips(p, &plan, &product))
-            return;
-        product.output = plan_pixel_output(p, &plan.epilogue, &product.shape.c_stride);
-        plan_product(p, "conv", &product);
-    }
+    else
+        plan_direct(p, &plan, plan_windows(p, &plan));
 }
 
 const Lowering lowering_conv = {
-    .op = &op_conv,
-    .takes = PLAIN_NODES,
     .accept = accept_conv,
     .layout = conv_layout,
     .prepare = conv_prepare,

@@ -26,8 +26,9 @@ typedef struct ConvPlan {
     Epilogue epilogue;
 } ConvPlan;
 
-/* The only reader of a value, if that is a convolution of it with constant weights. Its epilogue
- * is not yet fused. */
+/* Its epilogue is not yet absorbed, and it has weights only if they are constant. */
+ConvPlan conv_plan(const Planner *p, const Node *node);
+/* That of the only reader of a value, if that is a convolution of it with constant weights. */
 bool conv_reading(const Planner *p, const Value *x, ConvPlan *plan);
 
 /* A direct convolution as a product, but for its output. Adds the step that pads the input. */
@@ -39,9 +40,7 @@ bool winograd_pays(const Node *node);
 /* Each adds its steps. */
 void plan_depthwise(Planner *p, const ConvPlan *plan);
 void plan_winograd(Planner *p, const ConvPlan *plan);
-/* With the convolutions after it. False, and nothing is changed, if they are not fit for that. */
-bool plan_strips(Planner *p, const ConvPlan *plan, const Product *windows);
-/* An elementwise node with the convolution after it. Likewise. */
-bool plan_gated_conv(Planner *p, const Node *gating);
+/* Completes the product that plan_windows gave. */
+void plan_direct(Planner *p, const ConvPlan *plan, Product windows);
 
 #endif

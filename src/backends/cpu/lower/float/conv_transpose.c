@@ -6,7 +6,6 @@ typedef struct Overlap {
     Conv conv;
     Ref shares; /* [input pixels][groups][taps][outputs of a group] */
     Output output;
-    size_t tasks;
 } Overlap;
 
 /* The input position that reaches output `position` through `tap`, or -1. */
@@ -42,14 +41,13 @@ static void finish_row(const Finish *finish, float *row, int64_t pixels, int64_t
         finish->function(row, row, count);
 }
 
-static void overlap_task(const void *args, const Worker *w, size_t index) {
+static void overlap_task(const void *args, const Worker *w) {
     const Overlap *o = args;
     const Conv *conv = &o->conv;
     const float *shares = ref_data(w, o->shares);
-    int64_t rows = output_rows(conv);
     int64_t row_floats = conv->out[WIDTH] * conv->outputs;
     int64_t line_floats = conv->in[WIDTH] * volume(conv->kernel) * conv->outputs;
-    for (int64_t r = share(rows, o->tasks, index); r < share(rows, o->tasks, index + 1); r++) {
+    for (int64_t r = w->first; r < w->end; r++) {
         float *row = (float *)ref_data(w, o->output.at) + r * row_floats;
         int64_t plane = r / conv->out[HEIGHT], image = plane / conv->out[DEPTH];
         memset(row, 0, sizeof(float) * row_floats);
@@ -90,7 +88,8 @@ static Status conv_transpose_prepare(Loader *loader, const Node *node, const voi
     return *prepared ? NULL : out_of_memory();
 }
 
-static void conv_transpose_lower(Planner *p, const Node *node, const void *prepared) {
+static void conv_transpose_lower(Planner *p, const Node *node) {
+    const float *prepared = plan_prepared(p, node);
     Overlap o = {.conv = conv_geometry(node)};
     const Conv *conv = &o.conv;
     int64_t pixels = conv->batch * volume(conv->in), inputs = conv->inputs / conv->groups;
@@ -116,16 +115,13 @@ static void conv_transpose_lower(Planner *p, const Node *node, const void *prepa
     if (pixels)
         plan_product(p, "conv_transpose", &product);
 
-    Epilogue epilogue = fuse_epilogue(p, node, 1);
+    Epilogue epilogue = absorb_epilogue(p, node, 1);
     o.output = plan_fused_output(p, &epilogue, CHANNELS_LAST);
-    int64_t rows = output_rows(conv);
-    o.tasks = plan_tasks(p, rows, conv->out[WIDTH] * conv->outputs);
-    plan_step(p, (Step){.task = overlap_task, .tasks = o.tasks}, &o, sizeof o);
+    Step step = {.task = overlap_task, output_rows(conv), conv->out[WIDTH] * conv->outputs};
+    plan_step(p, step, &o, sizeof o);
 }
 
 const Lowering lowering_conv_transpose = {
-    .op = &op_conv_transpose,
-    .takes = PLAIN_NODES,
     .accept = accept_conv,
     .layout = conv_transpose_layout,
     .prepare = conv_transpose_prepare,

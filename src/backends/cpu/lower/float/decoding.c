@@ -9,7 +9,6 @@ typedef struct Extents {
     Ref to;
     int64_t shape[3], keys;
     bool is_bool;
-    size_t tasks;
 } Extents;
 
 static int64_t bool_extent(const uint8_t *mask, int64_t keys) {
@@ -29,10 +28,10 @@ static int64_t float_extent(const float *mask, int64_t keys) {
     return extent > 0 && mask[extent - 1] > LOWEST_ORDINARY ? extent : keys;
 }
 
-static void extents_task(const void *args, const Worker *w, size_t index) {
+static void extents_task(const void *args, const Worker *w) {
     const Extents *s = args;
-    int64_t rows = shape_elements(s->shape, 3), *to = ref_data(w, s->to);
-    for (int64_t i = share(rows, s->tasks, index); i < share(rows, s->tasks, index + 1); i++) {
+    int64_t *to = ref_data(w, s->to);
+    for (int64_t i = w->first; i < w->end; i++) {
         const void *mask =
             row_at(w, &s->mask, i / s->shape[2] / s->shape[1], i / s->shape[2] % s->shape[1],
                    i % s->shape[2], s->is_bool ? 1 : sizeof(float));
@@ -54,8 +53,8 @@ Strided plan_extents(Planner *p, const Node *attention, const Strided *where) {
         rows *= s.shape[axis];
     }
     s.to = extents.at = plan_buffer(p, (size_t)rows * sizeof(int64_t));
-    s.tasks = plan_tasks(p, rows, s.is_bool ? keys / 16 : keys);
-    plan_step(p, (Step){.name = "attention", .task = extents_task, .tasks = s.tasks}, &s, sizeof s);
+    plan_step(p, (Step){"attention", extents_task, rows, .cycles = s.is_bool ? keys / 16 : keys},
+              &s, sizeof s);
     return extents;
 }
 
@@ -70,7 +69,7 @@ typedef struct Decoding {
     Head head;
     Ref partials; /* [batch][key head][chunk][head of its group] */
     int64_t batches, key_heads, group, chunks;
-    size_t tasks, merge_tasks;
+    size_t tasks;
 } Decoding;
 
 /* The most keys that any head of one sequence sees. */
@@ -83,13 +82,13 @@ static int64_t keys_in_use(const Decoding *d, const Worker *w, int64_t batch) {
     return most;
 }
 
-static void attend_task(const void *args, const Worker *w, size_t index) {
+static void attend_task(const void *args, const Worker *w) {
     const Decoding *d = args;
     Head h = d->head;
     h.queries = d->group;
     h.q_stride = d->at.q.strides[1];
     h.mask_stride = d->at.mask.strides[1];
-    size_t mask_size = h.mask_is_bool ? 1 : sizeof(float);
+    size_t index = (size_t)w->first, mask_size = h.mask_is_bool ? 1 : sizeof(float);
     for (int64_t batch = 0; batch < d->batches; batch++) {
         int64_t keys = keys_in_use(d, w, batch), used = divide_up(keys, CHUNK_KEYS);
         int64_t end = share(d->key_heads * used, d->tasks, index + 1);
@@ -108,11 +107,10 @@ static void attend_task(const void *args, const Worker *w, size_t index) {
     }
 }
 
-static void merge_task(const void *args, const Worker *w, size_t index) {
+static void merge_task(const void *args, const Worker *w) {
     const Decoding *d = args;
     Head h = d->head;
-    int64_t groups = d->batches * d->key_heads, end = share(groups, d->merge_tasks, index + 1);
-    for (int64_t group = share(groups, d->merge_tasks, index); group < end; group++) {
+    for (int64_t group = w->first; group < w->end; group++) {
         int64_t batch = group / d->key_heads, first_head = group % d->key_heads * d->group;
         int64_t used = divide_up(keys_in_use(d, w, batch), CHUNK_KEYS);
         for (int64_t i = 0; i < d->group; i++) {
@@ -141,9 +139,11 @@ bool plan_decoding(Planner *p, const Node *attention, const AttentionOperands *o
     int64_t partials = d.batches * q_shape[1] * d.chunks;
     d.partials =
         plan_buffer(p, (size_t)partials * (sizeof(Partial) + head->v_width * sizeof(float)));
-    d.merge_tasks = plan_tasks(p, d.batches * d.key_heads, d.group * d.chunks * head->v_width / 8);
+    Step merge = {.task = merge_task,
+                  .units = d.batches * d.key_heads,
+                  .cycles = d.group * d.chunks * head->v_width / 8};
     plan_join_steps(p, "decoding attention");
     plan_step(p, (Step){.task = attend_task, .tasks = d.tasks}, &d, sizeof d);
-    plan_step(p, (Step){.task = merge_task, .tasks = d.merge_tasks}, &d, sizeof d);
+    plan_step(p, merge, &d, sizeof d);
     return true;
 }

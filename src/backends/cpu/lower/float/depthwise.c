@@ -55,15 +55,14 @@ Depthwise depthwise_make(Planner *p, const ConvPlan *plan) {
 typedef struct DepthwiseStep {
     Depthwise depthwise;
     Ref x;
-    size_t tasks;
 } DepthwiseStep;
 
-static void depthwise_task(const void *args, const Worker *w, size_t index) {
+static void depthwise_task(const void *args, const Worker *w) {
     const DepthwiseStep *step = args;
     const Depthwise *d = &step->depthwise;
-    int64_t rows = output_rows(&d->conv), first = share(rows, step->tasks, index);
+    int64_t first = w->first;
     depthwise_rows(
-        d, w, ref_data(w, step->x), first, share(rows, step->tasks, index + 1),
+        d, w, ref_data(w, step->x), first, w->end,
         ref_data(w, ref_plus(d->output.at, first * d->conv.out[WIDTH] * d->conv.outputs)));
 }
 
@@ -83,8 +82,7 @@ void plan_depthwise(Planner *p, const ConvPlan *plan) {
     int64_t cycles = conv->out[WIDTH] * conv->outputs * volume(conv->kernel) *
                          (conv->inputs / conv->groups) / 8 +
                      1;
-    DepthwiseStep step = {.depthwise = depthwise_make(p, plan),
-                          .tasks = plan_tasks(p, output_rows(conv), cycles)};
+    DepthwiseStep step = {.depthwise = depthwise_make(p, plan)};
     step.depthwise.prefetches = BYTES(x) > plan_processor(p)->l2_bytes;
     step.x = conv->outputs == conv->inputs
                  ? plan_input(p, x, CHANNELS_LAST | (conv->inputs % PANEL ? WITH_SLACK : 0)).at
@@ -93,7 +91,8 @@ void plan_depthwise(Planner *p, const ConvPlan *plan) {
     plan_step(p,
               (Step){.name = conv->groups == conv->inputs ? "depthwise" : "conv_groups",
                      .task = depthwise_task,
-                     .tasks = step.tasks,
+                     .units = output_rows(conv),
+                     .cycles = cycles,
                      .scratch_bytes = depthwise_scratch_bytes(conv)},
               &step, sizeof step);
 }

@@ -3,9 +3,8 @@
 #include "backends/cpu/kernels/elementwise.h"
 
 #include "backends/cpu/kernels/copy.h"
-#include "backends/cpu/lower/float/conv.h"
+#include "backends/cpu/lower/lowerings.h"
 #include "backends/cpu/plan/loop.h"
-#include "backends/cpu/plan/lowering.h"
 #include "ops/element.h"
 
 enum {
@@ -22,20 +21,20 @@ enum {
 /* ---- What one node computes ---- */
 
 /* Each row takes the running result, which starts as input 0, and then some of the other inputs. */
-typedef struct Recipe {
+typedef struct Formula {
     int count;
     struct {
         const NamedRow *row;
         size_t first, end;
     } rows[2];
-} Recipe;
+} Formula;
 
-static bool recipe_add(Recipe *recipe, const NamedRow *rows, const char *kind, size_t first,
-                       size_t end) {
-    recipe->rows[recipe->count].row = row_find(rows, kind);
-    recipe->rows[recipe->count].first = first;
-    recipe->rows[recipe->count].end = end;
-    return recipe->rows[recipe->count++].row != NULL;
+static bool formula_add(Formula *formula, const NamedRow *rows, const char *kind, size_t first,
+                        size_t end) {
+    formula->rows[formula->count].row = row_find(rows, kind);
+    formula->rows[formula->count].first = first;
+    formula->rows[formula->count].end = end;
+    return formula->rows[formula->count++].row != NULL;
 }
 
 static bool is_scalar_constant(const Value *value) {
@@ -51,24 +50,24 @@ static const char *conversion(Dtype from, Dtype to) {
     return dtype_is_integer(to) ? "to_integer" : "to_float";
 }
 
-static bool recipe_make(const Node *node, Isa isa, Recipe *recipe) {
+static bool formula_make(const Node *node, Isa isa, Formula *formula) {
     const ElementwiseKernels *kernels = ISA_SELECT(elementwise_kernels, isa);
     Dtype dtype = node->inputs[node->op == &op_select]->dtype;
     const NamedRow *rows = dtype_is_integer(dtype) ? kernels->integers : kernels->floats;
-    *recipe = (Recipe){0};
+    *formula = (Formula){0};
     if (node->op == &op_select)
-        return recipe_add(recipe, rows, "select", 1, 3);
+        return formula_add(formula, rows, "select", 1, 3);
     if (node->op == &op_clamp)
-        return (!node->inputs[1] || recipe_add(recipe, rows, "max", 1, 2)) &&
-               (!node->inputs[2] || recipe_add(recipe, rows, "min", 2, 3));
+        return (!node->inputs[1] || formula_add(formula, rows, "max", 1, 2)) &&
+               (!node->inputs[2] || formula_add(formula, rows, "min", 2, 3));
     if (node->op == &op_convert) {
         const char *kind = conversion(dtype, node->outputs[0]->dtype);
-        return !kind || recipe_add(recipe, rows, kind, 1, 1);
+        return !kind || formula_add(formula, rows, kind, 1, 1);
     }
     const char *kind = rush_attr_text(node, "kind");
     if (dtype == RUSH_BOOL && strcmp(kind, "add") == 0)
         kind = "or";
-    return recipe_add(recipe, rows, kind, 1, node->input_count);
+    return formula_add(formula, rows, kind, 1, node->input_count);
 }
 
 static bool divides_integers(const Node *node) {
@@ -82,8 +81,8 @@ static bool accept_elementwise(const Node *node, Reason *reason) {
     Dtype dtype = node->inputs[node->op == &op_select]->dtype;
     if (!has_wide_form(dtype) || !has_wide_form(node->outputs[0]->dtype))
         return decline(reason, "no kernel for float64 or complex64");
-    Recipe recipe;
-    if (!recipe_make(node, ISA_SCALAR, &recipe))
+    Formula formula;
+    if (!formula_make(node, ISA_SCALAR, &formula))
         return decline(reason, "no kernel for %s of %s", rush_attr_text(node, "kind"),
                        rush_dtype_name(dtype));
     if (divides_integers(node) &&
@@ -93,9 +92,9 @@ static bool accept_elementwise(const Node *node, Reason *reason) {
 }
 
 static Status prepare_elementwise(Loader *loader, const Node *node, const void **prepared) {
-    Recipe recipe;
-    recipe_make(node, loader->processor.isa, &recipe);
-    *prepared = arena_copy(loader->arena, &recipe, sizeof recipe);
+    Formula formula;
+    formula_make(node, loader->processor.isa, &formula);
+    *prepared = arena_copy(loader->arena, &formula, sizeof formula);
     return *prepared ? NULL : out_of_memory();
 }
 
@@ -116,7 +115,6 @@ typedef struct Instruction {
 typedef struct Chain {
     CopyBlock copy;
     Tiling tiling;
-    size_t tasks;
     int port_count, instruction_count, register_count;
     Port ports[MAX_PORTS];
     Instruction instructions[MAX_INSTRUCTIONS];
@@ -143,15 +141,14 @@ static void *port_tile(const Chain *c, const Port *port, const Worker *w, const 
     return scratch;
 }
 
-static void chain_task(const void *args, const Worker *w, size_t index) {
+static void chain_task(const void *args, const Worker *w) {
     const Chain *c = args;
     char *scratch = w->scratch;
     void *registers[MAX_REGISTERS];
     Gathered held[MAX_PORTS] = {0};
     for (int r = 0; r < c->register_count; r++)
         registers[r] = scratch + (size_t)r * REGISTER_BYTES;
-    int64_t end = share(c->tiling.count, c->tasks, index + 1);
-    for (int64_t i = share(c->tiling.count, c->tasks, index); i < end; i++) {
+    for (int64_t i = w->first; i < w->end; i++) {
         Tile tile = tiling_tile(&c->tiling, i);
         for (int r = 0; r < c->port_count; r++)
             registers[r] = port_tile(c, &c->ports[r], w, &tile,
@@ -182,8 +179,6 @@ typedef struct ChainBuilder {
     } wide[MAX_PORTS + MAX_NODES]; /* the register with each value's wide form */
     Chain chain;
 } ChainBuilder;
-
-static const Recipe *recipe_of(const Planner *p, const Node *node);
 
 static bool computes(const ChainBuilder *b, const Value *value) {
     for (int i = 0; i < b->node_count; i++)
@@ -217,7 +212,7 @@ static void add_node(ChainBuilder *b, const Node *node) {
 }
 
 static bool can_join(const ChainBuilder *b, const Node *node) {
-    if (b->node_count == MAX_NODES || !recipe_of(b->p, node) ||
+    if (b->node_count == MAX_NODES || plan_lowering(b->p, node) != &lowering_elementwise ||
         !SAME_SHAPE(node->outputs[0], b->nodes[0]->outputs[0]) ||
         b->chain.port_count + output_count(b) + (int)node->input_count > MAX_PORTS)
         return false;
@@ -277,14 +272,14 @@ static void copy_integers(void *to, const void *const *operands, int64_t count) 
 }
 
 static void emit_node(ChainBuilder *b, const Node *node) {
-    const Recipe *recipe = recipe_of(b->p, node);
+    const Formula *formula = plan_prepared(b->p, node);
     const Value *result = node->outputs[0];
     uint8_t at = wide_register(b, node->inputs[0]);
-    for (int i = 0; i < recipe->count; i++) {
+    for (int i = 0; i < formula->count; i++) {
         uint8_t operands[3] = {at};
-        for (size_t j = recipe->rows[i].first, k = 1; j < recipe->rows[i].end; j++)
+        for (size_t j = formula->rows[i].first, k = 1; j < formula->rows[i].end; j++)
             operands[k++] = wide_register(b, node->inputs[j]);
-        at = emit(b, *recipe->rows[i].row, operands);
+        at = emit(b, *formula->rows[i].row, operands);
     }
 
     /* Narrowing rounds or wraps, so it is done even for a value that is never stored. */
@@ -294,7 +289,7 @@ static void emit_node(ChainBuilder *b, const Node *node) {
         remember(b, result, at);
         return;
     }
-    if (!narrow && port >= 0 && recipe->count == 0)
+    if (!narrow && port >= 0 && formula->count == 0)
         narrow = result->dtype == RUSH_F32 ? copy_floats : copy_integers;
     at = emit_cast(b, narrow, at);
     if (port >= 0)
@@ -348,13 +343,9 @@ static void cut_into_tiles(ChainBuilder *b) {
     int64_t columns = min_int(loop.shape[loop.rank - 1], TILE);
     int64_t rows = min_int(loop.shape[loop.rank - 2], TILE / columns);
     c->tiling = tiling_make(loop, rows, columns);
-    c->tasks = plan_tasks(b->p, c->tiling.count, (rows * columns / 4 + 20) * c->register_count / 2);
 }
 
-static void lower_elementwise(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
-    if (plan_gated_conv(p, node))
-        return;
+static void lower_elementwise(Planner *p, const Node *node) {
     Isa isa = plan_isa(p);
     ChainBuilder b = {.p = p,
                       .kernels = ISA_SELECT(elementwise_kernels, isa),
@@ -364,33 +355,16 @@ static void lower_elementwise(Planner *p, const Node *node, const void *prepared
     for (int i = 0; i < b.node_count; i++)
         emit_node(&b, b.nodes[i]);
     cut_into_tiles(&b);
+    const Tiling *t = &b.chain.tiling;
     Step step = {.name = "elementwise",
                  .task = chain_task,
-                 .tasks = b.chain.tasks,
+                 .units = t->count,
+                 .cycles = (t->rows * t->columns / 4 + 20) * b.chain.register_count / 2,
                  .scratch_bytes = (size_t)b.chain.register_count * REGISTER_BYTES};
     plan_step(p, step, &b.chain,
               offsetof(Chain, instructions) +
                   (size_t)b.chain.instruction_count * sizeof(Instruction));
 }
 
-#define ELEMENTWISE(name)                                                                          \
-    const Lowering lowering_##name = {.op = &op_##name,                                            \
-                                      .takes = PLAIN_NODES,                                        \
-                                      .accept = accept_elementwise,                                \
-                                      .prepare = prepare_elementwise,                              \
-                                      .lower = lower_elementwise}
-ELEMENTWISE(unary);
-ELEMENTWISE(binary);
-ELEMENTWISE(clamp);
-ELEMENTWISE(select);
-ELEMENTWISE(convert);
-
-/* NULL unless the node is one of those above. */
-static const Recipe *recipe_of(const Planner *p, const Node *node) {
-    const Lowering *const all[] = {&lowering_unary, &lowering_binary, &lowering_clamp,
-                                   &lowering_select, &lowering_convert};
-    const Recipe *recipe = NULL;
-    for (size_t i = 0; i < COUNT_OF(all) && !recipe; i++)
-        recipe = plan_prepared(p, node, all[i]);
-    return recipe;
-}
+const Lowering lowering_elementwise = {
+    .accept = accept_elementwise, .prepare = prepare_elementwise, .lower = lower_elementwise};

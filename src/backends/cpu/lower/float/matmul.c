@@ -19,10 +19,10 @@ static int64_t batch_stride(const Value *operand, const Strided *where, const Va
     return own >= 0 && operand->shape[own] != 1 ? where->strides[own] : 0;
 }
 
-static void matmul_lower(Planner *p, const Node *node, const void *prepared) {
+static void matmul_lower(Planner *p, const Node *node) {
     const Value *a = node->inputs[0], *b = node->inputs[1], *y = node->outputs[0];
     int transposed = rush_attr_int(node, "transpose_b") != 0;
-    const void *panels = transposed ? prepared : NULL;
+    const void *panels = transposed ? plan_prepared(p, node) : NULL;
     Strided a_at = plan_float_input(p, a, UNIT_INNER);
     Strided b_at = panels ? (Strided){0} : plan_input(p, b, ANY_STRIDES);
     Product product = {
@@ -52,14 +52,12 @@ static void matmul_lower(Planner *p, const Node *node, const void *prepared) {
     }
     product.c_step = product.rows * product.columns;
 
-    Epilogue epilogue = fuse_epilogue(p, node, y->rank - 1);
+    Epilogue epilogue = absorb_epilogue(p, node, y->rank - 1);
     product.output = plan_fused_output(p, &epilogue, ROW_MAJOR);
     plan_product(p, "matmul", &product);
 }
 
 const Lowering lowering_matmul = {
-    .op = &op_matmul,
-    .takes = PLAIN_NODES,
     .accept = matmul_accept,
     .layout = matmul_layout,
     .prepare = prepare_matrix,

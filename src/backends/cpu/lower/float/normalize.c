@@ -13,12 +13,11 @@ typedef struct RowNorm {
     bool softmax, log, rms;
 } RowNorm;
 
-static void row_task(const void *args, const Worker *w, size_t index) {
+static void row_task(const void *args, const Worker *w) {
     const RowNorm *r = args;
     const Rows *rows = &r->rows;
     Normalization n = {ref_data(w, r->weight), ref_data(w, r->bias), r->epsilon, r->rms};
-    int64_t end = share(rows->count, rows->tasks, index + 1);
-    for (int64_t row = share(rows->count, rows->tasks, index); row < end; row++) {
+    for (int64_t row = w->first; row < w->end; row++) {
         const float *x = rows_at(rows, &rows->in, w, row, sizeof(float));
         float *to = rows_at(rows, &rows->out, w, row, sizeof(float));
         if (r->softmax)
@@ -34,18 +33,19 @@ static void plan_row_norm(Planner *p, const Node *node, unsigned axes, RowNorm r
     Strided out = plan_output_as(p, node->outputs[0], strided_rows((Ref){0}, x, axes));
     r.rows = rows_make(p, x, axes, in, out, r.softmax ? 1.5 : 0.75);
     r.kernels = ISA_SELECT(row_kernels, plan_isa(p));
-    plan_step(p, (Step){.name = node->op->name, .task = row_task, .tasks = r.rows.tasks}, &r,
-              sizeof r);
+    plan_step(
+        p,
+        (Step){
+            .name = node->op->name, .task = row_task, .units = r.rows.count, .tasks = r.rows.tasks},
+        &r, sizeof r);
 }
 
-static void lower_softmax(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void lower_softmax(Planner *p, const Node *node) {
     plan_row_norm(p, node, 1U << rush_attr_int(node, "axis"),
                   (RowNorm){.softmax = true, .log = rush_attr_int(node, "log")});
 }
 
-static void lower_layer_norm(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void lower_layer_norm(Planner *p, const Node *node) {
     RowNorm r = {.epsilon = (float)rush_attr_real(node, "epsilon"),
                  .rms = rush_attr_int(node, "rms")};
     r.weight = plan_input(p, node->inputs[1], ROW_MAJOR).at;
@@ -66,7 +66,6 @@ typedef struct GroupNorm {
     int64_t batch, blocks, pixels, channels, groups;
     double epsilon;
     void (*activation)(float *to, const float *from, int64_t count);
-    size_t tasks;
 } GroupNorm;
 
 static int64_t block_pixels(const GroupNorm *g, int64_t block) {
@@ -77,22 +76,21 @@ static int64_t block_offset(const GroupNorm *g, int64_t block) {
     return (block / g->blocks * g->pixels + block % g->blocks * BLOCK_PIXELS) * g->channels;
 }
 
-static void moments_task(const void *args, const Worker *w, size_t index) {
+static void moments_task(const void *args, const Worker *w) {
     const GroupNorm *g = args;
-    int64_t count = g->batch * g->blocks, end = share(count, g->tasks, index + 1);
-    for (int64_t block = share(count, g->tasks, index); block < end; block++) {
+    for (int64_t block = w->first; block < w->end; block++) {
         const float *x = (const float *)ref_data(w, g->x) + block_offset(g, block);
         float *mean = (float *)ref_data(w, g->moments) + block * 2 * g->channels;
         g->kernels->moments(mean, x, block_pixels(g, block), g->channels);
     }
 }
 
-static void terms_task(const void *args, const Worker *w, size_t image) {
+static void terms_task(const void *args, const Worker *w) {
     const GroupNorm *g = args;
     const float *weight = ref_data(w, g->weight), *bias = ref_data(w, g->bias);
     const float *moments =
-        (const float *)ref_data(w, g->moments) + (int64_t)image * g->blocks * 2 * g->channels;
-    float *terms = (float *)ref_data(w, g->terms) + (int64_t)image * 3 * g->channels;
+        (const float *)ref_data(w, g->moments) + w->first * g->blocks * 2 * g->channels;
+    float *terms = (float *)ref_data(w, g->terms) + w->first * 3 * g->channels;
     int64_t width = g->channels / g->groups;
     for (int64_t first = 0; first < g->channels; first += width) {
         /* Measured from one of the means, so that a large offset does not cancel. */
@@ -115,10 +113,9 @@ static void terms_task(const void *args, const Worker *w, size_t image) {
     }
 }
 
-static void standardize_task(const void *args, const Worker *w, size_t index) {
+static void standardize_task(const void *args, const Worker *w) {
     const GroupNorm *g = args;
-    int64_t count = g->batch * g->blocks, end = share(count, g->tasks, index + 1);
-    for (int64_t block = share(count, g->tasks, index); block < end; block++) {
+    for (int64_t block = w->first; block < w->end; block++) {
         int64_t offset = block_offset(g, block), pixels = block_pixels(g, block);
         float *out = (float *)ref_data(w, g->out) + offset;
         g->kernels->standardize(out, (const float *)ref_data(w, g->x) + offset, pixels, g->channels,
@@ -129,8 +126,7 @@ static void standardize_task(const void *args, const Worker *w, size_t index) {
     }
 }
 
-static void lower_group_norm(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void lower_group_norm(Planner *p, const Node *node) {
     const Value *x = node->inputs[0], *result = node->outputs[0];
     GroupNorm g = {
         .kernels = ISA_SELECT(row_kernels, plan_isa(p)),
@@ -147,22 +143,19 @@ static void lower_group_norm(Planner *p, const Node *node, const void *prepared)
         result = stage.result;
     }
     g.blocks = divide_up(g.pixels, BLOCK_PIXELS);
-    g.tasks = plan_tasks(p, g.batch * g.blocks, BLOCK_PIXELS * g.channels / 2);
     g.x = plan_input(p, x, CHANNELS_LAST).at;
     g.weight = plan_input(p, node->inputs[1], ROW_MAJOR).at;
     g.bias = plan_input(p, node->inputs[2], ROW_MAJOR).at;
     g.moments = plan_buffer(p, (size_t)(g.batch * g.blocks * 2 * g.channels) * sizeof(float));
     g.terms = plan_buffer(p, (size_t)(g.batch * 3 * g.channels) * sizeof(float));
     g.out = plan_output(p, result, CHANNELS_LAST).at;
+    int64_t units = g.batch * g.blocks, cycles = BLOCK_PIXELS * g.channels / 2;
     plan_join_steps(p, "group_norm");
-    plan_step(p, (Step){.task = moments_task, .tasks = g.tasks}, &g, sizeof g);
+    plan_step(p, (Step){.task = moments_task, units, cycles}, &g, sizeof g);
     plan_step(p, (Step){.task = terms_task, .tasks = (size_t)g.batch}, &g, sizeof g);
-    plan_step(p, (Step){.task = standardize_task, .tasks = g.tasks}, &g, sizeof g);
+    plan_step(p, (Step){.task = standardize_task, units, cycles}, &g, sizeof g);
 }
 
-const Lowering lowering_softmax = {
-    .op = &op_softmax, .takes = PLAIN_NODES, .accept = accept_f32, .lower = lower_softmax};
-const Lowering lowering_layer_norm = {
-    .op = &op_layer_norm, .takes = PLAIN_NODES, .accept = accept_f32, .lower = lower_layer_norm};
-const Lowering lowering_group_norm = {
-    .op = &op_group_norm, .takes = PLAIN_NODES, .accept = accept_f32, .lower = lower_group_norm};
+const Lowering lowering_softmax = {.accept = accept_f32, .lower = lower_softmax};
+const Lowering lowering_layer_norm = {.accept = accept_f32, .lower = lower_layer_norm};
+const Lowering lowering_group_norm = {.accept = accept_f32, .lower = lower_group_norm};

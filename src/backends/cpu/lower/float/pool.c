@@ -1,10 +1,9 @@
 #include "backends/cpu/lower/float/pool.h"
 
-void pool_task(const void *args, const Worker *w, size_t index) {
+static void pool_task(const void *args, const Worker *w) {
     const Pooling *s = args;
     const PoolAxis *y = &s->axes[0], *x = &s->axes[1];
-    int64_t end = share(s->lines, s->tasks, index + 1);
-    for (int64_t line = share(s->lines, s->tasks, index); line < end; line++) {
+    for (int64_t line = w->first; line < w->end; line++) {
         Span down = y->spans[line % y->outputs];
         int64_t from = line / y->outputs * s->image_stride + down.first * y->stride;
         int64_t to = line * x->outputs * s->channels;
@@ -16,6 +15,10 @@ void pool_task(const void *args, const Worker *w, size_t index) {
                      (float)(s->divisor ? s->divisor : down.divisor * across.divisor));
         }
     }
+}
+
+Step pooling_step(const char *name, const Pooling *pooling) {
+    return (Step){name, pool_task, pooling->lines, .cycles = pooling->line_cycles};
 }
 
 static Span fixed_span(const Node *node, int axis, int64_t output) {
@@ -61,7 +64,7 @@ Pooling plan_pooling(Planner *p, const Node *node, Strided in) {
         area *= spans[outputs / 2].count;
     }
     s.lines = x->shape[0] * s.axes[0].outputs;
-    s.tasks = plan_tasks(p, s.lines, s.axes[1].outputs * (area * s.channels / 4 + 20));
+    s.line_cycles = s.axes[1].outputs * (area * s.channels / 4 + 20);
     return s;
 }
 
@@ -86,23 +89,17 @@ static void float_pixel(const void *args, const Worker *w, int64_t to, int64_t f
               divisor);
 }
 
-static void lower_pool(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void lower_pool(Planner *p, const Node *node) {
     bool max = node_is_kind(node, node->op, "max");
     FloatPooling s = {plan_pooling(p, node, plan_input_rows(p, node->inputs[0], 1U << 1)),
                       ISA_SELECT(row_kernels, plan_isa(p))->fold_window[max ? FOLD_MAX : FOLD_SUM]};
     s.pooling.pixel = float_pixel;
     s.pooling.out = plan_output(p, node->outputs[0], CHANNELS_LAST).at;
-    Step step = {
-        .name = max ? "max_pool" : "average_pool", .task = pool_task, .tasks = s.pooling.tasks};
-    plan_step(p, step, &s, sizeof s);
+    plan_step(p, pooling_step(max ? "max_pool" : "average_pool", &s.pooling), &s, sizeof s);
 }
 
 static bool accept_pool(const Node *node, Reason *reason) {
     return accept_pooling(node, reason) && accept_f32(node, reason);
 }
 
-const Lowering lowering_pool = {
-    .op = &op_pool, .takes = PLAIN_NODES, .accept = accept_pool, .lower = lower_pool};
-const Lowering lowering_adaptive_pool = {
-    .op = &op_adaptive_pool, .takes = PLAIN_NODES, .accept = accept_pool, .lower = lower_pool};
+const Lowering lowering_pool = {.accept = accept_pool, .lower = lower_pool};

@@ -15,7 +15,7 @@ typedef struct PoolAxis {
     int64_t outputs, stride, dilation; /* `stride` is the input's, in memory */
 } PoolAxis;
 
-/* A step's arguments begin with this, and its task is pool_task. */
+/* A step's arguments begin with this. */
 typedef struct Pooling {
     /* Computes one output pixel's channels. `to` and `from` count elements. */
     void (*pixel)(const void *args, const Worker *w, int64_t to, int64_t from,
@@ -23,12 +23,12 @@ typedef struct Pooling {
     Ref x, out;
     PoolAxis axes[2];
     int64_t lines, image_stride, channels, divisor;
-    size_t tasks;
+    int64_t line_cycles;
 } Pooling;
 
 bool accept_pooling(const Node *node, Reason *reason);
 /* All but `pixel` and `out`. The channels of `in` are adjacent. */
 Pooling plan_pooling(Planner *p, const Node *node, Strided in);
-void pool_task(const void *args, const Worker *w, size_t index);
+Step pooling_step(const char *name, const Pooling *pooling);
 
 #endif

@@ -17,31 +17,25 @@ Ref plan_floats(Planner *p, const int64_t *shape, int rank) {
 typedef struct FloatCast {
     RowFunction function;
     Ref to, from;
-    int64_t to_size, from_size, count;
-    size_t tasks;
+    int64_t to_size, from_size;
 } FloatCast;
 
-static void cast_task(const void *args, const Worker *w, size_t index) {
+static void cast_task(const void *args, const Worker *w) {
     const FloatCast *c = args;
-    int64_t first = share(c->count, c->tasks, index);
+    int64_t first = w->first;
     const void *from = (char *)ref_data(w, c->from) + first * c->from_size;
-    c->function((char *)ref_data(w, c->to) + first * c->to_size, &from,
-                share(c->count, c->tasks, index + 1) - first);
+    c->function((char *)ref_data(w, c->to) + first * c->to_size, &from, w->end - first);
 }
 
 /* Between the value's own type and f32. */
 static void plan_cast(Planner *p, const Value *value, Ref to, Ref from, bool widens) {
     const ElementwiseKernels *kernels = ISA_SELECT(elementwise_kernels, plan_isa(p));
     int64_t size = (int64_t)rush_dtype_size(value->dtype);
-    FloatCast cast = {(widens ? kernels->widen : kernels->narrow)[value->dtype],
-                      to,
-                      from,
-                      widens ? 4 : size,
-                      widens ? size : 4,
-                      ELEMENTS(value),
-                      plan_tasks(p, ELEMENTS(value), 1)};
-    plan_step(p, (Step){.name = "convert", .task = cast_task, .tasks = cast.tasks}, &cast,
-              sizeof cast);
+    FloatCast cast = {(widens ? kernels->widen : kernels->narrow)[value->dtype], to, from,
+                      widens ? 4 : size, widens ? size : 4};
+    plan_step(p,
+              (Step){.name = "convert", .task = cast_task, .units = ELEMENTS(value), .cycles = 1},
+              &cast, sizeof cast);
 }
 
 Strided plan_float_input(Planner *p, const Value *value, Storage order) {
@@ -112,7 +106,7 @@ static bool take_stage(Epilogue *e, const Stage *stage) {
     }
 }
 
-Epilogue fuse_epilogue(Planner *p, const Node *node, int axis) {
+Epilogue absorb_epilogue(Planner *p, const Node *node, int axis) {
     Epilogue epilogue = {.result = node->outputs[0], .bias = node->inputs[2]};
     Stage stage;
     while (epilogue_next(p, epilogue.result, axis, &stage) && take_stage(&epilogue, &stage)) {
@@ -165,6 +159,27 @@ bool is_rectified(const Value *value) {
     return node && node->op == &op_clamp && clamp_bounds(node, &low, &high) && low == 0;
 }
 
+static bool is_finite(const Value *weight) {
+    const float *elements = weight->data;
+    size_t bytes = weight->layout ? layout_bytes(weight->layout, weight) : BYTES(weight);
+    for (size_t i = 0; i < bytes / sizeof(float); i++)
+        if (!isfinite(elements[i]))
+            return false;
+    return true;
+}
+
+bool weights_are_finite(const Graph *graph) {
+    for (size_t i = 0; i < graph->node_count; i++) {
+        const Node *node = graph->nodes[i];
+        if ((node->op != &op_conv && node->op != &op_matmul) || !is_rectified(node->inputs[0]))
+            continue;
+        const Value *weight = node->inputs[1];
+        if (weight->data && weight->dtype == RUSH_F32 && !is_finite(weight))
+            return false;
+    }
+    return true;
+}
+
 void axes_append(Axes *axes, int64_t size, int64_t stride) {
     int last = axes->count - 1;
     if (last >= 0 && size == 1)
@@ -204,10 +219,11 @@ typedef struct ProductStep {
     size_t batch_parts, row_parts, column_parts;
 } ProductStep;
 
-static void product_task(const void *args, const Worker *w, size_t index) {
+static void product_task(const void *args, const Worker *w) {
     const ProductStep *step = args;
     const Product *product = &step->product;
     const GemmShape *shape = &product->shape;
+    size_t index = (size_t)w->first;
     size_t across = index % step->column_parts, down = index / step->column_parts % step->row_parts;
     size_t part = index / step->column_parts / step->row_parts;
     int64_t panels = divide_up(product->columns, step->tile_columns);

@@ -50,7 +50,7 @@ typedef struct Epilogue {
 } Epilogue;
 
 /* Absorbs all that it can after a conv or matmul, whose channels are on `axis`. */
-Epilogue fuse_epilogue(Planner *p, const Node *node, int axis);
+Epilogue absorb_epilogue(Planner *p, const Node *node, int axis);
 
 /* A dense output, and its Finish. */
 typedef struct Output {
@@ -78,6 +78,8 @@ void gemm_choose_blocks(GemmShape *shape, const Processor *processor);
 
 /* True if the value comes from a ReLU, so that many of its elements may be zero. */
 bool is_rectified(const Value *value);
+/* Of the constant float weights that multiply such values. It reads them all. */
+bool weights_are_finite(const Graph *graph);
 
 /* A batch of products of one shape, which plan_product completes with its blocks. */
 typedef struct Product {

@@ -22,7 +22,6 @@ struct Recurrent {
     bool reverse;
     Weights weights;
     Ref x, bias, first_h, first_c, y, h, c;
-    size_t tasks;
 };
 
 static void tanh_cell(const Recurrent *r, CellState u) {
@@ -67,10 +66,10 @@ static const struct {
     CellFunction cell;
 } cells[] = {{"lstm", lstm_cell}, {"gru", gru_cell}, {"tanh", tanh_cell}, {"relu", relu_cell}};
 
-static void recurrent_task(const void *args, const Worker *w, size_t index) {
+static void recurrent_task(const void *args, const Worker *w) {
     const Recurrent *r = args;
-    int64_t first = share(r->batch, r->tasks, index), gates = r->shape.c_stride;
-    int64_t count = share(r->batch, r->tasks, index + 1) - first;
+    int64_t first = w->first, gates = r->shape.c_stride;
+    int64_t count = w->end - first;
     size_t state_bytes = sizeof(float) * count * r->width;
     float *h = ref_data(w, ref_plus(r->h, first * r->width));
     float *c = ref_data(w, ref_plus(r->c, first * r->width));
@@ -97,7 +96,8 @@ static void recurrent_task(const void *args, const Worker *w, size_t index) {
     }
 }
 
-static void recurrent_lower(Planner *p, const Node *node, const void *panels) {
+static void recurrent_lower(Planner *p, const Node *node) {
+    const void *panels = plan_prepared(p, node);
     const Value *x = node->inputs[0];
     int64_t gates = x->shape[2], width = node->inputs[3]->shape[1];
     const GemmKernels *kernels = ISA_SELECT(gemm_kernels, plan_isa(p));
@@ -131,19 +131,18 @@ static void recurrent_lower(Planner *p, const Node *node, const void *panels) {
     if (node->inputs[4])
         r.c = plan_output(p, node->outputs[2], ROW_MAJOR).at;
     /* A task reads all the weights at each step, so there is no more than one for each thread. */
-    r.tasks = (size_t)min_int(r.batch, plan_threads(p));
-    int64_t floats = r.shape.block_depth * PANEL + divide_up(r.batch, (int64_t)r.tasks) * gates;
+    int64_t tasks = min_int(r.batch, plan_threads(p));
+    int64_t floats = r.shape.block_depth * PANEL + divide_up(r.batch, tasks) * gates;
     plan_step(p,
               (Step){.name = "recurrent",
                      .task = recurrent_task,
-                     .tasks = r.tasks,
+                     .units = r.batch,
+                     .tasks = (size_t)tasks,
                      .scratch_bytes = sizeof(float) * floats},
               &r, sizeof r);
 }
 
 const Lowering lowering_recurrent = {
-    .op = &op_recurrent,
-    .takes = PLAIN_NODES,
     .accept = accept_f32,
     .layout = layout_matrix,
     .prepare = prepare_matrix,

@@ -82,12 +82,11 @@ static void reduce_integers(const Reduce *r, void *to, const char *x, size_t siz
         *(int64_t *)to = r->position ? best : result;
 }
 
-static void along_task(const void *args, const Worker *w, size_t index) {
+static void along_task(const void *args, const Worker *w) {
     const Reduce *r = args;
     const Rows *rows = &r->rows;
     size_t size = rush_dtype_size(r->dtype);
-    int64_t end = share(rows->count, rows->tasks, index + 1);
-    for (int64_t row = share(rows->count, rows->tasks, index); row < end; row++) {
+    for (int64_t row = w->first; row < w->end; row++) {
         const void *x = rows_at(rows, &rows->in, w, row, size);
         void *to = rows_at(rows, &rows->out, w, row, r->position ? sizeof(int64_t) : size);
         if (r->dtype == RUSH_F32)
@@ -101,13 +100,12 @@ static void along_task(const void *args, const Worker *w, size_t index) {
 
 /* ---- Across rows, where an axis that stays is the contiguous one ---- */
 
-static void across_task(const void *args, const Worker *w, size_t index) {
+static void across_task(const void *args, const Worker *w) {
     const Reduce *r = args;
     const Tiling *t = &r->strips;
     const float *x = ref_data(w, r->rows.in.at);
     float *to = ref_data(w, r->rows.out.at);
-    int64_t end = share(t->count, r->rows.tasks, index + 1);
-    for (int64_t i = share(t->count, r->rows.tasks, index); i < end; i++) {
+    for (int64_t i = w->first; i < w->end; i++) {
         Tile tile = tiling_tile(t, i);
         r->kernels->fold_window[r->fold](to + tile_offset(t, &tile, r->rows.out.strides),
                                          x + tile_offset(t, &tile, r->rows.in.strides),
@@ -161,8 +159,7 @@ Strided on_input_axes(const Node *node, unsigned axes, Strided out) {
     return spread;
 }
 
-static void lower_reduce(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void lower_reduce(Planner *p, const Node *node) {
     const Value *x = node->inputs[0];
     const ElementwiseKernels *casts = ISA_SELECT(elementwise_kernels, plan_isa(p));
     const char *kind = rush_attr_text(node, "kind");
@@ -188,14 +185,16 @@ static void lower_reduce(Planner *p, const Node *node, const void *prepared) {
     if (x->dtype == RUSH_F32 && !r.position && r.rows.count > 1 && r.rows.in.strides[last] == 1 &&
         r.rows.out.strides[last] == 1 && find_window(x, axes, in, &r.window)) {
         r.strips = tiling_make(r.rows.loop, 1, STRIP);
-        r.rows.tasks = plan_tasks(p, r.strips.count, r.rows.length * STRIP / 4);
-        plan_step(p, (Step){.name = "reduce_across", .task = across_task, .tasks = r.rows.tasks},
-                  &r, sizeof r);
+        Step step = {"reduce_across", across_task, r.strips.count,
+                     .cycles = r.rows.length * STRIP / 4};
+        plan_step(p, step, &r, sizeof r);
         return;
     }
     r.rows = rows_make(p, x, axes, plan_input_rows(p, x, axes), out, 0.25);
-    plan_step(p, (Step){.name = "reduce", .task = along_task, .tasks = r.rows.tasks}, &r, sizeof r);
+    plan_step(
+        p,
+        (Step){.name = "reduce", .task = along_task, .units = r.rows.count, .tasks = r.rows.tasks},
+        &r, sizeof r);
 }
 
-const Lowering lowering_reduce = {
-    .op = &op_reduce, .takes = PLAIN_NODES, .accept = accept_reduce, .lower = lower_reduce};
+const Lowering lowering_reduce = {.accept = accept_reduce, .lower = lower_reduce};

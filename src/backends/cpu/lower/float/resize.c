@@ -5,21 +5,20 @@
 #include "ops/sample.h"
 
 /* For each output position, `count` offsets and as many weights. */
-typedef struct Taps {
+typedef struct AxisTaps {
     int count;
     const int64_t *offsets;
     const float *weights;
-} Taps;
+} AxisTaps;
 
 typedef struct Resize {
     const RowKernels *kernels;
     const Int8ElementwiseKernels *casts;
     Ref x, out;
     Coding from, to;
-    Taps down, across;
-    int64_t lines, height, width, channels; /* of the output */
-    int64_t line_elements, image_elements;  /* of the operand */
-    size_t tasks;
+    AxisTaps down, across;
+    int64_t height, width, channels;       /* of the output */
+    int64_t line_elements, image_elements; /* of the operand */
 } Resize;
 
 /* `tap` is the line's first, and `scratch` has room for a line of the operand. */
@@ -48,10 +47,9 @@ static void blend_coded_line(const Resize *r, const Worker *w, void *to, int64_t
     r->casts->map(&(Map){.a = FLOAT_CODING, .y = r->to}, to, result, NULL, r->width * r->channels);
 }
 
-static void resize_task(const void *args, const Worker *w, size_t index) {
+static void resize_task(const void *args, const Worker *w) {
     const Resize *r = args;
-    int64_t end = share(r->lines, r->tasks, index + 1);
-    for (int64_t line = share(r->lines, r->tasks, index); line < end; line++) {
+    for (int64_t line = w->first; line < w->end; line++) {
         int64_t image = line / r->height * r->image_elements;
         int64_t tap = line % r->height * r->down.count;
         void *to = element_at(w, r->out, r->to.dtype, line * r->width * r->channels);
@@ -63,7 +61,7 @@ static void resize_task(const void *args, const Worker *w, size_t index) {
     }
 }
 
-static Taps plan_taps(Planner *p, const Node *node, int axis, int64_t stride) {
+static AxisTaps plan_taps(Planner *p, const Node *node, int axis, int64_t stride) {
     int count = node_is_kind(node, &op_resize, "cubic")    ? 4
                 : node_is_kind(node, &op_resize, "linear") ? 2
                                                            : 1;
@@ -72,17 +70,16 @@ static Taps plan_taps(Planner *p, const Node *node, int axis, int64_t stride) {
     int64_t *offsets = plan_allocate(p, total * sizeof *offsets);
     float *weights = plan_allocate(p, total * sizeof *weights);
     if (!taps || !offsets || !weights)
-        return (Taps){0};
+        return (AxisTaps){0};
     resize_axis_taps(node, axis, count, taps);
     for (size_t i = 0; i < total; i++) {
         offsets[i] = taps[i].at * stride;
         weights[i] = (float)taps[i].weight;
     }
-    return (Taps){count, offsets, weights};
+    return (AxisTaps){count, offsets, weights};
 }
 
-static void lower_resize(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void lower_resize(Planner *p, const Node *node) {
     static const int64_t only_line = 0;
     const Value *x = node->inputs[0], *result = node->outputs[0];
     int last = x->rank - 1;
@@ -100,14 +97,13 @@ static void lower_resize(Planner *p, const Node *node, const void *prepared) {
     };
     r.x = plan_input(p, x, CHANNELS_LAST).at;
     r.out = plan_output(p, result, CHANNELS_LAST).at;
-    r.down = last == 3 ? plan_taps(p, node, 2, r.line_elements) : (Taps){1, &only_line, NULL};
+    r.down = last == 3 ? plan_taps(p, node, 2, r.line_elements) : (AxisTaps){1, &only_line, NULL};
     r.across = plan_taps(p, node, last, r.channels);
-    r.lines = x->shape[0] * r.height;
-    r.tasks = plan_tasks(p, r.lines, r.width * (r.channels / 2 + 8));
     int64_t staged = r.casts ? r.down.count * r.line_elements + r.width * r.channels : 0;
     Step step = {.name = r.casts ? "int8 resize" : "resize",
                  .task = resize_task,
-                 .tasks = r.tasks,
+                 .units = x->shape[0] * r.height,
+                 .cycles = r.width * (r.channels / 2 + 8),
                  .scratch_bytes = (size_t)(r.line_elements + staged) * sizeof(float)};
     plan_step(p, step, &r, sizeof r);
 }
@@ -121,5 +117,4 @@ static bool accept_resize(const Node *node, Reason *reason) {
                                                              : accept_f32(node, reason);
 }
 
-const Lowering lowering_resize = {
-    .op = &op_resize, .takes = ALL_NODES, .accept = accept_resize, .lower = lower_resize};
+const Lowering lowering_resize = {.accept = accept_resize, .lower = lower_resize};

@@ -15,12 +15,11 @@ typedef struct Sequence {
 
 /* ---- scan ---- */
 
-static void scan_task(const void *args, const Worker *w, size_t index) {
+static void scan_task(const void *args, const Worker *w) {
     const Sequence *s = args;
     const Rows *rows = &s->rows;
     size_t size = rush_dtype_size(s->dtype);
-    int64_t end = share(rows->count, rows->tasks, index + 1);
-    for (int64_t row = share(rows->count, rows->tasks, index); row < end; row++) {
+    for (int64_t row = w->first; row < w->end; row++) {
         const void *x = rows_at(rows, &rows->in, w, row, size);
         void *to = rows_at(rows, &rows->out, w, row, size);
         double real = 0;
@@ -43,14 +42,15 @@ static bool accept_scan(const Node *node, Reason *reason) {
     return dtype == RUSH_I64 || dtype == RUSH_I32 || accept_f32(node, reason);
 }
 
-static void lower_scan(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void lower_scan(Planner *p, const Node *node) {
     const Value *x = node->inputs[0];
     unsigned axis = 1U << rush_attr_int(node, "axis");
     Strided in = plan_input_rows(p, x, axis);
     Strided out = plan_output_as(p, node->outputs[0], strided_rows((Ref){0}, x, axis));
     Sequence s = {.rows = rows_make(p, x, axis, in, out, 3), .dtype = x->dtype};
-    plan_step(p, (Step){.name = "scan", .task = scan_task, .tasks = s.rows.tasks}, &s, sizeof s);
+    plan_step(
+        p, (Step){.name = "scan", .task = scan_task, .units = s.rows.count, .tasks = s.rows.tasks},
+        &s, sizeof s);
 }
 
 /* ---- sort: an item is a key, above the position that it came from ---- */
@@ -89,12 +89,11 @@ static void radix_sort(uint64_t *items, uint64_t *spare, int64_t count) {
     }
 }
 
-static void sort_task(const void *args, const Worker *w, size_t index) {
+static void sort_task(const void *args, const Worker *w) {
     const Sequence *s = args;
     const Rows *rows = &s->rows;
     uint64_t *items = w->scratch;
-    int64_t end = share(rows->count, rows->tasks, index + 1);
-    for (int64_t row = share(rows->count, rows->tasks, index); row < end; row++) {
+    for (int64_t row = w->first; row < w->end; row++) {
         const float *x = rows_at(rows, &rows->in, w, row, sizeof(float));
         float *values = rows_at(rows, &rows->out, w, row, sizeof(float));
         int64_t *positions = rows_at(rows, &s->positions, w, row, sizeof(int64_t));
@@ -112,8 +111,7 @@ static void sort_task(const void *args, const Worker *w, size_t index) {
     }
 }
 
-static void lower_sort(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void lower_sort(Planner *p, const Node *node) {
     const Value *x = node->inputs[0], *values = node->outputs[0];
     int64_t axis = rush_attr_int(node, "axis");
     if (x->shape[axis] > UINT32_MAX)
@@ -127,12 +125,11 @@ static void lower_sort(Planner *p, const Node *node, const void *prepared) {
     s.positions.at = plan_output_as(p, node->outputs[1], order).at;
     Step step = {.name = "sort",
                  .task = sort_task,
+                 .units = s.rows.count,
                  .tasks = s.rows.tasks,
                  .scratch_bytes = 2 * (size_t)s.rows.length * sizeof(uint64_t)};
     plan_step(p, step, &s, sizeof s);
 }
 
-const Lowering lowering_scan = {
-    .op = &op_scan, .takes = PLAIN_NODES, .accept = accept_scan, .lower = lower_scan};
-const Lowering lowering_sort = {
-    .op = &op_sort, .takes = PLAIN_NODES, .accept = accept_f32, .lower = lower_sort};
+const Lowering lowering_scan = {.accept = accept_scan, .lower = lower_scan};
+const Lowering lowering_sort = {.accept = accept_f32, .lower = lower_sort};

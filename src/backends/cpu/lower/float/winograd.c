@@ -40,10 +40,11 @@ typedef struct Winograd {
     size_t blocks, column_parts;
 } Winograd;
 
-static void winograd_task(const void *args, const Worker *w, size_t index) {
+static void winograd_task(const void *args, const Worker *w) {
     const Winograd *g = args;
     const Conv *conv = &g->conv;
-    size_t block = index / g->column_parts, part = index % g->column_parts;
+    size_t index = (size_t)w->first, block = index / g->column_parts,
+           part = index % g->column_parts;
     int64_t panels = divide_up(conv->outputs, PANEL);
     int64_t first_tile = share(tile_count(conv), g->blocks, block);
     g->kernels->block(&(WinogradBlock){

@@ -21,8 +21,6 @@ typedef struct ActivationProduct {
     Int8Weights packed; /* its last panel is a column of ones, which gives each row's sum */
     Int8Output output;
     int64_t tile_at, packed_at, facts_at;
-    int64_t units; /* tiles, in all matrices */
-    size_t tasks;
 } ActivationProduct;
 
 /* Unsigned bytes are lowered by 128. */
@@ -85,7 +83,7 @@ static const uint8_t *matrix_at(const ActivationProduct *s, const Worker *w, con
                       loop_offset(&s->batch, s->batch.rank, side->strides, index));
 }
 
-static void product_task(const void *args, const Worker *w, size_t index) {
+static void product_task(const void *args, const Worker *w) {
     const ActivationProduct *s = args;
     uint8_t *scratch = w->scratch;
     Int8Weights packed = s->packed;
@@ -93,8 +91,8 @@ static void product_task(const void *args, const Worker *w, size_t index) {
     packed.facts = scratch + s->facts_at;
     Int8Encoder encoder = {.weights = &packed, .panels = packed.panels};
     const uint8_t *held = NULL;
-    int64_t tiles = divide_up(s->rows, TILE_ROWS), end = share(s->units, s->tasks, index + 1);
-    for (int64_t unit = share(s->units, s->tasks, index); unit < end; unit++) {
+    int64_t tiles = divide_up(s->rows, TILE_ROWS);
+    for (int64_t unit = w->first; unit < w->end; unit++) {
         const int64_t matrix = unit / tiles, row = unit % tiles * TILE_ROWS;
         const uint8_t *b = matrix_at(s, w, &s->b, matrix);
         if (b != held) {
@@ -113,8 +111,7 @@ static void product_task(const void *args, const Worker *w, size_t index) {
     }
 }
 
-static void lower_product(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void lower_product(Planner *p, const Node *node) {
     const Value *a = node->inputs[0], *b = node->inputs[1], *y = node->outputs[0];
     const int last = y->rank - 1, transposed = rush_attr_int(node, "transpose_b") != 0;
     Strided left = plan_input(p, a, UNIT_INNER | WITH_SLACK);
@@ -137,12 +134,12 @@ static void lower_product(Planner *p, const Node *node, const void *prepared) {
     s.tile_at = (int64_t)sizeof(int32_t) * TILE_ROWS * INT8_SUMS_STRIDE;
     s.packed_at = s.tile_at + (int64_t)s.kernels->tile_bytes(&s.packed, TILE_ROWS);
     s.facts_at = s.packed_at + s.packed.panels * s.packed.quads * INT8_QUAD_BYTES;
-    s.units = ELEMENTS(&s.batch) * divide_up(s.rows, TILE_ROWS);
-    s.tasks = plan_tasks(p, s.units, s.depth * s.columns * TILE_ROWS / 32);
-    s.tasks = (size_t)min_int((int64_t)s.tasks, max_int(ELEMENTS(&s.batch), plan_threads(p)));
+    int64_t tiles = ELEMENTS(&s.batch) * divide_up(s.rows, TILE_ROWS);
+    int64_t tasks = (int64_t)plan_tasks(p, tiles, s.depth * s.columns * TILE_ROWS / 32);
     Step step = {.name = "int8 matmul of activations",
                  .task = product_task,
-                 .tasks = s.tasks,
+                 .units = tiles,
+                 .tasks = (size_t)min_int(tasks, max_int(ELEMENTS(&s.batch), plan_threads(p))),
                  .scratch_bytes = (size_t)s.facts_at + s.kernels->facts_bytes(&s.packed)};
     plan_step(p, step, &s, sizeof s);
 }
@@ -158,5 +155,4 @@ static bool accept_product(const Node *node, Reason *reason) {
            decline(reason, "a product of activations of this shape is faster in float");
 }
 
-const Lowering lowering_int8_activations = {
-    .op = &op_matmul, .takes = QUANTIZED_NODES, .accept = accept_product, .lower = lower_product};
+const Lowering lowering_int8_activation_matmul = {.accept = accept_product, .lower = lower_product};

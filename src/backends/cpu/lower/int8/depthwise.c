@@ -100,7 +100,7 @@ Status int8_depthwise_prepare(Loader *loader, const Node *conv, const void **pre
 
 /* The work is cut into patches of one image: a band of rows, a strip of columns and a slab of
  * channels. The scratch holds a row's sums, a pixel of padding, and the ring. */
-typedef struct Depthwise {
+typedef struct Int8Depthwise {
     const Int8DepthwiseKernels *kernels;
     const RescaleKernels *finishing;
     const Phase *phases;
@@ -108,11 +108,10 @@ typedef struct Depthwise {
     Ref x;
     Coding coding;
     Int8Output output;
-    int64_t bands, strips, slabs, patches;
+    int64_t bands, strips, slabs;
     int64_t strip_pixels, slab_groups;
     int64_t ring_rows, ring_width; /* of each group */
-    size_t tasks;
-} Depthwise;
+} Int8Depthwise;
 
 typedef struct Patch {
     const uint8_t *first; /* the first channel of the first pixel that the ring takes from row 0 */
@@ -126,7 +125,7 @@ static int64_t within(int64_t x, int64_t low, int64_t high) {
     return min_int(max_int(x, low), high);
 }
 
-static void fill_pair(const Depthwise *a, const Patch *patch, int64_t pair) {
+static void fill_pair(const Int8Depthwise *a, const Patch *patch, int64_t pair) {
     const Conv *c = &a->conv;
     const int64_t pixel_bytes = c->outputs * (int64_t)rush_dtype_size(a->coding.dtype);
     RowPair rows = {.dtype = a->coding.dtype,
@@ -143,7 +142,7 @@ static void fill_pair(const Depthwise *a, const Patch *patch, int64_t pair) {
 }
 
 /* Writes the zero point to the pixel of padding, and to the ring's margins. */
-static void pad_patch(const Depthwise *a, const Patch *patch, void *padding) {
+static void pad_patch(const Int8Depthwise *a, const Patch *patch, void *padding) {
     int32_t zero_point = a->coding.zero_point;
     if (rush_dtype_size(a->coding.dtype) == 1)
         memset(padding, zero_point, (size_t)patch->groups * INT8_GROUP);
@@ -160,7 +159,7 @@ static void pad_patch(const Depthwise *a, const Patch *patch, void *padding) {
     }
 }
 
-static void depthwise_patch(const Depthwise *a, const Worker *w, int64_t index) {
+static void depthwise_patch(const Int8Depthwise *a, const Worker *w, int64_t index) {
     const Conv *c = &a->conv;
     const int64_t channel = index % a->slabs * a->slab_groups * INT8_GROUP;
     const int64_t column = index / a->slabs % a->strips * a->strip_pixels;
@@ -213,10 +212,9 @@ static void depthwise_patch(const Depthwise *a, const Worker *w, int64_t index) 
     }
 }
 
-static void depthwise_task(const void *args, const Worker *w, size_t index) {
-    const Depthwise *a = args;
-    int64_t end = share(a->patches, a->tasks, index + 1);
-    for (int64_t patch = share(a->patches, a->tasks, index); patch < end; patch++)
+static void depthwise_task(const void *args, const Worker *w) {
+    const Int8Depthwise *a = args;
+    for (int64_t patch = w->first; patch < w->end; patch++)
         depthwise_patch(a, w, patch);
 }
 
@@ -233,7 +231,7 @@ static Ref plan_channels(Planner *p, const Value *x, const Conv *c) {
 }
 
 /* A patch's cells stay in L1. Its slab is whole cache lines, and its strip as wide as then fits. */
-static void choose_patches(const Planner *p, Depthwise *a) {
+static void choose_patches(const Planner *p, Int8Depthwise *a) {
     const Conv *c = &a->conv;
     const int64_t groups = divide_up(c->outputs, INT8_GROUP), threads = plan_threads(p);
     const int64_t cells = (int64_t)(plan_processor(p)->l1_bytes * 3 / 4 / sizeof(Cell));
@@ -260,15 +258,11 @@ static void choose_patches(const Planner *p, Depthwise *a) {
                            divide_up(a->bands, threads) * threads);
     }
     a->slabs = divide_up(groups, a->slab_groups);
-    a->patches = c->batch * a->bands * a->strips * a->slabs;
-    a->tasks = plan_tasks(p, a->patches,
-                          c->out[HEIGHT] / a->bands * a->strip_pixels *
-                              min_int(groups, a->slab_groups) * (volume(c->kernel) + 8));
 }
 
-void int8_depthwise_lower(Planner *p, const Node *conv, const void *prepared) {
-    const Phase *phases = prepared;
-    Depthwise a = {
+void int8_depthwise_lower(Planner *p, const Node *conv) {
+    const Phase *phases = plan_prepared(p, conv);
+    Int8Depthwise a = {
         .kernels = ISA_SELECT(int8_depthwise_kernels, plan_isa(p)),
         .finishing = ISA_SELECT(rescale_kernels, plan_isa(p)),
         .phases = phases,
@@ -279,10 +273,14 @@ void int8_depthwise_lower(Planner *p, const Node *conv, const void *prepared) {
     a.x = plan_channels(p, conv->inputs[0], &a.conv);
     a.output = plan_int8_output(p, conv, 1, CHANNELS_LAST);
     choose_patches(p, &a);
+    const Conv *c = &a.conv;
+    int64_t groups = min_int(divide_up(c->outputs, INT8_GROUP), a.slab_groups);
     int64_t cells = a.slab_groups * (a.strip_pixels + 1 + a.ring_rows * a.ring_width);
     Step step = {.name = "int8 depthwise",
                  .task = depthwise_task,
-                 .tasks = a.tasks,
+                 .units = c->batch * a.bands * a.strips * a.slabs,
+                 .cycles =
+                     c->out[HEIGHT] / a.bands * a.strip_pixels * groups * (volume(c->kernel) + 8),
                  .scratch_bytes = (size_t)cells * sizeof(Cell)};
     plan_step(p, step, &a, sizeof a);
 }

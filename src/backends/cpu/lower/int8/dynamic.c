@@ -1,5 +1,4 @@
-/* quantize and dequantize, whose scale and zero point are found at run time. A matmul that reads
- * a dequantized value multiplies its integers instead. */
+/* quantize and dequantize, whose scale and zero point are found at run time. */
 #include "backends/cpu/lower/int8/int8.h"
 
 enum { PIECE = 4096 }; /* of a tensor with one scale, which stands in for a row */
@@ -11,15 +10,13 @@ typedef struct Dynamic {
     bool quantizes, *met_nan;
     int32_t min, max;
     int64_t elements, row_length;
-    size_t tasks;
 } Dynamic;
 
-static void dynamic_task(const void *args, const Worker *w, size_t index) {
+static void dynamic_task(const void *args, const Worker *w) {
     const Dynamic *s = args;
     const float *scales = ref_data(w, s->q.scales);
     const int32_t *zero_points = ref_data(w, s->q.zero_points);
-    int64_t rows = divide_up(s->elements, s->row_length), end = share(rows, s->tasks, index + 1);
-    for (int64_t row = share(rows, s->tasks, index); row < end; row++) {
+    for (int64_t row = w->first; row < w->end; row++) {
         int32_t zero = zero_points[row * s->q.step];
         /* A scale that is not finite carries the NaN on by itself. */
         float scale = scales[row * s->q.step];
@@ -71,11 +68,11 @@ static bool dynamic_accept(const Node *node, Reason *reason) {
     return whole || by_row || decline(reason, "its scales are neither per tensor nor per row");
 }
 
-static void dynamic_lower(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
-    const Value *x = node->inputs[0], *y = node->outputs[0];
+/* All but the tensors. */
+static Dynamic dynamic_of(Planner *p, const Node *node) {
+    const Value *x = node->inputs[0];
     bool by_row = ELEMENTS(node->inputs[1]) > 1;
-    Dynamic s = {
+    return (Dynamic){
         .kernels = ISA_SELECT(int8_elementwise_kernels, plan_isa(p)),
         .q = {.scales = plan_input(p, node->inputs[1], ROW_MAJOR).at,
               .zero_points = plan_input(p, node->inputs[2], ROW_MAJOR).at,
@@ -86,30 +83,28 @@ static void dynamic_lower(Planner *p, const Node *node, const void *prepared) {
         .elements = ELEMENTS(x),
         .row_length = by_row ? x->shape[x->rank - 1] : PIECE,
     };
-    s.tasks = plan_tasks(p, divide_up(s.elements, s.row_length), s.row_length / 2 + 40);
-    Step step = {node->op_name, dynamic_task, s.tasks, 0, check_zero_points};
+}
+
+DynamicRows plan_dynamic_rows(Planner *p, const Node *dequantize) {
+    Dynamic s = dynamic_of(p, dequantize);
+    s.q.integers = plan_input(p, dequantize->inputs[0], ROW_MAJOR | WITH_SLACK).at;
+    plan_step(p, (Step){.name = dequantize->op_name, .check = check_zero_points}, &s, sizeof s);
+    return s.q;
+}
+
+static void dynamic_lower(Planner *p, const Node *node) {
+    Dynamic s = dynamic_of(p, node);
+    Ref from = plan_input(p, node->inputs[0], ROW_MAJOR).at;
+    Ref to = plan_output(p, node->outputs[0], ROW_MAJOR).at;
+    s.reals = s.quantizes ? from : to;
+    s.q.integers = s.quantizes ? to : from;
     if (s.quantizes) {
         s.min = (int32_t)rush_attr_int(node, "min");
         s.max = (int32_t)rush_attr_int(node, "max");
-        s.reals = plan_input(p, x, ROW_MAJOR).at;
-        s.q.integers = plan_output(p, y, ROW_MAJOR).at;
-        plan_step(p, step, &s, sizeof s);
-        return;
     }
-
-    s.q.integers = plan_input(p, x, ROW_MAJOR | WITH_SLACK).at;
-    plan_step(p, (Step){node->op_name, dynamic_task, 0, 0, check_zero_points}, &s, sizeof s);
-    const Node *reader;
-    for (size_t passed = 0; (reader = plan_reader(p, y, passed));)
-        passed += !int8_absorb_matmul(p, reader, &s.q);
-    if (plan_is_needed(p, y)) {
-        step.check = NULL;
-        s.reals = plan_output(p, y, ROW_MAJOR).at;
-        plan_step(p, step, &s, sizeof s);
-    }
+    Step step = {node->op_name, dynamic_task, divide_up(s.elements, s.row_length),
+                 s.row_length / 2 + 40, .check = check_zero_points};
+    plan_step(p, step, &s, sizeof s);
 }
 
-const Lowering lowering_quantize = {
-    .op = &op_quantize, .takes = PLAIN_NODES, .accept = dynamic_accept, .lower = dynamic_lower};
-const Lowering lowering_dequantize = {
-    .op = &op_dequantize, .takes = PLAIN_NODES, .accept = dynamic_accept, .lower = dynamic_lower};
+const Lowering lowering_dynamic = {.accept = dynamic_accept, .lower = dynamic_lower};

@@ -4,7 +4,7 @@
 #include "backends/cpu/plan/loop.h"
 #include "ops/element.h"
 
-enum { LINE = 64 }; /* tasks take whole multiples of this many elements */
+enum { LINE = 64 }; /* the elements in a unit of work */
 
 /* The order that needs no copy of `x`. */
 static Storage order_of(Planner *p, const Value *x) {
@@ -12,16 +12,6 @@ static Storage order_of(Planner *p, const Value *x) {
     if (x->rank < 3 || strided_is(&where, x, ROW_MAJOR))
         return ROW_MAJOR;
     return x->channels_last || strided_is(&where, x, CHANNELS_LAST) ? CHANNELS_LAST : ROW_MAJOR;
-}
-
-typedef struct Range {
-    int64_t first, count;
-} Range;
-
-static Range task_range(int64_t elements, size_t tasks, size_t index) {
-    int64_t lines = divide_up(elements, LINE);
-    int64_t first = share(lines, tasks, index) * LINE, end = share(lines, tasks, index + 1) * LINE;
-    return (Range){first, (end < elements ? end : elements) - first};
 }
 
 /* ---- convert, clamp, add, sub and mul ---- */
@@ -33,13 +23,12 @@ typedef struct MapStep {
     int64_t elements;
     /* Each `plane` of elements has a `period` of b's to itself, which repeat along it. */
     int64_t plane, period;
-    size_t tasks;
 } MapStep;
 
-static void map_task(const void *args, const Worker *w, size_t index) {
+static void map_task(const void *args, const Worker *w) {
     const MapStep *s = args;
-    Range range = task_range(s->elements, s->tasks, index);
-    for (int64_t at = range.first, end = at + range.count, count; at < end; at += count) {
+    int64_t end = min_int(w->end * LINE, s->elements);
+    for (int64_t at = w->first * LINE, count; at < end; at += count) {
         int64_t in_plane = at % s->plane, in_period = in_plane % s->period;
         count = min_int(end - at, min_int(s->plane - in_plane, s->period - in_period));
         s->kernels->map(&s->map, element_at(w, s->y, s->map.y.dtype, at),
@@ -109,18 +98,16 @@ static MapStep map_step(const Planner *p, Map map, int64_t elements) {
                      .map = map,
                      .elements = elements,
                      .plane = elements,
-                     .period = elements,
-                     .tasks = plan_tasks(p, divide_up(elements, LINE), LINE / 2)};
+                     .period = elements};
 }
 
 static void add_map_step(Planner *p, const MapStep *s) {
     static const char *const names[] = {"int8 convert", "int8 add", "int8 sub", "int8 mul"};
-    plan_step(p, (Step){.name = names[s->map.op], .task = map_task, .tasks = s->tasks}, s,
-              sizeof *s);
+    Step step = {names[s->map.op], map_task, divide_up(s->elements, LINE), .cycles = LINE / 2};
+    plan_step(p, step, s, sizeof *s);
 }
 
-static void map_lower(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void map_lower(Planner *p, const Node *node) {
     const bool binary = node->op == &op_binary;
     const Value *y = node->outputs[0];
     const bool swap = binary && map_op(node) != MAP_SUB && SAME_SHAPE(node->inputs[1], y) &&
@@ -135,16 +122,11 @@ static void map_lower(Planner *p, const Node *node, const void *prepared) {
     float low, high;
     if (node->op == &op_clamp && clamp_bounds(node, &low, &high))
         coding_clamp(&s.map.y, low, high);
-    s.y = plan_output(p, fuse_rounding(p, y, &s.map.y), order).at;
+    s.y = plan_output(p, absorb_rounding(p, y, &s.map.y), order).at;
     add_map_step(p, &s);
 }
 
-const Lowering lowering_int8_convert = {
-    .op = &op_convert, .takes = QUANTIZED_NODES, .accept = map_accept, .lower = map_lower};
-const Lowering lowering_int8_clamp = {
-    .op = &op_clamp, .takes = QUANTIZED_NODES, .accept = map_accept, .lower = map_lower};
-const Lowering lowering_int8_binary = {
-    .op = &op_binary, .takes = QUANTIZED_NODES, .accept = map_accept, .lower = map_lower};
+const Lowering lowering_int8_map = {.accept = map_accept, .lower = map_lower};
 
 /* ---- concat of parts that are not stored as its result is ---- */
 
@@ -155,8 +137,7 @@ static bool concat_accept(const Node *node, Reason *reason) {
     return coded || decline(reason, "a quantized operand needs one scale, and at most 16 bits");
 }
 
-static void concat_lower(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void concat_lower(Planner *p, const Node *node) {
     const Value *y = node->outputs[0];
     const int64_t axis = rush_attr_int(node, "axis");
     const size_t size = rush_dtype_size(y->dtype);
@@ -180,8 +161,7 @@ static void concat_lower(Planner *p, const Node *node, const void *prepared) {
     }
 }
 
-const Lowering lowering_int8_concat = {
-    .op = &op_concat, .takes = QUANTIZED_NODES, .accept = concat_accept, .lower = concat_lower};
+const Lowering lowering_int8_concat = {.accept = concat_accept, .lower = concat_lower};
 
 /* ---- Functions of one 8-bit value ---- */
 
@@ -194,23 +174,22 @@ typedef struct TableStep {
     uint8_t flip, low, high;
     Ref y, x;
     int64_t elements;
-    size_t tasks;
 } TableStep;
 
-static void table_task(const void *args, const Worker *w, size_t index) {
+static void table_task(const void *args, const Worker *w) {
     const TableStep *s = args;
-    Range range = task_range(s->elements, s->tasks, index);
-    const uint8_t *x = element_at(w, s->x, RUSH_U8, range.first);
-    void *y = element_at(w, s->y, s->dtype, range.first);
+    int64_t first = w->first * LINE, count = min_int(w->end * LINE, s->elements) - first;
+    const uint8_t *x = element_at(w, s->x, RUSH_U8, first);
+    void *y = element_at(w, s->y, s->dtype, first);
     if (s->clamps)
-        s->kernels->clamp(y, x, range.count, s->flip, s->low, s->high);
+        s->kernels->clamp(y, x, count, s->flip, s->low, s->high);
     else if (rush_dtype_size(s->dtype) == 1)
-        s->kernels->look_up(y, x, range.count, &s->table.bytes);
+        s->kernels->look_up(y, x, count, &s->table.bytes);
     else if (s->dtype == RUSH_F32)
-        for (int64_t i = 0; i < range.count; i++)
+        for (int64_t i = 0; i < count; i++)
             ((float *)y)[i] = s->table.floats[x[i]];
     else
-        for (int64_t i = 0; i < range.count; i++)
+        for (int64_t i = 0; i < count; i++)
             ((uint16_t *)y)[i] = s->table.words[x[i]];
 }
 
@@ -237,35 +216,29 @@ static bool only_clamps(const TableStep *s) {
     return true;
 }
 
-static void table_lower(Planner *p, const Node *node, const void *prepared) {
+static void table_lower(Planner *p, const Node *node) {
     const Value *x = table_argument(node);
     TableStep s = {.kernels = ISA_SELECT(int8_elementwise_kernels, plan_isa(p)),
                    .flip = flip_of(x->dtype),
                    .elements = ELEMENTS(x)};
     const Value *y = absorb_table(p, x, node, &s.table, &s.gaps);
     if (y->producer == node && node->op == &op_convert && has_coding(y) && !has_byte_coding(y)) {
-        map_lower(p, node, prepared); /* faster than looking up wide entries */
+        map_lower(p, node); /* faster than looking up wide entries */
         return;
     }
     s.low = s.table.bytes.entries[s.flip];
     s.high = s.table.bytes.entries[0xff ^ s.flip];
     s.dtype = y->dtype;
     s.clamps = has_byte_coding(y) && only_clamps(&s);
-    s.tasks = plan_tasks(p, divide_up(s.elements, LINE), s.clamps ? LINE / 16 : LINE / 2);
     Storage order = order_of(p, x);
     s.x = plan_input(p, x, order).at;
     s.y = plan_output(p, y, order).at;
     Step step = {.name = s.clamps ? "int8 clamp" : "int8 table",
                  .task = table_task,
-                 .tasks = s.tasks,
+                 .units = divide_up(s.elements, LINE),
+                 .cycles = s.clamps ? LINE / 16 : LINE / 2,
                  .check = s.gaps.any ? check_gaps : NULL};
     plan_step(p, step, &s, sizeof s);
 }
 
-#define TABLE_LOWERING(name)                                                                       \
-    const Lowering lowering_##name##_table = {                                                     \
-        .op = &op_##name, .takes = QUANTIZED_NODES, .accept = table_accept, .lower = table_lower}
-TABLE_LOWERING(unary);
-TABLE_LOWERING(binary);
-TABLE_LOWERING(clamp);
-TABLE_LOWERING(convert);
+const Lowering lowering_int8_table = {.accept = table_accept, .lower = table_lower};

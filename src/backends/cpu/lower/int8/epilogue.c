@@ -41,7 +41,7 @@ void coding_clamp(Coding *coding, float low, float high) {
 }
 
 /* Rounding keeps order, so a clamp gives the same before it as after. */
-const Value *fuse_rounding(Planner *p, const Value *value, Coding *coding) {
+const Value *absorb_rounding(Planner *p, const Value *value, Coding *coding) {
     Stage stage;
     while (epilogue_next(p, value, 0, &stage) &&
            (stage.kind == STAGE_CLAMP || stage.kind == STAGE_CONVERT) && has_coding(stage.result) &&
@@ -78,8 +78,8 @@ static void add_bias(float *biases, int64_t channels, const Value *bias) {
 }
 
 /* Absorbs what needs a rounding of its own: an add, or a change of scale. */
-static const Value *fuse_second(Planner *p, const Value *value, int axis, Rescale *r,
-                                const Value **residual) {
+static const Value *absorb_second(Planner *p, const Value *value, int axis, Rescale *r,
+                                  const Value **residual) {
     Stage stage;
     if (!epilogue_next(p, value, axis, &stage) || !has_coding(stage.result))
         return value;
@@ -91,7 +91,7 @@ static const Value *fuse_second(Planner *p, const Value *value, int axis, Rescal
     r->second = coding_of(stage.result);
     if (stage.kind == STAGE_CLAMP)
         coding_clamp(&r->second, stage.low, stage.high);
-    value = fuse_rounding(p, stage.result, &r->second);
+    value = absorb_rounding(p, stage.result, &r->second);
     r->gain = r->first.scale / r->second.scale;
     if (adds) {
         *residual = stage.operand;
@@ -102,7 +102,7 @@ static const Value *fuse_second(Planner *p, const Value *value, int axis, Rescal
 }
 
 /* Absorbs the gains that smooth an activation for the next layer, if it is then rounded. */
-static const Value *fuse_gains(Planner *p, const Value *value, int axis, Rescale *r) {
+static const Value *absorb_gains(Planner *p, const Value *value, int axis, Rescale *r) {
     Stage stage;
     if (value->quant || !epilogue_next(p, value, axis, &stage) || stage.kind != STAGE_GAIN ||
         !stage.result->quant || !has_coding(stage.result))
@@ -116,7 +116,8 @@ static const Value *fuse_gains(Planner *p, const Value *value, int axis, Rescale
 }
 
 /* Absorbs the functions of a byte, or the activation of a float and the rounding after it. */
-static const Value *fuse_function(Planner *p, const Value *value, int axis, Rescale *r, bool adds) {
+static const Value *absorb_function(Planner *p, const Value *value, int axis, Rescale *r,
+                                    bool adds) {
     if (has_byte_coding(value)) {
         Entries entries;
         const Value *result = absorb_table(p, value, NULL, &entries, &(Gaps){0});
@@ -135,9 +136,9 @@ static const Value *fuse_function(Planner *p, const Value *value, int axis, Resc
     r->activation_kind = node_is_kind(stage.node, &op_unary, "silu")   ? ACTIVATION_SILU
                          : node_is_kind(stage.node, &op_unary, "gelu") ? ACTIVATION_GELU
                                                                        : ACTIVATION_OTHER;
-    value = adds ? stage.result : fuse_gains(p, stage.result, axis, r);
+    value = adds ? stage.result : absorb_gains(p, stage.result, axis, r);
     r->activated = coding_of(value);
-    return adds ? value : fuse_rounding(p, value, &r->activated);
+    return adds ? value : absorb_rounding(p, value, &r->activated);
 }
 
 Int8Output plan_int8_output(Planner *p, const Node *node, int axis, Storage order) {
@@ -160,9 +161,9 @@ Int8Output plan_int8_output(Planner *p, const Node *node, int axis, Storage orde
         axis = stage.axis;
     }
     Rescale r = {.scales = scales, .biases = biases, .first = coding_of(result)};
-    result = fuse_rounding(p, result, &r.first);
-    result = fuse_second(p, result, axis, &r, &residual);
-    result = fuse_function(p, result, axis, &r, residual != NULL);
+    result = absorb_rounding(p, result, &r.first);
+    result = absorb_second(p, result, axis, &r, &residual);
+    result = absorb_function(p, result, axis, &r, residual != NULL);
 
     const Quant *weights = node->inputs[1]->quant;
     double gain = (double)coding_of(node->inputs[0]).scale / r.first.scale;

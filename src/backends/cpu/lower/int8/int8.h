@@ -24,7 +24,7 @@ bool accept_codings(const Node *node, Reason *reason);
 
 /* Absorbs the clamps and the quantization that follow `value`, for as long as one rounding gives
  * what they would. Narrows `coding`, which is the value's, to match, and returns the last value. */
-const Value *fuse_rounding(Planner *p, const Value *value, Coding *coding);
+const Value *absorb_rounding(Planner *p, const Value *value, Coding *coding);
 /* Narrows `coding` to real bounds as well. */
 void coding_clamp(Coding *coding, float low, float high);
 
@@ -81,13 +81,15 @@ typedef struct DynamicRows {
     int64_t step; /* from one row's parameters to the next's: 0 or 1 */
 } DynamicRows;
 
-/* If `node` is a matmul of 8-bit weights, absorbs it and takes `x` for its first operand. */
-bool int8_absorb_matmul(Planner *p, const Node *node, const DynamicRows *x);
+/* The operands of a dequantize node. Adds the step that checks its zero points. */
+DynamicRows plan_dynamic_rows(Planner *p, const Node *dequantize);
+/* A matmul of 8-bit weights. `x` is {0}, or stands for its first operand. */
+void plan_int8_matmul(Planner *p, const Node *node, DynamicRows x);
 
 /* Depthwise convolutions that have a kernel of their own. The rest are grouped products. */
 bool int8_is_depthwise(const Node *conv);
 Status int8_depthwise_prepare(Loader *loader, const Node *conv, const void **prepared);
-void int8_depthwise_lower(Planner *p, const Node *conv, const void *prepared);
+void int8_depthwise_lower(Planner *p, const Node *conv);
 
 /* False of any size that is unknown, but for the batch. */
 bool int8_winograd_pays(const Processor *processor, const Node *node);

@@ -34,12 +34,10 @@ static void add_step(Planner *p, const Node *node, Pooling pooling) {
                      ISA_SELECT(int8_pool_kernels, plan_isa(p)),
                      {.a = coding_of(node->inputs[0]), .y = coding_of(y)}};
     if (!max)
-        y = fuse_rounding(p, y, &s.codings.y);
+        y = absorb_rounding(p, y, &s.codings.y);
     s.pooling.pixel = max ? max_pixel : average_pixel;
     s.pooling.out = plan_output(p, y, CHANNELS_LAST).at;
-    Step step = {
-        .name = max ? "int8 max_pool" : "int8 average", .task = pool_task, .tasks = pooling.tasks};
-    plan_step(p, step, &s, sizeof s);
+    plan_step(p, pooling_step(max ? "int8 max_pool" : "int8 average", &pooling), &s, sizeof s);
 }
 
 static bool accept_window(const Node *node, Reason *reason) {
@@ -59,8 +57,7 @@ static bool pool_accept(const Node *node, Reason *reason) {
     return accept_pooling(node, reason) && accept_window(node, reason);
 }
 
-static void pool_lower(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void pool_lower(Planner *p, const Node *node) {
     Strided in = plan_input(p, node->inputs[0], CHANNELS_LAST | WITH_SLACK);
     add_step(p, node, plan_pooling(p, node, in));
 }
@@ -79,17 +76,15 @@ typedef struct Mean {
     const Int8PoolKernels *kernels;
     Map codings;
     Ref x, y;
-    int64_t pixels, channels, slabs, units;
-    size_t tasks;
+    int64_t pixels, channels, slabs;
 } Mean;
 
 enum { SLAB = 64 };
 
-static void mean_task(const void *args, const Worker *w, size_t index) {
+static void mean_task(const void *args, const Worker *w) {
     const Mean *m = args;
     const PixelWindow window = {1, 0, m->pixels, m->channels};
-    int64_t end = share(m->units, m->tasks, index + 1);
-    for (int64_t unit = share(m->units, m->tasks, index); unit < end; unit++) {
+    for (int64_t unit = w->first; unit < w->end; unit++) {
         int64_t image = unit / m->slabs * m->channels, channel = unit % m->slabs * SLAB;
         m->kernels->average_pool(
             element_at(w, m->y, m->codings.y.dtype, image + channel),
@@ -98,8 +93,7 @@ static void mean_task(const void *args, const Worker *w, size_t index) {
     }
 }
 
-static void mean_lower(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void mean_lower(Planner *p, const Node *node) {
     const Value *x = node->inputs[0], *y = node->outputs[0];
     Mean m = {.kernels = ISA_SELECT(int8_pool_kernels, plan_isa(p)),
               .codings = {.a = coding_of(x), .y = coding_of(y)},
@@ -107,15 +101,10 @@ static void mean_lower(Planner *p, const Node *node, const void *prepared) {
               .pixels = shape_elements(x->shape + 2, x->rank - 2),
               .channels = x->shape[1],
               .slabs = divide_up(x->shape[1], SLAB)};
-    m.y = plan_output(p, fuse_rounding(p, y, &m.codings.y), ROW_MAJOR).at;
-    m.units = x->shape[0] * m.slabs;
-    m.tasks = plan_tasks(p, m.units, m.pixels * SLAB / 8);
-    plan_step(p, (Step){.name = "int8 average", .task = mean_task, .tasks = m.tasks}, &m, sizeof m);
+    m.y = plan_output(p, absorb_rounding(p, y, &m.codings.y), ROW_MAJOR).at;
+    Step step = {"int8 average", mean_task, x->shape[0] * m.slabs, .cycles = m.pixels * SLAB / 8};
+    plan_step(p, step, &m, sizeof m);
 }
 
-const Lowering lowering_int8_pool = {
-    .op = &op_pool, .takes = QUANTIZED_NODES, .accept = pool_accept, .lower = pool_lower};
-const Lowering lowering_int8_adaptive_pool = {
-    .op = &op_adaptive_pool, .takes = QUANTIZED_NODES, .accept = pool_accept, .lower = pool_lower};
-const Lowering lowering_int8_mean = {
-    .op = &op_reduce, .takes = QUANTIZED_NODES, .accept = mean_accept, .lower = mean_lower};
+const Lowering lowering_int8_pool = {.accept = pool_accept, .lower = pool_lower};
+const Lowering lowering_int8_mean = {.accept = mean_accept, .lower = mean_lower};

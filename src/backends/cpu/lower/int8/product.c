@@ -214,8 +214,9 @@ static void multiply_rows(const Int8Product *a, const Worker *w, int64_t group, 
 }
 
 /* Rows are shared out in whole units. */
-static void product_task(const void *args, const Worker *w, size_t index) {
+static void product_task(const void *args, const Worker *w) {
     const Int8Product *a = args;
+    size_t index = (size_t)w->first;
     int64_t units = divide_up(a->rows, a->kernels->rows), all = units * a->conv.groups;
     int64_t first = share(all, a->row_tasks, index % a->row_tasks);
     int64_t end = share(all, a->row_tasks, index % a->row_tasks + 1);
@@ -230,16 +231,13 @@ static void product_task(const void *args, const Worker *w, size_t index) {
 typedef struct Split {
     const WideProductKernels *kernels;
     Ref x, low, high;
-    int64_t elements;
-    size_t tasks;
 } Split;
 
-static void split_task(const void *args, const Worker *w, size_t index) {
+static void split_task(const void *args, const Worker *w) {
     const Split *s = args;
-    int64_t first = share(s->elements, s->tasks, index);
-    s->kernels->split_words(
-        element_at(w, s->low, RUSH_U8, first), element_at(w, s->high, RUSH_U8, first),
-        element_at(w, s->x, RUSH_U16, first), share(s->elements, s->tasks, index + 1) - first);
+    s->kernels->split_words(element_at(w, s->low, RUSH_U8, w->first),
+                            element_at(w, s->high, RUSH_U8, w->first),
+                            element_at(w, s->x, RUSH_U16, w->first), w->end - w->first);
 }
 
 /* ---- Planning ---- */
@@ -253,12 +251,12 @@ static void plan_planes(Planner *p, const Value *x, Storage order, Int8Product *
         Ref at = plan_input(p, x, x->quant ? order | WITH_SLACK : order).at;
         a->planes[0] = (Plane){at, x->dtype, zero_point};
     } else {
-        Split s = {a->wide, plan_input(p, x, order).at, .elements = ELEMENTS(x)};
-        s.low = plan_buffer(p, (size_t)s.elements);
-        s.high = plan_buffer(p, (size_t)s.elements);
-        s.tasks = plan_tasks(p, divide_up(s.elements, 8), 1);
-        plan_step(p, (Step){.name = "int16 split", .task = split_task, .tasks = s.tasks}, &s,
-                  sizeof s);
+        int64_t elements = ELEMENTS(x);
+        Split s = {a->wide, .x = plan_input(p, x, order).at};
+        s.low = plan_buffer(p, (size_t)elements);
+        s.high = plan_buffer(p, (size_t)elements);
+        size_t tasks = plan_tasks(p, divide_up(elements, 8), 1);
+        plan_step(p, (Step){"int16 split", split_task, elements, .tasks = tasks}, &s, sizeof s);
         a->planes[0] = (Plane){s.low, RUSH_U8, zero_point & UINT8_MAX};
         a->planes[1] = (Plane){s.high, x->dtype == RUSH_I16 ? RUSH_I8 : RUSH_U8, zero_point >> 8};
         a->plane_count = 2;
@@ -336,10 +334,10 @@ static void plan_int8_product(Planner *p, const Node *node, Int8Product *a) {
     plan_step(p, step, a, sizeof *a);
 }
 
-static void conv_lower(Planner *p, const Node *node, const void *prepared) {
-    const ProductWeights *weights = prepared;
+static void conv_lower(Planner *p, const Node *node) {
+    const ProductWeights *weights = plan_prepared(p, node);
     if (int8_is_depthwise(node))
-        int8_depthwise_lower(p, node, prepared);
+        int8_depthwise_lower(p, node);
     else if (weights->winograd)
         int8_winograd_lower(p, node, weights->winograd);
     else
@@ -359,15 +357,18 @@ static Conv matmul_geometry(const Node *node) {
                   .stride = {1, 1, 1}};
 }
 
-static void matmul_lower(Planner *p, const Node *node, const void *prepared) {
-    const ProductWeights *weights = prepared;
-    plan_int8_product(p, node,
-                      &(Int8Product){.weights = &weights->plain, .conv = matmul_geometry(node)});
+void plan_int8_matmul(Planner *p, const Node *node, DynamicRows x) {
+    const ProductWeights *weights = plan_prepared(p, node);
+    plan_int8_product(
+        p, node,
+        &(Int8Product){.weights = &weights->plain, .conv = matmul_geometry(node), .dynamic = x});
+}
+
+static void matmul_lower(Planner *p, const Node *node) {
+    plan_int8_matmul(p, node, (DynamicRows){0});
 }
 
 const Lowering lowering_int8_conv = {
-    .op = &op_conv,
-    .takes = QUANTIZED_NODES,
     .accept = int8_product_accept,
     .layout = int8_product_layout,
     .prepare = int8_product_prepare,
@@ -375,22 +376,9 @@ const Lowering lowering_int8_conv = {
     .derives = true,
 };
 const Lowering lowering_int8_matmul = {
-    .op = &op_matmul,
-    .takes = QUANTIZED_NODES,
     .accept = int8_product_accept,
     .layout = int8_product_layout,
     .prepare = int8_product_prepare,
     .lower = matmul_lower,
     .derives = true,
 };
-
-bool int8_absorb_matmul(Planner *p, const Node *node, const DynamicRows *x) {
-    const ProductWeights *weights = plan_prepared(p, node, &lowering_int8_matmul);
-    if (!weights)
-        return false;
-    plan_absorb(p, node);
-    plan_int8_product(
-        p, node,
-        &(Int8Product){.weights = &weights->plain, .conv = matmul_geometry(node), .dynamic = *x});
-    return true;
-}

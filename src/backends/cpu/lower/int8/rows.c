@@ -18,11 +18,10 @@ struct CodedRows {
     Fold fold;
 };
 
-static void rows_task(const void *args, const Worker *w, size_t index) {
+static void rows_task(const void *args, const Worker *w) {
     const CodedRows *s = args;
     const Rows *rows = &s->rows;
-    int64_t end = share(rows->count, rows->tasks, index + 1);
-    for (int64_t row = share(rows->count, rows->tasks, index); row < end; row++) {
+    for (int64_t row = w->first; row < w->end; row++) {
         s->compute(s, w, w->scratch, rows_at(rows, &rows->in, w, row, rush_dtype_size(s->x.dtype)));
         s->casts->map(&(Map){.a = FLOAT_CODING, .y = s->y},
                       rows_at(rows, &rows->out, w, row, rush_dtype_size(s->y.dtype)), w->scratch,
@@ -75,24 +74,23 @@ static void add_step(Planner *p, const Node *node, const char *name, unsigned ax
     s.kernels = ISA_SELECT(row_kernels, plan_isa(p));
     s.x = coding_of(x);
     s.y = coding_of(node->outputs[0]);
-    const Value *y = fuse_rounding(p, node->outputs[0], &s.y);
+    const Value *y = absorb_rounding(p, node->outputs[0], &s.y);
     Strided in = plan_input_rows(p, x, axes);
     Strided out = reduces ? on_input_axes(node, axes, plan_output(p, y, ANY_STRIDES))
                           : plan_output_as(p, y, strided_rows((Ref){0}, x, axes));
     s.rows = rows_make(p, x, axes, in, out, 1);
     s.results = reduces ? 1 : s.rows.length;
     size_t scratch_bytes = (size_t)max_int(2 * s.results, EXACT_TERMS) * sizeof(float);
-    plan_step(p, (Step){name, rows_task, s.rows.tasks, scratch_bytes, NULL}, &s, sizeof s);
+    plan_step(p, (Step){name, rows_task, s.rows.count, .tasks = s.rows.tasks, scratch_bytes}, &s,
+              sizeof s);
 }
 
-static void softmax_lower(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void softmax_lower(Planner *p, const Node *node) {
     add_step(p, node, "int8 softmax", 1U << rush_attr_int(node, "axis"),
              (CodedRows){softmax_row, .log = rush_attr_int(node, "log")});
 }
 
-static void layer_norm_lower(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void layer_norm_lower(Planner *p, const Node *node) {
     CodedRows s = {layer_norm_row, .epsilon = (float)rush_attr_real(node, "epsilon"),
                    .rms = rush_attr_int(node, "rms")};
     s.weight = plan_input(p, node->inputs[1], ROW_MAJOR).at;
@@ -107,8 +105,7 @@ static Fold fold_of(const Node *node) {
                                                    : FOLD_SUM;
 }
 
-static void reduce_lower(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void reduce_lower(Planner *p, const Node *node) {
     add_step(p, node, "int8 reduce", reduced_axes(node),
              (CodedRows){reduce_row, .fold = fold_of(node),
                          .mean = node_is_kind(node, &op_reduce, "mean")});
@@ -129,11 +126,6 @@ static bool reduce_accept(const Node *node, Reason *reason) {
     return accept_codings(node, reason);
 }
 
-const Lowering lowering_int8_softmax = {
-    .op = &op_softmax, .takes = QUANTIZED_NODES, .accept = accept_codings, .lower = softmax_lower};
-const Lowering lowering_int8_layer_norm = {.op = &op_layer_norm,
-                                           .takes = QUANTIZED_NODES,
-                                           .accept = accept_codings,
-                                           .lower = layer_norm_lower};
-const Lowering lowering_int8_reduce = {
-    .op = &op_reduce, .takes = QUANTIZED_NODES, .accept = reduce_accept, .lower = reduce_lower};
+const Lowering lowering_int8_softmax = {.accept = accept_codings, .lower = softmax_lower};
+const Lowering lowering_int8_layer_norm = {.accept = accept_codings, .lower = layer_norm_lower};
+const Lowering lowering_int8_reduce = {.accept = reduce_accept, .lower = reduce_lower};

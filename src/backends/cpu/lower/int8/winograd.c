@@ -54,7 +54,6 @@ typedef struct Int8Winograd {
     Coding coding;
     Int8Output output;
     int64_t tiles, block_stacks, stack_pairs;
-    size_t tasks;
 } Int8Winograd;
 
 enum { STACK_SUMS = 2 * INT8_ROWS * INT8_PANEL }; /* in one row */
@@ -123,11 +122,11 @@ static void compute_block(const Int8Winograd *a, const Worker *w, int64_t first,
     }
 }
 
-static void winograd_task(const void *args, const Worker *w, size_t index) {
+static void winograd_task(const void *args, const Worker *w) {
     const Int8Winograd *a = args;
-    int64_t stacks = divide_up(a->tiles, INT8_ROWS), block = a->block_stacks * INT8_ROWS;
-    int64_t end = min_int(a->tiles, share(stacks, a->tasks, index + 1) * INT8_ROWS);
-    for (int64_t tile = share(stacks, a->tasks, index) * INT8_ROWS; tile < end; tile += block)
+    int64_t block = a->block_stacks * INT8_ROWS;
+    int64_t end = min_int(a->tiles, w->end * INT8_ROWS);
+    for (int64_t tile = w->first * INT8_ROWS; tile < end; tile += block)
         compute_block(a, w, tile, min_int(end, tile + block));
 }
 
@@ -146,11 +145,11 @@ void int8_winograd_lower(Planner *p, const Node *conv, const Cell *weights) {
     a.output = plan_int8_output(p, conv, 1, CHANNELS_LAST);
     int64_t fit = (int64_t)(plan_processor(p)->l2_bytes / 4 / sizeof(int32_t)) / a.stack_pairs;
     a.block_stacks = min_int(max_int(fit, 1), MOST_STACKS);
-    a.tasks = plan_tasks(p, divide_up(a.tiles, INT8_ROWS), a.stack_pairs * c.outputs / 12);
     int64_t words = a.block_stacks * (2 * (int64_t)STACK_SUMS + a.stack_pairs);
     Step step = {.name = "int8 winograd",
                  .task = winograd_task,
-                 .tasks = a.tasks,
+                 .units = divide_up(a.tiles, INT8_ROWS),
+                 .cycles = a.stack_pairs * c.outputs / 12,
                  .scratch_bytes = (size_t)words * sizeof(int32_t) + (size_t)c.inputs};
     plan_step(p, step, &a, sizeof a);
 }

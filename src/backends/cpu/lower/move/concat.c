@@ -12,8 +12,7 @@ static bool accept_concat(const Node *node, Reason *reason) {
     return accept_move(node, node->input_count, reason);
 }
 
-static void lower_concat(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void lower_concat(Planner *p, const Node *node) {
     int axis = (int)rush_attr_int(node, "axis");
     size_t size = rush_dtype_size(node->outputs[0]->dtype);
     Strided to = plan_output(p, node->outputs[0], ANY_STRIDES);
@@ -30,8 +29,7 @@ static bool accept_slice_put(const Node *node, Reason *reason) {
     return accept_move(node, 2, reason);
 }
 
-static void lower_slice_put(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void lower_slice_put(Planner *p, const Node *node) {
     const Value *result = node->outputs[0];
     Strided x = plan_input(p, node->inputs[0], ANY_STRIDES);
     Strided values = plan_input(p, node->inputs[1], ANY_STRIDES);
@@ -95,8 +93,7 @@ static Strided pad_value(Planner *p, const Node *node) {
 }
 
 /* Copies what survives of the operand, then grows that region by its margins, an axis at a time. */
-static void lower_pad(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void lower_pad(Planner *p, const Node *node) {
     const Value *x = node->inputs[0], *result = node->outputs[0];
     const int64_t *before = rush_attr_ints(node, "before");
     size_t size = rush_dtype_size(x->dtype);
@@ -127,9 +124,6 @@ static void lower_pad(Planner *p, const Node *node, const void *prepared) {
     }
 }
 
-const Lowering lowering_concat = {
-    .op = &op_concat, .takes = ALL_NODES, .accept = accept_concat, .lower = lower_concat};
-const Lowering lowering_slice_put = {
-    .op = &op_slice_put, .takes = ALL_NODES, .accept = accept_slice_put, .lower = lower_slice_put};
-const Lowering lowering_pad = {
-    .op = &op_pad, .takes = ALL_NODES, .accept = accept_pad, .lower = lower_pad};
+const Lowering lowering_concat = {.accept = accept_concat, .lower = lower_concat};
+const Lowering lowering_slice_put = {.accept = accept_slice_put, .lower = lower_slice_put};
+const Lowering lowering_pad = {.accept = accept_pad, .lower = lower_pad};

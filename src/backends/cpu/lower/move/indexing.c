@@ -9,29 +9,29 @@
 
 #include <inttypes.h>
 
-typedef struct Index {
+typedef struct AxisIndex {
     Strided where;        /* over the positions */
     int64_t size, stride; /* of the axis of `x` that it chooses on */
     int axis;
-} Index;
+} AxisIndex;
 
 typedef enum Direction { READ, WRITE, ADD } Direction;
 
-typedef struct Indexing {
+typedef struct IndexedMove {
     CopyBlock copy;
     Direction direction;
     bool wrap;
-    size_t size, tasks;
+    size_t size;
     Loop positions, block;
     Strided x, other;                                 /* over a block */
     int64_t x_steps[MAX_RANK], other_steps[MAX_RANK]; /* over the positions, before any index */
     Ref offsets;
     int index_count;
-    Index indices[MAX_RANK];
-} Indexing;
+    AxisIndex indices[MAX_RANK];
+} IndexedMove;
 
 static Status find_offsets(const void *args, const Worker *w) {
-    const Indexing *s = args;
+    const IndexedMove *s = args;
     const Loop *loop = &s->positions;
     int last = loop->rank - 1;
     int64_t rows = shape_elements(loop->shape, last), length = loop->shape[last];
@@ -40,7 +40,7 @@ static Status find_offsets(const void *args, const Worker *w) {
         int64_t base = loop_offset(loop, last, s->x_steps, row);
         for (int64_t i = 0; i < length; i++)
             offsets[i] = base + i * s->x_steps[last];
-        for (const Index *index = s->indices; index < s->indices + s->index_count; index++) {
+        for (const AxisIndex *index = s->indices; index < s->indices + s->index_count; index++) {
             const int64_t *from = (const int64_t *)ref_data(w, index->where.at) +
                                   loop_offset(loop, last, index->where.strides, row);
             for (int64_t i = 0; i < length; i++) {
@@ -57,7 +57,7 @@ static Status find_offsets(const void *args, const Worker *w) {
     return NULL;
 }
 
-static void move_block(const Indexing *s, char *x, char *other) {
+static void move_block(const IndexedMove *s, char *x, char *other) {
     const Loop *block = &s->block;
     int outer = block->rank - 2;
     int64_t rows = block->shape[outer], columns = block->shape[outer + 1], size = (int64_t)s->size;
@@ -76,16 +76,16 @@ static void move_block(const Indexing *s, char *x, char *other) {
     }
 }
 
-static void move_task(const void *args, const Worker *w, size_t index) {
-    const Indexing *s = args;
+static void move_task(const void *args, const Worker *w) {
+    const IndexedMove *s = args;
     const Loop *loop = &s->positions;
     const int64_t *offsets = ref_data(w, s->offsets);
     int last = loop->rank - 1;
     int64_t size = (int64_t)s->size, length = loop->shape[last];
-    int64_t end = share(ELEMENTS(loop), s->tasks, index + 1), step = s->other_steps[last] * size;
+    int64_t end = w->end, step = s->other_steps[last] * size;
     bool single = ELEMENTS(&s->block) == 1 && s->direction == READ;
     char *x = ref_data(w, s->x.at);
-    for (int64_t i = share(ELEMENTS(loop), s->tasks, index); i < end;) {
+    for (int64_t i = w->first; i < end;) {
         char *other = (char *)ref_data(w, s->other.at) +
                       loop_offset(loop, loop->rank, s->other_steps, i) * size;
         for (int64_t row_end = min_int(end, (i / length + 1) * length); i < row_end;
@@ -100,7 +100,7 @@ static void move_task(const void *args, const Worker *w, size_t index) {
     }
 }
 
-static void plan_moves(Planner *p, const Node *node, Indexing *s) {
+static void plan_moves(Planner *p, const Node *node, IndexedMove *s) {
     int64_t *steps[MAX_RANK + 2] = {s->x_steps, s->other_steps};
     for (int i = 0; i < s->index_count; i++)
         steps[2 + i] = s->indices[i].where.strides;
@@ -115,28 +115,28 @@ static void plan_moves(Planner *p, const Node *node, Indexing *s) {
     s->size = rush_dtype_size(node->inputs[0]->dtype);
     s->offsets = plan_buffer(p, (size_t)count * sizeof(int64_t));
     /* Writes keep their order, since positions may repeat. */
-    s->tasks = reads ? plan_tasks(p, count, ELEMENTS(&s->block) / 4 + 4) : 1;
     Step step = {
-        .name = node->op->name, .task = move_task, .tasks = s->tasks, .check = find_offsets};
-    plan_step(p, step, s, offsetof(Indexing, indices) + (size_t)s->index_count * sizeof(Index));
+        node->op->name,       move_task, count, ELEMENTS(&s->block) / 4 + 4, .tasks = reads ? 0 : 1,
+        .check = find_offsets};
+    plan_step(p, step, s,
+              offsetof(IndexedMove, indices) + (size_t)s->index_count * sizeof(AxisIndex));
 }
 
-static void add_index(Indexing *s, const Value *x, int axis, Strided where) {
-    s->indices[s->index_count++] = (Index){where, x->shape[axis], s->x.strides[axis], axis};
+static void add_index(IndexedMove *s, const Value *x, int axis, Strided where) {
+    s->indices[s->index_count++] = (AxisIndex){where, x->shape[axis], s->x.strides[axis], axis};
 }
 
 /* index and index_put. The other tensor has the axes of `x` before the indexed ones, then those of
  * the positions, then the rest of those of `x`. */
-static void lower_index(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void lower_index(Planner *p, const Node *node) {
     const Value *x = node->inputs[0];
     bool reads = node->op == &op_index;
     Value *const *indices = node->inputs + (reads ? 1 : 2);
     int count = (int)node->input_count - (reads ? 1 : 2), axis = (int)rush_attr_int(node, "axis");
-    Indexing s = {.direction = reads                               ? READ
-                               : rush_attr_int(node, "accumulate") ? ADD
-                                                                   : WRITE,
-                  .wrap = rush_attr_int(node, "wrap")};
+    IndexedMove s = {.direction = reads                               ? READ
+                                  : rush_attr_int(node, "accumulate") ? ADD
+                                                                      : WRITE,
+                     .wrap = rush_attr_int(node, "wrap")};
     for (int i = 0; i < count; i++)
         s.positions.rank = (int)max_int(s.positions.rank, indices[i]->rank);
     int rank = s.positions.rank;
@@ -169,15 +169,14 @@ static void lower_index(Planner *p, const Node *node, const void *prepared) {
 }
 
 /* gather and scatter: each block is one element. */
-static void lower_gather(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void lower_gather(Planner *p, const Node *node) {
     const Value *x = node->inputs[0], *index = node->inputs[1];
     bool reads = node->op == &op_gather;
     int axis = (int)rush_attr_int(node, "axis");
-    Indexing s = {.direction = reads                                    ? READ
-                               : node_is_kind(node, &op_scatter, "sum") ? ADD
-                                                                        : WRITE,
-                  .positions = loop_over(index->shape, index->rank)};
+    IndexedMove s = {.direction = reads                                    ? READ
+                                  : node_is_kind(node, &op_scatter, "sum") ? ADD
+                                                                           : WRITE,
+                     .positions = loop_over(index->shape, index->rank)};
     Strided where = plan_input(p, index, ANY_STRIDES);
     s.other = reads ? plan_output(p, node->outputs[0], ROW_MAJOR)
                     : strided_broadcast(plan_input(p, node->inputs[2], ANY_STRIDES),
@@ -206,11 +205,7 @@ static bool accept_scatter(const Node *node, Reason *reason) {
            decline(reason, "no kernel scatters with %s", rush_attr_text(node, "kind"));
 }
 
-const Lowering lowering_index = {
-    .op = &op_index, .takes = ALL_NODES, .accept = accept_read, .lower = lower_index};
-const Lowering lowering_gather = {
-    .op = &op_gather, .takes = ALL_NODES, .accept = accept_read, .lower = lower_gather};
-const Lowering lowering_index_put = {
-    .op = &op_index_put, .takes = ALL_NODES, .accept = accept_index_put, .lower = lower_index};
-const Lowering lowering_scatter = {
-    .op = &op_scatter, .takes = PLAIN_NODES, .accept = accept_scatter, .lower = lower_gather};
+const Lowering lowering_index = {.accept = accept_read, .lower = lower_index};
+const Lowering lowering_gather = {.accept = accept_read, .lower = lower_gather};
+const Lowering lowering_index_put = {.accept = accept_index_put, .lower = lower_index};
+const Lowering lowering_scatter = {.accept = accept_scatter, .lower = lower_gather};

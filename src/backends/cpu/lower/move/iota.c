@@ -1,22 +1,14 @@
 #include "backends/cpu/plan/lowering.h"
 
-typedef struct Iota {
-    Ref to;
-    int64_t count;
-} Iota;
-
-static void iota_task(const void *args, const Worker *w, size_t index) {
-    (void)index;
-    const Iota *s = args;
-    int64_t *to = ref_data(w, s->to);
-    for (int64_t i = 0; i < s->count; i++)
+static void iota_task(const void *args, const Worker *w) {
+    int64_t *to = ref_data(w, *(const Ref *)args);
+    for (int64_t i = w->first, end = w->end; i < end; i++)
         to[i] = i;
 }
 
-static void lower_iota(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
-    Iota s = {plan_output(p, node->outputs[0], ROW_MAJOR).at, ELEMENTS(node->outputs[0])};
-    plan_step(p, (Step){.name = "iota", .task = iota_task, .tasks = 1}, &s, sizeof s);
+static void lower_iota(Planner *p, const Node *node) {
+    Ref to = plan_output(p, node->outputs[0], ROW_MAJOR).at;
+    plan_step(p, (Step){"iota", iota_task, ELEMENTS(node->outputs[0]), .tasks = 1}, &to, sizeof to);
 }
 
-const Lowering lowering_iota = {.op = &op_iota, .takes = PLAIN_NODES, .lower = lower_iota};
+const Lowering lowering_iota = {.lower = lower_iota};

@@ -1,8 +1,7 @@
 /* A view is another name for its input's memory. */
 #include "backends/cpu/plan/lowering.h"
 
-static void lower_view(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void lower_view(Planner *p, const Node *node) {
     Strided input = plan_input(p, node->inputs[0], ANY_STRIDES), output = {0};
     if (!strided_view(node, &input, &output)) {
         input = plan_input(p, node->inputs[0], ROW_MAJOR);
@@ -13,8 +12,7 @@ static void lower_view(Planner *p, const Node *node, const void *prepared) {
 
 /* Narrower elements are as aligned as those they come from. Wider ones need a buffer of their own.
  */
-static void lower_bitcast(Planner *p, const Node *node, const void *prepared) {
-    (void)prepared;
+static void lower_bitcast(Planner *p, const Node *node) {
     const Value *x = node->inputs[0], *result = node->outputs[0];
     size_t size = rush_dtype_size(x->dtype);
     if (rush_dtype_size(result->dtype) <= size) {
@@ -26,13 +24,5 @@ static void lower_bitcast(Planner *p, const Node *node, const void *prepared) {
     plan_copy(p, to, from, x->shape, x->rank, size);
 }
 
-const Lowering lowering_bitcast = {.op = &op_bitcast, .takes = PLAIN_NODES, .lower = lower_bitcast};
-
-#define VIEW(name)                                                                                 \
-    const Lowering lowering_##name = {.op = &op_##name, .takes = ALL_NODES, .lower = lower_view}
-VIEW(reshape);
-VIEW(permute);
-VIEW(slice);
-VIEW(expand);
-VIEW(strided);
-VIEW(reinterpret);
+const Lowering lowering_bitcast = {.lower = lower_bitcast};
+const Lowering lowering_view = {.lower = lower_view};

@@ -1,0 +1,20 @@
+/* The table of fusions. */
+#ifndef RUSH_BACKENDS_CPU_FUSE_FUSIONS_H
+#define RUSH_BACKENDS_CPU_FUSE_FUSIONS_H
+
+#include "backends/cpu/lower/lowerings.h"
+
+/* A row is X(NAME, the lowering of its first node), where NAME.c defines fusion_NAME as a
+ * Fusion.lower. The first to take a node has it. */
+/* clang-format off */
+#define FUSIONS(X) \
+    X(gated_conv, elementwise) \
+    X(strips, conv) \
+    X(dynamic_matmul, dynamic) \
+    X(sibling_matmuls, block_matmul)
+/* clang-format on */
+
+#define DECLARE_FUSION(name, first) bool fusion_##name(Planner *p, const Node *node);
+FUSIONS(DECLARE_FUSION)
+
+#endif

@@ -1,0 +1,82 @@
+/* The table of lowerings. */
+#ifndef RUSH_BACKENDS_CPU_LOWER_LOWERINGS_H
+#define RUSH_BACKENDS_CPU_LOWER_LOWERINGS_H
+
+#include "backends/cpu/plan/lowering.h"
+
+/* A row is X(operator, the nodes that it is offered, NAME), where a file defines lowering_NAME.
+ * The first lowering to accept a node has it. If none does, the last one's reason is given. */
+/* clang-format off */
+#define LOWERINGS(X) \
+    /* move/ */ \
+    X(reshape, ALL, view) \
+    X(permute, ALL, view) \
+    X(slice, ALL, view) \
+    X(expand, ALL, view) \
+    X(strided, ALL, view) \
+    X(reinterpret, ALL, view) \
+    X(bitcast, PLAIN, bitcast) \
+    X(concat, ALL, concat) \
+    X(pad, ALL, pad) \
+    X(slice_put, ALL, slice_put) \
+    X(index, ALL, index) \
+    X(gather, ALL, gather) \
+    X(index_put, ALL, index_put) \
+    X(scatter, PLAIN, scatter) \
+    X(iota, PLAIN, iota) \
+    X(check, PLAIN, check) \
+    /* float/ */ \
+    X(unary, PLAIN, elementwise) \
+    X(binary, PLAIN, elementwise) \
+    X(clamp, PLAIN, elementwise) \
+    X(select, PLAIN, elementwise) \
+    X(convert, PLAIN, elementwise) \
+    X(reduce, PLAIN, reduce) \
+    X(scan, PLAIN, scan) \
+    X(sort, PLAIN, sort) \
+    X(softmax, PLAIN, softmax) \
+    X(layer_norm, PLAIN, layer_norm) \
+    X(group_norm, PLAIN, group_norm) \
+    X(pool, PLAIN, pool) \
+    X(adaptive_pool, PLAIN, pool) \
+    X(resize, ALL, resize) \
+    X(attention, PLAIN, attention) \
+    X(matmul, PLAIN, matmul) \
+    X(conv, PLAIN, conv) \
+    X(conv_transpose, PLAIN, conv_transpose) \
+    X(recurrent, PLAIN, recurrent) \
+    /* int8/ */ \
+    X(quantize, PLAIN, dynamic) \
+    X(dequantize, PLAIN, dynamic) \
+    X(conv, QUANTIZED, int8_conv) \
+    X(matmul, QUANTIZED, int8_matmul) \
+    X(matmul, QUANTIZED, int8_activation_matmul) \
+    X(pool, QUANTIZED, int8_pool) \
+    X(adaptive_pool, QUANTIZED, int8_pool) \
+    X(reduce, QUANTIZED, int8_mean) \
+    X(reduce, QUANTIZED, int8_reduce) \
+    X(softmax, QUANTIZED, int8_softmax) \
+    X(layer_norm, QUANTIZED, int8_layer_norm) \
+    X(unary, QUANTIZED, int8_table) \
+    X(binary, QUANTIZED, int8_table) \
+    X(clamp, QUANTIZED, int8_table) \
+    X(convert, QUANTIZED, int8_table) \
+    X(binary, QUANTIZED, int8_map) \
+    X(clamp, QUANTIZED, int8_map) \
+    X(convert, QUANTIZED, int8_map) \
+    X(concat, QUANTIZED, int8_concat) \
+    /* blocks/ */ \
+    X(block_matmul, PLAIN, block_matmul) \
+    X(block_index, PLAIN, block_index)
+/* clang-format on */
+
+#define DECLARE_LOWERING(op, takes, name) extern const Lowering lowering_##name;
+LOWERINGS(DECLARE_LOWERING)
+
+/* The names of the operators that have lowerings, ending with NULL. Some are there twice. */
+extern const char *const lowered_ops[];
+
+/* NULL, with a reason, if no lowering accepts the node. */
+const Lowering *lowering_find(const Node *node, Reason *reason);
+
+#endif

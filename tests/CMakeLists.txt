@@ -6,7 +6,7 @@ endif()
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
 # Each test_*.c is a program that may use internal headers. It runs in the repository's root.
-file(GLOB tests CONFIGURE_DEPENDS */test_*.c)
+file(GLOB tests CONFIGURE_DEPENDS */test_*.c backends/*/test_*.c)
 foreach(source ${tests})
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})

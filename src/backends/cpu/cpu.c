@@ -90,18 +90,18 @@ static Status cpu_load(const Graph *graph, const rush_settings *settings, const 
 }
 
 static void cpu_discard(void *plan) {
-    arena_release(&((Plan *)plan)->arena);
+    arena_release(&((StepPlan *)plan)->arena);
     memory_release(plan);
 }
 
 static Status cpu_plan(void *executable, void *session, const Graph *graph, int threads,
                        void **result, size_t *scratch_bytes) {
     (void)session;
-    Plan *plan = memory_allocate(sizeof *plan);
+    StepPlan *plan = memory_allocate(sizeof *plan);
     if (!plan)
         return out_of_memory();
     Status status = plan_make(executable, graph, threads, plan);
-    *scratch_bytes = plan->buffer_bytes + (size_t)threads * plan->thread_bytes;
+    *scratch_bytes = plan->scratch_bytes;
     if (status)
         cpu_discard(plan);
     else

@@ -1,6 +1,5 @@
 #include "backends/cpu/plan/cache.h"
 
-#include "backends/cpu/lower/float/product.h"
 /* A header, which begins with this if it is true, and then entries in the order of their nodes. */
 static const char all_finite[] = "finite 1";
 enum { HEADER_BYTES = 64 };

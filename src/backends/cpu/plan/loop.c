@@ -61,11 +61,3 @@ Tiling tiling_make(Loop loop, int64_t rows, int64_t columns) {
     t.count = shape_elements(loop.shape, loop.rank - 2) * t.down * t.across;
     return t;
 }
-
-Strided strided_broadcast(Strided where, const Value *value, int rank) {
-    Strided result = {.at = where.at};
-    for (int i = 1; i <= value->rank && i <= rank; i++)
-        if (value->shape[value->rank - i] != 1)
-            result.strides[rank - i] = where.strides[value->rank - i];
-    return result;
-}

@@ -58,7 +58,4 @@ static inline int64_t tile_offset(const Tiling *t, const Tile *tile, const int64
            tile->column * strides[outer + 1];
 }
 
-/* The strides of `value`, broadcast to `rank` axes. */
-Strided strided_broadcast(Strided where, const Value *value, int rank);
-
 #endif

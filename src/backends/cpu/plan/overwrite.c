@@ -1,7 +1,6 @@
 /* Decides when a node may write into the memory of its first operand. */
 #include "backends/cpu/plan/loop.h"
 #include "backends/cpu/plan/planner.h"
-#include "ops/rules.h"
 
 /* How many views and enclosing writes a write is followed through. */
 enum { MAX_NESTING = 16 };
@@ -16,19 +15,6 @@ static bool is_injective(Strided where, const Value *value) {
             return false;
         extent += where.strides[axis] * (loop.shape[axis] - 1);
     }
-    return true;
-}
-
-bool slice_put_is_done(const Node *put, const Strided *x, const Strided *values) {
-    const Value *written = put->inputs[1];
-    int64_t shape[MAX_RANK];
-    Strided target = slice_put_target(put, x, shape);
-    if (!shape_equal(shape, put->inputs[0]->rank, written->shape, written->rank) ||
-        target.at.buffer != values->at.buffer || target.at.offset != values->at.offset)
-        return false;
-    for (int axis = 0; axis < written->rank; axis++)
-        if (shape[axis] != 1 && target.strides[axis] != values->strides[axis])
-            return false;
     return true;
 }
 
@@ -91,14 +77,4 @@ Strided plan_overwrite(Planner *p, const Node *node) {
     Strided copy = plan_output(p, result, ANY_STRIDES);
     plan_copy(p, copy, x, result->shape, result->rank, rush_dtype_size(result->dtype));
     return copy;
-}
-
-Strided slice_put_target(const Node *put, const Strided *x, int64_t shape[MAX_RANK]) {
-    const Value *whole = put->inputs[0];
-    Value part = {0};
-    /* This passed when the node was checked. */
-    rush_status_free(slice_shape(put, whole, &part));
-    memcpy(shape, part.shape, sizeof part.shape);
-    View from = strided_to_view(x);
-    return strided_from_view(x->at, slice_view(put, whole->shape, &from), whole->dtype);
 }

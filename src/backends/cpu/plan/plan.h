@@ -1,4 +1,4 @@
-/* Lowerings turn a graph of known sizes into steps over strided buffers, through this interface.
+/* All that a lowering or a fusion may ask of the planner.
  *
  * Nodes are lowered in order. Whatever one lowering touches stays live through all of its steps,
  * so its outputs overlap no input but by plan_may_share. As with Builder, the first failure sticks
@@ -8,22 +8,10 @@
 
 #include "backends/cpu/kernels/counts.h"
 #include "backends/cpu/kernels/dispatch.h"
-#include "ops/ops.h"
+#include "backends/cpu/plan/strided.h"
 
 typedef struct Planner Planner;
 struct Lowering;
-
-/* A place in memory, whose address is known only during a run. {0} stands for NULL. */
-typedef struct Ref {
-    size_t buffer;
-    int64_t offset; /* in bytes */
-} Ref;
-
-/* Where a value's elements lie. The stride of an axis of size 1 means nothing. */
-typedef struct Strided {
-    Ref at;
-    int64_t strides[MAX_RANK]; /* in elements */
-} Strided;
 
 /* ---- Running ---- */
 
@@ -37,6 +25,11 @@ static inline void *ref_data(const Worker *w, Ref ref) {
     return ref.buffer ? w->buffers[ref.buffer] + ref.offset : NULL;
 }
 
+static inline void *element_at(const Worker *w, Ref ref, Dtype dtype, int64_t index) {
+    ref.offset += index * (int64_t)rush_dtype_size(dtype);
+    return ref_data(w, ref);
+}
+
 typedef struct Step {
     const char *name; /* of the kernel, for profiles; must outlive the plan */
     /* The work is `units` that take about `cycles` each. Tasks share them out, on any thread. Each
@@ -45,7 +38,7 @@ typedef struct Step {
     int64_t units, cycles;
     size_t tasks; /* in place of `cycles`. Without `units`, each task is one */
     size_t scratch_bytes;
-    /* Optional. Runs first, on one thread; its failure is the node's. */
+    /* Optional. Runs first, on one thread, without `scratch`; its failure is the node's. */
     Status (*check)(const void *args, const Worker *w);
 } Step;
 
@@ -59,8 +52,7 @@ static inline Isa plan_isa(const Planner *p) {
     return plan_processor(p)->isa;
 }
 int plan_threads(const Planner *p);
-/* How many tasks to cut `units` of work into, where each takes about `cycles`: between 1 and
- * `units`, and 1 if sharing would not pay. Task i takes [share(i), share(i + 1)). */
+/* As a Step is cut: between 1 and `units`, and 1 if sharing would not pay. */
 size_t plan_tasks(const Planner *p, int64_t units, int64_t cycles);
 
 /* Zeroed memory that lasts as long as the plan. NULL, after failing the plan, if there is none. */
@@ -73,17 +65,6 @@ void plan_fail(Planner *p, Status status);
 void plan_step(Planner *p, Step step, const void *args, size_t args_bytes);
 /* This lowering's steps from here on share its work, so a profile has them as one kernel. */
 void plan_join_steps(Planner *p, const char *name);
-
-/* One order, and any of the flags after them. */
-typedef enum Storage {
-    ANY_STRIDES = 0,   /* for an output: dense, in the order that the value's hint asks for */
-    ROW_MAJOR = 1,     /* dense */
-    CHANNELS_LAST = 2, /* dense, with axis 1 innermost */
-    UNIT_INNER = 3,    /* the last axis has stride 1; for an output, as ROW_MAJOR */
-    ORDER_MASK = 3,
-    WITH_SLACK = 4, /* an input: the SLACK_BYTES after its last element can be read */
-} Storage;
-enum { SLACK_BYTES = 64 };
 
 /* An operand, as it is if that meets `storage`, or else a copy, which later readers share. A
  * constant is row-major here, whatever its layout. NULL gives {0}. */
@@ -115,21 +96,6 @@ Ref plan_constant(Planner *p, const void *data);
 void plan_define(Planner *p, const Value *value, Strided where);
 /* Appends a step that copies elements between places that do not overlap. */
 void plan_copy(Planner *p, Strided to, Strided from, const int64_t *shape, int rank, size_t size);
-
-/* The strides of a dense value. */
-Strided strided_dense(Ref at, const Value *value, Storage order);
-/* Dense strides, with the axes in the bit mask `inner` moved innermost. */
-Strided strided_rows(Ref at, const Value *value, unsigned inner);
-/* Dense strides, with the axes in the order of those of `like`. */
-Strided strided_like(const Value *value, const Strided *like);
-/* As node_view. `output` may be `input`. */
-bool strided_view(const Node *node, const Strided *input, Strided *output);
-bool strided_is(const Strided *where, const Value *value, Storage order);
-
-/* The part of `x` that a slice_put node replaces, and its shape. */
-Strided slice_put_target(const Node *put, const Strided *x, int64_t shape[MAX_RANK]);
-/* True if the node's values already lie in that part. */
-bool slice_put_is_done(const Node *put, const Strided *x, const Strided *values);
 
 /* ---- Fusing ---- */
 

@@ -3,6 +3,10 @@
 #define RUSH_BACKENDS_CPU_PLAN_PLANNER_H
 
 #include "backends/cpu/plan/lowering.h"
+#include "base/poison.h"
+
+/* How far plan_has and plan_output look through views. */
+enum { MAX_VIEWS = 8 };
 
 typedef struct LoadedNode {
     const Lowering *lowering;
@@ -27,8 +31,8 @@ typedef struct PlannedStep {
 } PlannedStep;
 
 /* What one lowering did: its nodes, its steps, and the values that those leave in memory. */
-typedef struct Group {
-    size_t node_count, step_count, value_count;
+typedef struct PlannedGroup {
+    size_t node_count, step_count, value_count, access_count;
     const Node *anchor; /* the node whose lowering it was */
     const Node **nodes;
     PlannedStep *steps;
@@ -37,28 +41,32 @@ typedef struct Group {
         const Value *value;
         Strided where;
     } * values;
-} Group;
+    struct BufferAccess {
+        size_t buffer;
+        bool slack;
+    } * accesses; /* only if POISONING: all that the steps may touch */
+} PlannedGroup;
 
 /* Buffer 0 is no buffer. The graph's inputs follow, then its outputs, then all the others. */
-typedef struct Buffer {
+typedef struct PlannedBuffer {
     enum { BUFFER_CALLERS, BUFFER_STATE, BUFFER_CONSTANT, BUFFER_SCRATCH } kind;
     const void *constant;
     rush_buffer scratch; /* its lifetime is counted in groups */
     size_t last_uses;    /* how often the last of those asked for it */
     size_t over;         /* see plan_may_share; once placed, the buffer whose memory it has, or 0 */
-} Buffer;
+} PlannedBuffer;
 
-typedef struct Plan {
+typedef struct StepPlan {
     Arena arena;
     const Graph *graph;
     size_t group_count, buffer_count;
-    Group *groups;
-    Buffer *buffers;
+    PlannedGroup *groups;
+    PlannedBuffer *buffers;
     char **addresses; /* of each buffer, during a run */
     /* The call's scratch memory holds the buffers, and then a share for each thread. */
-    size_t buffer_bytes, thread_bytes;
+    size_t buffer_bytes, thread_bytes, scratch_bytes;
     bool met_nan; /* see plan_nan_flag */
-} Plan;
+} StepPlan;
 
 /* One of the places that hold a value. */
 typedef struct Place {
@@ -76,33 +84,26 @@ typedef struct ValueState {
 } ValueState;
 
 struct Planner {
-    Plan *plan;
+    StepPlan *plan;
     const Executable *executable;
     int threads;
     Status status;
     Arena arena; /* released when the plan is made */
     ValueState *values;
-    bool *lowered; /* by node */
-    Group group;   /* the one being made */
+    bool *lowered;      /* by node */
+    PlannedGroup group; /* the one being made */
     bool overwriting;
     const char *joined_name;
 };
 
-/* A View's offset counts from `Strided.at`. */
-static inline View strided_to_view(const Strided *where) {
-    View view = {0};
-    memcpy(view.strides, where->strides, sizeof view.strides);
-    return view;
+static inline bool allocated(Planner *p, bool success) {
+    if (!success)
+        plan_fail(p, out_of_memory());
+    return success;
 }
 
-static inline Strided strided_from_view(Ref at, View view, Dtype dtype) {
-    Strided where = {{at.buffer, at.offset + view.offset * (int64_t)rush_dtype_size(dtype)}, {0}};
-    memcpy(where.strides, view.strides, sizeof where.strides);
-    return where;
-}
-
-Status plan_make(const Executable *executable, const Graph *graph, int threads, Plan *plan);
-Status plan_run(Plan *plan, rush_call *call);
+Status plan_make(const Executable *executable, const Graph *graph, int threads, StepPlan *plan);
+Status plan_run(StepPlan *plan, rush_call *call);
 
 /* Undoes each plan_absorb of this group, but that of its anchor. */
 void planner_give_back(Planner *p);

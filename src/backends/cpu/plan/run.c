@@ -5,7 +5,7 @@
 #include "ops/element.h"
 
 typedef struct Running {
-    const Plan *plan;
+    const StepPlan *plan;
     const PlannedStep *step;
     char *thread_scratch;
 } Running;
@@ -21,10 +21,12 @@ static void run_task(void *user, size_t index, int thread) {
     Worker w = worker(r, thread);
     w.first = share(step->units, step->tasks, index);
     w.end = share(step->units, step->tasks, index + 1);
+    unpoison(w.scratch, step->scratch_bytes);
     step->task(r->step->args, &w);
+    poison(w.scratch, r->plan->thread_bytes);
 }
 
-static void bind_buffers(Plan *plan, const rush_call *call) {
+static void bind_buffers(StepPlan *plan, const rush_call *call) {
     const Graph *graph = plan->graph;
     size_t next = 1;
     for (size_t i = 0; i < graph->input_count; i++)
@@ -32,14 +34,26 @@ static void bind_buffers(Plan *plan, const rush_call *call) {
     for (size_t i = 0; i < graph->output_count; i++)
         plan->addresses[next++] = call->outputs[i]->data;
     for (; next < plan->buffer_count; next++) {
-        const Buffer *buffer = &plan->buffers[next];
+        const PlannedBuffer *buffer = &plan->buffers[next];
         plan->addresses[next] = buffer->kind == BUFFER_CONSTANT
                                     ? (char *)buffer->constant
                                     : (char *)call->scratch + buffer->scratch.offset;
     }
 }
 
-static Status run_group(const Plan *plan, const Group *group, rush_call *call) {
+/* Under AddressSanitizer a step can reach only the scratch memory that its lowering asked for. */
+static void set_open(const StepPlan *plan, const PlannedGroup *group, bool open) {
+    for (size_t i = 0; POISONING && i < group->access_count; i++) {
+        const struct BufferAccess *access = &group->accesses[i];
+        size_t bytes = plan->buffers[access->buffer].scratch.bytes;
+        if (open)
+            unpoison(plan->addresses[access->buffer], bytes - (access->slack ? 0 : SLACK_BYTES));
+        else
+            poison(plan->addresses[access->buffer], bytes);
+    }
+}
+
+static Status run_group(const StepPlan *plan, const PlannedGroup *group, rush_call *call) {
     const rush_observer *observer = call->observer;
     bool timed = observer && observer->step;
     Running r = {plan, NULL, (char *)call->scratch + plan->buffer_bytes};
@@ -74,10 +88,16 @@ static Status run_group(const Plan *plan, const Group *group, rush_call *call) {
     return NULL;
 }
 
-Status plan_run(Plan *plan, rush_call *call) {
+Status plan_run(StepPlan *plan, rush_call *call) {
     bind_buffers(plan, call);
     plan->met_nan = false;
-    for (size_t i = 0; i < plan->group_count; i++)
-        TRY(run_group(plan, &plan->groups[i], call));
-    return NULL;
+    Status status = NULL;
+    poison(call->scratch, plan->scratch_bytes);
+    for (size_t i = 0; i < plan->group_count && !status; i++) {
+        set_open(plan, &plan->groups[i], true);
+        status = run_group(plan, &plan->groups[i], call);
+        set_open(plan, &plan->groups[i], false);
+    }
+    unpoison(call->scratch, plan->scratch_bytes);
+    return status;
 }

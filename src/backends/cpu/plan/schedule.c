@@ -5,14 +5,14 @@
 #include <stdlib.h>
 
 static Status begin(Planner *p, const Graph *graph) {
-    Plan *plan = p->plan;
+    StepPlan *plan = p->plan;
     p->values = ARENA_NEW(&p->arena, ValueState, graph->value_count);
     p->lowered = ARENA_NEW(&p->arena, bool, graph->node_count);
     Place *inputs = ARENA_NEW(&p->arena, Place, graph->input_count);
     if (!p->values || !p->lowered || !inputs)
         return out_of_memory();
     for (size_t i = 0; i <= graph->input_count + graph->output_count; i++)
-        if (!ARENA_PUSH(&plan->arena, plan->buffers, plan->buffer_count, (Buffer){0}))
+        if (!ARENA_PUSH(&plan->arena, plan->buffers, plan->buffer_count, (PlannedBuffer){0}))
             return out_of_memory();
     for (size_t i = 0; i < graph->input_count; i++) {
         inputs[i].where = strided_dense((Ref){.buffer = 1 + i}, graph->inputs[i], ROW_MAJOR);
@@ -61,12 +61,12 @@ static int compare_nodes(const void *a, const void *b) {
 }
 
 static void end_group(Planner *p) {
-    Plan *plan = p->plan;
+    StepPlan *plan = p->plan;
     if (p->group.node_count > 1)
         qsort((void *)p->group.nodes, p->group.node_count, sizeof(Node *), compare_nodes);
     if (!ARENA_PUSH(&plan->arena, plan->groups, plan->group_count, p->group))
         plan_fail(p, out_of_memory());
-    p->group = (Group){0};
+    p->group = (PlannedGroup){0};
     p->overwriting = false;
 }
 
@@ -156,8 +156,8 @@ static void deliver_state(Planner *p, const Graph *graph) {
     end_group(p);
 }
 
-Status plan_make(const Executable *executable, const Graph *graph, int threads, Plan *plan) {
-    *plan = (Plan){.graph = graph};
+Status plan_make(const Executable *executable, const Graph *graph, int threads, StepPlan *plan) {
+    *plan = (StepPlan){.graph = graph};
     Planner p = {.plan = plan, .executable = executable, .threads = threads};
     p.status = begin(&p, graph);
     lower_all(&p, graph);

@@ -21,15 +21,15 @@ enum {
 /* ---- What one node computes ---- */
 
 /* Each row takes the running result, which starts as input 0, and then some of the other inputs. */
-typedef struct Formula {
+typedef struct RowFormula {
     int count;
     struct {
         const NamedRow *row;
         size_t first, end;
     } rows[2];
-} Formula;
+} RowFormula;
 
-static bool formula_add(Formula *formula, const NamedRow *rows, const char *kind, size_t first,
+static bool formula_add(RowFormula *formula, const NamedRow *rows, const char *kind, size_t first,
                         size_t end) {
     formula->rows[formula->count].row = row_find(rows, kind);
     formula->rows[formula->count].first = first;
@@ -50,11 +50,11 @@ static const char *conversion(Dtype from, Dtype to) {
     return dtype_is_integer(to) ? "to_integer" : "to_float";
 }
 
-static bool formula_make(const Node *node, Isa isa, Formula *formula) {
+static bool formula_make(const Node *node, Isa isa, RowFormula *formula) {
     const ElementwiseKernels *kernels = ISA_SELECT(elementwise_kernels, isa);
     Dtype dtype = node->inputs[node->op == &op_select]->dtype;
     const NamedRow *rows = dtype_is_integer(dtype) ? kernels->integers : kernels->floats;
-    *formula = (Formula){0};
+    *formula = (RowFormula){0};
     if (node->op == &op_select)
         return formula_add(formula, rows, "select", 1, 3);
     if (node->op == &op_clamp)
@@ -81,7 +81,7 @@ static bool accept_elementwise(const Node *node, Reason *reason) {
     Dtype dtype = node->inputs[node->op == &op_select]->dtype;
     if (!has_wide_form(dtype) || !has_wide_form(node->outputs[0]->dtype))
         return decline(reason, "no kernel for float64 or complex64");
-    Formula formula;
+    RowFormula formula;
     if (!formula_make(node, ISA_SCALAR, &formula))
         return decline(reason, "no kernel for %s of %s", rush_attr_text(node, "kind"),
                        rush_dtype_name(dtype));
@@ -92,7 +92,7 @@ static bool accept_elementwise(const Node *node, Reason *reason) {
 }
 
 static Status prepare_elementwise(Loader *loader, const Node *node, const void **prepared) {
-    Formula formula;
+    RowFormula formula;
     formula_make(node, loader->processor.isa, &formula);
     *prepared = arena_copy(loader->arena, &formula, sizeof formula);
     return *prepared ? NULL : out_of_memory();
@@ -272,7 +272,7 @@ static void copy_integers(void *to, const void *const *operands, int64_t count) 
 }
 
 static void emit_node(ChainBuilder *b, const Node *node) {
-    const Formula *formula = plan_prepared(b->p, node);
+    const RowFormula *formula = plan_prepared(b->p, node);
     const Value *result = node->outputs[0];
     uint8_t at = wide_register(b, node->inputs[0]);
     for (int i = 0; i < formula->count; i++) {

@@ -1,26 +1,11 @@
 /* Reductions, along contiguous rows or across them. */
 #include "backends/cpu/kernels/elementwise.h"
 #include "backends/cpu/lower/rows.h"
-#include "backends/cpu/plan/lowering.h"
 
 #include <math.h>
 
 /* The channels in one unit of work across rows, and the elements that are widened at a time. */
 enum { STRIP = 64, CHUNK = 1024 };
-
-Rows rows_make(const Planner *p, const Value *x, unsigned inner, Strided in, Strided out,
-               double cycles) {
-    Rows rows = {loop_over(x->shape, x->rank), in, out, .length = 1};
-    for (int axis = 0; axis < x->rank; axis++)
-        if (inner >> axis & 1) {
-            rows.length *= x->shape[axis];
-            rows.loop.shape[axis] = 1;
-        }
-    loop_simplify(&rows.loop, (int64_t *[]){rows.in.strides, rows.out.strides}, 2);
-    rows.count = ELEMENTS(&rows.loop);
-    rows.tasks = plan_tasks(p, rows.count, (int64_t)((double)rows.length * cycles) + 50);
-    return rows;
-}
 
 typedef struct Reduce {
     Rows rows;
@@ -141,24 +126,6 @@ static bool accept_reduce(const Node *node, Reason *reason) {
                                  rush_dtype_name(dtype));
 }
 
-unsigned reduced_axes(const Node *node) {
-    const Attr *list = rush_attr_find(node, "axes");
-    unsigned axes = 0;
-    for (size_t i = 0; i < list->count; i++)
-        axes |= 1U << list->ints[i];
-    return axes;
-}
-
-Strided on_input_axes(const Node *node, unsigned axes, Strided out) {
-    if (rush_attr_int(node, "keepdim"))
-        return out;
-    Strided spread = {.at = out.at};
-    for (int axis = 0, kept = 0; axis < node->inputs[0]->rank; axis++)
-        if (!(axes >> axis & 1))
-            spread.strides[axis] = out.strides[kept++];
-    return spread;
-}
-
 static void lower_reduce(Planner *p, const Node *node) {
     const Value *x = node->inputs[0];
     const ElementwiseKernels *casts = ISA_SELECT(elementwise_kernels, plan_isa(p));
@@ -180,7 +147,7 @@ static void lower_reduce(Planner *p, const Node *node) {
     unsigned axes = reduced_axes(node);
     Strided in = plan_input(p, x, ANY_STRIDES);
     Strided out = on_input_axes(node, axes, plan_output(p, node->outputs[0], ANY_STRIDES));
-    r.rows = rows_make(p, x, axes, in, out, 0.25);
+    r.rows = rows_make(x, axes, in, out, 0.25);
     int last = r.rows.loop.rank - 1;
     if (x->dtype == RUSH_F32 && !r.position && r.rows.count > 1 && r.rows.in.strides[last] == 1 &&
         r.rows.out.strides[last] == 1 && find_window(x, axes, in, &r.window)) {
@@ -190,11 +157,8 @@ static void lower_reduce(Planner *p, const Node *node) {
         plan_step(p, step, &r, sizeof r);
         return;
     }
-    r.rows = rows_make(p, x, axes, plan_input_rows(p, x, axes), out, 0.25);
-    plan_step(
-        p,
-        (Step){.name = "reduce", .task = along_task, .units = r.rows.count, .tasks = r.rows.tasks},
-        &r, sizeof r);
+    r.rows = rows_make(x, axes, plan_input_rows(p, x, axes), out, 0.25);
+    plan_step(p, rows_step("reduce", along_task, &r.rows), &r, sizeof r);
 }
 
 const Lowering lowering_reduce = {.accept = accept_reduce, .lower = lower_reduce};

@@ -113,7 +113,7 @@ static bool accept_resize(const Node *node, Reason *reason) {
         return decline(reason, "no kernel antialiases");
     if (node->inputs[0]->rank > 4)
         return decline(reason, "no kernel resizes three axes");
-    return node->inputs[0]->quant || node->outputs[0]->quant ? accept_codings(node, reason)
+    return node->inputs[0]->quant || node->outputs[0]->quant ? accept_coded_input(node, reason)
                                                              : accept_f32(node, reason);
 }
 

@@ -1,59 +1,15 @@
-/* Operators that go through each row in order: scan and sort. */
+/* Sorts items, each of which is a key above the position that it came from. */
 #include "backends/cpu/lower/rows.h"
-#include "backends/cpu/plan/lowering.h"
 #include "base/bits.h"
 
 #include <math.h>
 
-typedef struct Sequence {
+typedef struct RowSort {
     Rows rows;
-    Dtype dtype;
-    Strided positions; /* as rows.out, for a sort's second output */
+    Strided positions; /* the second output, as rows.out */
     int64_t kept;
     bool descending;
-} Sequence;
-
-/* ---- scan ---- */
-
-static void scan_task(const void *args, const Worker *w) {
-    const Sequence *s = args;
-    const Rows *rows = &s->rows;
-    size_t size = rush_dtype_size(s->dtype);
-    for (int64_t row = w->first; row < w->end; row++) {
-        const void *x = rows_at(rows, &rows->in, w, row, size);
-        void *to = rows_at(rows, &rows->out, w, row, size);
-        double real = 0;
-        uint64_t whole = 0;
-        for (int64_t i = 0; i < rows->length; i++) {
-            if (s->dtype == RUSH_F32)
-                ((float *)to)[i] = (float)(real += ((const float *)x)[i]);
-            else if (s->dtype == RUSH_I64)
-                ((uint64_t *)to)[i] = whole += ((const uint64_t *)x)[i];
-            else
-                ((uint32_t *)to)[i] = (uint32_t)(whole += ((const uint32_t *)x)[i]);
-        }
-    }
-}
-
-static bool accept_scan(const Node *node, Reason *reason) {
-    Dtype dtype = node->inputs[0]->dtype;
-    if (!node_is_kind(node, &op_scan, "sum"))
-        return decline(reason, "no kernel for a running %s", rush_attr_text(node, "kind"));
-    return dtype == RUSH_I64 || dtype == RUSH_I32 || accept_f32(node, reason);
-}
-
-static void lower_scan(Planner *p, const Node *node) {
-    const Value *x = node->inputs[0];
-    unsigned axis = 1U << rush_attr_int(node, "axis");
-    Strided in = plan_input_rows(p, x, axis);
-    Strided out = plan_output_as(p, node->outputs[0], strided_rows((Ref){0}, x, axis));
-    Sequence s = {.rows = rows_make(p, x, axis, in, out, 3), .dtype = x->dtype};
-    plan_step(
-        p, (Step){.name = "scan", .task = scan_task, .units = s.rows.count, .tasks = s.rows.tasks},
-        &s, sizeof s);
-}
-
-/* ---- sort: an item is a key, above the position that it came from ---- */
+} RowSort;
 
 enum { SHORT_ROW = 48 };
 
@@ -90,7 +46,7 @@ static void radix_sort(uint64_t *items, uint64_t *spare, int64_t count) {
 }
 
 static void sort_task(const void *args, const Worker *w) {
-    const Sequence *s = args;
+    const RowSort *s = args;
     const Rows *rows = &s->rows;
     uint64_t *items = w->scratch;
     for (int64_t row = w->first; row < w->end; row++) {
@@ -116,20 +72,15 @@ static void lower_sort(Planner *p, const Node *node) {
     int64_t axis = rush_attr_int(node, "axis");
     if (x->shape[axis] > UINT32_MAX)
         plan_fail(p, node_blame(fail(RUSH_UNSUPPORTED, "cannot sort 2^32 elements or more"), node));
-    Strided in = plan_input_rows(p, x, 1U << axis),
-            order = strided_rows((Ref){0}, values, 1U << axis);
-    Sequence s = {.rows = rows_make(p, x, 1U << axis, in, plan_output_as(p, values, order), 20),
-                  .kept = values->shape[axis],
-                  .descending = rush_attr_int(node, "descending")};
+    RowSort s = {.rows = plan_rows(p, x, values, 1U << axis, 20),
+                 .kept = values->shape[axis],
+                 .descending = rush_attr_int(node, "descending")};
     s.positions = s.rows.out;
-    s.positions.at = plan_output_as(p, node->outputs[1], order).at;
-    Step step = {.name = "sort",
-                 .task = sort_task,
-                 .units = s.rows.count,
-                 .tasks = s.rows.tasks,
-                 .scratch_bytes = 2 * (size_t)s.rows.length * sizeof(uint64_t)};
+    s.positions.at =
+        plan_output_as(p, node->outputs[1], strided_rows((Ref){0}, values, 1U << axis)).at;
+    Step step = rows_step("sort", sort_task, &s.rows);
+    step.scratch_bytes = 2 * (size_t)s.rows.length * sizeof(uint64_t);
     plan_step(p, step, &s, sizeof s);
 }
 
-const Lowering lowering_scan = {.accept = accept_scan, .lower = lower_scan};
 const Lowering lowering_sort = {.accept = accept_f32, .lower = lower_sort};

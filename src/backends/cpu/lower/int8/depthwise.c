@@ -11,15 +11,13 @@ enum {
 };
 
 bool int8_is_depthwise(const Node *conv) {
-    const Value *weights = conv->inputs[1];
-    if (conv->op != &op_conv || weights->shape[1] != 1 || rush_attr_int(conv, "groups") == 1 ||
-        weights->rank > 4 || shape_elements(weights->shape + 2, weights->rank - 2) > MOST_TAPS)
+    if (conv->op != &op_conv || conv->inputs[1]->rank > 4)
         return false;
-    for (int i = 0; i < weights->rank - 2; i++)
-        if (rush_attr_ints(conv, "stride")[i] > MOST_STEP ||
-            rush_attr_ints(conv, "dilation")[i] > MOST_STEP)
+    const Conv c = conv_geometry(conv);
+    for (int i = HEIGHT; i <= WIDTH; i++)
+        if (c.stride[i] > MOST_STEP || c.dilation[i] > MOST_STEP)
             return false;
-    return true;
+    return c.groups > 1 && c.inputs == c.groups && volume(c.kernel) <= MOST_TAPS;
 }
 
 typedef struct Phase {
@@ -42,13 +40,11 @@ static int64_t slot_of(int64_t kh, int first_row, int64_t dilation) {
 
 static void pair_weights(Cell *cells, const Node *conv, const int8_t *from, int first_row,
                          int64_t per_group) {
-    const Value *value = conv->inputs[1];
-    const int64_t width = value->shape[value->rank - 1];
-    const int64_t height = value->rank == 4 ? value->shape[2] : 1;
-    const int64_t dilation = rush_attr_ints(conv, "dilation")[0];
+    const Conv g = conv_geometry(conv);
+    const int64_t width = g.kernel[WIDTH], height = g.kernel[HEIGHT], dilation = g.dilation[HEIGHT];
     const Coding x = coding_of(conv->inputs[0]);
     const int32_t zero = paired_zero(&x);
-    for (int64_t c = 0; c < value->shape[0]; c++) {
+    for (int64_t c = 0; c < g.outputs; c++) {
         Cell *group = cells + c / INT8_GROUP * per_group;
         int32_t start = 0;
         for (int64_t kh = 0, row = first_row; kh < height; kh++, row += dilation) {
@@ -64,18 +60,18 @@ static void pair_weights(Cell *cells, const Node *conv, const int8_t *from, int 
 
 static bool prepare_phase(Loader *loader, const Node *conv, int first_row, Phase *phase) {
     const Value *value = conv->inputs[1];
-    const int64_t height = value->rank == 4 ? value->shape[2] : 1;
-    const int64_t dilation = rush_attr_ints(conv, "dilation")[0];
+    const Conv c = conv_geometry(conv);
+    const int64_t height = c.kernel[HEIGHT], dilation = c.dilation[HEIGHT];
     phase->count = slot_of(height - 1, first_row, dilation) + 1;
     if (!(phase->pairs = ARENA_NEW(loader->arena, int64_t, (size_t)phase->count)))
         return false;
     for (int64_t kh = 0; kh < height; kh++)
         phase->pairs[slot_of(kh, first_row, dilation)] = (first_row + kh * dilation) / 2;
     /* One row, or an even stride, leaves no window that starts on an odd row. */
-    if (first_row && (value->rank < 4 || rush_attr_ints(conv, "stride")[0] % 2 == 0))
+    if (first_row && (value->rank < 4 || c.stride[HEIGHT] % 2 == 0))
         return true;
 
-    const int64_t per_group = 1 + phase->count * value->shape[value->rank - 1];
+    const int64_t per_group = 1 + phase->count * c.kernel[WIDTH];
     size_t bytes = (size_t)(divide_up(value->shape[0], INT8_GROUP) * per_group) * sizeof(Cell);
     bool fresh;
     Cell *cells = loader_derive(loader, conv, first_row ? DERIVED_ODD_PAIRS : DERIVED_EVEN_PAIRS,

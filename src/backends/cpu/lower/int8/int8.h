@@ -8,19 +8,15 @@
 #include "backends/cpu/kernels/int8/rescale.h"
 #include "backends/cpu/lower/float/conv.h"
 
-static inline void *element_at(const Worker *w, Ref ref, Dtype dtype, int64_t index) {
-    ref.offset += index * (int64_t)rush_dtype_size(dtype);
-    return ref_data(w, ref);
-}
-
 /* True of f32, and of 8 or 16 bits under one scale. */
 bool has_coding(const Value *value);
 /* True of 8 bits under one scale. */
 bool has_byte_coding(const Value *value);
 Coding coding_of(const Value *value);
-/* For Lowering.accept: true if the first operand and the result have codings, and the rest is f32.
- */
-bool accept_codings(const Node *node, Reason *reason);
+/* For Lowering.accept: true if the first `count` operands and the result have codings. */
+bool accept_codings(const Node *node, size_t count, Reason *reason);
+/* The same of the first operand, if the others are f32. */
+bool accept_coded_input(const Node *node, Reason *reason);
 
 /* Absorbs the clamps and the quantization that follow `value`, for as long as one rounding gives
  * what they would. Narrows `coding`, which is the value's, to match, and returns the last value. */
@@ -47,6 +43,13 @@ const Value *table_argument(const Node *node);
  * bytes with no gaps, or else there are none. */
 const Value *absorb_table(Planner *p, const Value *x, const Node *first, Entries *result,
                           Gaps *gaps);
+
+/* The order that needs no copy of `x`. */
+Storage plan_order_of(Planner *p, const Value *x);
+/* The elements in a unit of elementwise work. */
+enum { UNIT_ELEMENTS = 64 };
+/* Adds the step that converts dense elements from `map.a` to `map.y`. */
+void plan_recoding(Planner *p, Map map, Ref to, Ref from, int64_t elements);
 
 /* Where a product's sums go, and how. */
 typedef struct Int8Output {

@@ -1,7 +1,7 @@
 /* Quantized pooling, and the mean of each channel of an image. */
-#include "backends/cpu/lower/float/pool.h"
 #include "backends/cpu/kernels/int8/pool.h"
 #include "backends/cpu/lower/int8/int8.h"
+#include "backends/cpu/lower/pooling.h"
 
 typedef struct Int8Pooling {
     Pooling pooling;

@@ -75,14 +75,17 @@ static void add_step(Planner *p, const Node *node, const char *name, unsigned ax
     s.x = coding_of(x);
     s.y = coding_of(node->outputs[0]);
     const Value *y = absorb_rounding(p, node->outputs[0], &s.y);
-    Strided in = plan_input_rows(p, x, axes);
-    Strided out = reduces ? on_input_axes(node, axes, plan_output(p, y, ANY_STRIDES))
-                          : plan_output_as(p, y, strided_rows((Ref){0}, x, axes));
-    s.rows = rows_make(p, x, axes, in, out, 1);
+    if (reduces) {
+        Strided in = plan_input_rows(p, x, axes);
+        s.rows =
+            rows_make(x, axes, in, on_input_axes(node, axes, plan_output(p, y, ANY_STRIDES)), 1);
+    } else {
+        s.rows = plan_rows(p, x, y, axes, 1);
+    }
     s.results = reduces ? 1 : s.rows.length;
-    size_t scratch_bytes = (size_t)max_int(2 * s.results, EXACT_TERMS) * sizeof(float);
-    plan_step(p, (Step){name, rows_task, s.rows.count, .tasks = s.rows.tasks, scratch_bytes}, &s,
-              sizeof s);
+    Step step = rows_step(name, rows_task, &s.rows);
+    step.scratch_bytes = (size_t)max_int(2 * s.results, EXACT_TERMS) * sizeof(float);
+    plan_step(p, step, &s, sizeof s);
 }
 
 static void softmax_lower(Planner *p, const Node *node) {
@@ -95,8 +98,7 @@ static void layer_norm_lower(Planner *p, const Node *node) {
                    .rms = rush_attr_int(node, "rms")};
     s.weight = plan_input(p, node->inputs[1], ROW_MAJOR).at;
     s.bias = plan_input(p, node->inputs[2], ROW_MAJOR).at;
-    add_step(p, node, "int8 layer_norm",
-             (1U << node->inputs[0]->rank) - (1U << rush_attr_int(node, "axis")), s);
+    add_step(p, node, "int8 layer_norm", trailing_axes(node), s);
 }
 
 static Fold fold_of(const Node *node) {
@@ -111,21 +113,12 @@ static void reduce_lower(Planner *p, const Node *node) {
                          .mean = node_is_kind(node, &op_reduce, "mean")});
 }
 
-bool accept_codings(const Node *node, Reason *reason) {
-    if (!has_coding(node->inputs[0]) || !has_coding(node->outputs[0]))
-        return decline(reason, "a quantized operand needs one scale, and at most 16 bits");
-    for (size_t i = 1; i < node->input_count; i++)
-        if (node->inputs[i] && node->inputs[i]->dtype != RUSH_F32)
-            return decline(reason, "its parameters are not float32");
-    return true;
-}
-
 static bool reduce_accept(const Node *node, Reason *reason) {
     if (!node->inputs[0]->quant || node_is_kind(node, &op_reduce, "prod"))
         return decline(reason, "it is not a sum, a mean or an extreme of integers");
-    return accept_codings(node, reason);
+    return accept_coded_input(node, reason);
 }
 
-const Lowering lowering_int8_softmax = {.accept = accept_codings, .lower = softmax_lower};
-const Lowering lowering_int8_layer_norm = {.accept = accept_codings, .lower = layer_norm_lower};
+const Lowering lowering_int8_softmax = {.accept = accept_coded_input, .lower = softmax_lower};
+const Lowering lowering_int8_layer_norm = {.accept = accept_coded_input, .lower = layer_norm_lower};
 const Lowering lowering_int8_reduce = {.accept = reduce_accept, .lower = reduce_lower};

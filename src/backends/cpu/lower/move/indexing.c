@@ -115,9 +115,12 @@ static void plan_moves(Planner *p, const Node *node, IndexedMove *s) {
     s->size = rush_dtype_size(node->inputs[0]->dtype);
     s->offsets = plan_buffer(p, (size_t)count * sizeof(int64_t));
     /* Writes keep their order, since positions may repeat. */
-    Step step = {
-        node->op->name,       move_task, count, ELEMENTS(&s->block) / 4 + 4, .tasks = reads ? 0 : 1,
-        .check = find_offsets};
+    Step step = {.name = node->op->name,
+                 .task = move_task,
+                 .units = count,
+                 .cycles = ELEMENTS(&s->block) / 4 + 4,
+                 .tasks = reads ? 0 : 1,
+                 .check = find_offsets};
     plan_step(p, step, s,
               offsetof(IndexedMove, indices) + (size_t)s->index_count * sizeof(AxisIndex));
 }

@@ -1,17 +1,17 @@
 /* The windows of pool and adaptive_pool over one or two axes, channels-last, in any dtype. */
-#ifndef RUSH_BACKENDS_CPU_LOWER_FLOAT_POOL_H
-#define RUSH_BACKENDS_CPU_LOWER_FLOAT_POOL_H
+#ifndef RUSH_BACKENDS_CPU_LOWER_POOLING_H
+#define RUSH_BACKENDS_CPU_LOWER_POOLING_H
 
 #include "backends/cpu/kernels/float/rows.h"
 #include "backends/cpu/plan/lowering.h"
 
 /* The inputs that one output reads along one axis, and that axis's factor of its divisor. */
-typedef struct Span {
+typedef struct PoolSpan {
     int64_t first, count, divisor;
-} Span;
+} PoolSpan;
 
 typedef struct PoolAxis {
-    const Span *spans;
+    const PoolSpan *spans;
     int64_t outputs, stride, dilation; /* `stride` is the input's, in memory */
 } PoolAxis;
 

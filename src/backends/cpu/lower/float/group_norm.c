@@ -1,60 +1,10 @@
-/* softmax, layer_norm and group_norm. */
+/* Channels-last: the moments of each channel in each block of pixels, then those of each group,
+ * then the result. */
+#include "backends/cpu/kernels/float/rows.h"
 #include "backends/cpu/lower/epilogue.h"
-#include "backends/cpu/lower/rows.h"
 #include "backends/cpu/plan/lowering.h"
 
 #include <math.h>
-
-typedef struct RowNorm {
-    Rows rows;
-    const RowKernels *kernels;
-    Ref weight, bias;
-    float epsilon;
-    bool softmax, log, rms;
-} RowNorm;
-
-static void row_task(const void *args, const Worker *w) {
-    const RowNorm *r = args;
-    const Rows *rows = &r->rows;
-    Normalization n = {ref_data(w, r->weight), ref_data(w, r->bias), r->epsilon, r->rms};
-    for (int64_t row = w->first; row < w->end; row++) {
-        const float *x = rows_at(rows, &rows->in, w, row, sizeof(float));
-        float *to = rows_at(rows, &rows->out, w, row, sizeof(float));
-        if (r->softmax)
-            r->kernels->softmax(to, x, rows->length, r->log);
-        else
-            r->kernels->layer_norm(to, x, rows->length, &n);
-    }
-}
-
-static void plan_row_norm(Planner *p, const Node *node, unsigned axes, RowNorm r) {
-    const Value *x = node->inputs[0];
-    Strided in = plan_input_rows(p, x, axes);
-    Strided out = plan_output_as(p, node->outputs[0], strided_rows((Ref){0}, x, axes));
-    r.rows = rows_make(p, x, axes, in, out, r.softmax ? 1.5 : 0.75);
-    r.kernels = ISA_SELECT(row_kernels, plan_isa(p));
-    plan_step(
-        p,
-        (Step){
-            .name = node->op->name, .task = row_task, .units = r.rows.count, .tasks = r.rows.tasks},
-        &r, sizeof r);
-}
-
-static void lower_softmax(Planner *p, const Node *node) {
-    plan_row_norm(p, node, 1U << rush_attr_int(node, "axis"),
-                  (RowNorm){.softmax = true, .log = rush_attr_int(node, "log")});
-}
-
-static void lower_layer_norm(Planner *p, const Node *node) {
-    RowNorm r = {.epsilon = (float)rush_attr_real(node, "epsilon"),
-                 .rms = rush_attr_int(node, "rms")};
-    r.weight = plan_input(p, node->inputs[1], ROW_MAJOR).at;
-    r.bias = plan_input(p, node->inputs[2], ROW_MAJOR).at;
-    plan_row_norm(p, node, (1U << node->inputs[0]->rank) - (1U << rush_attr_int(node, "axis")), r);
-}
-
-/* ---- group_norm, channels-last: the moments of each channel in each block of pixels, then those
- * of each group, then the result. ---- */
 
 enum { BLOCK_PIXELS = 64 };
 
@@ -156,6 +106,4 @@ static void lower_group_norm(Planner *p, const Node *node) {
     plan_step(p, (Step){.task = standardize_task, units, cycles}, &g, sizeof g);
 }
 
-const Lowering lowering_softmax = {.accept = accept_f32, .lower = lower_softmax};
-const Lowering lowering_layer_norm = {.accept = accept_f32, .lower = lower_layer_norm};
 const Lowering lowering_group_norm = {.accept = accept_f32, .lower = lower_group_norm};

@@ -34,9 +34,8 @@ include(GNUInstallDirs)
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 set(CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/../lib")
 
-add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes
-  -ffp-contract=off -fno-math-errno -ffunction-sections -fdata-sections
+  -Werror=implicit-function-declaration -ffp-contract=off -fno-math-errno -ffunction-sections -fdata-sections
   -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 if(RUSH_WERROR)
@@ -63,6 +62,8 @@ function(rush_sources result)
   set(${result} ${files} PARENT_SCOPE)
 endfunction()
 
+include(cmake/embed.cmake)
+
 rush_sources(runtime_sources base ir ops rewrite format backends/reference runtime)
 add_library(rush_runtime STATIC ${runtime_sources})
 target_include_directories(rush_runtime PUBLIC include src)
@@ -70,8 +71,8 @@ target_link_libraries(rush_runtime PUBLIC m Threads::Threads ${CMAKE_DL_LIBS})
 
 rush_sources(compiler_sources arrays import passes quant compiler)
 add_library(rush_compiler STATIC ${compiler_sources})
-set_source_files_properties(src/compiler/page/page.c PROPERTIES OBJECT_DEPENDS
-  "${PROJECT_SOURCE_DIR}/src/compiler/page/page.html;${PROJECT_SOURCE_DIR}/src/compiler/page/page.js")
+rush_embed(rush_compiler page_markup src/compiler/page/page.html)
+rush_embed(rush_compiler page_script src/compiler/page/page.js)
 target_link_libraries(rush_compiler PUBLIC rush_runtime PkgConfig::ARCHIVES)
 
 add_subdirectory(src/backends/cpu)
@@ -110,6 +111,12 @@ if(RUSH_CUDA)
     message(STATUS "No CUDA toolkit was found, so the cuda backend is left out")
   endif()
 endif()
+# Until the plug-ins are plain C11.
+foreach(folder vendor qnn ethos_u cuda)
+  if(EXISTS ${PROJECT_BINARY_DIR}/src/backends/${folder}/CMakeFiles AND (CUDAToolkit_FOUND OR NOT folder STREQUAL cuda))
+    set_property(DIRECTORY src/backends/${folder} APPEND PROPERTY COMPILE_DEFINITIONS _GNU_SOURCE)
+  endif()
+endforeach()
 if(RUSH_PYTHON)
   add_subdirectory(python)
 endif()

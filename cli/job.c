@@ -1,11 +1,11 @@
 #include "job.h"
 
 #include "base/os/path.h"
+#include "base/os/process.h"
 #include "quant/quant.h"
 
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #define RUSH_MAGIC "RUSH"
 
@@ -41,7 +41,7 @@ static void print_warning(void *user, const char *message) {
 /* A terminal sees the count rise in place; a log gets one line for each stage. */
 static bool print_progress(void *user, const char *message, size_t done, size_t total) {
     (void)user;
-    bool terminal = isatty(STDERR_FILENO);
+    bool terminal = standard_error_is_terminal();
     if (!total)
         fprintf(stderr, "%s\n", message);
     else if (terminal || done == total)

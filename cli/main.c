@@ -1,15 +1,17 @@
 #include "commands.h"
 
+#include "base/os/error.h"
+
 #include <stdio.h>
 #include <string.h>
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_MISUSED = 2 };
 
-typedef enum Operands { NO_OPERANDS, MODEL, MODEL_AND_INPUTS } Operands;
+typedef enum Arity { NO_OPERANDS, MODEL, MODEL_AND_INPUTS } Arity;
 
 typedef struct Command {
     const char *name, *usage, *summary;
-    Operands operands;
+    Arity operands;
     unsigned groups;
     Status (*run)(Job *job);
 } Command;

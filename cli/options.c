@@ -2,13 +2,12 @@
 
 #include "base/os/path.h"
 
-#include <getopt.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_THREADS = 1024, FIRST_LONG = 256 };
+enum { MAX_THREADS = 1024 };
 
 /* Stores an option's argument in its field of Options. */
 typedef Status Parser(const char *argument, void *field, Arena *arena);
@@ -177,37 +176,38 @@ static bool applies(const Option *option, unsigned groups) {
     return !option->group || (option->group & groups);
 }
 
-/* What getopt_long returns for it. */
-static int option_code(const Option *option) {
-    return option->letter ? option->letter : FIRST_LONG + (int)(option - table);
+/* `word` is --NAME, --NAME=VALUE, -L or -LVALUE. Sets `value` if it has one. */
+static Status find_option(const char *command, const char *word, unsigned groups,
+                          const Option **found, const char **value) {
+    bool is_long = word[1] == '-';
+    size_t length = is_long ? strcspn(word, "=") : 2;
+    *value = word[length] ? word + length + is_long : NULL;
+    /* A part of a name is not taken for it, since a later option could change its meaning. */
+    const Option *longer = NULL;
+    for (*found = table; *found < table + COUNT_OF(table); ++*found) {
+        const Option *option = *found;
+        if (!applies(option, groups) || (is_long ? strncmp(option->name, word + 2, length - 2) != 0
+                                                 : option->letter != word[1]))
+            continue;
+        if (!is_long || !option->name[length - 2])
+            return NULL;
+        longer = longer ? longer : option;
+    }
+    Status status =
+        fail(RUSH_INVALID_ARGUMENT, "`%s` has no option %.*s", command, (int)length, word);
+    return longer ? status_append(status, "; is --%s meant?", longer->name) : status;
 }
 
-static const Option *find_option(int code, unsigned groups) {
-    for (const Option *option = table; option < table + COUNT_OF(table); option++)
-        if (applies(option, groups) && option_code(option) == code)
-            return option;
-    return NULL;
-}
-
-/* getopt_long takes a part of a name too, whose meaning a later option could change. */
-static Status check_spelling(const Option *option, char **argv) {
-    const char *word = argv[optind - 1 - (optarg == argv[optind - 1])];
-    int length = (int)strcspn(word, "=");
-    if ((size_t)length == strlen(option->name) + 2)
-        return NULL;
-    return fail(RUSH_INVALID_ARGUMENT, "`%s` has no option %.*s; is --%s meant?", argv[0], length,
-                word, option->name);
-}
-
-static Status explain_misuse(char **argv, unsigned groups) {
-    const Option *option = find_option(optopt, groups);
-    if (option && option->argument)
+static Status apply_option(const Option *option, const char *value, Arena *arena,
+                           Options *options) {
+    if (option->argument && !(value && *value))
         return fail(RUSH_INVALID_ARGUMENT, "--%s needs %s", option->name, option->argument);
-    if (option)
+    if (!option->argument && value)
         return fail(RUSH_INVALID_ARGUMENT, "--%s takes no value", option->name);
-    if (optopt)
-        return fail(RUSH_INVALID_ARGUMENT, "`%s` has no option -%c", argv[0], optopt);
-    return fail(RUSH_INVALID_ARGUMENT, "`%s` has no option %s", argv[0], argv[optind - 1]);
+    if (option->group == OPTIONS_COMPILE)
+        options->compile_option = option->name;
+    Status status = option->parse(value, (char *)options + option->field, arena);
+    return status_prefix(status, "--%s %s", option->name, value ? value : "");
 }
 
 /* Puts standard input in place of a path that is `-`, or of an operand that is NAME=-. */
@@ -233,32 +233,25 @@ static Status resolve_dashes(const char **operands, Options *options, Arena *are
 }
 
 Status options_parse(int argc, char **argv, unsigned groups, Arena *arena, Options *options) {
-    struct option accepted[COUNT_OF(table) + 1] = {0};
-    size_t count = 0;
-    for (const Option *option = table; option < table + COUNT_OF(table); option++)
-        if (applies(option, groups))
-            accepted[count++] =
-                (struct option){option->name, option->argument ? required_argument : no_argument,
-                                NULL, option_code(option)};
-
-    const char *letters = groups & OPTIONS_OUTPUT ? ":ho:" : ":h";
-    for (int code, named = -1; (code = getopt_long(argc, argv, letters, accepted, &named)) != -1;
-         named = -1) {
-        const Option *option = find_option(code, groups);
-        if (!option)
-            return explain_misuse(argv, groups);
-        if (named >= 0)
-            TRY(check_spelling(option, argv));
-        if (option->argument && !*optarg)
-            return fail(RUSH_INVALID_ARGUMENT, "--%s needs %s", option->name, option->argument);
-        Status status = option->parse(optarg, (char *)options + option->field, arena);
-        TRY(status_prefix(status, "--%s %s", option->name, optarg));
-        if (option->group == OPTIONS_COMPILE)
-            options->compile_option = option->name;
+    const char **operands = ARENA_NEW(arena, const char *, (size_t)argc);
+    if (!(options->operands = operands))
+        return out_of_memory();
+    bool only_operands = false;
+    for (int i = 1; i < argc; i++) {
+        if (only_operands || argv[i][0] != '-' || !argv[i][1]) {
+            operands[options->operand_count++] = argv[i];
+        } else if (strcmp(argv[i], "--") == 0) {
+            only_operands = true;
+        } else {
+            const Option *option;
+            const char *value;
+            TRY(find_option(argv[0], argv[i], groups, &option, &value));
+            if (option->argument && !value)
+                value = argv[++i];
+            TRY(apply_option(option, value, arena, options));
+        }
     }
-    options->operands = (const char *const *)argv + optind;
-    options->operand_count = (size_t)(argc - optind);
-    return resolve_dashes((const char **)argv + optind, options, arena);
+    return resolve_dashes(operands, options, arena);
 }
 
 void options_print_help(unsigned groups) {

@@ -2,6 +2,7 @@
 
 #include "arrays/slots.h"
 #include "base/os/mapping.h"
+#include "base/os/path.h"
 #include "ir/type.h"
 #include "ops/element.h"
 
@@ -9,7 +10,6 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 static Status read_file(const char *path, const char *name, Arena *arena, Arrays *arrays) {
     Mapping file;
@@ -39,7 +39,7 @@ static Status read_file(const char *path, const char *name, Arena *arena, Arrays
 
 static Status read_argument(const char *argument, Arena *arena, Arrays *arrays) {
     const char *equals = strchr(argument, '=');
-    if (!equals || access(argument, F_OK) == 0)
+    if (!equals || path_exists(argument))
         return read_file(argument, NULL, arena, arrays);
     const char *name = arena_format(arena, "%.*s", (int)(equals - argument), argument);
     return name ? read_file(equals + 1, name, arena, arrays) : out_of_memory();
@@ -68,11 +68,17 @@ Status read_expected(const char *path, const rush_method_info *method, Arena *ar
     return status_prefix(slots_fill(arrays, slots, arena, outputs), "%s", path);
 }
 
+/* In [-1, 1), from a 48-bit linear congruence, so that every system times the same numbers. */
+static double next_uniform(uint64_t *state) {
+    *state = (*state * 0x5deece66d + 11) % ((uint64_t)1 << 48);
+    return (double)*state * 0x1p-47 - 1;
+}
+
 Status invent_inputs(const rush_method_info *method, Arena *arena, Tensor **inputs) {
     *inputs = ARENA_NEW(arena, Tensor, method->input_count);
     if (!*inputs)
         return out_of_memory();
-    unsigned short seed[3] = {0};
+    uint64_t state = 0;
     for (size_t i = 0; i < method->input_count; i++) {
         const rush_tensor_info *info = method->inputs[i];
         if (!shape_equal(info->min_shape, info->rank, info->max_shape, info->rank))
@@ -88,7 +94,7 @@ Status invent_inputs(const rush_method_info *method, Arena *arena, Tensor **inpu
             return out_of_memory();
         Dtype part = dtype_part(input->dtype);
         for (int64_t j = 0, count = (int64_t)(BYTES(input) / rush_dtype_size(part)); j < count; j++)
-            store_real(input->data, part, j, dtype_is_float(part) ? 2 * erand48(seed) - 1 : 1);
+            store_real(input->data, part, j, dtype_is_float(part) ? next_uniform(&state) : 1);
     }
     return NULL;
 }

@@ -17,7 +17,14 @@
 extern "C" {
 #endif
 
+#ifdef __GNUC__
 #define RUSH_API __attribute__((visibility("default")))
+#define RUSH_PRINTF(position) __attribute__((format(printf, position, (position) + 1)))
+#else
+#define RUSH_API
+#define RUSH_PRINTF(position)
+#endif
+
 #define RUSH_VERSION "0.2.0"
 #define RUSH_MAX_RANK 12
 

@@ -162,7 +162,7 @@ typedef struct rush_host {
     size_t size;
     /* A new failure. With a node, the message begins with its operator, module and source line. */
     rush_status (*fail)(rush_code code, const rush_node *node, const char *format, ...)
-        __attribute__((format(printf, 3, 4)));
+        RUSH_PRINTF(3);
     /* Frees a failure that the backend will not return. */
     void (*dismiss)(rush_status status);
     /* Aligned to 64 and not cleared; NULL when memory runs out. */

@@ -1,3 +1,4 @@
+add_compile_definitions(_GNU_SOURCE)
 add_subdirectory(fuzz)
 add_subdirectory(backends/cpu/isa)
 if(CMAKE_CROSSCOMPILING)
@@ -15,6 +16,7 @@ foreach(source ${tests})
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
 target_link_options(test_allocation PRIVATE LINKER:--wrap=posix_memalign,--wrap=json_loadb)
+target_link_options(test_isa PRIVATE LINKER:--wrap=syscall)
 target_link_options(test_cpus PRIVATE LINKER:--wrap=fopen,--wrap=sched_getaffinity)
 
 # Found by its name, as the backends that ship are.

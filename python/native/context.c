@@ -3,9 +3,9 @@
 #include "native.h"
 
 #include "base/checksum.h"
+#include "base/os/process.h"
 #include "runtime/runtime.h"
 
-#include <signal.h>
 #include <stdatomic.h>
 
 #define CONTEXT_CAPSULE "rushlight.context"
@@ -48,22 +48,22 @@ static void cancel_on_interrupt(int number) {
     PyErr_SetInterruptEx(number);
 }
 
-typedef struct Call {
+typedef struct PythonCall {
     rush_context *context;
     const char *method;
     rush_tensor *tensors; /* the inputs, then the outputs */
     size_t input_count, output_count;
     void *stream;
     int interruptible;
-} Call;
+} PythonCall;
 
 /* False, having raised, if the run failed. */
-static bool run_without_gil(const Call *call) {
+static bool run_without_gil(const PythonCall *call) {
     rush_context *outer = NULL; /* a custom operator may itself run a program */
-    struct sigaction ours = {.sa_handler = cancel_on_interrupt, .sa_flags = SA_ONSTACK}, pythons;
+    Interrupts pythons;
     if (call->interruptible) {
         outer = atomic_exchange(&main_thread_context, call->context);
-        sigaction(SIGINT, &ours, &pythons);
+        interrupts_divert(cancel_on_interrupt, &pythons);
     }
     rush_context_set_stream(call->context, call->stream);
     PyThreadState *thread = PyEval_SaveThread();
@@ -71,7 +71,7 @@ static bool run_without_gil(const Call *call) {
                                   call->tensors + call->input_count, call->output_count);
     PyEval_RestoreThread(thread);
     if (call->interruptible) {
-        sigaction(SIGINT, &pythons, NULL);
+        interrupts_restore(&pythons);
         main_thread_context = outer;
     }
     if (status && !PyErr_Occurred())
@@ -82,7 +82,7 @@ static bool run_without_gil(const Call *call) {
 }
 
 static PyObject *run(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    Call call = {0};
+    PythonCall call = {0};
     PyObject *inputs = NULL, *outputs = NULL, *stream = NULL;
     if (!PyArg_ParseTuple(arguments, "O&sO!O!O!p", parse_context, &call.context, &call.method,
                           &PyList_Type, &inputs, &PyList_Type, &outputs, &PyLong_Type, &stream,
@@ -168,11 +168,11 @@ static PyObject *run_arrays(PyObject *Py_UNUSED(module), PyObject *const *argume
         fits = array && (PyObject *)Py_TYPE(array) == array_type &&
                bind_array(array, type, &tensors[bound], &buffers[bound]);
     }
-    Call call = {.method = PyBytes_AsString(PyTuple_GetItem(signature, 0)),
-                 .tensors = tensors,
-                 .input_count = (size_t)input_count,
-                 .output_count = (size_t)(count - input_count),
-                 .interruptible = arguments[3] == Py_True};
+    PythonCall call = {.method = PyBytes_AsString(PyTuple_GetItem(signature, 0)),
+                       .tensors = tensors,
+                       .input_count = (size_t)input_count,
+                       .output_count = (size_t)(count - input_count),
+                       .interruptible = arguments[3] == Py_True};
     if (fits && parse_context(arguments[0], &call.context))
         run_without_gil(&call);
     while (bound > 0)

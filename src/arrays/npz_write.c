@@ -1,6 +1,5 @@
 #include "arrays/npy.h"
 
-#include <limits.h>
 #include <minizip/zip.h>
 #include <stdio.h>
 #include <string.h>
@@ -15,7 +14,7 @@ static unsigned next_chunk(size_t left) {
 }
 
 static bool write_entry(zipFile zip, const Array *array) {
-    char name[PATH_MAX];
+    char name[4096];
     snprintf(name, sizeof name, "%.*s.npy", (int)(sizeof name - sizeof ".npy"), array->name);
     Text text = {0};
     npy_encode(&array->tensor, &text);
@@ -32,10 +31,10 @@ static bool write_entry(zipFile zip, const Array *array) {
 }
 
 /* minizip goes back to fill in each entry's header, so the archive is put together in memory. */
-typedef struct Draft {
+typedef struct ZipDraft {
     Text text;
     size_t position;
-} Draft;
+} ZipDraft;
 
 static void *draft_open(void *draft, const void *name, int mode) {
     (void)name, (void)mode;
@@ -44,7 +43,7 @@ static void *draft_open(void *draft, const void *name, int mode) {
 
 static uLong draft_write(void *user, void *stream, const void *bytes, uLong count) {
     (void)user;
-    Draft *draft = stream;
+    ZipDraft *draft = stream;
     if (draft->position == draft->text.length)
         text_add_bytes(&draft->text, bytes, count);
     else if (count <= draft->text.length - draft->position)
@@ -58,12 +57,12 @@ static uLong draft_write(void *user, void *stream, const void *bytes, uLong coun
 
 static ZPOS64_T draft_tell(void *user, void *stream) {
     (void)user;
-    return ((Draft *)stream)->position;
+    return ((ZipDraft *)stream)->position;
 }
 
 static long draft_seek(void *user, void *stream, ZPOS64_T offset, int origin) {
     (void)user;
-    Draft *draft = stream;
+    ZipDraft *draft = stream;
     if (origin != ZLIB_FILEFUNC_SEEK_SET || offset > draft->text.length)
         return -1;
     draft->position = offset;
@@ -76,7 +75,7 @@ static int draft_nothing(void *user, void *stream) {
 }
 
 Status npz_write(const char *path, Arrays arrays) {
-    Draft draft = {0};
+    ZipDraft draft = {0};
     zlib_filefunc64_def functions = {.zopen64_file = draft_open,
                                      .zwrite_file = draft_write,
                                      .ztell64_file = draft_tell,

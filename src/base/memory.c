@@ -1,62 +1,14 @@
 #include "base/memory.h"
 
+#include "base/os/pages.h"
+#include "base/poison.h"
 #include "base/text.h"
 
-#include <malloc.h>
-#include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-enum { HUGE_PAGE = 2 << 20, FIRST_BLOCK_BYTES = 1 << 10, BLOCK_BYTES = 32 << 10 };
-
+enum { FIRST_BLOCK_BYTES = 1 << 10, BLOCK_BYTES = 32 << 10 };
 /* Under AddressSanitizer each allocation is a block of its own, so that overruns are seen. */
-#ifdef __SANITIZE_ADDRESS__
-#define LARGEST_SHARED 1
-#else
-#define LARGEST_SHARED (BLOCK_BYTES / 4)
-#endif
-
-/* Of the whole process, as memory is. */
-static atomic_size_t bytes_in_use, most_bytes = SIZE_MAX, bytes_refused;
-
-void rush_limit_memory(size_t bytes) {
-    most_bytes = bytes ? bytes : SIZE_MAX;
-    bytes_refused = 0;
-}
-
-Shortfall memory_shortfall(void) {
-    return (Shortfall){bytes_refused, most_bytes};
-}
-
-void *memory_allocate_past_limit(size_t bytes) {
-    bool huge = bytes >= 2UL * HUGE_PAGE;
-    void *memory = NULL;
-    if (posix_memalign(&memory, huge ? HUGE_PAGE : MEMORY_ALIGNMENT, bytes ? bytes : 1) != 0) {
-        bytes_refused = 0;
-        return NULL;
-    }
-    bytes_in_use += malloc_usable_size(memory);
-    if (huge) /* fewer page faults on the first run, and fewer TLB misses on every one */
-        madvise(memory, bytes / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
-    return memory;
-}
-
-void *memory_allocate(size_t bytes) {
-    if (bytes > PTRDIFF_MAX)
-        return NULL;
-    size_t needed = bytes_in_use + bytes;
-    if (needed <= most_bytes)
-        return memory_allocate_past_limit(bytes);
-    bytes_refused = needed;
-    return NULL;
-}
-
-void memory_release(void *memory) {
-    bytes_in_use -= malloc_usable_size(memory);
-    free(memory);
-}
+enum { LARGEST_SHARED = POISONING ? 1 : BLOCK_BYTES / 4 };
 
 struct ArenaBlock {
     struct ArenaBlock *next;
@@ -71,6 +23,7 @@ static char *add_block(Arena *arena, size_t bytes) {
         return NULL;
     *block = (struct ArenaBlock){arena->blocks, bytes};
     arena->blocks = block;
+    poison(block + 1, MEMORY_ALIGNMENT - sizeof *block);
     return (char *)block + MEMORY_ALIGNMENT;
 }
 
@@ -85,6 +38,7 @@ static void *take(Arena *arena, size_t bytes, size_t alignment) {
         char *block = add_block(arena, block_bytes);
         if (!block)
             return NULL;
+        poison(block, block_bytes); /* when that has an effect, only empty allocations share */
         arena->next = block;
         arena->end = block + block_bytes;
         arena->shared_bytes += block_bytes;
@@ -143,11 +97,8 @@ bool arena_grow(Arena *arena, void *items_address, size_t count, size_t element_
 }
 
 bool arena_reserve(Arena *arena, size_t bytes) {
-    void *trial = memory_allocate(bytes);
-    if (!trial)
+    if (!memory_charge(bytes))
         return false;
-    memory_release(trial);
-    bytes_in_use += bytes;
     arena->reserved_bytes += bytes;
     return true;
 }
@@ -155,10 +106,8 @@ bool arena_reserve(Arena *arena, size_t bytes) {
 /* Drops the whole pages of a range that lies within `outer`. */
 static void drop_pages(const void *outer, size_t outer_bytes, const void *data, size_t bytes) {
     uintptr_t offset = (uintptr_t)data - (uintptr_t)outer;
-    if (bytes < WORTH_PAGING || offset > outer_bytes || bytes > outer_bytes - offset)
-        return;
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)data % page;
-    madvise((char *)data + skipped, (bytes - skipped) / page * page, MADV_DONTNEED);
+    if (bytes >= WORTH_PAGING && offset <= outer_bytes && bytes <= outer_bytes - offset)
+        pages_drop(data, bytes);
 }
 
 void arena_page_out(const Arena *arena, const void *data, size_t bytes) {
@@ -177,6 +126,6 @@ void arena_release(Arena *arena) {
         next = block->next;
         memory_release(block);
     }
-    bytes_in_use -= arena->reserved_bytes;
+    memory_refund(arena->reserved_bytes);
     *arena = (Arena){0};
 }

@@ -3,11 +3,12 @@
 #include "base/placement.h"
 
 #include "base/memory.h"
+#include "base/poison.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { BUFFER_ALIGNMENT = 256, BATCH = 1024 };
+enum { BUFFER_ALIGNMENT = 256, BATCH = 1024, GAP_BYTES = POISONING ? 64 : 0 };
 
 static int earlier_first(const void *left, const void *right) {
     const rush_buffer *a = *(const rush_buffer *const *)left;
@@ -26,7 +27,8 @@ static int larger_first(const void *left, const void *right) {
 }
 
 static size_t end_of(const rush_buffer *buffer) {
-    return buffer->offset + align_up(buffer->bytes, BUFFER_ALIGNMENT);
+    size_t gap = buffer->bytes ? GAP_BYTES : 0;
+    return buffer->offset + align_up(buffer->bytes + gap, BUFFER_ALIGNMENT);
 }
 
 /* Adds the buffer to the `count` that are placed, which stay sorted by offset. */

@@ -8,15 +8,11 @@
 #include "base/memory.h"
 #include "base/os/clock.h"
 #include "base/os/cpus.h"
+#include "base/os/process.h"
+#include "base/os/thread.h"
 
-#include <errno.h>
-#include <pthread.h>
-#include <sched.h>
-#include <semaphore.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <unistd.h>
 
 enum { MAX_THREADS = 1024, CACHE_LINE = 64, SPINS_BEFORE_YIELD = 512 };
 /* Longer than the gaps within a run, and too short to show between runs. */
@@ -25,14 +21,14 @@ enum { MAX_THREADS = 1024, CACHE_LINE = 64, SPINS_BEFORE_YIELD = 512 };
 typedef struct Seat {
     _Alignas(CACHE_LINE) _Atomic uint64_t range; /* the next index, below the end << 32 */
     _Alignas(CACHE_LINE) atomic_bool asleep;
-    sem_t alarm;
-    pthread_t thread;
+    Semaphore alarm;
+    Thread thread;
     Pool *pool;
 } Seat;
 
 struct rush_pool {
     int threads, started;
-    pid_t process;
+    int64_t process;
     _Alignas(CACHE_LINE) atomic_uint calls;
     atomic_bool closing;
     Task task; /* with `user`, read only by a thread that holds one of the call's tasks */
@@ -45,7 +41,7 @@ struct rush_pool {
 /* One turn of a wait. Yielding lets the awaited thread run if the two share a CPU. */
 static void relax(unsigned turn) {
     if (turn >= SPINS_BEFORE_YIELD) {
-        sched_yield();
+        thread_yield();
         return;
     }
 #ifdef __x86_64__
@@ -85,20 +81,19 @@ static void await_call(Seat *seat, unsigned seen) {
             atomic_store(&seat->asleep, true);
             /* Whoever clears the flag decides: if the caller does, it also posts. */
             if (atomic_load(&seat->pool->calls) == seen || !atomic_exchange(&seat->asleep, false))
-                while (sem_wait(&seat->alarm) != 0 && errno == EINTR)
-                    continue;
+                semaphore_wait(&seat->alarm);
             return;
         }
     }
 }
 
-static void *worker_main(void *argument) {
+static void worker_main(void *argument) {
     Seat *seat = argument;
     Pool *pool = seat->pool;
     for (;;) {
         unsigned seen = atomic_load(&pool->calls);
         if (atomic_load(&pool->closing))
-            return NULL;
+            return;
         work(pool, (int)(seat - pool->seats));
         await_call(seat, seen);
     }
@@ -108,7 +103,7 @@ static void wake(Pool *pool, size_t threads) {
     atomic_fetch_add(&pool->calls, 1);
     for (size_t i = 1; i < threads; i++)
         if (atomic_load(&pool->seats[i].asleep) && atomic_exchange(&pool->seats[i].asleep, false))
-            sem_post(&pool->seats[i].alarm);
+            semaphore_post(&pool->seats[i].alarm);
 }
 
 int pool_threads(const Pool *pool) {
@@ -153,27 +148,17 @@ rush_status rush_pool_create(int threads, rush_pool **result) {
         return out_of_memory();
     memset(pool, 0, bytes);
     pool->threads = threads;
-    pool->process = getpid();
-
-    /* Workers inherit the mask, which leaves the application's signals to its own threads. A
-     * bus error is the worker's own; see bus_errors.h. */
-    sigset_t all, previous;
-    sigfillset(&all);
-    sigdelset(&all, SIGBUS);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int error = 0;
-    for (int i = 1; i < threads && !error; i++) {
+    pool->process = process_id();
+    for (int i = 1; i < threads; i++, pool->started++) {
         Seat *seat = &pool->seats[i];
         seat->pool = pool;
-        sem_init(&seat->alarm, 0, 0);
-        error = pthread_create(&seat->thread, NULL, worker_main, seat);
-        pool->started += !error;
-    }
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    if (error) {
-        rush_pool_destroy(pool);
-        errno = error;
-        return fail_errno("cannot start %d threads", threads);
+        semaphore_open(&seat->alarm);
+        Status status = thread_start(&seat->thread, worker_main, seat);
+        if (status) {
+            semaphore_close(&seat->alarm);
+            rush_pool_destroy(pool);
+            return status;
+        }
     }
     *result = pool;
     return NULL;
@@ -184,9 +169,9 @@ void rush_pool_destroy(rush_pool *pool) {
         return;
     atomic_store(&pool->closing, true);
     wake(pool, (size_t)pool->started + 1);
-    for (int i = 1; i <= pool->started && pool->process == getpid(); i++) {
-        pthread_join(pool->seats[i].thread, NULL);
-        sem_destroy(&pool->seats[i].alarm);
+    for (int i = 1; i <= pool->started && pool->process == process_id(); i++) {
+        thread_join(&pool->seats[i].thread);
+        semaphore_close(&pool->seats[i].alarm);
     }
     memory_release(pool);
 }

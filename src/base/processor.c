@@ -1,8 +1,9 @@
 #include "base/processor.h"
 
+#include "base/os/cpus.h"
+
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static const char *const isa_names[ISA_COUNT] = {"scalar", "avx2", "avxvnni", "avx512",
                                                  "amx",    "neon", "dotprod", "i8mm"};
@@ -37,19 +38,13 @@ static Status read_cap(Isa *cap) {
     return status;
 }
 
-/* Not every kernel and C library reports the caches. */
-static size_t cache_bytes(int name, size_t usual) {
-    long bytes = sysconf(name);
-    return bytes > 0 ? (size_t)bytes : usual;
-}
-
 Status processor_detect(Processor *processor) {
     Isa cap = ISA_HIGHEST;
     TRY(read_cap(&cap));
     *processor = (Processor){
         .isa = isa_best(cap),
-        .l1_bytes = cache_bytes(_SC_LEVEL1_DCACHE_SIZE, USUAL_L1),
-        .l2_bytes = cache_bytes(_SC_LEVEL2_CACHE_SIZE, USUAL_L2),
+        .l1_bytes = cpu_cache_bytes(1, USUAL_L1),
+        .l2_bytes = cpu_cache_bytes(2, USUAL_L2),
     };
     return NULL;
 }

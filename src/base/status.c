@@ -1,117 +1,11 @@
 #include "base/status.h"
 
-#include "base/memory.h"
-#include "base/text.h"
-
-#include <errno.h>
-#include <math.h>
-#include <stdio.h>
-#include <string.h>
-
-struct rush_error {
-    rush_code code;
-    char *message;
-};
-
-static struct rush_error no_memory = {RUSH_OUT_OF_MEMORY, "out of memory"};
-
-Status out_of_memory(void) {
-    enum { MESSAGE_BYTES = 128, MIB = 1 << 20 };
-    Shortfall shortfall = memory_shortfall();
-    char *message = shortfall.needed ? memory_allocate_past_limit(MESSAGE_BYTES) : NULL;
-    Status status = message ? memory_allocate_past_limit(sizeof *status) : NULL;
-    if (!status) {
-        memory_release(message);
-        return &no_memory;
-    }
-    snprintf(message, MESSAGE_BYTES,
-             "out of memory: it needs %.1f MiB to get any further, and the limit is %.1f MiB",
-             ceil(10 * (double)shortfall.needed / MIB) / 10,
-             floor(10 * (double)shortfall.limit / MIB) / 10);
-    *status = (struct rush_error){RUSH_OUT_OF_MEMORY, message};
-    return status;
-}
-
-static Status from_text(rush_code code, Text *text) {
-    char *message = text_finish(text);
-    Status status = message ? memory_allocate(sizeof *status) : NULL;
-    if (!status) {
-        memory_release(message);
-        return out_of_memory();
-    }
-    *status = (struct rush_error){code, message};
-    return status;
-}
-
-Status fail_with(rush_code code, const char *format, va_list args) {
-    Text text = {0};
-    text_add_with(&text, format, args);
-    return from_text(code, &text);
-}
-
 Status fail(rush_code code, const char *format, ...) {
     va_list args;
     va_start(args, format);
     Status status = fail_with(code, format, args);
     va_end(args);
     return status;
-}
-
-Status fail_errno(const char *format, ...) {
-    char buffer[128];
-    const char *cause = strerror_r(errno, buffer, sizeof buffer);
-    Text text = {0};
-    va_list args;
-    va_start(args, format);
-    text_add_with(&text, format, args);
-    va_end(args);
-    text_add(&text, ": %s", cause);
-    return from_text(RUSH_SYSTEM, &text);
-}
-
-static Status replace_message(Status status, Text *text) {
-    rush_code code = status->code;
-    rush_status_free(status);
-    return from_text(code, text);
-}
-
-Status status_prefix(Status status, const char *format, ...) {
-    if (!status)
-        return NULL;
-    Text text = {0};
-    va_list args;
-    va_start(args, format);
-    text_add_with(&text, format, args);
-    va_end(args);
-    text_add(&text, ": %s", status->message);
-    return replace_message(status, &text);
-}
-
-Status status_append(Status status, const char *format, ...) {
-    if (!status)
-        return NULL;
-    Text text = {0};
-    text_add(&text, "%s", status->message);
-    va_list args;
-    va_start(args, format);
-    text_add_with(&text, format, args);
-    va_end(args);
-    return replace_message(status, &text);
-}
-
-rush_code rush_status_code(rush_status status) {
-    return status ? status->code : RUSH_OK;
-}
-
-const char *rush_status_message(rush_status status) {
-    return status ? status->message : "";
-}
-
-void rush_status_free(rush_status status) {
-    if (!status || status == &no_memory)
-        return;
-    memory_release(status->message);
-    memory_release(status);
 }
 
 Status status_first(Status first, Status second) {

@@ -2,14 +2,11 @@
 #ifndef RUSH_BASE_STATUS_H
 #define RUSH_BASE_STATUS_H
 
-#include "rushlight.h"
+#include "base/macros.h"
 
 #include <stdarg.h>
 
 typedef rush_status Status;
-
-#define PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
-#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 
 /* Returns from the calling function if `expression` fails. */
 #define TRY(expression)                                                                            \
@@ -21,8 +18,6 @@ typedef rush_status Status;
 
 __attribute__((returns_nonnull)) Status fail(rush_code code, const char *format, ...) PRINTF(2);
 __attribute__((returns_nonnull)) Status fail_with(rush_code code, const char *format, va_list args);
-/* "<format>: <strerror(errno)>" */
-__attribute__((returns_nonnull)) Status fail_errno(const char *format, ...) PRINTF(1);
 /* Says how much was needed, if rush_limit_memory's cap was the cause. */
 __attribute__((returns_nonnull)) Status out_of_memory(void);
 

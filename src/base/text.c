@@ -1,6 +1,6 @@
 #include "base/text.h"
 
-#include "base/memory.h"
+#include "base/heap.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -2,7 +2,9 @@
 #ifndef RUSH_BASE_TEXT_H
 #define RUSH_BASE_TEXT_H
 
-#include "base/status.h"
+#include "base/macros.h"
+
+#include <stdarg.h>
 
 typedef struct Text {
     char *chars;

@@ -1,11 +1,9 @@
 /* `--emit-c`: firmware source for a method that one backend takes whole. The conversions between
  * floats and integers at the method's edges are left to whoever calls the firmware. */
+#include "base/os/folder.h"
 #include "base/text.h"
 #include "ops/ops.h"
 #include "runtime/program.h"
-
-#include <errno.h>
-#include <sys/stat.h>
 
 typedef struct File {
     const char *path;
@@ -207,8 +205,7 @@ static Status emit(Emission *e, const rush_program *program, const char *method)
     TRY(find_unit(e));
     TRY(check_whole(e));
     TRY(program_visit(program, generate, e));
-    if (mkdir(e->folder, 0777) != 0 && errno != EEXIST)
-        return fail_errno("cannot create %s", e->folder);
+    TRY(folder_create(e->folder));
     for (size_t i = 0; i < e->file_count; i++)
         TRY(file_replace(e->files[i].path, e->files[i].contents));
     return NULL;

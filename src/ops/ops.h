@@ -2,6 +2,7 @@
 #ifndef RUSH_OPS_OPS_H
 #define RUSH_OPS_OPS_H
 
+#include "base/os/mathematics.h"
 #include "ir/graph.h"
 
 /* clang-format off */

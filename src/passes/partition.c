@@ -1,11 +1,11 @@
 /* Gives each node to the first backend that takes it, then orders the nodes so that each backend's
  * form runs that are as long as possible. A run in a topological order can be part of no cycle. */
 #include "base/options.h"
+#include "base/os/path.h"
 #include "passes/passes.h"
 #include "rewrite/masks.h"
 #include "rewrite/ranges.h"
 
-#include <fnmatch.h>
 #include <stdio.h>
 
 /* With fewer nodes, none of them heavy, a costly boundary is not paid for. */
@@ -17,9 +17,9 @@ bool glob_matches(const char *glob, const Node *node) {
     char inside[512];
     snprintf(inside, sizeof inside, "%s.*", glob);
     const Origin *origin = node->origin;
-    return fnmatch(glob, origin->op, 0) == 0 || fnmatch(inside, origin->op, 0) == 0 ||
-           fnmatch(glob, origin->module, 0) == 0 || fnmatch(inside, origin->module, 0) == 0 ||
-           fnmatch(glob, origin->node, 0) == 0;
+    return wildcards_match(glob, origin->op) || wildcards_match(inside, origin->op) ||
+           wildcards_match(glob, origin->module) || wildcards_match(inside, origin->module) ||
+           wildcards_match(glob, origin->node);
 }
 
 /* By their texts, since a veto's origin has been through a file. */

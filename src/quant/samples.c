@@ -1,11 +1,10 @@
 #include "quant/samples.h"
 
 #include "arrays/slots.h"
+#include "base/os/folder.h"
 #include "base/os/mapping.h"
 #include "base/os/path.h"
 
-#include <dirent.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -111,11 +110,6 @@ static Status file_close(File *file, const char *path, Status status) {
     return mapping_close(&file->mapping, path, status);
 }
 
-static int is_sample(const struct dirent *entry) {
-    const char *suffix = strrchr(entry->d_name, '.');
-    return entry->d_name[0] != '.' && suffix && strcmp(suffix, ".npz") == 0;
-}
-
 static Status check_single_file(const char *path, Arena *arena, Samples *samples) {
     Mapping file;
     TRY(mapping_open(path, &file));
@@ -132,25 +126,23 @@ static Status check_single_file(const char *path, Arena *arena, Samples *samples
 }
 
 Status samples_list(const char *path, Arena *arena, Samples *samples) {
-    struct dirent **entries = NULL;
-    int count = scandir(path, &entries, is_sample, versionsort);
-    samples->folder = count >= 0;
+    samples->folder = path_is_folder(path);
     if (!samples->folder) {
-        TRY(errno == ENOTDIR ? check_single_file(path, arena, samples)
-                             : fail_errno("cannot read %s", path));
+        TRY(check_single_file(path, arena, samples));
         return ARENA_PUSH(arena, samples->files, samples->file_count, path) ? NULL
                                                                             : out_of_memory();
     }
-    bool listed = true;
-    for (int i = 0; i < count; i++) {
-        const char *file = arena_format(arena, "%s/%s", path, entries[i]->d_name);
-        listed = listed && file && ARENA_PUSH(arena, samples->files, samples->file_count, file);
-        free(entries[i]);
+    Listing listing;
+    TRY(folder_list(path, arena, &listing));
+    for (size_t i = 0; i < listing.count; i++) {
+        if (!wildcards_match("*.npz", listing.names[i]))
+            continue;
+        const char *file = arena_format(arena, "%s/%s", path, listing.names[i]);
+        if (!file || !ARENA_PUSH(arena, samples->files, samples->file_count, file))
+            return out_of_memory();
     }
-    free((void *)entries);
-    if (!count)
-        return INVALID("calibration data %s is empty: it has no .npz file", path);
-    return listed ? NULL : out_of_memory();
+    return samples->file_count ? NULL
+                               : INVALID("calibration data %s is empty: it has no .npz file", path);
 }
 
 Status samples_open(const rush_compile_options *options, const Module *module, Arena *arena,

@@ -3,13 +3,12 @@
 #include "backends/cpu/cpu.h"
 #include "backends/reference/reference.h"
 #include "base/options.h"
+#include "base/os/library.h"
 #include "base/placement.h"
 #include "base/pool.h"
 #include "ops/element.h"
 #include "ops/ops.h"
 #include "rewrite/orders.h"
-
-#include <dlfcn.h>
 
 static Status host_fail(rush_code code, const Node *node, const char *format, ...) PRINTF(3);
 static Status host_fail(rush_code code, const Node *node, const char *format, ...) {
@@ -83,13 +82,13 @@ static Status add_custom_ops(Registry *registry, const rush_custom_op *const *li
     return NULL;
 }
 
-static Status add_plugin(Registry *registry, const char *file) {
-    void *library = dlopen(file, RTLD_NOW | RTLD_LOCAL);
-    if (!library)
-        return fail(RUSH_UNSUPPORTED, "%s", dlerror());
-    void *symbol = dlsym(library, "rush_plugin_open");
-    const rush_plugin *(*open)(const rush_host *);
-    memcpy(&open, &symbol, sizeof open);
+typedef const rush_plugin *(*PluginOpen)(const rush_host *host);
+
+static PluginOpen entry_of(Library *library) {
+    return (PluginOpen)library_function(library, "rush_plugin_open");
+}
+
+static Status add_plugin(Registry *registry, PluginOpen open, const char *file) {
     const rush_plugin *theirs = open ? open(&host) : NULL;
     if (!theirs)
         return fail(RUSH_INVALID_FILE, "%s is not a Rushlight plug-in: rush_plugin_open %s", file,
@@ -112,14 +111,24 @@ Status registry_open(Registry *registry, Arena *arena, const rush_load_options *
     TRY(add_backend(registry, &backend_reference));
     TRY(add_custom_ops(registry, load.custom_ops));
     for (size_t i = 0; i < list_length(load.plugins); i++) {
-        /* Without a slash, dlopen would search the library path instead of this folder. */
-        const char *path = load.plugins[i];
-        path = arena_format(arena, "%s%s", strchr(path, '/') ? "" : "./", path);
-        if (!path)
-            return out_of_memory();
-        TRY(status_prefix(add_plugin(registry, path), "cannot load a plug-in"));
+        Library *library;
+        Status status = library_open(load.plugins[i], &library);
+        if (!status)
+            status = add_plugin(registry, entry_of(library), load.plugins[i]);
+        TRY(status_prefix(status, "cannot load a plug-in"));
     }
     return NULL;
+}
+
+static Status add_named(Registry *registry, const char *name) {
+    const char *stem = arena_format(registry->arena, "rushlight-%s", name);
+    if (!stem)
+        return out_of_memory();
+    Library *library;
+    TRY(library_find(stem, &library));
+    TRY(add_plugin(registry, entry_of(library), stem));
+    return find_loaded(registry, name) ? NULL
+                                       : fail(RUSH_UNSUPPORTED, "%s does not define it", stem);
 }
 
 Status registry_find(Registry *registry, const char *name, const rush_backend **backend) {
@@ -128,10 +137,8 @@ Status registry_find(Registry *registry, const char *name, const rush_backend **
     /* The name may come from a model file, which must never choose a path. */
     if (!*name || name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-_")])
         return fail(RUSH_INVALID_ARGUMENT, "`%s` is not the name of a backend", name);
-    const char *file = arena_format(registry->arena, "librushlight-%s.so", name);
-    Status status = file ? add_plugin(registry, file) : out_of_memory();
-    if (!status && !(*backend = find_loaded(registry, name)))
-        status = fail(RUSH_UNSUPPORTED, "%s does not define it", file);
+    Status status = add_named(registry, name);
+    *backend = find_loaded(registry, name);
     status = status_prefix(status, "the backend `%s` is not built in, and cannot be loaded", name);
     return status_append(status,
                          "\nhelp: `cpu` and `reference` are built in, and `cuda`, `qnn` and "

@@ -4,20 +4,21 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <unistd.h>
 
 #include <cmocka.h>
+#undef fail /* the library has its own */
 
 #ifdef __x86_64__
 
-static long answer_for_tiles(long number, long request, long feature) {
+/* The linker puts this in place of the system's. */
+long __wrap_syscall(long number, long request, long feature);
+long __wrap_syscall(long number, long request, long feature) {
     assert_int_equal(number, 158); /* arch_prctl */
     assert_int_equal(request, 0x1023);
     assert_int_equal(feature, 18);
     return mock_type(long);
 }
 
-#define syscall answer_for_tiles
 #define isa_best isa_best_here
 #include "base/os/isa.c" /* NOLINT(bugprone-suspicious-include) */
 
@@ -57,9 +58,9 @@ static void each_processor_gets_its_best(void **state) {
 static void tiles_need_permission(void **state) {
     (void)state;
     const unsigned has[WORDS] = {AVX_FMA_F16C, AVX2_BMI | F_DQ_BW_VL, VNNI, AMX, BF16, 0x600e7};
-    will_return(answer_for_tiles, 0);
+    will_return(__wrap_syscall, 0);
     assert_int_equal(best_for(has, ISA_AMX), ISA_AMX);
-    will_return(answer_for_tiles, -1);
+    will_return(__wrap_syscall, -1);
     assert_int_equal(best_for(has, ISA_AMX), ISA_AVX512);
 }
 

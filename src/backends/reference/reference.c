@@ -1,19 +1,18 @@
 #include "backends/reference/reference.h"
 
 #include "base/os/clock.h"
+#include "base/os/process.h"
 #include "base/placement.h"
 #include "ir/extract.h"
 #include "ops/ops.h"
 
-#include <sys/random.h>
-
-typedef struct Plan {
+typedef struct Interpreter {
     Arena arena;
     const Graph *graph;
     uint64_t *random_state;
     Tensor *tensors;      /* by value id */
     rush_buffer *buffers; /* likewise; empty but for intermediates */
-} Plan;
+} Interpreter;
 
 static bool accept(const Node *node, const rush_settings *settings, char *reason, size_t capacity) {
     (void)node, (void)settings, (void)reason, (void)capacity;
@@ -32,8 +31,7 @@ static Status load(const Graph *graph, const rush_settings *settings, const void
 
 static Status open_session(void **session) {
     uint64_t seed;
-    if (getrandom(&seed, sizeof seed, 0) != sizeof seed)
-        return fail_errno("cannot seed the random numbers");
+    TRY(random_seed(&seed));
     *session = memory_allocate(sizeof seed);
     if (!*session)
         return out_of_memory();
@@ -42,11 +40,11 @@ static Status open_session(void **session) {
 }
 
 static void discard(void *opaque) {
-    Arena arena = ((Plan *)opaque)->arena;
+    Arena arena = ((Interpreter *)opaque)->arena;
     arena_release(&arena);
 }
 
-static Status place_intermediates(Plan *plan, size_t *scratch_bytes) {
+static Status place_intermediates(Interpreter *plan, size_t *scratch_bytes) {
     const Graph *graph = plan->graph;
     size_t *read_ends = graph_read_ends(&plan->arena, graph);
     plan->tensors = ARENA_NEW(&plan->arena, Tensor, graph->value_count);
@@ -70,10 +68,10 @@ static Status make_plan(void *executable, void *session, const Graph *graph, int
                         void **result, size_t *scratch_bytes) {
     (void)executable, (void)threads;
     Arena arena = {0};
-    Plan *plan = ARENA_NEW(&arena, Plan, 1);
+    Interpreter *plan = ARENA_NEW(&arena, Interpreter, 1);
     if (!plan)
         return out_of_memory();
-    *plan = (Plan){.arena = arena, .graph = graph, .random_state = session};
+    *plan = (Interpreter){.arena = arena, .graph = graph, .random_state = session};
     Status status = place_intermediates(plan, scratch_bytes);
     if (status)
         discard(plan);
@@ -82,7 +80,7 @@ static Status make_plan(void *executable, void *session, const Graph *graph, int
     return status;
 }
 
-static Status evaluate(Plan *plan, const rush_call *call, const Node *node, Arena *arena) {
+static Status evaluate(Interpreter *plan, const rush_call *call, const Node *node, Arena *arena) {
     const Tensor **in = ARENA_NEW(arena, const Tensor *, node->input_count);
     Tensor **out = ARENA_NEW(arena, Tensor *, node->output_count);
     if (!in || !out)
@@ -105,7 +103,7 @@ static Status evaluate(Plan *plan, const rush_call *call, const Node *node, Aren
 }
 
 static Status run(void *opaque, rush_call *call) {
-    Plan *plan = opaque;
+    Interpreter *plan = opaque;
     const Graph *graph = plan->graph;
     for (size_t i = 0; i < graph->value_count; i++)
         if (graph->values[i]->producer)

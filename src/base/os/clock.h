@@ -1,13 +1,7 @@
 #ifndef RUSH_BASE_OS_CLOCK_H
 #define RUSH_BASE_OS_CLOCK_H
 
-#include <time.h>
-
 /* Monotonic, from an arbitrary start. */
-static inline double clock_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
+double clock_seconds(void);
 
 #endif

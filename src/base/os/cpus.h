@@ -1,7 +1,19 @@
+/* What only the system knows of the processors. */
 #ifndef RUSH_BASE_OS_CPUS_H
 #define RUSH_BASE_OS_CPUS_H
 
+#include <stdbool.h>
+#include <stddef.h>
+
 /* The CPUs of this thread's affinity mask, within the quota of its cgroup. At least 1. */
 int usable_cpus(void);
+/* Of one core's data cache at level 1 or 2; `usual` if the system does not say. */
+size_t cpu_cache_bytes(int level, size_t usual);
+
+/* On x86-64: asks that this process may use AMX's tiles. */
+bool cpu_request_tiles(void);
+/* On aarch64. */
+bool cpu_has_dotprod(void);
+bool cpu_has_i8mm(void);
 
 #endif

@@ -1,8 +1,9 @@
-/* Writing a whole file. mapping.h reads one. */
+/* Whole files. mapping.h reads those that are large, or that a user names. */
 #ifndef RUSH_BASE_OS_FILE_H
 #define RUSH_BASE_OS_FILE_H
 
 #include "base/status.h"
+#include "base/text.h"
 
 typedef struct Bytes {
     const uint8_t *data;
@@ -12,5 +13,9 @@ typedef struct Bytes {
 /* Gives `path` these contents in one step, or leaves it as it was. A file keeps its owner and mode,
  * and links are followed. A pipe, a device or a name such as /dev/stdout is simply written to. */
 Status file_replace(const char *path, Bytes bytes);
+/* Quicker, for a file that nobody else uses: a failure may leave a part of it. */
+Status file_write(const char *path, Bytes bytes);
+/* Appends the file to `contents`. */
+Status file_read(const char *path, Text *contents);
 
 #endif

@@ -1,13 +1,11 @@
 #include "base/os/isa.h"
 
-#include <stdbool.h>
+#include "base/os/cpus.h"
+#include "base/os/thread.h"
 
 #if defined __x86_64__
 
 #include <cpuid.h>
-#include <pthread.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 /* The registers of CPUID that matter, by leaf, and the state that the system saves. */
 enum { ECX_1, EBX_7, ECX_7, EDX_7, EAX_7_1, XCR0, WORDS };
@@ -47,32 +45,23 @@ static bool meets_needs(const unsigned has[WORDS], Isa isa) {
     return true;
 }
 
-/* Linux grants the tiles to the whole process, unless some signal stack is too small for them. */
-static bool request_tiles(void) {
-    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
-    return syscall(SYS_arch_prctl, (long)REQUEST_PERMISSION, (long)TILE_DATA) == 0;
-}
-
 static Isa best_for(const unsigned has[WORDS], Isa cap) {
     Isa isa = cap <= ISA_AMX ? cap : ISA_SCALAR;
-    while (!meets_needs(has, isa) || (isa == ISA_AMX && !request_tiles()))
+    while (!meets_needs(has, isa) || (isa == ISA_AMX && !cpu_request_tiles()))
         isa--;
     return isa;
 }
 
 Isa isa_best(Isa cap) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, read_features);
+    static Once once;
+    run_once(&once, read_features);
     return best_for(features, cap);
 }
 
 #elif defined __aarch64__
 
-#include <sys/auxv.h>
-
 Isa isa_best(Isa cap) {
-    bool dotprod = getauxval(AT_HWCAP) & HWCAP_ASIMDDP, i8mm = getauxval(AT_HWCAP2) & HWCAP2_I8MM;
-    Isa best = !dotprod ? ISA_NEON : i8mm ? ISA_I8MM : ISA_DOTPROD;
+    Isa best = !cpu_has_dotprod() ? ISA_NEON : cpu_has_i8mm() ? ISA_I8MM : ISA_DOTPROD;
     return cap < ISA_NEON ? ISA_SCALAR : cap < best ? cap : best;
 }
 

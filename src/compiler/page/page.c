@@ -3,13 +3,7 @@
 #include "compiler/page/memory_plan.h"
 #include "runtime/runtime.h"
 
-#define EMBED(name, file)                                                                          \
-    __asm__(".pushsection .rodata\n.hidden " #name "\n.globl " #name "\n" #name                    \
-            ": .incbin \"compiler/page/" file "\"\n.byte 0\n.popsection");                         \
-    extern const char name[] /* NOLINT(bugprone-macro-parentheses) */
-
-EMBED(page_markup, "page.html");
-EMBED(page_script, "page.js");
+extern const char page_markup[], page_script[]; /* page.html and page.js */
 
 /* Inside a script element, only `<` can end the data early. */
 static void add_data(Text *page, const char *id, const char *json) {

@@ -12,10 +12,6 @@ enum { TERMS = sizeof bernoulli / sizeof *bernoulli, LARGE = 12 };
 
 static const double euler = 0.57721566490153286;
 
-double log_gamma(double x) {
-    return lgamma_r(x, &(int){0});
-}
-
 double digamma(double x) {
     if (x == 0)
         return -1 / x;

@@ -3,9 +3,10 @@
 #ifndef RUSH_OPS_SPECIAL_SPECIAL_H
 #define RUSH_OPS_SPECIAL_SPECIAL_H
 
+#include "base/os/mathematics.h"
+
 /* ---- gamma.c ---- */
 
-double log_gamma(double x);
 double digamma(double x);
 /* Hurwitz's: the sum of (q + k)^-s. */
 double zeta(double s, double q);

@@ -2,8 +2,8 @@
  *
  * The handler is in place only between bus_errors_catch and bus_errors_release, and passes every
  * other SIGBUS to the application's. */
-#ifndef RUSH_BASE_OS_BUS_ERRORS_H
-#define RUSH_BASE_OS_BUS_ERRORS_H
+#ifndef RUSH_BASE_OS_LINUX_BUS_ERRORS_H
+#define RUSH_BASE_OS_LINUX_BUS_ERRORS_H
 
 #include "base/os/file.h"
 

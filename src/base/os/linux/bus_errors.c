@@ -1,7 +1,9 @@
-#include "base/os/bus_errors.h"
+#define _GNU_SOURCE 1
+#include "base/os/linux/bus_errors.h"
+
+#include "base/os/thread.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -17,7 +19,7 @@ struct Region {
 
 /* A signal handler can be reached by no other means than statics. */
 static Region regions[MOST_REGIONS];
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static Lock lock;
 static size_t catchers;
 static struct sigaction theirs;
 /* A handler that was installed over ours may pass signals to it, so ours must not pass them back.
@@ -109,18 +111,18 @@ static bool set_blocked(bool blocked) {
 }
 
 bool bus_errors_catch(void) {
-    pthread_mutex_lock(&lock);
+    lock_acquire(&lock);
     if (catchers++ == 0)
         install();
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     return set_blocked(false);
 }
 
 void bus_errors_release(bool was_blocked) {
     if (was_blocked)
         set_blocked(true);
-    pthread_mutex_lock(&lock);
+    lock_acquire(&lock);
     if (--catchers == 0)
         uninstall();
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
 }

@@ -1,6 +1,10 @@
+#define _GNU_SOURCE 1
 #include "base/os/path.h"
 
+#include "base/os/linux/links.h"
+
 #include <errno.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,6 +50,10 @@ bool path_follow(const char *path, Destination *destination) {
     return false;
 }
 
+bool path_exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
 bool path_is_stream(const char *path) {
     struct stat info;
     return stat(path, &info) == 0 && (S_ISFIFO(info.st_mode) || S_ISSOCK(info.st_mode));
@@ -59,4 +67,8 @@ bool path_is_folder(const char *path) {
 bool paths_are_one_file(const char *path, const char *other_path) {
     struct stat info;
     return same_inode(path, other_path, &info) && S_ISREG(info.st_mode);
+}
+
+bool wildcards_match(const char *glob, const char *text) {
+    return fnmatch(glob, text, 0) == 0;
 }

@@ -1,6 +1,8 @@
+#define _GNU_SOURCE 1
 #include "base/os/file.h"
 
-#include "base/os/path.h"
+#include "base/os/error.h"
+#include "base/os/linux/links.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -120,4 +122,21 @@ static bool save(const char *path, Bytes bytes) {
 
 Status file_replace(const char *path, Bytes bytes) {
     return save(path, bytes) ? NULL : fail_errno("cannot write %s", path);
+}
+
+Status file_write(const char *path, Bytes bytes) {
+    int file = open(path, O_CREAT | O_TRUNC | O_WRONLY | O_CLOEXEC, 0666);
+    bool written = file >= 0 && close_after(file, write_all(file, bytes));
+    return written ? NULL : fail_errno("cannot write %s", path);
+}
+
+Status file_read(const char *path, Text *contents) {
+    FILE *file = fopen(path, "rbe");
+    char block[1 << 14];
+    while (file && !feof(file) && !ferror(file))
+        text_add_bytes(contents, block, fread(block, 1, sizeof block, file));
+    Status status = !file || ferror(file) ? fail_errno("cannot read %s", path) : NULL;
+    if (file)
+        (void)fclose(file);
+    return status || !contents->failed ? status : out_of_memory();
 }

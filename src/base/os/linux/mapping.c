@@ -1,6 +1,9 @@
+#define _GNU_SOURCE 1
 #include "base/os/mapping.h"
 
-#include "base/os/bus_errors.h"
+#include "base/os/error.h"
+#include "base/os/linux/bus_errors.h"
+#include "base/os/linux/links.h"
 #include "base/os/path.h"
 #include "base/table.h"
 

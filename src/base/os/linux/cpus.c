@@ -1,3 +1,4 @@
+#define _GNU_SOURCE 1
 #include "base/os/cpus.h"
 
 #include <limits.h>
@@ -5,6 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* The rest of the first line that has `marker` in it; empty if none has. */
 static void read_after(const char *path, const char *marker, char rest[PATH_MAX]) {
@@ -57,3 +61,28 @@ int usable_cpus(void) {
     }
     return (int)cpus;
 }
+
+size_t cpu_cache_bytes(int level, size_t usual) {
+    long bytes = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
+    return bytes > 0 ? (size_t)bytes : usual;
+}
+
+#if defined __x86_64__
+
+/* Linux grants the tiles to the whole process, unless some signal stack is too small for them. */
+bool cpu_request_tiles(void) {
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    return syscall(SYS_arch_prctl, (long)REQUEST_PERMISSION, (long)TILE_DATA) == 0;
+}
+
+#elif defined __aarch64__
+
+bool cpu_has_dotprod(void) {
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+}
+
+bool cpu_has_i8mm(void) {
+    return getauxval(AT_HWCAP2) & HWCAP2_I8MM;
+}
+
+#endif

@@ -1,7 +1,6 @@
-# A project of its own: it needs Rushlight's headers, and links to nothing of Rushlight's.
+# A project of its own. The kit is a static library, so the plug-in needs no other when it runs.
 cmake_minimum_required(VERSION 3.22)
 project(waves C)
-find_path(RUSHLIGHT_INCLUDE rushlight_backend.h REQUIRED)
+find_package(rushlight REQUIRED)
 add_library(rushlight-waves MODULE waves.c)
-target_include_directories(rushlight-waves PRIVATE ${RUSHLIGHT_INCLUDE})
-target_link_libraries(rushlight-waves PRIVATE m)
+target_link_libraries(rushlight-waves PRIVATE rushlight::kit)

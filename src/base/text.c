@@ -7,10 +7,10 @@
 
 /* Room for `count` more characters and the terminator. */
 static bool reserve(Text *text, size_t count) {
-    if (text->failed || text->length + count < text->capacity)
+    if (text->failed || count < text->capacity - text->length)
         return !text->failed;
-    size_t capacity = 2 * (text->length + count) + 64;
-    char *chars = memory_allocate(capacity);
+    size_t capacity = 2 * text->length + count + 64;
+    char *chars = count < SIZE_MAX / 4 ? memory_allocate(capacity) : NULL;
     if (!chars) {
         text->failed = true;
         return false;
@@ -23,13 +23,13 @@ static bool reserve(Text *text, size_t count) {
     return true;
 }
 
-void text_add_bytes(Text *text, const void *bytes, size_t count) {
+void *text_add_bytes(Text *text, const void *bytes, size_t count) {
     if (!reserve(text, count))
-        return;
-    if (count)
-        memcpy(text->chars + text->length, bytes, count);
+        return NULL;
+    char *place = text->chars + text->length;
     text->length += count;
-    text->chars[text->length] = '\0';
+    place[count] = '\0';
+    return bytes ? memcpy(place, bytes, count) : memset(place, 0, count);
 }
 
 void text_add_with(Text *text, const char *format, va_list args) {
@@ -57,4 +57,9 @@ char *text_finish(Text *text) {
     }
     *text = (Text){0};
     return chars;
+}
+
+void text_release(Text *text) {
+    memory_release(text->chars);
+    *text = (Text){0};
 }

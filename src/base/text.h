@@ -1,4 +1,5 @@
-/* A growing string. Start from {0}; running out of memory is reported once, by text_finish. */
+/* A growing string, or any bytes with a zero after them. Start from {0}. Once memory has run out
+ * `failed` stays set, so one check at the end is enough. */
 #ifndef RUSH_BASE_TEXT_H
 #define RUSH_BASE_TEXT_H
 
@@ -14,8 +15,10 @@ typedef struct Text {
 
 void text_add(Text *text, const char *format, ...) PRINTF(2);
 void text_add_with(Text *text, const char *format, va_list args);
-void text_add_bytes(Text *text, const void *bytes, size_t count);
+/* Adds zeros if `bytes` is NULL. Gives where they went, or NULL. */
+void *text_add_bytes(Text *text, const void *bytes, size_t count);
 /* The string, for memory_release, or NULL if memory ran out. `text` is empty again. */
 char *text_finish(Text *text);
+void text_release(Text *text);
 
 #endif

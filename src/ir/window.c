@@ -1,6 +1,6 @@
 #include "ir/window.h"
 
-static Window unit_window(int rank) {
+Window unit_window(int rank) {
     return (Window){rank, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {0}, {0}};
 }
 

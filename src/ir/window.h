@@ -15,6 +15,8 @@ typedef struct Window {
     int64_t before[MAX_WINDOW_RANK], after[MAX_WINDOW_RANK]; /* the padding */
 } Window;
 
+/* One element, at one position. */
+Window unit_window(int rank);
 /* `sizes` are those of the node's operand, and `steps` those of its result; a conv_transpose has
  * them the other way round. Any other node on images gets a window of one element. */
 Window window_of(const rush_node *node);

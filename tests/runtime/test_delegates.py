@@ -1,6 +1,7 @@
 """What the host does for every delegate, tried on the backends of delegates.c."""
 
 import json
+import os
 import random
 import subprocess
 
@@ -11,7 +12,7 @@ from torch import nn
 
 import rushlight
 from quantized_cases import I8, U8, Quant, random_quant
-from support import ROOT, TARGETS, assert_close, cli, explain, export
+from support import BUILD, ROOT, TARGETS, assert_close, cli, explain, export
 
 
 class Saved:
@@ -226,10 +227,22 @@ def test_a_backend_has_its_say(tmp_path):
     assert "has no targets" in saved.command("explain", "narrow", "--target", "x", status=1).stderr
 
 
-def test_the_example_backend_builds_outside_the_tree(tmp_path):
-    headers = f"-DCMAKE_INCLUDE_PATH={ROOT / 'include'}"
-    subprocess.run(["cmake", "-S", ROOT / "examples/backend", "-B", tmp_path, headers], check=True)
-    subprocess.run(["cmake", "--build", tmp_path], check=True)
+def test_the_example_backend_builds_outside_the_tree_with_the_installed_kit(tmp_path):
+    def cmake(*arguments):
+        subprocess.run(["cmake", *arguments], check=True)
+
+    prefix = tmp_path / "installed"
+    cmake("--install", BUILD, "--prefix", prefix, "--component", "libraries")
+    # All of the kit is linked, so loading the plug-in fails if any of it needs more than the host.
+    kit = next(prefix.glob("**/librushlight-kit.a"))
+    extra = f"-DCMAKE_C_STANDARD_LIBRARIES={os.environ.get('LDFLAGS', '')}"
+    flags = f"-DCMAKE_MODULE_LINKER_FLAGS=-Wl,--whole-archive,{kit},--no-whole-archive"
+    cmake(ROOT / "examples/backend", "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={prefix}", flags, extra)
+    cmake("--build", tmp_path)
+    include = prefix / "include"
+    headers = "".join(f'#include "{path}"\n' for path in include.glob("rushlight-kit/**/*.h"))
+    compiler = "cc", "-std=c11", "-fsyntax-only", f"-I{include}", f"-I{include}/rushlight-kit"
+    subprocess.run([*compiler, "-xc", "-"], input=headers, text=True, check=True)
 
     def model(x):
         return x.sin().exp().cos().sin().double().sin()

@@ -1,30 +1,42 @@
-find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-find_library(CUDNN_LIBRARY cudnn HINTS ${CUDAToolkit_LIBRARY_DIR})
-if(CUDAToolkit_VERSION_MAJOR LESS 13 OR NOT CUDNN_INCLUDE_DIR OR NOT CUDNN_LIBRARY)
-  message(STATUS "The cuda backend needs CUDA 13 and cuDNN 9, so it is left out")
-  return()
+# NVIDIA's headers and libraries come from the CUDA toolkit, or else from their Python packages.
+find_package(CUDAToolkit 13 QUIET)
+if(Python_EXECUTABLE)
+  execute_process(COMMAND ${Python_EXECUTABLE} -c
+    "import sysconfig; print(sysconfig.get_path('platlib'), end='/nvidia')" OUTPUT_VARIABLE packages)
+endif()
+set(roots ${packages}/cu13 ${packages}/cudnn)
+set(headers crt/host_defines.h nv/target cuda_runtime_api.h nvrtc.h cublasLt.h cudnn_graph.h)
+set(libraries libcudart_static.a libnvrtc.so.13 libcublasLt.so.13 libcudnn.so.9)
+foreach(part ${headers} ${libraries})
+  string(MAKE_C_IDENTIFIER NVIDIA_${part} found)
+  if(part IN_LIST headers)
+    find_path(${found} ${part} HINTS ${CUDAToolkit_INCLUDE_DIRS} ${roots} PATH_SUFFIXES include)
+    list(APPEND includes ${${found}})
+  else()
+    find_library(${found} ${part} HINTS ${CUDAToolkit_LIBRARY_DIR} ${roots} PATH_SUFFIXES lib)
+    list(APPEND links ${${found}})
+    cmake_path(GET ${found} PARENT_PATH folder)
+    if(NOT folder IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
+      list(APPEND CMAKE_INSTALL_RPATH ${folder})
+    endif()
+  endif()
+  if(NOT ${found})
+    message(STATUS "The cuda backend needs CUDA 13 and cuDNN 9, and is left out for want of ${part}")
+    return()
+  endif()
+endforeach()
+
+# NVRTC opens its built-ins by name, and has no path of its own that would lead it into a package.
+file(GLOB builtins ${packages}/cu13/lib/libnvrtc-builtins.so.*)
+if(NVIDIA_libnvrtc_so_13 STREQUAL "${packages}/cu13/lib/libnvrtc.so.13")
+  list(APPEND links -Wl,--push-state,--no-as-needed ${builtins} -Wl,--pop-state)
 endif()
 
-set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
-
-# All but the two libraries' callers, which the tests' build replaces.
-file(GLOB sources CONFIGURE_DEPENDS *.c device/*.c generate/*.c kernels/*.c)
-list(FILTER sources EXCLUDE REGEX "device/(blas|dnn)\\.c$")
-add_library(rush_cuda_core OBJECT ${sources})
-target_include_directories(rush_cuda_core PUBLIC . ${PROJECT_SOURCE_DIR}/include)
-target_include_directories(rush_cuda_core SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
-target_link_libraries(rush_cuda_core PUBLIC CUDA::nvrtc Threads::Threads m)
-
-file(GLOB device_code kernels/*.cuh)
-set_source_files_properties(kernels/sources.c PROPERTIES
-  OBJECT_DEPENDS "${device_code}" COMPILE_OPTIONS -Wa,-I${CMAKE_CURRENT_SOURCE_DIR}/kernels)
-
-add_library(rushlight-cuda MODULE device/blas.c device/dnn.c)
-target_include_directories(rushlight-cuda SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
-target_link_libraries(rushlight-cuda PRIVATE
-  rush_cuda_core CUDA::cudart_static CUDA::cublasLt ${CUDNN_LIBRARY})
-target_link_options(rushlight-cuda PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
-install(TARGETS rushlight-cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT cuda)
+rush_plugin(cuda cuda ${links} rt)
+target_include_directories(rush_cuda SYSTEM PUBLIC ${includes})
+foreach(name types hardware common product attention)
+  rush_embed(rush_cuda source_${name} kernels/${name}.cuh)
+endforeach()
 
 if(RUSH_TESTS)
   add_subdirectory(${PROJECT_SOURCE_DIR}/tests/backends/cuda/emulator emulator)

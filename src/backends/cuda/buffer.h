@@ -2,9 +2,11 @@
 #ifndef RUSH_CUDA_BUFFER_H
 #define RUSH_CUDA_BUFFER_H
 
-#include "support.h"
+#include "backends/kit/kit.h"
 
 enum { MAX_SIBLINGS = 4 };
+/* The widest access of a thread. Every buffer on the device is aligned to it. */
+enum { VECTOR_BYTES = 16 };
 
 typedef enum Content {
     CONTENT_STORED, /* the elements as the file has them */
@@ -14,12 +16,12 @@ typedef enum Content {
 } Content;
 
 /* Constants as a kernel wants them: end to end along axis 0, with zeros in any gaps. */
-typedef struct Packing {
+typedef struct GpuPacking {
     const rush_value *parts[MAX_SIBLINGS];
     Content content;
-    rush_dtype dtype;
-    rush_view view;
-} Packing;
+    Dtype dtype;
+    View view;
+} GpuPacking;
 
 typedef enum Space {
     SPACE_ARENA,
@@ -28,27 +30,27 @@ typedef enum Space {
     SPACE_SESSION,  /* there before the plan is */
 } Space;
 
-typedef struct Buffer {
-    struct Buffer *next; /* of the plan's */
+typedef struct GpuBuffer {
+    struct GpuBuffer *next; /* of the plan's */
     Space space;
     size_t bytes;
-    Packing packing; /* of a constant */
+    GpuPacking packing; /* of a constant */
     struct Resource *resource;
     bool staged; /* in this run, a stand-in takes the place of the caller's memory */
     bool used;
     size_t first, last; /* the steps that use it */
     size_t offset;      /* in the arena; of a boundary buffer, its stand-in's in the staging area */
     char *address;      /* for the run at hand */
-} Buffer;
+} GpuBuffer;
 
-typedef struct Place {
-    Buffer *buffer;
-    rush_dtype dtype;
-    const rush_quant *quant; /* with one scale, or NULL */
-    rush_view view;
-} Place;
+typedef struct GpuPlace {
+    GpuBuffer *buffer;
+    Dtype dtype;
+    const Quant *quant; /* with one scale, or NULL */
+    View view;
+} GpuPlace;
 
-static inline char *place_address(const Place *place) {
+static inline char *place_address(const GpuPlace *place) {
     return place->buffer->address + place->view.offset * dtype_bytes(place->dtype);
 }
 

@@ -1,23 +1,10 @@
 #include "constants.h"
 
-/* An int64 has more digits than a double. */
-int64_t constant_integer(const rush_value *constant, int64_t index) {
-    return constant->dtype == RUSH_I64
-               ? ((const int64_t *)constant->data)[index]
-               : (int64_t)host->load(constant->data, constant->dtype, index);
-}
-
-double constant_real(const rush_value *constant, int64_t index, int64_t block) {
-    const rush_quant *quant = constant->quant;
-    double stored = host->load(constant->data, constant->dtype, index);
-    return quant ? (float)(stored - quant->zero_points[block]) * quant->scales[block] : stored;
-}
-
-static bool is_per_row(const Packing *packing) {
+static bool is_per_row(const GpuPacking *packing) {
     return packing->content == CONTENT_SUMS || packing->content == CONTENT_SCALES;
 }
 
-static int64_t part_elements(const Packing *packing, const rush_value *part) {
+static int64_t part_elements(const GpuPacking *packing, const rush_value *part) {
     if (is_per_row(packing))
         return part->shape[0];
     int64_t span = 1;
@@ -26,14 +13,14 @@ static int64_t part_elements(const Packing *packing, const rush_value *part) {
     return span;
 }
 
-size_t packing_bytes(const Packing *packing) {
+size_t packing_bytes(const GpuPacking *packing) {
     int64_t count = 0;
     for (int i = 0; i < MAX_SIBLINGS && packing->parts[i]; i++)
         count += part_elements(packing, packing->parts[i]);
     return (size_t)(count * dtype_bytes(packing->dtype));
 }
 
-Digest packing_digest(const Packing *packing) {
+Digest packing_digest(const GpuPacking *packing) {
     Digest sum = {packing->content, packing->dtype};
     for (int i = 0; i < MAX_SIBLINGS && packing->parts[i]; i++)
         sum = digest(sum, &packing->parts[i]->id, sizeof(size_t));
@@ -41,21 +28,21 @@ Digest packing_digest(const Packing *packing) {
 }
 
 /* Elements along the last axis of a constant. */
-typedef struct Run {
+typedef struct ConstantRun {
     int64_t from, to, length, stride;
     int64_t block, block_length; /* the first one's scale, and how many neighbours share one */
-} Run;
+} ConstantRun;
 
-static Run find_run(const rush_value *constant, const rush_view *view, int64_t from) {
+static ConstantRun find_run(const rush_value *constant, const View *view, int64_t from) {
     int last = constant->rank - 1;
-    Run run = {.from = from, .length = 1, .block_length = 1};
+    ConstantRun run = {.from = from, .length = 1, .block_length = 1};
     int64_t blocks = 1;
     for (int axis = last; axis >= 0; axis--) {
         int64_t size = constant->shape[axis];
         int64_t shared =
             constant->quant && constant->quant->block[axis] ? constant->quant->block[axis] : size;
         if (axis == last)
-            run = (Run){from, .length = size, view->strides[axis], .block_length = shared};
+            run = (ConstantRun){from, .length = size, view->strides[axis], .block_length = shared};
         run.to += from % size * view->strides[axis];
         run.block += from % size / shared * blocks;
         blocks *= divide_up(size, shared);
@@ -64,7 +51,8 @@ static Run find_run(const rush_value *constant, const rush_view *view, int64_t f
     return run;
 }
 
-static void write_run(const Packing *packing, const rush_value *part, const Run *run, char *to) {
+static void write_run(const GpuPacking *packing, const rush_value *part, const ConstantRun *run,
+                      char *to) {
     size_t width = (size_t)dtype_bytes(packing->dtype);
     bool verbatim = packing->content == CONTENT_STORED || packing->dtype == part->dtype;
     const char *from = (const char *)part->data + run->from * dtype_bytes(part->dtype);
@@ -81,31 +69,32 @@ static void write_run(const Packing *packing, const rush_value *part, const Run 
         /* Narrowing float32 weights is much of the time to a first result. */
         double real = part->dtype == RUSH_F32
                           ? ((const float *)from)[i]
-                          : constant_real(part, run->from + i, run->block + i / run->block_length);
+                          : real_in_block(part, run->from + i, run->block + i / run->block_length);
         host->store(to, packing->dtype, at, real);
     }
 }
 
-static void write_rows(const Packing *packing, const rush_value *part, char *to) {
-    int64_t length = elements(part) / part->shape[0];
+static void write_rows(const GpuPacking *packing, const rush_value *part, char *to) {
+    int64_t length = ELEMENTS(part) / part->shape[0];
     for (int64_t row = 0; row < part->shape[0]; row++) {
         if (packing->content == CONTENT_SCALES)
             ((float *)to)[row] = part->quant->scales[part->quant->count > 1 ? row : 0];
         else
             for (int64_t i = 0; i < length; i++)
-                ((int32_t *)to)[row] += (int32_t)constant_integer(part, row * length + i);
+                ((int32_t *)to)[row] +=
+                    (int32_t)integer_at(part->data, part->dtype, row * length + i);
     }
 }
 
-void packing_write(const Packing *packing, void *to) {
+void packing_write(const GpuPacking *packing, void *to) {
     char *cursor = memset(to, 0, packing_bytes(packing));
     for (int i = 0; i < MAX_SIBLINGS && packing->parts[i]; i++) {
         const rush_value *part = packing->parts[i];
         if (is_per_row(packing)) {
             write_rows(packing, part, cursor);
         } else {
-            for (int64_t from = 0, count = elements(part); from < count;) {
-                Run run = find_run(part, &packing->view, from);
+            for (int64_t from = 0, count = ELEMENTS(part); from < count;) {
+                ConstantRun run = find_run(part, &packing->view, from);
                 write_run(packing, part, &run, cursor);
                 from += run.length;
             }

@@ -9,9 +9,9 @@ static bool is_usable(const rush_tensor *tensor) {
            (uintptr_t)tensor->data % VECTOR_BYTES == 0;
 }
 
-rush_status bind_buffers(Plan *plan, const rush_call *call) {
-    Session *session = plan->session;
-    const Schedule *schedule = &plan->schedule;
+Status bind_buffers(GpuPlan *plan, const rush_call *call) {
+    GpuSession *session = plan->session;
+    const GpuSchedule *schedule = &plan->schedule;
     const rush_graph *graph = schedule->graph;
     size_t staged = 0;
     for (size_t i = 0; i < graph->input_count + graph->output_count; i++) {
@@ -19,7 +19,7 @@ rush_status bind_buffers(Plan *plan, const rush_call *call) {
         bool is_input = i < graph->input_count;
         if (!is_input && graph->outputs[output]->overwrites)
             continue;
-        Buffer *buffer = is_input ? schedule->inputs[i] : schedule->outputs[output];
+        GpuBuffer *buffer = is_input ? schedule->inputs[i] : schedule->outputs[output];
         const rush_tensor *tensor = !call      ? NULL
                                     : is_input ? call->inputs[i]
                                                : call->outputs[output];
@@ -34,7 +34,7 @@ rush_status bind_buffers(Plan *plan, const rush_call *call) {
     TRY(region_reserve(&session->staging, staged));
     if (call)
         TRY(region_reserve(&session->pinned, staged));
-    for (Buffer *buffer = schedule->buffers; buffer; buffer = buffer->next) {
+    for (GpuBuffer *buffer = schedule->buffers; buffer; buffer = buffer->next) {
         if (buffer->staged)
             buffer->address = session->staging.data + buffer->offset;
         else if (buffer->resource)
@@ -57,7 +57,7 @@ static bool gather_addresses(const Launch *launch, char **addresses) {
     return changed;
 }
 
-rush_status way_launch(Session *session, const Way *way, bool overlap) {
+Status way_launch(GpuSession *session, const Way *way, bool overlap) {
     const Launch *launch = &way->launch;
     if (way->library)
         TRY(way->library->run(session, &way->call, way->prepared));
@@ -78,10 +78,10 @@ rush_status way_launch(Session *session, const Way *way, bool overlap) {
     return cuda_status(cudaLaunchKernelExC(&config, way->code->kernel, (void *[]){addresses}));
 }
 
-rush_status capture(Session *session, rush_status (*launches)(void *), void *user,
-                    cudaGraph_t *graph, cudaGraphExec_t *instance) {
+Status capture(GpuSession *session, Status (*launches)(void *), void *user, cudaGraph_t *graph,
+               cudaGraphExec_t *instance) {
     CUDA(cudaStreamBeginCapture(session->stream, cudaStreamCaptureModeRelaxed));
-    rush_status status = launches(user);
+    Status status = launches(user);
     cudaError_t ended = cudaStreamEndCapture(session->stream, graph);
     TRY(status);
     CUDA(ended);
@@ -97,11 +97,11 @@ void capture_destroy(cudaGraph_t *graph, cudaGraphExec_t *instance) {
     *graph = NULL;
 }
 
-static rush_status launch_steps(void *user) {
-    Plan *plan = user;
-    Session *session = plan->session;
+static Status launch_steps(void *user) {
+    GpuPlan *plan = user;
+    GpuSession *session = plan->session;
     bool follows_kernel = false;
-    for (Step *step = plan->steps; step; step = step->next) {
+    for (GpuStep *step = plan->steps; step; step = step->next) {
         TRY(way_launch(session, step->ways, follows_kernel));
         gather_addresses(&step->ways->launch, step->addresses);
         enum cudaStreamCaptureStatus state;
@@ -118,8 +118,8 @@ static rush_status launch_steps(void *user) {
     return NULL;
 }
 
-static rush_status repoint_steps(Plan *plan) {
-    for (Step *step = plan->steps; step; step = step->next) {
+static Status repoint_steps(GpuPlan *plan) {
+    for (GpuStep *step = plan->steps; step; step = step->next) {
         const Launch *launch = &step->ways->launch;
         if (!gather_addresses(launch, step->addresses))
             continue;
@@ -135,13 +135,13 @@ static rush_status repoint_steps(Plan *plan) {
     return NULL;
 }
 
-rush_status graph_update(Plan *plan) {
+Status graph_update(GpuPlan *plan) {
     if (plan->captured_arena != plan->session->arena.data)
         capture_destroy(&plan->graph, &plan->instance);
     plan->captured_arena = plan->session->arena.data;
-    rush_status status =
-        plan->instance ? repoint_steps(plan)
-                       : capture(plan->session, launch_steps, plan, &plan->graph, &plan->instance);
+    Status status = plan->instance
+                        ? repoint_steps(plan)
+                        : capture(plan->session, launch_steps, plan, &plan->graph, &plan->instance);
     if (status)
         capture_destroy(&plan->graph, &plan->instance);
     return status;

@@ -14,16 +14,16 @@ static const char *refuse_fold(const rush_node *node) {
 }
 
 static const char *refuse_resize(const rush_node *node) {
-    bool nearest = attr_is(node, "kind", "nearest") || attr_is(node, "kind", "nearest_exact");
-    if (!(nearest || attr_is(node, "kind", "linear")) || rush_attr_int(node, "antialias"))
+    bool nearest = has_kind(node, "nearest") || has_kind(node, "nearest_exact");
+    if (!(nearest || has_kind(node, "linear")) || rush_attr_int(node, "antialias"))
         return "the GPU resizes only nearest or linear, without antialiasing";
-    if (attr_is(node, "kind", "linear") && !is_float(real_dtype(node->inputs[0])))
+    if (has_kind(node, "linear") && !dtype_is_float(real_dtype(node->inputs[0])))
         return "integers are not interpolated on the GPU";
     return NULL;
 }
 
 static const char *refuse_reinterpret(const rush_node *node) {
-    const rush_quant *quant = node->inputs[0]->quant;
+    const Quant *quant = node->inputs[0]->quant;
     if (quant && (quant->count > 1 || dtype_bytes(node->inputs[0]->dtype) > 2))
         return "the GPU reinterprets only 8- and 16-bit integers with one scale";
     return NULL;
@@ -33,7 +33,7 @@ static const char *refuse_attention(const rush_node *node) {
     if (node->outputs[0]->quant)
         return "attention has no GPU kernel with a quantized result";
     for (int i = 0; i < 3; i++)
-        if (node->inputs[i]->shape[3] == RUSH_UNKNOWN || node->inputs[i]->shape[3] > MAX_HEAD_WIDTH)
+        if (node->inputs[i]->shape[3] == UNKNOWN || node->inputs[i]->shape[3] > MAX_HEAD_WIDTH)
             return "the GPU's attention needs a fixed head width of at most 1024";
     return NULL;
 }
@@ -43,7 +43,7 @@ static const char *refuse_put(const rush_node *node) {
     const rush_value *y = node->outputs[0];
     if (x->quant || y->quant)
         return "the GPU does not write into quantized tensors";
-    if (is_op(node, "scatter") && !attr_is(node, "kind", "set") && refuse_fold(node))
+    if (is_op(node, "scatter") && !has_kind(node, "set") && refuse_fold(node))
         return refuse_fold(node);
     if (put_fold(node) && dtype_bytes(y->dtype) < 4)
         return "the GPU accumulates only into 32- and 64-bit elements";
@@ -88,11 +88,11 @@ static const char *refuse_put(const rush_node *node) {
 #define ROW(...) {__VA_ARGS__},
 #define NAME(name, ...) name,
 
-static const Operator operators[] = {OPERATORS(ROW)};
+static const GpuOperator operators[] = {OPERATORS(ROW)};
 const char *const operator_names[] = {OPERATORS(NAME) NULL};
 
-const Operator *operator_of(const rush_node *node) {
-    for (size_t i = 0; i < COUNT(operators); i++)
+const GpuOperator *operator_of(const rush_node *node) {
+    for (size_t i = 0; i < COUNT_OF(operators); i++)
         if (is_op(node, operators[i].name))
             return &operators[i];
     return NULL;
@@ -100,7 +100,7 @@ const Operator *operator_of(const rush_node *node) {
 
 bool quantizes_floats(const rush_node *node) {
     for (size_t i = 0; node->output_count && node->outputs[0]->quant && i < node->input_count; i++)
-        if (node->inputs[i] && !node->inputs[i]->data && is_float(node->inputs[i]->dtype))
+        if (node->inputs[i] && !node->inputs[i]->data && dtype_is_float(node->inputs[i]->dtype))
             return true;
     return false;
 }
@@ -115,7 +115,7 @@ static bool have_types(rush_value *const *values, size_t count) {
 bool accept_node(const rush_node *node, const rush_settings *settings, char *reason,
                  size_t capacity) {
     (void)settings;
-    const Operator *op = operator_of(node);
+    const GpuOperator *op = operator_of(node);
     if (!op)
         snprintf(reason, capacity, "%s has no GPU kernel", node->op_name);
     else if (!have_types(node->inputs, node->input_count) ||

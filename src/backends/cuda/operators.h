@@ -18,29 +18,29 @@ typedef enum Role {
     ROLE_PUT,
 } Role;
 
-typedef struct Operator {
+typedef struct GpuOperator {
     const char *name;
     Role role;
     Expression *expression;
     Generator *generator;
     /* Optional: NULL, or why this node is beyond the kernel. */
     const char *(*refuse)(const rush_node *node);
-} Operator;
+} GpuOperator;
 
 /* Ends with NULL. */
 extern const char *const operator_names[];
 
 /* NULL if there is no kernel for it. */
-const Operator *operator_of(const rush_node *node);
+const GpuOperator *operator_of(const rush_node *node);
 
 static inline bool operator_is_put(const rush_node *node) {
     return node && operator_of(node)->role == ROLE_PUT;
 }
 
-/* See rush_backend.accept. */
 /* Whether it has a quantized result, and an operand that may hold a NaN. */
 bool quantizes_floats(const rush_node *node);
 
+/* See rush_backend.accept. */
 bool accept_node(const rush_node *node, const rush_settings *settings, char *reason,
                  size_t capacity);
 

@@ -1,6 +1,6 @@
 #include "plan.h"
 
-static void note_use(Buffer *buffer, size_t step) {
+static void note_use(GpuBuffer *buffer, size_t step) {
     if (!buffer)
         return;
     if (!buffer->used)
@@ -10,11 +10,11 @@ static void note_use(Buffer *buffer, size_t step) {
 }
 
 /* Finds what the remaining ways use, and when, and lays the arena out for it. */
-static rush_status place_buffers(Plan *plan) {
+static Status place_buffers(GpuPlan *plan) {
     size_t count = 0, position = 0;
-    for (Buffer *buffer = plan->schedule.buffers; buffer; buffer = buffer->next, count++)
+    for (GpuBuffer *buffer = plan->schedule.buffers; buffer; buffer = buffer->next, count++)
         buffer->used = false;
-    for (const Step *step = plan->steps; step; step = step->next, position++) {
+    for (const GpuStep *step = plan->steps; step; step = step->next, position++) {
         for (const Way *way = step->ways; way < step->ways + step->way_count; way++) {
             for (size_t i = 0; i < way->launch.argument_count; i++)
                 note_use(way->launch.arguments[i], position);
@@ -24,11 +24,11 @@ static rush_status place_buffers(Plan *plan) {
     }
     rush_buffer *requests = NEW(&plan->scratch, rush_buffer, count);
     count = 0;
-    for (const Buffer *buffer = plan->schedule.buffers; buffer; buffer = buffer->next)
+    for (const GpuBuffer *buffer = plan->schedule.buffers; buffer; buffer = buffer->next)
         if (buffer->used && buffer->space == SPACE_ARENA)
             requests[count++] = (rush_buffer){buffer->bytes, buffer->first, buffer->last, 0};
     TRY(host->place(requests, count, &plan->arena_bytes));
-    for (Buffer *buffer = plan->schedule.buffers; buffer; buffer = buffer->next) {
+    for (GpuBuffer *buffer = plan->schedule.buffers; buffer; buffer = buffer->next) {
         if (buffer->used && buffer->space == SPACE_ARENA)
             buffer->offset = requests++->offset;
         if (!buffer->used)
@@ -37,7 +37,7 @@ static rush_status place_buffers(Plan *plan) {
     return NULL;
 }
 
-static rush_status build(Plan *plan) {
+static Status build(GpuPlan *plan) {
     jmp_buf escape;
     plan->arena.escape = plan->scratch.escape = &escape;
     if (setjmp(escape))
@@ -49,7 +49,7 @@ static rush_status build(Plan *plan) {
     TRY(resources_acquire(plan));
     TRY(tune_measure(plan));
     TRY(place_buffers(plan));
-    for (Step *step = plan->steps; step; step = step->next) {
+    for (GpuStep *step = plan->steps; step; step = step->next) {
         step->addresses = NEW(&plan->arena, char *, step->ways->launch.argument_count + 1);
         if (step->ways->launch.can_fault)
             plan->last_check = step;
@@ -57,29 +57,29 @@ static rush_status build(Plan *plan) {
     return NULL;
 }
 
-static void release_resources(Plan *plan) {
-    for (Step *step = plan->steps; step; step = step->next)
+static void release_resources(GpuPlan *plan) {
+    for (GpuStep *step = plan->steps; step; step = step->next)
         for (int i = 0; i < step->way_count; i++)
             way_release(plan, &step->ways[i]);
-    for (Buffer *buffer = plan->schedule.buffers; buffer; buffer = buffer->next)
+    for (GpuBuffer *buffer = plan->schedule.buffers; buffer; buffer = buffer->next)
         resource_release(plan->executable, &buffer->resource);
 }
 
-rush_status plan_create(Executable *executable, Session *session, const rush_graph *graph,
-                        Plan **result) {
-    Plan *plan = host->allocate(sizeof *plan);
+Status plan_create(GpuExecutable *executable, GpuSession *session, const rush_graph *graph,
+                   GpuPlan **result) {
+    GpuPlan *plan = memory_allocate(sizeof *plan);
     if (!plan)
         return out_of_memory();
-    *plan = (Plan){.executable = executable,
-                   .session = session,
-                   .schedule = {&plan->arena, graph, .precision = executable->precision}};
-    pthread_mutex_lock(&executable->lock);
-    rush_status status = build(plan);
+    *plan = (GpuPlan){.executable = executable,
+                      .session = session,
+                      .schedule = {&plan->arena, graph, .precision = executable->precision}};
+    lock_acquire(&executable->lock);
+    Status status = build(plan);
     /* No other plan may find what was left half made. */
     if (status)
         release_resources(plan);
-    pthread_mutex_unlock(&executable->lock);
-    arena_free(&plan->scratch);
+    lock_release(&executable->lock);
+    arena_release(&plan->scratch.memory);
     if (status)
         plan_destroy(plan);
     else
@@ -87,12 +87,12 @@ rush_status plan_create(Executable *executable, Session *session, const rush_gra
     return status;
 }
 
-void plan_destroy(Plan *plan) {
+void plan_destroy(GpuPlan *plan) {
     cudaEventSynchronize(plan->session->idle);
     capture_destroy(&plan->graph, &plan->instance);
-    pthread_mutex_lock(&plan->executable->lock);
+    lock_acquire(&plan->executable->lock);
     release_resources(plan);
-    pthread_mutex_unlock(&plan->executable->lock);
-    arena_free(&plan->arena);
-    host->release(plan);
+    lock_release(&plan->executable->lock);
+    arena_release(&plan->arena.memory);
+    memory_release(plan);
 }

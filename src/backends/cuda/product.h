@@ -12,29 +12,29 @@ typedef enum ProductKind {
 } ProductKind;
 
 /* `batch` times [m, k] by [k, n]. A convolution has one row for each pixel of its result. */
-typedef struct Product {
+typedef struct GpuProduct {
     ProductKind kind;
-    rush_dtype dtype; /* of the first operand, as it is multiplied */
+    Dtype dtype; /* of the first operand, as it is multiplied */
     int64_t batch, m, n, k;
     int64_t channels; /* of the first operand: its last axis or an image's channels, padded */
     int64_t images, groups;
     /* Height, then width. One spatial axis is a width. */
     int64_t in[2], out[2], window[2], stride[2], dilation[2], before[2], after[2];
-} Product;
+} GpuProduct;
 
 /* The type that a node multiplies floats in. */
-rush_dtype working_dtype(const rush_value *operand, rush_dtype precision);
-Product product_describe(const rush_node *node, rush_dtype precision);
+Dtype working_dtype(const rush_value *operand, Dtype precision);
+GpuProduct product_describe(const rush_node *node, Dtype precision);
 
-static inline bool on_tensor_cores(const Product *product) {
+static inline bool on_tensor_cores(const GpuProduct *product) {
     return (product->kind == PRODUCT_LINEAR || product->kind == PRODUCT_CONV) &&
            product->groups == 1 && dtype_bytes(product->dtype) <= 2;
 }
 
 /* Whether it is a matmul of the first operand as that lies in memory. */
-bool is_pointwise(const Product *product);
+bool is_pointwise(const GpuProduct *product);
 
 /* Whether the first `count` axes walk memory as one would, and if so with which stride. */
-bool axes_collapse(const rush_value *value, const rush_view *view, int count, int64_t *stride);
+bool axes_collapse(const rush_value *value, const View *view, int count, int64_t *stride);
 
 #endif

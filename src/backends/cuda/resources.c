@@ -1,23 +1,30 @@
 #include "plan.h"
 
+#include "base/os/cpus.h"
 #include "constants.h"
 #include "device/compiler.h"
 #include "kernels/sources.h"
 
+#include <stdatomic.h>
+
+enum { MAX_HELPERS = 63 };
+
 /* What no earlier plan has made: a kernel or a constant. */
-typedef struct Job {
+typedef struct ResourceJob {
     Resource *resource;
     const Launch *launch;
-    const Buffer *buffer;
-} Job;
+    const GpuBuffer *buffer;
+} ResourceJob;
 
-typedef struct Jobs {
-    const Plan *plan;
-    Job *jobs;
+typedef struct ResourceJobs {
+    const GpuPlan *plan;
+    ResourceJob *jobs;
     size_t count;
-} Jobs;
+    atomic_size_t next;
+    _Atomic(Status) failure; /* the first */
+} ResourceJobs;
 
-static void source_parts(const Plan *plan, const Launch *launch, const char *parts[PART_COUNT]) {
+static void source_parts(const GpuPlan *plan, const Launch *launch, const char *parts[PART_COUNT]) {
     parts[PART_TYPES] = source_types;
     parts[PART_OFFSETS] = plan->schedule.large ? "typedef i64 idx;\ntypedef u64 uidx;\n"
                                                : "typedef int idx;\ntypedef u32 uidx;\n";
@@ -27,7 +34,7 @@ static void source_parts(const Plan *plan, const Launch *launch, const char *par
     parts[PART_KERNEL] = launch->source;
 }
 
-static Digest code_digest(const Plan *plan, const Launch *launch) {
+static Digest code_digest(const GpuPlan *plan, const Launch *launch) {
     const char *parts[PART_COUNT];
     source_parts(plan, launch, parts);
     Digest key = plan->session->identity;
@@ -36,19 +43,19 @@ static Digest code_digest(const Plan *plan, const Launch *launch) {
     return key;
 }
 
-static rush_status load_kernel(const Plan *plan, const Launch *launch, Resource *resource) {
-    const Session *session = plan->session;
+static Status load_kernel(const GpuPlan *plan, const Launch *launch, Resource *resource) {
+    const GpuSession *session = plan->session;
     const char *parts[PART_COUNT];
     source_parts(plan, launch, parts);
     Digest key = code_digest(plan, launch);
-    Bytes code = cache_read(key);
-    rush_status status = NULL;
-    if (!code.data && !(status = compile_kernel(parts, session->architecture, &code)))
-        cache_write(key, code.data, code.count);
+    Text code = cache_read(key);
+    Status status = NULL;
+    if (!code.chars && !(status = compile_kernel(parts, session->architecture, &code)))
+        cache_write(key, code.chars, code.length);
     if (!status)
         status = cuda_status(
-            cudaLibraryLoadData(&resource->module, code.data, NULL, NULL, 0, NULL, NULL, 0));
-    host->release(code.data);
+            cudaLibraryLoadData(&resource->module, code.chars, NULL, NULL, 0, NULL, NULL, 0));
+    text_release(&code);
     TRY(status);
     CUDA(cudaLibraryGetKernel(&resource->kernel, resource->module, launch->name));
     return cuda_status(cudaKernelSetAttributeForDevice(resource->kernel,
@@ -56,36 +63,58 @@ static rush_status load_kernel(const Plan *plan, const Launch *launch, Resource 
                                                        launch->shared_bytes, session->ordinal));
 }
 
-static rush_status upload_constant(const Plan *plan, const Buffer *buffer, Resource *resource) {
+static Status upload_constant(const GpuPlan *plan, const GpuBuffer *buffer, Resource *resource) {
     TRY(device_allocate(buffer->bytes, &resource->memory));
-    void *packed = host->allocate(buffer->bytes);
+    void *packed = memory_allocate(buffer->bytes);
     if (!packed)
         return out_of_memory();
     packing_write(&buffer->packing, packed);
     /* From pageable memory, the bytes are taken before the call returns. */
     cudaError_t error = cudaMemcpyAsync(resource->memory, packed, buffer->bytes,
                                         cudaMemcpyHostToDevice, plan->session->stream);
-    host->release(packed);
+    memory_release(packed);
     return cuda_status(error);
 }
 
-static rush_status run_job(void *user, size_t index) {
-    const Jobs *jobs = user;
-    const Job *job = &jobs->jobs[index];
-    CUDA(cudaSetDevice(jobs->plan->session->ordinal));
-    return job->launch ? load_kernel(jobs->plan, job->launch, job->resource)
-                       : upload_constant(jobs->plan, job->buffer, job->resource);
+static Status run_job(const GpuPlan *plan, const ResourceJob *job) {
+    CUDA(cudaSetDevice(plan->session->ordinal));
+    return job->launch ? load_kernel(plan, job->launch, job->resource)
+                       : upload_constant(plan, job->buffer, job->resource);
+}
+
+static void work(void *argument) {
+    ResourceJobs *jobs = argument;
+    for (size_t i = jobs->next++; i < jobs->count && !jobs->failure; i = jobs->next++) {
+        Status status = run_job(jobs->plan, &jobs->jobs[i]), none = NULL;
+        if (!atomic_compare_exchange_strong(&jobs->failure, &none, status))
+            rush_status_free(status);
+    }
+}
+
+/* On every CPU. Planning has no pool to borrow. */
+static Status run_jobs(ResourceJobs *jobs) {
+    Thread threads[MAX_HELPERS];
+    int64_t started = 0, helpers = smaller(usable_cpus(), (int64_t)jobs->count) - 1;
+    Status unstarted = NULL;
+    while (started < smaller(helpers, MAX_HELPERS) &&
+           !(unstarted = thread_start(&threads[started], work, jobs)))
+        started++;
+    rush_status_free(unstarted);
+    work(jobs);
+    while (started > 0)
+        thread_join(&threads[--started]);
+    return jobs->failure;
 }
 
 /* Holds the resource with this key; if there is none yet, the job will make it. */
-static rush_status hold(Jobs *jobs, Digest key, Job job, Resource **held) {
-    Executable *executable = jobs->plan->executable;
+static Status hold(ResourceJobs *jobs, Digest key, ResourceJob job, Resource **held) {
+    GpuExecutable *executable = jobs->plan->executable;
     key = digest(key, &jobs->plan->session->ordinal, sizeof(int));
     Resource *resource = executable->resources;
     while (resource && !same_digest(resource->key, key))
         resource = resource->next;
     if (!resource) {
-        if (!(resource = job.resource = host->allocate(sizeof *resource)))
+        if (!(resource = job.resource = memory_allocate(sizeof *resource)))
             return out_of_memory();
         *resource = (Resource){.next = executable->resources, .key = key};
         executable->resources = resource;
@@ -96,28 +125,28 @@ static rush_status hold(Jobs *jobs, Digest key, Job job, Resource **held) {
     return NULL;
 }
 
-rush_status resources_acquire(Plan *plan) {
+Status resources_acquire(GpuPlan *plan) {
     size_t most = 0;
-    for (const Step *step = plan->steps; step; step = step->next)
+    for (const GpuStep *step = plan->steps; step; step = step->next)
         most += (size_t)step->way_count;
-    for (const Buffer *buffer = plan->schedule.buffers; buffer; buffer = buffer->next)
+    for (const GpuBuffer *buffer = plan->schedule.buffers; buffer; buffer = buffer->next)
         most++;
-    Jobs jobs = {plan, NEW(&plan->scratch, Job, most), 0};
+    ResourceJobs jobs = {plan, .jobs = NEW(&plan->scratch, ResourceJob, most)};
 
-    for (const Step *step = plan->steps; step; step = step->next)
+    for (const GpuStep *step = plan->steps; step; step = step->next)
         for (Way *way = step->ways; way < step->ways + step->way_count; way++)
             if (way->launch.blocks)
-                TRY(hold(&jobs, code_digest(plan, &way->launch), (Job){.launch = &way->launch},
-                         &way->code));
-    for (Buffer *buffer = plan->schedule.buffers; buffer; buffer = buffer->next)
+                TRY(hold(&jobs, code_digest(plan, &way->launch),
+                         (ResourceJob){.launch = &way->launch}, &way->code));
+    for (GpuBuffer *buffer = plan->schedule.buffers; buffer; buffer = buffer->next)
         if (buffer->used && buffer->space == SPACE_CONSTANT)
-            TRY(hold(&jobs, packing_digest(&buffer->packing), (Job){.buffer = buffer},
+            TRY(hold(&jobs, packing_digest(&buffer->packing), (ResourceJob){.buffer = buffer},
                      &buffer->resource));
-    TRY(run_tasks(jobs.count, run_job, &jobs));
+    TRY(run_jobs(&jobs));
     return cuda_status(cudaStreamSynchronize(plan->session->stream));
 }
 
-void resource_release(Executable *executable, Resource **held) {
+void resource_release(GpuExecutable *executable, Resource **held) {
     Resource *resource = *held;
     *held = NULL;
     if (!resource || --resource->holders)
@@ -130,5 +159,5 @@ void resource_release(Executable *executable, Resource **held) {
         cudaLibraryUnload(resource->module);
     if (resource->memory)
         cudaFree(resource->memory);
-    host->release(resource);
+    memory_release(resource);
 }

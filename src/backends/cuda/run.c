@@ -3,10 +3,10 @@
 #include <inttypes.h>
 
 /* Copies the inputs that have stand-ins there. Those on the host go by way of pinned memory. */
-static rush_status stage_inputs(const Plan *plan, const rush_call *call, cudaStream_t stream) {
-    Session *session = plan->session;
+static Status stage_inputs(const GpuPlan *plan, const rush_call *call, cudaStream_t stream) {
+    GpuSession *session = plan->session;
     for (size_t i = 0; i < plan->schedule.graph->input_count; i++) {
-        const Buffer *buffer = plan->schedule.inputs[i];
+        const GpuBuffer *buffer = plan->schedule.inputs[i];
         const void *from = call->inputs[i]->data;
         if (!buffer->staged || !buffer->bytes)
             continue;
@@ -19,12 +19,12 @@ static rush_status stage_inputs(const Plan *plan, const rush_call *call, cudaStr
     return NULL;
 }
 
-static rush_status unstage_outputs(const Plan *plan, const rush_call *call, cudaStream_t stream) {
+static Status unstage_outputs(const GpuPlan *plan, const rush_call *call, cudaStream_t stream) {
     char *pinned = plan->session->pinned.data;
     size_t count = plan->schedule.graph->output_count;
     bool on_host = false;
     for (size_t i = 0; i < count; i++) {
-        const Buffer *buffer = plan->schedule.outputs[i];
+        const GpuBuffer *buffer = plan->schedule.outputs[i];
         const rush_tensor *tensor = call->outputs[i];
         if (!buffer->staged || !buffer->bytes)
             continue;
@@ -35,23 +35,23 @@ static rush_status unstage_outputs(const Plan *plan, const rush_call *call, cuda
     if (on_host)
         CUDA(cudaStreamSynchronize(stream));
     for (size_t i = 0; i < count; i++) {
-        const Buffer *buffer = plan->schedule.outputs[i];
+        const GpuBuffer *buffer = plan->schedule.outputs[i];
         if (buffer->bytes && call->outputs[i]->device == RUSH_HOST)
             memcpy(call->outputs[i]->data, pinned + buffer->offset, buffer->bytes);
     }
     return NULL;
 }
 
-rush_status fault_clear(Session *session, cudaStream_t stream) {
+Status fault_clear(GpuSession *session, cudaStream_t stream) {
     CUDA(cudaMemsetAsync(session->alarm.data, 0, sizeof(int), stream));
     CUDA(cudaStreamSynchronize(stream));
-    memset(session->fault.data, 0, sizeof(Fault));
+    memset(session->fault.data, 0, sizeof(GpuFault));
     return NULL;
 }
 
 /* Whether any state was written before the step that computes `failed`; NULL is the end. */
-static bool wrote_state(const Plan *plan, const rush_node *failed) {
-    for (const Step *step = plan->steps; step; step = step->next) {
+static bool wrote_state(const GpuPlan *plan, const rush_node *failed) {
+    for (const GpuStep *step = plan->steps; step; step = step->next) {
         const Launch *launch = &step->ways->launch;
         for (size_t i = 0; i < launch->node_count; i++)
             if (launch->nodes[i] == failed)
@@ -63,8 +63,8 @@ static bool wrote_state(const Plan *plan, const rush_node *failed) {
 }
 
 /* In the words of the reference kernels. */
-static rush_status report_fault(const Plan *plan, rush_call *call, cudaStream_t stream) {
-    Fault fault = *(const Fault *)plan->session->fault.data;
+static Status report_fault(const GpuPlan *plan, rush_call *call, cudaStream_t stream) {
+    GpuFault fault = *(const GpuFault *)plan->session->fault.data;
     if (!fault.raised)
         return NULL;
     const rush_node *node = plan->schedule.graph->nodes[fault.node];
@@ -81,9 +81,9 @@ static rush_status report_fault(const Plan *plan, rush_call *call, cudaStream_t 
                       fault.index, fault.axis, fault.size);
 }
 
-static rush_status show_value(Plan *plan, const rush_observer *observer, const rush_value *value) {
-    const Place *place = place_stored(&plan->schedule, value);
-    char *copy = host->allocate(place->buffer->bytes + 1);
+static Status show_value(GpuPlan *plan, const rush_observer *observer, const rush_value *value) {
+    const GpuPlace *place = place_stored(&plan->schedule, value);
+    char *copy = memory_allocate(place->buffer->bytes + 1);
     if (!copy)
         return out_of_memory();
     cudaStream_t stream = plan->session->stream;
@@ -91,15 +91,15 @@ static rush_status show_value(Plan *plan, const rush_observer *observer, const r
                                         cudaMemcpyDeviceToHost, stream);
     if (!error && !(error = cudaStreamSynchronize(stream)))
         observer->value(observer->user, value, place->dtype, copy, &place->view);
-    host->release(copy);
+    memory_release(copy);
     return cuda_status(error);
 }
 
 /* One kernel at a time, without the graph. */
-static rush_status run_observed(Plan *plan, rush_call *call) {
-    Session *session = plan->session;
+static Status run_observed(GpuPlan *plan, rush_call *call) {
+    GpuSession *session = plan->session;
     const rush_observer *observer = call->observer;
-    for (const Step *step = plan->steps; step; step = step->next) {
+    for (const GpuStep *step = plan->steps; step; step = step->next) {
         const Way *way = step->ways;
         const Kernel *kernel = step->kernel;
         double seconds = 0;
@@ -121,7 +121,7 @@ static rush_status run_observed(Plan *plan, rush_call *call) {
 }
 
 /* The host waits only for the kernels that can fault, which in most models are the first. */
-static rush_status run_graph(Plan *plan, rush_call *call) {
+static Status run_graph(GpuPlan *plan, rush_call *call) {
     if (!plan->steps)
         return NULL;
     CUDA(cudaGraphLaunch(plan->instance, call->stream));
@@ -131,11 +131,11 @@ static rush_status run_graph(Plan *plan, rush_call *call) {
     return report_fault(plan, call, call->stream);
 }
 
-rush_status plan_run(Plan *plan, rush_call *call) {
-    Session *session = plan->session;
+Status plan_run(GpuPlan *plan, rush_call *call) {
+    GpuSession *session = plan->session;
     cudaStream_t stream = call->stream;
     if (__atomic_load_n(call->cancelled, __ATOMIC_RELAXED))
-        return host->fail(RUSH_CANCELLED, NULL, "the run was cancelled");
+        return fail_cancelled();
     TRY(bind_buffers(plan, call));
     if (!call->observer && plan->steps)
         TRY(graph_update(plan));

@@ -10,53 +10,54 @@ enum { MAX_INLINED = 64 };
 
 /* One way in which a kernel walks over tensors. A value whose readers share a frame is wanted at
  * one position at a time, so to compute it there repeats no code. */
-typedef struct Frame {
+typedef struct ReadFrame {
     Kernel *kernel;
     bool aligned; /* in step with the root, if both have as many elements */
     bool partial; /* it may skip elements, and would miss a bad index among them */
-} Frame;
+} ReadFrame;
 
-typedef struct Slot {
-    Place place; /* without a buffer, unless the value is stored */
-    Frame *frame;
+typedef struct ValueSlot {
+    GpuPlace place; /* without a buffer, unless the value is stored */
+    ReadFrame *frame;
     bool scattered;    /* its readers share no frame */
     bool narrow, wide; /* what they ask of a float32 under a lower precision */
     size_t read_until; /* one past the position of the last of them */
     const rush_node **siblings;
-} Slot;
+} ValueSlot;
 
-typedef enum Order { ORDER_ROWS, ORDER_PIXELS, ORDER_MATRICES, ORDER_HEADS } Order;
+typedef enum OperandOrder { ORDER_ROWS, ORDER_PIXELS, ORDER_MATRICES, ORDER_HEADS } OperandOrder;
 
-Buffer *buffer_create(Schedule *schedule, Space space, int64_t bytes) {
-    Buffer *buffer = NEW(schedule->arena, Buffer, 1);
-    *buffer = (Buffer){.next = schedule->buffers, .space = space, .bytes = (size_t)bytes};
+GpuBuffer *buffer_create(GpuSchedule *schedule, Space space, int64_t bytes) {
+    GpuBuffer *buffer = NEW(schedule->arena, GpuBuffer, 1);
+    *buffer = (GpuBuffer){.next = schedule->buffers, .space = space, .bytes = (size_t)bytes};
     return schedule->buffers = buffer;
 }
 
-Place place_packed(Schedule *schedule, Packing packing) {
-    Buffer *buffer = buffer_create(schedule, SPACE_CONSTANT, (int64_t)packing_bytes(&packing));
+GpuPlace place_packed(GpuSchedule *schedule, GpuPacking packing) {
+    GpuBuffer *buffer = buffer_create(schedule, SPACE_CONSTANT, (int64_t)packing_bytes(&packing));
     buffer->packing = packing;
-    return (Place){buffer, packing.dtype, .view = packing.view};
+    return (GpuPlace){buffer, packing.dtype, .view = packing.view};
 }
 
-const Place *place_stored(Schedule *schedule, const rush_value *value) {
-    Place *place = &schedule->slots[value->id].place;
+const GpuPlace *place_stored(GpuSchedule *schedule, const rush_value *value) {
+    GpuPlace *place = &schedule->slots[value->id].place;
     if (value->data && !place->buffer)
         *place = place_packed(
-            schedule, (Packing){{value}, CONTENT_REAL, real_dtype(value), preferred_view(value)});
+            schedule,
+            (GpuPacking){{value}, CONTENT_REAL, real_dtype(value), preferred_view(value)});
     return place->buffer ? place : NULL;
 }
 
-rush_view preferred_view(const rush_value *value) {
+View preferred_view(const rush_value *value) {
     /* The heads of one position lie side by side, as the projection after attention reads them. */
     if (is_op(value->producer, "attention")) {
         const int64_t *shape = value->shape;
         int64_t row = shape[1] * shape[3];
-        return (rush_view){.strides = {shape[2] * row, shape[3], row, 1}};
+        return (View){.strides = {shape[2] * row, shape[3], row, 1}};
     }
     if (value->channels_last && value->rank > 2)
         return view_with_innermost(value, 1, value->shape[1]);
-    return view_row_major(value);
+    return view_row_major(value->shape, value->rank);
 }
 
 static bool is_view(const rush_value *value) {
@@ -70,49 +71,51 @@ static const rush_value *base_of(const rush_value *value) {
 }
 
 /* Where `value` lies in the memory of its base, if it can be said with strides. */
-static bool alias(const Schedule *schedule, const rush_value *value, rush_view *view) {
-    rush_view outer;
+static bool alias(const GpuSchedule *schedule, const rush_value *value, View *view) {
+    View outer;
     if (is_view(value))
         return alias(schedule, value->producer->inputs[0], &outer) &&
                host->view(value->producer, &outer, view);
-    const Place *place = &schedule->slots[value->id].place;
+    const GpuPlace *place = &schedule->slots[value->id].place;
     *view = place->buffer ? place->view : preferred_view(value);
     return true;
 }
 
-Place place_of_operand(Schedule *schedule, const Operand *operand) {
+GpuPlace place_of_operand(GpuSchedule *schedule, const CoreOperand *operand) {
     if (operand->copy)
         return operand->copy->out;
-    Place place = *place_stored(schedule, base_of(operand->value));
+    GpuPlace place = *place_stored(schedule, base_of(operand->value));
     alias(schedule, operand->value, &place.view);
     return place;
 }
 
-static Place place_create(Schedule *schedule, const rush_value *value, Space space,
-                          rush_dtype dtype) {
-    return (Place){buffer_create(schedule, space, elements(value) * dtype_bytes(dtype)), dtype,
-                   value->quant,
-                   space == SPACE_BOUNDARY ? view_row_major(value) : preferred_view(value)};
+static GpuPlace place_create(GpuSchedule *schedule, const rush_value *value, Space space,
+                             Dtype dtype) {
+    return (GpuPlace){buffer_create(schedule, space, ELEMENTS(value) * dtype_bytes(dtype)), dtype,
+                      value->quant,
+                      space == SPACE_BOUNDARY ? view_row_major(value->shape, value->rank)
+                                              : preferred_view(value)};
 }
 
-static Frame *frame_create(Schedule *schedule, Kernel *kernel, bool aligned, bool partial) {
-    Frame *frame = NEW(schedule->arena, Frame, 1);
-    *frame = (Frame){kernel, aligned, partial};
+static ReadFrame *frame_create(GpuSchedule *schedule, Kernel *kernel, bool aligned, bool partial) {
+    ReadFrame *frame = NEW(schedule->arena, ReadFrame, 1);
+    *frame = (ReadFrame){kernel, aligned, partial};
     return frame;
 }
 
 /* Without a frame, the value is wanted in memory. */
-static void note_read(Schedule *schedule, const rush_value *value, Frame *frame, size_t until) {
+static void note_read(GpuSchedule *schedule, const rush_value *value, ReadFrame *frame,
+                      size_t until) {
     if (!value)
         return;
-    Slot *slot = &schedule->slots[value->id];
+    ValueSlot *slot = &schedule->slots[value->id];
     slot->scattered |= !frame || (slot->frame && slot->frame != frame);
     slot->frame = frame;
     if (until > slot->read_until)
         slot->read_until = until;
 }
 
-static bool lies_in_order(const rush_value *value, const rush_view *view, Order order,
+static bool lies_in_order(const rush_value *value, const View *view, OperandOrder order,
                           int64_t alignment) {
     int last = value->rank - 1;
     int64_t stride;
@@ -122,9 +125,9 @@ static bool lies_in_order(const rush_value *value, const rush_view *view, Order 
     case ORDER_ROWS:
         return view->strides[last] == 1 && axes_collapse(value, view, last, &stride) &&
                stride % alignment == 0 &&
-               (stride >= value->shape[last] || elements(value) == value->shape[last]);
+               (stride >= value->shape[last] || ELEMENTS(value) == value->shape[last]);
     case ORDER_PIXELS: {
-        rush_view dense = view_with_innermost(value, 1, value->shape[1]);
+        View dense = view_with_innermost(value, 1, value->shape[1]);
         return same_strides(value, view, &dense);
     }
     case ORDER_MATRICES:
@@ -142,19 +145,19 @@ static bool lies_in_order(const rush_value *value, const rush_view *view, Order 
 
 /* Sees to it that an operand of the kernel's core lies in memory as `dtype`, in `order`, with its
  * innermost axis padded to a multiple of `alignment`. */
-static void demand(Schedule *schedule, Kernel *kernel, int input, rush_dtype dtype, Order order,
-                   int64_t alignment) {
+static void demand(GpuSchedule *schedule, Kernel *kernel, int input, Dtype dtype,
+                   OperandOrder order, int64_t alignment) {
     const rush_value *value = kernel->core->inputs[input];
     const rush_value *base = base_of(value);
-    Slot *slot = &schedule->slots[base->id];
+    ValueSlot *slot = &schedule->slots[base->id];
     int axis = order == ORDER_PIXELS ? 1 : value->rank - 1;
     int64_t length = round_up(value->shape[axis], alignment);
     bool can_narrow = base->producer && !operator_is_put(base->producer) && base->dtype == RUSH_F32;
-    rush_dtype stored = slot->place.buffer ? slot->place.dtype
-                        : base->data       ? real_dtype(base)
-                        : can_narrow       ? dtype
-                                           : base->dtype;
-    rush_view view;
+    Dtype stored = slot->place.buffer ? slot->place.dtype
+                   : base->data       ? real_dtype(base)
+                   : can_narrow       ? dtype
+                                      : base->dtype;
+    View view;
     kernel->operands[input].value = value;
     /* A library's arguments are fixed in the graph, so it cannot follow the caller's memory. */
     bool moves = slot->place.buffer && slot->place.buffer->space == SPACE_BOUNDARY;
@@ -166,23 +169,23 @@ static void demand(Schedule *schedule, Kernel *kernel, int input, rush_dtype dty
         note_read(schedule, base, NULL, kernel->position + 1);
         return;
     }
-    int64_t bytes = elements(value) / value->shape[axis] * length * dtype_bytes(dtype);
+    int64_t bytes = ELEMENTS(value) / value->shape[axis] * length * dtype_bytes(dtype);
     Kernel *copy = kernel->operands[input].copy = NEW(schedule->arena, Kernel, 1);
     *copy = (Kernel){.root = value,
                      .position = kernel->position,
                      .is_copy = true,
                      .axis = axis,
                      .length = length};
-    copy->out =
-        (Place){buffer_create(schedule, SPACE_ARENA, bytes), dtype,
-                is_float(dtype) ? NULL : value->quant, view_with_innermost(value, axis, length)};
+    copy->out = (GpuPlace){buffer_create(schedule, SPACE_ARENA, bytes), dtype,
+                           dtype_is_float(dtype) ? NULL : value->quant,
+                           view_with_innermost(value, axis, length)};
     note_read(schedule, value, frame_create(schedule, copy, false, false), kernel->position + 1);
 }
 
-static void read_core_operands(Schedule *schedule, Kernel *kernel) {
+static void read_core_operands(GpuSchedule *schedule, Kernel *kernel) {
     const rush_node *node = kernel->core;
     Role role = operator_of(node)->role;
-    const Product *product = &kernel->product;
+    const GpuProduct *product = &kernel->product;
     kernel->product = product_describe(node, schedule->precision);
     if (product->kind == PRODUCT_BATCHED) {
         for (int i = 0; i < 2; i++)
@@ -201,26 +204,26 @@ static void read_core_operands(Schedule *schedule, Kernel *kernel) {
         schedule->slots[base_of(node->inputs[0])->id].wide = true;
 
     for (size_t i = 0; i < node->input_count; i++) {
-        if (i < COUNT(kernel->operands) && kernel->operands[i].value)
+        if (i < COUNT_OF(kernel->operands) && kernel->operands[i].value)
             continue;
         /* A put that may work in place does not count among the readers of its target. */
         if (role == ROLE_PUT && i == 0 && kernel->root->overwrites == node->inputs[0])
             continue;
         bool rereads = role == ROLE_WINDOW || (role == ROLE_ATTENTION && i < 3);
-        bool partial = role == ROLE_ATTENTION || (kernel->root && !elements(kernel->root));
+        bool partial = role == ROLE_ATTENTION || (kernel->root && !ELEMENTS(kernel->root));
         note_read(schedule, node->inputs[i],
                   rereads ? NULL : frame_create(schedule, kernel, false, partial),
                   kernel->position + 1);
     }
 }
 
-static void read_expression_operands(Schedule *schedule, const rush_node *node, Frame *frame,
+static void read_expression_operands(GpuSchedule *schedule, const rush_node *node, ReadFrame *frame,
                                      size_t until) {
     bool elementwise = operator_of(node)->role == ROLE_ELEMENTWISE;
     bool picks = is_op(node, "slice") || is_op(node, "strided") || is_op(node, "pad") ||
                  is_op(node, "index") || is_op(node, "gather");
     for (size_t i = 0; i < node->input_count; i++) {
-        Frame *inner = frame;
+        ReadFrame *inner = frame;
         if (frame && !elementwise)
             inner = frame_create(schedule, frame->kernel, frame->aligned && is_op(node, "reshape"),
                                  frame->partial || (picks && i == 0));
@@ -228,8 +231,8 @@ static void read_expression_operands(Schedule *schedule, const rush_node *node, 
     }
 }
 
-static bool joins_reader(const Slot *slot, const rush_node *node, Role role) {
-    const Frame *frame = slot->frame;
+static bool joins_reader(const ValueSlot *slot, const rush_node *node, Role role) {
+    const ReadFrame *frame = slot->frame;
     if (slot->place.buffer || slot->scattered || !frame)
         return false;
     const Kernel *kernel = frame->kernel;
@@ -237,19 +240,19 @@ static bool joins_reader(const Slot *slot, const rush_node *node, Role role) {
         return kernel->inlined + node->input_count <= MAX_INLINED &&
                !(can_fault(node) && (frame->partial || operator_is_put(kernel->core)));
     return role <= ROLE_WINDOW && frame->aligned && !kernel->core &&
-           elements(kernel->root) == elements(node->outputs[0]);
+           ELEMENTS(kernel->root) == ELEMENTS(node->outputs[0]);
 }
 
-static Kernel *kernel_prepend(Schedule *schedule, const rush_value *root, size_t position) {
+static Kernel *kernel_prepend(GpuSchedule *schedule, const rush_value *root, size_t position) {
     Kernel *kernel = NEW(schedule->arena, Kernel, 1);
     *kernel = (Kernel){.next = schedule->kernels, .root = root, .position = position};
     return schedule->kernels = kernel;
 }
 
-static void schedule_node(Schedule *schedule, const rush_node *node) {
+static void schedule_node(GpuSchedule *schedule, const rush_node *node) {
     Role role = operator_of(node)->role;
     const rush_value *value = node->output_count ? node->outputs[0] : NULL;
-    const Slot *slot = value ? &schedule->slots[value->id] : &(Slot){0};
+    const ValueSlot *slot = value ? &schedule->slots[value->id] : &(ValueSlot){0};
     if (slot->siblings && slot->siblings[0] != node)
         return;
     bool joins = joins_reader(slot, node, role);
@@ -262,7 +265,7 @@ static void schedule_node(Schedule *schedule, const rush_node *node) {
         kernel->inlined += (int)node->input_count;
         read_expression_operands(schedule, node,
                                  joins ? slot->frame
-                                       : frame_create(schedule, kernel, true, !elements(value)),
+                                       : frame_create(schedule, kernel, true, !ELEMENTS(value)),
                                  kernel->position + 1);
         return;
     }
@@ -274,20 +277,20 @@ static void schedule_node(Schedule *schedule, const rush_node *node) {
         kernel->product.n += kernel->siblings[i]->inputs[1]->shape[0];
 }
 
-static bool may_have_siblings(const Schedule *schedule, const rush_node *node) {
-    Product product = product_describe(node, schedule->precision);
-    return product.kind == PRODUCT_LINEAR && is_half(product.dtype) &&
+static bool may_have_siblings(const GpuSchedule *schedule, const rush_node *node) {
+    GpuProduct product = product_describe(node, schedule->precision);
+    return product.kind == PRODUCT_LINEAR && dtype_is_half(product.dtype) &&
            product.n % (VECTOR_BYTES / 2) == 0 && !node->outputs[0]->quant &&
            !schedule->slots[node->outputs[0]->id].place.buffer;
 }
 
 static bool same_rows(const rush_value *a, const rush_value *b) {
     return a == b || (is_op(a->producer, "reshape") && is_op(b->producer, "reshape") &&
-                      a->producer->inputs[0] == b->producer->inputs[0] && same_shape(a, b));
+                      a->producer->inputs[0] == b->producer->inputs[0] && SAME_SHAPE(a, b));
 }
 
 /* Projections of one input, such as attention's three, become columns of one wider matmul. */
-static void find_siblings(Schedule *schedule, const rush_node *first) {
+static void find_siblings(GpuSchedule *schedule, const rush_node *first) {
     const rush_node **siblings = NEW(schedule->arena, const rush_node *, MAX_SIBLINGS);
     int count = 0;
     int64_t columns = 0;
@@ -301,33 +304,33 @@ static void find_siblings(Schedule *schedule, const rush_node *first) {
     }
     if (count < 2)
         return;
-    Product product = product_describe(first, schedule->precision);
+    GpuProduct product = product_describe(first, schedule->precision);
     schedule->large |= product.m * columns > INT32_MAX / 16;
-    Buffer *buffer = buffer_create(schedule, SPACE_ARENA, product.m * columns * 2);
+    GpuBuffer *buffer = buffer_create(schedule, SPACE_ARENA, product.m * columns * 2);
     for (int64_t i = 0, column = 0; i < count; i++) {
         const rush_value *value = siblings[i]->outputs[0];
-        Slot *slot = &schedule->slots[value->id];
+        ValueSlot *slot = &schedule->slots[value->id];
         slot->siblings = siblings;
-        slot->place = (Place){buffer, product.dtype,
-                              .view = view_with_innermost(value, value->rank - 1, columns)};
+        slot->place = (GpuPlace){buffer, product.dtype,
+                                 .view = view_with_innermost(value, value->rank - 1, columns)};
         slot->place.view.offset = column;
         column += value->shape[value->rank - 1];
     }
 }
 
-static void place_boundary(Schedule *schedule) {
+static void place_boundary(GpuSchedule *schedule) {
     const rush_graph *graph = schedule->graph;
-    schedule->inputs = NEW(schedule->arena, Buffer *, graph->input_count);
-    schedule->outputs = NEW(schedule->arena, Buffer *, graph->output_count);
+    schedule->inputs = NEW(schedule->arena, GpuBuffer *, graph->input_count);
+    schedule->outputs = NEW(schedule->arena, GpuBuffer *, graph->output_count);
     for (size_t i = 0; i < graph->input_count; i++) {
         const rush_value *value = graph->inputs[i];
-        Place *place = &schedule->slots[value->id].place;
+        GpuPlace *place = &schedule->slots[value->id].place;
         *place = place_create(schedule, value, SPACE_BOUNDARY, value->dtype);
         schedule->inputs[i] = place->buffer;
     }
     for (size_t i = 0; i < graph->output_count; i++) {
         const rush_value *value = graph->outputs[i];
-        Place *place = &schedule->slots[value->id].place;
+        GpuPlace *place = &schedule->slots[value->id].place;
         *place = place_create(schedule, value, SPACE_BOUNDARY, value->dtype);
         schedule->outputs[i] = place->buffer;
         if (value->overwrites) {
@@ -339,8 +342,8 @@ static void place_boundary(Schedule *schedule) {
 
 /* Under a lower precision, the float32 values around matmuls and convolutions are kept narrow.
  * Sums, masks and the like keep their range. */
-static rush_dtype stored_dtype(const Schedule *schedule, const Kernel *kernel) {
-    const Slot *slot = &schedule->slots[kernel->root->id];
+static Dtype stored_dtype(const GpuSchedule *schedule, const Kernel *kernel) {
+    const ValueSlot *slot = &schedule->slots[kernel->root->id];
     Role role = kernel->core ? operator_of(kernel->core)->role : ROLE_ELEMENTWISE;
     bool follows_product = role == ROLE_WINDOW || role == ROLE_ATTENTION;
     return slot->narrow || (follows_product && !slot->wide)
@@ -350,7 +353,7 @@ static rush_dtype stored_dtype(const Schedule *schedule, const Kernel *kernel) {
 }
 
 /* New state is written over the old by a put that is its last reader, or else copied at the end. */
-static void place_roots(Schedule *schedule) {
+static void place_roots(GpuSchedule *schedule) {
     Kernel *commits = NULL;
     Kernel **link = &schedule->kernels;
     for (; *link; link = &(*link)->next) {
@@ -358,12 +361,12 @@ static void place_roots(Schedule *schedule) {
         const rush_value *root = kernel->root;
         if (!root)
             continue;
-        Place *place = &schedule->slots[root->id].place;
+        GpuPlace *place = &schedule->slots[root->id].place;
         if (!place->buffer)
             *place = place_create(schedule, root, SPACE_ARENA, stored_dtype(schedule, kernel));
         if (root->overwrites) {
-            const Slot *old = &schedule->slots[root->overwrites->id];
-            Place state = *place;
+            const ValueSlot *old = &schedule->slots[root->overwrites->id];
+            GpuPlace state = *place;
             state.buffer = old->place.buffer;
             if (operator_is_put(kernel->core) && kernel->core->inputs[0] == root->overwrites &&
                 old->read_until <= kernel->position) {
@@ -381,14 +384,14 @@ static void place_roots(Schedule *schedule) {
     *link = commits;
 }
 
-void schedule_build(Schedule *schedule) {
+void schedule_build(GpuSchedule *schedule) {
     const rush_graph *graph = schedule->graph;
-    schedule->slots = NEW(schedule->arena, Slot, graph->value_count);
+    schedule->slots = NEW(schedule->arena, ValueSlot, graph->value_count);
     schedule->alarm = buffer_create(schedule, SPACE_SESSION, 0);
     schedule->fault = buffer_create(schedule, SPACE_SESSION, 0);
     /* Padding may make a copy sixteen times as large as its value. */
     for (size_t i = 0; i < graph->value_count; i++)
-        schedule->large |= elements(graph->values[i]) > INT32_MAX / 16;
+        schedule->large |= ELEMENTS(graph->values[i]) > INT32_MAX / 16;
     place_boundary(schedule);
     for (size_t i = 0; i < graph->node_count; i++)
         if (may_have_siblings(schedule, graph->nodes[i]))

@@ -1,6 +1,5 @@
 #include "plan.h"
 
-#include "constants.h"
 #include "generate/generators.h"
 #include "operators.h"
 
@@ -13,36 +12,36 @@ enum {
     LIBRARY_WORK = 200 * 1000 * 1000,
 };
 
-typedef struct Builder {
-    Plan *plan;
-    Step **end;
+typedef struct StepList {
+    GpuPlan *plan;
+    GpuStep **end;
     const Kernel *kernel;
     Way ways[MAX_WAYS];
     int way_count;
-} Builder;
+} StepList;
 
-static Launch generated(Builder *b, Generator *generator, const void *detail) {
+static Launch generated(StepList *b, Generator *generator, const void *detail) {
     return generate(&b->plan->schedule, &b->plan->scratch, b->kernel, generator, detail);
 }
 
-static void add_generated(Builder *b, Generator *generator, const void *detail) {
+static void add_generated(StepList *b, Generator *generator, const void *detail) {
     Launch launch = generated(b, generator, detail);
     if (launch.blocks)
         b->ways[b->way_count++] = (Way){.launch = launch};
 }
 
-static void close_step(Builder *b, bool completes) {
+static void close_step(StepList *b, bool completes) {
     if (!b->way_count)
         return;
-    Step *step = *b->end = NEW(&b->plan->arena, Step, 1);
-    *step = (Step){.kernel = b->kernel, .completes = completes, .way_count = b->way_count};
+    GpuStep *step = *b->end = NEW(&b->plan->arena, GpuStep, 1);
+    *step = (GpuStep){.kernel = b->kernel, .completes = completes, .way_count = b->way_count};
     step->ways = NEW(&b->plan->arena, Way, b->way_count);
     memcpy(step->ways, b->ways, (size_t)b->way_count * sizeof(Way));
     b->end = &step->next;
     b->way_count = 0;
 }
 
-static void add_calls(Builder *b, const Call *call, Launch launch) {
+static void add_calls(StepList *b, const LibraryCall *call, Launch launch) {
     bool is_matmul = call->product->kind != PRODUCT_CONV || is_pointwise(call->product);
     for (int rank = 0; rank < ALGORITHMS_TIMED; rank++)
         b->ways[b->way_count++] =
@@ -51,23 +50,23 @@ static void add_calls(Builder *b, const Call *call, Launch launch) {
 
 static bool is_relu(const rush_node *node) {
     const rush_value *low = is_op(node, "clamp") && !node->inputs[2] ? node->inputs[1] : NULL;
-    return low && low->data && elements(low) == 1 && constant_real(low, 0, 0) == 0;
+    return low && low->data && ELEMENTS(low) == 1 && real_at(low, 0) == 0;
 }
 
 /* A library's arguments are fixed in the graph, so it is kept off the caller's memory. */
-static bool suits_library(const Place *place, const rush_value *value, const Place *dense) {
+static bool suits_library(const GpuPlace *place, const rush_value *value, const GpuPlace *dense) {
     return place && place->buffer->space == SPACE_ARENA && place->dtype == dense->dtype &&
            !place->view.offset && same_strides(value, &place->view, &dense->view);
 }
 
 /* Whether the epilogue is one that libraries have: an addition and a relu, both optional. */
-static bool match_epilogue(Schedule *schedule, const Kernel *kernel, Call *call) {
+static bool match_epilogue(GpuSchedule *schedule, const Kernel *kernel, LibraryCall *call) {
     const rush_value *y = kernel->core->outputs[0], *value = kernel->root;
-    Place dense = call->places[CALL_OUTPUT];
+    GpuPlace dense = call->places[CALL_OUTPUT];
     call->places[CALL_OUTPUT] = kernel->out;
     if (kernel->siblings[0])
         return true;
-    if (!same_shape(value, y) || !suits_library(&kernel->out, y, &dense) || y->quant ||
+    if (!SAME_SHAPE(value, y) || !suits_library(&kernel->out, y, &dense) || y->quant ||
         y->dtype != value->dtype ||
         (kernel->product.kind == PRODUCT_BATCHED && kernel->core->inputs[2]))
         return false;
@@ -78,36 +77,36 @@ static bool match_epilogue(Schedule *schedule, const Kernel *kernel, Call *call)
     const rush_node *sum = value->producer;
     if (value == y)
         return true;
-    if (!is_op(sum, "binary") || !attr_is(sum, "kind", "add") || value->quant ||
+    if (!is_op(sum, "binary") || !has_kind(sum, "add") || value->quant ||
         (sum->inputs[0] == y) == (sum->inputs[1] == y))
         return false;
     const rush_value *other = sum->inputs[sum->inputs[0] == y];
-    const Place *residual = other->data ? NULL : place_stored(schedule, other);
-    if (!same_shape(other, y) || !suits_library(residual, y, &dense))
+    const GpuPlace *residual = other->data ? NULL : place_stored(schedule, other);
+    if (!SAME_SHAPE(other, y) || !suits_library(residual, y, &dense))
         return false;
     call->places[CALL_RESIDUAL] = *residual;
     return true;
 }
 
-static void add_libraries(Builder *b) {
-    Schedule *schedule = &b->plan->schedule;
+static void add_libraries(StepList *b) {
+    GpuSchedule *schedule = &b->plan->schedule;
     const Kernel *kernel = b->kernel;
-    const Product *product = &kernel->product;
+    const GpuProduct *product = &kernel->product;
     const rush_value *y = kernel->core->outputs[0];
-    Call plain = {product, kernel->core,
-                  .places = {place_of_operand(schedule, &kernel->operands[0])}};
+    LibraryCall plain = {product, kernel->core,
+                         .places = {place_of_operand(schedule, &kernel->operands[0])}};
     if (plain.places[CALL_INPUT].buffer->space == SPACE_BOUNDARY)
         return;
     plain.places[CALL_WEIGHTS] = product->kind == PRODUCT_BATCHED
                                      ? place_of_operand(schedule, &kernel->operands[1])
                                      : product_weights(schedule, kernel);
     plain.places[CALL_OUTPUT] =
-        (Place){buffer_create(schedule, SPACE_ARENA, elements(y) * dtype_bytes(product->dtype)),
-                product->dtype,
-                .view = view_with_innermost(y, product->kind == PRODUCT_CONV ? 1 : y->rank - 1,
-                                            product->n)};
+        (GpuPlace){buffer_create(schedule, SPACE_ARENA, ELEMENTS(y) * dtype_bytes(product->dtype)),
+                   product->dtype,
+                   .view = view_with_innermost(y, product->kind == PRODUCT_CONV ? 1 : y->rank - 1,
+                                               product->n)};
 
-    Call fused = plain;
+    LibraryCall fused = plain;
     bool fuses = match_epilogue(schedule, kernel, &fused);
     if (fuses) {
         fused.places[CALL_BIAS] = product_bias(schedule, kernel, product->dtype);
@@ -120,23 +119,23 @@ static void add_libraries(Builder *b) {
         add_calls(b, &plain, generated(b, generate_epilogue, &plain.places[CALL_OUTPUT]));
 }
 
-static void add_product(Builder *b) {
-    const Product *product = &b->kernel->product;
+static void add_product(StepList *b) {
+    const GpuProduct *product = &b->kernel->product;
     bool large = (double)product->m * (double)product->n * (double)product->k >= LIBRARY_WORK;
     if (on_tensor_cores(product)) {
-        Tile tiles[TILES_TIMED];
+        BlockTile tiles[TILES_TIMED];
         int count = choose_tiles(product, b->plan->session->processors, tiles, TILES_TIMED);
         for (int i = 0; i < count; i++)
             add_generated(b, generate_tiled, &tiles[i]);
     } else {
         add_generated(b, operator_of(b->kernel->core)->generator, NULL);
     }
-    if (is_float(product->dtype) && (large || !on_tensor_cores(product)))
+    if (dtype_is_float(product->dtype) && (large || !on_tensor_cores(product)))
         add_libraries(b);
 }
 
 /* A put starts from a copy of its target. One that writes state checks all its indices instead. */
-static void prepare_put(Builder *b) {
+static void prepare_put(StepList *b) {
     const Kernel *kernel = b->kernel;
     Launch launch = kernel->writes_state
                         ? generated(b, operator_of(kernel->core)->generator, "check")
@@ -146,14 +145,14 @@ static void prepare_put(Builder *b) {
     close_step(b, false);
 }
 
-static void add_kernel(Builder *b, const Kernel *kernel) {
-    for (size_t i = 0; i < COUNT(kernel->operands); i++)
+static void add_kernel(StepList *b, const Kernel *kernel) {
+    for (size_t i = 0; i < COUNT_OF(kernel->operands); i++)
         if (kernel->operands[i].copy)
             add_kernel(b, kernel->operands[i].copy);
     b->kernel = kernel;
     if (operator_is_put(kernel->core)) {
         prepare_put(b);
-    } else if (kernel->root && !elements(kernel->root)) {
+    } else if (kernel->root && !ELEMENTS(kernel->root)) {
         return;
     }
     if (kernel->product.kind != PRODUCT_NONE)
@@ -163,8 +162,8 @@ static void add_kernel(Builder *b, const Kernel *kernel) {
     close_step(b, kernel->root && !kernel->is_copy);
 }
 
-void steps_build(Plan *plan) {
-    Builder *b = NEW(&plan->arena, Builder, 1);
+void steps_build(GpuPlan *plan) {
+    StepList *b = NEW(&plan->arena, StepList, 1);
     b->plan = plan;
     b->end = &plan->steps;
     for (const Kernel *kernel = plan->schedule.kernels; kernel; kernel = kernel->next)

@@ -1,7 +1,6 @@
 /* Chooses among a step's ways by timing them, once for each kind of GPU. */
 #include "plan.h"
 
-#include "constants.h"
 #include "device/cache.h"
 
 #include <math.h>
@@ -11,26 +10,26 @@ enum { REPEATS = 8, TRIALS = 3 };
 /* Such bytes are small numbers in every float type. Zeros would run unnaturally fast. */
 enum { FILLER = 0x2c };
 
-void way_release(Plan *plan, Way *way) {
+void way_release(GpuPlan *plan, Way *way) {
     if (way->prepared)
         way->library->release(way->prepared);
     way->prepared = NULL;
     resource_release(plan->executable, &way->code);
 }
 
-static Digest step_digest(const Plan *plan, const Step *step) {
-    Digest key = digest(plan->session->identity, &step->kernel->product, sizeof(Product));
+static Digest step_digest(const GpuPlan *plan, const GpuStep *step) {
+    Digest key = digest(plan->session->identity, &step->kernel->product, sizeof(GpuProduct));
     for (const Way *way = step->ways; way < step->ways + step->way_count; way++) {
         const char *texts[] = {way->launch.source, way->launch.library,
                                way->library ? way->library->name : NULL};
-        for (size_t i = 0; i < COUNT(texts); i++)
+        for (size_t i = 0; i < COUNT_OF(texts); i++)
             key = digest(key, texts[i], texts[i] ? strlen(texts[i]) : 0);
     }
     return key;
 }
 
 /* A library may turn out to have no such algorithm. */
-static rush_status prepare(Plan *plan, Way *way, bool *possible) {
+static Status prepare(GpuPlan *plan, Way *way, bool *possible) {
     if (way->library && !way->prepared) {
         TRY(region_reserve(&plan->session->workspace, WORKSPACE_BYTES));
         TRY(way->library->prepare(plan->session, &way->call, way->rank, &way->prepared));
@@ -40,7 +39,7 @@ static rush_status prepare(Plan *plan, Way *way, bool *possible) {
 }
 
 /* Leaves the step with that way alone, if it is possible. */
-static rush_status choose(Plan *plan, Step *step, int choice) {
+static Status choose(GpuPlan *plan, GpuStep *step, int choice) {
     bool possible;
     TRY(prepare(plan, &step->ways[choice], &possible));
     if (!possible)
@@ -53,35 +52,35 @@ static rush_status choose(Plan *plan, Step *step, int choice) {
     return NULL;
 }
 
-rush_status tune_recall(Plan *plan) {
-    for (Step *step = plan->steps; step; step = step->next) {
+Status tune_recall(GpuPlan *plan) {
+    for (GpuStep *step = plan->steps; step; step = step->next) {
         if (step->way_count == 1)
             continue;
         step->key = step_digest(plan, step);
-        Bytes entry = cache_read(step->key);
-        int choice = entry.count == 1 ? (uint8_t)entry.data[0] : step->way_count;
-        host->release(entry.data);
+        Text entry = cache_read(step->key);
+        int choice = entry.length == 1 ? (uint8_t)entry.chars[0] : step->way_count;
+        text_release(&entry);
         if (choice < step->way_count)
             TRY(choose(plan, step, choice));
     }
     return NULL;
 }
 
-typedef struct Trial {
-    Session *session;
+typedef struct TimedWay {
+    GpuSession *session;
     const Way *way;
-} Trial;
+} TimedWay;
 
-static rush_status launch_repeatedly(void *user) {
-    const Trial *trial = user;
+static Status launch_repeatedly(void *user) {
+    const TimedWay *trial = user;
     for (int i = 0; i < REPEATS; i++)
         TRY(way_launch(trial->session, trial->way, i > 0));
     return NULL;
 }
 
 /* Launches the graph, or without one the way itself. */
-static rush_status time_launch(const Trial *trial, cudaGraphExec_t instance, double *seconds) {
-    Session *session = trial->session;
+static Status time_launch(const TimedWay *trial, cudaGraphExec_t instance, double *seconds) {
+    GpuSession *session = trial->session;
     CUDA(cudaEventRecord(session->begin, session->stream));
     TRY(instance ? cuda_status(cudaGraphLaunch(instance, session->stream))
                  : way_launch(session, trial->way, false));
@@ -89,17 +88,17 @@ static rush_status time_launch(const Trial *trial, cudaGraphExec_t instance, dou
     return session_elapsed(session, seconds);
 }
 
-static rush_status time_way(Session *session, const Way *way, double *best) {
+static Status time_way(GpuSession *session, const Way *way, double *best) {
     /* The first launch loads code, and the second shows whether one alone is long enough. */
     const double long_enough = 1e-3;
-    Trial trial = {session, way};
+    TimedWay trial = {session, way};
     for (int i = 0; i < 2; i++)
         TRY(time_launch(&trial, NULL, best));
     if (*best > long_enough)
         return NULL;
     cudaGraph_t graph = NULL;
     cudaGraphExec_t instance = NULL;
-    rush_status status = capture(session, launch_repeatedly, &trial, &graph, &instance);
+    Status status = capture(session, launch_repeatedly, &trial, &graph, &instance);
     for (int i = 0; i < TRIALS && !status; i++) {
         double seconds = 0;
         status = time_launch(&trial, instance, &seconds);
@@ -109,10 +108,10 @@ static rush_status time_way(Session *session, const Way *way, double *best) {
     return status;
 }
 
-/* A relu must pass a NaN on, which no library promises. Bytes of 0xff are one in every type. */
-static rush_status passes_nan(Session *session, const Way *way, bool *passes) {
-    const Buffer *input = way->call.places[CALL_INPUT].buffer;
-    const Place *output = &way->call.places[CALL_OUTPUT];
+/* A relu must pass a NaN on, which no library promises. Text of 0xff are one in every type. */
+static Status passes_nan(GpuSession *session, const Way *way, bool *passes) {
+    const GpuBuffer *input = way->call.places[CALL_INPUT].buffer;
+    const GpuPlace *output = &way->call.places[CALL_OUTPUT];
     rush_value first = {.dtype = output->dtype, .data = &(float){0}};
     CUDA(cudaMemsetAsync(input->address, 0xff, input->bytes, session->stream));
     TRY(way_launch(session, way, false));
@@ -121,11 +120,11 @@ static rush_status passes_nan(Session *session, const Way *way, bool *passes) {
                          session->stream));
     CUDA(cudaMemsetAsync(input->address, FILLER, input->bytes, session->stream));
     CUDA(cudaStreamSynchronize(session->stream));
-    *passes = isnan(constant_real(&first, 0, 0));
+    *passes = isnan(real_at(&first, 0));
     return NULL;
 }
 
-static rush_status measure_step(Plan *plan, Step *step) {
+static Status measure_step(GpuPlan *plan, GpuStep *step) {
     uint8_t choice = 0;
     double best = INFINITY;
     bool fused = false;
@@ -148,15 +147,15 @@ static rush_status measure_step(Plan *plan, Step *step) {
         }
     }
     cache_write(step->key, &choice, sizeof choice);
-    for (Step *twin = step; twin; twin = twin->next)
+    for (GpuStep *twin = step; twin; twin = twin->next)
         if (twin->way_count > 1 && same_digest(twin->key, step->key))
             TRY(choose(plan, twin, choice));
     return NULL;
 }
 
-rush_status tune_measure(Plan *plan) {
-    Session *session = plan->session;
-    Step *step = plan->steps;
+Status tune_measure(GpuPlan *plan) {
+    GpuSession *session = plan->session;
+    GpuStep *step = plan->steps;
     while (step && step->way_count == 1)
         step = step->next;
     if (!step)
@@ -165,13 +164,10 @@ rush_status tune_measure(Plan *plan) {
     TRY(bind_buffers(plan, NULL));
     CUDA(cudaMemsetAsync(session->arena.data, FILLER, session->arena.bytes, session->stream));
     CUDA(cudaMemsetAsync(session->staging.data, FILLER, session->staging.bytes, session->stream));
-    rush_status status = NULL;
+    Status status = NULL;
     for (; step && !status; step = step->next)
         if (step->way_count > 1)
             status = measure_step(plan, step);
     /* An epilogue may have taken them for indices. */
-    rush_status cleared = fault_clear(session, session->stream);
-    if (status && cleared)
-        host->dismiss(cleared);
-    return status ? status : cleared;
+    return status_first(status, fault_clear(session, session->stream));
 }

@@ -1,2 +1,1 @@
-rush_vendor_plugin(ethos-u)
-target_include_directories(rushlight-ethos-u PRIVATE .)
+rush_plugin(ethos-u command)

@@ -1,5 +1,6 @@
 #include "firmware.h"
 
+#include "base/bits.h"
 #include "lower/grid.h"
 
 #include <ctype.h>
@@ -94,60 +95,58 @@ static const char requantizer[] =
     "    return zero_point + whole + (rest > 0.5f || (rest == 0.5f && whole % 2) ? away : 0);\n"
     "}\n";
 
-typedef struct Emitter {
+typedef struct FirmwareText {
     const rush_graph *graph;
     const Settings *settings;
     const Compiled *compiled;
     const rush_firmware *firmware;
-    Buffer header, source;
-} Emitter;
+    Text header, source;
+} FirmwareText;
 
-static void add_template(const Emitter *e, Buffer *text, const char *template) {
+static void add_template(const FirmwareText *e, Text *text, const char *template) {
     for (const char *c = template; *c; c++) {
         if (*c != '@' && *c != '$')
-            buffer_add(text, c, 1);
+            text_add_bytes(text, c, 1);
         for (const char *p = e->settings->prefix; (*c == '@' || *c == '$') && *p; p++)
-            buffer_print(text, "%c", *c == '$' ? toupper(*p) : *p);
+            text_add(text, "%c", *c == '$' ? toupper(*p) : *p);
     }
 }
 
 /* A name from the model, as a literal that is safe even inside a comment. */
-static void add_name(Buffer *text, const char *name) {
-    buffer_print(text, "\"");
+static void add_name(Text *text, const char *name) {
+    text_add(text, "\"");
     for (const unsigned char *c = (const unsigned char *)name; *c; c++)
-        buffer_print(text, *c < 128 && (isalnum(*c) || strchr("_. ", *c)) ? "%c" : "\\%03o", *c);
-    buffer_print(text, "\"");
+        text_add(text, *c < 128 && (isalnum(*c) || strchr("_. ", *c)) ? "%c" : "\\%03o", *c);
+    text_add(text, "\"");
 }
 
 /* In hexadecimal, which is exact, and has no decimal point for a locale to change. */
-static void add_float(Buffer *text, float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
+static void add_float(Text *text, float value) {
+    uint32_t bits = float_bits(value);
     int exponent = (int)(bits >> 23 & 255);
-    buffer_print(text, "0x%" PRIx32 "p%df", (bits & 0x7fffff) | (exponent ? 0x800000 : 0),
-                 (exponent ? exponent : 1) - 150);
+    text_add(text, "0x%" PRIx32 "p%df", (bits & 0x7fffff) | (exponent ? 0x800000 : 0),
+             (exponent ? exponent : 1) - 150);
 }
 
 /* The cache is cleaned and invalidated in whole lines, so nothing else may share an array's last.
  */
 static uint64_t whole_lines(uint64_t bytes) {
-    return bytes ? (bytes + 31) / 32 * 32 : 32;
+    return bytes ? align_up(bytes, 32) : 32;
 }
 
-static void add_bytes(Emitter *e, const char *name, const uint8_t *bytes, size_t count) {
-    buffer_print(&e->source,
-                 "\nIN_SECTION(\".rodata.%s_%s\") static const uint8_t %s[%" PRIu64 "] = {",
-                 e->settings->prefix, name, name, whole_lines(count));
+static void add_bytes(FirmwareText *e, const char *name, const uint8_t *bytes, size_t count) {
+    text_add(&e->source, "\nIN_SECTION(\".rodata.%s_%s\") static const uint8_t %s[%" PRIu64 "] = {",
+             e->settings->prefix, name, name, whole_lines(count));
     for (size_t i = 0; i < count; i++)
-        buffer_print(&e->source, i % 24 ? "%d," : "\n    %d,", bytes[i]);
-    buffer_print(&e->source, "%s};\n", count ? "\n" : "0");
+        text_add(&e->source, i % 24 ? "%d," : "\n    %d,", bytes[i]);
+    text_add(&e->source, "%s};\n", count ? "\n" : "0");
 }
 
 static int bits_of(const rush_value *value) {
     return 8 * (int)type_bytes(grid_of(value).type);
 }
 
-static uint64_t offset_of(const Emitter *e, const rush_value *value) {
+static uint64_t offset_of(const FirmwareText *e, const rush_value *value) {
     const rush_graph *graph = e->graph;
     rush_value *const *values = value->producer ? graph->outputs : graph->inputs;
     size_t i = 0;
@@ -157,93 +156,92 @@ static uint64_t offset_of(const Emitter *e, const rush_value *value) {
 }
 
 /* The inputs or the outputs: a table in the source, and its description in the header. */
-static void add_tensors(Emitter *e, const rush_port *ports, size_t count, bool inputs) {
-    Buffer *source = &e->source, *header = &e->header;
+static void add_tensors(FirmwareText *e, const rush_port *ports, size_t count, bool inputs) {
+    Text *source = &e->source, *header = &e->header;
     add_template(e, header, inputs ? "#define $_INPUT_COUNT" : "#define $_OUTPUT_COUNT");
-    buffer_print(header, " %zu\n", count);
+    text_add(header, " %zu\n", count);
     add_template(e, source,
                  inputs ? "\nconst @_tensor @_inputs[] = {\n"
                         : "\nconst @_tensor @_outputs[] = {\n");
     for (size_t i = 0; i < count; i++) {
         const rush_value *value = inputs ? ports[i].input : ports[i].output;
         const rush_tensor_info *info = ports[i].info;
-        Grid grid = grid_of(value);
-        buffer_print(header, "/* %zu: int%d_t ", i, bits_of(value));
+        NpuGrid grid = grid_of(value);
+        text_add(header, "/* %zu: int%d_t ", i, bits_of(value));
         add_name(header, info->name);
         for (int axis = 0; axis < info->rank; axis++)
-            buffer_print(header, "[%" PRId64 "]", info->min_shape[axis]);
-        buffer_print(header, " */\n");
+            text_add(header, "[%" PRId64 "]", info->min_shape[axis]);
+        text_add(header, " */\n");
 
-        buffer_print(source, "    {");
+        text_add(source, "    {");
         add_name(source, info->name);
-        buffer_print(source, ", scratch + %" PRIu64 ", %" PRId64 ", %d, ", offset_of(e, value),
-                     value_elements(value), bits_of(value) / 8);
+        text_add(source, ", scratch + %" PRIu64 ", %" PRId64 ", %d, ", offset_of(e, value),
+                 ELEMENTS(value), bits_of(value) / 8);
         add_float(source, (float)grid.scale);
-        buffer_print(source, ", %" PRId64 ", %" PRId64 ", %" PRId64 "},\n", grid.zero, grid.min,
-                     grid.max);
+        text_add(source, ", %" PRId64 ", %" PRId64 ", %" PRId64 "},\n", grid.zero, grid.min,
+                 grid.max);
     }
-    buffer_print(source, "};\n");
+    text_add(source, "};\n");
 }
 
 static bool changes_grid(const rush_port *state) {
     if (!state->output || state->initial->dtype != RUSH_F32)
         return false;
-    Grid from = grid_of(state->output), to = grid_of(state->input);
+    NpuGrid from = grid_of(state->output), to = grid_of(state->input);
     return from.type != to.type || from.scale != to.scale || from.zero != to.zero ||
            from.min < to.min || from.max > to.max;
 }
 
-static void add_state(Emitter *e, size_t index) {
+static void add_state(FirmwareText *e, size_t index) {
     const rush_port *state = &e->firmware->states[index];
     const rush_value *value = state->input;
-    Grid grid = grid_of(value);
-    buffer_print(&e->source, "\n/* ");
+    NpuGrid grid = grid_of(value);
+    text_add(&e->source, "\n/* ");
     add_name(&e->source, state->info->name);
-    buffer_print(&e->source, " */\nstatic int%d_t state_%zu[%" PRId64 "];\n", bits_of(value), index,
-                 value_elements(value));
-    buffer_print(&e->source, "static const int%d_t first_state_%zu[] = {", bits_of(value), index);
+    text_add(&e->source, " */\nstatic int%d_t state_%zu[%" PRId64 "];\n", bits_of(value), index,
+             ELEMENTS(value));
+    text_add(&e->source, "static const int%d_t first_state_%zu[] = {", bits_of(value), index);
     const rush_tensor *first = state->initial;
-    for (int64_t i = 0, count = value_elements(value); i < count; i++) {
+    for (int64_t i = 0, count = ELEMENTS(value); i < count; i++) {
         int64_t q = first->dtype == RUSH_F32
                         ? grid_round(grid, ((const float *)first->data)[i])
                         : integer_at(first->data, first->dtype, i) - dtype_offset(first->dtype);
-        buffer_print(&e->source, "%s%" PRId64 ",", i % 16 ? "" : "\n    ", q);
+        text_add(&e->source, "%s%" PRId64 ",", i % 16 ? "" : "\n    ", q);
     }
-    buffer_print(&e->source, "\n};\n");
+    text_add(&e->source, "\n};\n");
 }
 
-static void add_state_update(Emitter *e, size_t index) {
+static void add_state_update(FirmwareText *e, size_t index) {
     const rush_port *state = &e->firmware->states[index];
-    Buffer *source = &e->source;
+    Text *source = &e->source;
     uint64_t offset = offset_of(e, state->output);
     if (!changes_grid(state)) {
-        buffer_print(source, "    memcpy(state_%zu, scratch + %" PRIu64 ", sizeof state_%zu);\n",
-                     index, offset, index);
+        text_add(source, "    memcpy(state_%zu, scratch + %" PRIu64 ", sizeof state_%zu);\n", index,
+                 offset, index);
         return;
     }
-    Grid from = grid_of(state->output), to = grid_of(state->input);
-    buffer_print(source,
-                 "    for (size_t i = 0; i < %" PRId64 "; i++) {\n"
-                 "        int%d_t q;\n"
-                 "        memcpy(&q, scratch + %" PRIu64 " + i * sizeof q, sizeof q);\n"
-                 "        float real = (float)(q - %" PRId64 ") * ",
-                 value_elements(state->input), bits_of(state->output), offset, from.zero);
+    NpuGrid from = grid_of(state->output), to = grid_of(state->input);
+    text_add(source,
+             "    for (size_t i = 0; i < %" PRId64 "; i++) {\n"
+             "        int%d_t q;\n"
+             "        memcpy(&q, scratch + %" PRIu64 " + i * sizeof q, sizeof q);\n"
+             "        float real = (float)(q - %" PRId64 ") * ",
+             ELEMENTS(state->input), bits_of(state->output), offset, from.zero);
     add_float(source, (float)from.scale);
-    buffer_print(source, ";\n        state_%zu[i] = (int%d_t)requantize(real * ", index,
-                 bits_of(state->input));
+    text_add(source, ";\n        state_%zu[i] = (int%d_t)requantize(real * ", index,
+             bits_of(state->input));
     add_float(source, 1 / (float)to.scale);
-    buffer_print(source, ", %" PRId64 ", %" PRId64 ", %" PRId64 ");\n    }\n", to.zero, to.min,
-                 to.max);
+    text_add(source, ", %" PRId64 ", %" PRId64 ", %" PRId64 ");\n    }\n", to.zero, to.min, to.max);
 }
 
-static void add_functions(Emitter *e) {
-    Buffer *source = &e->source;
+static void add_functions(FirmwareText *e) {
+    Text *source = &e->source;
     const rush_port *states = e->firmware->states;
     size_t count = e->firmware->state_count;
     bool requantizes = false;
     for (size_t i = 0; i < count; i++)
         requantizes |= changes_grid(&states[i]);
-    buffer_print(source, "%s", requantizes ? requantizer : "");
+    text_add(source, "%s", requantizes ? requantizer : "");
 
     add_template(e, source, cache_flusher);
 
@@ -262,20 +260,19 @@ static void add_functions(Emitter *e) {
                  "}\n\n"
                  "void @_reset(void) {\n");
     for (size_t i = 0; i < count; i++)
-        buffer_print(source, "    memcpy(state_%zu, first_state_%zu, sizeof state_%zu);\n", i, i,
-                     i);
+        text_add(source, "    memcpy(state_%zu, first_state_%zu, sizeof state_%zu);\n", i, i, i);
 
     add_template(e, source, "}\n\nint @_invoke(void) {\n    if (!npu)\n        return -1;\n");
     for (size_t i = 0; i < count; i++)
-        buffer_print(source, "    memcpy(scratch + %" PRIu64 ", state_%zu, sizeof state_%zu);\n",
-                     offset_of(e, states[i].input), i, i);
+        text_add(source, "    memcpy(scratch + %" PRIu64 ", state_%zu, sizeof state_%zu);\n",
+                 offset_of(e, states[i].input), i, i);
     /* Some releases of the driver read and write a third region even where they are given two. */
-    buffer_print(source,
-                 "    uint64_t bases[3] = {(uintptr_t)weights, (uintptr_t)scratch, %s};\n"
-                 "    const size_t sizes[3] = {sizeof weights, sizeof scratch, %s};\n"
-                 "    const int command_bytes = %" PRIu64 ", regions = %d;\n",
-                 fast ? "(uintptr_t)fast_scratch" : "0", fast ? "sizeof fast_scratch" : "0",
-                 e->compiled->command_bytes, 2 + fast);
+    text_add(source,
+             "    uint64_t bases[3] = {(uintptr_t)weights, (uintptr_t)scratch, %s};\n"
+             "    const size_t sizes[3] = {sizeof weights, sizeof scratch, %s};\n"
+             "    const int command_bytes = %" PRIu64 ", regions = %d;\n",
+             fast ? "(uintptr_t)fast_scratch" : "0", fast ? "sizeof fast_scratch" : "0",
+             e->compiled->command_bytes, 2 + fast);
     add_template(
         e, source,
         "    int failed = @_flush_cache(scratch, sizeof scratch) ||\n"
@@ -285,22 +282,22 @@ static void add_functions(Emitter *e) {
     for (size_t i = 0; i < count; i++)
         if (states[i].output)
             add_state_update(e, i);
-    buffer_print(source, "    return 0;\n}\n");
+    text_add(source, "    return 0;\n}\n");
 }
 
-static void add_scratch(Emitter *e, const char *name, uint64_t bytes) {
-    buffer_print(&e->source, "IN_SECTION(\".bss.%s_%s\") static uint8_t %s[%" PRIu64 "];\n",
-                 e->settings->prefix, name, name, whole_lines(bytes));
+static void add_scratch(FirmwareText *e, const char *name, uint64_t bytes) {
+    text_add(&e->source, "IN_SECTION(\".bss.%s_%s\") static uint8_t %s[%" PRIu64 "];\n",
+             e->settings->prefix, name, name, whole_lines(bytes));
 }
 
-static void write_texts(Emitter *e) {
+static void write_texts(FirmwareText *e) {
     const Settings *s = e->settings;
     const Compiled *c = e->compiled;
     const rush_firmware *f = e->firmware;
-    Buffer *texts[] = {&e->header, &e->source};
+    Text *texts[] = {&e->header, &e->source};
     for (size_t i = 0; i < COUNT_OF(texts); i++)
-        buffer_print(texts[i], "/* Written by Rushlight " RUSH_VERSION " for %s (%s, %s). */\n",
-                     s->target, s->system_config, s->memory_mode_name);
+        text_add(texts[i], "/* Written by Rushlight " RUSH_VERSION " for %s (%s, %s). */\n",
+                 s->target, s->system_config, s->memory_mode_name);
     add_template(e, &e->header, header_start);
     add_template(e, &e->source, source_start);
     add_scratch(e, "scratch", c->scratch_bytes);
@@ -317,50 +314,51 @@ static void write_texts(Emitter *e) {
     add_functions(e);
 }
 
-static rush_status check_budget(const Emitter *e) {
+static Status check_budget(const FirmwareText *e) {
     uint64_t needed = compiled_sram(e->compiled, e->settings), state = 0;
     for (size_t i = 0; i < e->firmware->state_count; i++) {
         const rush_value *value = e->firmware->states[i].input;
-        state += (uint64_t)(value_elements(value) * bits_of(value) / 8);
+        state += (uint64_t)(ELEMENTS(value) * bits_of(value) / 8);
     }
     if (!e->settings->sram || needed + state <= e->settings->sram)
         return NULL;
-    return host->fail(RUSH_UNSUPPORTED, NULL,
-                      "the NPU needs %" PRIu64 " bytes of SRAM and the state %" PRIu64
-                      " more, but the budget is %" PRIu64,
-                      needed, state, e->settings->sram);
+    return fail(RUSH_UNSUPPORTED,
+                "the NPU needs %" PRIu64 " bytes of SRAM and the state %" PRIu64
+                " more, but the budget is %" PRIu64,
+                needed, state, e->settings->sram);
 }
 
-static rush_status check_states(const rush_firmware *firmware) {
+static Status check_states(const rush_firmware *firmware) {
     for (const rush_port *state = firmware->states;
          state < firmware->states + firmware->state_count; state++) {
         const rush_tensor *first = state->initial;
-        for (int64_t i = 0; first->dtype == RUSH_F32 && i < value_elements(state->input); i++)
+        for (int64_t i = 0; first->dtype == RUSH_F32 && i < ELEMENTS(state->input); i++)
             if (isnan(((const float *)first->data)[i]))
-                return host->fail(RUSH_UNSUPPORTED, NULL,
-                                  "the state `%s` starts with a NaN, and firmware keeps integers",
-                                  state->info->name);
+                return fail(RUSH_UNSUPPORTED,
+                            "the state `%s` starts with a NaN, and firmware keeps integers",
+                            state->info->name);
     }
     return NULL;
 }
 
-static rush_status add_file(const Emitter *e, const char *extension, const Buffer *text) {
+static Status add_file(const FirmwareText *e, const char *extension, const Text *text) {
     char name[64];
     snprintf(name, sizeof name, "%s.%s", e->settings->prefix, extension);
     return text->failed ? out_of_memory()
-                        : e->firmware->add_file(e->firmware->user, name, text->data, text->size);
+                        : e->firmware->add_file(e->firmware->user, name, text->chars, text->length);
 }
 
-rush_status firmware_emit(const rush_graph *graph, const Settings *settings,
-                          const Compiled *compiled, const rush_firmware *firmware) {
-    Emitter e = {.graph = graph, .settings = settings, .compiled = compiled, .firmware = firmware};
+Status firmware_emit(const rush_graph *graph, const Settings *settings, const Compiled *compiled,
+                     const rush_firmware *firmware) {
+    FirmwareText e = {
+        .graph = graph, .settings = settings, .compiled = compiled, .firmware = firmware};
     TRY(check_budget(&e));
     TRY(check_states(firmware));
     write_texts(&e);
-    rush_status status = add_file(&e, "h", &e.header);
+    Status status = add_file(&e, "h", &e.header);
     if (!status)
         status = add_file(&e, "c", &e.source);
-    buffer_release(&e.header);
-    buffer_release(&e.source);
+    text_release(&e.header);
+    text_release(&e.source);
     return status;
 }

@@ -5,7 +5,7 @@
 #include "vela.h"
 
 /* See rush_backend.emit. */
-rush_status firmware_emit(const rush_graph *graph, const Settings *settings,
-                          const Compiled *compiled, const rush_firmware *firmware);
+Status firmware_emit(const rush_graph *graph, const Settings *settings, const Compiled *compiled,
+                     const rush_firmware *firmware);
 
 #endif

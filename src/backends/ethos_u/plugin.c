@@ -3,14 +3,14 @@
 #include "lower/partition.h"
 #include "tosa_tools.h"
 
-typedef struct Executable {
+typedef struct EthosExecutable {
     const rush_graph *graph;
     Settings settings;
     const Compiled *compiled; /* NULL in the copy that `compare` loads, which needs no Vela */
     rush_figure figures[6];
-} Executable;
+} EthosExecutable;
 
-static rush_status check_settings(const rush_settings *given) {
+static Status check_settings(const rush_settings *given) {
     Settings settings;
     Package package;
     TRY(settings_read(given, &settings));
@@ -23,20 +23,20 @@ static bool accept_node(const rush_node *node, const rush_settings *settings, ch
     return accepts(node, targets_u85(settings), reason, capacity);
 }
 
-static rush_status compile_partition(const rush_graph *graph, const rush_settings *given,
-                                     void **cache, size_t *cache_bytes) {
+static Status compile_partition(const rush_graph *graph, const rush_settings *given, void **cache,
+                                size_t *cache_bytes) {
     Settings settings;
     TRY(settings_read(given, &settings));
-    Buffer compiled = {0};
-    rush_status status = vela_compile(graph, &settings, &compiled);
+    Text compiled = {0};
+    Status status = vela_compile(graph, &settings, &compiled);
     if (status)
-        buffer_release(&compiled);
-    *cache = compiled.data;
-    *cache_bytes = compiled.size;
+        text_release(&compiled);
+    *cache = compiled.chars;
+    *cache_bytes = compiled.length;
     return status;
 }
 
-static void list_figures(Executable *e) {
+static void list_figures(EthosExecutable *e) {
     const Compiled *c = e->compiled;
     rush_figure *next = e->figures;
     *next++ = (rush_figure){"cycles", (double)c->cycles};
@@ -47,51 +47,47 @@ static void list_figures(Executable *e) {
         *next = (rush_figure){"dram_bytes", (double)c->scratch_bytes};
 }
 
-static rush_status load_partition(const rush_graph *graph, const rush_settings *given,
-                                  const void *cache, size_t cache_bytes, void **result) {
+static Status load_partition(const rush_graph *graph, const rush_settings *given, const void *cache,
+                             size_t cache_bytes, void **result) {
     Settings settings;
     TRY(settings_read(given, &settings));
     if (cache_bytes && !compiled_fits(cache, cache_bytes, graph))
-        return host->fail(RUSH_INVALID_FILE, NULL,
-                          "Vela's command stream in this file is damaged; compile the model again");
-    Executable *e = *result = host->allocate(sizeof *e);
+        return fail(RUSH_INVALID_FILE,
+                    "Vela's command stream in this file is damaged; compile the model again");
+    EthosExecutable *e = *result = memory_allocate(sizeof *e);
     if (!e)
         return out_of_memory();
-    *e = (Executable){.graph = graph, .settings = settings, .compiled = cache_bytes ? cache : NULL};
+    *e = (EthosExecutable){
+        .graph = graph, .settings = settings, .compiled = cache_bytes ? cache : NULL};
     if (e->compiled)
         list_figures(e);
     return NULL;
 }
 
-static void unload_partition(void *executable) {
-    host->release(executable);
-}
-
 static const rush_figure *describe_partition(void *executable) {
-    return ((Executable *)executable)->figures;
+    return ((EthosExecutable *)executable)->figures;
 }
 
-static rush_status emit_partition(void *executable, const rush_firmware *firmware) {
-    const Executable *e = executable;
+static Status emit_partition(void *executable, const rush_firmware *firmware) {
+    const EthosExecutable *e = executable;
     if (!e->compiled)
-        return host->fail(RUSH_INVALID_FILE, NULL,
-                          "this file has no command stream; compile the model again");
+        return fail(RUSH_INVALID_FILE, "this file has no command stream; compile the model again");
     return firmware_emit(e->graph, &e->settings, e->compiled, firmware);
 }
 
 static void discard_plan(void *plan) {
     reference_release(plan);
-    host->release(plan);
+    memory_release(plan);
 }
 
-static rush_status make_plan(void *executable, void *session, const rush_graph *graph, int threads,
-                             void **plan, size_t *scratch_bytes) {
+static Status make_plan(void *executable, void *session, const rush_graph *graph, int threads,
+                        void **plan, size_t *scratch_bytes) {
     (void)session, (void)threads;
-    Reference *reference = host->allocate(sizeof *reference);
+    Reference *reference = memory_allocate(sizeof *reference);
     if (!reference)
         return out_of_memory();
-    rush_status status =
-        reference_prepare(reference, graph, ((Executable *)executable)->settings.u85);
+    Status status =
+        reference_prepare(reference, graph, ((EthosExecutable *)executable)->settings.u85);
     if (status)
         discard_plan(reference);
     *plan = status ? NULL : reference;
@@ -99,7 +95,7 @@ static rush_status make_plan(void *executable, void *session, const rush_graph *
     return status;
 }
 
-static rush_status run_plan(void *plan, rush_call *call) {
+static Status run_plan(void *plan, rush_call *call) {
     return reference_run(plan, call);
 }
 
@@ -120,7 +116,7 @@ static const rush_backend backend = {
     .accept = accept_node,
     .compile = compile_partition,
     .load = load_partition,
-    .unload = unload_partition,
+    .unload = memory_release,
     .describe = describe_partition,
     .plan = make_plan,
     .discard = discard_plan,
@@ -128,9 +124,4 @@ static const rush_backend backend = {
     .emit = emit_partition,
 };
 
-const rush_plugin *rush_plugin_open(const rush_host *given) {
-    static const rush_backend *const backends[] = {&backend, NULL};
-    static const rush_plugin plugin = {sizeof plugin, RUSH_BACKEND_ABI, backends, NULL};
-    __atomic_store_n(&host, given, __ATOMIC_RELAXED);
-    return &plugin;
-}
+KIT_PLUGIN(backend)

@@ -1,5 +1,6 @@
 #include "settings.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyz"
@@ -51,45 +52,47 @@ static const char *option(const rush_settings *given, const char *key) {
     return value;
 }
 
-static rush_status choose(const char *what, const char *name, const char *const *names,
-                          size_t *index) {
+static Status choose(const char *what, const char *name, const char *const *names, size_t *index) {
     for (*index = 0; names[*index]; ++*index)
         if (!name || strcmp(name, names[*index]) == 0)
             return NULL;
-    Buffer list = {0};
+    Text list = {0};
     for (size_t i = 0; names[i]; i++)
-        buffer_print(&list, "%s%s", i ? ", " : "", names[i]);
-    rush_status status = list.failed ? out_of_memory()
-                                     : host->fail(RUSH_INVALID_ARGUMENT, NULL,
-                                                  "`ethos-u` has no %s `%s`\nhelp: choose from %s",
-                                                  what, name, list.data);
-    buffer_release(&list);
+        text_add(&list, "%s%s", i ? ", " : "", names[i]);
+    Status status =
+        list.failed ? out_of_memory()
+                    : fail(RUSH_INVALID_ARGUMENT, "`ethos-u` has no %s `%s`\nhelp: choose from %s",
+                           what, name, list.chars);
+    text_release(&list);
     return status;
 }
 
-static rush_status read_budget(const char *text, uint64_t *bytes) {
-    static const char *const units[] = {"", "B", "K", "KB", "M", "MB"};
+static Status read_budget(const char *text, uint64_t *bytes) {
+    static const char *const units[] = {"", "b", "k", "kb", "m", "mb"};
     size_t digits = strspn(text, "0123456789");
+    char unit[4] = "";
+    for (size_t i = 0; i < sizeof unit - 1 && text[digits + i]; i++)
+        unit[i] = (char)tolower((unsigned char)text[digits + i]);
     for (size_t i = 0; digits <= 10 && i < COUNT_OF(units); i++)
-        if (strcasecmp(text + digits, units[i]) == 0)
+        if (strcmp(unit, units[i]) == 0)
             *bytes = strtoull(text, NULL, 10) << 10 * (i / 2);
     if (*bytes && *bytes <= INT32_MAX)
         return NULL;
-    return host->fail(RUSH_INVALID_ARGUMENT, NULL,
-                      "sram=%s is not a whole size below 2 GB, such as 262144, 256K or 2M", text);
+    return fail(RUSH_INVALID_ARGUMENT,
+                "sram=%s is not a whole size below 2 GB, such as 262144, 256K or 2M", text);
 }
 
-static rush_status check_prefix(const char *prefix) {
+static Status check_prefix(const char *prefix) {
     size_t length = strlen(prefix);
     if (strspn(prefix, LETTERS) && strspn(prefix, LETTERS "0123456789_") == length &&
         length <= MAX_PREFIX)
         return NULL;
-    return host->fail(RUSH_INVALID_ARGUMENT, NULL,
-                      "prefix=%s must be a lower-case C identifier of at most %d characters",
-                      prefix, MAX_PREFIX);
+    return fail(RUSH_INVALID_ARGUMENT,
+                "prefix=%s must be a lower-case C identifier of at most %d characters", prefix,
+                MAX_PREFIX);
 }
 
-rush_status settings_read(const rush_settings *given, Settings *settings) {
+Status settings_read(const rush_settings *given, Settings *settings) {
     size_t target, system, mode;
     TRY(choose("target", *given->target ? given->target : NULL, targets, &target));
     const struct Family *family = families;
@@ -107,8 +110,8 @@ rush_status settings_read(const rush_settings *given, Settings *settings) {
                            .prefix = prefix ? prefix : "model",
                            .u85 = targets_u85(given)};
     if (mode == DEDICATED_SRAM && system >= family->with_dram)
-        return host->fail(RUSH_INVALID_ARGUMENT, NULL, "Dedicated_Sram needs DRAM, and %s has none",
-                          settings->system_config);
+        return fail(RUSH_INVALID_ARGUMENT, "Dedicated_Sram needs DRAM, and %s has none",
+                    settings->system_config);
     TRY(check_prefix(settings->prefix));
     return sram ? read_budget(sram, &settings->sram) : NULL;
 }

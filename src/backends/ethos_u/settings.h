@@ -3,7 +3,7 @@
 #ifndef RUSH_ETHOS_U_SETTINGS_H
 #define RUSH_ETHOS_U_SETTINGS_H
 
-#include "vendor.h"
+#include "backends/kit/kit.h"
 
 typedef enum MemoryMode { SHARED_SRAM, SRAM_ONLY, DEDICATED_SRAM } MemoryMode;
 
@@ -18,6 +18,6 @@ extern const char *const option_keys[];
 
 bool targets_u85(const rush_settings *given);
 /* The result may point into `given`. */
-rush_status settings_read(const rush_settings *given, Settings *settings);
+Status settings_read(const rush_settings *given, Settings *settings);
 
 #endif

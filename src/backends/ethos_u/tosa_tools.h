@@ -3,27 +3,29 @@
 #ifndef RUSH_ETHOS_U_TOSA_TOOLS_H
 #define RUSH_ETHOS_U_TOSA_TOOLS_H
 
-#include "vendor.h"
+#include "backends/kit/kit.h"
+#include "backends/kit/tools.h"
 
+#define REQUIREMENT "rushlight[ethos-u]"
 #define TOSA_FILE "graph.tosa"
 
-rush_status tosa_tools_find(Package *tools);
+Status tosa_tools_find(Package *tools);
 
 /* Leaves TOSA_FILE in `folder`. The other arguments are those of partition_write. */
-rush_status tosa_serialize(const Package *tools, const Path *folder, const rush_graph *graph,
-                           size_t node_count, bool u85, Buffer *output_names);
+Status tosa_serialize(const Package *tools, const char *folder, const rush_graph *graph,
+                      size_t node_count, bool u85, Text *output_names);
 
 /* A partition that is ready to run. It is written afresh from the graph, so no tool ever parses
  * bytes that came with a model. */
 typedef struct Reference {
     const rush_graph *graph;
     Package tools;
-    Buffer tosa, output_names;
+    Text tosa, output_names;
 } Reference;
 
 /* Release it even if this fails. */
-rush_status reference_prepare(Reference *reference, const rush_graph *graph, bool u85);
+Status reference_prepare(Reference *reference, const rush_graph *graph, bool u85);
 void reference_release(Reference *reference);
-rush_status reference_run(const Reference *reference, const rush_call *call);
+Status reference_run(const Reference *reference, const rush_call *call);
 
 #endif

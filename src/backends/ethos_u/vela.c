@@ -31,8 +31,8 @@ static const char script[] =
     "with open('compiled', 'wb') as file:\n"
     "    file.write(struct.pack(f'{len(numbers)}Q', *map(int, numbers)) + commands + weights)\n";
 
-rush_status vela_find(Package *vela) {
-    return package_find("ethosu", "ethos-u", vela);
+Status vela_find(Package *vela) {
+    return package_find("ethosu", REQUIREMENT, vela);
 }
 
 /* FNV-1a. */
@@ -58,7 +58,7 @@ bool compiled_fits(const void *cache, size_t bytes, const rush_graph *graph) {
     for (size_t i = 0; i < count; i++) {
         const rush_value *value =
             i < graph->input_count ? graph->inputs[i] : graph->outputs[i - graph->input_count];
-        uint64_t size = (uint64_t)value_elements(value) * type_bytes(grid_of(value).type);
+        uint64_t size = (uint64_t)ELEMENTS(value) * type_bytes(grid_of(value).type);
         if (size > c->scratch_bytes || c->offsets[i] > c->scratch_bytes - size)
             return false;
     }
@@ -71,18 +71,18 @@ uint64_t compiled_sram(const Compiled *c, const Settings *settings) {
     return c->scratch_bytes + (settings->memory_mode == SRAM_ONLY ? c->weight_bytes : 0);
 }
 
-typedef struct Job {
+typedef struct VelaJob {
     const rush_graph *graph;
     const Settings *settings;
     Package vela, tools;
     Path folder;
-    Buffer output; /* of Vela's last run */
-} Job;
+    Text output; /* of Vela's last run */
+} VelaJob;
 
 /* `goal` is Performance or Size. */
-static rush_status run_vela(Job *job, size_t node_count, const char *goal, bool *succeeded) {
+static Status run_vela(VelaJob *job, size_t node_count, const char *goal, bool *succeeded) {
     const Settings *s = job->settings;
-    TRY(tosa_serialize(&job->tools, &job->folder, job->graph, node_count, s->u85, NULL));
+    TRY(tosa_serialize(&job->tools, job->folder.text, job->graph, node_count, s->u85, NULL));
     char budget[48];
     snprintf(budget, sizeof budget, "--arena-cache-size=%" PRIu64, s->sram);
     /* clang-format off */
@@ -95,13 +95,13 @@ static rush_status run_vela(Job *job, size_t node_count, const char *goal, bool 
         "--optimise", goal,
         s->sram ? budget : NULL, NULL};
     /* clang-format on */
-    buffer_release(&job->output);
-    return tool_run(&(Tool){arguments, &job->folder, NULL}, &job->output, succeeded);
+    text_release(&job->output);
+    return process_run(&(Process){arguments, job->folder.text, NULL}, &job->output, succeeded);
 }
 
 /* Vela knows nothing of nodes, and may crash without a word. The one to blame is the last of the
  * shortest beginning of the partition that it rejects. */
-static rush_status blame(Job *job, const char *goal) {
+static Status blame(VelaJob *job, const char *goal) {
     size_t accepted = 0, rejected = job->graph->node_count;
     bool succeeded = false;
     while (rejected - accepted > 1) {
@@ -115,31 +115,31 @@ static rush_status blame(Job *job, const char *goal) {
     return host->fail(RUSH_UNSUPPORTED, node,
                       "Vela rejects the partition at this node:\n%s"
                       "help: --exclude '%s' keeps the node off the NPU",
-                      job->output.data, node->origin->node);
+                      job->output.chars, node->origin->node);
 }
 
-static rush_status compile_for(Job *job, const char *goal, Buffer *cache) {
+static Status compile_for(VelaJob *job, const char *goal, Text *cache) {
     bool succeeded;
     TRY(run_vela(job, job->graph->node_count, goal, &succeeded));
     if (!succeeded)
         return blame(job, goal);
-    buffer_release(cache);
-    TRY(folder_read(&job->folder, "compiled", cache));
-    if (cache->size >= sizeof(Compiled))
-        ((Compiled *)cache->data)->checksum = checksum((uint8_t *)cache->data, cache->size);
-    if (!compiled_fits(cache->data, cache->size, job->graph))
+    text_release(cache);
+    TRY(folder_read(job->folder.text, "compiled", cache));
+    if (cache->length >= sizeof(Compiled))
+        ((Compiled *)cache->chars)->checksum = checksum((uint8_t *)cache->chars, cache->length);
+    if (!compiled_fits(cache->chars, cache->length, job->graph))
         return host->fail(RUSH_UNSUPPORTED, job->graph->nodes[0],
                           "Vela changed the inputs or outputs of the partition that begins here");
     return NULL;
 }
 
 /* Vela takes the budget as a hint, and may overshoot it even where a slower schedule would fit. */
-static rush_status compile_within_budget(Job *job, Buffer *cache) {
+static Status compile_within_budget(VelaJob *job, Text *cache) {
     static const char *const goals[] = {"Performance", "Size"};
     uint64_t budget = job->settings->sram, least = UINT64_MAX;
     for (size_t i = 0; i < COUNT_OF(goals); i++) {
         TRY(compile_for(job, goals[i], cache));
-        uint64_t needed = compiled_sram((Compiled *)cache->data, job->settings);
+        uint64_t needed = compiled_sram((Compiled *)cache->chars, job->settings);
         if (!budget || needed <= budget)
             return NULL;
         least = needed < least ? needed : least;
@@ -150,13 +150,13 @@ static rush_status compile_within_budget(Job *job, Buffer *cache) {
                       least, budget);
 }
 
-rush_status vela_compile(const rush_graph *graph, const Settings *settings, Buffer *cache) {
-    Job job = {.graph = graph, .settings = settings};
+Status vela_compile(const rush_graph *graph, const Settings *settings, Text *cache) {
+    VelaJob job = {.graph = graph, .settings = settings};
     TRY(vela_find(&job.vela));
     TRY(tosa_tools_find(&job.tools));
-    TRY(folder_create(&job.folder));
-    rush_status status = compile_within_budget(&job, cache);
-    folder_remove(&job.folder);
-    buffer_release(&job.output);
+    TRY(folder_for_tools(&job.folder));
+    Status status = compile_within_budget(&job, cache);
+    folder_remove(job.folder.text);
+    text_release(&job.output);
     return status;
 }

@@ -2,6 +2,7 @@
 #ifndef RUSH_ETHOS_U_VELA_H
 #define RUSH_ETHOS_U_VELA_H
 
+#include "backends/kit/tools.h"
 #include "settings.h"
 
 /* The cache is this, then the commands, then the weights. */
@@ -14,9 +15,9 @@ typedef struct Compiled {
     uint64_t offsets[]; /* in scratch, of each input and then each output */
 } Compiled;
 
-rush_status vela_find(Package *vela);
+Status vela_find(Package *vela);
 /* Appends a Compiled to `cache`, which must be empty. */
-rush_status vela_compile(const rush_graph *graph, const Settings *settings, Buffer *cache);
+Status vela_compile(const rush_graph *graph, const Settings *settings, Text *cache);
 
 /* True if these bytes are an undamaged Compiled whose tensors are the graph's. */
 bool compiled_fits(const void *cache, size_t bytes, const rush_graph *graph);

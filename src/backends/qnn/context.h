@@ -6,12 +6,12 @@
 #include "provider.h"
 
 /* Compiles the graph's model. If Qualcomm's compiler rejects it, the failure names the node. */
-rush_status context_compile(const rush_graph *graph, const Model *model,
-                            const rush_settings *settings, Purpose purpose, Buffer *cache);
+Status context_compile(const rush_graph *graph, const Model *model, const rush_settings *settings,
+                       Purpose purpose, Text *cache);
 /* True if the cache is whole, and is what context_compile makes of this model today. */
 bool context_is_current(const Model *model, const rush_settings *settings, const void *cache,
                         size_t bytes);
-rush_status context_open(const Model *model, const rush_settings *settings, const void *cache,
-                         size_t bytes, Session **session);
+Status context_open(const Model *model, const rush_settings *settings, const void *cache,
+                    size_t bytes, HtpSession **session);
 
 #endif

@@ -1,7 +1,5 @@
 #include "half.h"
 
-#include "types.h"
-
 #include <math.h>
 
 /* A number that is not this low may be meant as one, even in a mask. */
@@ -9,7 +7,7 @@
 
 /* Every run asks this of its inputs and outputs. */
 static bool is_within_range(const rush_value *value, const void *data) {
-    size_t count = elements_of(value);
+    size_t count = ELEMENTS(value);
     unsigned beyond = 0;
     for (size_t i = 0; value->dtype == RUSH_F32 && i < count; i++)
         beyond |= !(fabsf(((const float *)data)[i]) <= (float)HALF_MAX);
@@ -24,7 +22,7 @@ Excess excess_of(const rush_value *value, const void *data) {
     if (!is_quantized_constant && is_within_range(value, data))
         return excess;
     double depth = 0;
-    for (int64_t i = 0, count = (int64_t)elements_of(value); i < count; i++) {
+    for (int64_t i = 0, count = ELEMENTS(value); i < count; i++) {
         double x = is_quantized_constant ? real_at(value, i) : host->load(data, value->dtype, i);
         if (fabs(x) <= HALF_MAX)
             continue;

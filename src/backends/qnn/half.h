@@ -3,9 +3,7 @@
 #ifndef RUSH_QNN_HALF_H
 #define RUSH_QNN_HALF_H
 
-#include "vendor.h"
-
-#define HALF_MAX 65504.0
+#include "types.h"
 
 /* What a float tensor holds beyond float16's range. */
 typedef struct Excess {

@@ -13,14 +13,7 @@ NameText name_text(Name name) {
     return result;
 }
 
-size_t shape_elements(const Shape *shape) {
-    size_t count = 1;
-    for (int32_t i = 0; i < shape->rank; i++)
-        count *= (size_t)shape->sizes[i];
-    return count;
-}
-
-int32_t onnx_type(rush_dtype dtype) {
+int32_t onnx_type(Dtype dtype) {
 #define TYPE(name) ONNX__TENSOR_PROTO__DATA_TYPE__##name
     static const int32_t types[] = {
         [RUSH_F32] = TYPE(FLOAT), [RUSH_F16] = TYPE(FLOAT16), [RUSH_BOOL] = TYPE(BOOL),
@@ -31,29 +24,19 @@ int32_t onnx_type(rush_dtype dtype) {
     return dtype < COUNT_OF(types) ? types[dtype] : 0;
 }
 
-size_t onnx_element_bytes(rush_dtype dtype) {
-    static const uint8_t sizes[] = {
-        [RUSH_F32] = 4, [RUSH_F16] = 2, [RUSH_BOOL] = 1, [RUSH_I8] = 1, [RUSH_U8] = 1,
-        [RUSH_U16] = 2, [RUSH_I16] = 2, [RUSH_I32] = 4,  [RUSH_I64] = 8};
-    return sizes[dtype];
+static void push(Onnx *onnx, Text *list, void *item) {
+    onnx->failed |= !item || !text_add_bytes(list, &item, sizeof item);
 }
 
-static bool push(Onnx *onnx, Buffer *list, void *item) {
-    onnx->failed |= !item || !buffer_add(list, &item, sizeof item);
-    return !onnx->failed;
-}
-
-#define ITEMS(list) ((void *)(list).data)
-#define LENGTH(list) ((list).size / sizeof(void *))
+#define ITEMS(list) ((void *)(list).chars)
+#define LENGTH(list) ((list).length / sizeof(void *))
 
 void *onnx_allocate(Onnx *onnx, size_t bytes) {
     if (onnx->discards || onnx->failed)
         return NULL;
-    void *memory = host->allocate(bytes + 1);
-    if (push(onnx, &onnx->allocations, memory))
-        return memset(memory, 0, bytes + 1);
-    host->release(memory);
-    return NULL;
+    void *memory = arena_array(&onnx->arena, bytes + 1, 1);
+    onnx->failed = !memory;
+    return memory;
 }
 
 static void *copy(Onnx *onnx, const void *data, size_t bytes) {
@@ -121,7 +104,7 @@ void onnx_node(Onnx *onnx, const OnnxNode *node) {
     push(onnx, &onnx->nodes, copy(onnx, &proto, sizeof proto));
 }
 
-void *onnx_constant(Onnx *onnx, Name name, rush_dtype dtype, const Shape *shape) {
+void *onnx_constant(Onnx *onnx, Name name, Dtype dtype, const Shape *shape) {
     if (onnx->discards)
         return NULL;
     Onnx__TensorProto proto = ONNX__TENSOR_PROTO__INIT;
@@ -130,13 +113,13 @@ void *onnx_constant(Onnx *onnx, Name name, rush_dtype dtype, const Shape *shape)
     proto.data_type = onnx_type(dtype);
     proto.n_dims = (size_t)shape->rank;
     proto.dims = copy(onnx, shape->sizes, proto.n_dims * sizeof *proto.dims);
-    proto.raw_data.len = shape_elements(shape) * onnx_element_bytes(dtype);
+    proto.raw_data.len = shape_volume(*shape) * rush_dtype_size(dtype);
     proto.raw_data.data = onnx_allocate(onnx, proto.raw_data.len);
     push(onnx, &onnx->constants, copy(onnx, &proto, sizeof proto));
     return proto.raw_data.data;
 }
 
-static void declare(Onnx *onnx, Buffer *list, Name name, rush_dtype dtype, const Shape *shape) {
+static void declare(Onnx *onnx, Text *list, Name name, Dtype dtype, const Shape *shape) {
     Onnx__TensorShapeProto sizes = ONNX__TENSOR_SHAPE_PROTO__INIT;
     sizes.n_dim = (size_t)shape->rank;
     sizes.dim = onnx_allocate(onnx, sizes.n_dim * sizeof *sizes.dim);
@@ -159,15 +142,15 @@ static void declare(Onnx *onnx, Buffer *list, Name name, rush_dtype dtype, const
     push(onnx, list, copy(onnx, &info, sizeof info));
 }
 
-void onnx_input(Onnx *onnx, Name name, rush_dtype dtype, const Shape *shape) {
+void onnx_input(Onnx *onnx, Name name, Dtype dtype, const Shape *shape) {
     declare(onnx, &onnx->inputs, name, dtype, shape);
 }
 
-void onnx_output(Onnx *onnx, Name name, rush_dtype dtype, const Shape *shape) {
+void onnx_output(Onnx *onnx, Name name, Dtype dtype, const Shape *shape) {
     declare(onnx, &onnx->outputs, name, dtype, shape);
 }
 
-rush_status onnx_serialize(const Onnx *onnx, Buffer *bytes) {
+Status onnx_serialize(const Onnx *onnx, Text *bytes) {
     if (onnx->failed)
         return out_of_memory();
     Onnx__GraphProto graph = ONNX__GRAPH_PROTO__INIT;
@@ -195,8 +178,8 @@ rush_status onnx_serialize(const Onnx *onnx, Buffer *bytes) {
 
     size_t size = onnx__model_proto__get_packed_size(&model);
     if (size > INT32_MAX)
-        return host->fail(RUSH_UNSUPPORTED, NULL, "a qnn partition cannot hold more than 2 GiB");
-    uint8_t *packed = buffer_add(bytes, NULL, size);
+        return fail(RUSH_UNSUPPORTED, "a qnn partition cannot hold more than 2 GiB");
+    uint8_t *packed = text_add_bytes(bytes, NULL, size);
     if (!packed)
         return out_of_memory();
     onnx__model_proto__pack(&model, packed);
@@ -204,13 +187,10 @@ rush_status onnx_serialize(const Onnx *onnx, Buffer *bytes) {
 }
 
 void onnx_release(Onnx *onnx) {
-    void **allocations = ITEMS(onnx->allocations);
-    for (size_t i = 0; i < LENGTH(onnx->allocations); i++)
-        host->release(allocations[i]);
-    Buffer *lists[] = {&onnx->allocations, &onnx->nodes, &onnx->constants, &onnx->inputs,
-                       &onnx->outputs};
+    arena_release(&onnx->arena);
+    Text *lists[] = {&onnx->nodes, &onnx->constants, &onnx->inputs, &onnx->outputs};
     for (size_t i = 0; i < COUNT_OF(lists); i++)
-        buffer_release(lists[i]);
+        text_release(lists[i]);
 }
 
 static void *allocate_in(void *onnx, size_t bytes) {
@@ -221,20 +201,20 @@ static void keep(void *onnx, void *memory) {
     (void)onnx, (void)memory;
 }
 
-rush_status onnx_read_attribute(const Buffer *model, const char *name, Buffer *value) {
+Status onnx_read_attribute(const Text *model, const char *name, Text *value) {
     Onnx arena = {0};
     ProtobufCAllocator allocator = {allocate_in, keep, &arena};
-    Onnx__ModelProto *proto = onnx__model_proto__unpack(&allocator, model->size, ITEMS(*model));
+    Onnx__ModelProto *proto = onnx__model_proto__unpack(&allocator, model->length, ITEMS(*model));
     bool found = false;
     if (proto && proto->graph && proto->graph->n_node == 1) {
         const Onnx__NodeProto *node = proto->graph->node[0];
         for (size_t i = 0; !found && i < node->n_attribute; i++)
             if ((found = strcmp(node->attribute[i]->name, name) == 0))
-                buffer_add(value, node->attribute[i]->s.data, node->attribute[i]->s.len);
+                text_add_bytes(value, node->attribute[i]->s.data, node->attribute[i]->s.len);
     }
     bool failed = arena.failed || value->failed;
     onnx_release(&arena);
     if (failed)
         return out_of_memory();
-    return found ? NULL : host->fail(RUSH_UNSUPPORTED, NULL, "the result is not one QNN graph");
+    return found ? NULL : fail(RUSH_UNSUPPORTED, "the result is not one QNN graph");
 }

@@ -3,7 +3,7 @@
 #ifndef RUSH_QNN_ONNX_H
 #define RUSH_QNN_ONNX_H
 
-#include "vendor.h"
+#include "backends/kit/kit.h"
 
 /* Names a tensor of the model. 0 is an input that is absent. */
 typedef size_t Name;
@@ -13,13 +13,6 @@ typedef struct NameText {
 } NameText;
 
 NameText name_text(Name name);
-
-typedef struct Shape {
-    int32_t rank;
-    int64_t sizes[RUSH_MAX_RANK];
-} Shape;
-
-size_t shape_elements(const Shape *shape);
 
 /* A list of these ends with a NULL name. */
 typedef struct Attribute {
@@ -37,9 +30,9 @@ typedef struct Attribute {
     { name, ATTRIBUTE_INTS, .data = (values), .count = (length) }
 #define REAL(name, value)                                                                          \
     { name, ATTRIBUTE_REAL, .real = (float)(value) }
-#define BYTES(name, bytes, size)                                                                   \
+#define BLOB(name, bytes, size)                                                                    \
     { name, ATTRIBUTE_BYTES, .data = (bytes), .count = (size) }
-#define TEXT(name, text) BYTES(name, text, strlen(text))
+#define TEXT(name, text) BLOB(name, text, strlen(text))
 #define ATTRIBUTES(...) ((const Attribute[]){__VA_ARGS__, {0}})
 
 typedef struct OnnxNode {
@@ -54,24 +47,24 @@ typedef struct OnnxNode {
 typedef struct Onnx {
     bool discards; /* keeps nothing, for a caller that only wants to know if it could go on */
     bool failed;
-    Buffer allocations, nodes, constants, inputs, outputs; /* of pointers */
+    Arena arena;
+    Text nodes, constants, inputs, outputs; /* of pointers */
 } Onnx;
 
 /* Zeroed memory that lasts as long as the model, or NULL. */
 void *onnx_allocate(Onnx *onnx, size_t bytes);
 void onnx_node(Onnx *onnx, const OnnxNode *node);
 /* Gives the elements for the caller to fill in, or NULL. */
-void *onnx_constant(Onnx *onnx, Name name, rush_dtype dtype, const Shape *shape);
-void onnx_input(Onnx *onnx, Name name, rush_dtype dtype, const Shape *shape);
-void onnx_output(Onnx *onnx, Name name, rush_dtype dtype, const Shape *shape);
-rush_status onnx_serialize(const Onnx *onnx, Buffer *bytes);
+void *onnx_constant(Onnx *onnx, Name name, Dtype dtype, const Shape *shape);
+void onnx_input(Onnx *onnx, Name name, Dtype dtype, const Shape *shape);
+void onnx_output(Onnx *onnx, Name name, Dtype dtype, const Shape *shape);
+Status onnx_serialize(const Onnx *onnx, Text *bytes);
 void onnx_release(Onnx *onnx);
 
 /* TensorProto.DataType, which ONNX Runtime's element types repeat. */
-int32_t onnx_type(rush_dtype dtype);
-size_t onnx_element_bytes(rush_dtype dtype);
+int32_t onnx_type(Dtype dtype);
 
 /* Appends an attribute of the only node of a serialized model. */
-rush_status onnx_read_attribute(const Buffer *model, const char *name, Buffer *value);
+Status onnx_read_attribute(const Text *model, const char *name, Text *value);
 
 #endif

@@ -5,57 +5,57 @@
 
 #include <math.h>
 
-typedef struct Executable {
+typedef struct HtpExecutable {
     const rush_graph *graph;
     Model model; /* its bytes are not kept */
-    Session *session;
+    HtpSession *session;
     rush_figure figures[2];
-} Executable;
+} HtpExecutable;
 
-static rush_status compile_partition(const rush_graph *graph, const rush_settings *settings,
-                                     void **cache, size_t *cache_bytes) {
+static Status compile_partition(const rush_graph *graph, const rush_settings *settings,
+                                void **cache, size_t *cache_bytes) {
     TRY(provider_start(settings));
     Model model;
-    Buffer built = {0};
-    rush_status status = model_of_graph(graph, settings, &model);
+    Text built = {0};
+    Status status = model_of_graph(graph, settings, &model);
     if (!status)
         status = context_compile(graph, &model, settings, FOR_SHIPPING, &built);
     model_release(&model);
     if (status)
-        buffer_release(&built);
-    *cache = built.data;
-    *cache_bytes = built.size;
+        text_release(&built);
+    *cache = built.chars;
+    *cache_bytes = built.length;
     return status;
 }
 
 static void unload_partition(void *loaded) {
-    Executable *executable = loaded;
+    HtpExecutable *executable = loaded;
     session_close(executable->session);
     model_release(&executable->model);
-    host->release(executable);
+    memory_release(executable);
 }
 
-static rush_status load_partition(const rush_graph *graph, const rush_settings *settings,
-                                  const void *cache, size_t cache_bytes, void **result) {
+static Status load_partition(const rush_graph *graph, const rush_settings *settings,
+                             const void *cache, size_t cache_bytes, void **result) {
     TRY(provider_start(settings));
-    Executable *executable = host->allocate(sizeof *executable);
+    HtpExecutable *executable = memory_allocate(sizeof *executable);
     if (!executable)
         return out_of_memory();
-    *executable = (Executable){.graph = graph};
+    *executable = (HtpExecutable){.graph = graph};
     Model *model = &executable->model;
-    Buffer rebuilt = {0};
-    rush_status status = model_of_graph(graph, settings, model);
+    Text rebuilt = {0};
+    Status status = model_of_graph(graph, settings, model);
     if (!status && !context_is_current(model, settings, cache, cache_bytes)) {
         status = context_compile(graph, model, settings, cache_bytes ? FOR_SHIPPING : FOR_CHECKING,
                                  &rebuilt);
-        cache = rebuilt.data;
-        cache_bytes = rebuilt.size;
+        cache = rebuilt.chars;
+        cache_bytes = rebuilt.length;
     }
-    buffer_release(&model->bytes);
+    text_release(&model->bytes);
     if (!status)
         status = context_open(model, settings, cache, cache_bytes, &executable->session);
     executable->figures[0] = (rush_figure){"context_bytes", (double)cache_bytes};
-    buffer_release(&rebuilt);
+    text_release(&rebuilt);
     if (status)
         unload_partition(executable);
     else
@@ -64,26 +64,26 @@ static rush_status load_partition(const rush_graph *graph, const rush_settings *
 }
 
 static const rush_figure *describe_partition(void *executable) {
-    return ((Executable *)executable)->figures;
+    return ((HtpExecutable *)executable)->figures;
 }
 
 /* The scratch memory that a port needs, if the HTP holds its elements in another type. */
-static size_t staging_bytes(const Port *port) {
-    rush_dtype dtype = type_of(port->value).dtype;
-    size_t bytes = elements_of(port->value) * onnx_element_bytes(dtype);
-    return dtype == port->value->dtype ? 0 : (bytes + 63) / 64 * 64;
+static size_t staging_bytes(const ModelPort *port) {
+    Dtype dtype = type_of(port->value).dtype;
+    size_t bytes = ELEMENTS(port->value) * rush_dtype_size(dtype);
+    return dtype == port->value->dtype ? 0 : align_up(bytes, MEMORY_ALIGNMENT);
 }
 
 /* Sizes are fixed, so the executable is the plan. Scratch memory holds the bindings, the staged
  * tensors and the watches. */
-static rush_status plan_partition(void *executable, void *session, const rush_graph *graph,
-                                  int threads, void **plan, size_t *scratch_bytes) {
+static Status plan_partition(void *executable, void *session, const rush_graph *graph, int threads,
+                             void **plan, size_t *scratch_bytes) {
     (void)session, (void)graph, (void)threads;
-    const Model *model = &((Executable *)executable)->model;
+    const Model *model = &((HtpExecutable *)executable)->model;
     *plan = executable;
     *scratch_bytes = model->watch_count * sizeof(float);
     for (size_t i = 0; i < model->input_count + model->output_count; i++)
-        *scratch_bytes += sizeof(Binding) + staging_bytes(&model->ports[i]);
+        *scratch_bytes += sizeof(PortBinding) + staging_bytes(&model->ports[i]);
     return NULL;
 }
 
@@ -101,7 +101,7 @@ static const rush_node *first_reader(const rush_graph *graph, const rush_value *
 
 #define KEEP_OFF "\nhelp: --exclude keeps a node off the NPU"
 
-static rush_status check_inputs(const rush_graph *graph, const rush_call *call, bool *blurred) {
+static Status check_inputs(const rush_graph *graph, const rush_call *call, bool *blurred) {
     for (size_t i = 0; i < graph->input_count; i++) {
         Excess excess = excess_of(graph->inputs[i], call->inputs[i]->data);
         if (excess.found && isnan(excess.number))
@@ -116,8 +116,8 @@ static rush_status check_inputs(const rush_graph *graph, const rush_call *call, 
     return NULL;
 }
 
-static rush_status check_results(const Executable *executable, const rush_call *call,
-                                 const Binding *watched, bool blurred) {
+static Status check_results(const HtpExecutable *executable, const rush_call *call,
+                            const PortBinding *watched, bool blurred) {
     const Model *model = &executable->model;
     for (size_t i = 0; i < model->watch_count; i++) {
         const Watch *watch = &model->watches[i];
@@ -135,12 +135,12 @@ static rush_status check_results(const Executable *executable, const rush_call *
     return NULL;
 }
 
-static rush_status run_partition(void *plan, rush_call *call) {
-    const Executable *executable = plan;
+static Status run_partition(void *plan, rush_call *call) {
+    const HtpExecutable *executable = plan;
     const Model *model = &executable->model;
-    const Port *ports = model->ports;
+    const ModelPort *ports = model->ports;
     size_t inputs = model->input_count, outputs = executable->graph->output_count;
-    Binding *bindings = call->scratch, *watched = bindings + inputs + outputs;
+    PortBinding *bindings = call->scratch, *watched = bindings + inputs + outputs;
     char *staging = (char *)(watched + model->watch_count);
     bool blurred = false;
     TRY(check_inputs(executable->graph, call, &blurred));
@@ -150,8 +150,8 @@ static rush_status run_partition(void *plan, rush_call *call) {
                     : i < inputs + outputs ? call->outputs[i - inputs]->data
                                            : NULL;
         size_t staged = own ? staging_bytes(&ports[i]) : sizeof(float);
-        bindings[i] = (Binding){name_text(ports[i].name), type_of(value).dtype, ports[i].shape,
-                                staged ? staging : own};
+        bindings[i] = (PortBinding){name_text(ports[i].name), type_of(value).dtype, ports[i].shape,
+                                    staged ? staging : own};
         if (staged && i < inputs)
             copy_to_device(value, own, staging);
         staging += staged;
@@ -186,9 +186,4 @@ static const rush_backend backend = {
     .tolerance = tolerance_of,
 };
 
-const rush_plugin *rush_plugin_open(const rush_host *given) {
-    static const rush_backend *const backends[] = {&backend, NULL};
-    static const rush_plugin plugin = {sizeof plugin, RUSH_BACKEND_ABI, backends, NULL};
-    __atomic_store_n(&host, given, __ATOMIC_RELAXED);
-    return &plugin;
-}
+KIT_PLUGIN(backend)

@@ -1,18 +1,17 @@
 #include "provider.h"
 
-#include <dirent.h>
-#include <dlfcn.h>
-#include <fcntl.h>
+#include "backends/kit/tools.h"
+#include "base/os/library.h"
+#include "base/os/thread.h"
+
 #include <onnxruntime_c_api.h>
-#include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #define PROVIDER "QNNExecutionProvider"
 #define NO_FALLBACK "fallback to CPU EP" /* how ONNX Runtime words any operator's rejection */
 #define DUMP "RUSHLIGHT_QNN_DUMP"
-#define HELP "\nhelp: pip install 'rushlight[qnn]'"
+#define REQUIREMENT "rushlight[qnn]"
+#define HELP "\nhelp: pip install '" REQUIREMENT "'"
 
 enum { LOG_BYTES = 600 }; /* of a failure's log, the first lines say the most */
 
@@ -30,14 +29,14 @@ static const struct {
 
 /* ONNX Runtime has one environment for a process, and neither library can be unloaded. */
 static struct {
-    pthread_mutex_t lock; /* Qualcomm's libraries are entered by one thread at a time */
+    Lock lock; /* Qualcomm's libraries are entered by one thread at a time */
     const OrtApi *api;
     OrtEnv *env;
     const OrtEpDevice *device; /* set last */
     Path htp;
-    Buffer version, log;
+    Text version, log;
     size_t dumped;
-} ort = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} ort;
 
 const char *provider_chip(const rush_settings *settings) {
     for (size_t i = 0; i < COUNT_OF(chips); i++)
@@ -54,29 +53,28 @@ static void keep_message(void *user, OrtLoggingLevel level, const char *category
     if ((level < ORT_LOGGING_LEVEL_ERROR && !marked && !reason) || strstr(message, NO_FALLBACK))
         return;
     message = marked ? marked : reason ? reason : message;
-    if (ort.log.size < LOG_BYTES && !(ort.log.size && strstr(ort.log.data, message)))
-        buffer_print(&ort.log, "\n  %.*s", (int)strcspn(message, "\n"), message);
+    if (ort.log.length < LOG_BYTES && !(ort.log.length && strstr(ort.log.chars, message)))
+        text_add(&ort.log, "\n  %.*s", (int)strcspn(message, "\n"), message);
 }
 
 static const char *logged(void) {
-    return ort.log.size ? ort.log.data : "";
+    return ort.log.length ? ort.log.chars : "";
 }
 
 static void enter(void) {
-    pthread_mutex_lock(&ort.lock);
+    lock_acquire(&ort.lock);
 }
 
-static rush_status leave(rush_status status) {
-    buffer_release(&ort.log);
-    pthread_mutex_unlock(&ort.lock);
+static Status leave(Status status) {
+    text_release(&ort.log);
+    lock_release(&ort.lock);
     return status;
 }
 
-static rush_status translate(OrtStatus *theirs) {
+static Status translate(OrtStatus *theirs) {
     if (!theirs)
         return NULL;
-    rush_status status =
-        host->fail(RUSH_SYSTEM, NULL, "%s%s", ort.api->GetErrorMessage(theirs), logged());
+    Status status = fail(RUSH_SYSTEM, "%s%s", ort.api->GetErrorMessage(theirs), logged());
     ort.api->ReleaseStatus(theirs);
     return status;
 }
@@ -85,65 +83,48 @@ static rush_status translate(OrtStatus *theirs) {
 
 /* ---- Loading ---- */
 
-static rush_status open_library(const char *path, void **library) {
-    *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    return *library ? NULL : host->fail(RUSH_UNSUPPORTED, NULL, "%s" HELP, dlerror());
-}
-
 /* The file's name ends with its version. */
-static rush_status find_library(const Path *folder, const char *stem, Path *path) {
-    DIR *listing = opendir(folder->text);
-    const struct dirent *entry = NULL;
-    while (listing && (entry = readdir(listing)) && strncmp(entry->d_name, stem, strlen(stem)) != 0)
-        continue;
-    rush_status status = path_join(folder, entry ? entry->d_name : stem, path);
-    if (listing)
-        closedir(listing);
+static Status find_library(const char *folder, const char *stem, Path *path) {
+    Arena arena = {0};
+    Listing listing = {0};
+    const char *name = stem;
+    rush_status_free(folder_list(folder, &arena, &listing));
+    for (size_t i = 0; name == stem && i < listing.count; i++)
+        if (strncmp(listing.names[i], stem, strlen(stem)) == 0)
+            name = listing.names[i];
+    Status status = path_join(folder, name, path);
+    arena_release(&arena);
     return status;
 }
 
-static rush_status load_onnxruntime(void) {
+static Status load_onnxruntime(void) {
     Package package;
-    TRY(package_find("onnxruntime", "qnn", &package));
+    TRY(package_find("onnxruntime", REQUIREMENT, &package));
     Path folder, path;
-    TRY(path_join(&package.folder, "capi", &folder));
-    TRY(find_library(&folder, "libonnxruntime.so", &path));
-    void *library;
-    setenv("ORT_DISABLE_TELEMETRY", "1", true);
-    TRY(open_library(path.text, &library));
-    void *symbol = dlsym(library, "OrtGetApiBase");
-    const OrtApiBase *(*base)(void);
-    memcpy(&base, &symbol, sizeof base);
+    TRY(path_join(package.folder.text, "capi", &folder));
+    TRY(find_library(folder.text, "libonnxruntime.so", &path));
+    Library *library;
+    environment_set("ORT_DISABLE_TELEMETRY", "1");
+    TRY(library_open(path.text, &library));
+    typedef const OrtApiBase *GetApiBase(void);
+    GetApiBase *base = (GetApiBase *)library_function(library, "OrtGetApiBase");
     if (!base || !(ort.api = base()->GetApi(ORT_API_VERSION)))
-        return host->fail(RUSH_UNSUPPORTED, NULL, "%s is too old" HELP, path.text);
+        return fail(RUSH_UNSUPPORTED, "%s is too old" HELP, path.text);
     ORT(ort.api->CreateEnvWithCustomLogger(keep_message, NULL, ORT_LOGGING_LEVEL_VERBOSE,
                                            "rushlight", &ort.env));
     return translate(ort.api->DisableTelemetryEvents(ort.env));
 }
 
-/* The emulator greets standard output as it loads, where it would spoil a program's results. */
-static rush_status load_quietly(const Path *path) {
-    fflush(stdout);
-    int saved = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
-    int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
-    dup2(nowhere, STDOUT_FILENO);
-    void *library;
-    rush_status status = open_library(path->text, &library);
-    fflush(stdout);
-    dup2(saved, STDOUT_FILENO);
-    close(saved);
-    close(nowhere);
-    return status;
-}
-
-static rush_status load_provider(void) {
+static Status load_provider(void) {
     Package package;
     Path provider;
-    TRY(package_find("onnxruntime_qnn", "qnn", &package));
-    TRY(path_join(&package.folder, "libQnnHtp.so", &ort.htp));
-    TRY(path_join(&package.folder, "libonnxruntime_providers_qnn.so", &provider));
-    TRY(load_quietly(&ort.htp));
-    TRY(folder_read(&package.folder, "build_and_package_info.py", &ort.version));
+    TRY(package_find("onnxruntime_qnn", REQUIREMENT, &package));
+    TRY(path_join(package.folder.text, "libQnnHtp.so", &ort.htp));
+    TRY(path_join(package.folder.text, "libonnxruntime_providers_qnn.so", &provider));
+    /* The emulator greets standard output as it loads, where it would spoil a program's results. */
+    Library *htp;
+    TRY(library_open_quietly(ort.htp.text, &htp));
+    TRY(folder_read(package.folder.text, "build_and_package_info.py", &ort.version));
     ORT(ort.api->RegisterExecutionProviderLibrary(ort.env, PROVIDER, provider.text));
     const OrtEpDevice *const *devices;
     size_t count;
@@ -152,29 +133,28 @@ static rush_status load_provider(void) {
         if (strcmp(ort.api->EpDevice_EpName(devices[i]), PROVIDER) == 0 &&
             ort.api->HardwareDevice_Type(ort.api->EpDevice_Device(devices[i])) == DEVICE_TYPE)
             ort.device = devices[i];
-    return ort.device ? NULL
-                      : host->fail(RUSH_UNSUPPORTED, NULL, "Qualcomm's provider finds no HTP");
+    return ort.device ? NULL : fail(RUSH_UNSUPPORTED, "Qualcomm's provider finds no HTP");
 }
 
-rush_status provider_start(const rush_settings *settings) {
+Status provider_start(const rush_settings *settings) {
     if (!provider_chip(settings))
-        return host->fail(RUSH_INVALID_ARGUMENT, NULL,
-                          "qnn has no target `%s`: choose sm8550, sm8650, sm8750 or sm8850",
-                          settings->target);
+        return fail(RUSH_INVALID_ARGUMENT,
+                    "qnn has no target `%s`: choose sm8550, sm8650, sm8750 or sm8850",
+                    settings->target);
     enter();
-    rush_status status = ort.env ? NULL : load_onnxruntime();
+    Status status = ort.env ? NULL : load_onnxruntime();
     return leave(status || ort.device ? status : load_provider());
 }
 
 const char *provider_version(void) {
-    return ort.version.data;
+    return ort.version.chars;
 }
 
 /* ---- Compiling and running ---- */
 
 /* `dump` is a folder, or NULL. */
-static rush_status make_options(const rush_settings *settings, const char *dump,
-                                OrtSessionOptions **options) {
+static Status make_options(const rush_settings *settings, const char *dump,
+                           OrtSessionOptions **options) {
     const OrtApi *api = ort.api;
     ORT(api->CreateSessionOptions(options));
     ORT(api->SetIntraOpNumThreads(*options, 1));
@@ -195,26 +175,24 @@ static rush_status make_options(const rush_settings *settings, const char *dump,
 }
 
 static OrtStatus *append_bytes(void *buffer, const void *bytes, size_t size) {
-    buffer_add(buffer, bytes, size);
+    text_add_bytes(buffer, bytes, size);
     return NULL;
 }
 
-static rush_status compile_with(const Buffer *model, OrtSessionOptions *options, bool verbose,
-                                OrtModelCompilationOptions **job, Buffer *compiled,
-                                Buffer *rejection) {
+static Status compile_with(const Text *model, OrtSessionOptions *options, bool verbose,
+                           OrtModelCompilationOptions **job, Text *compiled, Text *rejection) {
     const OrtCompileApi *api = ort.api->GetCompileApi();
     if (verbose)
         ORT(ort.api->SetSessionLogSeverityLevel(options, ORT_LOGGING_LEVEL_VERBOSE));
     ORT(api->CreateModelCompilationOptionsFromSessionOptions(ort.env, options, job));
-    ORT(api->ModelCompilationOptions_SetInputModelFromBuffer(*job, model->data, model->size));
+    ORT(api->ModelCompilationOptions_SetInputModelFromBuffer(*job, model->chars, model->length));
     ORT(api->ModelCompilationOptions_SetEpContextEmbedMode(*job, true));
     ORT(api->ModelCompilationOptions_SetOutputModelWriteFunc(*job, append_bytes, compiled));
     OrtStatus *status = api->CompileModel(ort.env, *job);
     if (status) {
         const char *message = ort.api->GetErrorMessage(status);
-        buffer_print(rejection, "%s%s",
-                     strstr(message, NO_FALLBACK) ? "an operator is not supported" : message,
-                     logged());
+        text_add(rejection, "%s%s",
+                 strstr(message, NO_FALLBACK) ? "an operator is not supported" : message, logged());
     }
     ort.api->ReleaseStatus(status);
 
@@ -222,21 +200,19 @@ static rush_status compile_with(const Buffer *model, OrtSessionOptions *options,
 }
 
 /* The provider's own dump shows what it made of this. */
-static rush_status dump_model(const Buffer *model, const char *dump) {
-    Path folder;
+static Status dump_model(const Text *model, const char *dump) {
     char name[32];
-    snprintf(folder.text, sizeof folder.text, "%s", dump);
     snprintf(name, sizeof name, "%zu.onnx", ort.dumped++);
-    return folder_write(&folder, name, model->data, model->size);
+    return folder_write(dump, name, model);
 }
 
-rush_status provider_compile(const Buffer *model, const rush_settings *settings, Purpose purpose,
-                             Buffer *compiled, Buffer *rejection) {
+Status provider_compile(const Text *model, const rush_settings *settings, Purpose purpose,
+                        Text *compiled, Text *rejection) {
     OrtSessionOptions *options = NULL;
     OrtModelCompilationOptions *job = NULL;
     enter();
     const char *dump = purpose == FOR_SHIPPING ? getenv(DUMP) : NULL;
-    rush_status status = dump ? dump_model(model, dump) : NULL;
+    Status status = dump ? dump_model(model, dump) : NULL;
     if (!status)
         status = make_options(settings, dump, &options);
     if (!status)
@@ -246,42 +222,42 @@ rush_status provider_compile(const Buffer *model, const rush_settings *settings,
     return leave(status);
 }
 
-rush_status session_open(const Buffer *compiled, const rush_settings *settings, Session **session) {
+Status session_open(const Text *compiled, const rush_settings *settings, HtpSession **session) {
     OrtSessionOptions *options = NULL;
     OrtSession *opened = NULL;
     enter();
-    rush_status status = make_options(settings, NULL, &options);
+    Status status = make_options(settings, NULL, &options);
     if (!status)
-        status = translate(ort.api->CreateSessionFromArray(ort.env, compiled->data, compiled->size,
-                                                           options, &opened));
+        status = translate(ort.api->CreateSessionFromArray(ort.env, compiled->chars,
+                                                           compiled->length, options, &opened));
     ort.api->ReleaseSessionOptions(options);
-    *session = (Session *)opened;
+    *session = (HtpSession *)opened;
     return leave(status);
 }
 
-void session_close(Session *session) {
+void session_close(HtpSession *session) {
     enter();
     ort.api->ReleaseSession((OrtSession *)session);
     leave(NULL);
 }
 
-static rush_status wrap(const Binding *binding, const OrtMemoryInfo *memory, OrtValue **value) {
-    size_t bytes = shape_elements(&binding->shape) * onnx_element_bytes(binding->dtype);
+static Status wrap(const PortBinding *binding, const OrtMemoryInfo *memory, OrtValue **value) {
+    size_t bytes = shape_volume(binding->shape) * rush_dtype_size(binding->dtype);
     return translate(ort.api->CreateTensorWithDataAsOrtValue(
         memory, binding->data, bytes, binding->shape.sizes, (size_t)binding->shape.rank,
         (ONNXTensorElementDataType)onnx_type(binding->dtype), value));
 }
 
-rush_status session_run(Session *session, const Binding *bindings, size_t input_count,
-                        size_t output_count) {
+Status session_run(HtpSession *session, const PortBinding *bindings, size_t input_count,
+                   size_t output_count) {
     size_t count = input_count + output_count;
-    const char **names = host->allocate(count * sizeof *names);
-    OrtValue **values = host->allocate(count * sizeof *values);
+    const char **names = memory_allocate(count * sizeof *names);
+    OrtValue **values = memory_allocate(count * sizeof *values);
     OrtMemoryInfo *memory = NULL;
     enter();
-    rush_status status = names && values ? translate(ort.api->CreateCpuMemoryInfo(
-                                               OrtDeviceAllocator, OrtMemTypeDefault, &memory))
-                                         : out_of_memory();
+    Status status = names && values ? translate(ort.api->CreateCpuMemoryInfo(
+                                          OrtDeviceAllocator, OrtMemTypeDefault, &memory))
+                                    : out_of_memory();
     size_t wrapped = 0;
     while (!status && wrapped < count) {
         names[wrapped] = bindings[wrapped].name.text;
@@ -295,7 +271,7 @@ rush_status session_run(Session *session, const Binding *bindings, size_t input_
     while (wrapped > 0)
         ort.api->ReleaseValue(values[--wrapped]);
     ort.api->ReleaseMemoryInfo(memory);
-    host->release(names);
-    host->release(values);
+    memory_release(names);
+    memory_release(values);
     return leave(status);
 }

@@ -5,7 +5,7 @@
 #include "types.h"
 
 /* Loads the libraries, once for the process, and checks the target. The rest need this first. */
-rush_status provider_start(const rush_settings *settings);
+Status provider_start(const rush_settings *settings);
 /* Qualcomm's number for the target, or NULL if it is not a chip of theirs. */
 const char *provider_chip(const rush_settings *settings);
 /* Text that differs for each release of the libraries. */
@@ -16,23 +16,23 @@ typedef enum Purpose { FOR_SHIPPING, FOR_CHECKING, FOR_BLAME } Purpose;
 
 /* Gives a model whose one node holds the context binary. If the compiler rejects the model, that
  * is no failure here: its message goes to `rejection`. FOR_BLAME gives the reasons too. */
-rush_status provider_compile(const Buffer *model, const rush_settings *settings, Purpose purpose,
-                             Buffer *compiled, Buffer *rejection);
+Status provider_compile(const Text *model, const rush_settings *settings, Purpose purpose,
+                        Text *compiled, Text *rejection);
 
-typedef struct Session Session;
+typedef struct HtpSession HtpSession;
 
-rush_status session_open(const Buffer *compiled, const rush_settings *settings, Session **session);
-void session_close(Session *session);
+Status session_open(const Text *compiled, const rush_settings *settings, HtpSession **session);
+void session_close(HtpSession *session);
 
-typedef struct Binding {
+typedef struct PortBinding {
     NameText name;
-    rush_dtype dtype;
+    Dtype dtype;
     Shape shape;
     void *data;
-} Binding;
+} PortBinding;
 
 /* `bindings` has the inputs, and then the outputs. Threads may share a session. */
-rush_status session_run(Session *session, const Binding *bindings, size_t input_count,
-                        size_t output_count);
+Status session_run(HtpSession *session, const PortBinding *bindings, size_t input_count,
+                   size_t output_count);
 
 #endif

@@ -18,9 +18,9 @@ int32_t tolerance_of(const rush_node *node) {
     const char *name = node->op_name;
     if (type_of(node->outputs[0]).dtype == RUSH_U8)
         return 1;
-    if (strcmp(name, "matmul") == 0 && !node->inputs[1]->data)
+    if (is_op(node, "matmul") && !node->inputs[1]->data)
         return 8;
-    if (strcmp(name, "unary") == 0 || strcmp(name, "binary") == 0)
+    if (is_op(node, "unary") || is_op(node, "binary"))
         name = rush_attr_text(node, "kind");
     for (size_t i = 0; i < COUNT_OF(approximated); i++)
         if (strcmp(name, approximated[i].name) == 0)

@@ -1,19 +1,17 @@
 #include "types.h"
 
-#include "half.h"
-
 #include <math.h>
 
 int32_t unsigned_offset(const rush_value *value) {
     return !value->quant ? 0 : value->dtype == RUSH_I8 ? 128 : value->dtype == RUSH_I16 ? 32768 : 0;
 }
 
-Type type_of(const rush_value *value) {
+HtpType type_of(const rush_value *value) {
     if (!value->quant)
         return PLAIN(value->dtype == RUSH_I64 ? RUSH_I32 : value->dtype);
     bool narrow = value->dtype == RUSH_I8 || value->dtype == RUSH_U8;
-    return (Type){narrow ? RUSH_U8 : RUSH_U16, value->quant->scales[0],
-                  value->quant->zero_points[0] + unsigned_offset(value)};
+    return (HtpType){narrow ? RUSH_U8 : RUSH_U16, value->quant->scales[0],
+                     value->quant->zero_points[0] + unsigned_offset(value)};
 }
 
 Shape shape_of(const rush_value *value) {
@@ -25,16 +23,11 @@ Shape shape_of(const rush_value *value) {
     return shape;
 }
 
-size_t elements_of(const rush_value *value) {
-    Shape shape = shape_of(value);
-    return shape_elements(&shape);
-}
-
-Span span_of(const rush_value *value) {
+RealRange range_of(const rush_value *value) {
     if (!value->data)
-        return (Span){type_low(type_of(value)), type_high(type_of(value))};
-    Span span = {INFINITY, -INFINITY};
-    for (int64_t i = 0, count = (int64_t)elements_of(value); i < count; i++) {
+        return (RealRange){type_low(type_of(value)), type_high(type_of(value))};
+    RealRange span = {INFINITY, -INFINITY};
+    for (int64_t i = 0, count = ELEMENTS(value); i < count; i++) {
         double element = real_at(value, i);
         span.low = fmin(span.low, element);
         span.high = isnan(element) ? INFINITY : fmax(span.high, element);
@@ -43,32 +36,32 @@ Span span_of(const rush_value *value) {
 }
 
 bool is_uniform(const rush_value *value) {
-    Span span = span_of(value);
+    RealRange span = range_of(value);
     return value->data && span.low == span.high;
 }
 
-bool type_equal(Type a, Type b) {
+bool type_equal(HtpType a, HtpType b) {
     return a.dtype == b.dtype && a.scale == b.scale && a.zero == b.zero;
 }
 
-int32_t type_top(Type type) {
+int32_t type_top(HtpType type) {
     return type.dtype == RUSH_U8 ? UINT8_MAX : UINT16_MAX;
 }
 
-double type_low(Type type) {
+double type_low(HtpType type) {
     return type.scale ? -type.zero * (double)type.scale : -HALF_MAX;
 }
 
-double type_high(Type type) {
+double type_high(HtpType type) {
     return type.scale ? (type_top(type) - type.zero) * (double)type.scale : HALF_MAX;
 }
 
-double type_magnitude(Type type) {
+double type_magnitude(HtpType type) {
     return fmax(-type_low(type), type_high(type));
 }
 
-Type type_spanning(rush_dtype dtype, double low, double high) {
-    Type type = {dtype, 1, 0};
+HtpType type_spanning(Dtype dtype, double low, double high) {
+    HtpType type = {dtype, 1, 0};
     low = fmin(low, 0);
     high = fmax(high, 0);
     if (high > low) {
@@ -78,15 +71,15 @@ Type type_spanning(rush_dtype dtype, double low, double high) {
     return type;
 }
 
-Type type_widened(Type type) {
-    return type.dtype == RUSH_U8 ? (Type){RUSH_U16, type.scale / 256, type.zero * 256} : type;
+HtpType type_widened(HtpType type) {
+    return type.dtype == RUSH_U8 ? (HtpType){RUSH_U16, type.scale / 256, type.zero * 256} : type;
 }
 
-Type type_negated(Type type) {
-    return (Type){type.dtype, type.scale, type_top(type) - type.zero};
+HtpType type_negated(HtpType type) {
+    return (HtpType){type.dtype, type.scale, type_top(type) - type.zero};
 }
 
-void element_write(Type type, void *data, size_t index, double value) {
+void element_write(HtpType type, void *data, size_t index, double value) {
     if (type.scale)
         value = fmin(fmax(rint(value / type.scale) + type.zero, 0), type_top(type));
     else if (type.dtype == RUSH_I32)
@@ -98,7 +91,7 @@ void element_write(Type type, void *data, size_t index, double value) {
 
 /* Flipping the top bit adds unsigned_offset, and takes it away again. */
 static void flip_signs(const rush_value *value, const void *from, void *to) {
-    size_t count = elements_of(value);
+    size_t count = ELEMENTS(value);
     for (size_t i = 0; value->dtype == RUSH_I8 && i < count; i++)
         ((uint8_t *)to)[i] = ((const uint8_t *)from)[i] ^ 0x80;
     for (size_t i = 0; value->dtype == RUSH_I16 && i < count; i++)
@@ -108,13 +101,13 @@ static void flip_signs(const rush_value *value, const void *from, void *to) {
 void copy_to_device(const rush_value *value, const void *from, void *to) {
     if (value->dtype != RUSH_I64)
         flip_signs(value, from, to);
-    for (size_t i = 0, count = elements_of(value); value->dtype == RUSH_I64 && i < count; i++)
+    for (size_t i = 0, count = ELEMENTS(value); value->dtype == RUSH_I64 && i < count; i++)
         ((int32_t *)to)[i] = (int32_t)((const int64_t *)from)[i];
 }
 
 void copy_from_device(const rush_value *value, const void *from, void *to) {
     if (value->dtype != RUSH_I64)
         flip_signs(value, from, to);
-    for (size_t i = 0, count = elements_of(value); value->dtype == RUSH_I64 && i < count; i++)
+    for (size_t i = 0, count = ELEMENTS(value); value->dtype == RUSH_I64 && i < count; i++)
         ((int64_t *)to)[i] = ((const int32_t *)from)[i];
 }

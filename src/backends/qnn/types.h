@@ -6,46 +6,46 @@
 
 /* Many of the HTP's operators have no signed form, so quantized activations are always uint8 or
  * uint16 there. int64 is int32, and a scalar has the shape [1]. */
-typedef struct Type {
-    rush_dtype dtype;
+typedef struct HtpType {
+    Dtype dtype;
     float scale; /* 0 unless it is quantized */
     int32_t zero;
-} Type;
+} HtpType;
 
-#define PLAIN(element) ((Type){.dtype = (element)})
+#define PLAIN(element) ((HtpType){.dtype = (element)})
 
 enum { MOST_AXES = 5 };
+#define HALF_MAX 65504.0
 
-Type type_of(const rush_value *value);
+HtpType type_of(const rush_value *value);
 /* The first axes are merged where there are too many. */
 Shape shape_of(const rush_value *value);
-size_t elements_of(const rush_value *value);
 /* What is added to a quantized value's integers to make them unsigned. */
 int32_t unsigned_offset(const rush_value *value);
 
-typedef struct Span {
+typedef struct RealRange {
     double low, high;
-} Span;
+} RealRange;
 
 /* Of a constant's elements, or else of the value's type. A NaN makes it endless. */
-Span span_of(const rush_value *value);
+RealRange range_of(const rush_value *value);
 /* True of a constant whose elements are all one number. */
 bool is_uniform(const rush_value *value);
 
-bool type_equal(Type a, Type b);
-int32_t type_top(Type type); /* the largest stored integer */
-double type_low(Type type);
-double type_high(Type type);
-double type_magnitude(Type type);
+bool type_equal(HtpType a, HtpType b);
+int32_t type_top(HtpType type); /* the largest stored integer */
+double type_low(HtpType type);
+double type_high(HtpType type);
+double type_magnitude(HtpType type);
 /* The quantized type that covers zero and this range. */
-Type type_spanning(rush_dtype dtype, double low, double high);
+HtpType type_spanning(Dtype dtype, double low, double high);
 /* A 16-bit type that holds each value of this one exactly. */
-Type type_widened(Type type);
+HtpType type_widened(HtpType type);
 /* The quantized type that holds the negative of each value of this one exactly. */
-Type type_negated(Type type);
+HtpType type_negated(HtpType type);
 
 /* Rounds and saturates. */
-void element_write(Type type, void *data, size_t index, double value);
+void element_write(HtpType type, void *data, size_t index, double value);
 
 /* Between a value's own elements and those of its type_of. */
 void copy_to_device(const rush_value *value, const void *from, void *to);

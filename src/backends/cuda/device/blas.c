@@ -11,11 +11,11 @@ typedef struct Matmul {
     cublasLtMatmulAlgo_t algorithm;
 } Matmul;
 
-static rush_status blas_status(cublasStatus_t result) {
+static Status blas_status(cublasStatus_t result) {
     if (result == CUBLAS_STATUS_SUCCESS)
         return NULL;
-    return host->fail(result == CUBLAS_STATUS_ALLOC_FAILED ? RUSH_OUT_OF_MEMORY : RUSH_SYSTEM, NULL,
-                      "cuBLASLt failed: %s", cublasLtGetStatusString(result));
+    return fail(result == CUBLAS_STATUS_ALLOC_FAILED ? RUSH_OUT_OF_MEMORY : RUSH_SYSTEM,
+                "cuBLASLt failed: %s", cublasLtGetStatusString(result));
 }
 #define BLAS(call) TRY(blas_status(call))
 #define SET(setter, object, name, Type, value)                                                     \
@@ -27,7 +27,7 @@ typedef struct Matrices {
     bool transposed;
 } Matrices;
 
-static Matrices matrices_of(const rush_value *value, const rush_view *view) {
+static Matrices matrices_of(const rush_value *value, const View *view) {
     int last = value->rank - 1;
     Matrices stack = {value->shape[last - 1], value->shape[last], .pitch = view->strides[last - 1]};
     axes_collapse(value, view, last - 1, &stack.step);
@@ -36,8 +36,8 @@ static Matrices matrices_of(const rush_value *value, const rush_view *view) {
     return (Matrices){stack.columns, stack.rows, view->strides[last], stack.step, true};
 }
 
-static rush_status describe_stack(cublasLtMatrixLayout_t layout, const Product *product,
-                                  Matrices stack) {
+static Status describe_stack(cublasLtMatrixLayout_t layout, const GpuProduct *product,
+                             Matrices stack) {
     cudaDataType type = product->dtype == RUSH_F16    ? CUDA_R_16F
                         : product->dtype == RUSH_BF16 ? CUDA_R_16BF
                                                       : CUDA_R_32F;
@@ -51,16 +51,16 @@ static rush_status describe_stack(cublasLtMatrixLayout_t layout, const Product *
 }
 
 /* In bytes, of every matrix of the stack. */
-static uint32_t alignment_of(const Place *place, Matrices stack) {
+static uint32_t alignment_of(const GpuPlace *place, Matrices stack) {
     int64_t offsets = (place->view.offset | stack.pitch | stack.step) * dtype_bytes(place->dtype);
     offsets |= 256;
     return (uint32_t)(offsets & -offsets);
 }
 
-static rush_status describe(const Call *call, Matmul *matmul, cublasLtMatmulPreference_t wishes) {
-    const Product *product = call->product;
+static Status describe(const LibraryCall *call, Matmul *matmul, cublasLtMatmulPreference_t wishes) {
+    const GpuProduct *product = call->product;
     const rush_value *x = call->node->inputs[0];
-    const Place *places = call->places;
+    const GpuPlace *places = call->places;
     Matrices input = {product->m, product->k, .pitch = product->k};
     Matrices weights = {product->n, product->k, product->k, .transposed = true};
     Matrices output = {product->m, product->n, product->n, .step = product->m * product->n};
@@ -103,8 +103,9 @@ static rush_status describe(const Call *call, Matmul *matmul, cublasLtMatmulPref
     return NULL;
 }
 
-static rush_status blas_prepare(Session *session, const Call *call, int rank, void **prepared) {
-    const Product *product = call->product;
+static Status blas_prepare(GpuSession *session, const LibraryCall *call, int rank,
+                           void **prepared) {
+    const GpuProduct *product = call->product;
     if (larger(larger(product->m, product->n), larger(product->k, product->batch)) > INT32_MAX)
         return NULL;
     if (!session->blas) {
@@ -123,15 +124,15 @@ static rush_status blas_prepare(Session *session, const Call *call, int rank, vo
         rank >= count)
         return NULL;
     matmul.algorithm = ranked[rank].algo;
-    if (!(*prepared = host->allocate(sizeof matmul)))
+    if (!(*prepared = memory_allocate(sizeof matmul)))
         return out_of_memory();
     memcpy(*prepared, &matmul, sizeof matmul);
     return NULL;
 }
 
-static rush_status blas_run(Session *session, const Call *call, void *prepared) {
+static Status blas_run(GpuSession *session, const LibraryCall *call, void *prepared) {
     Matmul *matmul = prepared;
-    const Place *places = call->places;
+    const GpuPlace *places = call->places;
     if (places[CALL_BIAS].buffer)
         SET(cublasLtMatmulDescSetAttribute, &matmul->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
             void *, place_address(&places[CALL_BIAS]));
@@ -148,14 +149,10 @@ static int64_t blas_version(void) {
     return (int64_t)cublasLtGetVersion();
 }
 
-static void blas_release(void *prepared) {
-    host->release(prepared);
-}
-
-static void blas_close(Session *session) {
+static void blas_close(GpuSession *session) {
     if (session->blas)
         cublasLtDestroy(session->blas);
 }
 
-const Library library_blas = {"cublaslt", blas_version, blas_prepare,
-                              blas_run,   blas_release, blas_close};
+const ProductLibrary library_blas = {"cublaslt", blas_version,   blas_prepare,
+                                     blas_run,   memory_release, blas_close};

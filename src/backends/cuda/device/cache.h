@@ -3,16 +3,21 @@
 #ifndef RUSH_CUDA_DEVICE_CACHE_H
 #define RUSH_CUDA_DEVICE_CACHE_H
 
-#include "support.h"
+#include "backends/kit/kit.h"
 
-/* From rush_host.allocate. */
-typedef struct Bytes {
-    char *data;
-    size_t count;
-} Bytes;
+typedef struct Digest {
+    uint64_t low, high;
+} Digest;
 
-/* Without data if there is no such entry. */
-Bytes cache_read(Digest key);
+/* Continues `seed` over the bytes. */
+Digest digest(Digest seed, const void *bytes, size_t count);
+
+static inline bool same_digest(Digest a, Digest b) {
+    return a.low == b.low && a.high == b.high;
+}
+
+/* Empty if there is no such entry. */
+Text cache_read(Digest key);
 void cache_write(Digest key, const void *data, size_t count);
 
 #endif

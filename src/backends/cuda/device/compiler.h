@@ -2,10 +2,10 @@
 #ifndef RUSH_CUDA_DEVICE_COMPILER_H
 #define RUSH_CUDA_DEVICE_COMPILER_H
 
-#include "device/cache.h"
+#include "backends/kit/kit.h"
 
 /* A kernel's source, in the order that it is read. */
-typedef enum Part {
+typedef enum SourcePart {
     PART_TYPES,
     PART_OFFSETS, /* defines idx and uidx */
     PART_HARDWARE,
@@ -13,10 +13,10 @@ typedef enum Part {
     PART_LIBRARY,
     PART_KERNEL,
     PART_COUNT,
-} Part;
+} SourcePart;
 
 int64_t compiler_version(void);
 /* `architecture` is 90 for compute capability 9.0. */
-rush_status compile_kernel(const char *const parts[PART_COUNT], int architecture, Bytes *code);
+Status compile_kernel(const char *const parts[PART_COUNT], int architecture, Text *code);
 
 #endif

@@ -1,4 +1,4 @@
-/* Convolutions by cuDNN's graph API. A tensor's id there is its index in Call.places. */
+/* Convolutions by cuDNN's graph API. A tensor's id there is its index in LibraryCall.places. */
 #include "device/library.h"
 
 #include <cudnn_graph.h>
@@ -16,10 +16,10 @@ typedef struct Convolution {
     Descriptor plan;
 } Convolution;
 
-static rush_status dnn_status(cudnnStatus_t result) {
+static Status dnn_status(cudnnStatus_t result) {
     if (result == CUDNN_STATUS_SUCCESS)
         return NULL;
-    return host->fail(RUSH_SYSTEM, NULL, "cuDNN failed: %s", cudnnGetErrorString(result));
+    return fail(RUSH_SYSTEM, "cuDNN failed: %s", cudnnGetErrorString(result));
 }
 
 static Descriptor create(Convolution *c, cudnnBackendDescriptorType_t type) {
@@ -36,7 +36,7 @@ static void set(Convolution *c, Descriptor descriptor, cudnnBackendAttributeName
         c->status = cudnnBackendSetAttribute(descriptor, name, type, count, values);
 }
 #define SET(descriptor, name, type, Type, ...)                                                     \
-    set(c, descriptor, CUDNN_ATTR_##name, CUDNN_TYPE_##type, COUNT(((Type[]){__VA_ARGS__})),       \
+    set(c, descriptor, CUDNN_ATTR_##name, CUDNN_TYPE_##type, COUNT_OF(((Type[]){__VA_ARGS__})),    \
         (Type[]){__VA_ARGS__})
 #define LINK(descriptor, name, other) SET(descriptor, name, BACKEND_DESCRIPTOR, Descriptor, other)
 
@@ -47,9 +47,9 @@ static Descriptor finalize(Convolution *c, Descriptor descriptor) {
 }
 
 /* Channels last. Without a place, it only passes from one operation to the next. */
-static Descriptor tensor(Convolution *c, const Call *call, int place, int64_t count,
+static Descriptor tensor(Convolution *c, const LibraryCall *call, int place, int64_t count,
                          int64_t channels, const int64_t *size) {
-    rush_dtype dtype = place < 0 ? RUSH_F32 : call->product->dtype;
+    Dtype dtype = place < 0 ? RUSH_F32 : call->product->dtype;
     int64_t offset = place < 0 ? 0 : call->places[place].view.offset * dtype_bytes(dtype);
     offset |= VECTOR_BYTES;
     Descriptor t = create(c, CUDNN_BACKEND_TENSOR_DESCRIPTOR);
@@ -67,12 +67,12 @@ static Descriptor tensor(Convolution *c, const Call *call, int place, int64_t co
     return finalize(c, t);
 }
 
-static Descriptor result_tensor(Convolution *c, const Call *call, int place) {
+static Descriptor result_tensor(Convolution *c, const LibraryCall *call, int place) {
     return tensor(c, call, place, call->product->images, call->product->n, call->product->out);
 }
 
-static Descriptor convolve(Convolution *c, const Call *call, Descriptor y) {
-    const Product *p = call->product;
+static Descriptor convolve(Convolution *c, const LibraryCall *call, Descriptor y) {
+    const GpuProduct *p = call->product;
     Descriptor x = tensor(c, call, CALL_INPUT, p->images, p->channels, p->in);
     Descriptor w = tensor(c, call, CALL_WEIGHTS, p->n, p->channels / p->groups, p->window);
     Descriptor shape = create(c, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
@@ -111,7 +111,7 @@ static Descriptor pointwise(Convolution *c, Descriptor x, Descriptor other, Desc
     return finalize(c, operation);
 }
 
-static Descriptor describe(Convolution *c, cudnnHandle_t handle, const Call *call) {
+static Descriptor describe(Convolution *c, cudnnHandle_t handle, const LibraryCall *call) {
     Descriptor operands[3] = {0}, operations[4];
     int count = 0;
     if (call->places[CALL_RESIDUAL].buffer)
@@ -145,7 +145,7 @@ static bool has_note(Descriptor engine, cudnnBackendAttributeName_t name,
 
 /* Tensor cores would round float32 to TF32, and a transform spreads a NaN to its neighbours. An
  * engine that compiles itself takes longer to start than the whole of a model's other kernels. */
-static bool is_acceptable(Descriptor configuration, rush_dtype dtype) {
+static bool is_acceptable(Descriptor configuration, Dtype dtype) {
     unsigned inexact = 1U << CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS |
                        1U << CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION |
                        1U << CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC |
@@ -178,7 +178,7 @@ static void try_engine(Convolution *c, cudnnHandle_t handle, Descriptor configur
         c->plan = plan;
 }
 
-static void choose_engine(Convolution *c, cudnnHandle_t handle, const Call *call, int rank) {
+static void choose_engine(Convolution *c, cudnnHandle_t handle, const LibraryCall *call, int rank) {
     Descriptor graph = describe(c, handle, call);
     Descriptor heuristic = create(c, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
     LINK(heuristic, ENGINEHEUR_OPERATION_GRAPH, graph);
@@ -204,17 +204,17 @@ static void destroy_descriptors(Convolution *c) {
 
 static void dnn_release(void *prepared) {
     destroy_descriptors(prepared);
-    host->release(prepared);
+    memory_release(prepared);
 }
 
-static rush_status dnn_prepare(Session *session, const Call *call, int rank, void **prepared) {
+static Status dnn_prepare(GpuSession *session, const LibraryCall *call, int rank, void **prepared) {
     if (!session->dnn) {
         cudnnHandle_t handle;
         TRY(dnn_status(cudnnCreate(&handle)));
         session->dnn = handle;
         TRY(dnn_status(cudnnSetStream(handle, session->stream)));
     }
-    Convolution *c = host->allocate(sizeof *c);
+    Convolution *c = memory_allocate(sizeof *c);
     if (!c)
         return out_of_memory();
     *c = (Convolution){.last_id = CALL_PLACES};
@@ -226,7 +226,7 @@ static rush_status dnn_prepare(Session *session, const Call *call, int rank, voi
     return NULL;
 }
 
-static rush_status dnn_run(Session *session, const Call *call, void *prepared) {
+static Status dnn_run(GpuSession *session, const LibraryCall *call, void *prepared) {
     int64_t ids[CALL_PLACES], count = 0;
     void *addresses[CALL_PLACES];
     for (int place = 0; place < CALL_PLACES; place++) {
@@ -251,9 +251,10 @@ static int64_t dnn_version(void) {
     return (int64_t)cudnnGetVersion();
 }
 
-static void dnn_close(Session *session) {
+static void dnn_close(GpuSession *session) {
     if (session->dnn)
         cudnnDestroy(session->dnn);
 }
 
-const Library library_dnn = {"cudnn", dnn_version, dnn_prepare, dnn_run, dnn_release, dnn_close};
+const ProductLibrary library_dnn = {"cudnn", dnn_version, dnn_prepare,
+                                    dnn_run, dnn_release, dnn_close};

@@ -12,24 +12,24 @@ enum { CALL_INPUT, CALL_WEIGHTS, CALL_BIAS, CALL_RESIDUAL, CALL_OUTPUT, CALL_PLA
 /* output = input x weights + bias + residual, perhaps with relu. All are of the product's dtype;
  * the bias and the residual may have no buffer. The last two are dense, with the columns innermost.
  */
-typedef struct Call {
-    const Product *product;
+typedef struct LibraryCall {
+    const GpuProduct *product;
     const rush_node *node;
-    Place places[CALL_PLACES];
+    GpuPlace places[CALL_PLACES];
     bool relu;
-} Call;
+} LibraryCall;
 
-typedef struct Library {
+typedef struct ProductLibrary {
     const char *name;
     int64_t (*version)(void);
     /* Sets `*prepared` to the library's algorithm of that rank, or leaves it NULL. */
-    rush_status (*prepare)(Session *session, const Call *call, int rank, void **prepared);
+    Status (*prepare)(GpuSession *session, const LibraryCall *call, int rank, void **prepared);
     /* On the session's stream. */
-    rush_status (*run)(Session *session, const Call *call, void *prepared);
+    Status (*run)(GpuSession *session, const LibraryCall *call, void *prepared);
     void (*release)(void *prepared);
-    void (*close)(Session *session);
-} Library;
+    void (*close)(GpuSession *session);
+} ProductLibrary;
 
-extern const Library library_blas, library_dnn;
+extern const ProductLibrary library_blas, library_dnn;
 
 #endif

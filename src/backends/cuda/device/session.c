@@ -5,46 +5,42 @@
 
 enum { OLDEST_ARCHITECTURE = 80 };
 
-rush_status cuda_status(cudaError_t error) {
+Status cuda_status(cudaError_t error) {
     if (error == cudaSuccess)
         return NULL;
     /* Or a library's next check would find it. */
     cudaGetLastError();
     if (error == cudaErrorInsufficientDriver || error == cudaErrorStubLibrary)
-        return host->fail(
-            RUSH_SYSTEM, NULL,
-            "the cuda backend needs an NVIDIA driver for CUDA %d, and none was found; "
-            "install one, or compile the model without `--backend cuda`",
-            CUDART_VERSION / 1000);
+        return fail(RUSH_SYSTEM,
+                    "the cuda backend needs an NVIDIA driver for CUDA %d, and none was found; "
+                    "install one, or compile the model without `--backend cuda`",
+                    CUDART_VERSION / 1000);
     if (error == cudaErrorNoDevice)
-        return host->fail(RUSH_SYSTEM, NULL,
-                          "the cuda backend found no GPU; check `nvidia-smi` and "
-                          "CUDA_VISIBLE_DEVICES");
-    return host->fail(error == cudaErrorMemoryAllocation ? RUSH_OUT_OF_MEMORY : RUSH_SYSTEM, NULL,
-                      "the GPU failed: %s (%s)", cudaGetErrorString(error),
-                      cudaGetErrorName(error));
+        return fail(RUSH_SYSTEM, "the cuda backend found no GPU; check `nvidia-smi` and "
+                                 "CUDA_VISIBLE_DEVICES");
+    return fail(error == cudaErrorMemoryAllocation ? RUSH_OUT_OF_MEMORY : RUSH_SYSTEM,
+                "the GPU failed: %s (%s)", cudaGetErrorString(error), cudaGetErrorName(error));
 }
 
-rush_status device_allocate(size_t bytes, void **memory) {
+Status device_allocate(size_t bytes, void **memory) {
     cudaError_t error = cudaMalloc(memory, bytes);
     size_t available, total;
     if (error != cudaErrorMemoryAllocation || cudaMemGetInfo(&available, &total) != cudaSuccess)
         return cuda_status(error);
     cudaGetLastError();
-    return host->fail(
-        RUSH_OUT_OF_MEMORY, NULL,
-        "the GPU is out of memory: %zu MB more are needed, and %zu of its %zu MB are free",
-        (bytes + (1 << 20) - 1) >> 20, available >> 20, total >> 20);
+    return fail(RUSH_OUT_OF_MEMORY,
+                "the GPU is out of memory: %zu MB more are needed, and %zu of its %zu MB are free",
+                (bytes + (1 << 20) - 1) >> 20, available >> 20, total >> 20);
 }
 
 /* Both calls wait for the kernels that may still use the memory. */
-static void region_release(Region *region) {
+static void region_release(GrowingRegion *region) {
     if (region->data)
         region->pinned ? cudaFreeHost(region->data) : cudaFree(region->data);
-    *region = (Region){.pinned = region->pinned};
+    *region = (GrowingRegion){.pinned = region->pinned};
 }
 
-rush_status region_reserve(Region *region, size_t bytes) {
+Status region_reserve(GrowingRegion *region, size_t bytes) {
     if (region->data && bytes <= region->bytes)
         return NULL;
     region_release(region);
@@ -56,7 +52,7 @@ rush_status region_reserve(Region *region, size_t bytes) {
     return NULL;
 }
 
-static rush_status identify(Session *session) {
+static Status identify(GpuSession *session) {
     struct cudaDeviceProp properties;
     int driver;
     CUDA(cudaGetDeviceProperties(&properties, session->ordinal));
@@ -64,10 +60,9 @@ static rush_status identify(Session *session) {
     session->architecture = properties.major * 10 + properties.minor;
     session->processors = properties.multiProcessorCount;
     if (session->architecture < OLDEST_ARCHITECTURE)
-        return host->fail(
-            RUSH_UNSUPPORTED, NULL,
-            "the cuda backend needs compute capability 8.0 or later, and %s has %d.%d",
-            properties.name, properties.major, properties.minor);
+        return fail(RUSH_UNSUPPORTED,
+                    "the cuda backend needs compute capability 8.0 or later, and %s has %d.%d",
+                    properties.name, properties.major, properties.minor);
     int64_t facts[] = {session->architecture, session->processors,    driver,
                        compiler_version(),    library_blas.version(), library_dnn.version()};
     session->identity =
@@ -75,7 +70,7 @@ static rush_status identify(Session *session) {
     return NULL;
 }
 
-static rush_status acquire(Session *session) {
+static Status acquire(GpuSession *session) {
     TRY(identify(session));
     CUDA(cudaStreamCreateWithFlags(&session->stream, cudaStreamNonBlocking));
     CUDA(cudaEventCreateWithFlags(&session->idle, cudaEventDisableTiming));
@@ -83,47 +78,47 @@ static rush_status acquire(Session *session) {
     CUDA(cudaEventCreateWithFlags(&session->begin, cudaEventDefault));
     CUDA(cudaEventCreateWithFlags(&session->end, cudaEventDefault));
     session->pinned.pinned = session->fault.pinned = true;
-    TRY(region_reserve(&session->fault, sizeof(Fault)));
+    TRY(region_reserve(&session->fault, sizeof(GpuFault)));
     TRY(region_reserve(&session->alarm, sizeof(int)));
-    memset(session->fault.data, 0, sizeof(Fault));
+    memset(session->fault.data, 0, sizeof(GpuFault));
     CUDA(cudaMemsetAsync(session->alarm.data, 0, sizeof(int), session->stream));
     return cuda_status(cudaStreamSynchronize(session->stream));
 }
 
-static void release(Session *session) {
-    Region *regions[] = {&session->arena,  &session->workspace, &session->staging,
-                         &session->pinned, &session->alarm,     &session->fault};
+static void release(GpuSession *session) {
+    GrowingRegion *regions[] = {&session->arena,  &session->workspace, &session->staging,
+                                &session->pinned, &session->alarm,     &session->fault};
     cudaEvent_t events[] = {session->idle, session->checked, session->begin, session->end};
-    for (size_t i = 0; i < COUNT(regions); i++)
+    for (size_t i = 0; i < COUNT_OF(regions); i++)
         region_release(regions[i]);
     library_blas.close(session);
     library_dnn.close(session);
-    for (size_t i = 0; i < COUNT(events); i++)
+    for (size_t i = 0; i < COUNT_OF(events); i++)
         if (events[i])
             cudaEventDestroy(events[i]);
     if (session->stream)
         cudaStreamDestroy(session->stream);
-    *session = (Session){.bound = true, .ordinal = session->ordinal};
+    *session = (GpuSession){.bound = true, .ordinal = session->ordinal};
 }
 
-rush_status session_claim(Session *session, const void *memory, bool *on_device) {
+Status session_claim(GpuSession *session, const void *memory, bool *on_device) {
     struct cudaPointerAttributes found;
     CUDA(cudaPointerGetAttributes(&found, memory));
     *on_device = found.type == cudaMemoryTypeDevice;
     if (!*on_device)
         return NULL;
     if (session->bound && found.device != session->ordinal)
-        return host->fail(RUSH_INVALID_ARGUMENT, NULL,
-                          "it is on GPU %d, but this call or an earlier one has put the context on "
-                          "GPU %d\nhelp: keep a context's tensors on one GPU; in Python, load the "
-                          "program once for each",
-                          found.device, session->ordinal);
+        return fail(RUSH_INVALID_ARGUMENT,
+                    "it is on GPU %d, but this call or an earlier one has put the context on "
+                    "GPU %d\nhelp: keep a context's tensors on one GPU; in Python, load the "
+                    "program once for each",
+                    found.device, session->ordinal);
     session->bound = true;
     session->ordinal = found.device;
     return NULL;
 }
 
-rush_status session_enter(Session *session, int *previous) {
+Status session_enter(GpuSession *session, int *previous) {
     *previous = session->ordinal;
     CUDA(cudaGetDevice(previous));
     if (!session->bound)
@@ -133,29 +128,29 @@ rush_status session_enter(Session *session, int *previous) {
         CUDA(cudaSetDevice(session->ordinal));
     if (session->started)
         return NULL;
-    rush_status status = acquire(session);
+    Status status = acquire(session);
     if (status)
         release(session);
     session->started = !status;
     return status;
 }
 
-rush_status session_leave(const Session *session, int previous, rush_status status) {
+Status session_leave(const GpuSession *session, int previous, Status status) {
     if (previous != session->ordinal)
         cudaSetDevice(previous);
     return status;
 }
 
-void session_close(Session *session) {
+void session_close(GpuSession *session) {
     int previous;
     if (!session->started)
         return;
-    host->dismiss(session_enter(session, &previous));
+    rush_status_free(session_enter(session, &previous));
     release(session);
     session_leave(session, previous, NULL);
 }
 
-rush_status session_elapsed(const Session *session, double *seconds) {
+Status session_elapsed(const GpuSession *session, double *seconds) {
     float milliseconds;
     CUDA(cudaEventSynchronize(session->end));
     CUDA(cudaEventElapsedTime(&milliseconds, session->begin, session->end));

@@ -2,28 +2,28 @@
 #ifndef RUSH_CUDA_DEVICE_SESSION_H
 #define RUSH_CUDA_DEVICE_SESSION_H
 
-#include "support.h"
+#include "device/cache.h"
 
 #include <cuda_runtime_api.h>
 
 /* NULL for success, and otherwise the failure in words for the user. */
-rush_status cuda_status(cudaError_t error);
+Status cuda_status(cudaError_t error);
 #define CUDA(call) TRY(cuda_status(call))
 
 /* A kernel that meets a bad index or divisor, or would round a NaN, sets the session's alarm, which
  * keeps later kernels from writing state, and describes it here. */
-typedef struct Fault {
+typedef struct GpuFault {
     int64_t raised, node, index, axis, size;
-} Fault;
+} GpuFault;
 
 /* Memory that grows to the largest size asked for, and then loses its contents. */
-typedef struct Region {
+typedef struct GrowingRegion {
     char *data;
     size_t bytes;
     bool pinned; /* on the host */
-} Region;
+} GrowingRegion;
 
-typedef struct Session {
+typedef struct GpuSession {
     bool bound, started; /* to the GPU `ordinal`, and on it */
     int ordinal, architecture, processors;
     Digest identity;     /* of the GPU's model, the driver and the libraries */
@@ -31,24 +31,25 @@ typedef struct Session {
     cudaEvent_t idle;    /* follows the last run */
     cudaEvent_t checked; /* follows the last kernel of a run that can fault */
     cudaEvent_t begin, end;
-    Region arena, workspace;
-    Region staging, pinned; /* stand-ins for tensors that a kernel cannot reach as they are */
-    Region alarm, fault;
+    GrowingRegion arena, workspace;
+    GrowingRegion staging,
+        pinned; /* stand-ins for tensors that a kernel cannot reach as they are */
+    GrowingRegion alarm, fault;
     void *blas, *dnn; /* the libraries' handles, once they are needed */
-} Session;
+} GpuSession;
 
 /* Binds the session to the GPU that holds `memory`, if any does, or fails if it has another. */
-rush_status session_claim(Session *session, const void *memory, bool *on_device);
+Status session_claim(GpuSession *session, const void *memory, bool *on_device);
 /* Makes the session's GPU the thread's current one until session_leave, which takes `*previous` and
  * passes `status` through. Call that even if this fails. A session that has no GPU yet takes the
  * current one. */
-rush_status session_enter(Session *session, int *previous);
-rush_status session_leave(const Session *session, int previous, rush_status status);
-void session_close(Session *session);
+Status session_enter(GpuSession *session, int *previous);
+Status session_leave(const GpuSession *session, int previous, Status status);
+void session_close(GpuSession *session);
 
-rush_status device_allocate(size_t bytes, void **memory);
-rush_status region_reserve(Region *region, size_t bytes);
+Status device_allocate(size_t bytes, void **memory);
+Status region_reserve(GrowingRegion *region, size_t bytes);
 /* Between the session's two events, once the second has passed. */
-rush_status session_elapsed(const Session *session, double *seconds);
+Status session_elapsed(const GpuSession *session, double *seconds);
 
 #endif

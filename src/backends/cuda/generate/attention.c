@@ -7,10 +7,10 @@
 
 enum { QUERIES = 64, KEYS = 64, MAX_TILED_WIDTH = 128, BLOCK_WARPS = 4 };
 
-bool attends_on_tensor_cores(const rush_node *node, rush_dtype precision) {
+bool attends_on_tensor_cores(const rush_node *node, Dtype precision) {
     for (int i = 0; i < 3; i++) {
         const rush_value *operand = node->inputs[i];
-        if (!is_half(working_dtype(operand, precision)) || !elements(operand) ||
+        if (!dtype_is_half(working_dtype(operand, precision)) || !ELEMENTS(operand) ||
             operand->shape[3] % 8 || operand->shape[3] > MAX_TILED_WIDTH)
             return false;
     }
@@ -40,7 +40,7 @@ static void emit_mask(Emitter *e, const char *type) {
     close_block(e, ";");
 }
 
-static const char *heads_of(Emitter *e, const rush_value *value, Place place) {
+static const char *heads_of(Emitter *e, const rush_value *value, GpuPlace place) {
     const int64_t *strides = place.view.strides;
     return format(e->arena, "Heads<%s>{%s, %" PRId64 ", %" PRId64 ", %" PRId64 "}",
                   storage_type(place.dtype), pointer_to(e, &place),
@@ -73,7 +73,7 @@ static void attend_in_rows(Emitter *e, const char *scale) {
     static const char *const names[] = {"query", "key", "value"};
     const rush_node *node = e->kernel->core;
     const rush_value *y = node->outputs[0];
-    e->launch.blocks = divide_up(shape_elements(3, y->shape), BLOCK_WARPS);
+    e->launch.blocks = divide_up(shape_elements(y->shape, 3), BLOCK_WARPS);
     e->lanes = 1;
     emit_mask(e, term_type(y));
     for (int i = 0; i < 3; i++) {
@@ -82,7 +82,7 @@ static void attend_in_rows(Emitter *e, const char *scale) {
         close_block(e, ";");
     }
     Point point = open_accessor(e, "store", y->shape, format(e->arena, ", %s y", term_type(y)));
-    emit(e, "commit(%s);", finish(e, &point, (Term){"y", false}));
+    emit(e, "commit(%s);", finish(e, &point, (CodeTerm){"y", false}));
     close_block(e, ";");
     emit(e, "attend_in_rows<Sizes>(query, key, value, store, %s, mask);", scale);
 }

@@ -1,6 +1,5 @@
 #include "generate/generators.h"
 
-#include "constants.h"
 #include "operators.h"
 
 #include <inttypes.h>
@@ -67,8 +66,8 @@ static const Formula formulas[] = {
 /* clang-format on */
 
 static const Formula *formula_of(const rush_node *node) {
-    for (size_t i = 0; i < COUNT(formulas); i++)
-        if (attr_is(node, "kind", formulas[i].kind))
+    for (size_t i = 0; i < COUNT_OF(formulas); i++)
+        if (has_kind(node, formulas[i].kind))
             return &formulas[i];
     return NULL;
 }
@@ -79,8 +78,9 @@ const char *refuse_kind(const rush_node *node) {
 
 static bool checks_divisor(const rush_node *node) {
     const rush_value *divisor = node->inputs[1];
-    return formula_of(node)->divides && !is_float(real_dtype(divisor)) &&
-           !(divisor->data && elements(divisor) == 1 && constant_integer(divisor, 0));
+    return formula_of(node)->divides && !dtype_is_float(real_dtype(divisor)) &&
+           !(divisor->data && ELEMENTS(divisor) == 1 &&
+             integer_at(divisor->data, divisor->dtype, 0));
 }
 
 bool can_fault(const rush_node *node) {
@@ -88,15 +88,16 @@ bool can_fault(const rush_node *node) {
            quantizes_floats(node) || (is_op(node, "binary") && checks_divisor(node));
 }
 
-static Term operand(Emitter *e, const rush_node *node, int input, const Point *point) {
+static CodeTerm operand(Emitter *e, const rush_node *node, int input, const Point *point) {
     return evaluate_broadcast(e, node->inputs[input], node->outputs[0]->rank, point);
 }
 
-static Term apply(Emitter *e, const rush_node *node, Term a, Term b) {
+static CodeTerm apply(Emitter *e, const rush_node *node, CodeTerm a, CodeTerm b) {
     const Formula *formula = formula_of(node);
-    rush_dtype dtype = real_dtype(node->inputs[0]);
-    const char *pattern = !is_float(dtype) && formula->integer ? formula->integer : formula->real;
-    if (dtype == RUSH_BOOL && attr_is(node, "kind", "not"))
+    Dtype dtype = real_dtype(node->inputs[0]);
+    const char *pattern =
+        !dtype_is_float(dtype) && formula->integer ? formula->integer : formula->real;
+    if (dtype == RUSH_BOOL && has_kind(node, "not"))
         pattern = "!A";
     const char *text = "";
     while (*pattern) {
@@ -111,47 +112,47 @@ static Term apply(Emitter *e, const rush_node *node, Term a, Term b) {
     return define(e, term_type(node->outputs[0]), a.varies || b.varies, "%s", text);
 }
 
-Term express_unary(Emitter *e, const rush_node *node, const Point *point) {
-    Term x = operand(e, node, 0, point);
+CodeTerm express_unary(Emitter *e, const rush_node *node, const Point *point) {
+    CodeTerm x = operand(e, node, 0, point);
     return apply(e, node, x, x);
 }
 
-Term express_binary(Emitter *e, const rush_node *node, const Point *point) {
-    Term a = operand(e, node, 0, point), b = operand(e, node, 1, point);
+CodeTerm express_binary(Emitter *e, const rush_node *node, const Point *point) {
+    CodeTerm a = operand(e, node, 0, point), b = operand(e, node, 1, point);
     if (checks_divisor(node))
         b = define(e, "i64", b.varies, "checked_divisor(%s, %s)", blame(e, node), b.text);
     return apply(e, node, a, b);
 }
 
-Term express_clamp(Emitter *e, const rush_node *node, const Point *point) {
-    Term x = operand(e, node, 0, point);
+CodeTerm express_clamp(Emitter *e, const rush_node *node, const Point *point) {
+    CodeTerm x = operand(e, node, 0, point);
     for (int i = 1; i <= 2; i++) {
         if (!node->inputs[i])
             continue;
-        Term bound = operand(e, node, i, point);
+        CodeTerm bound = operand(e, node, i, point);
         x = define(e, term_type(node->outputs[0]), x.varies || bound.varies, "%s::of(%s, %s)",
                    i == 1 ? "Max" : "Min", x.text, bound.text);
     }
     return x;
 }
 
-Term express_select(Emitter *e, const rush_node *node, const Point *point) {
-    Term condition = operand(e, node, 0, point);
-    Term a = operand(e, node, 1, point), b = operand(e, node, 2, point);
+CodeTerm express_select(Emitter *e, const rush_node *node, const Point *point) {
+    CodeTerm condition = operand(e, node, 0, point);
+    CodeTerm a = operand(e, node, 1, point), b = operand(e, node, 2, point);
     return define(e, term_type(node->outputs[0]), condition.varies || a.varies || b.varies,
                   "%s ? %s : %s", condition.text, a.text, b.text);
 }
 
-Term express_convert(Emitter *e, const rush_node *node, const Point *point) {
+CodeTerm express_convert(Emitter *e, const rush_node *node, const Point *point) {
     const rush_value *y = node->outputs[0];
-    Term x = operand(e, node, 0, point);
+    CodeTerm x = operand(e, node, 0, point);
     return define(e, term_type(y), x.varies, "widen(cast<%s>(%s))", storage_type(real_dtype(y)),
                   x.text);
 }
 
-Term express_reinterpret(Emitter *e, const rush_node *node, const Point *point) {
-    const rush_quant *from = node->inputs[0]->quant, *to = node->outputs[0]->quant;
-    Term x = operand(e, node, 0, point);
+CodeTerm express_reinterpret(Emitter *e, const rush_node *node, const Point *point) {
+    const Quant *from = node->inputs[0]->quant, *to = node->outputs[0]->quant;
+    CodeTerm x = operand(e, node, 0, point);
     if (from)
         x = define(e, "i64", x.varies, "(i64)rintf(%s / %s) + %d", x.text,
                    real_literal(e, from->scales[0], RUSH_F32), from->zero_points[0]);
@@ -162,9 +163,9 @@ Term express_reinterpret(Emitter *e, const rush_node *node, const Point *point) 
 }
 
 /* The scale or the zero point of the block that the point lies in. */
-static Term block_parameter(Emitter *e, const rush_node *node, int input, const Point *point) {
+static CodeTerm block_parameter(Emitter *e, const rush_node *node, int input, const Point *point) {
     const rush_value *x = node->inputs[0], *table = node->inputs[input];
-    const Index *block = &index_zero, *within;
+    const IndexSum *block = &index_zero, *within;
     int64_t blocks = 1;
     for (int axis = x->rank - 1; axis >= 0; axis--) {
         int64_t width = rush_attr_ints(node, "block")[axis];
@@ -177,18 +178,18 @@ static Term block_parameter(Emitter *e, const rush_node *node, int input, const 
     return evaluate(e, table, &at);
 }
 
-Term express_quantize(Emitter *e, const rush_node *node, const Point *point) {
-    Term x = evaluate(e, node->inputs[0], point);
-    Term scale = block_parameter(e, node, 1, point), zero = block_parameter(e, node, 2, point);
+CodeTerm express_quantize(Emitter *e, const rush_node *node, const Point *point) {
+    CodeTerm x = evaluate(e, node->inputs[0], point);
+    CodeTerm scale = block_parameter(e, node, 1, point), zero = block_parameter(e, node, 2, point);
     reject_nan(e, node, x);
     return define(e, "i64", x.varies || scale.varies || zero.varies,
                   "quantize(%s, 1 / %s, %s, %" PRId64 ", %" PRId64 ")", x.text, scale.text,
                   zero.text, rush_attr_int(node, "min"), rush_attr_int(node, "max"));
 }
 
-Term express_dequantize(Emitter *e, const rush_node *node, const Point *point) {
-    Term q = evaluate(e, node->inputs[0], point);
-    Term scale = block_parameter(e, node, 1, point), zero = block_parameter(e, node, 2, point);
+CodeTerm express_dequantize(Emitter *e, const rush_node *node, const Point *point) {
+    CodeTerm q = evaluate(e, node->inputs[0], point);
+    CodeTerm scale = block_parameter(e, node, 1, point), zero = block_parameter(e, node, 2, point);
     return define(e, "float", q.varies || scale.varies || zero.varies, "dequantize(%s, %s, %s)",
                   q.text, scale.text, zero.text);
 }
@@ -197,14 +198,14 @@ Term express_dequantize(Emitter *e, const rush_node *node, const Point *point) {
 static void copy_with_padding(Emitter *e) {
     const Kernel *kernel = e->kernel;
     const rush_value *root = kernel->root;
-    int64_t width = VECTOR_BYTES / dtype_bytes(kernel->out.dtype), shape[RUSH_MAX_RANK];
+    int64_t width = VECTOR_BYTES / dtype_bytes(kernel->out.dtype), shape[MAX_RANK];
     memcpy(shape, root->shape, sizeof shape);
     shape[kernel->axis] = kernel->length / width;
     e->lanes = 1;
     Point point = spread(e, shape, axes_sorted(axes_range(0, root->rank), &kernel->out.view));
     emit(e, "Result<%s, %" PRId64 "> padded = {%s + thread * %" PRId64 "};",
          storage_type(kernel->out.dtype), width, pointer_to(e, &kernel->out), width);
-    const Index *lane = open_loop(e, width, (int)width);
+    const IndexSum *lane = open_loop(e, width, (int)width);
     const char *inside;
     point.at[kernel->axis] = index_within(e, index_add(e, lane, point.at[kernel->axis], width), 0,
                                           root->shape[kernel->axis], &inside);
@@ -226,7 +227,7 @@ void generate_map(Emitter *e) {
     if (kernel->writes_state)
         emit(e, "if (*%s) return;", alarm_pointer(e));
     Point point = spread_over(e, root);
-    Term term = evaluate(e, root, &point);
+    CodeTerm term = evaluate(e, root, &point);
     emit(e, "commit(%s);",
          result_at(e, &kernel->out, offset_of(e, &kernel->out.view, root->rank, &point), term));
 }
@@ -235,6 +236,6 @@ void generate_check(Emitter *e) {
     const rush_node *node = e->kernel->core;
     const rush_value *condition = node->inputs[0];
     Point point = spread(e, condition->shape, axes_range(0, condition->rank));
-    Term term = evaluate(e, condition, &point);
+    CodeTerm term = evaluate(e, condition, &point);
     emit(e, "EACH if (!%s) fault(%s, 0, 0, 0);", term.text, blame(e, node));
 }

@@ -1,10 +1,10 @@
 #include "generate/emitter.h"
 
-#include "constants.h"
 #include "operators.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
 enum {
     MAX_LANES = 8,
@@ -15,26 +15,26 @@ enum {
     MAX_PREFETCH_BYTES = 8 << 20,
 };
 
-typedef struct Line {
-    struct Line *next;
+typedef struct SourceLine {
+    struct SourceLine *next;
     const char *text;
     int depth;
-} Line;
+} SourceLine;
 
 /* A value whose code is written already. It has a place, or a term for one point or for any. */
 typedef struct Known {
     struct Known *next;
     int depth;
     const rush_value *value;
-    Place place;
-    Term term;
+    GpuPlace place;
+    CodeTerm term;
     bool anywhere;
     Point point;
 } Known;
 
 static void add_line(Emitter *e, const char *text) {
-    Line *line = NEW(e->arena, Line, 1);
-    *line = (Line){.text = text, .depth = e->depth};
+    SourceLine *line = NEW(e->arena, SourceLine, 1);
+    *line = (SourceLine){.text = text, .depth = e->depth};
     *e->last_line = line;
     e->last_line = &line->next;
 }
@@ -61,7 +61,7 @@ void close_block(Emitter *e, const char *after) {
     emit(e, "}%s", after);
 }
 
-const Index *open_loop(Emitter *e, int64_t extent, int unroll) {
+const IndexSum *open_loop(Emitter *e, int64_t extent, int unroll) {
     const char *name = new_name(e, 'k');
     emit(e, "#pragma unroll %d", unroll);
     open_block(e, "for (idx %s = 0; %s < %" PRId64 "; %s++)", name, name, extent, name);
@@ -72,7 +72,7 @@ const char *new_name(Emitter *e, char letter) {
     return format(e->arena, "%c%d", letter, e->names++);
 }
 
-Term define(Emitter *e, const char *type, bool varies, const char *pattern, ...) {
+CodeTerm define(Emitter *e, const char *type, bool varies, const char *pattern, ...) {
     va_list arguments;
     va_start(arguments, pattern);
     const char *text = format_list(e->arena, pattern, arguments);
@@ -80,26 +80,28 @@ Term define(Emitter *e, const char *type, bool varies, const char *pattern, ...)
     const char *name = new_name(e, 't');
     if (!varies || e->lanes == 1) {
         emit(e, "const %s %s = %s;", type, name, text);
-        return (Term){name, false};
+        return (CodeTerm){name, false};
     }
     emit(e, "%s %s[V]; EACH %s[l] = %s;", type, name, name, text);
-    return (Term){format(e->arena, "%s[l]", name), true};
+    return (CodeTerm){format(e->arena, "%s[l]", name), true};
 }
 
-const char *storage_type(rush_dtype dtype) {
+const char *storage_type(Dtype dtype) {
     static const char *const names[] = {
         [RUSH_F32] = "float", [RUSH_F64] = "double", [RUSH_F16] = "f16", [RUSH_BF16] = "bf16",
         [RUSH_BOOL] = "bool", [RUSH_I8] = "i8",      [RUSH_U8] = "u8",   [RUSH_I16] = "i16",
         [RUSH_U16] = "u16",   [RUSH_I32] = "int",    [RUSH_I64] = "i64",
     };
-    return (size_t)dtype < COUNT(names) ? names[dtype] : NULL;
+    return (size_t)dtype < COUNT_OF(names) ? names[dtype] : NULL;
 }
 
 const char *term_type(const rush_value *value) {
-    return value->dtype == RUSH_F64 ? "double" : is_float(real_dtype(value)) ? "float" : "i64";
+    return value->dtype == RUSH_F64            ? "double"
+           : dtype_is_float(real_dtype(value)) ? "float"
+                                               : "i64";
 }
 
-const char *real_literal(Emitter *e, double number, rush_dtype dtype) {
+const char *real_literal(Emitter *e, double number, Dtype dtype) {
     const char *text = isnan(number)   ? "NOT_A_NUMBER"
                        : isinf(number) ? (number < 0 ? "-INFINITE" : "INFINITE")
                                        : NULL;
@@ -112,7 +114,7 @@ const char *real_literal(Emitter *e, double number, rush_dtype dtype) {
                   exponent - 53, dtype == RUSH_F64 ? "" : "f");
 }
 
-static size_t argument_for(Emitter *e, Buffer *buffer) {
+static size_t argument_for(Emitter *e, GpuBuffer *buffer) {
     Launch *launch = &e->launch;
     size_t i = 0;
     while (i < launch->argument_count && launch->arguments[i] != buffer)
@@ -122,12 +124,12 @@ static size_t argument_for(Emitter *e, Buffer *buffer) {
     return i;
 }
 
-static const char *buffer_pointer(Emitter *e, const Place *place) {
+static const char *buffer_pointer(Emitter *e, const GpuPlace *place) {
     return format(e->arena, "(%s *)p.at[%zu]", storage_type(place->dtype),
                   argument_for(e, place->buffer));
 }
 
-const char *pointer_to(Emitter *e, const Place *place) {
+const char *pointer_to(Emitter *e, const GpuPlace *place) {
     return format(e->arena, "%s + %" PRId64, buffer_pointer(e, place), place->view.offset);
 }
 
@@ -159,7 +161,7 @@ void fit_lanes(Emitter *e, int64_t extent) {
         e->lanes /= 2;
 }
 
-Point spread(Emitter *e, const int64_t *shape, Axes axes) {
+Point spread(Emitter *e, const int64_t *shape, AxisList axes) {
     int64_t count = axes_elements(axes, shape);
     fit_lanes(e, count);
     while (e->lanes > 2 && count / e->lanes < FEW_THREADS)
@@ -172,38 +174,38 @@ Point spread(Emitter *e, const int64_t *shape, Axes axes) {
 
 Point spread_over(Emitter *e, const rush_value *value) {
     const Kernel *kernel = e->kernel;
-    rush_view view = same_shape(value, kernel->root) ? kernel->out.view : preferred_view(value);
+    View view = SAME_SHAPE(value, kernel->root) ? kernel->out.view : preferred_view(value);
     return spread(e, value->shape, axes_sorted(axes_range(0, value->rank), &view));
 }
 
-static const char *dequantized(Emitter *e, const char *integer, const rush_quant *quant) {
+static const char *dequantized(Emitter *e, const char *integer, const Quant *quant) {
     return format(e->arena, "dequantize(%s, %s, %d)", integer,
                   real_literal(e, quant->scales[0], RUSH_F32), quant->zero_points[0]);
 }
 
-static const char *quantized(Emitter *e, const char *real, const rush_quant *quant) {
+static const char *quantized(Emitter *e, const char *real, const Quant *quant) {
     return format(e->arena, "quantize(%s, %s, %d, %d, %d)", real,
                   real_literal(e, 1.0F / quant->scales[0], RUSH_F32), quant->zero_points[0],
                   quant->min, quant->max);
 }
 
 /* How far apart the lanes lie; 0 if they form one aligned vector. */
-static int64_t lane_gap(const Emitter *e, const Index *offset) {
+static int64_t lane_gap(const Emitter *e, const IndexSum *offset) {
     return offset->lane == 1 && index_aligned(offset, e->lanes) ? 0 : offset->lane;
 }
 
-Term load(Emitter *e, const Place *place, const rush_value *value, const Point *point) {
-    const Index *offset = offset_of(e, &place->view, value->rank, point);
+CodeTerm load(Emitter *e, const GpuPlace *place, const rush_value *value, const Point *point) {
+    const IndexSum *offset = offset_of(e, &place->view, value->rank, point);
     bool varies = offset->lane != 0;
     const char *name = new_name(e, 'v');
     emit(e, "const auto %s = load<%s, %s>(%s + (%s), %" PRId64 ");", name, varies ? "V" : "1",
          place->buffer->space == SPACE_CONSTANT ? "true" : "false", buffer_pointer(e, place),
          index_text(e, offset), lane_gap(e, offset));
     const char *text = format(e->arena, "widen(%s.at[%s])", name, varies ? "l" : "0");
-    return (Term){place->quant ? dequantized(e, text, place->quant) : text, varies};
+    return (CodeTerm){place->quant ? dequantized(e, text, place->quant) : text, varies};
 }
 
-const char *result_at(Emitter *e, const Place *place, const Index *offset, Term term) {
+const char *result_at(Emitter *e, const GpuPlace *place, const IndexSum *offset, CodeTerm term) {
     const char *type = storage_type(place->dtype);
     const char *name = new_name(e, 'r');
     emit(e, "Result<%s, %s> %s = {%s + (%s), %" PRId64 "};", type, offset->lane ? "V" : "1", name,
@@ -219,18 +221,18 @@ static Known *remember(Emitter *e, const rush_value *value) {
     return e->known = known;
 }
 
-void bind_place(Emitter *e, const rush_value *value, Place place) {
+void bind_place(Emitter *e, const rush_value *value, GpuPlace place) {
     remember(e, value)->place = place;
 }
 
-void reject_nan(Emitter *e, const rush_node *node, Term term) {
+void reject_nan(Emitter *e, const rush_node *node, CodeTerm term) {
     emit(e, "%sif (%s != %s) fault(%s, 0, %d, 0);", term.varies ? "EACH " : "", term.text,
          term.text, blame(e, node), NAN_AXIS);
 }
 
 /* A value that is not stored is still rounded as if it were. */
-static Term rounded(Emitter *e, const rush_value *value, Term term) {
-    const rush_quant *quant = value->quant;
+static CodeTerm rounded(Emitter *e, const rush_value *value, CodeTerm term) {
+    const Quant *quant = value->quant;
     if (quantizes_floats(value->producer))
         reject_nan(e, value->producer, term);
     if (quant && (value != e->kernel->root || !e->kernel->out.quant))
@@ -242,50 +244,51 @@ static Term rounded(Emitter *e, const rush_value *value, Term term) {
                   storage_type(value->dtype), term.text);
 }
 
-static Term scalar_literal(Emitter *e, const rush_value *value) {
-    if (is_float(real_dtype(value)))
-        return (Term){real_literal(e, constant_real(value, 0, 0), value->dtype), false};
-    return (Term){format(e->arena, "(i64)0x%" PRIx64 "ull", constant_integer(value, 0)), false};
+static CodeTerm scalar_literal(Emitter *e, const rush_value *value) {
+    if (dtype_is_float(real_dtype(value)))
+        return (CodeTerm){real_literal(e, real_at(value, 0), value->dtype), false};
+    return (CodeTerm){
+        format(e->arena, "(i64)0x%" PRIx64 "ull", integer_at(value->data, value->dtype, 0)), false};
 }
 
-static Term compute(Emitter *e, const rush_value *value, const Point *point) {
-    if (!elements(value))
+static CodeTerm compute(Emitter *e, const rush_value *value, const Point *point) {
+    if (!ELEMENTS(value))
         return define(e, term_type(value), false, "0");
-    if (value->data && elements(value) == 1)
+    if (value->data && ELEMENTS(value) == 1)
         return scalar_literal(e, value);
-    const Place *place = place_stored(e->schedule, value);
+    const GpuPlace *place = place_stored(e->schedule, value);
     if (place && (value != e->kernel->root || e->kernel->is_copy))
         return load(e, place, value, point);
-    const Operator *op = operator_of(value->producer);
+    const GpuOperator *op = operator_of(value->producer);
     note_node(e, value->producer);
-    Term term = op->expression(e, value->producer, point);
+    CodeTerm term = op->expression(e, value->producer, point);
     return op->role == ROLE_VIEW ? term : rounded(e, value, term);
 }
 
-Term evaluate(Emitter *e, const rush_value *value, const Point *point) {
+CodeTerm evaluate(Emitter *e, const rush_value *value, const Point *point) {
     for (const Known *known = e->known; known; known = known->next) {
         if (known->value != value)
             continue;
         if (known->place.buffer)
             return load(e, &known->place, value, point);
-        if (known->anywhere || !memcmp(&known->point, point, value->rank * sizeof(Index *)))
+        if (known->anywhere || !memcmp(&known->point, point, value->rank * sizeof(IndexSum *)))
             return known->term;
     }
-    Term term = compute(e, value, point);
+    CodeTerm term = compute(e, value, point);
     Known *known = remember(e, value);
     known->term = term;
     known->point = *point;
     return term;
 }
 
-Term evaluate_broadcast(Emitter *e, const rush_value *value, int rank, const Point *point) {
+CodeTerm evaluate_broadcast(Emitter *e, const rush_value *value, int rank, const Point *point) {
     Point own = {0};
     for (int axis = 0; axis < value->rank; axis++)
         own.at[axis] = value->shape[axis] == 1 ? &index_zero : point->at[axis + rank - value->rank];
     return evaluate(e, value, &own);
 }
 
-const char *finish(Emitter *e, const Point *point, Term term) {
+const char *finish(Emitter *e, const Point *point, CodeTerm term) {
     const Kernel *kernel = e->kernel;
     const rush_value *value = kernel->core->outputs[0];
     term = rounded(e, value, term);
@@ -308,7 +311,7 @@ static void write_preamble(Emitter *e) {
     open_block(e, "KERNEL(%d, %s)(const Arguments p)", launch->threads, launch->name);
     emit(e, "const idx thread = (idx)blockIdx.x * %d + threadIdx.x;", launch->threads);
     for (size_t i = 0; i < launch->argument_count; i++) {
-        const Buffer *buffer = launch->arguments[i];
+        const GpuBuffer *buffer = launch->arguments[i];
         if (buffer->space == SPACE_CONSTANT && buffer->bytes <= MAX_PREFETCH_BYTES)
             emit(e, "prefetch_all(p.at[%zu], %zu, thread, %" PRId64 ");", i, buffer->bytes,
                  launch->blocks * launch->threads);
@@ -317,34 +320,34 @@ static void write_preamble(Emitter *e) {
         emit(e, "await_previous_kernel();");
 }
 
-static const char *join_lines(Arena *arena, const Line *lines) {
+static const char *join_lines(PlanArena *arena, const SourceLine *lines) {
     size_t length = 0;
-    for (const Line *line = lines; line; line = line->next)
+    for (const SourceLine *line = lines; line; line = line->next)
         length += (size_t)line->depth + strlen(line->text) + 1;
-    char *text = arena_take(arena, length + 1), *end = text;
-    for (const Line *line = lines; line; line = line->next) {
+    char *text = NEW(arena, char, length + 1), *end = text;
+    for (const SourceLine *line = lines; line; line = line->next) {
         memset(end, '\t', (size_t)line->depth);
-        end = stpcpy(end + line->depth, line->text);
-        *end++ = '\n';
+        end += line->depth;
+        end += sprintf(end, "%s\n", line->text);
     }
     return text;
 }
 
-static void *keep(Arena *arena, const void *bytes, size_t count) {
-    return memcpy(arena_take(arena, count), bytes, count);
+static void *keep(PlanArena *arena, const void *bytes, size_t count) {
+    return or_escape(arena, arena_copy(&arena->memory, bytes, count));
 }
 
-Launch generate(Schedule *schedule, Arena *scratch, const Kernel *kernel, Generator *generator,
-                const void *detail) {
+Launch generate(GpuSchedule *schedule, PlanArena *scratch, const Kernel *kernel,
+                Generator *generator, const void *detail) {
     Emitter e = {.lanes = 2 * MAX_LANES};
     if (kernel->root)
         e.lanes = 2 * (int)smaller(MAX_LANES, VECTOR_BYTES / dtype_bytes(kernel->out.dtype));
     do {
-        arena_free(scratch);
+        arena_release(&scratch->memory);
         e = (Emitter){scratch, schedule, kernel, detail, .lanes = e.lanes / 2, .depth = 1};
         e.last_line = &e.lines;
         e.launch.library = "";
-        e.launch.arguments = NEW(scratch, Buffer *, MAX_ARGUMENTS);
+        e.launch.arguments = NEW(scratch, GpuBuffer *, MAX_ARGUMENTS);
         e.launch.nodes = NEW(scratch, const rush_node *, schedule->graph->node_count);
         e.launch.name = format(scratch, "rush_%s",
                                kernel->core      ? kernel->core->op_name
@@ -356,7 +359,7 @@ Launch generate(Schedule *schedule, Arena *scratch, const Kernel *kernel, Genera
     } while (e.too_wide && e.lanes > 1);
     close_block(&e, "");
 
-    Line *body = e.lines;
+    SourceLine *body = e.lines;
     e.last_line = &e.lines;
     write_preamble(&e);
     *e.last_line = body;
@@ -364,7 +367,7 @@ Launch generate(Schedule *schedule, Arena *scratch, const Kernel *kernel, Genera
     launch.name = format(schedule->arena, "%s", launch.name);
     launch.source = join_lines(schedule->arena, e.lines);
     launch.arguments =
-        keep(schedule->arena, launch.arguments, launch.argument_count * sizeof(Buffer *));
+        keep(schedule->arena, launch.arguments, launch.argument_count * sizeof(GpuBuffer *));
     launch.nodes = keep(schedule->arena, launch.nodes, launch.node_count * sizeof(rush_node *));
     return launch;
 }

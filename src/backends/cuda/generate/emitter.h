@@ -9,42 +9,44 @@
 #include "schedule.h"
 
 /* constant + lane * l + the sum of factor * variable, where l counts the lanes. */
-typedef struct Index {
+typedef struct IndexSum {
     int64_t constant, lane;
     int count;
     struct Addend {
         const struct Variable *variable;
         int64_t factor;
     } addends[];
-} Index;
+} IndexSum;
 
 /* A position in a tensor. */
 typedef struct Point {
-    const Index *at[RUSH_MAX_RANK];
+    const IndexSum *at[MAX_RANK];
 } Point;
 
 /* Some of a tensor's axes, outermost first. */
-typedef struct Axes {
+typedef struct AxisList {
     int count;
-    int axis[RUSH_MAX_RANK];
-} Axes;
+    int axis[MAX_RANK];
+} AxisList;
 
 /* An element, as a float, a double or an i64. If it varies, its text mentions the lane `l`. */
-typedef struct Term {
+typedef struct CodeTerm {
     const char *text;
     bool varies;
-} Term;
+} CodeTerm;
 
 /* The shape of the work of one block of a product on tensor cores. */
-typedef struct Tile {
+typedef struct BlockTile {
     int rows, columns;
     int warp_rows, warp_columns;
     int split; /* teams of those warps, which share out the depth */
     int stages;
-} Tile;
+} BlockTile;
 
 /* A kernel's arguments must fit in 4 KB. */
 enum { MAX_ARGUMENTS = 500 };
+/* The axis in the GpuFault of a kernel that would round a NaN. */
+enum { NAN_AXIS = -1 };
 
 typedef struct Launch {
     const char *name;
@@ -52,7 +54,7 @@ typedef struct Launch {
     const char *source;
     int64_t blocks;
     int threads, shared_bytes;
-    Buffer **arguments;
+    GpuBuffer **arguments;
     size_t argument_count;
     const rush_node **nodes;
     size_t node_count;
@@ -60,8 +62,8 @@ typedef struct Launch {
 } Launch;
 
 typedef struct Emitter {
-    Arena *arena; /* lasts for this kernel only */
-    Schedule *schedule;
+    PlanArena *arena; /* lasts for this kernel only */
+    GpuSchedule *schedule;
     const Kernel *kernel;
     const void *detail; /* whatever the generator documents */
     Launch launch;
@@ -69,38 +71,38 @@ typedef struct Emitter {
     bool too_wide;
     bool waits_itself; /* the body, not the preamble, waits for the kernel before */
     int names, depth;
-    struct Line *lines, **last_line;
+    struct SourceLine *lines, **last_line;
     struct Known *known; /* innermost block first */
 } Emitter;
 
-typedef Term Expression(Emitter *e, const rush_node *node, const Point *point);
+typedef CodeTerm Expression(Emitter *e, const rush_node *node, const Point *point);
 typedef void Generator(Emitter *e);
 
 /* ---- emitter.c ---- */
 
 /* The launch has no blocks if there is nothing to do. `scratch` is emptied. */
-Launch generate(Schedule *schedule, Arena *scratch, const Kernel *kernel, Generator *generator,
-                const void *detail);
+Launch generate(GpuSchedule *schedule, PlanArena *scratch, const Kernel *kernel,
+                Generator *generator, const void *detail);
 
 void emit(Emitter *e, const char *pattern, ...) PRINTF(2);
 /* Writes the line and an opening brace. What is evaluated within is forgotten at close_block. */
 void open_block(Emitter *e, const char *pattern, ...) PRINTF(2);
 void close_block(Emitter *e, const char *after);
 /* Opens a block that counts to `extent`. */
-const Index *open_loop(Emitter *e, int64_t extent, int unroll);
+const IndexSum *open_loop(Emitter *e, int64_t extent, int unroll);
 const char *new_name(Emitter *e, char letter);
-Term define(Emitter *e, const char *type, bool varies, const char *pattern, ...) PRINTF(4);
+CodeTerm define(Emitter *e, const char *type, bool varies, const char *pattern, ...) PRINTF(4);
 
 /* NULL for a type that no kernel has. */
-const char *storage_type(rush_dtype dtype);
+const char *storage_type(Dtype dtype);
 const char *term_type(const rush_value *value);
-const char *real_literal(Emitter *e, double number, rush_dtype dtype);
+const char *real_literal(Emitter *e, double number, Dtype dtype);
 /* A pointer to the first element. */
-const char *pointer_to(Emitter *e, const Place *place);
+const char *pointer_to(Emitter *e, const GpuPlace *place);
 /* The arguments that name the node in a call of `fault`. */
 const char *blame(Emitter *e, const rush_node *node);
 /* Fails the run, in the node's name, if the term is a NaN. */
-void reject_nan(Emitter *e, const rush_node *node, Term term);
+void reject_nan(Emitter *e, const rush_node *node, CodeTerm term);
 /* Points to whether an earlier kernel has failed. */
 const char *alarm_pointer(Emitter *e);
 void note_node(Emitter *e, const rush_node *node);
@@ -108,53 +110,54 @@ void note_node(Emitter *e, const rush_node *node);
 /* Lowers the lanes to a divisor of `extent`. */
 void fit_lanes(Emitter *e, int64_t extent);
 /* Starts a kernel with a thread for each `lanes` of the elements that `axes` span. */
-Point spread(Emitter *e, const int64_t *shape, Axes axes);
+Point spread(Emitter *e, const int64_t *shape, AxisList axes);
 /* The same over a value that has as many elements as the root, in the order of storage. */
 Point spread_over(Emitter *e, const rush_value *value);
 
-Term load(Emitter *e, const Place *place, const rush_value *value, const Point *point);
+CodeTerm load(Emitter *e, const GpuPlace *place, const rush_value *value, const Point *point);
 /* A `Result` for the device code to commit. */
-const char *result_at(Emitter *e, const Place *place, const Index *offset, Term term);
-const Index *offset_of(Emitter *e, const rush_view *view, int rank, const Point *point);
+const char *result_at(Emitter *e, const GpuPlace *place, const IndexSum *offset, CodeTerm term);
+const IndexSum *offset_of(Emitter *e, const View *view, int rank, const Point *point);
 
 /* Has `value` read from `place` for the rest of the block. */
-void bind_place(Emitter *e, const rush_value *value, Place place);
-Term evaluate(Emitter *e, const rush_value *value, const Point *point);
+void bind_place(Emitter *e, const rush_value *value, GpuPlace place);
+CodeTerm evaluate(Emitter *e, const rush_value *value, const Point *point);
 /* `value` broadcast to the `rank` axes of the point. */
-Term evaluate_broadcast(Emitter *e, const rush_value *value, int rank, const Point *point);
+CodeTerm evaluate_broadcast(Emitter *e, const rush_value *value, int rank, const Point *point);
 /* Takes the core's element at `point` through the epilogue, and gives the `Result`. */
-const char *finish(Emitter *e, const Point *point, Term term);
+const char *finish(Emitter *e, const Point *point, CodeTerm term);
 
 /* ---- index.c ---- */
 
-extern const Index index_zero;
+extern const IndexSum index_zero;
 
-const Index *index_affine(Emitter *e, int64_t constant, int64_t lane);
+const IndexSum *index_affine(Emitter *e, int64_t constant, int64_t lane);
 /* A new variable with the given value, which is at least 0 and below `extent`. */
-const Index *index_define(Emitter *e, int64_t extent, const char *pattern, ...) PRINTF(3);
+const IndexSum *index_define(Emitter *e, int64_t extent, const char *pattern, ...) PRINTF(3);
 /* The same, but counted in runs of `lanes`, and with the lanes across each run. */
-const Index *index_define_lanes(Emitter *e, int64_t extent, const char *run);
+const IndexSum *index_define_lanes(Emitter *e, int64_t extent, const char *run);
 /* a + b * factor */
-const Index *index_add(Emitter *e, const Index *a, const Index *b, int64_t factor);
-const Index *index_divide(Emitter *e, const Index *x, int64_t divisor, const Index **remainder);
+const IndexSum *index_add(Emitter *e, const IndexSum *a, const IndexSum *b, int64_t factor);
+const IndexSum *index_divide(Emitter *e, const IndexSum *x, int64_t divisor,
+                             const IndexSum **remainder);
 /* Whether the first lane is always at a multiple of `unit`. */
-bool index_aligned(const Index *x, int64_t unit);
+bool index_aligned(const IndexSum *x, int64_t unit);
 /* The first lane's. */
-const char *index_text(Emitter *e, const Index *x);
+const char *index_text(Emitter *e, const IndexSum *x);
 /* Likewise, where the caller cannot cope with lanes that differ. */
-const char *index_shared_text(Emitter *e, const Index *x);
+const char *index_shared_text(Emitter *e, const IndexSum *x);
 /* x - start where `*inside` says that it is at least 0 and below `extent`, and otherwise any such
  * number. */
-const Index *index_within(Emitter *e, const Index *x, int64_t start, int64_t extent,
-                          const char **inside);
+const IndexSum *index_within(Emitter *e, const IndexSum *x, int64_t start, int64_t extent,
+                             const char **inside);
 
-Axes axes_range(int first, int end);
+AxisList axes_range(int first, int end);
 /* The same axes, in the order that they are stored in. */
-Axes axes_sorted(Axes axes, const rush_view *view);
-int64_t axes_elements(Axes axes, const int64_t *shape);
+AxisList axes_sorted(AxisList axes, const View *view);
+int64_t axes_elements(AxisList axes, const int64_t *shape);
 /* The point that has number `linear` along the axes; it is 0 along any other. */
-Point point_unravel(Emitter *e, const Index *linear, const int64_t *shape, Axes axes);
-const Index *point_ravel(Emitter *e, const Point *point, const rush_value *value);
+Point point_unravel(Emitter *e, const IndexSum *linear, const int64_t *shape, AxisList axes);
+const IndexSum *point_ravel(Emitter *e, const Point *point, const rush_value *value);
 Point point_reshape(Emitter *e, const Point *point, const rush_value *from, const rush_value *to);
 
 #endif

@@ -41,19 +41,19 @@ Generator generate_matmul, generate_conv, generate_pool, generate_resize;
 
 /* A product's weights, as [n, k] with channels innermost, and its bias, which may have no buffer.
  */
-Place product_weights(Schedule *schedule, const Kernel *kernel);
-Place product_bias(Schedule *schedule, const Kernel *kernel, rush_dtype dtype);
+GpuPlace product_weights(GpuSchedule *schedule, const Kernel *kernel);
+GpuPlace product_bias(GpuSchedule *schedule, const Kernel *kernel, Dtype dtype);
 /* Writes up to `capacity` tiles, the most promising first, and gives their number. */
-int choose_tiles(const Product *product, int processors, Tile *chosen, int capacity);
+int choose_tiles(const GpuProduct *product, int processors, BlockTile *chosen, int capacity);
 /* The detail is a Tile. */
 Generator generate_tiled;
-/* The epilogue of a library call. The detail is the Place where that left its result. */
+/* The epilogue of a library call. The detail is the GpuPlace where that left its result. */
 Generator generate_epilogue;
 
 /* ---- attention.c ---- */
 
 enum { MAX_HEAD_WIDTH = 1024 };
-bool attends_on_tensor_cores(const rush_node *node, rush_dtype precision);
+bool attends_on_tensor_cores(const rush_node *node, Dtype precision);
 Generator generate_attention;
 
 #endif

@@ -8,27 +8,29 @@ typedef struct Variable {
     const char *name;
     int64_t extent;
     /* Of a remainder: what was divided by `extent`, and the quotient. */
-    const Index *dividend;
+    const IndexSum *dividend;
     const struct Variable *quotient;
 } Variable;
 
-const Index index_zero;
+const IndexSum index_zero;
 
-static Index *index_create(Emitter *e, int capacity) {
-    return arena_take(e->arena, sizeof(Index) + (size_t)capacity * sizeof(struct Addend));
+static IndexSum *index_create(Emitter *e, int capacity) {
+    return or_escape(e->arena,
+                     arena_array(&e->arena->memory, 1,
+                                 sizeof(IndexSum) + (size_t)capacity * sizeof(struct Addend)));
 }
 
-const Index *index_affine(Emitter *e, int64_t constant, int64_t lane) {
-    Index *x = index_create(e, 0);
+const IndexSum *index_affine(Emitter *e, int64_t constant, int64_t lane) {
+    IndexSum *x = index_create(e, 0);
     x->constant = constant;
     x->lane = e->lanes > 1 ? lane : 0;
     return x;
 }
 
-static const Index *index_of(Emitter *e, Variable variable) {
+static const IndexSum *index_of(Emitter *e, Variable variable) {
     Variable *own = NEW(e->arena, Variable, 1);
     *own = variable;
-    Index *x = index_create(e, 1);
+    IndexSum *x = index_create(e, 1);
     x->addends[x->count++] = (struct Addend){own, 1};
     return x;
 }
@@ -39,7 +41,7 @@ static const char *declare(Emitter *e, const char *text) {
     return name;
 }
 
-const Index *index_define(Emitter *e, int64_t extent, const char *pattern, ...) {
+const IndexSum *index_define(Emitter *e, int64_t extent, const char *pattern, ...) {
     va_list arguments;
     va_start(arguments, pattern);
     const char *text = format_list(e->arena, pattern, arguments);
@@ -47,19 +49,19 @@ const Index *index_define(Emitter *e, int64_t extent, const char *pattern, ...) 
     return extent <= 1 ? &index_zero : index_of(e, (Variable){declare(e, text), .extent = extent});
 }
 
-const Index *index_define_lanes(Emitter *e, int64_t extent, const char *run) {
+const IndexSum *index_define_lanes(Emitter *e, int64_t extent, const char *run) {
     return index_add(e, index_affine(e, 0, 1), index_define(e, extent / e->lanes, "%s", run),
                      e->lanes);
 }
 
-static int find_addend(const Index *x, const Variable *variable) {
+static int find_addend(const IndexSum *x, const Variable *variable) {
     int i = 0;
     while (i < x->count && x->addends[i].variable != variable)
         i++;
     return i;
 }
 
-static const Index *rejoin(Emitter *e, Index *x) {
+static const IndexSum *rejoin(Emitter *e, IndexSum *x) {
     for (int r = 0; r < x->count; r++) {
         struct Addend part = x->addends[r];
         int q = find_addend(x, part.variable->quotient);
@@ -72,8 +74,8 @@ static const Index *rejoin(Emitter *e, Index *x) {
     return x;
 }
 
-const Index *index_add(Emitter *e, const Index *a, const Index *b, int64_t factor) {
-    Index *x = index_create(e, a->count + b->count);
+const IndexSum *index_add(Emitter *e, const IndexSum *a, const IndexSum *b, int64_t factor) {
+    IndexSum *x = index_create(e, a->count + b->count);
     x->constant = a->constant + b->constant * factor;
     x->lane = a->lane + b->lane * factor;
     x->count = a->count;
@@ -88,14 +90,14 @@ const Index *index_add(Emitter *e, const Index *a, const Index *b, int64_t facto
 }
 
 /* No factor is negative, so the smallest value is the constant. */
-static int64_t largest(const Emitter *e, const Index *x) {
+static int64_t largest(const Emitter *e, const IndexSum *x) {
     int64_t sum = x->constant + x->lane * (e->lanes - 1);
     for (int i = 0; i < x->count; i++)
         sum += x->addends[i].factor * (x->addends[i].variable->extent - 1);
     return sum;
 }
 
-bool index_aligned(const Index *x, int64_t unit) {
+bool index_aligned(const IndexSum *x, int64_t unit) {
     for (int i = 0; i < x->count; i++)
         if (x->addends[i].factor % unit)
             return false;
@@ -103,8 +105,8 @@ bool index_aligned(const Index *x, int64_t unit) {
 }
 
 /* The first lane's value over `unit`, to which it is aligned. */
-static const Index *in_units(Emitter *e, const Index *x, int64_t unit) {
-    Index *y = index_create(e, x->count);
+static const IndexSum *in_units(Emitter *e, const IndexSum *x, int64_t unit) {
+    IndexSum *y = index_create(e, x->count);
     y->constant = x->constant / unit;
     for (; y->count < x->count; y->count++)
         y->addends[y->count] =
@@ -112,8 +114,9 @@ static const Index *in_units(Emitter *e, const Index *x, int64_t unit) {
     return y;
 }
 
-const Index *index_divide(Emitter *e, const Index *x, int64_t divisor, const Index **remainder) {
-    Index *whole = index_create(e, x->count), *rest = index_create(e, x->count);
+const IndexSum *index_divide(Emitter *e, const IndexSum *x, int64_t divisor,
+                             const IndexSum **remainder) {
+    IndexSum *whole = index_create(e, x->count), *rest = index_create(e, x->count);
     divisor = larger(divisor, 1);
     whole->constant = x->constant / divisor;
     rest->constant = x->constant % divisor;
@@ -139,13 +142,13 @@ const Index *index_divide(Emitter *e, const Index *x, int64_t divisor, const Ind
         e->too_wide = true;
         return whole;
     }
-    const Index *dividend = in_units(e, rest, unit);
+    const IndexSum *dividend = in_units(e, rest, unit);
     divisor /= unit;
     *remainder = index_affine(e, 0, rest->lane);
     if (divisor == 1)
         return index_add(e, whole, dividend, 1);
     const char *text = format(e->arena, "(uidx)(%s)", index_text(e, dividend));
-    const Index *quotient =
+    const IndexSum *quotient =
         index_define(e, largest(e, dividend) / divisor + 1, "%s / %" PRId64, text, divisor);
     Variable modulo = {declare(e, format(e->arena, "%s %% %" PRId64, text, divisor)), divisor,
                        dividend, quotient->count ? quotient->addends[0].variable : NULL};
@@ -153,7 +156,7 @@ const Index *index_divide(Emitter *e, const Index *x, int64_t divisor, const Ind
     return index_add(e, whole, quotient, 1);
 }
 
-const char *index_text(Emitter *e, const Index *x) {
+const char *index_text(Emitter *e, const IndexSum *x) {
     const char *text = x->constant || !x->count ? format(e->arena, "%" PRId64, x->constant) : "";
     for (int i = 0; i < x->count; i++) {
         struct Addend addend = x->addends[i];
@@ -164,13 +167,13 @@ const char *index_text(Emitter *e, const Index *x) {
     return text;
 }
 
-const char *index_shared_text(Emitter *e, const Index *x) {
+const char *index_shared_text(Emitter *e, const IndexSum *x) {
     e->too_wide |= x->lane != 0;
     return format(e->arena, "(%s)", index_text(e, x));
 }
 
-const Index *index_within(Emitter *e, const Index *x, int64_t start, int64_t extent,
-                          const char **inside) {
+const IndexSum *index_within(Emitter *e, const IndexSum *x, int64_t start, int64_t extent,
+                             const char **inside) {
     x = index_add(e, x, index_affine(e, -start, 0), 1);
     *inside = "true";
     if (x->constant >= 0 && largest(e, x) < extent)
@@ -184,14 +187,14 @@ const Index *index_within(Emitter *e, const Index *x, int64_t start, int64_t ext
     return x->lane ? index_define_lanes(e, extent, run) : index_define(e, extent, "%s", run);
 }
 
-Axes axes_range(int first, int end) {
-    Axes axes = {0};
+AxisList axes_range(int first, int end) {
+    AxisList axes = {0};
     while (first < end)
         axes.axis[axes.count++] = first++;
     return axes;
 }
 
-Axes axes_sorted(Axes axes, const rush_view *view) {
+AxisList axes_sorted(AxisList axes, const View *view) {
     for (int i = 1; i < axes.count; i++) {
         int axis = axes.axis[i], j = i;
         for (; j > 0 && view->strides[axes.axis[j - 1]] < view->strides[axis]; j--)
@@ -201,16 +204,16 @@ Axes axes_sorted(Axes axes, const rush_view *view) {
     return axes;
 }
 
-int64_t axes_elements(Axes axes, const int64_t *shape) {
+int64_t axes_elements(AxisList axes, const int64_t *shape) {
     int64_t count = 1;
     for (int i = 0; i < axes.count; i++)
         count *= shape[axes.axis[i]];
     return count;
 }
 
-Point point_unravel(Emitter *e, const Index *linear, const int64_t *shape, Axes axes) {
+Point point_unravel(Emitter *e, const IndexSum *linear, const int64_t *shape, AxisList axes) {
     Point point;
-    for (int axis = 0; axis < RUSH_MAX_RANK; axis++)
+    for (int axis = 0; axis < MAX_RANK; axis++)
         point.at[axis] = &index_zero;
     int outermost = 0;
     while (outermost < axes.count && shape[axes.axis[outermost]] == 1)
@@ -225,20 +228,20 @@ Point point_unravel(Emitter *e, const Index *linear, const int64_t *shape, Axes 
     return point;
 }
 
-const Index *offset_of(Emitter *e, const rush_view *view, int rank, const Point *point) {
-    const Index *offset = index_affine(e, view->offset, 0);
+const IndexSum *offset_of(Emitter *e, const View *view, int rank, const Point *point) {
+    const IndexSum *offset = index_affine(e, view->offset, 0);
     for (int axis = 0; axis < rank; axis++)
         offset = index_add(e, offset, point->at[axis], view->strides[axis]);
     return offset;
 }
 
-const Index *point_ravel(Emitter *e, const Point *point, const rush_value *value) {
-    rush_view view = view_row_major(value);
+const IndexSum *point_ravel(Emitter *e, const Point *point, const rush_value *value) {
+    View view = view_row_major(value->shape, value->rank);
     return offset_of(e, &view, value->rank, point);
 }
 
 Point point_reshape(Emitter *e, const Point *point, const rush_value *from, const rush_value *to) {
-    if (same_shape(from, to))
+    if (SAME_SHAPE(from, to))
         return *point;
     return point_unravel(e, point_ravel(e, point, from), to->shape, axes_range(0, to->rank));
 }

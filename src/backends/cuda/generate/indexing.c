@@ -7,12 +7,12 @@ static int axis_of(const rush_node *node) {
     return (int)rush_attr_int(node, "axis");
 }
 
-Term express_reshape(Emitter *e, const rush_node *node, const Point *point) {
+CodeTerm express_reshape(Emitter *e, const rush_node *node, const Point *point) {
     Point at = point_reshape(e, point, node->outputs[0], node->inputs[0]);
     return evaluate(e, node->inputs[0], &at);
 }
 
-Term express_permute(Emitter *e, const rush_node *node, const Point *point) {
+CodeTerm express_permute(Emitter *e, const rush_node *node, const Point *point) {
     Point at = {0};
     for (int axis = 0; axis < node->inputs[0]->rank; axis++)
         at.at[rush_attr_ints(node, "axes")[axis]] = point->at[axis];
@@ -36,18 +36,18 @@ static Point sliced_point(Emitter *e, const rush_node *node, const Point *point)
     return at;
 }
 
-Term express_slice(Emitter *e, const rush_node *node, const Point *point) {
+CodeTerm express_slice(Emitter *e, const rush_node *node, const Point *point) {
     Point at = sliced_point(e, node, point);
     return evaluate(e, node->inputs[0], &at);
 }
 
-Term express_expand(Emitter *e, const rush_node *node, const Point *point) {
+CodeTerm express_expand(Emitter *e, const rush_node *node, const Point *point) {
     return evaluate_broadcast(e, node->inputs[0], node->outputs[0]->rank, point);
 }
 
-Term express_strided(Emitter *e, const rush_node *node, const Point *point) {
+CodeTerm express_strided(Emitter *e, const rush_node *node, const Point *point) {
     const rush_value *x = node->inputs[0], *y = node->outputs[0];
-    rush_view view = {.offset = rush_attr_int(node, "offset")};
+    View view = {.offset = rush_attr_int(node, "offset")};
     for (int axis = 0; axis < y->rank; axis++)
         view.strides[axis] = y->shape[axis] > 1 ? rush_attr_ints(node, "strides")[axis] : 0;
     Point at =
@@ -55,36 +55,36 @@ Term express_strided(Emitter *e, const rush_node *node, const Point *point) {
     return evaluate(e, x, &at);
 }
 
-Term express_iota(Emitter *e, const rush_node *node, const Point *point) {
+CodeTerm express_iota(Emitter *e, const rush_node *node, const Point *point) {
     (void)node;
-    const Index *x = point->at[0];
+    const IndexSum *x = point->at[0];
     return define(e, "i64", x->lane != 0, "%s + l * %" PRId64, index_text(e, x), x->lane);
 }
 
 /* Declares a term that `assign` sets from within blocks. */
-static Term undecided(Emitter *e, const rush_value *value, const Point *point) {
+static CodeTerm undecided(Emitter *e, const rush_value *value, const Point *point) {
     bool varies = false;
     for (int axis = 0; axis < value->rank; axis++)
         varies |= point->at[axis]->lane != 0;
     const char *name = new_name(e, 't');
     emit(e, "%s %s[%s] = {};", term_type(value), name, varies ? "V" : "1");
-    return (Term){format(e->arena, "%s[%s]", name, varies ? "l" : "0"), varies};
+    return (CodeTerm){format(e->arena, "%s[%s]", name, varies ? "l" : "0"), varies};
 }
 
-static void assign_if(Emitter *e, const char *condition, Term to, const rush_value *value,
+static void assign_if(Emitter *e, const char *condition, CodeTerm to, const rush_value *value,
                       const Point *point) {
     open_block(e, "if (%s)", condition);
     emit(e, "%s%s = %s;", to.varies ? "EACH " : "", to.text, evaluate(e, value, point).text);
     close_block(e, "");
 }
 
-Term express_concat(Emitter *e, const rush_node *node, const Point *point) {
-    Term term = undecided(e, node->outputs[0], point);
+CodeTerm express_concat(Emitter *e, const rush_node *node, const Point *point) {
+    CodeTerm term = undecided(e, node->outputs[0], point);
     int axis = axis_of(node);
     int64_t start = 0;
     for (size_t i = 0; i < node->input_count; i++) {
         const rush_value *part = node->inputs[i];
-        if (!elements(part))
+        if (!ELEMENTS(part))
             continue;
         const char *inside;
         Point at = *point;
@@ -95,7 +95,7 @@ Term express_concat(Emitter *e, const rush_node *node, const Point *point) {
     return term;
 }
 
-Term express_pad(Emitter *e, const rush_node *node, const Point *point) {
+CodeTerm express_pad(Emitter *e, const rush_node *node, const Point *point) {
     const rush_value *x = node->inputs[0];
     const char *mode = attr_is(node, "mode", "reflect")     ? "reflect"
                        : attr_is(node, "mode", "replicate") ? "replicate"
@@ -120,7 +120,7 @@ Term express_pad(Emitter *e, const rush_node *node, const Point *point) {
         }
         all_inside = format(e->arena, "%s && %s", all_inside, inside);
     }
-    Term term = undecided(e, node->outputs[0], point);
+    CodeTerm term = undecided(e, node->outputs[0], point);
     if (node->inputs[1]) {
         Point origin = point_unravel(e, &index_zero, x->shape, axes_range(0, 0));
         assign_if(e, "true", term, node->inputs[1], &origin);
@@ -130,11 +130,12 @@ Term express_pad(Emitter *e, const rush_node *node, const Point *point) {
 }
 
 /* An index that is out of range is reported, and replaced by 0 so that the kernel can end. */
-static const Index *checked(Emitter *e, const rush_node *node, Term index, int axis, bool wrap) {
+static const IndexSum *checked(Emitter *e, const rush_node *node, CodeTerm index, int axis,
+                               bool wrap) {
     int64_t size = node->inputs[0]->shape[axis];
     e->too_wide |= index.varies;
-    Term safe = define(e, "idx", false, "checked_index(%s, %s, %d, %" PRId64 ", %s)",
-                       blame(e, node), index.text, axis, size, wrap ? "true" : "false");
+    CodeTerm safe = define(e, "idx", false, "checked_index(%s, %s, %d, %" PRId64 ", %s)",
+                           blame(e, node), index.text, axis, size, wrap ? "true" : "false");
     return index_define(e, size, "%s", safe.text);
 }
 
@@ -152,7 +153,7 @@ static Point indexed_point(Emitter *e, const rush_node *node, size_t first, cons
     int rank = index_rank(node, first);
     Point at = *point;
     for (int i = 0; i < count; i++) {
-        Term index = evaluate_broadcast(e, node->inputs[first + i], axis + rank, point);
+        CodeTerm index = evaluate_broadcast(e, node->inputs[first + i], axis + rank, point);
         at.at[axis + i] = checked(e, node, index, axis + i, rush_attr_int(node, "wrap"));
     }
     for (int i = axis + count; i < node->inputs[0]->rank; i++)
@@ -160,7 +161,7 @@ static Point indexed_point(Emitter *e, const rush_node *node, size_t first, cons
     return at;
 }
 
-Term express_index(Emitter *e, const rush_node *node, const Point *point) {
+CodeTerm express_index(Emitter *e, const rush_node *node, const Point *point) {
     Point at = indexed_point(e, node, 1, point);
     return evaluate(e, node->inputs[0], &at);
 }
@@ -172,7 +173,7 @@ static Point gathered_point(Emitter *e, const rush_node *node, const Point *poin
     return at;
 }
 
-Term express_gather(Emitter *e, const rush_node *node, const Point *point) {
+CodeTerm express_gather(Emitter *e, const rush_node *node, const Point *point) {
     Point at = gathered_point(e, node, point);
     return evaluate(e, node->inputs[0], &at);
 }
@@ -189,9 +190,9 @@ void generate_put_target(Emitter *e) {
     emit(e, "commit(%s);", finish(e, &point, evaluate(e, kernel->core->inputs[0], &point)));
 }
 
-static void put(Emitter *e, const Point *at, Term term) {
+static void put(Emitter *e, const Point *at, CodeTerm term) {
     const Kernel *kernel = e->kernel;
-    if (e->detail || !elements(kernel->root))
+    if (e->detail || !ELEMENTS(kernel->root))
         return;
     if (kernel->writes_state)
         emit(e, "if (*%s) return;", alarm_pointer(e));
@@ -209,7 +210,7 @@ void generate_index_put(Emitter *e) {
     const rush_value *x = node->inputs[0];
     int axis = axis_of(node), count = (int)node->input_count - 2, chosen = index_rank(node, 2);
     int rank = x->rank - count + chosen;
-    int64_t shape[RUSH_MAX_RANK];
+    int64_t shape[MAX_RANK];
     for (int i = 0; i < rank; i++)
         shape[i] = i < axis ? x->shape[i] : i < axis + chosen ? 1 : x->shape[i - chosen + count];
     for (int i = 0; i < count; i++) {
@@ -235,7 +236,7 @@ void generate_scatter(Emitter *e) {
 void generate_slice_put(Emitter *e) {
     const rush_node *node = e->kernel->core;
     const rush_value *x = node->inputs[0];
-    int64_t shape[RUSH_MAX_RANK];
+    int64_t shape[MAX_RANK];
     memcpy(shape, x->shape, sizeof shape);
     shape[axis_of(node)] = divide_up(
         larger(slice_bound(node, "end") - slice_bound(node, "start"), 0), slice_step(node));

@@ -8,7 +8,7 @@
 enum { SLAB_BYTES = 128, SUM_PADDING = 8 };
 
 /* Each needs under 100 KB of shared memory, which every GPU since Ampere has. */
-static const Tile tiles[] = {
+static const BlockTile tiles[] = {
     {128, 128, 2, 2, 1, 3}, {128, 128, 2, 4, 1, 3}, {128, 64, 2, 2, 1, 3}, {128, 64, 4, 2, 1, 4},
     {128, 32, 4, 1, 1, 3},  {128, 16, 4, 1, 1, 3},  {64, 128, 2, 4, 1, 4}, {64, 64, 2, 2, 1, 4},
     {64, 64, 2, 2, 2, 3},   {64, 48, 4, 1, 2, 3},   {64, 32, 2, 2, 1, 6},  {64, 32, 2, 2, 2, 4},
@@ -17,23 +17,23 @@ static const Tile tiles[] = {
     {16, 16, 1, 1, 8, 3},
 };
 
-static int64_t rounds_of(const Product *product, const Tile *tile) {
+static int64_t rounds_of(const GpuProduct *product, const BlockTile *tile) {
     return divide_up(product->k * dtype_bytes(product->dtype), (int64_t)SLAB_BYTES * tile->split);
 }
 
-static int shared_bytes(const Product *product, const Tile *tile) {
+static int shared_bytes(const GpuProduct *product, const BlockTile *tile) {
     int64_t stages = smaller(tile->stages, rounds_of(product, tile));
     int64_t operands = stages * (tile->rows + tile->columns) * SLAB_BYTES;
     int64_t sums = (int64_t)tile->rows * (tile->columns + SUM_PADDING) * 4;
     return (int)larger(operands, sums) * tile->split;
 }
 
-static int64_t blocks_of(const Product *product, const Tile *tile) {
+static int64_t blocks_of(const GpuProduct *product, const BlockTile *tile) {
     return divide_up(product->m, tile->rows) * divide_up(product->n, tile->columns);
 }
 
 /* Cycles, roughly: enough to find the two that are worth timing. */
-static double estimate(const Product *product, const Tile *tile, int processors) {
+static double estimate(const GpuProduct *product, const BlockTile *tile, int processors) {
     double waves = (double)divide_up(blocks_of(product, tile), processors);
     double rounds = (double)rounds_of(product, tile), slabs = rounds * tile->split;
     double area = tile->rows * tile->columns;
@@ -42,9 +42,9 @@ static double estimate(const Product *product, const Tile *tile, int processors)
            rounds * 60;
 }
 
-int choose_tiles(const Product *product, int processors, Tile *chosen, int capacity) {
+int choose_tiles(const GpuProduct *product, int processors, BlockTile *chosen, int capacity) {
     int count = 0;
-    for (size_t i = 0; i < COUNT(tiles); i++) {
+    for (size_t i = 0; i < COUNT_OF(tiles); i++) {
         double cost = estimate(product, &tiles[i], processors);
         int at = count < capacity ? count++ : capacity;
         for (; at > 0 && cost < estimate(product, &chosen[at - 1], processors); at--)
@@ -57,44 +57,46 @@ int choose_tiles(const Product *product, int processors, Tile *chosen, int capac
 }
 
 /* One input of the core and of its siblings. */
-static Packing packing_of(const Kernel *kernel, int input, Content content, rush_dtype dtype) {
-    Packing packing = {{kernel->core->inputs[input]}, content, dtype, {.strides = {1}}};
+static GpuPacking packing_of(const Kernel *kernel, int input, Content content, Dtype dtype) {
+    GpuPacking packing = {{kernel->core->inputs[input]}, content, dtype, {.strides = {1}}};
     for (int i = 1; i < MAX_SIBLINGS && kernel->siblings[i]; i++)
         packing.parts[i] = kernel->siblings[i]->inputs[input];
     return packing;
 }
 
-Place product_weights(Schedule *schedule, const Kernel *kernel) {
-    const Product *product = &kernel->product;
-    Packing packing = is_float(product->dtype) ? packing_of(kernel, 1, CONTENT_REAL, product->dtype)
-                                               : packing_of(kernel, 1, CONTENT_STORED, RUSH_I8);
+GpuPlace product_weights(GpuSchedule *schedule, const Kernel *kernel) {
+    const GpuProduct *product = &kernel->product;
+    GpuPacking packing = dtype_is_float(product->dtype)
+                             ? packing_of(kernel, 1, CONTENT_REAL, product->dtype)
+                             : packing_of(kernel, 1, CONTENT_STORED, RUSH_I8);
     packing.view = view_with_innermost(packing.parts[0], 1, product->channels / product->groups);
     return place_packed(schedule, packing);
 }
 
-Place product_bias(Schedule *schedule, const Kernel *kernel, rush_dtype dtype) {
+GpuPlace product_bias(GpuSchedule *schedule, const Kernel *kernel, Dtype dtype) {
     if (!kernel->core->inputs[2])
-        return (Place){0};
+        return (GpuPlace){0};
     return place_packed(schedule, packing_of(kernel, 2, CONTENT_REAL, dtype));
 }
 
-static Term per_column(Emitter *e, Place place, const Index *column) {
+static CodeTerm per_column(Emitter *e, GpuPlace place, const IndexSum *column) {
     return load(e, &place, &(rush_value){.rank = 1}, &(Point){{column}});
 }
 
-static Term real_sum(Emitter *e, const Index *column) {
+static CodeTerm real_sum(Emitter *e, const IndexSum *column) {
     const Kernel *kernel = e->kernel;
-    const rush_quant *quant = kernel->core->inputs[0]->quant;
-    Term y = {"sums[l]", true};
-    if (!is_float(kernel->product.dtype)) {
-        Place weights = place_packed(e->schedule, packing_of(kernel, 1, CONTENT_SUMS, RUSH_I32));
-        Place scales = place_packed(e->schedule, packing_of(kernel, 1, CONTENT_SCALES, RUSH_F32));
+    const Quant *quant = kernel->core->inputs[0]->quant;
+    CodeTerm y = {"sums[l]", true};
+    if (!dtype_is_float(kernel->product.dtype)) {
+        GpuPlace weights = place_packed(e->schedule, packing_of(kernel, 1, CONTENT_SUMS, RUSH_I32));
+        GpuPlace scales =
+            place_packed(e->schedule, packing_of(kernel, 1, CONTENT_SCALES, RUSH_F32));
         y = define(e, "int", true, "(u32)sums[l] - (u32)%d * (u32)%s", quant->zero_points[0],
                    per_column(e, weights, column).text);
         y = define(e, "float", true, "(float)%s * (%s * %s)", y.text,
                    real_literal(e, quant->scales[0], RUSH_F32), per_column(e, scales, column).text);
     }
-    Place bias = product_bias(e->schedule, kernel, RUSH_F32);
+    GpuPlace bias = product_bias(e->schedule, kernel, RUSH_F32);
     if (bias.buffer)
         y = define(e, "float", true, "%s + %s", y.text, per_column(e, bias, column).text);
     return y;
@@ -102,15 +104,15 @@ static Term real_sum(Emitter *e, const Index *column) {
 
 static const char *finish_tile(Emitter *e) {
     const Kernel *kernel = e->kernel;
-    const Product *product = &kernel->product;
+    const GpuProduct *product = &kernel->product;
     const rush_value *y = kernel->core->outputs[0];
-    const Index *row = index_define(e, product->m, "m");
-    const Index *column = index_define_lanes(e, product->n, "n / V");
-    Term term = real_sum(e, column);
+    const IndexSum *row = index_define(e, product->m, "m");
+    const IndexSum *column = index_define_lanes(e, product->n, "n / V");
+    CodeTerm term = real_sum(e, column);
     if (kernel->siblings[0])
         return result_at(e, &kernel->out, index_add(e, column, row, product->n), term);
     int column_axis = product->kind == PRODUCT_CONV ? 1 : y->rank - 1;
-    Axes rows = {0};
+    AxisList rows = {0};
     for (int axis = 0; axis < y->rank; axis++)
         if (axis != column_axis)
             rows.axis[rows.count++] = axis;
@@ -125,11 +127,11 @@ static void emit_pair(Emitter *e, const char *name, const int64_t *pair) {
 
 void generate_tiled(Emitter *e) {
     const Kernel *kernel = e->kernel;
-    const Product *product = &kernel->product;
-    const Tile *tile = e->detail;
+    const GpuProduct *product = &kernel->product;
+    const BlockTile *tile = e->detail;
     const rush_value *x = kernel->core->inputs[0];
-    Place input = place_of_operand(e->schedule, &kernel->operands[0]);
-    Place weights = product_weights(e->schedule, kernel);
+    GpuPlace input = place_of_operand(e->schedule, &kernel->operands[0]);
+    GpuPlace weights = product_weights(e->schedule, kernel);
     int64_t pitch = product->channels;
     if (product->kind == PRODUCT_LINEAR)
         axes_collapse(x, &input.view, x->rank - 1, &pitch);
@@ -153,7 +155,7 @@ void generate_tiled(Emitter *e) {
          product->k);
     emit(e, "CHANNELS = %" PRId64 ", PITCH = %" PRId64 ", POINTWISE = %d, ZERO = %d,",
          product->channels, pitch, is_pointwise(product),
-         is_float(product->dtype) ? 0 : x->quant->zero_points[0]);
+         dtype_is_float(product->dtype) ? 0 : x->quant->zero_points[0]);
     emit_pair(e, "IN", product->in);
     emit_pair(e, "OUT", product->out);
     emit_pair(e, "WINDOW", product->window);
@@ -165,7 +167,7 @@ void generate_tiled(Emitter *e) {
     emit(e, "LANES = V");
     close_block(e, ";");
     close_block(e, ";");
-    const char *sum_type = is_float(product->dtype) ? "float" : "int";
+    const char *sum_type = dtype_is_float(product->dtype) ? "float" : "int";
     const char *input_pointer = pointer_to(e, &input);
     open_block(e, "product<Sizes, %s>(%s, %s, [&](idx m, uidx n, const %s *sums)", sum_type,
                input_pointer, pointer_to(e, &weights), sum_type);
@@ -177,7 +179,7 @@ void generate_epilogue(Emitter *e) {
     const rush_node *node = e->kernel->core;
     const rush_value *y = node->outputs[0];
     Point point = spread_over(e, y);
-    Term term = load(e, e->detail, y, &point);
+    CodeTerm term = load(e, e->detail, y, &point);
     if (node->inputs[2])
         term = define(
             e, "float", true, "%s + %s", term.text,

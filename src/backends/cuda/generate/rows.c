@@ -11,10 +11,10 @@ enum {
     MAX_KEPT_STEPS = 8,  /* of a row that stays in registers between passes */
 };
 
-typedef struct Rows {
+typedef struct RowTeams {
     const rush_value *x;
-    Axes across, along; /* the axes that tell rows apart, and those that a row spans */
-    int64_t across_shape[RUSH_MAX_RANK], along_shape[RUSH_MAX_RANK];
+    AxisList across, along; /* the axes that tell rows apart, and those that a row spans */
+    int64_t across_shape[MAX_RANK], along_shape[MAX_RANK];
     bool in_order; /* a row is walked in row-major order, however it is stored */
     /* Set by start_rows. */
     bool lanes_along;
@@ -22,12 +22,12 @@ typedef struct Rows {
     int team, passes;
     Point origin;
     /* Set by open_pass. */
-    const Index *position;
+    const IndexSum *position;
     Point point;
-} Rows;
+} RowTeams;
 
-static Rows rows_of(const rush_value *x, Axes along) {
-    Rows rows = {.x = x, .along = along};
+static RowTeams rows_of(const rush_value *x, AxisList along) {
+    RowTeams rows = {.x = x, .along = along};
     for (int axis = 0, next = 0; axis < x->rank; axis++) {
         bool spanned = next < along.count && along.axis[next] == axis;
         next += spanned;
@@ -40,7 +40,7 @@ static Rows rows_of(const rush_value *x, Axes along) {
 }
 
 /* A warp for a row that lies together; more while the device has room and the row is long. */
-static int choose_team(const Rows *rows, int64_t count) {
+static int choose_team(const RowTeams *rows, int64_t count) {
     int team = 1;
     for (; team < MAX_TEAM && team < rows->chunks; team *= 2) {
         bool idle = count * team < FULL_DEVICE;
@@ -53,11 +53,11 @@ static int choose_team(const Rows *rows, int64_t count) {
     return team;
 }
 
-static void start_rows(Emitter *e, Rows *rows) {
+static void start_rows(Emitter *e, RowTeams *rows) {
     const rush_value *x = rows->x;
-    const Place *place = x->data ? NULL : place_stored(e->schedule, x);
-    rush_view view = place ? place->view : preferred_view(x);
-    Axes stored = axes_sorted(axes_range(0, x->rank), &view);
+    const GpuPlace *place = x->data ? NULL : place_stored(e->schedule, x);
+    View view = place ? place->view : preferred_view(x);
+    AxisList stored = axes_sorted(axes_range(0, x->rank), &view);
     while (stored.count > 1 && x->shape[stored.axis[stored.count - 1]] == 1)
         stored.count--;
     rows->lanes_along = stored.count && rows->along_shape[stored.axis[stored.count - 1]] != 1;
@@ -79,7 +79,7 @@ static void start_rows(Emitter *e, Rows *rows) {
     const char *team =
         format(e->arena, "Min::of((idx)blockIdx.x * %d + (idx)threadIdx.x / %d, (idx)%" PRId64 ")",
                e->launch.threads / rows->team, rows->team, teams - 1);
-    const Index *row =
+    const IndexSum *row =
         rows->lanes_along ? index_define(e, count, "%s", team) : index_define_lanes(e, count, team);
     rows->origin = point_unravel(e, row, rows->across_shape, axes_sorted(rows->across, &view));
     if (rows->steps <= MAX_KEPT_STEPS)
@@ -87,7 +87,7 @@ static void start_rows(Emitter *e, Rows *rows) {
 }
 
 /* Opens a loop over this thread's share of the row, and gives the elements. */
-static Term open_pass(Emitter *e, Rows *rows) {
+static CodeTerm open_pass(Emitter *e, RowTeams *rows) {
     bool keeps = rows->steps <= MAX_KEPT_STEPS;
     const char *step = index_text(e, open_loop(e, rows->steps, keeps ? MAX_KEPT_STEPS : 4));
     const char *chunk = format(e->arena, "%s * %d + member", step, rows->team);
@@ -103,63 +103,63 @@ static Term open_pass(Emitter *e, Rows *rows) {
         return evaluate(e, rows->x, &rows->point);
     if (!rows->passes++)
         emit(e, "EACH kept[%s][l] = %s;", step, evaluate(e, rows->x, &rows->point).text);
-    return (Term){format(e->arena, "kept[%s][l]", step), true};
+    return (CodeTerm){format(e->arena, "kept[%s][l]", step), true};
 }
 
 const char *fold_of(const rush_node *node) {
     static const char *const folds[][2] = {
         {"sum", "Sum"}, {"mean", "Sum"}, {"avg", "Sum"},          {"prod", "Product"},
         {"max", "Max"}, {"min", "Min"},  {"argmax", "Best<Max>"}, {"argmin", "Best<Min>"}};
-    for (size_t i = 0; i < COUNT(folds); i++)
-        if (attr_is(node, "kind", folds[i][0]))
+    for (size_t i = 0; i < COUNT_OF(folds); i++)
+        if (has_kind(node, folds[i][0]))
             return folds[i][1];
     return NULL;
 }
 
 /* A running fold, for each lane. */
-typedef struct Total {
+typedef struct RowTotal {
     const char *name, *fold;
-} Total;
+} RowTotal;
 
-static Total start_total(Emitter *e, const char *fold, const char *type) {
-    Total total = {new_name(e, 's'), fold};
+static RowTotal start_total(Emitter *e, const char *fold, const char *type) {
+    RowTotal total = {new_name(e, 's'), fold};
     emit(e, "%s %s[V]; EACH %s[l] = %s::start<%s>();", type, total.name, total.name, fold, type);
     return total;
 }
 
 /* Adds the element to the total, ends the pass, and gives every thread the row's result. */
-static Term close_pass(Emitter *e, const Rows *rows, Total total, const char *element) {
+static CodeTerm close_pass(Emitter *e, const RowTeams *rows, RowTotal total, const char *element) {
     emit(e, "EACH %s[l] = %s::of(%s[l], %s);", total.name, total.fold, total.name, element);
     close_block(e, "");
     emit(e, "fold_team<%s, %d, %s>(%s);", total.fold, rows->team,
          rows->lanes_along ? "true" : "false", total.name);
-    return (Term){format(e->arena, "%s[%s]", total.name, rows->lanes_along ? "0" : "l"),
-                  !rows->lanes_along};
+    return (CodeTerm){format(e->arena, "%s[%s]", total.name, rows->lanes_along ? "0" : "l"),
+                      !rows->lanes_along};
 }
 
 void generate_reduce(Emitter *e) {
     const rush_node *node = e->kernel->core;
     const rush_value *x = node->inputs[0];
-    bool locates = attr_is(node, "kind", "argmax") || attr_is(node, "kind", "argmin");
-    Axes along = {(int)rush_attr_find(node, "axes")->count, {0}};
+    bool locates = has_kind(node, "argmax") || has_kind(node, "argmin");
+    AxisList along = {(int)rush_attr_find(node, "axes")->count, {0}};
     for (int i = 0; i < along.count; i++)
         along.axis[i] = (int)rush_attr_ints(node, "axes")[i];
-    Rows rows = rows_of(x, along);
+    RowTeams rows = rows_of(x, along);
     rows.in_order = locates;
     start_rows(e, &rows);
 
     const char *type = term_type(x);
     if (locates)
         type = format(e->arena, "Located<%s>", type);
-    Total total = start_total(e, fold_of(node), type);
+    RowTotal total = start_total(e, fold_of(node), type);
     const char *element = open_pass(e, &rows).text;
     if (locates)
         element = format(e->arena, "%s{%s, (idx)(%s + l * %" PRId64 ")}", type, element,
                          index_text(e, rows.position), rows.position->lane);
-    Term result = close_pass(e, &rows, total, element);
+    CodeTerm result = close_pass(e, &rows, total, element);
     if (locates)
         result = define(e, "i64", result.varies, "%s.position", result.text);
-    if (attr_is(node, "kind", "mean"))
+    if (has_kind(node, "mean"))
         result = define(e, type, result.varies, "%s / %" PRId64, result.text, rows.length);
 
     Point point = rows.origin;
@@ -174,44 +174,44 @@ void generate_softmax(Emitter *e) {
     const rush_value *x = node->inputs[0];
     const char *type = term_type(x), *suffix = x->dtype == RUSH_F64 ? "" : "f";
     int axis = (int)rush_attr_int(node, "axis");
-    Rows rows = rows_of(x, axes_range(axis, axis + 1));
+    RowTeams rows = rows_of(x, axes_range(axis, axis + 1));
     start_rows(e, &rows);
 
-    Total total = start_total(e, "Max", type);
-    Term peak = close_pass(e, &rows, total, open_pass(e, &rows).text);
+    RowTotal total = start_total(e, "Max", type);
+    CodeTerm peak = close_pass(e, &rows, total, open_pass(e, &rows).text);
     total = start_total(e, "Sum", type);
-    Term element = open_pass(e, &rows);
-    Term sum = close_pass(e, &rows, total,
-                          format(e->arena, "exp%s(%s - %s)", suffix, element.text, peak.text));
+    CodeTerm element = open_pass(e, &rows);
+    CodeTerm sum = close_pass(e, &rows, total,
+                              format(e->arena, "exp%s(%s - %s)", suffix, element.text, peak.text));
     element = open_pass(e, &rows);
-    Term y = rush_attr_int(node, "log") ? define(e, type, true, "%s - %s - log%s(%s)", element.text,
-                                                 peak.text, suffix, sum.text)
-                                        : define(e, type, true, "exp%s(%s - %s) * (1 / %s)", suffix,
-                                                 element.text, peak.text, sum.text);
+    CodeTerm y = rush_attr_int(node, "log") ? define(e, type, true, "%s - %s - log%s(%s)",
+                                                     element.text, peak.text, suffix, sum.text)
+                                            : define(e, type, true, "exp%s(%s - %s) * (1 / %s)",
+                                                     suffix, element.text, peak.text, sum.text);
     emit(e, "commit(%s);", finish(e, &rows.point, y));
     close_block(e, "");
 }
 
 /* The weight and the bias broadcast against the first `rank` axes. */
-static void normalize(Emitter *e, Rows *rows, bool centres, int rank) {
+static void normalize(Emitter *e, RowTeams *rows, bool centres, int rank) {
     const rush_node *node = e->kernel->core;
     const rush_value *x = rows->x;
     const char *type = term_type(x);
     start_rows(e, rows);
-    Term mean = {"0", false};
+    CodeTerm mean = {"0", false};
     if (centres) {
-        Total total = start_total(e, "Sum", type);
+        RowTotal total = start_total(e, "Sum", type);
         mean = close_pass(e, rows, total, open_pass(e, rows).text);
         mean = define(e, type, mean.varies, "%s / %" PRId64, mean.text, rows->length);
     }
-    Total total = start_total(e, "Sum", type);
-    Term offset = define(e, type, true, "%s - %s", open_pass(e, rows).text, mean.text);
-    Term squares =
+    RowTotal total = start_total(e, "Sum", type);
+    CodeTerm offset = define(e, type, true, "%s - %s", open_pass(e, rows).text, mean.text);
+    CodeTerm squares =
         close_pass(e, rows, total, format(e->arena, "%s * %s", offset.text, offset.text));
-    Term factor = define(e, type, squares.varies, "1 / sqrt%s(%s / %" PRId64 " + %s)",
-                         x->dtype == RUSH_F64 ? "" : "f", squares.text, rows->length,
-                         real_literal(e, rush_attr_real(node, "epsilon"), x->dtype));
-    Term y =
+    CodeTerm factor = define(e, type, squares.varies, "1 / sqrt%s(%s / %" PRId64 " + %s)",
+                             x->dtype == RUSH_F64 ? "" : "f", squares.text, rows->length,
+                             real_literal(e, rush_attr_real(node, "epsilon"), x->dtype));
+    CodeTerm y =
         define(e, type, true, "(%s - %s) * %s", open_pass(e, rows).text, mean.text, factor.text);
     for (int i = 1; i <= 2; i++)
         if (node->inputs[i])
@@ -224,14 +224,14 @@ static void normalize(Emitter *e, Rows *rows, bool centres, int rank) {
 void generate_layer_norm(Emitter *e) {
     const rush_node *node = e->kernel->core;
     const rush_value *x = node->inputs[0];
-    Rows rows = rows_of(x, axes_range((int)rush_attr_int(node, "axis"), x->rank));
+    RowTeams rows = rows_of(x, axes_range((int)rush_attr_int(node, "axis"), x->rank));
     normalize(e, &rows, !rush_attr_int(node, "rms"), x->rank);
 }
 
 void generate_group_norm(Emitter *e) {
     const rush_node *node = e->kernel->core;
     const rush_value *x = node->inputs[0];
-    Rows rows = rows_of(x, axes_range(1, x->rank));
+    RowTeams rows = rows_of(x, axes_range(1, x->rank));
     rows.across = axes_range(0, 2);
     rows.across_shape[1] = rush_attr_int(node, "groups");
     rows.along_shape[1] /= rows.across_shape[1];
@@ -243,21 +243,21 @@ void generate_scan(Emitter *e) {
     const rush_node *node = e->kernel->core;
     const rush_value *x = node->inputs[0];
     const char *fold = fold_of(node);
-    const char *type = is_float(real_dtype(x)) ? "double" : "i64";
+    const char *type = dtype_is_float(real_dtype(x)) ? "double" : "i64";
     int axis = (int)rush_attr_int(node, "axis");
-    Rows rows = rows_of(x, axes_range(axis, axis + 1));
+    RowTeams rows = rows_of(x, axes_range(axis, axis + 1));
     int64_t count = axes_elements(rows.across, x->shape);
     e->lanes = 1;
     e->launch.threads = WARP;
     e->launch.blocks = count;
     Point point = point_unravel(e, index_define(e, count, "blockIdx.x"), x->shape, rows.across);
-    const Index *lane = index_define(e, WARP, "threadIdx.x");
+    const IndexSum *lane = index_define(e, WARP, "threadIdx.x");
     emit(e, "%s carry = %s::start<%s>();", type, fold, type);
-    const Index *step = open_loop(e, divide_up(x->shape[axis], WARP), 1);
+    const IndexSum *step = open_loop(e, divide_up(x->shape[axis], WARP), 1);
     const char *inside;
     point.at[axis] = index_within(e, index_add(e, lane, step, WARP), 0, x->shape[axis], &inside);
-    Term y = define(e, term_type(x), false, "scan_warp<%s>(carry, (%s)%s)", fold, type,
-                    evaluate(e, x, &point).text);
+    CodeTerm y = define(e, term_type(x), false, "scan_warp<%s>(carry, (%s)%s)", fold, type,
+                        evaluate(e, x, &point).text);
     emit(e, "if (%s) commit(%s);", inside, finish(e, &point, y));
     close_block(e, "");
 }

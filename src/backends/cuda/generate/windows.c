@@ -26,11 +26,11 @@ static void finish_sum(Emitter *e, const Point *point, int bias_rank) {
     if (node->inputs[2])
         emit(e, "EACH sum[l] += %s;",
              evaluate_broadcast(e, node->inputs[2], bias_rank, point).text);
-    emit(e, "commit(%s);", finish(e, point, (Term){"sum[l]", true}));
+    emit(e, "commit(%s);", finish(e, point, (CodeTerm){"sum[l]", true}));
 }
 
-static Term matrix_element(Emitter *e, const rush_value *value, int rank, Point point,
-                           const Index *row, const Index *column) {
+static CodeTerm matrix_element(Emitter *e, const rush_value *value, int rank, Point point,
+                               const IndexSum *row, const IndexSum *column) {
     point.at[rank - 2] = row;
     point.at[rank - 1] = column;
     return evaluate_broadcast(e, value, rank, &point);
@@ -41,12 +41,13 @@ void generate_matmul(Emitter *e) {
     const rush_value *a = node->inputs[0], *b = node->inputs[1], *y = node->outputs[0];
     bind_operands(e);
     Point point = spread_over(e, y);
-    const Index *m = point.at[y->rank - 2], *n = point.at[y->rank - 1];
+    const IndexSum *m = point.at[y->rank - 2], *n = point.at[y->rank - 1];
     start_sum(e, y);
-    const Index *k = open_loop(e, a->shape[a->rank - 1], 4);
-    Term left = matrix_element(e, a, y->rank, point, m, k);
-    Term right = rush_attr_int(node, "transpose_b") ? matrix_element(e, b, y->rank, point, n, k)
-                                                    : matrix_element(e, b, y->rank, point, k, n);
+    const IndexSum *k = open_loop(e, a->shape[a->rank - 1], 4);
+    CodeTerm left = matrix_element(e, a, y->rank, point, m, k);
+    CodeTerm right = rush_attr_int(node, "transpose_b")
+                         ? matrix_element(e, b, y->rank, point, n, k)
+                         : matrix_element(e, b, y->rank, point, k, n);
     emit(e, "EACH sum[l] = multiply_add(%s, %s, sum[l]);", left.text, right.text);
     close_block(e, "");
     finish_sum(e, &point, y->rank);
@@ -57,12 +58,12 @@ static const char *both(Emitter *e, const char *a, const char *b) {
 }
 
 /* The input position that reaches `out` through `tap` of a transposed convolution. */
-static const Index *transposed_source(Emitter *e, const rush_node *node, int i, const Index *out,
-                                      const Index *tap, const char **inside) {
-    int64_t stride = rush_attr_ints(node, "stride")[i], size = node->inputs[0]->shape[2 + i];
-    Term at = define(e, "idx", false, "%s + (%" PRId64 ") - %s * %" PRId64,
-                     index_shared_text(e, out), rush_attr_ints(node, "before")[i],
-                     index_shared_text(e, tap), rush_attr_ints(node, "dilation")[i]);
+static const IndexSum *transposed_source(Emitter *e, const Window *w, int i, const IndexSum *out,
+                                         const IndexSum *tap, const char **inside) {
+    int64_t stride = w->stride[i], size = w->steps[i];
+    CodeTerm at =
+        define(e, "idx", false, "%s + (%" PRId64 ") - %s * %" PRId64, index_shared_text(e, out),
+               w->before[i], index_shared_text(e, tap), w->dilation[i]);
     *inside = define(e, "bool", false, "(uidx)%s < %" PRId64 " && %s %% %" PRId64 " == 0", at.text,
                      size * stride, at.text, stride)
                   .text;
@@ -70,10 +71,10 @@ static const Index *transposed_source(Emitter *e, const rush_node *node, int i, 
     return index_define(e, size, "%s / %" PRId64, at.text, stride);
 }
 
-static const Index *window_position(Emitter *e, const rush_node *node, int i, const Index *out,
-                                    const Index *tap) {
-    const Index *start = index_add(e, &index_zero, out, rush_attr_ints(node, "stride")[i]);
-    return index_add(e, start, tap, rush_attr_ints(node, "dilation")[i]);
+static const IndexSum *window_position(Emitter *e, const Window *w, int i, const IndexSum *out,
+                                       const IndexSum *tap) {
+    const IndexSum *start = index_add(e, &index_zero, out, w->stride[i]);
+    return index_add(e, start, tap, w->dilation[i]);
 }
 
 void generate_conv(Emitter *e) {
@@ -82,41 +83,41 @@ void generate_conv(Emitter *e) {
     bool transposed = is_op(node, "conv_transpose");
     int64_t groups = rush_attr_int(node, "groups"), depth = x->shape[1] / groups;
     int output_axis = transposed ? 1 : 0;
-    if (weight->data && elements(weight) && weight->dtype != RUSH_F64 &&
-        is_float(real_dtype(weight)))
-        bind_place(
-            e, weight,
-            place_packed(e->schedule, (Packing){{weight},
-                                                CONTENT_REAL,
-                                                working_dtype(weight, e->schedule->precision),
-                                                view_with_innermost(weight, output_axis,
-                                                                    weight->shape[output_axis])}));
+    if (weight->data && ELEMENTS(weight) && weight->dtype != RUSH_F64 &&
+        dtype_is_float(real_dtype(weight)))
+        bind_place(e, weight,
+                   place_packed(e->schedule,
+                                (GpuPacking){{weight},
+                                             CONTENT_REAL,
+                                             working_dtype(weight, e->schedule->precision),
+                                             view_with_innermost(weight, output_axis,
+                                                                 weight->shape[output_axis])}));
     bind_operands(e);
     Point point = spread_over(e, y), from = point, tap = point;
-    const Index *within;
-    const Index *group = index_divide(e, point.at[1], y->shape[1] / groups, &within);
+    const IndexSum *within;
+    const IndexSum *group = index_divide(e, point.at[1], y->shape[1] / groups, &within);
     start_sum(e, y);
 
     /* A tap outside the image loads some element and drops it, so that no load is in a branch. */
     const char *all_inside = "true";
-    int64_t taps = shape_elements(weight->rank - 2, weight->shape + 2);
+    Window w = window_of(node);
+    int64_t taps = shape_elements(w.kernel, w.rank);
     for (int i = 0; i < x->rank - 2; i++) {
         bool unrolls = depth == 1 && (taps <= MAX_UNROLLED_TAPS || i == x->rank - 3);
         const char *inside;
-        tap.at[2 + i] = open_loop(e, weight->shape[2 + i], unrolls ? 8 : 1);
+        tap.at[2 + i] = open_loop(e, w.kernel[i], unrolls ? 8 : 1);
         from.at[2 + i] =
-            transposed
-                ? transposed_source(e, node, i, point.at[2 + i], tap.at[2 + i], &inside)
-                : index_within(e, window_position(e, node, i, point.at[2 + i], tap.at[2 + i]),
-                               rush_attr_ints(node, "before")[i], x->shape[2 + i], &inside);
+            transposed ? transposed_source(e, &w, i, point.at[2 + i], tap.at[2 + i], &inside)
+                       : index_within(e, window_position(e, &w, i, point.at[2 + i], tap.at[2 + i]),
+                                      w.before[i], w.sizes[i], &inside);
         all_inside = both(e, all_inside, inside);
     }
-    const Index *channel = open_loop(e, depth, 4);
+    const IndexSum *channel = open_loop(e, depth, 4);
     from.at[1] = index_add(e, channel, group, depth);
     tap.at[0] = transposed ? from.at[1] : point.at[1];
     tap.at[1] = transposed ? within : channel;
-    Term element = evaluate(e, x, &from);
-    Term factor = evaluate(e, weight, &tap);
+    CodeTerm element = evaluate(e, x, &from);
+    CodeTerm factor = evaluate(e, weight, &tap);
     emit(e, "EACH sum[l] = %s ? multiply_add(%s, %s, sum[l]) : sum[l];", all_inside, element.text,
          factor.text);
     for (int i = 1; i < x->rank; i++)
@@ -126,11 +127,12 @@ void generate_conv(Emitter *e) {
 
 /* Opens the loop over one axis of a pooling window. `counted` is whether a tap counts toward an
  * average's divisor. */
-static const Index *open_window(Emitter *e, const rush_node *node, int i, const Index *out,
-                                const char **inside, const char **counted) {
-    int64_t size = node->inputs[0]->shape[2 + i];
+static const IndexSum *open_window(Emitter *e, const rush_node *node, int i, const IndexSum *out,
+                                   const char **inside, const char **counted) {
+    Window w = window_of(node);
+    int64_t size = w.sizes[i];
     if (is_op(node, "adaptive_pool")) {
-        int64_t parts = node->outputs[0]->shape[2 + i];
+        int64_t parts = w.steps[i];
         const char *at = index_shared_text(e, out), *name = new_name(e, 'k');
         open_block(e,
                    "for (i64 %s = (i64)%s * %" PRId64 " / %" PRId64 "; %s * %" PRId64
@@ -139,10 +141,10 @@ static const Index *open_window(Emitter *e, const rush_node *node, int i, const 
         *inside = *counted = "true";
         return index_define(e, size, "%s", name);
     }
-    int64_t padding = rush_attr_ints(node, "padding")[i];
-    int64_t taps = rush_attr_ints(node, "kernel")[i];
-    const Index *position = window_position(e, node, i, out, open_loop(e, taps, taps <= 5 ? 5 : 1));
-    const Index *source = index_within(e, position, padding, size, inside);
+    int64_t padding = w.before[i], taps = w.kernel[i];
+    const IndexSum *position =
+        window_position(e, &w, i, out, open_loop(e, taps, taps <= 5 ? 5 : 1));
+    const IndexSum *source = index_within(e, position, padding, size, inside);
     *counted = *inside;
     if (rush_attr_int(node, "count_padding"))
         index_within(e, position, 0, size + 2 * padding, counted);
@@ -152,7 +154,7 @@ static const Index *open_window(Emitter *e, const rush_node *node, int i, const 
 void generate_pool(Emitter *e) {
     const rush_node *node = e->kernel->core;
     const rush_value *x = node->inputs[0], *y = node->outputs[0];
-    bool averages = attr_is(node, "kind", "avg");
+    bool averages = has_kind(node, "avg");
     const char *fold = fold_of(node), *type = term_type(x);
     Point point = spread_over(e, y), from = point;
     emit(e, "%s sum[V]; EACH sum[l] = %s::start<%s>();", type, fold, type);
@@ -173,17 +175,17 @@ void generate_pool(Emitter *e) {
         emit(e, "count = %" PRId64 ";", rush_attr_int(node, "divisor"));
     if (averages)
         emit(e, "EACH sum[l] = count ? sum[l] / count : 0;");
-    emit(e, "commit(%s);", finish(e, &point, (Term){"sum[l]", true}));
+    emit(e, "commit(%s);", finish(e, &point, (CodeTerm){"sum[l]", true}));
 }
 
 /* Input steps for each output step, rounded as PyTorch rounds it. */
-static const char *resize_step(Emitter *e, const rush_node *node, int i, rush_dtype dtype) {
+static const char *resize_step(Emitter *e, const rush_node *node, int i, Dtype dtype) {
     double in = (double)node->inputs[0]->shape[2 + i], out = (double)node->outputs[0]->shape[2 + i];
     double scale = rush_attr_find(node, "scales")->reals[i];
     double step = scale > 0 ? 1 / scale : in / out;
     if (rush_attr_int(node, "align_corners"))
         step = out > 1 ? (in - 1) / (out - 1) : 0;
-    else if (attr_is(node, "kind", "linear") && in == out)
+    else if (has_kind(node, "linear") && in == out)
         step = 1;
     return real_literal(e, dtype == RUSH_F64 ? step : (float)step, dtype);
 }
@@ -191,18 +193,17 @@ static const char *resize_step(Emitter *e, const rush_node *node, int i, rush_dt
 void generate_resize(Emitter *e) {
     const rush_node *node = e->kernel->core;
     const rush_value *x = node->inputs[0], *y = node->outputs[0];
-    bool linear = attr_is(node, "kind", "linear");
+    bool linear = has_kind(node, "linear");
     const char *type = linear ? term_type(x) : "float", *share = "1";
-    bool centred =
-        linear ? !rush_attr_int(node, "align_corners") : attr_is(node, "kind", "nearest_exact");
+    bool centred = linear ? !rush_attr_int(node, "align_corners") : has_kind(node, "nearest_exact");
     Point point = spread_over(e, y), from = point;
     start_sum(e, y);
     for (int i = 0; i < x->rank - 2; i++) {
         int64_t size = x->shape[2 + i];
-        Term at = define(e, type, false, "Max::of(((%s)%s + %s) * %s - %s, (%s)0)", type,
-                         index_shared_text(e, point.at[2 + i]), centred ? "0.5f" : "0",
-                         resize_step(e, node, i, linear ? x->dtype : RUSH_F32),
-                         centred && linear ? "0.5f" : "0", type);
+        CodeTerm at = define(e, type, false, "Max::of(((%s)%s + %s) * %s - %s, (%s)0)", type,
+                             index_shared_text(e, point.at[2 + i]), centred ? "0.5f" : "0",
+                             resize_step(e, node, i, linear ? x->dtype : RUSH_F32),
+                             centred && linear ? "0.5f" : "0", type);
         const char *side = index_text(e, open_loop(e, linear ? 2 : 1, 2));
         from.at[2 + i] = index_define(e, size, "Min::of((idx)%s + %s, (idx)%" PRId64 ")", at.text,
                                       side, size - 1);
@@ -210,12 +211,12 @@ void generate_resize(Emitter *e) {
                        at.text, at.text, at.text, at.text)
                     .text;
     }
-    Term element = evaluate(e, x, &from);
+    CodeTerm element = evaluate(e, x, &from);
     if (linear)
         emit(e, "EACH sum[l] = multiply_add(%s, %s, sum[l]);", share, element.text);
     else
         emit(e, "EACH sum[l] = %s;", element.text);
     for (int i = 2; i < x->rank; i++)
         close_block(e, "");
-    emit(e, "commit(%s);", finish(e, &point, (Term){"sum[l]", true}));
+    emit(e, "commit(%s);", finish(e, &point, (CodeTerm){"sum[l]", true}));
 }

@@ -14,20 +14,20 @@ enum { MAX_AXIS = 65536 };
 
 /* A value's tensor, and the last transpose that was made of it. */
 typedef struct Stored {
-    Tensor tensor, transposed;
+    TosaTensor tensor, transposed;
     rush_order transposed_order;
 } Stored;
 
-typedef struct Lowering {
+typedef struct Lowerer {
     Tosa *t;
     bool u85; /* U55 and U65 take less */
     /* By value id. A dry run has neither, and takes every value to be row-major. */
     const rush_order *orders;
     Stored *stored;
-} Lowering;
+} Lowerer;
 
 /* Gives the elements of the node's result in their stored order, under any shape. */
-typedef Tensor Lower(Lowering *l, const rush_node *node);
+typedef TosaTensor Lower(Lowerer *l, const rush_node *node);
 
 Lower lower_adaptive_pool, lower_binary, lower_clamp, lower_concat, lower_conv,
     lower_conv_transpose, lower_convert, lower_expand, lower_index, lower_matmul, lower_pad,
@@ -37,12 +37,8 @@ Lower lower_adaptive_pool, lower_binary, lower_clamp, lower_concat, lower_conv,
 #define REQUIRE(condition, ...)                                                                    \
     do {                                                                                           \
         if (!require(l->t, condition, __VA_ARGS__))                                                \
-            return (Tensor){0};                                                                    \
+            return (TosaTensor){0};                                                                \
     } while (0)
-
-static inline bool has_kind(const rush_node *node, const char *kind) {
-    return strcmp(rush_attr_text(node, "kind"), kind) == 0;
-}
 
 /* ---- operands.c ---- */
 
@@ -52,58 +48,59 @@ rush_order channels_last(int rank);
 int stored_axis(rush_order order, int64_t axis);
 /* A scalar has the shape [1]. */
 Shape stored_shape(const rush_value *value, rush_order order);
-rush_order result_order(const Lowering *l, const rush_node *node);
-rush_order operand_order(const Lowering *l, const rush_node *node, size_t input);
+rush_order result_order(const Lowerer *l, const rush_node *node);
+rush_order operand_order(const Lowerer *l, const rush_node *node, size_t input);
 
 /* The row-major position of the element that is stored at `index`. */
 int64_t logical_index(const rush_value *value, rush_order order, int64_t index);
 /* True unless it is a constant that has no single grid. */
 bool is_on_grid(const rush_value *value);
 /* The value on its own grid. */
-Tensor fetch(Lowering *l, const rush_value *value, rush_order order);
+TosaTensor fetch(Lowerer *l, const rush_value *value, rush_order order);
 /* An operand on `grid`, in the order in which the node reads it. */
-Tensor operand_on(Lowering *l, const rush_node *node, size_t input, Grid grid);
+TosaTensor operand_on(Lowerer *l, const rush_node *node, size_t input, NpuGrid grid);
 /* An operand that was read in that order, with the rank of the node's result. */
-Tensor aligned(const Lowering *l, const rush_node *node, size_t input, Tensor x);
+TosaTensor aligned(const Lowerer *l, const rush_node *node, size_t input, TosaTensor x);
 
 /* ---- arithmetic.c ---- */
 
 /* A factor is multiplier / 2^shift. */
-typedef struct Scaling {
+typedef struct FixedFactor {
     int64_t multiplier;
     int shift;
-} Scaling;
+} FixedFactor;
 
-Scaling scaling_for(Type input, double factor);
+FixedFactor scaling_for(TosaType input, double factor);
 /* Refuses unless RESCALE is defined for every integer in [-reach, reach). */
-void require_scaling(Lowering *l, Type input, double factor, double reach);
+void require_scaling(Lowerer *l, TosaType input, double factor, double reach);
 /* Refuses an error, made before the last rounding, that could move the result by two steps. */
-void require_precision(Lowering *l, double error, Grid result);
+void require_precision(Lowerer *l, double error, NpuGrid result);
 
 /* RESCALE, given the tensors of its multipliers and shifts. */
-Tensor rescale_by(Lowering *l, Tensor x, int64_t zero, Tensor multipliers, Tensor shifts, Grid to);
+TosaTensor rescale_by(Lowerer *l, TosaTensor x, int64_t zero, TosaTensor multipliers,
+                      TosaTensor shifts, NpuGrid to);
 /* `x` moved to the nearest point of another grid. */
-Tensor requantize(Lowering *l, Tensor x, Grid from, Grid to);
+TosaTensor requantize(Lowerer *l, TosaTensor x, NpuGrid from, NpuGrid to);
 /* The grid of an accumulator that stays within [-reach, reach). */
-Grid grid_within(Type type, double scale, double reach);
-Tensor clamp(Lowering *l, Tensor x, int64_t min, int64_t max);
+NpuGrid grid_within(TosaType type, double scale, double reach);
+TosaTensor clamp(Lowerer *l, TosaTensor x, int64_t min, int64_t max);
 /* These broadcast. */
-Tensor combine(Lowering *l, Operator op, Tensor a, Tensor b);
-Tensor combine_scalar(Lowering *l, Operator op, Tensor a, int64_t b);
+TosaTensor combine(Lowerer *l, TosaOperator op, TosaTensor a, TosaTensor b);
+TosaTensor combine_scalar(Lowerer *l, TosaOperator op, TosaTensor a, int64_t b);
 /* Of int32: a * b / 2^shift, rounded. */
-Tensor multiply(Lowering *l, Tensor a, Tensor b, int shift);
+TosaTensor multiply(Lowerer *l, TosaTensor a, TosaTensor b, int shift);
 
 /* ---- tables.c ---- */
 
 /* An integer for each int8, from -128 on. */
-typedef struct Table {
+typedef struct Int8Entries {
     int64_t entries[256];
-} Table;
+} Int8Entries;
 
 /* The int32 entries, each below 2^29 in size, at an int8 index. */
-Tensor look_up(Lowering *l, Tensor index, Table table);
+TosaTensor look_up(Lowerer *l, TosaTensor index, Int8Entries table);
 /* Splits an int32 from the range of int16 as 256 * high + low + 128. Both are int8. */
-void split_bytes(Lowering *l, Tensor x, Tensor *high, Tensor *low);
+void split_bytes(Lowerer *l, TosaTensor x, TosaTensor *high, TosaTensor *low);
 
 /* Of one real number: `unary`, or else `binary` with a constant on one side. */
 typedef struct Function {
@@ -113,19 +110,20 @@ typedef struct Function {
     bool constant_first;
 } Function;
 
-Tensor apply_function(Lowering *l, Tensor x, Grid from, Grid to, Function function);
+TosaTensor apply_function(Lowerer *l, TosaTensor x, NpuGrid from, NpuGrid to, Function function);
 
 /* ---- movement.c ---- */
 
 /* Axis i of the result is axis axes[i] of `x`. */
-Tensor transpose(Lowering *l, Tensor x, rush_order axes);
-Tensor slice_axis(Lowering *l, Tensor x, int axis, int64_t start, int64_t count);
-Tensor pad_axis(Lowering *l, Tensor x, int axis, int64_t before, int64_t after, int64_t value);
-Tensor concat(Lowering *l, Tensors parts, int axis);
+TosaTensor transpose(Lowerer *l, TosaTensor x, rush_order axes);
+TosaTensor slice_axis(Lowerer *l, TosaTensor x, int axis, int64_t start, int64_t count);
+TosaTensor pad_axis(Lowerer *l, TosaTensor x, int axis, int64_t before, int64_t after,
+                    int64_t value);
+TosaTensor concat(Lowerer *l, TosaTensors parts, int axis);
 /* Tiles the axes of size 1. */
-Tensor broadcast(Lowering *l, Tensor x, Shape shape);
+TosaTensor broadcast(Lowerer *l, TosaTensor x, Shape shape);
 /* [outer, size, 1, inner] around an axis, so that each element can gain neighbours. */
-Tensor isolate_axis(Tensor x, int axis);
+TosaTensor isolate_axis(TosaTensor x, int axis);
 
 /* Says which position along an axis each of `count` new ones is a copy of. */
 typedef struct Picker {
@@ -135,26 +133,19 @@ typedef struct Picker {
     int64_t count;
 } Picker;
 
-Tensor pick(Lowering *l, Tensor x, int axis, Picker picker);
+TosaTensor pick(Lowerer *l, TosaTensor x, int axis, Picker picker);
 
 /* ---- windows.c ---- */
 
-/* Over the height and width of an NHWC tensor. `before` pads, or crops if it is negative. */
-typedef struct Window {
-    int64_t kernel[2], stride[2], dilation[2], before[2], steps[2];
-} Window;
-
 /* The first operand of a node on images, as NHWC. One of a single axis has a height of 1. */
-Tensor fetch_image(Lowering *l, const rush_node *node);
-/* The 1x1 window that leaves the node's result its size. */
+TosaTensor fetch_image(Lowerer *l, const rush_node *node);
+/* The node's window over that height and width. A negative `before` crops. */
 Window window_for(const rush_node *node);
-/* Fills one pair of a window from a list of one or two. */
-void read_pair(const int64_t *list, const rush_node *node, int64_t *pair);
-bool fits_convolution(const Lowering *l, const int64_t *kernel);
+bool fits_convolution(const Lowerer *l, const int64_t *kernel);
 /* CONV2D or DEPTHWISE_CONV2D. Gives the accumulators. */
-Tensor convolve(Lowering *l, Operator op, Tensor x, int64_t zero, Tensor weights,
-                int64_t weight_zero, Tensor bias, Window window);
+TosaTensor convolve(Lowerer *l, TosaOperator op, TosaTensor x, int64_t zero, TosaTensor weights,
+                    int64_t weight_zero, TosaTensor bias, Window window);
 /* The sum of each window's real values, and its grid. */
-Tensor sum_windows(Lowering *l, Tensor x, Grid *grid, Window window);
+TosaTensor sum_windows(Lowerer *l, TosaTensor x, NpuGrid *grid, Window window);
 
 #endif

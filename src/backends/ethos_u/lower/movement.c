@@ -3,27 +3,27 @@
 
 /* Vela's published limit for U55 and U65: no axis is too long, and nor is the product of all but
  * any two, unless only the last three are above 1. */
-static bool can_transpose(const Lowering *l, Shape shape) {
+static bool can_transpose(const Lowerer *l, Shape shape) {
     bool three = shape_product(shape, 0, shape.rank - 3) == 1, fits = true;
     for (int i = 0; i < shape.rank; i++) {
         fits &= shape.sizes[i] <= MAX_AXIS;
         for (int k = 0; k < i && !three; k++)
-            fits &= shape_elements(shape) / shape.sizes[i] / shape.sizes[k] <= MAX_AXIS;
+            fits &= shape_volume(shape) / shape.sizes[i] / shape.sizes[k] <= MAX_AXIS;
     }
     return fits || l->u85;
 }
 
-static Tensor transpose_halves(Lowering *l, Tensor x, rush_order axes) {
+static TosaTensor transpose_halves(Lowerer *l, TosaTensor x, rush_order axes) {
     int longest = 0;
     for (int i = 1; i < x.shape.rank; i++)
         longest = x.shape.sizes[i] > x.shape.sizes[longest] ? i : longest;
     int64_t size = x.shape.sizes[longest];
-    Tensor first = transpose(l, slice_axis(l, x, longest, 0, size / 2), axes);
-    Tensor second = transpose(l, slice_axis(l, x, longest, size / 2, size - size / 2), axes);
+    TosaTensor first = transpose(l, slice_axis(l, x, longest, 0, size / 2), axes);
+    TosaTensor second = transpose(l, slice_axis(l, x, longest, size / 2, size - size / 2), axes);
     return concat(l, IN(first, second), stored_axis(axes, longest));
 }
 
-Tensor transpose(Lowering *l, Tensor x, rush_order axes) {
+TosaTensor transpose(Lowerer *l, TosaTensor x, rush_order axes) {
     Shape shape = x.shape;
     char list[2 * TOSA_MAX_RANK + 1] = "";
     bool moves = false;
@@ -42,20 +42,20 @@ Tensor transpose(Lowering *l, Tensor x, rush_order axes) {
                  : reshaped(x, shape);
 }
 
-Tensor slice_axis(Lowering *l, Tensor x, int axis, int64_t start, int64_t count) {
+TosaTensor slice_axis(Lowerer *l, TosaTensor x, int axis, int64_t start, int64_t count) {
     if (!require(l->t, count > 0, "it reads nothing of its operand") ||
         count == x.shape.sizes[axis])
         return x;
     Shape starts = {0}, shape = x.shape;
     starts.sizes[axis] = start;
     shape.sizes[axis] = count;
-    Tensor first = tosa_sizes(l->t, starts.sizes, shape.rank);
-    Tensor sizes = tosa_sizes(l->t, shape.sizes, shape.rank);
+    TosaTensor first = tosa_sizes(l->t, starts.sizes, shape.rank);
+    TosaTensor sizes = tosa_sizes(l->t, shape.sizes, shape.rank);
     return tosa_operator(l->t, SLICE, x.type, shape, IN(x, first, sizes));
 }
 
 /* `amounts` holds one before and one after each axis. Those below zero crop. */
-static Tensor pad(Lowering *l, Tensor x, int64_t *amounts, int64_t value) {
+static TosaTensor pad(Lowerer *l, TosaTensor x, int64_t *amounts, int64_t value) {
     Shape shape = x.shape;
     bool grows = false;
     for (int axis = 0; axis < shape.rank; axis++) {
@@ -69,20 +69,21 @@ static Tensor pad(Lowering *l, Tensor x, int64_t *amounts, int64_t value) {
     }
     if (!grows)
         return x;
-    Tensor padding = tosa_sizes(l->t, amounts, 2 * shape.rank);
+    TosaTensor padding = tosa_sizes(l->t, amounts, 2 * shape.rank);
     return tosa_operator(l->t, PAD, x.type, shape,
                          IN(x, padding, tosa_scalar(l->t, x.type, 1, value)));
 }
 
-Tensor pad_axis(Lowering *l, Tensor x, int axis, int64_t before, int64_t after, int64_t value) {
+TosaTensor pad_axis(Lowerer *l, TosaTensor x, int axis, int64_t before, int64_t after,
+                    int64_t value) {
     int64_t amounts[2 * TOSA_MAX_RANK] = {0};
     amounts[2 * axis] = before;
     amounts[2 * axis + 1] = after;
     return pad(l, x, amounts, value);
 }
 
-Tensor concat(Lowering *l, Tensors parts, int axis) {
-    Tensor first = parts.items[0];
+TosaTensor concat(Lowerer *l, TosaTensors parts, int axis) {
+    TosaTensor first = parts.items[0];
     if (parts.count == 1)
         return first;
     for (size_t i = 1; i < parts.count; i++)
@@ -91,7 +92,7 @@ Tensor concat(Lowering *l, Tensors parts, int axis) {
 }
 
 /* Vela tiles one axis at a time. */
-Tensor broadcast(Lowering *l, Tensor x, Shape shape) {
+TosaTensor broadcast(Lowerer *l, TosaTensor x, Shape shape) {
     for (int axis = shape.rank; axis-- > 0;) {
         if (x.shape.sizes[axis] == shape.sizes[axis])
             continue;
@@ -103,14 +104,14 @@ Tensor broadcast(Lowering *l, Tensor x, Shape shape) {
     return x;
 }
 
-Tensor isolate_axis(Tensor x, int axis) {
+TosaTensor isolate_axis(TosaTensor x, int axis) {
     return reshaped(x, SHAPE(shape_product(x.shape, 0, axis), x.shape.sizes[axis], 1,
                              shape_product(x.shape, axis + 1, x.shape.rank)));
 }
 
 /* Each run of neighbours is one slice. */
-Tensor pick(Lowering *l, Tensor x, int axis, Picker picker) {
-    Tensor runs[TOSA_MAX_LIST];
+TosaTensor pick(Lowerer *l, TosaTensor x, int axis, Picker picker) {
+    TosaTensor runs[TOSA_MAX_LIST];
     size_t count = 0;
     for (int64_t at = 0, length; at < picker.count; at += length) {
         if (!require(l->t, count < TOSA_MAX_LIST, "it would take more than %d slices",
@@ -125,11 +126,11 @@ Tensor pick(Lowering *l, Tensor x, int axis, Picker picker) {
             length++;
         runs[count++] = slice_axis(l, x, axis, start, length);
     }
-    return concat(l, (Tensors){runs, count}, axis);
+    return concat(l, (TosaTensors){runs, count}, axis);
 }
 
 /* permute, reshape and reinterpret: the host's orders leave them nothing to do. */
-Tensor lower_same_bytes(Lowering *l, const rush_node *node) {
+TosaTensor lower_same_bytes(Lowerer *l, const rush_node *node) {
     return fetch(l, node->inputs[0], operand_order(l, node, 0));
 }
 
@@ -139,9 +140,9 @@ static int64_t slice_bound(const rush_node *node, const char *name) {
     return bound < -size ? 0 : bound < 0 ? bound + size : bound < size ? bound : size;
 }
 
-Tensor lower_slice(Lowering *l, const rush_node *node) {
+TosaTensor lower_slice(Lowerer *l, const rush_node *node) {
     rush_order order = operand_order(l, node, 0);
-    Tensor x = fetch(l, node->inputs[0], order);
+    TosaTensor x = fetch(l, node->inputs[0], order);
     int axis = stored_axis(order, rush_attr_int(node, "axis"));
     int64_t start = slice_bound(node, "start"), step = rush_attr_int(node, "step");
     int64_t count = node->outputs[0]->shape[order.axes[axis]];
@@ -155,9 +156,9 @@ Tensor lower_slice(Lowering *l, const rush_node *node) {
     return slice_axis(l, x, 2, 0, 1);
 }
 
-Tensor lower_slice_put(Lowering *l, const rush_node *node) {
+TosaTensor lower_slice_put(Lowerer *l, const rush_node *node) {
     REQUIRE(rush_attr_int(node, "step") == 1, "it writes only slices with a step of 1");
-    Grid grid = grid_of(node->outputs[0]);
+    NpuGrid grid = grid_of(node->outputs[0]);
     int axis = (int)rush_attr_int(node, "axis");
     int64_t start = slice_bound(node, "start"), end = slice_bound(node, "end");
     REQUIRE(start < end, "it writes nothing");
@@ -166,27 +167,27 @@ Tensor lower_slice_put(Lowering *l, const rush_node *node) {
     REQUIRE(start || rest, "it reads nothing of its operand");
     written.sizes[axis] = end - start;
 
-    Tensor x = operand_on(l, node, 0, grid), parts[3];
+    TosaTensor x = operand_on(l, node, 0, grid), parts[3];
     size_t count = 0;
     if (start)
         parts[count++] = slice_axis(l, x, axis, 0, start);
     parts[count++] = broadcast(l, aligned(l, node, 1, operand_on(l, node, 1, grid)), written);
     if (rest)
         parts[count++] = slice_axis(l, x, axis, end, rest);
-    return concat(l, (Tensors){parts, count}, axis);
+    return concat(l, (TosaTensors){parts, count}, axis);
 }
 
-Tensor lower_expand(Lowering *l, const rush_node *node) {
-    Tensor x = aligned(l, node, 0, fetch(l, node->inputs[0], operand_order(l, node, 0)));
+TosaTensor lower_expand(Lowerer *l, const rush_node *node) {
+    TosaTensor x = aligned(l, node, 0, fetch(l, node->inputs[0], operand_order(l, node, 0)));
     return broadcast(l, x, stored_shape(node->outputs[0], result_order(l, node)));
 }
 
-Tensor lower_concat(Lowering *l, const rush_node *node) {
+TosaTensor lower_concat(Lowerer *l, const rush_node *node) {
     REQUIRE(node->input_count <= TOSA_MAX_LIST, "it joins at most %d tensors", TOSA_MAX_LIST);
-    Tensor parts[TOSA_MAX_LIST];
+    TosaTensor parts[TOSA_MAX_LIST];
     for (size_t i = 0; i < node->input_count; i++)
         parts[i] = operand_on(l, node, i, grid_of(node->outputs[0]));
-    return concat(l, (Tensors){parts, node->input_count},
+    return concat(l, (TosaTensors){parts, node->input_count},
                   stored_axis(result_order(l, node), rush_attr_int(node, "axis")));
 }
 
@@ -204,14 +205,14 @@ static int64_t padding_source(const Picker *picker, int64_t position) {
     return at < 0 ? at + last + 1 : at - last - 1;
 }
 
-Tensor lower_pad(Lowering *l, const rush_node *node) {
+TosaTensor lower_pad(Lowerer *l, const rush_node *node) {
     const rush_value *result = node->outputs[0], *value = node->inputs[1];
     REQUIRE(!value || value->data, "it pads only with a constant");
     const char *mode = rush_attr_text(node, "mode");
     bool fills = strcmp(mode, "constant") == 0;
-    Grid grid = grid_of(result);
+    NpuGrid grid = grid_of(result);
     rush_order order = result_order(l, node);
-    Tensor x = operand_on(l, node, 0, grid);
+    TosaTensor x = operand_on(l, node, 0, grid);
     int64_t amounts[2 * TOSA_MAX_RANK] = {0};
     for (int i = 0; i < result->rank; i++) {
         int axis = order.axes[i];
@@ -232,10 +233,10 @@ static int64_t index_source(const Picker *picker, int64_t position) {
                                                     : index;
 }
 
-Tensor lower_index(Lowering *l, const rush_node *node) {
+TosaTensor lower_index(Lowerer *l, const rush_node *node) {
     REQUIRE(node->input_count == 2 && node->inputs[1]->data,
             "it indexes only one axis, and by a constant");
     int axis = (int)rush_attr_int(node, "axis");
     return pick(l, operand_on(l, node, 0, grid_of(node->outputs[0])), axis,
-                (Picker){index_source, node, axis, value_elements(node->inputs[1])});
+                (Picker){index_source, node, axis, ELEMENTS(node->inputs[1])});
 }

@@ -3,7 +3,7 @@
 
 rush_order row_major(void) {
     rush_order order;
-    for (int i = 0; i < RUSH_MAX_RANK; i++)
+    for (int i = 0; i < MAX_RANK; i++)
         order.axes[i] = i;
     return order;
 }
@@ -29,11 +29,11 @@ Shape stored_shape(const rush_value *value, rush_order order) {
     return shape;
 }
 
-rush_order result_order(const Lowering *l, const rush_node *node) {
+rush_order result_order(const Lowerer *l, const rush_node *node) {
     return l->orders ? l->orders[node->outputs[0]->id] : row_major();
 }
 
-rush_order operand_order(const Lowering *l, const rush_node *node, size_t input) {
+rush_order operand_order(const Lowerer *l, const rush_node *node, size_t input) {
     rush_order order = row_major();
     if (l->orders)
         host->operand_order(node, input, l->orders, &order);
@@ -54,18 +54,18 @@ int64_t logical_index(const rush_value *value, rush_order order, int64_t index) 
 bool is_on_grid(const rush_value *value) {
     if (!has_grid(value) || (value->quant && value->quant->count != 1))
         return false;
-    Grid grid = grid_of(value);
+    NpuGrid grid = grid_of(value);
     return grid.type == INT8 ? grid.zero == (int8_t)grid.zero : grid.zero == 0;
 }
 
-static Tensor constant_on(Lowering *l, const rush_value *value, rush_order order, Grid grid) {
-    Tensor x = tosa_constant(l->t, grid.type, stored_shape(value, order));
-    for (int64_t i = 0, count = l->t->dry ? 0 : value_elements(value); i < count; i++)
+static TosaTensor constant_on(Lowerer *l, const rush_value *value, rush_order order, NpuGrid grid) {
+    TosaTensor x = tosa_constant(l->t, grid.type, stored_shape(value, order));
+    for (int64_t i = 0, count = l->t->dry ? 0 : ELEMENTS(value); i < count; i++)
         tosa_element(l->t, grid_round(grid, real_at(value, logical_index(value, order, i))));
     return x;
 }
 
-Tensor fetch(Lowering *l, const rush_value *value, rush_order order) {
+TosaTensor fetch(Lowerer *l, const rush_value *value, rush_order order) {
     require(l->t, is_on_grid(value), "a constant operand here must be quantized with one scale");
     if (value->data)
         return constant_on(l, value, order, grid_of(value));
@@ -77,7 +77,7 @@ Tensor fetch(Lowering *l, const rush_value *value, rush_order order) {
         rush_order axes = row_major();
         for (int i = 0; i < value->rank; i++)
             axes.axes[i] = stored_axis(l->orders[value->id], order.axes[i]);
-        Tensor x = transpose(l, stored->tensor, axes);
+        TosaTensor x = transpose(l, stored->tensor, axes);
         if (x.id == stored->tensor.id)
             return x;
         stored->transposed = x;
@@ -86,14 +86,14 @@ Tensor fetch(Lowering *l, const rush_value *value, rush_order order) {
     return stored->transposed;
 }
 
-Tensor operand_on(Lowering *l, const rush_node *node, size_t input, Grid grid) {
+TosaTensor operand_on(Lowerer *l, const rush_node *node, size_t input, NpuGrid grid) {
     const rush_value *value = node->inputs[input];
     rush_order order = operand_order(l, node, input);
     return value->data ? constant_on(l, value, order, grid)
                        : requantize(l, fetch(l, value, order), grid_of(value), grid);
 }
 
-Tensor aligned(const Lowering *l, const rush_node *node, size_t input, Tensor x) {
+TosaTensor aligned(const Lowerer *l, const rush_node *node, size_t input, TosaTensor x) {
     const rush_value *value = node->inputs[input], *result = node->outputs[0];
     rush_order order = result_order(l, node);
     x.shape = stored_shape(result, order);

@@ -35,7 +35,7 @@ static Lower *const lowerings[] = {OPERATORS(LOWER) NULL};
 
 static Lower *find_lowering(const rush_node *node) {
     size_t i = 0;
-    while (operator_names[i] && strcmp(operator_names[i], node->op_name) != 0)
+    while (operator_names[i] && !is_op(node, operator_names[i]))
         i++;
     return lowerings[i];
 }
@@ -50,13 +50,11 @@ static void check_value(Tosa *t, const rush_value *value) {
             "a zero point must be 0 on 16 bits, and within the type's range on 8");
     require(t, value->rank <= TOSA_MAX_RANK, "a tensor has more than %d axes", TOSA_MAX_RANK);
     for (int axis = 0; axis < value->rank; axis++) {
-        require(t, value->shape[axis] != RUSH_UNKNOWN,
-                "it needs fixed sizes; pin them with --shape");
+        require(t, value->shape[axis] != UNKNOWN, "it needs fixed sizes; pin them with --shape");
         require(t, value->shape[axis] != 0, "a tensor is empty");
     }
-    require(t, t->refusal[0] || value_elements(value) <= INT32_MAX / 8, "a tensor is too large");
-    for (int64_t i = 0; !t->refusal[0] && value->dtype == RUSH_F32 && i < value_elements(value);
-         i++)
+    require(t, t->refusal[0] || ELEMENTS(value) <= INT32_MAX / 8, "a tensor is too large");
+    for (int64_t i = 0; !t->refusal[0] && value->dtype == RUSH_F32 && i < ELEMENTS(value); i++)
         require(t, !isnan(real_at(value, i)), "its constant has a NaN");
 }
 
@@ -76,34 +74,32 @@ static void check_node(Tosa *t, const rush_node *node) {
     for (size_t i = 0; i < node->output_count; i++)
         check_value(t, node->outputs[i]);
     require(t, varies, "all its operands are constant");
-    for (size_t i = 0; i < node->attr_count; i++)
-        for (size_t k = 0; node->attrs[i].sizes && k < node->attrs[i].count; k++)
-            require(t, !node->attrs[i].sizes[k], "it needs fixed sizes; pin them with --shape");
+    require(t, attrs_known(node), "it needs fixed sizes; pin them with --shape");
 }
 
 bool accepts(const rush_node *node, bool u85, char *reason, size_t capacity) {
     Tosa t = {.dry = true};
     check_node(&t, node);
     if (!t.refusal[0])
-        find_lowering(node)(&(Lowering){.t = &t, .u85 = u85}, node);
+        find_lowering(node)(&(Lowerer){.t = &t, .u85 = u85}, node);
     snprintf(reason, capacity, "%s", t.refusal);
     return !t.refusal[0];
 }
 
 int64_t rescale_sum(int64_t sum, float input_scale, float weight_scale, float output_scale) {
-    Scaling s = scaling_for(INT32, (double)input_scale * weight_scale / output_scale);
+    FixedFactor s = scaling_for(INT32, (double)input_scale * weight_scale / output_scale);
     if (s.shift < 2 || sum != (int32_t)sum)
         return INT64_MAX;
     return (sum * s.multiplier + (INT64_C(1) << (s.shift - 1))) >> s.shift;
 }
 
-static void add_output(Lowering *l, const rush_value *value, Buffer *names) {
+static void add_output(Lowerer *l, const rush_value *value, Text *names) {
     int id = tosa_output(l->t, fetch(l, value, row_major()));
     if (names)
-        buffer_print(names, "%s\"t%d\"", names->size ? "," : "", id);
+        text_add(names, "%s\"t%d\"", names->length ? "," : "", id);
 }
 
-static rush_status lower_nodes(Lowering *l, const rush_graph *graph, size_t count, Buffer *names) {
+static Status lower_nodes(Lowerer *l, const rush_graph *graph, size_t count, Text *names) {
     for (size_t i = 0; i < graph->input_count; i++) {
         const rush_value *value = graph->inputs[i];
         l->stored[value->id].tensor =
@@ -112,7 +108,7 @@ static rush_status lower_nodes(Lowering *l, const rush_graph *graph, size_t coun
     for (size_t i = 0; i < count; i++) {
         const rush_node *node = graph->nodes[i];
         const rush_value *result = node->outputs[0];
-        Tensor y = find_lowering(node)(l, node);
+        TosaTensor y = find_lowering(node)(l, node);
         if (l->t->refusal[0])
             return host->fail(RUSH_UNSUPPORTED, node, "`ethos-u` cannot write it: %s",
                               l->t->refusal);
@@ -131,21 +127,19 @@ static rush_status lower_nodes(Lowering *l, const rush_graph *graph, size_t coun
     return NULL;
 }
 
-rush_status partition_write(const rush_graph *graph, size_t node_count, bool u85, Buffer *json,
-                            Buffer *output_names) {
+Status partition_write(const rush_graph *graph, size_t node_count, bool u85, Text *json,
+                       Text *output_names) {
     Tosa t = {0};
-    Buffer order_memory = {0}, stored_memory = {0};
-    rush_order *orders = buffer_add(&order_memory, NULL, graph->value_count * sizeof *orders);
-    Lowering l = {&t, u85, orders,
-                  buffer_add(&stored_memory, NULL, graph->value_count * sizeof(Stored))};
-    rush_status status = orders && l.stored ? NULL : out_of_memory();
+    Arena arena = {0};
+    rush_order *orders = ARENA_NEW(&arena, rush_order, graph->value_count);
+    Lowerer l = {&t, u85, orders, ARENA_NEW(&arena, Stored, graph->value_count)};
+    Status status = orders && l.stored ? NULL : out_of_memory();
     if (!status) {
         host->arrange(graph, orders);
         status = lower_nodes(&l, graph, node_count, output_names);
     }
     tosa_finish(&t, json);
-    buffer_release(&order_memory);
-    buffer_release(&stored_memory);
+    arena_release(&arena);
     if (!status && (json->failed || (output_names && output_names->failed)))
         status = out_of_memory();
     return status;

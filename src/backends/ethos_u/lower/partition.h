@@ -14,7 +14,7 @@ int64_t rescale_sum(int64_t sum, float input_scale, float weight_scale, float ou
 /* Writes the first `node_count` nodes as JSON for flatc. With all of them, the inputs and outputs
  * are the graph's, row-major and on their grids. Input i is named t<i + 1>, and `output_names`, if
  * given, gets those of the outputs, quoted and with commas between. */
-rush_status partition_write(const rush_graph *graph, size_t node_count, bool u85, Buffer *json,
-                            Buffer *output_names);
+Status partition_write(const rush_graph *graph, size_t node_count, bool u85, Text *json,
+                       Text *output_names);
 
 #endif

@@ -11,16 +11,16 @@ typedef struct Filter {
     int64_t first, group_stride, output_stride, input_stride, window_strides[2];
     int output_axis;
     Window window;
-    Grid from, to;
+    NpuGrid from, to;
 } Filter;
 
 /* One output channel, in integers. */
-typedef struct Channel {
+typedef struct FilterChannel {
     int64_t first;     /* the index of its first weight */
     double coarsening; /* what its weights are divided by */
     int64_t bias;
     double unit; /* of its accumulator */
-} Channel;
+} FilterChannel;
 
 static int64_t filter_terms(const Filter *f) {
     return f->inputs * f->window.kernel[0] * f->window.kernel[1];
@@ -28,9 +28,9 @@ static int64_t filter_terms(const Filter *f) {
 
 /* A channel that training has all but switched off has a tiny scale, under which its bias does not
  * fit the accumulator. Its weights then give up digits that could never show in the result. */
-static Channel channel_of(const Filter *f, int64_t index) {
-    Channel c = {.first = f->first + index / f->outputs * f->group_stride +
-                          index % f->outputs * f->output_stride};
+static FilterChannel channel_of(const Filter *f, int64_t index) {
+    FilterChannel c = {.first = f->first + index / f->outputs * f->group_stride +
+                                index % f->outputs * f->output_stride};
     double bias = f->bias ? real_at(f->bias, index) : 0,
            room = f->from.type == INT8 ? 0x1p29 : 0x1p37;
     c.unit = f->from.scale * f->weights->quant->scales[block_at(f->weights, c.first)];
@@ -40,7 +40,7 @@ static Channel channel_of(const Filter *f, int64_t index) {
     return c;
 }
 
-static void check_filter(Lowering *l, const Filter *f) {
+static void check_filter(Lowerer *l, const Filter *f) {
     const rush_value *w = f->weights;
     if (!require(l->t, w->data && w->quant && has_grid(w) && grid_of(w).type == INT8,
                  "its weights must be constant, and quantized to 8 bits") ||
@@ -54,7 +54,7 @@ static void check_filter(Lowering *l, const Filter *f) {
     for (size_t i = 0; i < w->quant->count; i++)
         require(l->t, w->quant->zero_points[i] == w->quant->zero_points[0],
                 "its weights must share one zero point");
-    Grid grid = grid_of(w);
+    NpuGrid grid = grid_of(w);
     require(l->t, grid.zero == (int8_t)grid.zero, "its weights' zero point is out of their range");
     require(l->t, filter_terms(f) <= MAX_TERMS, "it adds up more than %d products", MAX_TERMS);
 
@@ -62,7 +62,7 @@ static void check_filter(Lowering *l, const Filter *f) {
     for (int64_t i = 0; !l->t->refusal[0] && i < f->groups * f->outputs; i++) {
         if (!require(l->t, !f->bias || isfinite(real_at(f->bias, i)), "its bias is not finite"))
             return;
-        Channel c = channel_of(f, i);
+        FilterChannel c = channel_of(f, i);
         double lost = c.coarsening > 1 ? fmin(0.5, grid_reach(grid) / c.coarsening) * reach : 0;
         double bias = f->bias ? real_at(f->bias, i) : 0;
         require_precision(l, lost * c.unit + fabs((double)c.bias * c.unit - bias), f->to);
@@ -71,7 +71,7 @@ static void check_filter(Lowering *l, const Filter *f) {
     }
 }
 
-static void add_weight(Lowering *l, const Filter *f, const Channel *c, int64_t position,
+static void add_weight(Lowerer *l, const Filter *f, const FilterChannel *c, int64_t position,
                        int64_t input) {
     const rush_value *w = f->weights;
     int64_t width = f->window.kernel[1], zero = w->quant->zero_points[0];
@@ -84,39 +84,39 @@ static void add_weight(Lowering *l, const Filter *f, const Channel *c, int64_t p
 }
 
 /* Computes output channels [first, first + count). */
-static Tensor filter_channels(Lowering *l, const Filter *f, Operator op, Tensor x, int64_t first,
-                              int64_t count) {
+static TosaTensor filter_channels(Lowerer *l, const Filter *f, TosaOperator op, TosaTensor x,
+                                  int64_t first, int64_t count) {
     const int64_t *kernel = f->window.kernel;
     int64_t area = kernel[0] * kernel[1], end = l->t->dry ? first : first + count;
-    Tensor weights =
+    TosaTensor weights =
         tosa_constant(l->t, INT8,
                       op == CONV2D ? SHAPE(count, kernel[0], kernel[1], f->inputs)
                                    : SHAPE(kernel[0], kernel[1], f->groups, f->outputs));
     /* A depthwise filter has its channels innermost, and a plain one outermost. */
     for (int64_t position = 0; position < (op == CONV2D ? 1 : area); position++) {
         for (int64_t i = first; i < end; i++) {
-            Channel c = channel_of(f, i);
+            FilterChannel c = channel_of(f, i);
             for (int64_t k = 0; k < (op == CONV2D ? area * f->inputs : 1); k++)
                 add_weight(l, f, &c, position + k / f->inputs, k % f->inputs);
         }
     }
-    Type wide = x.type == INT8 ? INT32 : INT48;
-    Tensor bias = tosa_constant(l->t, wide, SHAPE(count));
+    TosaType wide = x.type == INT8 ? INT32 : INT48;
+    TosaTensor bias = tosa_constant(l->t, wide, SHAPE(count));
     for (int64_t i = first; i < end; i++)
         tosa_element(l->t, channel_of(f, i).bias);
-    Tensor sums =
+    TosaTensor sums =
         convolve(l, op, x, f->from.zero, weights, grid_of(f->weights).zero, bias, f->window);
 
-    Tensor multipliers = tosa_constant(l->t, wide == INT32 ? INT32 : INT16, SHAPE(count));
+    TosaTensor multipliers = tosa_constant(l->t, wide == INT32 ? INT32 : INT16, SHAPE(count));
     for (int64_t i = first; i < end; i++)
         tosa_element(l->t, scaling_for(wide, channel_of(f, i).unit / f->to.scale).multiplier);
-    Tensor shifts = tosa_constant(l->t, INT8, SHAPE(count));
+    TosaTensor shifts = tosa_constant(l->t, INT8, SHAPE(count));
     for (int64_t i = first; i < end; i++)
         tosa_element(l->t, scaling_for(wide, channel_of(f, i).unit / f->to.scale).shift);
     return rescale_by(l, sums, 0, multipliers, shifts, f->to);
 }
 
-static Tensor apply_filter(Lowering *l, const rush_node *node, Tensor x, Filter *f) {
+static TosaTensor apply_filter(Lowerer *l, const rush_node *node, TosaTensor x, Filter *f) {
     REQUIRE(node->outputs[0]->quant, "it multiplies only quantized values");
     f->weights = node->inputs[1];
     f->bias = node->inputs[2];
@@ -129,26 +129,22 @@ static Tensor apply_filter(Lowering *l, const rush_node *node, Tensor x, Filter 
         return filter_channels(l, f, DEPTHWISE_CONV2D, x, 0, f->groups * f->outputs);
     REQUIRE(f->groups <= TOSA_MAX_LIST, "it has more than %d groups, and is not depthwise",
             TOSA_MAX_LIST);
-    Tensor parts[TOSA_MAX_LIST];
+    TosaTensor parts[TOSA_MAX_LIST];
     for (int64_t g = 0; g < f->groups; g++)
         parts[g] = filter_channels(l, f, CONV2D, slice_axis(l, x, 3, g * f->inputs, f->inputs),
                                    g * f->outputs, f->outputs);
-    return concat(l, (Tensors){parts, (size_t)f->groups}, 3);
+    return concat(l, (TosaTensors){parts, (size_t)f->groups}, 3);
 }
 
 static Filter conv_filter(const rush_node *node) {
     Filter f = {.groups = rush_attr_int(node, "groups"), .window = window_for(node)};
-    read_pair(node->inputs[1]->shape + 2, node, f.window.kernel);
-    read_pair(rush_attr_ints(node, "stride"), node, f.window.stride);
-    read_pair(rush_attr_ints(node, "dilation"), node, f.window.dilation);
-    read_pair(rush_attr_ints(node, "before"), node, f.window.before);
     f.inputs = node->inputs[0]->shape[1] / f.groups;
     f.outputs = node->outputs[0]->shape[1] / f.groups;
     f.group_stride = f.outputs * filter_terms(&f);
     return f;
 }
 
-Tensor lower_conv(Lowering *l, const rush_node *node) {
+TosaTensor lower_conv(Lowerer *l, const rush_node *node) {
     Filter f = conv_filter(node);
     f.output_stride = filter_terms(&f);
     f.input_stride = f.output_stride / f.inputs;
@@ -158,16 +154,17 @@ Tensor lower_conv(Lowering *l, const rush_node *node) {
 }
 
 /* A convolution with the kernel turned round, over an input with zeros between its pixels. */
-Tensor lower_conv_transpose(Lowering *l, const rush_node *node) {
+TosaTensor lower_conv_transpose(Lowerer *l, const rush_node *node) {
     Filter f = conv_filter(node);
     Window *w = &f.window;
+    memcpy(w->steps, w->sizes, sizeof w->steps);
     f.output_axis = 1;
     f.output_stride = w->kernel[0] * w->kernel[1];
     f.input_stride = f.outputs * f.output_stride;
     f.first = f.output_stride - 1;
     f.window_strides[0] = -w->kernel[1];
     f.window_strides[1] = -1;
-    Tensor x = fetch_image(l, node);
+    TosaTensor x = fetch_image(l, node);
     for (int i = 0; i < 2 && !l->t->refusal[0]; i++) {
         Shape spread = x.shape;
         spread.sizes[i + 1] *= w->stride[i];
@@ -181,9 +178,9 @@ Tensor lower_conv_transpose(Lowering *l, const rush_node *node) {
 }
 
 /* An operand of matmul as [batch, rows, columns], with the batch axes of the result. */
-static Tensor fetch_matrices(Lowering *l, const rush_node *node, size_t input) {
+static TosaTensor fetch_matrices(Lowerer *l, const rush_node *node, size_t input) {
     const rush_value *value = node->inputs[input];
-    Tensor x = aligned(l, node, input, fetch(l, value, row_major()));
+    TosaTensor x = aligned(l, node, input, fetch(l, value, row_major()));
     Shape shape = stored_shape(node->outputs[0], row_major());
     int rows = shape.rank - 2;
     memcpy(shape.sizes + rows, x.shape.sizes + rows, 2 * sizeof *shape.sizes);
@@ -193,36 +190,37 @@ static Tensor fetch_matrices(Lowering *l, const rush_node *node, size_t input) {
                     SHAPE(shape_product(shape, 0, rows), shape.sizes[rows], shape.sizes[rows + 1]));
 }
 
-static Tensor multiply_matrices(Lowering *l, const rush_node *node) {
+static TosaTensor multiply_matrices(Lowerer *l, const rush_node *node) {
     REQUIRE(node->outputs[0]->quant, "it multiplies only quantized values");
     REQUIRE(!node->inputs[2], "it adds a bias only to a product with constant weights");
-    Tensor a = fetch_matrices(l, node, 0), b = fetch_matrices(l, node, 1);
+    TosaTensor a = fetch_matrices(l, node, 0), b = fetch_matrices(l, node, 1);
     if (rush_attr_int(node, "transpose_b"))
         b = transpose(l, b, (rush_order){{0, 2, 1}});
-    Grid left = grid_of(node->inputs[0]), right = grid_of(node->inputs[1]);
+    NpuGrid left = grid_of(node->inputs[0]), right = grid_of(node->inputs[1]);
     REQUIRE(a.type == b.type, "it multiplies two activations only of the same width");
     REQUIRE(a.type == INT8 || l->u85, "only U85 multiplies two 16-bit activations");
     REQUIRE(a.shape.sizes[2] <= MAX_TERMS, "it adds up more than %d products", MAX_TERMS);
-    Tensor left_zero = tosa_scalar(l->t, a.type, 1, left.zero);
-    Tensor sums = tosa_operator(l->t, MATMUL, a.type == INT8 ? INT32 : INT48,
-                                SHAPE(a.shape.sizes[0], a.shape.sizes[1], b.shape.sizes[2]),
-                                IN(a, b, left_zero, tosa_scalar(l->t, b.type, 1, right.zero)));
+    TosaTensor left_zero = tosa_scalar(l->t, a.type, 1, left.zero);
+    TosaTensor sums = tosa_operator(l->t, MATMUL, a.type == INT8 ? INT32 : INT48,
+                                    SHAPE(a.shape.sizes[0], a.shape.sizes[1], b.shape.sizes[2]),
+                                    IN(a, b, left_zero, tosa_scalar(l->t, b.type, 1, right.zero)));
     double reach = (double)a.shape.sizes[2] * grid_reach(left) * grid_reach(right) + 1;
     return requantize(l, sums, grid_within(sums.type, left.scale * right.scale, reach),
                       grid_of(node->outputs[0]));
 }
 
-Tensor lower_matmul(Lowering *l, const rush_node *node) {
+TosaTensor lower_matmul(Lowerer *l, const rush_node *node) {
     const rush_value *a = node->inputs[0], *b = node->inputs[1];
     if (!b->data || b->rank != 2 || !rush_attr_int(node, "transpose_b"))
         return multiply_matrices(l, node);
-    int64_t depth = b->shape[1], rows = value_elements(a) / depth;
+    int64_t depth = b->shape[1], rows = ELEMENTS(a) / depth;
     Filter f = {.groups = 1,
                 .outputs = b->shape[0],
                 .inputs = depth,
                 .output_stride = depth,
                 .input_stride = 1,
-                .window = {{1, 1}, {1, 1}, {1, 1}, {0, 0}, {rows, 1}}};
+                .window = unit_window(2)};
+    f.window.steps[0] = rows;
     /* The NPU works on blocks of several rows and columns of pixels. */
     while (f.window.steps[0] % 2 == 0 && f.window.steps[1] < 8) {
         f.window.steps[0] /= 2;

@@ -9,21 +9,21 @@ enum { KNOTS = 513, KNOT_BITS = 7 };
 /* A parabola's coefficients count 1/64 of a step. */
 enum { PARABOLA_UNITS = 64 };
 
-static Tensor table_operator(Lowering *l, Tensor x, const int64_t *entries) {
+static TosaTensor table_operator(Lowerer *l, TosaTensor x, const int64_t *entries) {
     int count = x.type == INT8 ? 256 : KNOTS;
-    Tensor table = tosa_constant(l->t, x.type, SHAPE(count));
+    TosaTensor table = tosa_constant(l->t, x.type, SHAPE(count));
     for (int i = 0; i < count; i++)
         tosa_element(l->t, entries[i]);
-    Tensor y = tosa_operator(l->t, TABLE, x.type == INT8 ? INT8 : INT32, x.declared,
-                             IN(reshaped(x, x.declared), table));
+    TosaTensor y = tosa_operator(l->t, TABLE, x.type == INT8 ? INT8 : INT32, x.declared,
+                                 IN(reshaped(x, x.declared), table));
     return reshaped(y, x.shape);
 }
 
 /* The entries are written in signed digits of base 256, with an int8 table for each place. */
-Tensor look_up(Lowering *l, Tensor index, Table table) {
-    Tensor sum = {0};
+TosaTensor look_up(Lowerer *l, TosaTensor index, Int8Entries table) {
+    TosaTensor sum = {0};
     for (int64_t place = 1, more = 1; more; place *= 256) {
-        Table digits;
+        Int8Entries digits;
         int64_t largest = 0;
         more = 0;
         for (int i = 0; i < 256; i++) {
@@ -31,16 +31,16 @@ Tensor look_up(Lowering *l, Tensor index, Table table) {
             largest = llabs(digit) > largest ? llabs(digit) : largest;
             more |= table.entries[i] = (table.entries[i] - digit) / 256;
         }
-        Tensor term = requantize(l, table_operator(l, index, digits.entries),
-                                 grid_within(INT8, (double)place, (double)largest + 1),
-                                 grid_of_type(INT32, 1));
+        TosaTensor term = requantize(l, table_operator(l, index, digits.entries),
+                                     grid_within(INT8, (double)place, (double)largest + 1),
+                                     grid_of_type(INT32, 1));
         sum = place == 1 ? term : combine(l, ADD, sum, term);
     }
     return sum;
 }
 
-void split_bytes(Lowering *l, Tensor x, Tensor *high, Tensor *low) {
-    Grid units = grid_within(INT32, 1, 0x1p16), wide = grid_of_type(INT32, 1);
+void split_bytes(Lowerer *l, TosaTensor x, TosaTensor *high, TosaTensor *low) {
+    NpuGrid units = grid_within(INT32, 1, 0x1p16), wide = grid_of_type(INT32, 1);
     x = combine_scalar(l, SUB, x, 128);
     *high = requantize(l, x, units, grid_of_type(INT8, 256));
     x = combine(l, SUB, x, requantize(l, *high, grid_of_type(INT8, 256), wide));
@@ -49,7 +49,7 @@ void split_bytes(Lowering *l, Tensor x, Tensor *high, Tensor *low) {
 
 typedef struct Curve {
     Function function;
-    Grid from, to;
+    NpuGrid from, to;
 } Curve;
 
 static double evaluate(const Curve *c, int64_t q) {
@@ -92,7 +92,7 @@ static int64_t times_fraction(int64_t a, int64_t low) {
 }
 
 /* For each upper byte, the parabola in low / 128 through both ends and the middle. */
-static bool fit_parabolas(const Curve *c, Table *terms) {
+static bool fit_parabolas(const Curve *c, Int8Entries *terms) {
     for (int i = 0; i < 256; i++) {
         double y[3];
         for (int k = 0; k < 3; k++)
@@ -110,21 +110,21 @@ static bool fit_parabolas(const Curve *c, Table *terms) {
     return true;
 }
 
-static Tensor interpolate(Lowering *l, Tensor x, const Curve *c) {
+static TosaTensor interpolate(Lowerer *l, TosaTensor x, const Curve *c) {
     /* Only U85 has TOSA's table for int16. It takes one pass, where the parabolas take dozens. */
     int64_t knots[KNOTS];
     if (l->u85 && fit_lines(c, knots))
         return requantize(l, table_operator(l, x, knots),
                           grid_within(INT32, c->to.scale / (1 << KNOT_BITS), 0x1p22), c->to);
 
-    Table terms[3];
+    Int8Entries terms[3];
     REQUIRE(fit_parabolas(c, terms),
             "on 16 bits this function bends too sharply for a table to be right to one step");
-    Grid wide = grid_of_type(INT32, 1);
-    Tensor high, low;
+    NpuGrid wide = grid_of_type(INT32, 1);
+    TosaTensor high, low;
     split_bytes(l, requantize(l, x, grid_of_type(INT16, 1), wide), &high, &low);
     low = requantize(l, low, grid_of_type(INT8, 1), wide);
-    Tensor y = look_up(l, high, terms[2]);
+    TosaTensor y = look_up(l, high, terms[2]);
     for (int power = 1; power >= 0; power--) {
         y = multiply(l, y, low, 7);
         y = combine(l, ADD, y, look_up(l, high, terms[power]));
@@ -132,11 +132,11 @@ static Tensor interpolate(Lowering *l, Tensor x, const Curve *c) {
     return requantize(l, y, grid_within(INT32, c->to.scale / PARABOLA_UNITS, 0x1p25), c->to);
 }
 
-Tensor apply_function(Lowering *l, Tensor x, Grid from, Grid to, Function function) {
+TosaTensor apply_function(Lowerer *l, TosaTensor x, NpuGrid from, NpuGrid to, Function function) {
     Curve curve = {function, from, to};
     if (from.type == INT16)
         return interpolate(l, x, &curve);
-    Table table;
+    Int8Entries table;
     for (int i = 0; i < 256; i++)
         table.entries[i] = grid_round(to, evaluate(&curve, INT8_MIN + i));
     if (to.type == INT8)

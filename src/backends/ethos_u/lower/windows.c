@@ -5,36 +5,27 @@
 /* What U55 and U65 can take. */
 enum { MAX_STRIDE = 3, MAX_CONV_HEIGHT = 64, MAX_CONV_AREA = 4096, MAX_POOL_HEIGHT = 256 };
 
-Tensor fetch_image(Lowering *l, const rush_node *node) {
+TosaTensor fetch_image(Lowerer *l, const rush_node *node) {
     const rush_value *value = node->inputs[0];
     require(l->t, value->rank <= 4, "it has no windows of three axes");
-    Tensor x = fetch(l, value, channels_last(value->rank));
+    TosaTensor x = fetch(l, value, channels_last(value->rank));
     return value->rank == 3
                ? reshaped(x, SHAPE(value->shape[0], 1, value->shape[2], value->shape[1]))
                : x;
 }
 
-void read_pair(const int64_t *list, const rush_node *node, int64_t *pair) {
-    if (node->inputs[0]->rank > 3)
-        pair[0] = *list++;
-    pair[1] = *list;
-}
-
 Window window_for(const rush_node *node) {
-    Window window = {{1, 1}, {1, 1}, {1, 1}, {0, 0}, {1, 1}};
-    read_pair(node->outputs[0]->shape + 2, node, window.steps);
-    return window;
+    return window_with_rank(window_of(node), 2);
 }
 
 /* TOSA wants the last window to end where the padding does. Crops `x` to that, and gives the
  * padding as top, bottom, left and right. */
-static Tensor fit_window(Lowering *l, Tensor x, Window *w, int *padding) {
+static TosaTensor fit_window(Lowerer *l, TosaTensor x, Window *w, int *padding) {
     for (int i = 0; i < 2; i++) {
         w->stride[i] = w->steps[i] == 1 ? 1 : w->stride[i];
         w->dilation[i] = w->kernel[i] == 1 ? 1 : w->dilation[i];
-        int64_t size = x.shape.sizes[i + 1], before = w->before[i];
-        int64_t span = (w->kernel[i] - 1) * w->dilation[i] + 1;
-        int64_t after = (w->steps[i] - 1) * w->stride[i] + span - before - size;
+        w->sizes[i] = x.shape.sizes[i + 1];
+        int64_t before = w->before[i], after = window_overhang(w, i);
         int most = l->u85 ? TOSA_MAX_KERNEL : MAX_STRIDE;
         require(l->t, w->stride[i] <= most, "its stride is %" PRId64 ", and this NPU's limit is %d",
                 w->stride[i], most);
@@ -50,18 +41,18 @@ static Tensor fit_window(Lowering *l, Tensor x, Window *w, int *padding) {
     return x;
 }
 
-bool fits_convolution(const Lowering *l, const int64_t *kernel) {
+bool fits_convolution(const Lowerer *l, const int64_t *kernel) {
     return l->u85 || (kernel[0] <= MAX_CONV_HEIGHT && kernel[0] * kernel[1] <= MAX_CONV_AREA);
 }
 
-Tensor convolve(Lowering *l, Operator op, Tensor x, int64_t zero, Tensor weights,
-                int64_t weight_zero, Tensor bias, Window w) {
+TosaTensor convolve(Lowerer *l, TosaOperator op, TosaTensor x, int64_t zero, TosaTensor weights,
+                    int64_t weight_zero, TosaTensor bias, Window w) {
     require(l->t, fits_convolution(l, w.kernel),
             "its kernel is more than %d high, or has more than %d positions", MAX_CONV_HEIGHT,
             MAX_CONV_AREA);
     int padding[4];
     x = fit_window(l, x, &w, padding);
-    Tensor input_zero = tosa_scalar(l->t, x.type, 1, zero);
+    TosaTensor input_zero = tosa_scalar(l->t, x.type, 1, zero);
     return tosa_operator_with(
         l->t, op, bias.type, SHAPE(x.shape.sizes[0], w.steps[0], w.steps[1], bias.shape.sizes[0]),
         IN(x, weights, bias, input_zero, tosa_scalar(l->t, INT8, 1, weight_zero)),
@@ -71,30 +62,31 @@ Tensor convolve(Lowering *l, Operator op, Tensor x, int64_t zero, Tensor weights
 }
 
 /* Each weight is 1, doubled for each `tapered` axis on which it is not at an end. */
-static Tensor weigh_windows(Lowering *l, Tensor x, Grid *grid, Window w, const bool *tapered) {
+static TosaTensor weigh_windows(Lowerer *l, TosaTensor x, NpuGrid *grid, Window w,
+                                const bool *tapered) {
     int64_t channels = x.shape.sizes[3], area = w.kernel[0] * w.kernel[1];
-    Tensor weights = tosa_constant(l->t, INT8, SHAPE(w.kernel[0], w.kernel[1], channels, 1));
+    TosaTensor weights = tosa_constant(l->t, INT8, SHAPE(w.kernel[0], w.kernel[1], channels, 1));
     for (int64_t i = 0; !l->t->dry && i < area * channels; i++) {
         int64_t at[] = {i / channels / w.kernel[1], i / channels % w.kernel[1]}, weight = 1;
         for (int k = 0; k < 2; k++)
             weight <<= tapered[k] && at[k] > 0 && at[k] < w.kernel[k] - 1;
         tosa_element(l->t, weight);
     }
-    Tensor bias = tosa_constant(l->t, x.type == INT8 ? INT32 : INT48, SHAPE(channels));
+    TosaTensor bias = tosa_constant(l->t, x.type == INT8 ? INT32 : INT48, SHAPE(channels));
     for (int64_t i = 0; !l->t->dry && i < channels; i++)
         tosa_element(l->t, 0);
-    Tensor sums = convolve(l, DEPTHWISE_CONV2D, x, grid->zero, weights, 0, bias, w);
+    TosaTensor sums = convolve(l, DEPTHWISE_CONV2D, x, grid->zero, weights, 0, bias, w);
     double reach = ldexp(grid_reach(*grid) * (double)area, tapered[0] + tapered[1]);
     require(l->t, reach <= 0x1p31, "the sum of a window could overflow");
     *grid = grid_within(sums.type, grid->scale, reach);
     return sums;
 }
 
-Tensor sum_windows(Lowering *l, Tensor x, Grid *grid, Window window) {
+TosaTensor sum_windows(Lowerer *l, TosaTensor x, NpuGrid *grid, Window window) {
     return weigh_windows(l, x, grid, window, (bool[]){false, false});
 }
 
-static Tensor max_pool(Lowering *l, const rush_node *node, Tensor x, Window w) {
+static TosaTensor max_pool(Lowerer *l, const rush_node *node, TosaTensor x, Window w) {
     REQUIRE(x.type != INT32, "it pools only 8- and 16-bit integers");
     REQUIRE(l->u85 || (w.kernel[0] <= MAX_POOL_HEIGHT && w.kernel[0] * w.kernel[1] <= MAX_AXIS),
             "its kernel is more than %d high, or has more than %d positions", MAX_POOL_HEIGHT,
@@ -102,7 +94,7 @@ static Tensor max_pool(Lowering *l, const rush_node *node, Tensor x, Window w) {
     int padding[4];
     x = fit_window(l, x, &w, padding);
     REQUIRE(w.dilation[0] == 1 && w.dilation[1] == 1, "it has no dilated pooling");
-    Tensor y = tosa_operator_with(
+    TosaTensor y = tosa_operator_with(
         l->t, MAX_POOL2D, x.type, SHAPE(x.shape.sizes[0], w.steps[0], w.steps[1], x.shape.sizes[3]),
         IN(x), "kernel:[%d,%d],stride:[%d,%d],pad:[%d,%d,%d,%d],nan_mode:PROPAGATE",
         (int)w.kernel[0], (int)w.kernel[1], (int)w.stride[0], (int)w.stride[1], padding[0],
@@ -111,22 +103,22 @@ static Tensor max_pool(Lowering *l, const rush_node *node, Tensor x, Window w) {
 }
 
 /* How many of a window's positions along one axis its average counts. */
-static int64_t counted(Tensor x, const Window *w, int i, int64_t step, bool with_padding) {
+static int64_t counted(TosaTensor x, const Window *w, int i, int64_t step, bool with_padding) {
     int64_t margin = with_padding ? w->before[i] : 0, limit = x.shape.sizes[i + 1] + margin;
     int64_t first = step * w->stride[i] - w->before[i], end = first + w->kernel[i];
     return (end < limit ? end : limit) - (first > -margin ? first : -margin);
 }
 
 /* A `divisor` of 0 is the number of positions that count. */
-static Tensor average_pool(Lowering *l, const rush_node *node, Tensor x, Window w, int64_t divisor,
-                           bool with_padding) {
+static TosaTensor average_pool(Lowerer *l, const rush_node *node, TosaTensor x, Window w,
+                               int64_t divisor, bool with_padding) {
     REQUIRE(divisor >= 0, "its divisor is negative");
     bool uniform = true;
     for (int i = 0; i < 2; i++)
         uniform = uniform && counted(x, &w, i, 0, with_padding) == w.kernel[i] &&
                   counted(x, &w, i, w.steps[i] - 1, with_padding) == w.kernel[i];
-    Grid from = grid_of(node->inputs[0]), grid = from, to = grid_of(node->outputs[0]);
-    Tensor sums = sum_windows(l, x, &grid, w);
+    NpuGrid from = grid_of(node->inputs[0]), grid = from, to = grid_of(node->outputs[0]);
+    TosaTensor sums = sum_windows(l, x, &grid, w);
     if (divisor || uniform) {
         grid.scale /= (double)(divisor ? divisor : w.kernel[0] * w.kernel[1]);
         return requantize(l, sums, grid, to);
@@ -136,7 +128,7 @@ static Tensor average_pool(Lowering *l, const rush_node *node, Tensor x, Window 
     double unit = ldexp(from.scale, -KEPT_BITS);
     require_precision(l, unit / 2 + ldexp(grid_reach(grid) * from.scale, -SHARE_BITS - 1), to);
     sums = requantize(l, sums, grid, grid_of_type(INT32, from.scale));
-    Tensor shares = tosa_constant(l->t, INT32, SHAPE(1, w.steps[0], w.steps[1], 1));
+    TosaTensor shares = tosa_constant(l->t, INT32, SHAPE(1, w.steps[0], w.steps[1], 1));
     for (int64_t i = 0; !l->t->dry && i < w.steps[0] * w.steps[1]; i++) {
         int64_t count = counted(x, &w, 0, i / w.steps[1], with_padding) *
                         counted(x, &w, 1, i % w.steps[1], with_padding);
@@ -146,13 +138,9 @@ static Tensor average_pool(Lowering *l, const rush_node *node, Tensor x, Window 
                       grid_within(INT32, unit, ldexp(grid_reach(from) + 1, KEPT_BITS)), to);
 }
 
-Tensor lower_pool(Lowering *l, const rush_node *node) {
+TosaTensor lower_pool(Lowerer *l, const rush_node *node) {
     Window w = window_for(node);
-    read_pair(rush_attr_ints(node, "kernel"), node, w.kernel);
-    read_pair(rush_attr_ints(node, "stride"), node, w.stride);
-    read_pair(rush_attr_ints(node, "dilation"), node, w.dilation);
-    read_pair(rush_attr_ints(node, "padding"), node, w.before);
-    Tensor x = fetch_image(l, node);
+    TosaTensor x = fetch_image(l, node);
     if (has_kind(node, "max"))
         return max_pool(l, node, x, w);
     REQUIRE(w.dilation[0] == 1 && w.dilation[1] == 1, "it has no dilated pooling");
@@ -160,9 +148,9 @@ Tensor lower_pool(Lowering *l, const rush_node *node) {
                         rush_attr_int(node, "count_padding"));
 }
 
-Tensor lower_adaptive_pool(Lowering *l, const rush_node *node) {
+TosaTensor lower_adaptive_pool(Lowerer *l, const rush_node *node) {
     Window w = window_for(node);
-    Tensor x = fetch_image(l, node);
+    TosaTensor x = fetch_image(l, node);
     for (int i = 0; i < 2; i++) {
         int64_t size = x.shape.sizes[i + 1], steps = w.steps[i];
         w.stride[i] = size / steps;
@@ -183,17 +171,17 @@ static int64_t nearest_source(const Picker *picker, int64_t position) {
     return (int64_t)fmin(at, (double)size - 1);
 }
 
-static Tensor repeat_elements(Lowering *l, Tensor x, int axis, int64_t times) {
-    Tensor isolated = isolate_axis(x, axis);
+static TosaTensor repeat_elements(Lowerer *l, TosaTensor x, int axis, int64_t times) {
+    TosaTensor isolated = isolate_axis(x, axis);
     Shape copies = isolated.shape;
     copies.sizes[2] = times;
     x.shape.sizes[axis] *= times;
     return reshaped(broadcast(l, isolated, copies), x.shape);
 }
 
-static Tensor resize_nearest(Lowering *l, const rush_node *node) {
+static TosaTensor resize_nearest(Lowerer *l, const rush_node *node) {
     const rush_value *result = node->outputs[0];
-    Tensor x = operand_on(l, node, 0, grid_of(result));
+    TosaTensor x = operand_on(l, node, 0, grid_of(result));
     x.shape = stored_shape(node->inputs[0], channels_last(result->rank));
     for (int axis = result->rank; axis-- > 2;) {
         Picker picker = {nearest_source, node, axis, result->shape[axis]};
@@ -207,11 +195,11 @@ static Tensor resize_nearest(Lowering *l, const rush_node *node) {
 }
 
 /* Enlarging n times is repeating each pixel n times, then averaging over a width of n. */
-static Tensor resize_linear(Lowering *l, const rush_node *node) {
+static TosaTensor resize_linear(Lowerer *l, const rush_node *node) {
     REQUIRE(!rush_attr_int(node, "align_corners") && !rush_attr_int(node, "antialias"),
             "it interpolates without align_corners and antialias");
     Window w = window_for(node);
-    Tensor x = fetch_image(l, node);
+    TosaTensor x = fetch_image(l, node);
     const rush_attr *scales = rush_attr_find(node, "scales");
     bool tapered[2];
     double total = 1;
@@ -226,17 +214,18 @@ static Tensor resize_linear(Lowering *l, const rush_node *node) {
         if (times == 1)
             continue;
         /* Beyond its ends, the image goes on as its first and last pixels. */
-        Tensor first = slice_axis(l, x, i + 1, 0, 1), last = slice_axis(l, x, i + 1, size - 1, 1);
+        TosaTensor first = slice_axis(l, x, i + 1, 0, 1),
+                   last = slice_axis(l, x, i + 1, size - 1, 1);
         x = repeat_elements(l, concat(l, IN(first, x, last), i + 1), i + 1, times);
         w.before[i] = times / 2 - times;
     }
-    Grid grid = grid_of(node->inputs[0]);
-    Tensor sums = weigh_windows(l, x, &grid, w, tapered);
+    NpuGrid grid = grid_of(node->inputs[0]);
+    TosaTensor sums = weigh_windows(l, x, &grid, w, tapered);
     grid.scale /= total;
     return requantize(l, sums, grid, grid_of(node->outputs[0]));
 }
 
-Tensor lower_resize(Lowering *l, const rush_node *node) {
+TosaTensor lower_resize(Lowerer *l, const rush_node *node) {
     REQUIRE(has_kind(node, "linear") || has_kind(node, "nearest") ||
                 has_kind(node, "nearest_exact"),
             "it has no %s interpolation", rush_attr_text(node, "kind"));

@@ -1,19 +1,18 @@
 #include "emit/emitter.h"
 
 #include <math.h>
-#include <stdarg.h>
 #include <stdio.h>
 
-Tensor refuse(Emitter *e, const char *format, ...) {
+HtpTensor refuse(OnnxEmitter *e, const char *format, ...) {
     va_list args;
     va_start(args, format);
     if (!e->reason[0])
         vsnprintf(e->reason, sizeof e->reason, format, args);
     va_end(args);
-    return (Tensor){++e->last_name, e->result};
+    return (HtpTensor){++e->last_name, e->result};
 }
 
-void require_domain(Emitter *e, Domain domains, const char *what) {
+void require_domain(OnnxEmitter *e, Domain domains, const char *what) {
     static const char *const names[] = {[FLOAT] = "float",
                                         [QUANTIZED_8] = "8-bit",
                                         [QUANTIZED_16] = "16-bit",
@@ -23,43 +22,39 @@ void require_domain(Emitter *e, Domain domains, const char *what) {
         refuse(e, "the HTP has no %s %s", names[e->domain], what);
 }
 
-bool attr_is(const Emitter *e, const char *name, const char *text) {
-    return strcmp(rush_attr_text(e->node, name), text) == 0;
-}
-
 /* ---- Constants ---- */
 
-Tensor constant(Emitter *e, Type type, Shape shape, void **data) {
-    Tensor tensor = {++e->last_name, type};
+HtpTensor constant(OnnxEmitter *e, HtpType type, Shape shape, void **data) {
+    HtpTensor tensor = {++e->last_name, type};
     *data = onnx_constant(&e->onnx, tensor.name, type.dtype, &shape);
     return tensor;
 }
 
-Tensor filled(Emitter *e, Type type, Shape shape, double value) {
+HtpTensor filled(OnnxEmitter *e, HtpType type, Shape shape, double value) {
     void *data;
-    Tensor tensor = constant(e, type, shape, &data);
-    for (size_t i = 0, count = shape_elements(&shape); data && i < count; i++)
+    HtpTensor tensor = constant(e, type, shape, &data);
+    for (size_t i = 0, count = shape_volume(shape); data && i < count; i++)
         element_write(type, data, i, value);
     return tensor;
 }
 
-static Tensor number(Emitter *e, Type type, double value) {
+static HtpTensor number(OnnxEmitter *e, HtpType type, double value) {
     return filled(e, type, (Shape){0}, value);
 }
 
-Tensor scalar_as(Emitter *e, Type type, double value) {
+HtpTensor scalar_as(OnnxEmitter *e, HtpType type, double value) {
     return filled(e, type, (Shape){1, {1}}, value);
 }
 
-Tensor scalar(Emitter *e, double value) {
-    Type plain = PLAIN(e->domain == FLOAT ? RUSH_F32 : RUSH_I32);
-    Type quantized = type_spanning(e->domain == QUANTIZED_16 ? RUSH_U16 : RUSH_U8, value, value);
+HtpTensor scalar(OnnxEmitter *e, double value) {
+    HtpType plain = PLAIN(e->domain == FLOAT ? RUSH_F32 : RUSH_I32);
+    HtpType quantized = type_spanning(e->domain == QUANTIZED_16 ? RUSH_U16 : RUSH_U8, value, value);
     return scalar_as(e, e->domain & QUANTIZED ? quantized : plain, value);
 }
 
-Tensor int64s(Emitter *e, const int64_t *values, size_t count) {
+HtpTensor int64s(OnnxEmitter *e, const int64_t *values, size_t count) {
     void *data;
-    Tensor tensor = constant(e, PLAIN(RUSH_I64), (Shape){1, {(int64_t)count}}, &data);
+    HtpTensor tensor = constant(e, PLAIN(RUSH_I64), (Shape){1, {(int64_t)count}}, &data);
     if (data)
         memcpy(data, values, count * sizeof *values);
     return tensor;
@@ -68,7 +63,7 @@ Tensor int64s(Emitter *e, const int64_t *values, size_t count) {
 /* ---- Operators ---- */
 
 /* Every name says which of our nodes it belongs to, for whoever reads Qualcomm's messages. */
-static Name add_node(Emitter *e, const char *op, const Name *inputs, size_t input_count,
+static Name add_node(OnnxEmitter *e, const char *op, const Name *inputs, size_t input_count,
                      const Attribute *attributes, Name *second) {
     Name outputs[] = {e->last_name + 1, e->last_name + 2};
     e->last_name += 2;
@@ -81,25 +76,25 @@ static Name add_node(Emitter *e, const char *op, const Name *inputs, size_t inpu
     return outputs[0];
 }
 
-static Name linear(Emitter *e, const char *op, Name x, Type type) {
+static Name linear(OnnxEmitter *e, const char *op, Name x, HtpType type) {
     void *data;
-    Tensor scale = constant(e, PLAIN(RUSH_F32), (Shape){0}, &data);
+    HtpTensor scale = constant(e, PLAIN(RUSH_F32), (Shape){0}, &data);
     if (data)
         *(float *)data = type.scale;
     Name inputs[] = {x, scale.name, number(e, PLAIN(type.dtype), type.zero).name};
     return add_node(e, op, inputs, COUNT_OF(inputs), NULL, NULL);
 }
 
-static Name real_form(Emitter *e, Tensor x) {
+static Name real_form(OnnxEmitter *e, HtpTensor x) {
     return x.type.scale ? linear(e, "DequantizeLinear", x.name, x.type) : x.name;
 }
 
-static Tensor stored_form(Emitter *e, Name real, Type type) {
-    return (Tensor){type.scale ? linear(e, "QuantizeLinear", real, type) : real, type};
+static HtpTensor stored_form(OnnxEmitter *e, Name real, HtpType type) {
+    return (HtpTensor){type.scale ? linear(e, "QuantizeLinear", real, type) : real, type};
 }
 
-Tensor scaled_constant(Emitter *e, rush_dtype dtype, Shape shape, int64_t axis, size_t scale_count,
-                       void **data, float **scales) {
+HtpTensor scaled_constant(OnnxEmitter *e, Dtype dtype, Shape shape, int64_t axis,
+                          size_t scale_count, void **data, float **scales) {
     Shape each = {scale_count > 1, {(int64_t)scale_count}};
     void *scale_data, *zeros;
     Name inputs[3];
@@ -110,11 +105,11 @@ Tensor scaled_constant(Emitter *e, rush_dtype dtype, Shape shape, int64_t axis, 
     if (!scale_data)
         *data = NULL;
     Name real = add_node(e, "DequantizeLinear", inputs, 3, ATTRIBUTES(INT("axis", axis)), NULL);
-    return (Tensor){real, PLAIN(RUSH_F32)};
+    return (HtpTensor){real, PLAIN(RUSH_F32)};
 }
 
-Tensor apply_with(Emitter *e, const char *op, Type type, Tensors inputs,
-                  const Attribute *attributes, Name *second) {
+HtpTensor apply_with(OnnxEmitter *e, const char *op, HtpType type, HtpTensors inputs,
+                     const Attribute *attributes, Name *second) {
     while (inputs.count > 1 && !inputs.items[inputs.count - 1].name)
         inputs.count--;
     Name *names = onnx_allocate(&e->onnx, inputs.count * sizeof *names);
@@ -123,45 +118,47 @@ Tensor apply_with(Emitter *e, const char *op, Type type, Tensors inputs,
     return stored_form(e, add_node(e, op, names, inputs.count, attributes, second), type);
 }
 
-Tensor apply(Emitter *e, const char *op, Type type, Tensors inputs, const Attribute *attributes) {
+HtpTensor apply(OnnxEmitter *e, const char *op, HtpType type, HtpTensors inputs,
+                const Attribute *attributes) {
     return apply_with(e, op, type, inputs, attributes, NULL);
 }
 
-Tensor compute(Emitter *e, const char *op, Type type, Tensors inputs, const Attribute *attributes) {
+HtpTensor compute(OnnxEmitter *e, const char *op, HtpType type, HtpTensors inputs,
+                  const Attribute *attributes) {
     bool wide = type.dtype == RUSH_U16;
     for (size_t i = 0; i < inputs.count; i++)
         wide |= inputs.items[i].type.dtype == RUSH_U16;
-    Tensor *widened = wide ? onnx_allocate(&e->onnx, inputs.count * sizeof *widened) : NULL;
+    HtpTensor *widened = wide ? onnx_allocate(&e->onnx, inputs.count * sizeof *widened) : NULL;
     if (!widened)
         return apply(e, op, type, inputs, attributes);
     for (size_t i = 0; i < inputs.count; i++)
         widened[i] = as_type(e, inputs.items[i], type_widened(inputs.items[i].type));
-    Tensor y = apply(e, op, type_widened(type), (Tensors){widened, inputs.count}, attributes);
+    HtpTensor y = apply(e, op, type_widened(type), (HtpTensors){widened, inputs.count}, attributes);
     return as_type(e, y, type);
 }
 
-Tensor step(Emitter *e, const char *op, Tensor a, Tensor b) {
+HtpTensor step(OnnxEmitter *e, const char *op, HtpTensor a, HtpTensor b) {
     return compute(e, op, e->result, IN(a, b), NULL);
 }
 
-Tensor convert(Emitter *e, Tensor x, Type type) {
+HtpTensor convert(OnnxEmitter *e, HtpTensor x, HtpType type) {
     return stored_form(e, real_form(e, x), type);
 }
 
-Tensor cast(Emitter *e, Tensor x, rush_dtype dtype) {
+HtpTensor cast(OnnxEmitter *e, HtpTensor x, Dtype dtype) {
     return apply(e, "Cast", PLAIN(dtype), IN(x), ATTRIBUTES(INT("to", onnx_type(dtype))));
 }
 
 /* A maximum that changes nothing, which Qualcomm's compiler fuses with nothing. */
-static Tensor copy_as(Emitter *e, Tensor x, Type type) {
+static HtpTensor copy_as(OnnxEmitter *e, HtpTensor x, HtpType type) {
     return apply(e, "Max", type, IN(x, scalar_as(e, x.type, type_low(x.type))), NULL);
 }
 
-Tensor kept_apart(Emitter *e, Tensor x) {
+HtpTensor kept_apart(OnnxEmitter *e, HtpTensor x) {
     return copy_as(e, x, x.type);
 }
 
-Tensor as_type(Emitter *e, Tensor x, Type type) {
+HtpTensor as_type(OnnxEmitter *e, HtpTensor x, HtpType type) {
     if (!x.name || type_equal(x.type, type))
         return x;
     /* The HTP drops a plain conversion before a convolution, and then misreads the bias. */
@@ -170,50 +167,51 @@ Tensor as_type(Emitter *e, Tensor x, Type type) {
     return x.type.scale || type.scale ? convert(e, x, type) : cast(e, x, type.dtype);
 }
 
-Tensor mirror(Emitter *e, Tensor x) {
+HtpTensor mirror(OnnxEmitter *e, HtpTensor x) {
     return apply(e, "Neg", type_negated(x.type), IN(x), NULL);
 }
 
 /* A quantized minimum with a number may be lost if a maximum with one follows. */
-static Tensor at_most(Emitter *e, Tensor x, double high) {
+static HtpTensor at_most(OnnxEmitter *e, HtpTensor x, double high) {
     x = mirror(e, x);
     return mirror(e, apply(e, "Max", x.type, IN(x, scalar_as(e, x.type, -high)), NULL));
 }
 
-Tensor clip(Emitter *e, Tensor x, Type type, double low, double high) {
+HtpTensor clip(OnnxEmitter *e, HtpTensor x, HtpType type, double low, double high) {
     if (type.scale) { /* where the HTP may ignore a Clip's bounds */
         x = as_type(e, x, type);
         x = low > type_low(type) ? apply(e, "Max", type, IN(x, scalar_as(e, type, low)), NULL) : x;
         return high < type_high(type) ? at_most(e, x, high) : x;
     }
-    Tensor lowest = number(e, PLAIN(RUSH_F32), low), highest = number(e, PLAIN(RUSH_F32), high);
+    HtpTensor lowest = number(e, PLAIN(RUSH_F32), low), highest = number(e, PLAIN(RUSH_F32), high);
     return apply(e, "Clip", type, IN(x, lowest, highest), NULL);
 }
 
 /* The HTP's exponent wraps around where a float32 would leave its range. 8 bits use a table. */
-Tensor exponential(Emitter *e, Tensor x) {
+HtpTensor exponential(OnnxEmitter *e, HtpTensor x) {
     return step(e, "Exp", e->domain == QUANTIZED_8 ? x : clip(e, x, x.type, -80, 80), ABSENT);
 }
 
-Tensor reshape(Emitter *e, Tensor x, Shape shape) {
+HtpTensor reshape(OnnxEmitter *e, HtpTensor x, Shape shape) {
     return apply(e, "Reshape", x.type, IN(x, int64s(e, shape.sizes, (size_t)shape.rank)), NULL);
 }
 
-Tensor transpose(Emitter *e, Tensor x, const int64_t *axes, size_t rank) {
+HtpTensor transpose(OnnxEmitter *e, HtpTensor x, const int64_t *axes, size_t rank) {
     return apply(e, "Transpose", x.type, IN(x), ATTRIBUTES(INTS("perm", axes, rank)));
 }
 
-Tensor slice(Emitter *e, Tensor x, int64_t axis, int64_t start, int64_t end, int64_t step) {
-    Tensor starts = int64s(e, &start, 1), ends = int64s(e, &end, 1);
-    Tensor axes = int64s(e, &axis, 1), steps = int64s(e, &step, 1);
+HtpTensor slice(OnnxEmitter *e, HtpTensor x, int64_t axis, int64_t start, int64_t end,
+                int64_t step) {
+    HtpTensor starts = int64s(e, &start, 1), ends = int64s(e, &end, 1);
+    HtpTensor axes = int64s(e, &axis, 1), steps = int64s(e, &step, 1);
     return apply(e, "Slice", x.type, IN(x, starts, ends, axes, steps), NULL);
 }
 
-Tensor expand(Emitter *e, Tensor x, Shape shape) {
+HtpTensor expand(OnnxEmitter *e, HtpTensor x, Shape shape) {
     return apply(e, "Expand", x.type, IN(x, int64s(e, shape.sizes, (size_t)shape.rank)), NULL);
 }
 
-Type intermediate(const Emitter *e, double low, double high) {
+HtpType intermediate(const OnnxEmitter *e, double low, double high) {
     return e->domain & QUANTIZED ? type_spanning(RUSH_U16, low, high) : PLAIN(RUSH_F32);
 }
 
@@ -224,21 +222,21 @@ static bool is_real(const rush_value *value) {
 }
 
 /* A constant with one scale keeps it. Any other gets 16 bits, unless it is a single number. */
-static Type quantized_type(Emitter *e, const rush_value *value) {
+static HtpType quantized_type(OnnxEmitter *e, const rush_value *value) {
     if (value->quant && value->quant->count == 1 && value->dtype != RUSH_I32)
         return type_of(value);
-    Span span = span_of(value);
+    RealRange span = range_of(value);
     if (!isfinite(span.low) || !isfinite(span.high))
         return refuse(e, "a constant that is not finite cannot be quantized").type;
-    rush_dtype dtype = span.low == span.high && e->domain == QUANTIZED_8 ? RUSH_U8 : RUSH_U16;
+    Dtype dtype = span.low == span.high && e->domain == QUANTIZED_8 ? RUSH_U8 : RUSH_U16;
     return type_spanning(dtype, span.low, span.high);
 }
 
-Tensor operand(Emitter *e, size_t input) {
+HtpTensor operand(OnnxEmitter *e, size_t input) {
     const rush_value *value = e->node->inputs[input];
     if (!value)
         return ABSENT;
-    Type type = type_of(value);
+    HtpType type = type_of(value);
     if (is_real(value) && !(e->domain & QUANTIZED))
         type = PLAIN(RUSH_F32);
     else if (is_real(value) && value->data)
@@ -249,35 +247,36 @@ Tensor operand(Emitter *e, size_t input) {
 bool is_split_square(const rush_value *value) {
     const int64_t *end = value->shape + value->rank;
     return value->rank >= 3 && end[-1] > 1 && end[-3] == end[-1] &&
-           elements_of(value) == (size_t)(end[-1] * end[-1]);
+           ELEMENTS(value) == end[-1] * end[-1];
 }
 
 /* The same tensor, made so that a transpose of it by ONNX Runtime starts from another shape. */
-static Tensor from_channels_last(Emitter *e, Tensor x, const rush_value *square) {
+static HtpTensor from_channels_last(OnnxEmitter *e, HtpTensor x, const rush_value *square) {
     int64_t size = square->shape[3];
     x = transpose(e, reshape(e, x, (Shape){2, {size, size}}), (const int64_t[]){1, 0}, 2);
     x = reshape(e, x, (Shape){4, {1, 1, size, size}});
     return transpose(e, x, (const int64_t[]){0, 3, 1, 2}, 4);
 }
 
-Tensor operand_as(Emitter *e, size_t input, Type type) {
+HtpTensor operand_as(OnnxEmitter *e, size_t input, HtpType type) {
     const rush_value *value = e->node->inputs[input];
     if (!value)
         return ABSENT;
     if (!value->data) {
-        Tensor x = as_type(e, e->values ? e->values[value->id] : (Tensor){1, type_of(value)}, type);
+        HtpTensor x =
+            as_type(e, e->values ? e->values[value->id] : (HtpTensor){1, type_of(value)}, type);
         return value->rank == 4 && is_split_square(value) ? from_channels_last(e, x, value) : x;
     }
     void *data;
-    Tensor tensor = constant(e, type, shape_of(value), &data);
-    for (size_t i = 0, count = elements_of(value); data && i < count; i++)
+    HtpTensor tensor = constant(e, type, shape_of(value), &data);
+    for (size_t i = 0, count = ELEMENTS(value); data && i < count; i++)
         element_write(type, data, i, real_at(value, i));
     return tensor;
 }
 
-void define(Emitter *e, size_t output, Tensor tensor) {
+void define(OnnxEmitter *e, size_t output, HtpTensor tensor) {
     const rush_value *value = e->node->outputs[output];
-    Type type = type_of(value);
+    HtpType type = type_of(value);
     tensor = as_type(e, tensor, type);
     if (value->quant) {
         int32_t offset = unsigned_offset(value);

@@ -7,10 +7,10 @@
 
 #include "emit/graph.h"
 
-typedef struct Tensor {
+typedef struct HtpTensor {
     Name name;
-    Type type;
-} Tensor;
+    HtpType type;
+} HtpTensor;
 
 /* What a node computes in. */
 typedef enum Domain {
@@ -28,83 +28,86 @@ typedef enum Domain {
 /* Whether a mask has lost anything by saturating: see Excess.blurred. */
 typedef enum Blur { SHARP, AS_THE_INPUTS, BLURRED } Blur;
 
-typedef struct Emitter {
+typedef struct OnnxEmitter {
     Onnx onnx;
-    bool strict;    /* refuses what earlier releases took, too: see rush_backend.admit */
-    Tensor *values; /* by id; NULL while validating */
-    Blur *blurs;    /* likewise */
+    bool strict;       /* refuses what earlier releases took, too: see rush_backend.admit */
+    HtpTensor *values; /* by id; NULL while validating */
+    Blur *blurs;       /* likewise */
     Watch *watches;
     size_t watch_count;
     Name last_name;
     const rush_node *node;
     Domain domain;
-    Type result; /* of the node's first output, as it is computed */
+    HtpType result; /* of the node's first output, as it is computed */
     char reason[200];
-} Emitter;
+} OnnxEmitter;
 
-typedef struct Tensors {
-    const Tensor *items;
+typedef struct HtpTensors {
+    const HtpTensor *items;
     size_t count;
-} Tensors;
+} HtpTensors;
 
 #define IN(...)                                                                                    \
-    ((Tensors){(const Tensor[]){__VA_ARGS__}, sizeof((Tensor[]){__VA_ARGS__}) / sizeof(Tensor)})
-#define ABSENT ((Tensor){0})
+    ((HtpTensors){(const HtpTensor[]){__VA_ARGS__},                                                \
+                  sizeof((HtpTensor[]){__VA_ARGS__}) / sizeof(HtpTensor)})
+#define ABSENT ((HtpTensor){0})
 
-Tensor refuse(Emitter *e, const char *format, ...) __attribute__((format(printf, 2, 3)));
+HtpTensor refuse(OnnxEmitter *e, const char *format, ...) PRINTF(2);
 /* Refuses, naming `what`, unless the node's domain is one of these. */
-void require_domain(Emitter *e, Domain domains, const char *what);
-bool attr_is(const Emitter *e, const char *name, const char *text);
+void require_domain(OnnxEmitter *e, Domain domains, const char *what);
 
 /* ---- Operators ---- */
 
 /* One operator as it stands, with quantized operands and result in ONNX's QDQ form. `second`, if
  * given, names a further output. */
-Tensor apply_with(Emitter *e, const char *op, Type type, Tensors inputs,
-                  const Attribute *attributes, Name *second);
-Tensor apply(Emitter *e, const char *op, Type type, Tensors inputs, const Attribute *attributes);
+HtpTensor apply_with(OnnxEmitter *e, const char *op, HtpType type, HtpTensors inputs,
+                     const Attribute *attributes, Name *second);
+HtpTensor apply(OnnxEmitter *e, const char *op, HtpType type, HtpTensors inputs,
+                const Attribute *attributes);
 /* For an operator that wants one width throughout: if anything has 16 bits, it all does. */
-Tensor compute(Emitter *e, const char *op, Type type, Tensors inputs, const Attribute *attributes);
+HtpTensor compute(OnnxEmitter *e, const char *op, HtpType type, HtpTensors inputs,
+                  const Attribute *attributes);
 /* Computes in the type of the node's result. */
-Tensor step(Emitter *e, const char *op, Tensor a, Tensor b);
+HtpTensor step(OnnxEmitter *e, const char *op, HtpTensor a, HtpTensor b);
 /* The same real values in another type. */
-Tensor as_type(Emitter *e, Tensor x, Type type);
+HtpTensor as_type(OnnxEmitter *e, HtpTensor x, HtpType type);
 /* Two of the ways that as_type chooses from: to or from a quantized type, and between plain ones.
  */
-Tensor convert(Emitter *e, Tensor x, Type type);
-Tensor cast(Emitter *e, Tensor x, rush_dtype dtype);
+HtpTensor convert(OnnxEmitter *e, HtpTensor x, HtpType type);
+HtpTensor cast(OnnxEmitter *e, HtpTensor x, Dtype dtype);
 /* -x of a quantized x, exactly. */
-Tensor mirror(Emitter *e, Tensor x);
-Tensor clip(Emitter *e, Tensor x, Type type, double low, double high);
+HtpTensor mirror(OnnxEmitter *e, HtpTensor x);
+HtpTensor clip(OnnxEmitter *e, HtpTensor x, HtpType type, double low, double high);
 /* The same values. Qualcomm's compiler will not fuse what computes them with what reads them. */
-Tensor kept_apart(Emitter *e, Tensor x);
-Tensor exponential(Emitter *e, Tensor x);
-Tensor reshape(Emitter *e, Tensor x, Shape shape);
-Tensor transpose(Emitter *e, Tensor x, const int64_t *axes, size_t rank);
-Tensor slice(Emitter *e, Tensor x, int64_t axis, int64_t start, int64_t end, int64_t step);
-Tensor expand(Emitter *e, Tensor x, Shape shape);
+HtpTensor kept_apart(OnnxEmitter *e, HtpTensor x);
+HtpTensor exponential(OnnxEmitter *e, HtpTensor x);
+HtpTensor reshape(OnnxEmitter *e, HtpTensor x, Shape shape);
+HtpTensor transpose(OnnxEmitter *e, HtpTensor x, const int64_t *axes, size_t rank);
+HtpTensor slice(OnnxEmitter *e, HtpTensor x, int64_t axis, int64_t start, int64_t end,
+                int64_t step);
+HtpTensor expand(OnnxEmitter *e, HtpTensor x, Shape shape);
 /* The type for a step inside a node whose values lie in this range: 16 bits, or else a float. */
-Type intermediate(const Emitter *e, double low, double high);
+HtpType intermediate(const OnnxEmitter *e, double low, double high);
 
 /* ---- Operands ---- */
 
 /* True of [n, 1, n] and [1, n, 1, n]. The HTP takes some transposes of these for reshapes. */
 bool is_split_square(const rush_value *value);
 /* An input of the node, in the node's domain. A constant keeps its precision. */
-Tensor operand(Emitter *e, size_t input);
+HtpTensor operand(OnnxEmitter *e, size_t input);
 /* The same in a given type, to which a constant is rounded directly. */
-Tensor operand_as(Emitter *e, size_t input, Type type);
-Tensor constant(Emitter *e, Type type, Shape shape, void **data);
-Tensor filled(Emitter *e, Type type, Shape shape, double value);
-Tensor scalar_as(Emitter *e, Type type, double value);
+HtpTensor operand_as(OnnxEmitter *e, size_t input, HtpType type);
+HtpTensor constant(OnnxEmitter *e, HtpType type, Shape shape, void **data);
+HtpTensor filled(OnnxEmitter *e, HtpType type, Shape shape, double value);
+HtpTensor scalar_as(OnnxEmitter *e, HtpType type, double value);
 /* In the node's domain, and exact. */
-Tensor scalar(Emitter *e, double value);
-Tensor int64s(Emitter *e, const int64_t *values, size_t count);
+HtpTensor scalar(OnnxEmitter *e, double value);
+HtpTensor int64s(OnnxEmitter *e, const int64_t *values, size_t count);
 /* Integers with a scale for each index of `axis`, or for all if there is one scale. Every zero
  * point is 0. Like constant(), it gives the elements to fill in, and the scales too. */
-Tensor scaled_constant(Emitter *e, rush_dtype dtype, Shape shape, int64_t axis, size_t scale_count,
-                       void **data, float **scales);
+HtpTensor scaled_constant(OnnxEmitter *e, Dtype dtype, Shape shape, int64_t axis,
+                          size_t scale_count, void **data, float **scales);
 /* Gives the node's further output its tensor. */
-void define(Emitter *e, size_t output, Tensor tensor);
+void define(OnnxEmitter *e, size_t output, HtpTensor tensor);
 
 #endif

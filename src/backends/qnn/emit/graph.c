@@ -6,20 +6,20 @@
 
 #include <stdio.h>
 
-typedef struct Operator {
+typedef struct HtpOperator {
     const char *name;
-    Tensor (*emit)(Emitter *e);
+    HtpTensor (*emit)(OnnxEmitter *e);
     Domain domains;
     int32_t highest_rank;
-} Operator;
+} HtpOperator;
 
 #define ROW(name, domains, rank) {#name, emit_##name, domains, rank},
-static const Operator operators[] = {OPERATORS(ROW)};
+static const HtpOperator operators[] = {OPERATORS(ROW)};
 #define NAME(name, domains, rank) #name,
 const char *const operator_names[] = {OPERATORS(NAME) NULL};
 
 static bool has_type(const rush_value *value) {
-    rush_dtype dtype = value->dtype;
+    Dtype dtype = value->dtype;
     if (value->quant)
         return dtype == RUSH_I8 || dtype == RUSH_U8 || dtype == RUSH_I16 || dtype == RUSH_U16 ||
                (dtype == RUSH_I32 && value->data);
@@ -27,39 +27,39 @@ static bool has_type(const rush_value *value) {
            dtype == RUSH_I64;
 }
 
-static void check_value(Emitter *e, const Operator *op, const rush_value *value) {
+static void check_value(OnnxEmitter *e, const HtpOperator *op, const rush_value *value) {
     if (!has_type(value))
         refuse(e,
                "it takes float32, float16, int32, int64, bool and 8- or 16-bit quantized values");
     if (value->rank > op->highest_rank)
         refuse(e, "the HTP's %s has at most %d axes", op->name, op->highest_rank);
     for (int32_t i = 0; i < value->rank; i++) {
-        if (value->shape[i] == RUSH_UNKNOWN)
+        if (value->shape[i] == UNKNOWN)
             refuse(e, "the HTP needs fixed sizes: pin them with --shape");
         if (value->shape[i] == 0)
             refuse(e, "the HTP has no empty tensors");
     }
     if (e->reason[0])
         return;
-    if (elements_of(value) > INT32_MAX)
+    if (ELEMENTS(value) > INT32_MAX)
         refuse(e, "the tensor is too large for the HTP");
-    Type type = type_of(value);
+    HtpType type = type_of(value);
     if (value->quant && !value->data && (type.zero < 0 || type.zero > type_top(type)))
         refuse(e, "the zero point is outside its type");
 }
 
 /* True of a bound that is too far out to bind any float16. */
-static bool is_idle_bound(const Emitter *e, size_t input) {
-    bool clamps = strcmp(e->node->op_name, "clamp") == 0;
-    bool binary = strcmp(e->node->op_name, "binary") == 0;
-    if (clamps ? input == 1 : binary && attr_is(e, "kind", "max"))
-        return span_of(e->node->inputs[input]).high <= -HALF_MAX;
-    if (clamps ? input == 2 : binary && attr_is(e, "kind", "min"))
+static bool is_idle_bound(const OnnxEmitter *e, size_t input) {
+    bool clamps = is_op(e->node, "clamp");
+    bool binary = is_op(e->node, "binary");
+    if (clamps ? input == 1 : binary && has_kind(e->node, "max"))
+        return range_of(e->node->inputs[input]).high <= -HALF_MAX;
+    if (clamps ? input == 2 : binary && has_kind(e->node, "min"))
         return is_uniform(e->node->inputs[input]) && real_at(e->node->inputs[input], 0) >= HALF_MAX;
     return false;
 }
 
-static void check_constants(Emitter *e) {
+static void check_constants(OnnxEmitter *e) {
     for (size_t i = 0; i < e->node->input_count; i++) {
         const rush_value *value = e->node->inputs[i];
         Excess excess = value && value->data ? excess_of(value, value->data) : (Excess){0};
@@ -69,7 +69,7 @@ static void check_constants(Emitter *e) {
 }
 
 /* Finds the node's domain. Constants follow the other operands. */
-static void check_node(Emitter *e, const Operator *op, const rush_settings *settings) {
+static void check_node(OnnxEmitter *e, const HtpOperator *op, const rush_settings *settings) {
     const rush_node *node = e->node;
     bool has[RUSH_I64 + 1] = {0}, varies = false;
     for (size_t i = 0; i < node->input_count + node->output_count && !e->reason[0]; i++) {
@@ -83,10 +83,8 @@ static void check_node(Emitter *e, const Operator *op, const rush_settings *sett
         varies |= is_input;
         has[type_of(value).dtype] = true;
     }
-    for (size_t i = 0; i < node->attr_count; i++)
-        for (size_t k = 0; node->attrs[i].sizes && k < node->attrs[i].count; k++)
-            if (node->attrs[i].sizes[k])
-                refuse(e, "the HTP needs fixed sizes: pin them with --shape");
+    if (!attrs_known(node))
+        refuse(e, "the HTP needs fixed sizes: pin them with --shape");
     if (!varies)
         refuse(e, "all of its operands are constants");
     if (e->reason[0])
@@ -110,9 +108,9 @@ static void check_node(Emitter *e, const Operator *op, const rush_settings *sett
         check_constants(e);
 }
 
-static void emit_node(Emitter *e, const rush_node *node, const rush_settings *settings) {
-    const Operator *op = operators;
-    while (op < operators + COUNT_OF(operators) && strcmp(op->name, node->op_name) != 0)
+static void emit_node(OnnxEmitter *e, const rush_node *node, const rush_settings *settings) {
+    const HtpOperator *op = operators;
+    while (op < operators + COUNT_OF(operators) && !is_op(node, op->name))
         op++;
     e->node = node;
     e->domain = FLOAT;
@@ -126,7 +124,7 @@ static void emit_node(Emitter *e, const rush_node *node, const rush_settings *se
 
 static bool validate(bool strict, const rush_node *node, const rush_settings *settings,
                      char *reason, size_t capacity) {
-    Emitter e = {.onnx.discards = true, .strict = strict};
+    OnnxEmitter e = {.onnx.discards = true, .strict = strict};
     emit_node(&e, node, settings);
     snprintf(reason, capacity, "%s", e.reason);
     return !e.reason[0];
@@ -144,7 +142,7 @@ bool admit_node(const rush_node *node, const rush_settings *settings, char *reas
 
 void model_declare_ports(const Model *model, Onnx *onnx) {
     for (size_t i = 0; i < model->input_count + model->output_count; i++) {
-        const Port *port = &model->ports[i];
+        const ModelPort *port = &model->ports[i];
         (i < model->input_count ? onnx_input : onnx_output)(
             onnx, port->name, type_of(port->value).dtype, &port->shape);
     }
@@ -154,27 +152,27 @@ void model_declare_ports(const Model *model, Onnx *onnx) {
  * passed the last QuantizeLinear. An output of fewer axes stops them. Rows are kept where they can
  * be, since one long axis is slow to compile. */
 static Shape flattened(const rush_value *output) {
-    int64_t count = (int64_t)elements_of(output);
+    int64_t count = ELEMENTS(output);
     int64_t row = output->rank > 2 ? output->shape[output->rank - 1] : 1;
     return row > 1 ? (Shape){2, {count / row, row}} : (Shape){1, {count}};
 }
 
-static rush_status emit_graph(Emitter *e, const rush_graph *graph, const rush_settings *settings,
-                              Model *model) {
+static Status emit_graph(OnnxEmitter *e, const rush_graph *graph, const rush_settings *settings,
+                         Model *model) {
     model->input_count = graph->input_count;
     model->output_count = graph->output_count;
     size_t port_count = graph->input_count + graph->output_count;
     size_t most_watches = MOST_WATCHES * (graph->node_count + graph->output_count);
-    model->ports = host->allocate((port_count + most_watches) * sizeof(Port));
-    model->watches = e->watches = host->allocate(most_watches * sizeof(Watch));
+    model->ports = memory_allocate((port_count + most_watches) * sizeof(ModelPort));
+    model->watches = e->watches = memory_allocate(most_watches * sizeof(Watch));
     e->values = onnx_allocate(&e->onnx, graph->value_count * sizeof *e->values);
     e->blurs = onnx_allocate(&e->onnx, graph->value_count * sizeof *e->blurs);
     if (!model->ports || !model->watches || !e->values || !e->blurs)
         return out_of_memory();
     for (size_t i = 0; i < graph->input_count; i++) {
         const rush_value *input = graph->inputs[i];
-        model->ports[i] = (Port){input, ++e->last_name, shape_of(input)};
-        e->values[input->id] = (Tensor){e->last_name, type_of(input)};
+        model->ports[i] = (ModelPort){input, ++e->last_name, shape_of(input)};
+        e->values[input->id] = (HtpTensor){e->last_name, type_of(input)};
     }
     for (size_t i = 0; i < graph->node_count; i++) {
         emit_node(e, graph->nodes[i], settings);
@@ -186,33 +184,33 @@ static rush_status emit_graph(Emitter *e, const rush_graph *graph, const rush_se
         const rush_value *output = graph->outputs[i];
         Shape flat = flattened(output);
         model->ports[graph->input_count + i] =
-            (Port){output, reshape(e, e->values[output->id], flat).name, flat};
+            (ModelPort){output, reshape(e, e->values[output->id], flat).name, flat};
         watch_output(e, output);
     }
     static const rush_value number = {.dtype = RUSH_F32};
     for (size_t i = 0; i < e->watch_count; i++)
-        model->ports[port_count + i] = (Port){&number, e->watches[i].name, shape_of(&number)};
+        model->ports[port_count + i] = (ModelPort){&number, e->watches[i].name, shape_of(&number)};
     model->output_count += model->watch_count = e->watch_count;
     model_declare_ports(model, &e->onnx);
     return onnx_serialize(&e->onnx, &model->bytes);
 }
 
-rush_status model_of_graph(const rush_graph *graph, const rush_settings *settings, Model *model) {
-    Emitter e = {0};
+Status model_of_graph(const rush_graph *graph, const rush_settings *settings, Model *model) {
+    OnnxEmitter e = {0};
     *model = (Model){0};
-    rush_status status = emit_graph(&e, graph, settings, model);
+    Status status = emit_graph(&e, graph, settings, model);
     onnx_release(&e.onnx);
     return status;
 }
 
-rush_status model_of_node(const rush_graph *graph, rush_node *node, const rush_settings *settings,
-                          Model *model) {
+Status model_of_node(const rush_graph *graph, rush_node *node, const rush_settings *settings,
+                     Model *model) {
     *model = (Model){0};
     rush_graph alone = {.node_count = 1,
                         .output_count = node->output_count,
                         .value_count = graph->value_count,
                         .nodes = &node,
-                        .inputs = host->allocate(node->input_count * sizeof(rush_value *)),
+                        .inputs = memory_allocate(node->input_count * sizeof(rush_value *)),
                         .outputs = node->outputs};
     if (!alone.inputs)
         return out_of_memory();
@@ -223,13 +221,13 @@ rush_status model_of_node(const rush_graph *graph, rush_node *node, const rush_s
         if (!skipped)
             alone.inputs[alone.input_count++] = node->inputs[i];
     }
-    rush_status status = model_of_graph(&alone, settings, model);
-    host->release(alone.inputs);
+    Status status = model_of_graph(&alone, settings, model);
+    memory_release(alone.inputs);
     return status;
 }
 
 void model_release(Model *model) {
-    buffer_release(&model->bytes);
-    host->release(model->ports);
-    host->release(model->watches);
+    text_release(&model->bytes);
+    memory_release(model->ports);
+    memory_release(model->watches);
 }

@@ -12,11 +12,11 @@ bool admit_node(const rush_node *node, const rush_settings *settings, char *reas
                 size_t capacity);
 
 /* One of the model's inputs or outputs. */
-typedef struct Port {
+typedef struct ModelPort {
     const rush_value *value;
     Name name;
     Shape shape;
-} Port;
+} ModelPort;
 
 /* An output of one float32, which fails the run if it is too low. See watch.h. */
 typedef struct Watch {
@@ -28,16 +28,17 @@ typedef struct Watch {
 } Watch;
 
 typedef struct Model {
-    Buffer bytes;
-    Port *ports; /* the graph's inputs, and then its outputs, of which the watches are the last */
+    Text bytes;
+    ModelPort
+        *ports; /* the graph's inputs, and then its outputs, of which the watches are the last */
     Watch *watches;
     size_t input_count, output_count, watch_count;
 } Model;
 
 /* Release the model even if these fail. */
-rush_status model_of_graph(const rush_graph *graph, const rush_settings *settings, Model *model);
-rush_status model_of_node(const rush_graph *graph, rush_node *node, const rush_settings *settings,
-                          Model *model);
+Status model_of_graph(const rush_graph *graph, const rush_settings *settings, Model *model);
+Status model_of_node(const rush_graph *graph, rush_node *node, const rush_settings *settings,
+                     Model *model);
 void model_declare_ports(const Model *model, Onnx *onnx);
 void model_release(Model *model);
 

@@ -7,8 +7,8 @@
 
 /* X(operator, its domains, the highest rank of its operands) */
 #define OPERATORS(X)                                                                               \
-    X(reshape, ANY, RUSH_MAX_RANK)                                                                 \
-    X(permute, ANY, RUSH_MAX_RANK)                                                                 \
+    X(reshape, ANY, MAX_RANK)                                                                      \
+    X(permute, ANY, MAX_RANK)                                                                      \
     X(slice, ANY, 5)                                                                               \
     X(expand, ANY, 4)                                                                              \
     X(concat, ANY, 4)                                                                              \
@@ -38,7 +38,7 @@
     X(resize, REALS, 4)                                                                            \
     X(grid_sample, REALS, 4)
 
-#define DECLARE(name, domains, rank) Tensor emit_##name(Emitter *e);
+#define DECLARE(name, domains, rank) HtpTensor emit_##name(OnnxEmitter *e);
 OPERATORS(DECLARE)
 #undef DECLARE
 

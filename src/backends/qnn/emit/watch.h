@@ -9,8 +9,8 @@
 enum { MOST_WATCHES = 2 }; /* for one node, or one output */
 
 /* Called once the node has been written. */
-void watch_node(Emitter *e);
+void watch_node(OnnxEmitter *e);
 /* A mask that leaves the partition has saturated too. */
-void watch_output(Emitter *e, const rush_value *output);
+void watch_output(OnnxEmitter *e, const rush_value *output);
 
 #endif

@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names for a wrapped function */
-rush_status __real_compile_kernel(const char *const *parts, int architecture, Bytes *code);
-rush_status __wrap_compile_kernel(const char *const *parts, int architecture, Bytes *code);
+Status __real_compile_kernel(const char *const *parts, int architecture, Text *code);
+Status __wrap_compile_kernel(const char *const *parts, int architecture, Text *code);
 
 /* A misaligned vector would fault on a GPU, so it traps here. */
 static bool run_compiler(int source, int library) {
@@ -45,40 +45,33 @@ static bool run_compiler(int source, int library) {
 }
 
 /* No library, and then the prelude and the kernel, between form feeds. */
-static void keep_source(const char *const *parts, Bytes *code) {
-    FILE *stream = open_memstream(&code->data, &code->count);
-    fwrite(&(CodeLength){0}, sizeof(CodeLength), 1, stream);
+static void keep_source(const char *const *parts, Text *code) {
+    text_add_bytes(code, NULL, sizeof(CodeLength));
     for (int i = 0; i < PART_COUNT; i++)
-        fprintf(stream, i == 0 ? "\f%s" : i == PART_KERNEL ? "\f%s\f" : "%s", parts[i]);
-    fclose(stream);
-    char *text = code->data;
-    code->data = memcpy(host->allocate(code->count), text, code->count);
-    free(text);
+        text_add(code, i == 0 ? "\f%s" : i == PART_KERNEL ? "\f%s\f" : "%s", parts[i]);
 }
 
-rush_status __wrap_compile_kernel(const char *const *parts, int architecture, Bytes *code) {
+Status __wrap_compile_kernel(const char *const *parts, int architecture, Text *code) {
     if (strcmp(emulator_mode(), "source") == 0) {
         keep_source(parts, code);
         return NULL;
     }
     for (architecture = 80; architecture <= 90 && strcmp(emulator_mode(), "both") == 0;
          architecture += 10) {
-        Bytes cubin = {0};
+        Text cubin = {0};
         TRY(__real_compile_kernel(parts, architecture, &cubin));
-        host->release(cubin.data);
+        text_release(&cubin);
     }
     int source = memfd_create("source", MFD_CLOEXEC), library = memfd_create("code", MFD_CLOEXEC);
     for (int i = 0; i < PART_COUNT; i++)
         dprintf(source, "%s", i == PART_HARDWARE ? "#include \"hardware.cuh\"\n" : parts[i]);
     bool built = run_compiler(source, library);
     CodeLength length = (CodeLength)lseek(library, 0, SEEK_END);
-    code->count = sizeof length + length;
-    code->data = memcpy(host->allocate(code->count), &length, sizeof length);
-    built &= pread(library, code->data + sizeof length, length, 0) == (ssize_t)length;
+    text_add_bytes(code, &length, sizeof length);
+    built &= pread(library, text_add_bytes(code, NULL, length), length, 0) == (ssize_t)length;
     close(source);
     close(library);
-    return built ? NULL
-                 : host->fail(RUSH_SYSTEM, NULL, "g++ refused this:\n%s", parts[PART_KERNEL]);
+    return built ? NULL : fail(RUSH_SYSTEM, "g++ refused this:\n%s", parts[PART_KERNEL]);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
@@ -86,14 +79,15 @@ static int64_t no_version(void) {
     return 0;
 }
 
-static rush_status no_algorithm(Session *session, const Call *call, int rank, void **prepared) {
+static Status no_algorithm(GpuSession *session, const LibraryCall *call, int rank,
+                           void **prepared) {
     (void)session, (void)call, (void)rank, (void)prepared;
     return NULL;
 }
 
-static void no_handle(Session *session) {
+static void no_handle(GpuSession *session) {
     (void)session;
 }
 
-const Library library_blas = {"cublaslt", no_version, no_algorithm, .close = no_handle};
-const Library library_dnn = {"cudnn", no_version, no_algorithm, .close = no_handle};
+const ProductLibrary library_blas = {"cublaslt", no_version, no_algorithm, .close = no_handle};
+const ProductLibrary library_dnn = {"cudnn", no_version, no_algorithm, .close = no_handle};

@@ -10,6 +10,8 @@ option(RUSH_FUZZ "Link the fuzz targets with libFuzzer; needs clang, RUSH_SANITI
 option(RUSH_TESTS "Build the C tests" OFF)
 option(RUSH_PYTHON "Build the Python extension" OFF)
 option(RUSH_CUDA "Build the cuda backend, if NVIDIA's libraries are there" ON)
+set(RUSH_LINKED_BACKENDS "" CACHE STRING "The plug-ins to link into the libraries and the command")
+set(RUSH_BACKEND_FOLDERS "" CACHE STRING "Folders of further plug-ins to build")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -35,8 +37,8 @@ set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 set(CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/../lib")
 
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes
-  -Werror=implicit-function-declaration -ffp-contract=off -fno-math-errno -ffunction-sections -fdata-sections
-  -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
+  -Werror=implicit-function-declaration -ffp-contract=off -fno-math-errno
+  -ffunction-sections -fdata-sections -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 if(RUSH_WERROR)
   add_compile_options(-Werror)
@@ -63,6 +65,7 @@ function(rush_sources result)
 endfunction()
 
 include(cmake/embed.cmake)
+include(cmake/linked.cmake)
 
 rush_sources(runtime_sources base ir ops rewrite format backends/reference runtime)
 add_library(rush_runtime STATIC ${runtime_sources})
@@ -106,6 +109,12 @@ add_subdirectory(src/backends/ethos_u)
 if(RUSH_CUDA)
   add_subdirectory(src/backends/cuda)
 endif()
+foreach(folder ${RUSH_BACKEND_FOLDERS})
+  cmake_path(ABSOLUTE_PATH folder)
+  string(MAKE_C_IDENTIFIER ${folder} id)
+  add_subdirectory(${folder} backends/${id})
+endforeach()
+rush_link_backends(rush_runtime ${RUSH_LINKED_BACKENDS})
 if(RUSH_PYTHON)
   add_subdirectory(python)
 endif()

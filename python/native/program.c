@@ -5,15 +5,15 @@
 
 #define PROGRAM_CAPSULE "rushlight.program"
 
-typedef struct Program {
+typedef struct PythonProgram {
     rush_program *handle;
     PyObject *arguments; /* keeps alive the bytes, names and callables that `handle` points to */
     rush_load_options load;
     rush_custom_op *custom_ops;
-} Program;
+} PythonProgram;
 
 rush_program *program_of(PyObject *capsule) {
-    const Program *program = PyCapsule_GetPointer(capsule, PROGRAM_CAPSULE);
+    const PythonProgram *program = PyCapsule_GetPointer(capsule, PROGRAM_CAPSULE);
     return program ? program->handle : NULL;
 }
 
@@ -58,9 +58,9 @@ static const char *call_custom_op(void *callable, const rush_tensor *const *inpu
     return failure;
 }
 
-/* A converter: a tuple of (name, schema or None, callable), into a Program. */
+/* A converter: a tuple of (name, schema or None, callable), into a PythonProgram. */
 static int parse_custom_ops(PyObject *pairs, void *address) {
-    Program *program = address;
+    PythonProgram *program = address;
     Py_ssize_t count = PyTuple_Size(pairs);
     if (count < 0)
         return 0;
@@ -82,7 +82,7 @@ static int parse_custom_ops(PyObject *pairs, void *address) {
 }
 
 static void destroy_program(PyObject *capsule) {
-    Program *program = PyCapsule_GetPointer(capsule, PROGRAM_CAPSULE);
+    PythonProgram *program = PyCapsule_GetPointer(capsule, PROGRAM_CAPSULE);
     if (program->handle)
         rush_program_close(program->handle);
     PyMem_Free((void *)program->load.plugins);
@@ -93,7 +93,7 @@ static void destroy_program(PyObject *capsule) {
 }
 
 /* The capsule that owns a new, empty `*program`. */
-static PyObject *new_program(PyObject *arguments, Program **program) {
+static PyObject *new_program(PyObject *arguments, PythonProgram **program) {
     *program = PyMem_Malloc(sizeof **program);
     PyObject *capsule = *program ? PyCapsule_New(*program, PROGRAM_CAPSULE, destroy_program) : NULL;
     if (!capsule) {
@@ -101,12 +101,12 @@ static PyObject *new_program(PyObject *arguments, Program **program) {
         return PyErr_NoMemory();
     }
     **program =
-        (Program){.arguments = Py_NewRef(arguments), .load.size = sizeof(rush_load_options)};
+        (PythonProgram){.arguments = Py_NewRef(arguments), .load.size = sizeof(rush_load_options)};
     return capsule;
 }
 
 static PyObject *open_program(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    Program *program = NULL;
+    PythonProgram *program = NULL;
     PyObject *capsule = new_program(arguments, &program);
     const char *source = NULL;
     Py_ssize_t length = 0;
@@ -154,7 +154,7 @@ static void collect_warning(void *listeners, const char *message) {
 }
 
 static PyObject *compile_program(PyObject *Py_UNUSED(module), PyObject *arguments) {
-    Program *program = NULL;
+    PythonProgram *program = NULL;
     PyObject *capsule = new_program(arguments, &program);
     if (!capsule)
         return NULL;

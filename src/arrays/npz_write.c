@@ -1,4 +1,5 @@
 #include "arrays/npy.h"
+#include "arrays/zip_stream.h"
 
 #include <minizip/zip.h>
 #include <stdio.h>
@@ -31,58 +32,9 @@ static bool write_entry(zipFile zip, const Array *array) {
 }
 
 /* minizip goes back to fill in each entry's header, so the archive is put together in memory. */
-typedef struct ZipDraft {
-    Text text;
-    size_t position;
-} ZipDraft;
-
-static void *draft_open(void *draft, const void *name, int mode) {
-    (void)name, (void)mode;
-    return draft;
-}
-
-static uLong draft_write(void *user, void *stream, const void *bytes, uLong count) {
-    (void)user;
-    ZipDraft *draft = stream;
-    if (draft->position == draft->text.length)
-        text_add_bytes(&draft->text, bytes, count);
-    else if (count <= draft->text.length - draft->position)
-        memcpy(draft->text.chars + draft->position, bytes, count);
-    else
-        draft->text.failed = true;
-    count = draft->text.failed ? 0 : count;
-    draft->position += count;
-    return count;
-}
-
-static ZPOS64_T draft_tell(void *user, void *stream) {
-    (void)user;
-    return ((ZipDraft *)stream)->position;
-}
-
-static long draft_seek(void *user, void *stream, ZPOS64_T offset, int origin) {
-    (void)user;
-    ZipDraft *draft = stream;
-    if (origin != ZLIB_FILEFUNC_SEEK_SET || offset > draft->text.length)
-        return -1;
-    draft->position = offset;
-    return 0;
-}
-
-static int draft_nothing(void *user, void *stream) {
-    (void)user, (void)stream;
-    return 0;
-}
-
 Status npz_write(const char *path, Arrays arrays) {
-    ZipDraft draft = {0};
-    zlib_filefunc64_def functions = {.zopen64_file = draft_open,
-                                     .zwrite_file = draft_write,
-                                     .ztell64_file = draft_tell,
-                                     .zseek64_file = draft_seek,
-                                     .zclose_file = draft_nothing,
-                                     .zerror_file = draft_nothing,
-                                     .opaque = &draft};
+    ZipStream draft = {0};
+    zlib_filefunc64_def functions = zip_stream_functions(&draft);
     zipFile zip = zipOpen2_64("", APPEND_STATUS_CREATE, NULL, &functions);
     bool written = zip;
     for (size_t i = 0; written && i < arrays.count; i++)

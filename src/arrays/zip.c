@@ -1,5 +1,7 @@
 #include "arrays/zip.h"
 
+#include "arrays/zip_stream.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <string.h>
@@ -20,50 +22,6 @@ static uint64_t number_at(const Zip *zip, uint64_t position, size_t bytes) {
     if (position <= zip->bytes.count && bytes <= zip->bytes.count - position)
         memcpy(&number, zip->bytes.data + position, bytes);
     return number;
-}
-
-/* ---- minizip's view of the bytes ---- */
-
-typedef struct Cursor {
-    Bytes bytes;
-    uint64_t position;
-} Cursor;
-
-static void *cursor_open(void *cursor, const void *name, int mode) {
-    (void)name, (void)mode;
-    return cursor;
-}
-
-static uLong cursor_read(void *user, void *stream, void *to, uLong count) {
-    (void)user;
-    Cursor *cursor = stream;
-    uint64_t left = cursor->bytes.count - cursor->position;
-    count = count < left ? count : left;
-    memcpy(to, cursor->bytes.data + cursor->position, count);
-    cursor->position += count;
-    return count;
-}
-
-static ZPOS64_T cursor_tell(void *user, void *stream) {
-    (void)user;
-    return ((Cursor *)stream)->position;
-}
-
-static long cursor_seek(void *user, void *stream, ZPOS64_T offset, int origin) {
-    (void)user;
-    Cursor *cursor = stream;
-    offset += origin == ZLIB_FILEFUNC_SEEK_END   ? cursor->bytes.count
-              : origin == ZLIB_FILEFUNC_SEEK_CUR ? cursor->position
-                                                 : 0;
-    if (offset > cursor->bytes.count)
-        return -1;
-    cursor->position = offset;
-    return 0;
-}
-
-static int cursor_nothing(void *user, void *stream) {
-    (void)user, (void)stream;
-    return 0;
 }
 
 /* ---- The directory ---- */
@@ -134,13 +92,8 @@ static Status list_entries(Zip *zip, unzFile directory) {
 
 Status zip_open(Zip *zip, Bytes bytes, Arena *arena) {
     *zip = (Zip){.bytes = bytes, .arena = arena, .index = {.equal = same_name}};
-    zlib_filefunc64_def functions = {.zopen64_file = cursor_open,
-                                     .zread_file = cursor_read,
-                                     .ztell64_file = cursor_tell,
-                                     .zseek64_file = cursor_seek,
-                                     .zclose_file = cursor_nothing,
-                                     .zerror_file = cursor_nothing,
-                                     .opaque = &(Cursor){bytes, 0}};
+    ZipStream stream = {.text = {(char *)bytes.data, bytes.count}};
+    zlib_filefunc64_def functions = zip_stream_functions(&stream);
     errno = 0;
     unzFile directory = bytes.count ? unzOpen2_64("", &functions) : NULL;
     if (!directory && errno == ENOMEM)

@@ -7,27 +7,27 @@
 
 #include <inttypes.h>
 
-typedef struct Reader {
+typedef struct FileReader {
     Module *module;
     Arena *arena;
     const uint8_t *next, *end;
     Bytes data;
     int nesting;
     Status status;
-} Reader;
+} FileReader;
 
-static bool check(Reader *r, Status status) {
+static bool check(FileReader *r, Status status) {
     r->status = status_first(r->status, status);
     return !r->status;
 }
 
-static bool require(Reader *r, bool condition, const char *otherwise) {
+static bool require(FileReader *r, bool condition, const char *otherwise) {
     if (!condition && !r->status)
         r->status = fail(RUSH_INVALID_FILE, "%s", otherwise);
     return !r->status;
 }
 
-static int64_t get_int(Reader *r) {
+static int64_t get_int(FileReader *r) {
     uint64_t bits = 0;
     for (int shift = 0; require(r, r->next < r->end && shift < 64, "a number has no end");
          shift += 7) {
@@ -39,14 +39,14 @@ static int64_t get_int(Reader *r) {
     return 0;
 }
 
-static int64_t get_between(Reader *r, int64_t least, int64_t most) {
+static int64_t get_between(FileReader *r, int64_t least, int64_t most) {
     int64_t number = get_int(r);
     return require(r, least <= number && number <= most, "a number is out of range") ? number : 0;
 }
 
 /* Reads a count and makes room for that many items. Each takes a byte of the file at least, so a
  * small file cannot ask for much memory. There is one spare, for a terminator. */
-static void *get_array(Reader *r, size_t *count, size_t item_size) {
+static void *get_array(FileReader *r, size_t *count, size_t item_size) {
     *count = (size_t)get_between(r, 0, r->end - r->next);
     void *items = arena_array(r->arena, *count + 1, item_size);
     if (!check(r, items ? NULL : out_of_memory()))
@@ -54,7 +54,7 @@ static void *get_array(Reader *r, size_t *count, size_t item_size) {
     return items;
 }
 
-static const char *get_text(Reader *r) {
+static const char *get_text(FileReader *r) {
     const uint8_t *text = r->next, *stop = memchr(text, 0, r->end - text);
     if (!require(r, stop, "a text has no end"))
         return "";
@@ -62,19 +62,19 @@ static const char *get_text(Reader *r) {
     return (const char *)text;
 }
 
-static Dtype get_dtype(Reader *r) {
+static Dtype get_dtype(FileReader *r) {
     Dtype dtype = (Dtype)get_between(r, 0, INT32_MAX);
     require(r, rush_dtype_size(dtype), "a dtype is unknown");
     return dtype;
 }
 
-static const void *get_data(Reader *r, size_t bytes) {
+static const void *get_data(FileReader *r, size_t bytes) {
     size_t offset = (size_t)get_between(r, 0, (int64_t)r->data.count);
     bool inside = offset % FORMAT_ALIGNMENT == 0 && bytes <= r->data.count - offset;
     return require(r, inside, "data lies outside the file") ? r->data.data + offset : NULL;
 }
 
-static const Quant *get_quant(Reader *r, const Value *value) {
+static const Quant *get_quant(FileReader *r, const Value *value) {
     Quant quant = {0};
     quant.min = (int32_t)get_between(r, INT32_MIN, INT32_MAX);
     quant.max = (int32_t)get_between(r, INT32_MIN, INT32_MAX);
@@ -89,7 +89,7 @@ static const Quant *get_quant(Reader *r, const Value *value) {
     return copy;
 }
 
-static void get_constant(Reader *r, Value *value) {
+static void get_constant(FileReader *r, Value *value) {
     Layout layout = {.count = (int32_t)get_between(r, 0, MAX_RANK)};
     for (int i = 0; i < layout.count; i++) {
         layout.levels[i].axis = (int32_t)get_between(r, 0, MAX_RANK);
@@ -105,7 +105,7 @@ static void get_constant(Reader *r, Value *value) {
     value->data = get_data(r, layout_bytes(value->layout, value));
 }
 
-static void get_value(Reader *r, Graph *graph) {
+static void get_value(FileReader *r, Graph *graph) {
     Value like = {.dtype = get_dtype(r)};
     like.rank = (int32_t)get_between(r, 0, MAX_RANK);
     for (int axis = 0; axis < like.rank; axis++)
@@ -118,7 +118,7 @@ static void get_value(Reader *r, Graph *graph) {
         get_constant(r, value);
 }
 
-static Value **get_references(Reader *r, const Graph *graph, bool optional, size_t *count) {
+static Value **get_references(FileReader *r, const Graph *graph, bool optional, size_t *count) {
     Value **values = get_array(r, count, sizeof(Value *));
     for (size_t i = 0; i < *count; i++) {
         int64_t id = get_between(r, optional ? -1 : 0, (int64_t)graph->value_count - 1);
@@ -127,7 +127,7 @@ static Value **get_references(Reader *r, const Graph *graph, bool optional, size
     return values;
 }
 
-static const Origin *get_origin(Reader *r) {
+static const Origin *get_origin(FileReader *r) {
     Origin origin;
     origin.node = get_text(r);
     origin.op = get_text(r);
@@ -138,9 +138,9 @@ static const Origin *get_origin(Reader *r) {
     return copy;
 }
 
-static Graph *get_graph(Reader *r);
+static Graph *get_graph(FileReader *r);
 
-static void get_attr(Reader *r, const Graph *graph, Attr *attr) {
+static void get_attr(FileReader *r, const Graph *graph, Attr *attr) {
     attr->name = get_text(r);
     attr->kind = (rush_attr_kind)get_between(r, RUSH_ATTR_INTS, RUSH_ATTR_GRAPH);
     if (attr->kind == RUSH_ATTR_TEXT) {
@@ -166,7 +166,7 @@ static void get_attr(Reader *r, const Graph *graph, Attr *attr) {
     }
 }
 
-static void get_node(Reader *r, Graph *graph) {
+static void get_node(FileReader *r, Graph *graph) {
     const char *name = get_text(r);
     Node *node = ARENA_NEW(r->arena, Node, 1);
     if (!check(r, node ? NULL : out_of_memory()))
@@ -185,7 +185,8 @@ static void get_node(Reader *r, Graph *graph) {
 }
 
 /* Checks that nodes [first, end) belong inside a partition, or outside all. */
-static void require_placed(Reader *r, const Graph *graph, size_t first, size_t end, bool inside) {
+static void require_placed(FileReader *r, const Graph *graph, size_t first, size_t end,
+                           bool inside) {
     size_t placed = 0;
     for (size_t i = first; i < end && !r->status; i++) {
         const Node *node = graph->nodes[i];
@@ -196,7 +197,7 @@ static void require_placed(Reader *r, const Graph *graph, size_t first, size_t e
     require(r, placed || !inside, "a partition is empty");
 }
 
-static void get_partitions(Reader *r, const Graph *graph) {
+static void get_partitions(FileReader *r, const Graph *graph) {
     size_t covered = 0;
     for (int64_t count = get_between(r, 0, (int64_t)graph->node_count); count > 0; count--) {
         Partition partition = {.graph = graph, .backend = get_text(r)};
@@ -213,7 +214,7 @@ static void get_partitions(Reader *r, const Graph *graph) {
     require_placed(r, graph, covered, graph->node_count, false);
 }
 
-static Graph *get_graph(Reader *r) {
+static Graph *get_graph(FileReader *r) {
     Graph *graph = ARENA_NEW(r->arena, Graph, 1);
     if (!check(r, graph ? NULL : out_of_memory()) ||
         !require(r, r->nesting < FORMAT_MAX_NESTING, "graphs nest too deeply"))
@@ -233,7 +234,7 @@ static Graph *get_graph(Reader *r) {
     return graph;
 }
 
-static void get_info(Reader *r, TensorInfo *info) {
+static void get_info(FileReader *r, TensorInfo *info) {
     *info = (TensorInfo){.size = sizeof *info, .name = get_text(r)};
     info->dtype = get_dtype(r);
     info->rank = (int32_t)get_between(r, 0, MAX_RANK);
@@ -243,21 +244,21 @@ static void get_info(Reader *r, TensorInfo *info) {
         info->max_shape[axis] = get_between(r, info->min_shape[axis], INT64_MAX);
 }
 
-static TensorInfo *get_infos(Reader *r, size_t *count) {
+static TensorInfo *get_infos(FileReader *r, size_t *count) {
     TensorInfo *infos = get_array(r, count, sizeof *infos);
     for (size_t i = 0; i < *count; i++)
         get_info(r, &infos[i]);
     return infos;
 }
 
-static size_t *get_indices(Reader *r, size_t bound, size_t *count) {
+static size_t *get_indices(FileReader *r, size_t bound, size_t *count) {
     size_t *indices = get_array(r, count, sizeof *indices);
     for (size_t i = 0; i < *count; i++)
         indices[i] = (size_t)get_between(r, 0, (int64_t)bound - 1);
     return indices;
 }
 
-static void get_method(Reader *r, Method *method) {
+static void get_method(FileReader *r, Method *method) {
     method->name = get_text(r);
     method->structure = get_text(r);
     method->inputs = get_infos(r, &method->input_count);
@@ -273,7 +274,7 @@ static void get_method(Reader *r, Method *method) {
             method->inputs[method->updates[i]].written = true;
 }
 
-static void get_state(Reader *r, State *state) {
+static void get_state(FileReader *r, State *state) {
     TensorInfo *info = &state->info;
     get_info(r, info);
     require(r, shape_equal(info->min_shape, info->rank, info->max_shape, info->rank),
@@ -286,7 +287,7 @@ static void get_state(Reader *r, State *state) {
     state->initial = get_data(r, state_bytes(state));
 }
 
-static void get_module(Reader *r, Module *module) {
+static void get_module(FileReader *r, Module *module) {
     module->settings.target = get_text(r);
     module->settings.precision = get_dtype(r);
     size_t option_count;
@@ -394,7 +395,7 @@ Status format_read(Bytes image, Module *module, Checksums *checksums) {
         arena_copy(arena, image.data + sizeof header, header.description_bytes);
     if (!checksums->hashes || !description)
         return out_of_memory();
-    Reader r = {
+    FileReader r = {
         .module = module,
         .arena = arena,
         .next = description,

@@ -1,35 +1,6 @@
+#include "runtime/context.h"
+
 #include "base/options.h"
-#include "runtime/plan.h"
-
-static Status open_frame(Arena *arena, const Schedule *schedule, Frame *frame) {
-    const Graph *graph = schedule->graph;
-    Frame opened = {
-        .schedule = schedule,
-        .tensors = ARENA_NEW(arena, Tensor, graph->value_count),
-        .memories = ARENA_NEW(arena, Memory, graph->value_count),
-        .outlets = ARENA_NEW(arena, Outlet, graph->output_count),
-        .caches = ARENA_NEW(arena, PlanCache, schedule->segment_count),
-    };
-    if (!opened.tensors || !opened.memories || !opened.outlets || !opened.caches)
-        return out_of_memory();
-    for (size_t i = 0; i < graph->value_count; i++)
-        opened.tensors[i] = value_tensor(graph->values[i], graph->values[i]->data);
-    *frame = opened;
-    return NULL;
-}
-
-static void close_frame(Context *context, Frame *frame) {
-    const Graph *graph = frame->schedule->graph;
-    for (size_t s = 0; s < frame->schedule->segment_count; s++)
-        for (size_t i = 0; i < frame->caches[s].count; i++)
-            plan_discard(frame->caches[s].plans[i]);
-    for (size_t i = 0; i < graph->value_count; i++)
-        memory_free(context, &frame->memories[i]);
-    for (size_t i = 0; i < graph->output_count; i++) {
-        memory_free(context, &frame->outlets[i].own);
-        memory_free(context, &frame->outlets[i].spare);
-    }
-}
 
 static Status open_context(Context *context, const rush_context_options *theirs) {
     const rush_program *program = context->program;
@@ -47,7 +18,7 @@ static Status open_context(Context *context, const rush_context_options *theirs)
         return out_of_memory();
     context->state_copies = context->states + program->module.state_count;
     for (size_t i = 0; i < program->schedule_count; i++)
-        TRY(open_frame(arena, program->schedules[i], &context->frames[i]));
+        TRY(frame_open(arena, program->schedules[i], &context->frames[i]));
     return rush_state_reset(context);
 }
 
@@ -70,15 +41,14 @@ void rush_context_destroy(rush_context *context) {
     const rush_program *program = context->program;
     for (size_t i = 0; context->frames && i < program->schedule_count; i++)
         if (context->frames[i].schedule)
-            close_frame(context, &context->frames[i]);
+            frame_close(context, &context->frames[i]);
     for (size_t i = 0; context->states && i < 2 * program->module.state_count; i++)
         memory_free(context, &context->states[i]);
     memory_free(context, &context->scratch);
     for (size_t i = 0; context->sessions && i < program->registry.backend_count; i++)
         if (context->sessions[i].open)
             program->registry.backends[i]->close(context->sessions[i].handle);
-    if (context->own_pool)
-        rush_pool_destroy(context->own_pool);
+    rush_pool_destroy(context->own_pool);
     arena_release(&context->arena);
     memory_release(context);
 }

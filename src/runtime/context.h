@@ -78,8 +78,10 @@ Status device_copy(Context *context, void *to, rush_device to_device, const Tens
 /* Copies a tensor into `memory`, which does not hold it yet, and points it there. */
 Status tensor_move(Context *context, Tensor *tensor, Memory *memory, rush_device device);
 
-/* execute.c */
+/* frame.c */
 
+Status frame_open(Arena *arena, const Schedule *schedule, Frame *frame);
+void frame_close(Context *context, Frame *frame);
 /* Runs a graph whose inputs are in its frame's tensors. The results are in its outlets. */
 Status frame_run(Context *context, Frame *frame);
 

@@ -1,4 +1,5 @@
 /* Memory on the host and on backends' devices, and copies between them. */
+#include "base/poison.h"
 #include "runtime/context.h"
 
 Status context_session(Context *context, size_t backend_index, void **handle) {
@@ -47,9 +48,7 @@ void memory_free(Context *context, Memory *memory) {
     *memory = (Memory){0};
 }
 
-Status memory_reserve(Context *context, Memory *memory, rush_device device, size_t bytes) {
-    if (memory->data && memory->device == device && bytes <= memory->capacity)
-        return NULL;
+static Status reallocate(Context *context, Memory *memory, rush_device device, size_t bytes) {
     /* Sizes that creep up, as a sequence does, would otherwise allocate on every call. */
     size_t capacity = memory->data && memory->device == device ? bytes + bytes / 4 : bytes;
     capacity = align_up(capacity + 1, MEMORY_ALIGNMENT);
@@ -65,6 +64,16 @@ Status memory_reserve(Context *context, Memory *memory, rush_device device, size
         TRY(backend->device_allocate(session, capacity, &data));
     }
     *memory = (Memory){data, capacity, device};
+    return NULL;
+}
+
+Status memory_reserve(Context *context, Memory *memory, rush_device device, size_t bytes) {
+    if (!memory->data || memory->device != device || bytes > memory->capacity)
+        TRY(reallocate(context, memory, device, bytes));
+    if (POISONING && device == RUSH_HOST) {
+        poison(memory->data, memory->capacity);
+        unpoison(memory->data, bytes);
+    }
     return NULL;
 }
 

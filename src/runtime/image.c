@@ -3,7 +3,7 @@
 #include "base/checksum.h"
 
 enum BlockFlags { CHECKED = 1, IN_TABLE = 2, NEEDED = 4 };
-typedef enum Fault { DAMAGED = 1, REWRITTEN } Fault;
+typedef enum ImageFault { DAMAGED = 1, REWRITTEN } ImageFault;
 enum { BLOCKS_PER_TASK = 16 };
 
 static uint64_t summary(Stamp stamp) {
@@ -36,33 +36,33 @@ static Status verdict(const Image *image) {
                 image->name);
 }
 
-static Status condemn(Image *image, Fault fault) {
+static Status condemn(Image *image, ImageFault fault) {
     image->fault = (int)fault;
     return verdict(image);
 }
 
 /* ---- Blocks ---- */
 
-typedef struct Span {
+typedef struct BlockRange {
     size_t first, end;
-} Span;
+} BlockRange;
 
 /* The blocks that a range touches, or those that it covers. */
-static Span blocks_of(const Image *image, Bytes range, bool covered) {
+static BlockRange blocks_of(const Image *image, Bytes range, bool covered) {
     Bytes data = image->checksums.data;
     size_t start = (uintptr_t)range.data - (uintptr_t)data.data,
            size = image->checksums.block_bytes;
     if (!image->blocks || !range.count || start >= data.count || range.count > data.count - start)
-        return (Span){0};
-    return (Span){(start + (covered ? size - 1 : 0)) / size,
-                  (start + range.count + (covered ? 0 : size - 1)) / size};
+        return (BlockRange){0};
+    return (BlockRange){(start + (covered ? size - 1 : 0)) / size,
+                        (start + range.count + (covered ? 0 : size - 1)) / size};
 }
 
 static unsigned flags_of(const Image *image, size_t block) {
     return atomic_load_explicit(&image->blocks[block], memory_order_relaxed);
 }
 
-static void add_flag(Image *image, Span span, unsigned flag) {
+static void add_flag(Image *image, BlockRange span, unsigned flag) {
     for (size_t i = span.first; i < span.end; i++)
         atomic_store_explicit(&image->blocks[i], flags_of(image, i) | flag, memory_order_relaxed);
 }
@@ -79,52 +79,52 @@ static bool block_is_whole(Image *image, size_t block) {
     const Checksums *sums = &image->checksums;
     if (checksum(checksums_block(sums, block)) != sums->hashes[block])
         return false;
-    add_flag(image, (Span){block, block + 1}, CHECKED);
+    add_flag(image, (BlockRange){block, block + 1}, CHECKED);
     return true;
 }
 
 Status image_check_range(Image *image, Bytes range) {
-    Span span = blocks_of(image, range, false);
+    BlockRange span = blocks_of(image, range, false);
     for (size_t i = span.first; i < span.end; i++)
         if (!(flags_of(image, i) & CHECKED) && !block_is_whole(image, i))
             return condemn(image, DAMAGED);
     return NULL;
 }
 
-typedef struct Sweep {
+typedef struct BlockCheck {
     Image *image;
-    bool everything; /* tables too, and what has been checked before */
-    Fault fault;     /* what a mismatch means */
-} Sweep;
+    bool everything;  /* tables too, and what has been checked before */
+    ImageFault fault; /* what a mismatch means */
+} BlockCheck;
 
-static void sweep_task(void *user, size_t index, int thread) {
+static void check_task(void *user, size_t index, int thread) {
     (void)thread;
-    const Sweep *sweep = user;
-    Image *image = sweep->image;
+    const BlockCheck *check = user;
+    Image *image = check->image;
     size_t first = index * BLOCKS_PER_TASK;
     for (size_t i = first; i < first + BLOCKS_PER_TASK && i < image->checksums.count; i++) {
         unsigned flags = flags_of(image, i);
         bool spared = (flags & CHECKED) || flags == IN_TABLE;
-        if (!image->fault && (sweep->everything || !spared) && !block_is_whole(image, i))
-            image->fault = (int)sweep->fault;
+        if (!image->fault && (check->everything || !spared) && !block_is_whole(image, i))
+            image->fault = (int)check->fault;
     }
 }
 
-static Status check_blocks(Pool *pool, Sweep sweep) {
-    size_t tasks = align_up(sweep.image->checksums.count, BLOCKS_PER_TASK) / BLOCKS_PER_TASK;
-    pool_run(pool, tasks, sweep_task, &sweep);
-    return verdict(sweep.image);
+static Status check_blocks(Pool *pool, BlockCheck check) {
+    size_t tasks = align_up(check.image->checksums.count, BLOCKS_PER_TASK) / BLOCKS_PER_TASK;
+    pool_run(pool, tasks, check_task, &check);
+    return verdict(check.image);
 }
 
 Status image_check_most(Image *image, Pool *pool) {
     if (!image->vouched)
-        TRY(check_blocks(pool, (Sweep){image, false, DAMAGED}));
+        TRY(check_blocks(pool, (BlockCheck){image, false, DAMAGED}));
     image->vouched = true;
     return NULL;
 }
 
 Status image_check_all(Image *image, Pool *pool) {
-    return check_blocks(pool, (Sweep){image, true, DAMAGED});
+    return check_blocks(pool, (BlockCheck){image, true, DAMAGED});
 }
 
 /* ---- A mapped file ---- */
@@ -140,7 +140,7 @@ static Status accept_stamp(Image *image, Pool *pool, Stamp stamp) {
     /* One long write changes the stamp once, and the check could overtake it. It begins here. */
     if (!format_keeps_description(image->bytes, &image->checksums))
         return condemn(image, REWRITTEN);
-    TRY(check_blocks(pool, (Sweep){image, true, REWRITTEN}));
+    TRY(check_blocks(pool, (BlockCheck){image, true, REWRITTEN}));
     image->seen = summary(stamp);
     return NULL;
 }

@@ -1,11 +1,20 @@
-#include "runtime/lookups.h"
-
+/* A call reads a few rows of an embedding table, so only those are checked for damage. Checking all
+ * of it would cost more time and memory than the rest of a small text model does. */
 #include "ir/layout.h"
 #include "ops/blocks.h"
 #include "ops/element.h"
 #include "ops/ops.h"
+#include "runtime/program.h"
 
 enum { FEWEST_TABLE_BYTES = 1 << 20 };
+
+/* A large constant whose rows a partition chooses by the elements of one of its inputs. */
+typedef struct TableLookup {
+    size_t indices; /* that input's id in the whole graph */
+    const uint8_t *table;
+    int64_t rows, slab_rows; /* a layout may store several rows together, as a slab */
+    size_t slab_bytes;
+} TableLookup;
 
 static Bytes bytes_of(const Value *constant) {
     return (Bytes){constant->data, layout_bytes(constant->layout, constant)};
@@ -31,13 +40,13 @@ static const Value *input_behind(const Value *indices) {
     return indices && !indices->data && !indices->quant ? indices : NULL;
 }
 
-static bool describe(const Value *table, Lookup *lookup) {
+static bool describe(const Value *table, TableLookup *lookup) {
     const Layout *layout = table->layout;
     size_t bytes = table->data ? bytes_of(table).count : 0;
     if (bytes < FEWEST_TABLE_BYTES || (layout && layout->levels[0].axis != 0))
         return false;
     size_t slabs = (size_t)(layout ? layout->levels[0].size : table->shape[0]);
-    *lookup = (Lookup){
+    *lookup = (TableLookup){
         .table = table->data, .rows = table->shape[0], .slab_rows = 1, .slab_bytes = bytes / slabs};
     for (int i = 1; layout && i < layout->count; i++)
         lookup->slab_rows *= layout->levels[i].axis == 0 ? layout->levels[i].size : 1;
@@ -53,7 +62,7 @@ static Status find_in_unit(rush_program *program, Unit *unit, size_t *uses) {
         const Node *node = graph->nodes[i];
         for (size_t k = 0; k < node->input_count; k++) {
             const Value *indices = input_behind(row_indices(node, k));
-            Lookup lookup;
+            TableLookup lookup;
             if (!indices || !describe(node->inputs[k], &lookup))
                 continue;
             lookup.indices = unit->extract.sources[indices->id];
@@ -108,7 +117,7 @@ Status lookups_find(rush_program *program) {
 
 Status lookups_check(Image *image, const Unit *unit, const Tensor *tensors) {
     for (size_t k = 0; k < unit->lookup_count; k++) {
-        const Lookup *lookup = &unit->lookups[k];
+        const TableLookup *lookup = &unit->lookups[k];
         const Tensor *indices = &tensors[lookup->indices];
         for (int64_t i = 0, count = ELEMENTS(indices); i < count; i++) {
             int64_t row = load_int(indices->data, indices->dtype, i);

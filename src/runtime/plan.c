@@ -5,16 +5,16 @@
 #include "base/placement.h"
 #include "ops/ops.h"
 
-typedef struct Planner {
+typedef struct Planning {
     Context *context;
     Frame *frame;
     Plan *plan;
     Arena temporary;
     Graph sized; /* has the segment's nodes and the values that they touch; the rest are NULL */
-} Planner;
+} Planning;
 
 /* A value from before the segment takes its shape, and a size its number, from the frame. */
-static Value *sized_value(Planner *p, const Value *value, bool earlier) {
+static Value *sized_value(Planning *p, const Value *value, bool earlier) {
     Value **slot = &p->sized.values[value->id];
     if (*slot || !(*slot = arena_copy(&p->temporary, value, sizeof *value)))
         return *slot;
@@ -26,7 +26,7 @@ static Value *sized_value(Planner *p, const Value *value, bool earlier) {
     return *slot;
 }
 
-static bool resolve_sizes(Planner *p, Attr *attr) {
+static bool resolve_sizes(Planning *p, Attr *attr) {
     int64_t *ints = arena_copy(&p->plan->arena, attr->ints, attr->count * sizeof *ints);
     for (size_t i = 0; ints && i < attr->count; i++) {
         const Value *size = attr->sizes[i] ? sized_value(p, attr->sizes[i], true) : NULL;
@@ -40,7 +40,7 @@ static bool resolve_sizes(Planner *p, Attr *attr) {
     return ints;
 }
 
-static Node *sized_node(Planner *p, const Node *source) {
+static Node *sized_node(Planning *p, const Node *source) {
     Node *node = node_copy(&p->temporary, source);
     for (size_t i = 0; node && i < node->input_count; i++)
         if (node->inputs[i] && !(node->inputs[i] = sized_value(p, node->inputs[i], true)))
@@ -59,7 +59,7 @@ static bool is_result(const Schedule *schedule, const Value *value) {
     return value->is_size || (!SHAPE_KNOWN(value) && schedule->segment_count > 1);
 }
 
-static Status infer_node(Planner *p, const Node *source) {
+static Status infer_node(Planning *p, const Node *source) {
     Plan *plan = p->plan;
     Node *node = p->sized.nodes[source->index] = sized_node(p, source);
     if (!node)
@@ -81,7 +81,7 @@ static Status infer_node(Planner *p, const Node *source) {
     return NULL;
 }
 
-static Status plan_unit(Planner *p, const Unit *unit, UnitPlan *planned, size_t *scratch_bytes) {
+static Status plan_unit(Planning *p, const Unit *unit, UnitPlan *planned) {
     Arena *arena = &p->plan->arena;
     TRY(graph_extract(arena, &p->sized, p->frame->schedule->read_ends, unit->partition->first,
                       unit->partition->end, &planned->extract));
@@ -104,14 +104,14 @@ static Status plan_unit(Planner *p, const Unit *unit, UnitPlan *planned, size_t 
     void *session;
     TRY(context_session(p->context, unit->backend_index, &session));
     TRY(unit->backend->plan(unit->executable, session, graph, pool_threads(p->context->pool),
-                            &planned->handle, scratch_bytes));
+                            &planned->handle, &planned->scratch_bytes));
     planned->made = true;
     return NULL;
 }
 
 /* One arena holds each partition's scratch and the tensors that pass between them. Time is counted
  * in nodes. */
-static Status plan_units(Planner *p) {
+static Status plan_units(Planning *p) {
     Plan *plan = p->plan;
     const Segment *segment = plan->segment;
     rush_buffer *buffers = NULL;
@@ -120,8 +120,9 @@ static Status plan_units(Planner *p) {
     for (size_t u = 0; pushed && u < segment->unit_count; u++) {
         const Partition *partition = segment->units[u].partition;
         UnitPlan *planned = &plan->units[u];
-        rush_buffer buffer = {.first = partition->first, .last = partition->end - 1};
-        TRY(plan_unit(p, &segment->units[u], planned, &buffer.bytes));
+        TRY(plan_unit(p, &segment->units[u], planned));
+        rush_buffer buffer = {
+            .bytes = planned->scratch_bytes, .first = partition->first, .last = partition->end - 1};
         pushed = ARENA_PUSH(&p->temporary, buffers, count, buffer) &&
                  ARENA_PUSH(&p->temporary, offsets, offset_count, &planned->scratch_offset);
         for (size_t i = 0; pushed && i < planned->extract.graph.output_count; i++) {
@@ -147,7 +148,7 @@ static Status plan_units(Planner *p) {
     return NULL;
 }
 
-static Status make_plan(Planner *p) {
+static Status make_plan(Planning *p) {
     Plan *plan = p->plan;
     const Segment *segment = plan->segment;
     const Graph *graph = p->frame->schedule->graph;
@@ -193,7 +194,7 @@ static Status new_plan(Context *context, Frame *frame, const Segment *segment, P
     if (!(*plan = ARENA_NEW(&arena, Plan, 1)))
         return out_of_memory();
     **plan = (Plan){.arena = arena, .segment = segment};
-    Planner planner = {.context = context, .frame = frame, .plan = *plan};
+    Planning planner = {.context = context, .frame = frame, .plan = *plan};
     Status status = make_plan(&planner);
     arena_release(&planner.temporary);
     if (status)

@@ -1,7 +1,5 @@
 #include "runtime/program.h"
 
-#include "runtime/lookups.h"
-
 const char *rush_version(void) {
     return RUSH_VERSION;
 }

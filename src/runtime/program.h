@@ -17,7 +17,7 @@ typedef struct Unit {
     Extract extract;
     void *executable;
     bool loaded;
-    struct Lookup *lookups;
+    struct TableLookup *lookups;
     size_t lookup_count;
 } Unit;
 
@@ -63,5 +63,10 @@ Status program_open(Bytes image, Ownership ownership, const rush_load_options *o
 /* Loads the partitions of a graph and of those inside it. `method` is NULL for an inner graph. */
 Status schedule_graph(rush_program *program, Graph *graph, const Method *method,
                       const Schedule **result);
+
+/* Gives each unit its lookups in large tables, and tells the image what they alone read. */
+Status lookups_find(rush_program *program);
+/* `tensors` are those of the unit's frame. */
+Status lookups_check(Image *image, const Unit *unit, const Tensor *tensors);
 
 #endif

@@ -82,8 +82,6 @@ static Status add_custom_ops(Registry *registry, const rush_custom_op *const *li
     return NULL;
 }
 
-typedef const rush_plugin *(*PluginOpen)(const rush_host *host);
-
 static PluginOpen entry_of(Library *library) {
     return (PluginOpen)library_function(library, "rush_plugin_open");
 }
@@ -124,9 +122,13 @@ static Status add_named(Registry *registry, const char *name) {
     const char *stem = arena_format(registry->arena, "rushlight-%s", name);
     if (!stem)
         return out_of_memory();
-    Library *library;
-    TRY(library_find(stem, &library));
-    TRY(add_plugin(registry, entry_of(library), stem));
+    const LinkedPlugin *linked = linked_plugins;
+    while (linked->name && strcmp(linked->name, name) != 0)
+        linked++;
+    Library *library = NULL;
+    if (!linked->name)
+        TRY(library_find(stem, &library));
+    TRY(add_plugin(registry, library ? entry_of(library) : linked->open, stem));
     return find_loaded(registry, name) ? NULL
                                        : fail(RUSH_UNSUPPORTED, "%s does not define it", stem);
 }

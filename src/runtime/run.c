@@ -1,20 +1,20 @@
 /* One call of a method: the caller's tensors go in, and the results and the new state come out. */
 #include "runtime/context.h"
 
-typedef struct Call {
+typedef struct MethodCall {
     Context *context;
     const Method *method;
     Frame *frame;
     const Tensor *inputs;
     Tensor *outputs;
-} Call;
+} MethodCall;
 
 /* The caller's structs may be larger than ours. */
 static Tensor *nth(const Tensor *tensors, size_t index) {
     return (Tensor *)((const char *)tensors + index * tensors->size);
 }
 
-static Tensor *graph_input(const Call *call, size_t index) {
+static Tensor *graph_input(const MethodCall *call, size_t index) {
     return &call->frame->tensors[call->method->graph->inputs[index]->id];
 }
 
@@ -23,7 +23,7 @@ static bool overlaps(const Tensor *tensor, const void *data, size_t bytes) {
            (uintptr_t)data < (uintptr_t)tensor->data + BYTES(tensor) && ELEMENTS(tensor);
 }
 
-static bool overlaps_input(const Call *call, const void *data, size_t bytes) {
+static bool overlaps_input(const MethodCall *call, const void *data, size_t bytes) {
     for (size_t i = 0; data && i < call->method->input_count; i++)
         if (overlaps(graph_input(call, i), data, bytes))
             return true;
@@ -31,7 +31,7 @@ static bool overlaps_input(const Call *call, const void *data, size_t bytes) {
 }
 
 /* The graph reads each input as it was before the call, where PyTorch would see the write. */
-static Status check_written_alone(const Call *call, size_t index) {
+static Status check_written_alone(const MethodCall *call, size_t index) {
     const TensorInfo *infos = call->method->inputs;
     const Tensor *written = graph_input(call, index);
     size_t bytes = BYTES(written);
@@ -44,7 +44,7 @@ static Status check_written_alone(const Call *call, size_t index) {
 }
 
 /* Of two results in one place, one would be lost, and may have spoiled the other. */
-static Status check_output_alone(const Call *call, size_t index) {
+static Status check_output_alone(const MethodCall *call, size_t index) {
     const Tensor *output = nth(call->outputs, index);
     size_t bytes = BYTES(output);
     for (size_t i = 0; output->data && i < index; i++)
@@ -54,7 +54,7 @@ static Status check_output_alone(const Call *call, size_t index) {
     return NULL;
 }
 
-static Status bind_output(const Call *call, size_t index) {
+static Status bind_output(const MethodCall *call, size_t index) {
     const Tensor *output = nth(call->outputs, index);
     Outlet *outlet = &call->frame->outlets[index];
     TRY(tensor_check_size(output));
@@ -75,7 +75,7 @@ static Status bind_output(const Call *call, size_t index) {
     return NULL;
 }
 
-static Status bind(const Call *call) {
+static Status bind(const MethodCall *call) {
     const Method *method = call->method;
     for (size_t i = 0; i < method->input_count; i++) {
         TRY(tensor_accept(nth(call->inputs, i), &method->inputs[i], "input", graph_input(call, i)));
@@ -96,7 +96,7 @@ static Status bind(const Call *call) {
     return NULL;
 }
 
-static Status check_results(const Call *call) {
+static Status check_results(const MethodCall *call) {
     const Method *method = call->method;
     const Outlet *outlets = call->frame->outlets;
     for (size_t i = 0; i < method->output_count; i++) {
@@ -112,7 +112,7 @@ static Status check_results(const Call *call) {
 }
 
 /* New state trades places with the old, so it is never copied. */
-static Status commit(const Call *call, size_t input, Outlet *outlet) {
+static Status commit(const MethodCall *call, size_t input, Outlet *outlet) {
     Context *context = call->context;
     const Method *method = call->method;
     if (input < method->input_count) {
@@ -128,7 +128,7 @@ static Status commit(const Call *call, size_t input, Outlet *outlet) {
     return NULL;
 }
 
-static Status finish(const Call *call) {
+static Status finish(const MethodCall *call) {
     const Method *method = call->method;
     Outlet *outlets = call->frame->outlets;
     TRY(check_results(call));
@@ -158,7 +158,7 @@ static Status check_count(const Method *method, const char *role, const TensorIn
 }
 
 /* A broken guard or shape rule names sizes; the caller needs to see what they were. */
-static Status append_dynamic_shapes(Status status, const Call *call) {
+static Status append_dynamic_shapes(Status status, const MethodCall *call) {
     const Method *method = call->method;
     const char *lead = "; the call had";
     for (size_t i = 0; i < method->input_count; i++) {
@@ -181,7 +181,7 @@ rush_status rush_run(rush_context *context, const char *name, const rush_tensor 
     TRY(check_count(method, "output", method->outputs, method->output_count, output_count));
     TRY(state_check_usable(context));
     const Schedule *schedule = program->method_schedules[method - program->module.methods];
-    Call call = {context, method, &context->frames[schedule->index], inputs, outputs};
+    MethodCall call = {context, method, &context->frames[schedule->index], inputs, outputs};
     TRY(bind(&call));
 
     Visit visit = {0};

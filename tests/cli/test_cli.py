@@ -103,6 +103,8 @@ def test_help_and_manual_have_the_same_options(command):
         ("explain net.pt2 --js", "no option --js; is --json meant?"),
         ("explain --prec f16 net.pt2", "no option --prec;"),
         ("explain net.pt2 --prec=f16", "no option --prec;"),
+        ("explain net.pt2 --method=", "--method needs NAME"),
+        ("compile net.pt2 -ox -- --json", "--json is one argument too many"),
         ("explain net.pt2 -o x", "`explain` has no option -o"),
         ("explain net.pt2 --json=yes", "--json takes no value"),
         ("explain net.pt2 --precision int8", "must be f32, bf16 or f16"),

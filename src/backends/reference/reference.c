@@ -3,6 +3,7 @@
 #include "base/os/clock.h"
 #include "base/os/process.h"
 #include "base/placement.h"
+#include "base/poison.h"
 #include "ir/extract.h"
 #include "ops/ops.h"
 
@@ -12,6 +13,7 @@ typedef struct Interpreter {
     uint64_t *random_state;
     Tensor *tensors;      /* by value id */
     rush_buffer *buffers; /* likewise; empty but for intermediates */
+    size_t scratch_bytes;
 } Interpreter;
 
 static bool accept(const Node *node, const rush_settings *settings, char *reason, size_t capacity) {
@@ -44,7 +46,7 @@ static void discard(void *opaque) {
     arena_release(&arena);
 }
 
-static Status place_intermediates(Interpreter *plan, size_t *scratch_bytes) {
+static Status place_intermediates(Interpreter *plan) {
     const Graph *graph = plan->graph;
     size_t *read_ends = graph_read_ends(&plan->arena, graph);
     plan->tensors = ARENA_NEW(&plan->arena, Tensor, graph->value_count);
@@ -61,7 +63,7 @@ static Status place_intermediates(Interpreter *plan, size_t *scratch_bytes) {
                                              .last = read_ends[i] ? read_ends[i] - 1 : first};
         }
     }
-    return place_buffers(plan->buffers, graph->value_count, scratch_bytes);
+    return place_buffers(plan->buffers, graph->value_count, &plan->scratch_bytes);
 }
 
 static Status make_plan(void *executable, void *session, const Graph *graph, int threads,
@@ -72,12 +74,24 @@ static Status make_plan(void *executable, void *session, const Graph *graph, int
     if (!plan)
         return out_of_memory();
     *plan = (Interpreter){.arena = arena, .graph = graph, .random_state = session};
-    Status status = place_intermediates(plan, scratch_bytes);
+    Status status = place_intermediates(plan);
+    *scratch_bytes = plan->scratch_bytes;
     if (status)
         discard(plan);
     else
         *result = plan;
     return status;
+}
+
+/* Leaves a node only its own tensors in the scratch. */
+static void poison_scratch(const Interpreter *plan, char *scratch, const Node *node) {
+    poison(scratch, plan->scratch_bytes);
+    for (size_t i = 0; i < node->input_count + node->output_count; i++) {
+        const Value *value =
+            i < node->input_count ? node->inputs[i] : node->outputs[i - node->input_count];
+        if (value)
+            unpoison(scratch + plan->buffers[value->id].offset, plan->buffers[value->id].bytes);
+    }
 }
 
 static Status evaluate(Interpreter *plan, const rush_call *call, const Node *node, Arena *arena) {
@@ -89,6 +103,8 @@ static Status evaluate(Interpreter *plan, const rush_call *call, const Node *nod
         in[i] = node->inputs[i] ? &plan->tensors[node->inputs[i]->id] : NULL;
     for (size_t i = 0; i < node->output_count; i++)
         out[i] = &plan->tensors[node->outputs[i]->id];
+    if (POISONING)
+        poison_scratch(plan, call->scratch, node);
 
     double start = clock_seconds();
     TRY(node_evaluate(node, &(Evaluation){in, out, arena, call->custom_ops, plan->random_state}));
@@ -121,6 +137,7 @@ static Status run(void *opaque, rush_call *call) {
                      : evaluate(plan, call, graph->nodes[i], &arena);
         arena_release(&arena);
     }
+    unpoison(call->scratch, plan->scratch_bytes);
     return status;
 }
 

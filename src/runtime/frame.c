@@ -1,10 +1,40 @@
 /* Runs a graph: each segment's partitions by their plan, then its dynamic node. */
 #include "base/os/clock.h"
+#include "base/poison.h"
 #include "ops/ops.h"
-#include "runtime/lookups.h"
 #include "runtime/plan.h"
 
 enum { TURNS_BETWEEN_LOOKS = 4096 };
+
+Status frame_open(Arena *arena, const Schedule *schedule, Frame *frame) {
+    const Graph *graph = schedule->graph;
+    Frame opened = {
+        .schedule = schedule,
+        .tensors = ARENA_NEW(arena, Tensor, graph->value_count),
+        .memories = ARENA_NEW(arena, Memory, graph->value_count),
+        .outlets = ARENA_NEW(arena, Outlet, graph->output_count),
+        .caches = ARENA_NEW(arena, PlanCache, schedule->segment_count),
+    };
+    if (!opened.tensors || !opened.memories || !opened.outlets || !opened.caches)
+        return out_of_memory();
+    for (size_t i = 0; i < graph->value_count; i++)
+        opened.tensors[i] = value_tensor(graph->values[i], graph->values[i]->data);
+    *frame = opened;
+    return NULL;
+}
+
+void frame_close(Context *context, Frame *frame) {
+    const Graph *graph = frame->schedule->graph;
+    for (size_t s = 0; s < frame->schedule->segment_count; s++)
+        for (size_t i = 0; i < frame->caches[s].count; i++)
+            plan_discard(frame->caches[s].plans[i]);
+    for (size_t i = 0; i < graph->value_count; i++)
+        memory_free(context, &frame->memories[i]);
+    for (size_t i = 0; i < graph->output_count; i++) {
+        memory_free(context, &frame->outlets[i].own);
+        memory_free(context, &frame->outlets[i].spare);
+    }
+}
 
 /* Brings a value to the host unless it is there, or on `device`, already. */
 static Status bring_within_reach(Context *context, Frame *frame, size_t id, rush_device device) {
@@ -72,11 +102,26 @@ static Status check_indices(const Frame *frame, const Extract *extract) {
     return NULL;
 }
 
+/* Leaves a partition only its own parts of the context's scratch. */
+static void poison_scratch(const Memory *scratch, const UnitPlan *planned) {
+    const Graph *graph = &planned->extract.graph;
+    poison(scratch->data, scratch->capacity);
+    unpoison((char *)scratch->data + planned->scratch_offset, planned->scratch_bytes);
+    for (size_t i = 0; i < graph->input_count + graph->output_count; i++) {
+        const Tensor *tensor =
+            i < graph->input_count ? planned->inputs[i] : planned->outputs[i - graph->input_count];
+        if ((uintptr_t)tensor->data - (uintptr_t)scratch->data < scratch->capacity)
+            unpoison(tensor->data, BYTES(tensor));
+    }
+}
+
 static Status run_unit(Context *context, Frame *frame, const Unit *unit, const UnitPlan *planned) {
     const Tracer *tracer = context->tracing ? &context->tracer : NULL;
     const Graph *graph = &planned->extract.graph;
     bool narrows = unit->backend->flags & RUSH_NARROWS_INT64;
     TRY(bind_unit(context, frame, planned, tracer || narrows ? RUSH_HOST : unit->backend->device));
+    if (POISONING)
+        poison_scratch(&context->scratch, planned);
     if (narrows)
         TRY(check_indices(frame, &planned->extract));
     TRY(lookups_check(context->program->image, unit, frame->tensors));

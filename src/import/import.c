@@ -1,21 +1,8 @@
 #include "import/import.h"
 
+#include "import/graph/registry.h"
 #include "import/method/inputs.h"
 #include "import/method/method.h"
-
-/* Warnings wait here until it is known that the pass which gave them is the last. */
-typedef struct Warnings {
-    Arena *arena;
-    size_t count;
-    const char **messages;
-    bool failed;
-} Warnings;
-
-static void keep_warning(void *user, const char *message) {
-    Warnings *warnings = user;
-    if (!message || !ARENA_PUSH(warnings->arena, warnings->messages, warnings->count, message))
-        warnings->failed = true;
-}
 
 static bool all_zero(const State *state) {
     const uint8_t *bytes = state->initial;
@@ -24,20 +11,20 @@ static bool all_zero(const State *state) {
     return count == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, count - 1) == 0);
 }
 
-static void warn_of_used_state(const Module *module, Warnings *warnings) {
+static Status warn_of_used_state(Importer *importer) {
+    const Module *module = importer->module;
     const char *first = NULL;
     size_t count = 0;
     for (size_t i = 0; i < module->state_count; i++)
         if (!all_zero(&module->states[i]) && count++ == 0)
             first = module->states[i].info.name;
-    if (first)
-        keep_warning(
-            warnings,
-            arena_format(warnings->arena,
+    if (!first)
+        return NULL;
+    return importer_warn(importer,
                          "the state '%s'%s does not start at zero. If the model was called "
                          "before it was saved, as in a warm-up, every context starts from "
                          "what that call left: reset the buffers, then export",
-                         first, count > 1 ? ", like others," : ""));
+                         first, count > 1 ? ", like others," : "");
 }
 
 static Status check_pin(const Module *module, const char *option) {
@@ -62,14 +49,15 @@ static Status check_pin(const Module *module, const char *option) {
 /* Which weights are state shows only as the nodes are converted, and converters may look into a
  * constant. So if a pass finds state, another follows, which takes it as an input from the start.
  */
-static Status import_methods(Importer *importer, Warnings *warnings) {
+static Status import_methods(Importer *importer) {
     Module *module = importer->module;
     size_t known_states;
     do {
         known_states = module->state_count;
         module->methods = NULL;
         module->method_count = 0;
-        *warnings = (Warnings){.arena = &module->arena};
+        importer->warnings = NULL;
+        importer->warning_count = 0;
         for (size_t i = 0; i < importer->archive->program_count; i++)
             TRY(method_import(importer, &importer->archive->programs[i]));
     } while (module->state_count > known_states && !importer->problems.node_count);
@@ -77,26 +65,34 @@ static Status import_methods(Importer *importer, Warnings *warnings) {
 }
 
 Status import_pt2(Bytes archive, const ImportOptions *options, Module *module) {
-    Warnings warnings = {0};
-    ImportOptions deferring = *options;
-    deferring.warn = keep_warning;
-    deferring.user = &warnings;
     Archive opened;
-    Importer importer = {.options = &deferring, .archive = &opened, .module = module};
+    Importer importer = {.pins = options->shapes,
+                         .custom_ops = options->custom_ops,
+                         .archive = &opened,
+                         .module = module};
 
     Status status = archive_open(&opened, archive, &module->arena);
     if (!status)
-        status = import_methods(&importer, &warnings);
+        status = import_methods(&importer);
     archive_close(&opened);
     TRY(status_prefix(status, "%s", options->name));
     TRY(problems_report(&importer.problems, options->name));
     for (const char *const *option = options->shapes; option && *option; option++)
         TRY(check_pin(module, *option));
 
-    warn_of_used_state(module, &warnings);
-    if (warnings.failed)
-        return out_of_memory();
-    for (size_t i = 0; i < warnings.count; i++)
-        options->warn(options->user, warnings.messages[i]);
+    TRY(warn_of_used_state(&importer));
+    for (size_t i = 0; i < importer.warning_count; i++)
+        options->warn(options->user, importer.warnings[i]);
     return NULL;
+}
+
+const char *import_op_name(size_t index) {
+    const char *op;
+    return converter_at(index, &op) ? op : NULL;
+}
+
+const char *import_op_core(size_t index) {
+    const char *op;
+    const Converter *row = converter_at(index, &op);
+    return row && row->core ? row->core : "";
 }

@@ -1,7 +1,9 @@
 #include "ops/ops.h"
 
-#define LIST_OP(name) &op_##name,
-static const Op *const ops[] = {CORE_OPS(LIST_OP)};
+static const Op *const ops[] = {
+#define LISTED(name) &op_##name,
+#include "core_ops.def"
+};
 
 const Op *op_find(const char *name) {
     for (size_t i = 0; i < COUNT_OF(ops); i++)

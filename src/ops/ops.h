@@ -5,21 +5,10 @@
 #include "base/os/mathematics.h"
 #include "ir/graph.h"
 
-/* clang-format off */
-#define CORE_OPS(X)                                                                                \
-    X(reshape) X(permute) X(slice) X(expand) X(strided) X(reinterpret)                             \
-    X(unary) X(binary) X(clamp) X(select) X(convert) X(bitcast) X(quantize) X(dequantize)          \
-    X(reduce) X(scan) X(sort) X(softmax) X(layer_norm) X(group_norm) X(concat) X(pad) X(fft)       \
-    X(complex) X(linalg)                                                                           \
-    X(matmul) X(conv) X(conv_transpose) X(pool) X(adaptive_pool) X(resize) X(grid_sample)          \
-    X(roi_align) X(roi_pool) X(attention) X(recurrent) X(block_matmul) X(block_index)              \
-    X(index) X(gather) X(index_put) X(scatter) X(slice_put)                                        \
-    X(iota) X(random) X(custom) X(check) X(size) X(item) X(nonzero) X(nms) X(cond) X(while)
-/* clang-format on */
-
-#define DECLARE_OP(name) extern const Op op_##name;
-CORE_OPS(DECLARE_OP)
-#undef DECLARE_OP
+/* The build lists each `const Op op_NAME` that a file of this folder defines. */
+#define LISTED(name) extern const Op op_##name;
+#include "core_ops.def"
+#undef LISTED
 
 /* NULL if there is none. */
 const Op *op_find(const char *name);

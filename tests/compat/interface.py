@@ -26,7 +26,7 @@ def operators(*replacements):
     """`replacements` are source files that stand in for the library's own."""
     with tempfile.TemporaryDirectory() as folder:
         sources = Path(__file__).with_name("list_operators.c"), *replacements
-        flags = "-D_GNU_SOURCE", f"-I{ROOT}/include", f"-I{ROOT}/src"
+        flags = "-D_GNU_SOURCE", f"-I{ROOT}/include", f"-I{ROOT}/src", f"-I{BUILD}/generated"
         libraries = BUILD / "librush_runtime.a", "-lm", *os.environ.get("LDFLAGS", "").split()
         output_of("cc", *flags, *sources, *libraries, "-o", f"{folder}/a")
         return set(output_of(f"{folder}/a").splitlines())

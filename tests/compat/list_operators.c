@@ -24,7 +24,7 @@ static void list(const Op *op) {
 }
 
 int main(void) {
-#define LIST(name) list(&op_##name);
-    CORE_OPS(LIST)
+#define LISTED(name) list(&op_##name);
+#include "core_ops.def"
     return 0;
 }

@@ -303,7 +303,9 @@ static void test_operator(void **state) {
 }
 
 int main(void) {
-#define OPERATOR_TEST(op) {#op, test_operator, .initial_state = (void *)&op_##op},
-    const struct CMUnitTest tests[] = {CORE_OPS(OPERATOR_TEST)};
+    const struct CMUnitTest tests[] = {
+#define LISTED(op) {#op, test_operator, .initial_state = (void *)&op_##op},
+#include "core_ops.def"
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

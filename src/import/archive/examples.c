@@ -7,12 +7,12 @@
 
 enum { MAX_PICKLE_BYTES = 1 << 20, MAX_DEPTH = 32 };
 
-typedef struct Reader {
+typedef struct ExampleReader {
     Zip zip;
     const char *root;
     const Pickled **leaves; /* integers, and the arguments of each call that makes a tensor */
     size_t leaf_count, tensor_count, visits;
-} Reader;
+} ExampleReader;
 
 static Status unusable(void) {
     return fail(RUSH_INVALID_FILE, "the archive has no example inputs that fit");
@@ -25,7 +25,7 @@ static bool makes_tensor(const Pickled *item) {
            memcmp(name.data, function, strlen(function)) == 0;
 }
 
-static Status find_leaves(Reader *r, const Pickled *item, int depth) {
+static Status find_leaves(ExampleReader *r, const Pickled *item, int depth) {
     if (depth > MAX_DEPTH || ++r->visits > MAX_PICKLE_BYTES)
         return unusable();
     bool is_tensor = makes_tensor(item);
@@ -41,7 +41,7 @@ static Status find_leaves(Reader *r, const Pickled *item, int depth) {
 }
 
 /* `arguments` are (("storage", type, key, device, elements), offset, sizes, strides, ...). */
-static Status read_tensor(Reader *r, const Pickled *arguments, const TensorInfo *info,
+static Status read_tensor(ExampleReader *r, const Pickled *arguments, const TensorInfo *info,
                           Tensor *tensor) {
     const Pickled *storage = pickled_item(arguments, 0), *sizes = pickled_item(arguments, 2);
     const Pickled *key = pickled_item(storage, 2), *strides = pickled_item(arguments, 3);
@@ -79,7 +79,7 @@ static Status read_tensor(Reader *r, const Pickled *arguments, const TensorInfo 
 }
 
 /* A Python integer is an input if it was dynamic, and else a constant, which the method lacks. */
-static Status fill_inputs(Reader *r, const Method *method, Tensor *inputs) {
+static Status fill_inputs(ExampleReader *r, const Method *method, Tensor *inputs) {
     size_t filled = 0;
     for (size_t i = 0; i < r->leaf_count && filled < method->input_count; i++) {
         const Pickled *leaf = r->leaves[i];
@@ -112,7 +112,7 @@ static Status find_entry(const Zip *zip, const Method *method, const char **entr
 
 Status examples_read(Bytes archive, const Method *method, Arena *arena, Tensor **inputs) {
     Zip outer;
-    Reader r = {0};
+    ExampleReader r = {0};
     Bytes saved, pickle;
     const char *entry = NULL;
     TRY(zip_open(&outer, archive, arena));

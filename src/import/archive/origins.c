@@ -80,8 +80,8 @@ const Origin *node_origin(Arena *arena, const json_t *modules, const json_t *nod
     const char *op = text_of(GET(node, "target")), *name = text_of(GET(node, "name"));
     /* What run_decompositions() wraps around a custom operator that writes to its arguments. */
     if (starts_with(op, "torch.ops.higher_order.auto_functionalized"))
-        op = text_of(GET(json_array_get(GET(node, "inputs"), 0), "arg", "as_operator"));
-    Item first_result = argument_item(json_array_get(GET(node, "outputs"), 0), 0);
+        op = text_of(GET(node_argument(node, 0), "as_operator"));
+    Item first_result = listed_item(node, "outputs", 0);
     if (!*name && first_result.name) /* older archives do not name their nodes */
         name = first_result.name;
     Origin origin = {

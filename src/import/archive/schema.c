@@ -86,6 +86,22 @@ Status meta_type(const json_t *meta, Value *type) {
     return NULL;
 }
 
+int meta_rank(const json_t *meta) {
+    return (int)json_array_size(GET(meta, "sizes"));
+}
+
+const json_t *meta_size(const json_t *meta, size_t axis) {
+    return json_array_get(GET(meta, "sizes"), axis);
+}
+
+const json_t *meta_stride(const json_t *meta, size_t axis) {
+    return json_array_get(GET(meta, "strides"), axis);
+}
+
+const char *size_expression(const json_t *size) {
+    return text_of(GET(size, "as_expr", "expr_str"));
+}
+
 int64_t size_hint(const json_t *size) {
     const json_t *hint = GET(size, "as_int");
     if (!hint)
@@ -103,8 +119,8 @@ static Runs runs_of(const json_t *meta) {
     Runs runs = {0};
     size_t rank = json_array_size(GET(meta, "sizes"));
     for (size_t i = rank <= MAX_RANK ? rank : 0; i-- > 0;) {
-        uint64_t size = (uint64_t)size_hint(json_array_get(GET(meta, "sizes"), i));
-        uint64_t stride = (uint64_t)size_hint(json_array_get(GET(meta, "strides"), i));
+        uint64_t size = (uint64_t)size_hint(meta_size(meta, i));
+        uint64_t stride = (uint64_t)size_hint(meta_stride(meta, i));
         if (size == 1)
             continue;
         if (runs.count && stride == runs.sizes[runs.count - 1] * runs.strides[runs.count - 1]) {
@@ -125,7 +141,7 @@ bool meta_same_order(const json_t *a, const json_t *b) {
 bool meta_dense_axes(const json_t *meta, int rank, int64_t axes[MAX_RANK]) {
     int64_t strides[MAX_RANK];
     for (int axis = 0; axis < rank; axis++) {
-        strides[axis] = size_hint(json_array_get(GET(meta, "strides"), (size_t)axis));
+        strides[axis] = size_hint(meta_stride(meta, axis));
         int place = axis;
         for (; place > 0 && strides[axes[place - 1]] < strides[axis]; place--)
             axes[place] = axes[place - 1];
@@ -133,7 +149,7 @@ bool meta_dense_axes(const json_t *meta, int rank, int64_t axes[MAX_RANK]) {
     }
     uint64_t extent = 1;
     for (int place = rank - 1; place >= 0 && extent; place--) {
-        int64_t size = size_hint(json_array_get(GET(meta, "sizes"), (size_t)axes[place]));
+        int64_t size = size_hint(meta_size(meta, axes[place]));
         if (size > 1 && (uint64_t)strides[axes[place]] != extent)
             return false;
         extent *= (uint64_t)size;
@@ -197,6 +213,27 @@ Item argument_item(const json_t *argument, size_t index) {
         return item;
     }
     return (Item){.kind = ITEM_OTHER, .json = json};
+}
+
+const json_t *node_argument(const json_t *node, size_t position) {
+    return GET(json_array_get(GET(node, "inputs"), position), "arg");
+}
+
+Item listed_item(const json_t *owner, const char *list, size_t position) {
+    return argument_item(json_array_get(GET(owner, list), position), 0);
+}
+
+bool next_item(ItemWalk *at) {
+    for (const json_t *entry; (entry = json_array_get(at->list, at->position)); at->position++) {
+        const json_t *argument = GET(entry, "arg") ? GET(entry, "arg") : entry;
+        if (at->index < argument_count(argument)) {
+            at->argument = text_of(GET(entry, "name"));
+            at->item = argument_item(argument, at->index++);
+            return true;
+        }
+        at->index = 0;
+    }
+    return false;
 }
 
 bool is_long_integer(const json_t *number) {

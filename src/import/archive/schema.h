@@ -28,6 +28,11 @@ Status dtype_from_code(int64_t code, Dtype *dtype);
 /* The dtype, rank and shape of a tensor_meta, with UNKNOWN for a symbolic size. */
 Status meta_type(const json_t *meta, Value *type);
 bool meta_is_complex(const json_t *meta);
+int meta_rank(const json_t *meta);
+const json_t *meta_size(const json_t *meta, size_t axis);
+const json_t *meta_stride(const json_t *meta, size_t axis);
+/* The text of a symbolic size, stride or offset. Empty for a fixed one. */
+const char *size_expression(const json_t *size);
 /* A size, stride or offset, or if it is symbolic its value at export. UNKNOWN if it had none. */
 int64_t size_hint(const json_t *size);
 /* True if the elements of two tensors, in row-major order, lie at the same strides. */
@@ -57,6 +62,20 @@ typedef struct Item {
 bool argument_is_list(const json_t *argument);
 size_t argument_count(const json_t *argument);
 Item argument_item(const json_t *argument, size_t index);
+const json_t *node_argument(const json_t *node, size_t position);
+/* The first item at one place among the "inputs" or "outputs" of a graph, or a node's "outputs". */
+Item listed_item(const json_t *owner, const char *list, size_t position);
+
+/* Visits each item among the inputs or the outputs of a node or a graph:
+ *     for (ItemWalk at = {.list = GET(node, "inputs")}; next_item(&at);) use(at.item); */
+typedef struct ItemWalk {
+    const json_t *list;
+    Item item;
+    const char *argument; /* the name of the one that holds the item */
+    size_t position, index;
+} ItemWalk;
+bool next_item(ItemWalk *at);
+
 /* True of an integer that int64 cannot hold, which is kept as a string of its digits. */
 bool is_long_integer(const json_t *number);
 /* Of a real number, or one part of a complex one. */

@@ -6,12 +6,12 @@ static char *identity(const char *entry, const json_t *meta) {
     text_add(&text, "%s %lld %lld", entry, json_integer_value(GET(meta, "dtype")),
              (long long)size_hint(GET(meta, "storage_offset")));
     for (size_t i = 0; i < json_array_size(GET(meta, "sizes")); i++)
-        text_add(&text, " %lld:%lld", (long long)size_hint(json_array_get(GET(meta, "sizes"), i)),
-                 (long long)size_hint(json_array_get(GET(meta, "strides"), i)));
+        text_add(&text, " %lld:%lld", (long long)size_hint(meta_size(meta, i)),
+                 (long long)size_hint(meta_stride(meta, i)));
     return text_finish(&text);
 }
 
-static Status intern(Weights *weights, Arena *arena, Weight like, Weight **weight) {
+static Status intern(WeightSet *weights, Arena *arena, Weight like, Weight **weight) {
     if (!weights->index)
         weights->index = json_object();
     char *key =
@@ -28,8 +28,8 @@ static Status intern(Weights *weights, Arena *arena, Weight like, Weight **weigh
     return kept ? NULL : out_of_memory();
 }
 
-Status weights_find(Weights *weights, Archive *archive, const Program *program, const json_t *spec,
-                    Weight **weight) {
+Status weights_find(WeightSet *weights, Archive *archive, const Program *program,
+                    const json_t *spec, Weight **weight) {
     const json_t *fields;
     const char *kind = union_tag(spec, &fields);
     bool is_parameter = strcmp(kind, "parameter") == 0, is_buffer = strcmp(kind, "buffer") == 0;
@@ -58,7 +58,7 @@ static bool place_weight(Weight *weight, int64_t count, View *view) {
     const json_t *meta = GET(weight->config, "tensor_meta");
     int64_t last = view->offset = size_hint(GET(meta, "storage_offset")), reach;
     for (int axis = 0; axis < weight->type.rank; axis++) {
-        int64_t stride = size_hint(json_array_get(GET(meta, "strides"), (size_t)axis));
+        int64_t stride = size_hint(meta_stride(meta, axis));
         if (stride < 0 || __builtin_mul_overflow(stride, weight->type.shape[axis] - 1, &reach) ||
             __builtin_add_overflow(last, reach, &last))
             return false;
@@ -114,7 +114,7 @@ Status weight_load(Archive *archive, Weight *weight) {
     return NULL;
 }
 
-const Weight *weights_overlap(const Weights *weights, const Weight *weight) {
+const Weight *weights_overlap(const WeightSet *weights, const Weight *weight) {
     for (size_t i = 0; i < weights->count; i++) {
         const Weight *other = weights->items[i];
         if (other != weight && other->start < weight->end && weight->start < other->end &&
@@ -124,6 +124,6 @@ const Weight *weights_overlap(const Weights *weights, const Weight *weight) {
     return NULL;
 }
 
-void weights_release(Weights *weights) {
+void weights_release(WeightSet *weights) {
     json_decref(weights->index);
 }

@@ -3,7 +3,7 @@
 #define RUSH_IMPORT_ARCHIVE_WEIGHTS_H
 
 #include "import/archive/archive.h"
-#include "import/scope/scope.h"
+#include "import/archive/schema.h"
 
 /* One tensor, however many names it has: tied weights are one, and so are a buffer and the constant
  * that export lifted from it. */
@@ -17,23 +17,23 @@ typedef struct Weight {
     const void *data;   /* row-major */
     int64_t start, end; /* the bytes of the storage that it spans */
 
-    Binding *binding;
+    struct Binding *binding;
 } Weight;
 
 /* One for each program. Start from {0}. */
-typedef struct Weights {
+typedef struct WeightSet {
     size_t count;
     Weight **items;
     json_t *index; /* positions in `items`, by storage and strides */
-} Weights;
+} WeightSet;
 
 /* The weight that an input spec of the signature names. */
-Status weights_find(Weights *weights, Archive *archive, const Program *program, const json_t *spec,
-                    Weight **weight);
+Status weights_find(WeightSet *weights, Archive *archive, const Program *program,
+                    const json_t *spec, Weight **weight);
 /* Its type is set already. */
 Status weight_load(Archive *archive, Weight *weight);
 /* Another weight in use that shares elements with this one, or NULL. */
-const Weight *weights_overlap(const Weights *weights, const Weight *weight);
-void weights_release(Weights *weights);
+const Weight *weights_overlap(const WeightSet *weights, const Weight *weight);
+void weights_release(WeightSet *weights);
 
 #endif

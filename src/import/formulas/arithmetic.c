@@ -1,44 +1,6 @@
 #include "import/formulas/arithmetic.h"
 
-#include "ops/element.h"
-
-/* bool, integer, float, complex */
-static int category(Dtype dtype) {
-    return dtype_is_complex(dtype) ? 3 : dtype_is_float(dtype) ? 2 : dtype != RUSH_BOOL;
-}
-
-/* Within a category, a tensor with axes outranks one without, which outranks a Python number. */
-static int standing(Call *c, const char *name, const Value *x) {
-    return arg_is_number(c, name) ? 0 : 1 + (x->rank > 0);
-}
-
-Dtype common_dtype(Call *c, const char *first, const char *second) {
-    const Value *x = arg_tensor(c, first), *y = arg_tensor(c, second);
-    int x_standing = standing(c, first, x), y_standing = standing(c, second, y);
-    int order = category(x->dtype) - category(y->dtype);
-    if (!order)
-        order = x_standing - y_standing;
-    if (!order)
-        order = (int)rush_dtype_size(x->dtype) - (int)rush_dtype_size(y->dtype);
-    if (!order && x->dtype != y->dtype) /* neither of the two holds the other */
-        return dtype_is_float(x->dtype)         ? RUSH_F32
-               : rush_dtype_size(x->dtype) == 1 ? RUSH_I16
-                                                : RUSH_I32;
-    Dtype dtype = order >= 0 ? x->dtype : y->dtype;
-    bool from_number = (order >= 0 ? x_standing : y_standing) == 0;
-    Dtype other = order >= 0 ? y->dtype : x->dtype;
-    int lead = order >= 0 ? x_standing - y_standing : y_standing - x_standing;
-    /* A float gives a complex number its precision, if it stands higher, or as high and is wider.
-     */
-    if (dtype_is_complex(dtype) && dtype_is_float(other) &&
-        (lead < 0 || (lead == 0 && other == RUSH_F64)))
-        return dtype_complex(other);
-    if (from_number && dtype == RUSH_C128)
-        return RUSH_C64;
-    if (from_number && dtype == RUSH_F64) /* a Python float takes the default dtype */
-        return dtype_is_float(c->dtype) ? c->dtype : RUSH_F32;
-    return dtype;
-}
+#include <math.h>
 
 Dtype working_dtype(Dtype dtype) {
     return dtype == RUSH_F16 || dtype == RUSH_BF16 ? RUSH_F32 : dtype;
@@ -46,43 +8,6 @@ Dtype working_dtype(Dtype dtype) {
 
 Dtype widest_dtype(Dtype dtype) {
     return dtype_is_complex(dtype) ? RUSH_C128 : RUSH_F64;
-}
-
-Value *arg_measured(Call *c, const char *name) {
-    Dtype dtype = working_dtype(c->dtype);
-    return arg_as(c, name,
-                  dtype_is_complex(arg_tensor(c, name)->dtype) ? dtype_complex(dtype) : dtype);
-}
-
-unsigned arg_reduced_axes(Call *c, const Value *x) {
-    Ints dims = arg_axes(c, "dim", x->rank);
-    unsigned axes = dims.count ? 0 : ~0U;
-    for (size_t i = 0; i < dims.count; i++)
-        axes |= 1U << dims.items[i];
-    return axes;
-}
-
-Sizes arg_result_shape(Call *c) {
-    Sizes shape = arg_shape(c, "size");
-    if (!arg_given(c, "size") && arg_given(c, "self") && !c->b->status) {
-        Value *like = arg_tensor(c, "self");
-        sizes_of(c->b, like, shape.items);
-        shape.count = like->rank;
-    }
-    return shape;
-}
-
-bool arg_equals(Call *c, const char *name, double number) {
-    if (!arg_given(c, name) || !arg_is_number(c, name))
-        return false;
-    const Value *x = arg_tensor(c, name);
-    Dtype part = dtype_part(x->dtype);
-    return x->data && load_real(x->data, part, 0) == number &&
-           (part == x->dtype || load_real(x->data, part, 1) == 0);
-}
-
-Value *arg_scalar(Call *c, const char *name, Dtype dtype, double fallback) {
-    return arg_given(c, name) ? arg_as(c, name, dtype) : build_real(c->b, dtype, fallback);
 }
 
 Value *build_by(Builder *b, const char *kind, Value *x, double number) {
@@ -97,20 +22,12 @@ Value *build_masked(Builder *b, Value *x, Value *condition, double number) {
     return build_where(b, condition, build_real(b, x->dtype, number), x);
 }
 
-Value *build_filled(Builder *b, Value *like, double number) {
-    return build_expand_as(b, build_real(b, like->dtype, number), like);
+Value *build_clamp(Builder *b, Value *x, Value *low, Value *high) {
+    return build(b, &op_clamp, IN(x, low, high), NO_ATTRS);
 }
 
-Value *build_vector(Builder *b, Value *x) {
-    return x->rank == 1 ? x : build_reshape(b, x, &SIZE(-1), 1);
-}
-
-Value *build_with_axis(Builder *b, Value *x) {
-    return x->rank ? x : build_vector(b, x);
-}
-
-Value *as_declared_rank(Call *c, Value *y) {
-    return c->declared->rank ? y : build_reshape(c->b, y, NULL, 0);
+Value *build_from_one(Builder *b, Value *x) {
+    return build_sub(b, build_real(b, x->dtype, 1), x);
 }
 
 Value *build_reduce(Builder *b, const char *kind, Value *x, unsigned axes, bool keepdim) {
@@ -122,6 +39,14 @@ Value *build_reduce(Builder *b, const char *kind, Value *x, unsigned axes, bool 
     return build(
         b, &op_reduce, IN(x),
         ATTRS(A_TEXT("kind", kind), A_INTS("axes", list, count), A_INT("keepdim", keepdim)));
+}
+
+Value *build_reduce_span(Builder *b, const char *kind, Value *x, int first, int last,
+                         bool keepdim) {
+    unsigned axes = 0;
+    for (int axis = 0; axis < x->rank; axis++)
+        axes |= (unsigned)(axis >= first && axis <= last) << axis;
+    return build_reduce(b, kind, x, axes, keepdim);
 }
 
 Value *build_scan(Builder *b, const char *kind, Value *x, int axis) {
@@ -138,24 +63,32 @@ Value *build_sort(Builder *b, Value *x, int axis, bool descending, Size count, V
     return sorted[0];
 }
 
-Value *build_take(Builder *b, Value *x, int axis, Value *indices) {
-    return build(b, &op_index, IN(x, indices), ATTRS(A_INT("axis", axis)));
-}
-
 Value *build_sign_bit(Builder *b, Value *x) {
     size_t size = rush_dtype_size(x->dtype);
     Dtype bits = size == 8 ? RUSH_I64 : size == 4 ? RUSH_I32 : RUSH_I16;
     return build_by(b, "lt", build_bits_as(b, x, bits), 0);
 }
 
-Value *build_unpermute(Builder *b, Value *x, const int64_t order[MAX_RANK]) {
-    int64_t inverse[MAX_RANK] = {0};
-    for (int axis = 0; axis < x->rank; axis++)
-        inverse[order[axis]] = axis;
-    return build_permute(b, x, inverse);
+Value *build_linear(Builder *b, Value *x, Value *weight, Value *bias) {
+    return build(b, &op_matmul, IN(x, weight, bias), ATTRS(A_INT("transpose_b", true)));
 }
 
-Value *build_tally(Builder *b, Value *bins, Value *amounts, Size count) {
-    Value *zeros = build_expand(b, build_int(b, amounts->dtype, 0), &count, 1);
-    return build(b, &op_index_put, IN(zeros, amounts, bins), ATTRS(A_INT("accumulate", true)));
+void build_check(Builder *b, Value *condition, const char *message) {
+    build_outputs(b, &op_check, IN(condition), ATTRS(A_TEXT("message", message)), NULL, 0);
+}
+
+/* Scaled by the longer side, so that no square overflows. An infinite side outweighs a NaN. */
+Value *build_hypotenuse(Builder *b, Value *x, Value *y) {
+    Value *longer = build_binary(b, "max", x, y);
+    Value *ratio = build_div(b, build_binary(b, "min", x, y), longer);
+    ratio = build_masked(b, ratio, build_by(b, "eq", longer, 0), 0);
+    Value *factor = build_unary(b, "sqrt", build_by(b, "add", build_mul(b, ratio, ratio), 1));
+    Value *infinite = build_binary(b, "or", build_unary(b, "isinf", x), build_unary(b, "isinf", y));
+    return build_masked(b, build_mul(b, longer, factor), infinite, INFINITY);
+}
+
+Value *build_random(Builder *b, const char *kind, Dtype dtype, const Size *shape, size_t rank) {
+    return build(
+        b, &op_random, NO_INPUTS,
+        ATTRS(A_TEXT("kind", kind), A_INT("dtype", dtype), attr_sizes(b, "shape", shape, rank)));
 }

@@ -1,6 +1,5 @@
 #include "import/formulas/complex_numbers.h"
 
-#include "import/formulas/formulas.h"
 #include "ops/element.h"
 
 #include <math.h>
@@ -22,7 +21,7 @@ Value *build_from_pairs(Builder *b, Value *pairs) {
 Value *build_complex(Builder *b, Value *real, Value *imaginary) {
     Value *parts[] = {real, imaginary};
     if (!SAME_SHAPE(real, imaginary) || !SHAPE_KNOWN(real)) {
-        Value *both = build_binary(b, "add", real, imaginary); /* for its shape alone */
+        Value *both = build_add(b, real, imaginary); /* for its shape alone */
         for (int i = 0; i < 2; i++)
             parts[i] = build_expand_as(b, parts[i], both);
     }
@@ -110,7 +109,7 @@ static Value *flip_signs(Builder *b, Value *x, bool alternate) {
     const void *signs = x->dtype == RUSH_F64 ? (const void *)(wide_signs + !alternate)
                                              : (const void *)(narrow_signs + !alternate);
     Dtype dtype = x->dtype == RUSH_F64 ? RUSH_F64 : RUSH_F32;
-    return build_binary(b, "mul", x, build_constant(b, dtype, (int64_t[]){2}, alternate, signs));
+    return build_mul(b, x, build_constant(b, dtype, (int64_t[]){2}, alternate, signs));
 }
 
 bool is_sign_flip(const Node *node) {
@@ -137,9 +136,9 @@ Value *build_adjoint(Builder *b, Value *x) {
 
 Value *build_squared_length(Builder *b, Value *x) {
     if (!dtype_is_complex(x->dtype))
-        return build_binary(b, "mul", x, x);
+        return build_mul(b, x, x);
     Value *real = build_squared_length(b, build_part(b, x, 0));
-    return build_binary(b, "add", real, build_squared_length(b, build_part(b, x, 1)));
+    return build_add(b, real, build_squared_length(b, build_part(b, x, 1)));
 }
 
 /* ---- Nodes of complex numbers, in real ones ---- */
@@ -254,9 +253,9 @@ static Value *exponential(Builder *b, const Node *node) {
     Value *real = build_part(b, node->inputs[0], 0), *angle = build_part(b, node->inputs[0], 1);
     Value *root = build_unary(b, "exp", build_by(b, "mul", real, 0.5)), *parts[2];
     for (int i = 0; i < 2; i++) {
-        parts[i] = build_binary(b, "mul", root, build_unary(b, i ? "sin" : "cos", angle));
-        parts[i] = build_masked(b, build_binary(b, "mul", parts[i], root),
-                                build_by(b, "eq", real, -INFINITY), 0);
+        parts[i] = build_mul(b, root, build_unary(b, i ? "sin" : "cos", angle));
+        parts[i] =
+            build_masked(b, build_mul(b, parts[i], root), build_by(b, "eq", real, -INFINITY), 0);
     }
     return build_complex(b, parts[0], build_where(b, build_by(b, "eq", angle, 0), angle, parts[1]));
 }

@@ -4,7 +4,7 @@
 #ifndef RUSH_IMPORT_MATH_COMPLEX_NUMBERS_H
 #define RUSH_IMPORT_MATH_COMPLEX_NUMBERS_H
 
-#include "ops/build.h"
+#include "import/formulas/arithmetic.h"
 
 /* For Builder.respell. It does not cast to a real number: only build_cast drops a part. */
 Value *complex_respell(Builder *b, const Node *node);

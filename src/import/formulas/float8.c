@@ -1,7 +1,7 @@
 #include "import/formulas/float8.h"
 
-#include "import/formulas/arithmetic.h"
-#include "import/graph/nodes.h"
+#include "import/formulas/complex_numbers.h"
+#include "import/formulas/indices.h"
 #include "ops/element.h"
 
 #include <math.h>
@@ -9,13 +9,12 @@
 enum { SIGN = 0x80, FRACTION_BITS = 23, BIAS = 127 /* these two of float32 */ };
 
 /* The codes are those of positive numbers. Where NaN has the code SIGN, there is no -0. */
-typedef struct Float8 {
+struct Float8 {
     int fraction_bits, bias;
     int largest, overflow, nan;
-} Float8;
+};
 
-/* The format of a tensor_meta, or NULL if it has another dtype. */
-static const Float8 *float8_of(const json_t *meta) {
+const Float8 *float8_of(const json_t *meta) {
     static const Float8 formats[] = {
         {3, 7, 0x7e, 0x7e, 0x7f},   /* e4m3fn, which saturates */
         {2, 15, 0x7b, 0x7c, 0x7f},  /* e5m2, the only one with infinities */
@@ -41,7 +40,7 @@ static double number_of(const Float8 *f, int code) {
                     : ldexp(fraction, 1 - f->bias - f->fraction_bits);
 }
 
-static Value *decoded(Builder *b, const Float8 *f, Value *codes, Dtype dtype) {
+Value *float8_decode(Builder *b, const Float8 *f, Value *codes, Dtype dtype) {
     size_t size = rush_dtype_size(dtype);
     char *table = arena_array(b->arena, 256, size);
     for (int code = 0; table && code < 256; code++)
@@ -68,16 +67,15 @@ static Value *nearest_code(Builder *b, const Float8 *f, Value *magnitude) {
     /* Subnormal numbers have the steps of the least exponent. */
     int least = BIAS + 1 - f->bias;
     Value *exponent = build_by(b, "max", build_by(b, "shift_right", bits, FRACTION_BITS), least);
-    Value *inverse =
-        build_binary(b, "sub", build_int(b, RUSH_I32, 2 * BIAS + f->fraction_bits), exponent);
+    Value *inverse = build_sub(b, build_int(b, RUSH_I32, 2 * BIAS + f->fraction_bits), exponent);
     Value *scale = build_bits_as(b, build_by(b, "shift_left", inverse, FRACTION_BITS), RUSH_F32);
-    Value *steps = build_unary(b, "round", build_binary(b, "mul", magnitude, scale));
+    Value *steps = build_unary(b, "round", build_mul(b, magnitude, scale));
     steps = build_convert(b, build_by(b, "min", steps, SIGN), RUSH_I32);
     Value *start = build_by(b, "shift_left", build_by(b, "sub", exponent, least), f->fraction_bits);
-    return build_binary(b, "add", start, steps);
+    return build_add(b, start, steps);
 }
 
-static Value *encoded(Builder *b, const Float8 *f, Value *x) {
+Value *float8_encode(Builder *b, const Float8 *f, Value *x) {
     x = build_cast(b, x, RUSH_F32);
     Value *code = nearest_code(b, f, build_unary(b, "abs", x));
     code = build_masked(b, code, build_by(b, "gt", code, f->largest), f->overflow);
@@ -88,77 +86,6 @@ static Value *encoded(Builder *b, const Float8 *f, Value *x) {
     if (f->fraction_bits > 0)
         code = build_where(b, negative, build_by(b, "or", code, SIGN), code);
     return build_convert(b, code, RUSH_U8);
-}
-
-static const Float8 *result_format(const Call *c) {
-    return c->result_count ? float8_of(scope_meta(c->scope, c->results[0].name)) : NULL;
-}
-
-Value *float8_cast(Call *c, const char *name, Dtype dtype) {
-    const Float8 *from = float8_of(scope_meta(c->scope, arg_item(c, name).name));
-    const Float8 *to = dtype == RUSH_U8 ? result_format(c) : NULL;
-    if (!from && !to)
-        return NULL;
-    Value *x = arg_tensor(c, name);
-    if (from == to)
-        return x;
-    x = from ? decoded(c->b, from, x, to ? RUSH_F32 : dtype) : x;
-    return to ? encoded(c->b, to, x) : x;
-}
-
-Value *as_result_dtype(Call *c, Value *x) {
-    const Float8 *format = result_format(c);
-    return format ? encoded(c->b, format, x) : build_convert(c->b, x, c->dtype);
-}
-
-/* ---- What may see the bits ---- */
-
-/* `op` is one of the space-separated names, in any overload, in place or not. */
-static bool is_among(const char *op, const char *names) {
-    const char *own = starts_with(op, "aten.") ? op + strlen("aten.") : "";
-    for (const char *name = names; *name; name += strspn(name, " ")) {
-        size_t length = strcspn(name, " ");
-        if (strncmp(own, name, length) == 0 &&
-            (starts_with(own + length, ".") || starts_with(own + length, "_.")))
-            return true;
-        name += length;
-    }
-    return false;
-}
-
-static bool only_moves(Call *c) {
-    static const char movers[] =
-        "_assert_tensor_metadata sym_size sym_numel _to_copy clone copy lift_fresh_copy cat concat "
-        "stack repeat tile repeat_interleave flip roll embedding index index_select gather "
-        "index_put "
-        "index_copy slice_scatter select_scatter where masked_fill fill full full_like new_full "
-        "empty empty_like new_empty zeros zeros_like new_zeros zero";
-    const char *op = c->b->origin->op;
-    if (c->row->flags & (ALIASES | MAY_ALIAS))
-        return !is_among(op, "einsum");
-    return starts_with(op, "higher_order.") ||
-           (is_among(op, movers) && !arg_bool(c, "accumulate", false));
-}
-
-static bool holds_float8(const Call *c, const json_t *argument) {
-    for (size_t i = 0; i < argument_count(argument); i++)
-        if (float8_of(scope_meta(c->scope, argument_item(argument, i).name)))
-            return true;
-    return false;
-}
-
-void float8_check_call(Call *c) {
-    bool found = false;
-    size_t i;
-    const json_t *argument;
-    json_array_foreach(GET(c->node, "inputs"), i, argument) {
-        found = found || holds_float8(c, GET(argument, "arg"));
-    }
-    json_array_foreach(GET(c->node, "outputs"), i, argument) {
-        found = found || holds_float8(c, argument);
-    }
-    require(c, !found || only_moves(c) || is_among(c->b->origin->op, "_scaled_mm _scaled_mm_v2"),
-            "it does not compute in float8; cast to a wider float first");
 }
 
 Status float8_check_public(const json_t *meta) {

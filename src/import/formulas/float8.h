@@ -2,18 +2,16 @@
 #ifndef RUSH_IMPORT_FORMULAS_FLOAT8_H
 #define RUSH_IMPORT_FORMULAS_FLOAT8_H
 
-#include "import/graph/converter.h"
+#include "import/archive/schema.h"
+#include "ir/builder.h"
 
-/* The argument cast to `dtype`, where it is float8, or where the result is and `dtype` holds its
- * bits. NULL otherwise. */
-Value *float8_cast(Call *c, const char *name, Dtype dtype);
-/* `x` in the result's dtype, float8 or not. */
-Value *as_result_dtype(Call *c, Value *x);
+typedef struct Float8 Float8;
 
-/* Refuses a call with a float8 operand or result, unless its converter will not take the bits for
- * numbers. */
-void float8_check_call(Call *c);
+/* The format of a tensor_meta, or NULL if it has another dtype. */
+const Float8 *float8_of(const json_t *meta);
+Value *float8_decode(Builder *b, const Float8 *f, Value *codes, Dtype dtype);
+Value *float8_encode(Builder *b, const Float8 *f, Value *x);
 /* Fails for the tensor_meta of a float8 tensor, which no method can take or give. */
-Status float8_check_public(const struct json_t *meta);
+Status float8_check_public(const json_t *meta);
 
 #endif

@@ -1,24 +1,6 @@
 #include "import/formulas/matrices.h"
 
-Value *arg_wide(Call *c, const char *name) {
-    return arg_as(c, name, widest_dtype(arg_tensor(c, name)->dtype));
-}
-
-Value *arg_matrix(Call *c, const char *name) {
-    Value *a = arg_wide(c, name);
-    return a->rank >= 2 ? a : refuse(c, "an operand of shape %s is no matrix", SHAPE_TEXT(a));
-}
-
-Value *give_cast(Call *c, size_t index, Value *value) {
-    if (index < c->result_count)
-        give(c, index, build_cast(c->b, value, c->declared[index].dtype));
-    return NULL;
-}
-
-void give_empty(Call *c, size_t index) {
-    if (index < c->result_count)
-        give(c, index, build_constant(c->b, c->declared[index].dtype, (int64_t[]){0}, 1, NULL));
-}
+#include <math.h>
 
 Factors build_factors(Builder *b, const char *kind, Inputs operands, size_t count) {
     Factors factors = {0};
@@ -96,7 +78,7 @@ Value *build_product(Builder *b, Value *x, Value *y) {
 
 Value *build_recomposed(Builder *b, Value *u, Value *weights, Value *v) {
     weights = build_convert(b, weights, v->dtype);
-    return build_product(b, u, build_binary(b, "mul", build_adjoint(b, v), weights));
+    return build_product(b, u, build_mul(b, build_adjoint(b, v), weights));
 }
 
 Value *build_lu_solve(Builder *b, Factors lu, Value *y, bool adjoint) {
@@ -117,4 +99,33 @@ Value *build_inverse(Builder *b, Value *a, Value **info) {
 
 Value *build_singular_values(Builder *b, Value *a) {
     return build_cast(b, build_from_column(b, build_linalg(b, "svdvals", IN(a))), RUSH_F64);
+}
+
+Value *build_norm(Builder *b, Value *x, double order, unsigned axes, bool keepdim) {
+    if (order == 2)
+        return build_unary(b, "sqrt",
+                           build_reduce(b, "sum", build_squared_length(b, x), axes, keepdim));
+    if (order == 0)
+        return build_reduce(b, "sum",
+                            build_convert(b, build_by(b, "ne", x, 0), dtype_part(x->dtype)), axes,
+                            keepdim);
+    Value *magnitude = build_unary(b, "abs", x);
+    if (order == 1 || (isinf(order) && ELEMENTS(x) == 0))
+        return build_reduce(b, "sum", magnitude, axes, keepdim);
+    if (isinf(order))
+        return build_reduce(b, order > 0 ? "max" : "min", magnitude, axes, keepdim);
+    Value *sum = build_reduce(b, "sum", build_by(b, "pow", magnitude, order), axes, keepdim);
+    return build_by(b, "pow", sum, 1 / order);
+}
+
+Value *build_compare_diagonals(Builder *b, const char *kind, Size rows, Size columns,
+                               Size diagonal) {
+    Value *row = build_add(b, build_iota(b, rows), size_value(b, diagonal));
+    return build_binary(b, kind, build_iota(b, columns), build_unsqueeze(b, row, 1));
+}
+
+Value *build_triangle(Builder *b, const char *kind, Value *x, Size diagonal) {
+    Size rows = size_of(b, x, x->rank - 2), columns = size_of(b, x, x->rank - 1);
+    Value *kept = build_compare_diagonals(b, kind, rows, columns, diagonal);
+    return build_where(b, kept, x, build_int(b, x->dtype, 0));
 }

@@ -3,15 +3,8 @@
 #ifndef RUSH_IMPORT_FORMULAS_MATRICES_H
 #define RUSH_IMPORT_FORMULAS_MATRICES_H
 
-#include "import/formulas/formulas.h"
-
-/* An argument in the widest dtype of its kind. `arg_matrix` refuses fewer than two axes. */
-Value *arg_wide(Call *c, const char *name);
-Value *arg_matrix(Call *c, const char *name);
-/* Sets a result, cast to its declared dtype. Gives NULL, for a converter to return. */
-Value *give_cast(Call *c, size_t index, Value *value);
-/* Sets a result that PyTorch leaves empty, since it was not asked for. */
-void give_empty(Call *c, size_t index);
+#include "import/formulas/complex_numbers.h"
+#include "import/formulas/indices.h"
 
 /* The results of one `linalg` node. */
 typedef struct Factors {
@@ -47,5 +40,13 @@ Value *build_lu_solve(Builder *b, Factors lu, Value *y, bool adjoint);
 Value *build_inverse(Builder *b, Value *a, Value **info);
 /* A vector of float64, in descending order. */
 Value *build_singular_values(Builder *b, Value *a);
+
+/* The vector norm of this order, over the axes whose bits are set. */
+Value *build_norm(Builder *b, Value *x, double order, unsigned axes, bool keepdim);
+/* A matrix of each cell's column, compared with its row plus `diagonal`. */
+Value *build_compare_diagonals(Builder *b, const char *kind, Size rows, Size columns,
+                               Size diagonal);
+/* `x` where that comparison holds, and 0 elsewhere: "le" is tril, and "ge" is triu. */
+Value *build_triangle(Builder *b, const char *kind, Value *x, Size diagonal);
 
 #endif

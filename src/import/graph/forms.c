@@ -1,7 +1,6 @@
 #include "import/graph/forms.h"
 
-#include "import/formulas/arithmetic.h"
-#include "import/graph/nodes.h"
+#include "import/graph/registry.h"
 
 #include <stdlib.h>
 
@@ -15,14 +14,14 @@ enum FormFlags {
     RESHAPES = 1 << 3, /* changes how its tensor is seen, and none of the elements */
 };
 
-typedef struct Form {
+typedef struct OverloadForm {
     const char *name, *functional; /* the same, if PyTorch has no functional overload */
     const char *written;           /* the arguments that take the results, separated by spaces */
     const char *renamed;           /* likewise, "own=functional" for each name that differs */
     unsigned flags;
-} Form;
+} OverloadForm;
 
-static const Form forms[] = {
+static const OverloadForm forms[] = {
 #define FORM(name, functional, written, renamed, flags)                                            \
     {"aten." name, "aten." functional, written, renamed, flags},
 #include "import/aten/forms.def"
@@ -38,7 +37,7 @@ static int compare_name(const void *name, const void *row) {
     return strcmp(name, *(const char *const *)row);
 }
 
-static const Form *find_form(const char *op) {
+static const OverloadForm *find_form(const char *op) {
     return bsearch(op, forms, COUNT_OF(forms), sizeof *forms, compare_name);
 }
 
@@ -47,7 +46,7 @@ bool decomposing_helps(const char *op) {
     if (starts_with(op, "torch._functorch.predispatch.") ||
         strcmp(op, "aten._make_dual.default") == 0 || strcmp(op, "aten._unpack_dual.default") == 0)
         return true;
-    const Form *form = find_form(op);
+    const OverloadForm *form = find_form(op);
     op = form ? form->functional : op;
     return starts_with(op, "aten.") &&
            bsearch(op + strlen("aten."), (const void *)decomposable, COUNT_OF(decomposable),
@@ -80,7 +79,7 @@ static json_t *element_of(const json_t *argument, size_t index) {
 
 /* The node that the archive would hold for the functional overload, or for one call of it. NULL if
  * memory ran out. */
-static json_t *functional_node(const Call *c, const Form *form, size_t index) {
+static json_t *functional_node(const Call *c, const OverloadForm *form, size_t index) {
     json_t *node = json_pack("{s[] sO?}", "inputs", "metadata", GET(c->node, "metadata")), *input;
     size_t i;
     json_array_foreach(GET(c->node, "inputs"), i, input) {
@@ -140,16 +139,13 @@ static Dtype natural_dtype(Call *c, unsigned flags, Dtype target) {
 
 static bool has_complex(Call *c) {
     bool found = dtype_is_complex(c->dtype);
-    size_t i;
-    const json_t *input;
-    json_array_foreach(GET(c->node, "inputs"), i, input) {
-        found = found || dtype_is_complex(operand_dtype(c, GET(input, "arg")));
-    }
+    for (size_t i = 0; i < json_array_size(GET(c->node, "inputs")); i++)
+        found = found || dtype_is_complex(operand_dtype(c, node_argument(c->node, i)));
     return found;
 }
 
 /* Sets `count` results of the types `declared`. Those are left as the converter saw them. */
-static void call_functional(Call *c, const Form *form, size_t index, Value *declared,
+static void call_functional(Call *c, const OverloadForm *form, size_t index, Value *declared,
                             Result *results, size_t count) {
     json_t *node = functional_node(c, form, index);
     if (!node) {
@@ -184,7 +180,7 @@ static bool is_resized(const Call *c, const char *target, size_t index) {
     bool is_in_place = strcmp(find_form(c->b->origin->op)->written, "self") == 0;
     return !is_in_place && index < c->result_count &&
            !json_equal(GET(scope_meta(c->scope, target), "sizes"),
-                       GET(scope_meta(c->scope, c->results[index].name), "sizes"));
+                       GET(result_meta(c, index), "sizes"));
 }
 
 /* A resized tensor is given new memory here, so nothing else may see its old. */
@@ -208,7 +204,7 @@ static void deliver(Call *c, const char *target, size_t index, Value *value) {
         require(c, !is_seen_elsewhere(c->scope, binding),
                 "it resizes an `out` tensor that is an input or a weight, or shares memory with "
                 "another; give it the result's shape");
-        binding = binding_new(c->b, value, scope_meta(c->scope, c->results[index].name));
+        binding = binding_new(c->b, value, result_meta(c, index));
         scope_bind(c->scope, target, binding);
     } else {
         binding_write(c->b, binding, value);
@@ -218,32 +214,22 @@ static void deliver(Call *c, const char *target, size_t index, Value *value) {
 }
 
 /* The names of the tensors that take the results, in order. */
-static size_t list_targets(Call *c, const Form *form, const char ***targets) {
-    size_t i, count = 0;
-    const json_t *input;
-    json_array_foreach(GET(c->node, "inputs"), i, input) {
-        const json_t *argument = GET(input, "arg");
-        if (!after_word(form->written, name_of(input)))
-            continue;
-        for (size_t j = 0; j < argument_count(argument) && !c->b->status; j++) {
-            Item item = argument_item(argument, j);
-            if (require(c, item.kind == ITEM_TENSOR, "it writes to what is no tensor") &&
-                !ARENA_PUSH(c->b->arena, *targets, count, item.name))
-                builder_fail(c->b, out_of_memory());
-        }
-    }
+static size_t list_targets(Call *c, const OverloadForm *form, const char ***targets) {
+    size_t count = 0;
+    for (ItemWalk at = {.list = GET(c->node, "inputs")}; next_item(&at);)
+        if (after_word(form->written, at.argument) &&
+            require(c, at.item.kind == ITEM_TENSOR, "it writes to what is no tensor"))
+            BUILDER_PUSH(c->b, *targets, count, at.item.name);
     return count;
 }
 
 static Value *convert_form(Call *c) {
     Builder *b = c->b;
-    const Form *form = find_form(b->origin->op);
+    const OverloadForm *form = find_form(b->origin->op);
     const char **targets = NULL;
     size_t count = *form->written ? list_targets(c, form, &targets) : c->result_count;
-    Value *declared = ARENA_NEW(b->arena, Value, count + 1);
-    Result *results = ARENA_NEW(b->arena, Result, count + 1);
-    if (!declared || !results)
-        return builder_fail(b, out_of_memory());
+    Value *declared = builder_array(b, count, sizeof *declared);
+    Result *results = builder_array(b, count, sizeof *results);
     for (size_t i = 0; i < count && !b->status; i++) {
         /* This node reads its targets, so under their names no result counts as unused. */
         bool keeps_shape = targets && !is_resized(c, targets[i], i);
@@ -261,7 +247,7 @@ static Value *convert_form(Call *c) {
 }
 
 /* The archive reads the tensor by this result's name from here on, so the view is all it takes. */
-static const Converter *view_row(const Form *form, bool complex) {
+static const Converter *view_row(const OverloadForm *form, bool complex) {
     const Converter *row = converter_row(form->name, complex);
     row = row ? row : converter_row(form->functional, complex);
     return row && (row->flags & ALIASES) ? row : NULL;
@@ -269,7 +255,7 @@ static const Converter *view_row(const Form *form, bool complex) {
 
 static Value *reshape_in_place(Call *c) {
     Value *x = arg_tensor(c, "self");
-    const Binding *binding = scope_find(c->scope, arg_item(c, "self").name);
+    const Binding *binding = arg_binding(c, "self");
     c->row = view_row(find_form(c->b->origin->op), false);
     Value *y = c->row->convert(c);
     if (binding && y != x)
@@ -281,7 +267,7 @@ static Value *reshape_in_place(Call *c) {
 const Converter *form_converter(const char *op, bool complex) {
     static const Converter of_values = {.convert = convert_form};
     static const Converter of_shapes = {.convert = reshape_in_place};
-    const Form *form = find_form(op);
+    const OverloadForm *form = find_form(op);
     if (form && (form->flags & RESHAPES))
         return view_row(form, false) ? &of_shapes : NULL;
     return form && converter_row(form->functional, complex) ? &of_values : NULL;

@@ -1,12 +1,9 @@
 #include "import/graph/inner_graphs.h"
 
+#include "import/graph/nodes.h"
 #include "import/graph/squeezes.h"
 
 enum { MAX_NESTING = 32 };
-
-const json_t *argument_at(const Call *c, size_t position) {
-    return GET(json_array_get(GET(c->node, "inputs"), position), "arg");
-}
 
 /* Keywords, and dicts of them, hold only hints. */
 static bool is_operand(const Call *c, size_t position) {
@@ -17,35 +14,23 @@ static bool is_operand(const Call *c, size_t position) {
 Items items_from(Call *c, size_t first) {
     Items all = {0};
     for (size_t i = first; is_operand(c, i); i++)
-        for (size_t j = 0; j < argument_count(argument_at(c, i)); j++)
-            if (!ARENA_PUSH(c->b->arena, all.items, all.count, argument_item(argument_at(c, i), j)))
-                builder_fail(c->b, out_of_memory());
+        for (size_t j = 0; j < argument_count(node_argument(c->node, i)); j++)
+            BUILDER_PUSH(c->b, all.items, all.count, argument_item(node_argument(c->node, i), j));
     return all;
-}
-
-void *call_array(Call *c, size_t count, size_t element_size) {
-    void *memory = arena_array(c->b->arena, count + 1, element_size);
-    if (!memory)
-        builder_fail(c->b, out_of_memory());
-    return memory;
 }
 
 bool open_inner(Call *c, Builder *b, size_t position, size_t input_count, Scope *inner) {
     *inner = (Scope){.b = b,
-                     .options = c->scope->options,
+                     .custom_ops = c->scope->custom_ops,
                      .problems = c->scope->problems,
                      .modules = c->scope->modules,
                      .outer = b == c->b ? c->scope : NULL,
-                     .graph = GET(argument_item(argument_at(c, position), 0).json, "graph"),
+                     .graph = GET(argument_item(node_argument(c->node, position), 0).json, "graph"),
                      .depth = c->scope->depth + 1};
     scope_open(inner);
     require(c, inner->depth <= MAX_NESTING, "graphs nest more than %d deep", MAX_NESTING);
     return require(c, json_array_size(GET(inner->graph, "inputs")) == input_count,
                    "its graph does not take its %zu operands", input_count);
-}
-
-Item inner_item(const Scope *inner, const char *list, size_t index) {
-    return argument_item(json_array_get(GET(inner->graph, list), index), 0);
 }
 
 bool is_passed(const Passed *operands, size_t i) {
@@ -54,16 +39,17 @@ bool is_passed(const Passed *operands, size_t i) {
 
 Passed read_operands(Call *c, size_t first, size_t carried) {
     Items items = items_from(c, first);
-    Passed operands = {call_array(c, items.count, sizeof(Value *)), 0, carried};
+    Passed operands = {builder_array(c->b, items.count, sizeof(Value *)), 0, carried};
     for (; operands.values && operands.count < items.count; operands.count++)
         operands.values[operands.count] = scope_value(c->scope, items.items[operands.count]);
     return operands;
 }
 
 Value **begin_graph(Call *c, Builder *b, const Passed *operands) {
-    *b = (Builder){
-        .arena = c->b->arena, .graph = call_array(c, 1, sizeof(Graph)), .origin = c->b->origin};
-    Value **values = call_array(c, operands->count, sizeof(Value *));
+    *b = (Builder){.arena = c->b->arena,
+                   .graph = builder_array(c->b, 1, sizeof(Graph)),
+                   .origin = c->b->origin};
+    Value **values = builder_array(c->b, operands->count, sizeof(Value *));
     for (size_t i = 0; i < operands->count && !c->b->status; i++) {
         const Value *like = operands->values[i];
         values[i] = is_passed(operands, i)
@@ -86,7 +72,7 @@ void call_graph(Call *c, Builder *b, size_t position, Inputs inputs, Value **out
     Scope inner;
     if (open_inner(c, b, position, inputs.count, &inner)) {
         for (size_t i = 0; i < inputs.count; i++) {
-            const char *name = inner_item(&inner, "inputs", i).name;
+            const char *name = listed_item(inner.graph, "inputs", i).name;
             Binding *binding = binding_new(b, inputs.values[i], scope_meta(&inner, name));
             if (binding)
                 binding->memory->outside = true;
@@ -98,7 +84,7 @@ void call_graph(Call *c, Builder *b, size_t position, Inputs inputs, Value **out
             require(c, !inner.bindings[i]->memory->written, "its graph writes to an operand");
     }
     for (size_t i = 0; i < output_count; i++) {
-        Item item = inner_item(&inner, "outputs", i);
+        Item item = listed_item(inner.graph, "outputs", i);
         squeezes_settle(b, scope_peek(&inner, item.name));
         outputs[i] = scope_value(&inner, item);
     }
@@ -107,7 +93,7 @@ void call_graph(Call *c, Builder *b, size_t position, Inputs inputs, Value **out
 
 Graph *build_inner(Call *c, size_t position, const Passed *operands, size_t output_count) {
     Builder b;
-    Value **outputs = call_array(c, output_count, sizeof(Value *));
+    Value **outputs = builder_array(c->b, output_count, sizeof(Value *));
     Value **inputs = begin_graph(c, &b, operands);
     if (inputs)
         call_graph(c, &b, position, (Inputs){inputs, operands->count}, outputs, output_count);
@@ -117,7 +103,7 @@ Graph *build_inner(Call *c, size_t position, const Passed *operands, size_t outp
 }
 
 Value *give_outputs(Call *c, const Op *op, Inputs inputs, Attrs attrs, size_t count) {
-    Value **outputs = call_array(c, count, sizeof(Value *));
+    Value **outputs = builder_array(c->b, count, sizeof(Value *));
     if (!outputs)
         return NULL;
     build_outputs(c->b, op, inputs, attrs, outputs, count);
@@ -127,7 +113,7 @@ Value *give_outputs(Call *c, const Op *op, Inputs inputs, Attrs attrs, size_t co
 }
 
 Inputs node_inputs(Call *c, Value *first, const Passed *operands) {
-    Value **values = call_array(c, operands->count + 1, sizeof(Value *));
+    Value **values = builder_array(c->b, operands->count + 1, sizeof(Value *));
     size_t count = 0;
     if (values && first)
         values[count++] = first;

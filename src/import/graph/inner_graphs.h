@@ -2,20 +2,17 @@
 #ifndef RUSH_IMPORT_GRAPH_INNER_GRAPHS_H
 #define RUSH_IMPORT_GRAPH_INNER_GRAPHS_H
 
-#include "import/graph/nodes.h"
+#include "import/graph/converter.h"
 
 typedef struct Items {
     Item *items;
     size_t count;
 } Items;
 
-const json_t *argument_at(const Call *c, size_t position);
 /* The items of the arguments from `first` on, with lists spelled out. */
 Items items_from(Call *c, size_t first);
-void *call_array(Call *c, size_t count, size_t element_size);
 /* The scope of the graph in an argument, which takes `input_count` inputs. Close it in any case. */
 bool open_inner(Call *c, Builder *b, size_t position, size_t input_count, Scope *inner);
-Item inner_item(const Scope *inner, const char *list, size_t index);
 
 /* The operands of a node and its graphs. Those after the first `carried` that are constants are not
  * passed: each graph has them as constants of its own, which backends can pack. */

@@ -3,10 +3,6 @@
 /* A corrected tensor_meta holds the archive's own under this key. */
 #define ORIGINAL "as_exported"
 
-static int rank_of(const json_t *meta) {
-    return (int)json_array_size(GET(meta, "sizes"));
-}
-
 static const json_t *original_of(const json_t *meta) {
     return GET(meta, ORIGINAL) ? GET(meta, ORIGINAL) : meta;
 }
@@ -35,36 +31,30 @@ static void set_shape(Scope *scope, const char *name, const int64_t *shape, int 
 
 bool misdeclared_forget(Scope *scope, const json_t *node) {
     const char *op = text_of(GET(node, "target"));
-    const json_t *outputs = GET(node, "outputs"), *argument;
-    const json_t *hidden = scope_meta(scope, argument_item(json_array_get(outputs, 1), 0).name);
+    const json_t *hidden = scope_meta(scope, listed_item(node, "outputs", 1).name);
     bool is_lstm = starts_with(op, "torch.ops.aten.lstm.");
-    bool doubted = is_lstm && rank_of(original_of(hidden)) == 4;
+    bool doubted = is_lstm && meta_rank(original_of(hidden)) == 4;
     int rank = 0, exported_rank = 0; /* the highest among the operands */
-    size_t i;
-    json_array_foreach(GET(node, "inputs"), i, argument) {
-        for (size_t j = 0; j < argument_count(GET(argument, "arg")); j++) {
-            const json_t *meta = scope_meta(scope, argument_item(GET(argument, "arg"), j).name);
-            doubted = doubted || GET(meta, ORIGINAL);
-            rank = rank_of(meta) > rank ? rank_of(meta) : rank;
-            if (rank_of(original_of(meta)) > exported_rank)
-                exported_rank = rank_of(original_of(meta));
-        }
+    for (ItemWalk at = {.list = GET(node, "inputs")}; next_item(&at);) {
+        const json_t *meta = scope_meta(scope, at.item.name);
+        doubted = doubted || GET(meta, ORIGINAL);
+        rank = meta_rank(meta) > rank ? meta_rank(meta) : rank;
+        if (meta_rank(original_of(meta)) > exported_rank)
+            exported_rank = meta_rank(original_of(meta));
     }
     if (!doubted)
         return starts_with(op, "torch.ops.higher_order.wrap_"); /* its graph may hold an LSTM */
 
-    const json_t *self = GET(json_array_get(GET(node, "inputs"), 0), "arg");
+    const json_t *self = node_argument(node, 0);
     const json_t *target = strstr(op, "_.") ? scope_meta(scope, argument_item(self, 0).name) : NULL;
-    json_array_foreach(outputs, i, argument) {
-        for (size_t j = 0; j < argument_count(argument); j++) {
-            const char *name = argument_item(argument, j).name;
-            const json_t *meta = original_of(scope_meta(scope, name));
-            int likely = rank_of(meta) - (exported_rank - rank);
-            if (meta && json_equal(GET(meta, "sizes"), GET(original_of(target), "sizes")))
-                set_meta(scope, name, target); /* it works in place */
-            else if (meta)
-                set_shape(scope, name, NULL, likely > 0 ? likely : 0);
-        }
+    for (ItemWalk at = {.list = GET(node, "outputs")}; next_item(&at);) {
+        const char *name = at.item.name;
+        const json_t *meta = original_of(scope_meta(scope, name));
+        int likely = meta_rank(meta) - (exported_rank - rank);
+        if (meta && json_equal(GET(meta, "sizes"), GET(original_of(target), "sizes")))
+            set_meta(scope, name, target); /* it works in place */
+        else if (meta)
+            set_shape(scope, name, NULL, likely > 0 ? likely : 0);
     }
     return true;
 }

@@ -4,7 +4,7 @@
 #ifndef RUSH_IMPORT_GRAPH_MISDECLARED_H
 #define RUSH_IMPORT_GRAPH_MISDECLARED_H
 
-#include "import/graph/nodes.h"
+#include "import/graph/converter.h"
 
 /* Before a node's results are declared. True if the archive's word on them cannot be trusted: it
  * is then replaced with a likely rank, and sizes that are not known. */

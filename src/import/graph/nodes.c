@@ -1,72 +1,92 @@
 #include "import/graph/nodes.h"
 
 #include "import/archive/origins.h"
-#include "import/converters/linalg/sparse.h"
 #include "import/formulas/float8.h"
 #include "import/graph/forms.h"
 #include "import/graph/misdeclared.h"
+#include "import/graph/registry.h"
 #include "import/graph/squeezes.h"
-#include "import/scope/sharing.h"
+#include "import/scope/storage.h"
 
-static bool is_complex(const Scope *scope, const json_t *argument) {
-    for (size_t i = 0; i < argument_count(argument); i++) {
-        Item item = argument_item(argument, i);
-        if (dtype_is_complex(item.dtype) || meta_is_complex(scope_meta(scope, item.name)))
+static bool is_complex(const Scope *scope, Item item) {
+    return dtype_is_complex(item.dtype) || meta_is_complex(scope_meta(scope, item.name));
+}
+
+static bool is_float8(const Scope *scope, Item item) {
+    return float8_of(scope_meta(scope, item.name)) != NULL;
+}
+
+/* True if the test holds of any operand or result. */
+static bool involves(const Call *c, bool (*test)(const Scope *scope, Item item)) {
+    for (int side = 0; side < 2; side++)
+        for (ItemWalk at = {.list = GET(c->node, side ? "outputs" : "inputs")}; next_item(&at);)
+            if (test(c->scope, at.item))
+                return true;
+    return false;
+}
+
+static const Converter *find_converter(Call *c, const char *op) {
+    const Converter *row = sparse_converter(c);
+    if (row || find_custom_op(c->scope, op))
+        return row ? row : &custom_converter;
+    bool complex = involves(c, is_complex);
+    row = form_converter(op, complex);
+    return row ? row : converter_row(op, complex);
+}
+
+/* `op` is one of the space-separated names, in any overload, in place or not. */
+static bool is_among(const char *op, const char *names) {
+    const char *own = starts_with(op, "aten.") ? op + strlen("aten.") : "";
+    for (const char *name = names; *name; name += strspn(name, " ")) {
+        size_t length = strcspn(name, " ");
+        if (strncmp(own, name, length) == 0 &&
+            (starts_with(own + length, ".") || starts_with(own + length, "_.")))
             return true;
+        name += length;
     }
     return false;
 }
 
-const rush_custom_op *find_custom_op(const Scope *scope, const char *op) {
-    for (const rush_custom_op *const *custom = scope->options->custom_ops; custom && *custom;
-         custom++)
-        if (strcmp((*custom)->name, op) == 0)
-            return *custom;
-    return NULL;
-}
-
-static const Converter *find_converter(const Scope *scope, const json_t *node, const char *op) {
-    if (find_custom_op(scope, op))
-        return &custom_converter;
-    bool complex = is_complex(scope, json_array_get(GET(node, "outputs"), 0));
-    size_t i;
-    const json_t *input;
-    json_array_foreach(GET(node, "inputs"), i, input) {
-        complex = complex || is_complex(scope, GET(input, "arg"));
-    }
-    const Converter *form = form_converter(op, complex);
-    return form ? form : converter_row(op, complex);
+/* True if the converter will not take the bits of a float8 tensor for numbers. */
+static bool admits_float8(Call *c) {
+    static const char names[] =
+        "_assert_tensor_metadata sym_size sym_numel _to_copy clone copy lift_fresh_copy cat concat "
+        "stack repeat tile repeat_interleave flip roll embedding index index_select gather where "
+        "index_put index_copy slice_scatter select_scatter masked_fill fill full full_like zero "
+        "new_full empty empty_like new_empty zeros zeros_like new_zeros _scaled_mm _scaled_mm_v2";
+    const char *op = c->b->origin->op;
+    if (c->row->flags & (ALIASES | MAY_ALIAS))
+        return !is_among(op, "einsum");
+    return starts_with(op, "higher_order.") ||
+           (is_among(op, names) && !arg_bool(c, "accumulate", false));
 }
 
 /* Lists the node's results with their types. One of a type that is not supported is bound at once,
  * so that its readers give the same reason. False if memory ran out. */
 static bool declare_results(Call *c) {
-    const json_t *outputs = GET(c->node, "outputs"), *output;
-    size_t i, count = 0;
-    json_array_foreach(outputs, i, output) {
-        count += argument_count(output);
-    }
+    const json_t *outputs = GET(c->node, "outputs");
+    size_t count = 0;
+    for (ItemWalk at = {.list = outputs}; next_item(&at);)
+        count++;
     Value *declared = ARENA_NEW(c->b->arena, Value, count + 1);
     c->results = ARENA_NEW(c->b->arena, Result, count + 1);
     if (!declared || !c->results)
         return false;
     declared[0].dtype = RUSH_F32;
-    json_array_foreach(outputs, i, output) {
-        for (size_t j = 0; j < argument_count(output); j++) {
-            Item item = argument_item(output, j);
-            Result *result = &c->results[c->result_count];
-            Value *type = &declared[c->result_count++];
-            result->name = item.name;
-            type->dtype = item.dtype ? item.dtype : RUSH_F32;
-            Status status =
-                item.kind == ITEM_TENSOR ? meta_type(scope_meta(c->scope, item.name), type) : NULL;
-            if (status)
-                result->binding = binding_unreadable(c->b, status);
-            /* A converter may leave out a later one, such as attention's random state. */
-            if (result->binding && (c->result_count == 1 || scope_reads(c->scope, item.name) ||
-                                    find_custom_op(c->scope, c->b->origin->op)))
-                refuse(c, "%s", result->binding->problem);
-        }
+    for (ItemWalk at = {.list = outputs}; next_item(&at);) {
+        Item item = at.item;
+        Result *result = &c->results[c->result_count];
+        Value *type = &declared[c->result_count++];
+        result->name = item.name;
+        type->dtype = item.dtype ? item.dtype : RUSH_F32;
+        Status status =
+            item.kind == ITEM_TENSOR ? meta_type(scope_meta(c->scope, item.name), type) : NULL;
+        if (status)
+            result->binding = binding_unreadable(c->b, status);
+        /* A converter may leave out a later one, such as attention's random state. */
+        if (result->binding && (c->result_count == 1 || scope_reads(c->scope, item.name) ||
+                                find_custom_op(c->scope, c->b->origin->op)))
+            refuse(c, "%s", result->binding->problem);
     }
     c->declared = declared;
     c->dtype = declared[0].dtype;
@@ -81,11 +101,7 @@ static void check_result(Call *c, size_t index) {
         require(c, !result_used(c, index), "its result %zu is not supported", index);
         return;
     }
-    bool agrees = value->dtype == declared->dtype && value->rank == declared->rank;
-    for (int i = 0; agrees && i < value->rank; i++)
-        agrees = value->shape[i] == declared->shape[i] || value->shape[i] == UNKNOWN ||
-                 declared->shape[i] == UNKNOWN;
-    if (!require(c, agrees, "it gives %s %s where the archive declares %s %s",
+    if (!require(c, types_agree(value, declared), "it gives %s %s where the archive declares %s %s",
                  rush_dtype_name(value->dtype), SHAPE_TEXT(value), rush_dtype_name(declared->dtype),
                  SHAPE_TEXT(declared)))
         return;
@@ -102,7 +118,7 @@ static Item source_of(const Call *c, size_t index) {
 
 static Binding *bind_result(Call *c, size_t index) {
     Value *value = c->results[index].value;
-    const json_t *meta = scope_meta(c->scope, c->results[index].name);
+    const json_t *meta = result_meta(c, index);
     Item item = source_of(c, index);
     bool may_share =
         !c->copies && item.kind == ITEM_TENSOR && (c->row->flags & (ALIASES | MAY_ALIAS));
@@ -113,8 +129,8 @@ static Binding *bind_result(Call *c, size_t index) {
     source->memory->strides_matter |= strcmp(c->b->origin->op, "aten.view.default") == 0;
     if (c->row->flags & ALIASES)
         return binding_alias(c->b, source, value);
-    return sharing_bind(c->scope, source, scope_meta(c->scope, item.name), value, meta,
-                        c->row->flags & IF_DENSE);
+    return storage_share(c->scope, source, scope_meta(c->scope, item.name), value, meta,
+                         c->row->flags & IF_DENSE);
 }
 
 static void run_converter(Call *c, bool is_misdeclared) {
@@ -161,8 +177,7 @@ static void convert_node(Scope *scope, const json_t *node) {
         builder_fail(b, out_of_memory());
         return;
     }
-    c.row = sparse_converter(&c);
-    c.row = c.row ? c.row : find_converter(scope, node, b->origin->op);
+    c.row = find_converter(&c, b->origin->op);
     if (!c.row && rush_status_code(b->status) != RUSH_OUT_OF_MEMORY) {
         /* The first thing to fix, whatever else is wrong with the node. */
         rush_status_free(b->status);
@@ -172,7 +187,8 @@ static void convert_node(Scope *scope, const json_t *node) {
                              : "");
     }
     if (c.row && !b->status)
-        float8_check_call(&c);
+        require(&c, !involves(&c, is_float8) || admits_float8(&c),
+                "it does not compute in float8; cast to a wider float first");
     if (c.row && !b->status)
         run_converter(&c, is_misdeclared);
     if (b->status)

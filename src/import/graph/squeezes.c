@@ -68,24 +68,22 @@ void squeezes_settle(Builder *b, Binding *binding) {
 }
 
 static void mark(Builder *b, Binding *binding, Squeezed squeezed) {
-    if (binding && !(binding->squeezed = arena_copy(b->arena, &squeezed, sizeof squeezed)))
-        builder_fail(b, out_of_memory());
+    if (binding)
+        binding->squeezed = builder_copy(b, &squeezed, sizeof squeezed);
 }
 
 static void begin(Call *c) {
     Builder *b = c->b;
     Value *x = arg_tensor(c, "self");
-    const json_t *sizes = GET(scope_meta(c->scope, arg_item(c, "self").name), "sizes");
     unsigned chosen = squeezed_axes(c, x->rank);
     Squeezed squeezed = {.origin = b->origin};
     for (int axis = 0, place = 0; axis < x->rank; axis++) {
-        const json_t *fixed = GET(json_array_get(sizes, (size_t)axis), "as_int");
+        const json_t *fixed = GET(meta_size(arg_meta(c, "self"), axis), "as_int");
         bool is_chosen = chosen >> axis & 1;
         place += !is_chosen || json_integer_value(fixed) != 1;
         if (!is_chosen || fixed)
             continue;
-        Value *kept =
-            number_binary(b, "ne", size_value(b, size_of(b, x, axis)), build_int(b, RUSH_I64, 1));
+        Value *kept = number_binary(b, "ne", build_size(b, x, axis), build_int(b, RUSH_I64, 1));
         squeezed.kept = squeezed.kept ? number_binary(b, "and", squeezed.kept, kept) : kept;
         squeezed.leading = place == 1;
         squeezed.intact = c->declared->rank - place;
@@ -98,15 +96,15 @@ static void begin(Call *c) {
 
 /* ---- What a node does with such a tensor ---- */
 
-typedef struct Operand {
+typedef struct TensorOperand {
     const char *argument;
     Binding *binding;
-} Operand;
+} TensorOperand;
 
 typedef struct Reading {
     Call *c;
     size_t count;
-    Operand *operands;
+    TensorOperand *operands;
     bool is_elementwise;
 } Reading;
 
@@ -165,7 +163,7 @@ static Effect broadcast_effect(const Reading *r, const Binding *own) {
 }
 
 /* Gives MATTERS, FORGOTTEN, or ROWS if the results lack the axes too. */
-static Effect effect_on(const Reading *r, const Operand *operand) {
+static Effect effect_on(const Reading *r, const TensorOperand *operand) {
     Call *c = r->c;
     const Squeezed *squeezed = operand->binding->squeezed;
     int rank = operand->binding->view->rank;
@@ -192,19 +190,11 @@ static Effect effect_on(const Reading *r, const Operand *operand) {
 static bool list_operands(Reading *r) {
     Call *c = r->c;
     bool any = false;
-    size_t i;
-    const json_t *input;
-    json_array_foreach(GET(c->node, "inputs"), i, input) {
-        for (size_t j = 0; j < argument_count(GET(input, "arg")); j++) {
-            Item item = argument_item(GET(input, "arg"), j);
-            Binding *binding = item.kind == ITEM_TENSOR ? scope_peek(c->scope, item.name) : NULL;
-            if (!binding)
-                continue;
-            any = any || binding->squeezed;
-            if (!ARENA_PUSH(c->b->arena, r->operands, r->count,
-                            (Operand){text_of(GET(input, "name")), binding}))
-                builder_fail(c->b, out_of_memory());
-        }
+    for (ItemWalk at = {.list = GET(c->node, "inputs")}; next_item(&at);) {
+        Binding *binding = at.item.kind == ITEM_TENSOR ? scope_peek(c->scope, at.item.name) : NULL;
+        any = any || (binding && binding->squeezed);
+        if (binding)
+            BUILDER_PUSH(c->b, r->operands, r->count, (TensorOperand){at.argument, binding});
     }
     return any;
 }

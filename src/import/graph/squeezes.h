@@ -4,7 +4,7 @@
 #ifndef RUSH_IMPORT_GRAPH_SQUEEZES_H
 #define RUSH_IMPORT_GRAPH_SQUEEZES_H
 
-#include "import/graph/nodes.h"
+#include "import/graph/converter.h"
 
 /* Bit i is set if a `squeeze` is asked to drop axis i. */
 unsigned squeezed_axes(Call *c, int rank);

@@ -56,13 +56,13 @@ static UserInput *follow_path(Guards *g, const char *path, long *axis) {
 }
 
 static Value *value_of(Builder *b, const UserInput *input, long axis) {
-    return axis < 0 ? input->value : size_value(b, size_of(b, input->value, (int)axis));
+    return axis < 0 ? input->value : build_size(b, input->value, (int)axis);
 }
 
 static const json_t *entry_of(const Scope *scope, const UserInput *input, long axis) {
     if (axis < 0)
         return GET(scope->graph, "sym_int_values", input->item.name);
-    return json_array_get(GET(scope_meta(scope, input->item.name), "sizes"), (size_t)axis);
+    return meta_size(scope_meta(scope, input->item.name), axis);
 }
 
 static Value *resolve_path(void *user, const char *path) {
@@ -93,12 +93,12 @@ static const char *describe(Builder *b, const char *guard, const char *ending) {
     }
     text_add(&text, "%s%s", guard, ending);
     char *chars = text_finish(&text);
-    const char *kept =
-        chars ? arena_format(b->arena, "the model was exported for inputs where %s", chars) : NULL;
-    memory_release(chars);
-    if (!kept)
+    if (!chars)
         builder_fail(b, out_of_memory());
-    return kept ? kept : "";
+    const char *kept =
+        builder_format(b, "the model was exported for inputs where %s", chars ? chars : "");
+    memory_release(chars);
+    return kept;
 }
 
 /* What is left to do about a guard that is not understood. */
@@ -125,11 +125,7 @@ static const char *between(Builder *b, const char *text, const char *prefix, con
     if (length <= outer || !starts_with(text, prefix) ||
         strcmp(text + length - strlen(suffix), suffix) != 0)
         return NULL;
-    const char *inner =
-        arena_format(b->arena, "%.*s", (int)(length - outer), text + strlen(prefix));
-    if (!inner)
-        builder_fail(b, out_of_memory());
-    return inner;
+    return builder_format(b, "%.*s", (int)(length - outer), text + strlen(prefix));
 }
 
 /* NULL if it is not understood. */
@@ -171,12 +167,10 @@ static void check_guard(Guards *g, const char *guard) {
     bool is_whole = *find_outside(guard, " or ") || *find_outside(guard, " if ");
     for (const char *start = guard; *start && !b->status;) {
         const char *end = is_whole ? start + strlen(start) : find_outside(start, conjunction);
-        const char *term = arena_format(b->arena, "%.*s", (int)(end - start), start);
+        const char *term = builder_format(b, "%.*s", (int)(end - start), start);
         start = *end ? end + strlen(conjunction) : end;
-        if (!term)
-            builder_fail(b, out_of_memory());
         /* Every input is dense here, and the converted graph depends on no strides. */
-        if (!term || strstr(term, ".stride()") || strstr(term, ".storage_offset()"))
+        if (strstr(term, ".stride()") || strstr(term, ".storage_offset()"))
             continue;
         Value *condition = build_term(g, term);
         if (condition)
@@ -192,10 +186,8 @@ void guards_check(Scope *scope, const json_t *model, UserInput *inputs, size_t c
                 .inputs = inputs,
                 .input_count = count,
                 .sizes = {.graph = scope->graph}};
-    size_t i;
-    const json_t *guard;
-    json_array_foreach(GET(model, "guards_code"), i, guard) {
-        check_guard(&g, text_of(guard));
-    }
+    const json_t *guards = GET(model, "guards_code");
+    for (size_t i = 0; i < json_array_size(guards); i++)
+        check_guard(&g, text_of(json_array_get(guards, i)));
     size_set_release(&g.sizes);
 }

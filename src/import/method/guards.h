@@ -2,7 +2,7 @@
 #ifndef RUSH_IMPORT_METHOD_GUARDS_H
 #define RUSH_IMPORT_METHOD_GUARDS_H
 
-#include "import/method/inputs.h"
+#include "import/method/user_input.h"
 
 /* Builds their checks, and sets each input's `is_size`. The inputs are bound. */
 void guards_check(Scope *scope, const json_t *model, UserInput *inputs, size_t count);

@@ -1,7 +1,6 @@
 #include "import/method/inputs.h"
 
 #include "import/formulas/float8.h"
-#include "import/graph/converter.h"
 #include "import/method/guards.h"
 #include "import/scope/symbols.h"
 #include "import/sizes/numbers.h"
@@ -29,8 +28,8 @@ typedef struct Solver {
     Scope *scope;
     Builder *b;
     const json_t *model;
-    size_t input_count, extent_count, symbol_count;
-    UserInput *inputs;
+    const char *const *pins;
+    size_t extent_count, symbol_count;
     Extent *extents;
     Symbol *symbols;
     /* Of the last expression: a symbol with no value and what stood in for it, and one with. */
@@ -69,11 +68,11 @@ static int64_t evaluate_at(Solver *s, const Extent *extent, int64_t trial) {
 }
 
 /* A derived Dim is `factor * symbol + offset`, of a symbol that has no value yet. */
-typedef struct Line {
+typedef struct Derivation {
     int64_t factor, offset;
-} Line;
+} Derivation;
 
-static bool as_line(Solver *s, const Extent *extent, Line *line) {
+static bool as_line(Solver *s, const Extent *extent, Derivation *line) {
     /* Two large and unrelated trials, so that rounding and powers show. */
     enum { FIRST = 1000, SECOND = 4099 };
     int64_t at_first = evaluate_at(s, extent, FIRST), at_second = evaluate_at(s, extent, SECOND);
@@ -91,7 +90,7 @@ static Value *actual_size(Solver *s, const Extent *extent) {
     int64_t fixed = input->info.min_shape[extent->axis];
     if (fixed == input->info.max_shape[extent->axis])
         return build_int(s->b, RUSH_I64, fixed);
-    return input->value ? size_value(s->b, size_of(s->b, input->value, extent->axis)) : NULL;
+    return input->value ? build_size(s->b, input->value, extent->axis) : NULL;
 }
 
 /* Gives a value to each symbol that follows from a size that is at hand. */
@@ -99,33 +98,31 @@ static void solve(Solver *s) {
     for (int derived = 0; derived < 2; derived++) {
         for (size_t i = 0; i < s->extent_count; i++) {
             const Extent *extent = &s->extents[i];
-            Line line;
+            Derivation line;
             if (starts_with(extent->expression, "Symbol(") == derived || !as_line(s, extent, &line))
                 continue;
             Value *value = actual_size(s, extent);
             if (value && derived) {
-                Size shifted = size_binary(s->b, "sub", size_from(s->b, value), SIZE(line.offset));
-                value =
-                    size_value(s->b, size_binary(s->b, "div_floor", shifted, SIZE(line.factor)));
+                Size shifted = size_sub(s->b, size_from(s->b, value), SIZE(line.offset));
+                value = size_value(s->b, size_div(s->b, shifted, SIZE(line.factor)));
             }
-            Symbol symbol = {arena_format(s->b->arena, "%s", s->unknown), value, extent};
-            if (!symbol.name ||
-                (value && !ARENA_PUSH(s->b->arena, s->symbols, s->symbol_count, symbol)))
-                builder_fail(s->b, out_of_memory());
+            Symbol symbol = {builder_format(s->b, "%s", s->unknown), value, extent};
+            if (value)
+                BUILDER_PUSH(s->b, s->symbols, s->symbol_count, symbol);
         }
     }
 }
 
 /* ---- Ranges and pins ---- */
 
-typedef struct Range {
+typedef struct SizeRange {
     int64_t min, max;
-} Range;
+} SizeRange;
 
 /* Before any symbol has a value. */
-static Range range_of(Solver *s, const Extent *extent) {
-    Range range = {extent->axis == WHOLE ? INT64_MIN : 0, INT64_MAX};
-    Line line;
+static SizeRange range_of(Solver *s, const Extent *extent) {
+    SizeRange range = {extent->axis == WHOLE ? INT64_MIN : 0, INT64_MAX};
+    Derivation line;
     if (!as_line(s, extent, &line))
         return range;
     const json_t *min = GET(s->model, "range_constraints", s->unknown, "min_val");
@@ -143,35 +140,25 @@ static Range range_of(Solver *s, const Extent *extent) {
     return range;
 }
 
-static const char *say(Solver *s, const char *format, ...) PRINTF(2);
-static const char *say(Solver *s, const char *format, ...) {
-    va_list args;
-    va_start(args, format);
-    const char *kept = arena_format_with(s->b->arena, format, args);
-    va_end(args);
-    if (!kept)
-        builder_fail(s->b, out_of_memory());
-    return kept ? kept : "";
-}
-
 static const char *describe(Solver *s, const Extent *extent) {
     const char *name = extent->input->leaf.name;
-    return extent->axis == WHOLE ? say(s, "input '%s'", name)
-                                 : say(s, "axis %d of input '%s'", extent->axis, name);
+    return extent->axis == WHOLE
+               ? builder_format(s->b, "input '%s'", name)
+               : builder_format(s->b, "axis %d of input '%s'", extent->axis, name);
 }
 
-static const char *describe_range(Solver *s, Range range) {
+static const char *describe_range(Solver *s, SizeRange range) {
     if (range.min == range.max)
-        return say(s, "%" PRId64, range.min);
+        return builder_format(s->b, "%" PRId64, range.min);
     if (range.max == INT64_MAX)
-        return say(s, "at least %" PRId64, range.min);
-    return say(s, "from %" PRId64 " to %" PRId64, range.min, range.max);
+        return builder_format(s->b, "at least %" PRId64, range.min);
+    return builder_format(s->b, "from %" PRId64 " to %" PRId64, range.min, range.max);
 }
 
 /* Narrows an axis to one size, which must be in its range. */
 static void pin_axis(Solver *s, const Extent *extent, int64_t size) {
     TensorInfo *info = &extent->input->info;
-    Range range = {info->min_shape[extent->axis], info->max_shape[extent->axis]};
+    SizeRange range = {info->min_shape[extent->axis], info->max_shape[extent->axis]};
     if (size < range.min || size > range.max)
         builder_fail(s->b, fail(RUSH_INVALID_ARGUMENT,
                                 "--shape makes %s %" PRId64 ", but it was exported to be %s",
@@ -205,14 +192,13 @@ static void pin_input(Solver *s, UserInput *input, const char *option) {
 }
 
 static void add_extent(Solver *s, UserInput *input, int axis, const json_t *size) {
-    Extent extent = {input, axis, text_of(GET(size, "as_expr", "expr_str"))};
-    Range range = range_of(s, &extent);
+    Extent extent = {input, axis, size_expression(size)};
+    SizeRange range = range_of(s, &extent);
     if (axis != WHOLE) {
         input->info.min_shape[axis] = range.min;
         input->info.max_shape[axis] = range.max;
     }
-    if (!ARENA_PUSH(s->b->arena, s->extents, s->extent_count, extent))
-        builder_fail(s->b, out_of_memory());
+    BUILDER_PUSH(s->b, s->extents, s->extent_count, extent);
 }
 
 static void declare_input(Solver *s, UserInput *input) {
@@ -231,11 +217,11 @@ static void declare_input(Solver *s, UserInput *input) {
     for (int axis = 0; axis < type.rank; axis++) {
         input->info.min_shape[axis] = input->info.max_shape[axis] = type.shape[axis];
         if (type.shape[axis] == UNKNOWN)
-            add_extent(s, input, axis, json_array_get(GET(meta, "sizes"), (size_t)axis));
+            add_extent(s, input, axis, meta_size(meta, axis));
     }
     if (input->item.dtype == RUSH_I64)
         add_extent(s, input, WHOLE, GET(s->scope->graph, "sym_int_values", input->item.name));
-    for (const char *const *option = s->scope->options->shapes; option && *option; option++)
+    for (const char *const *option = s->pins; option && *option; option++)
         pin_input(s, input, *option);
 }
 
@@ -257,12 +243,13 @@ static void bind_input(Solver *s, UserInput *input) {
 
 /* The runtime checks the range of a tensor's axis, but not that of a number. */
 static void check_number(Solver *s, const Extent *extent) {
-    Range range = range_of(s, extent);
+    SizeRange range = range_of(s, extent);
     Value *number = extent->input->value;
     Value *above = number_binary(s->b, "ge", number, build_int(s->b, RUSH_I64, range.min));
     Value *below = number_binary(s->b, "le", number, build_int(s->b, RUSH_I64, range.max));
-    number_check(s->b, number_binary(s->b, "and", above, below),
-                 say(s, "%s must be %s", describe(s, extent), describe_range(s, range)));
+    number_check(
+        s->b, number_binary(s->b, "and", above, below),
+        builder_format(s->b, "%s must be %s", describe(s, extent), describe_range(s, range)));
 }
 
 /* That an extent agrees with the others that share its symbols. */
@@ -276,23 +263,23 @@ static void check_extent(Solver *s, const Extent *extent) {
         (extent->axis == WHOLE ? extent : s->source)->input->is_size = true;
     const char *self = describe(s, extent), *other = describe(s, s->source), *message;
     Solver fresh = {.b = s->b};
-    Line line;
+    Derivation line;
     if (plain)
-        message = say(s, "%s must equal %s", self, other);
+        message = builder_format(s->b, "%s must equal %s", self, other);
     else if (!as_line(&fresh, extent, &line))
-        message = say(s, "%s must follow from %s as it did at export", self, other);
+        message = builder_format(s->b, "%s must follow from %s as it did at export", self, other);
     else if (s->source == extent || !starts_with(s->source->expression, "Symbol("))
-        message = say(s, "%s must be %" PRId64 "*n%+" PRId64 ", with the n of %s", self,
-                      line.factor, line.offset, other);
+        message = builder_format(s->b, "%s must be %" PRId64 "*n%+" PRId64 ", with the n of %s",
+                                 self, line.factor, line.offset, other);
     else
-        message = say(s, "%s must be %" PRId64 "*n%+" PRId64 ", where n is %s", self, line.factor,
-                      line.offset, other);
+        message = builder_format(s->b, "%s must be %" PRId64 "*n%+" PRId64 ", where n is %s", self,
+                                 line.factor, line.offset, other);
     number_check(s->b, number_binary(s->b, "eq", actual_size(s, extent), expected), message);
 }
 
-void inputs_bind(Scope *scope, const json_t *model, UserInput *inputs, size_t count) {
-    Solver s = {
-        .scope = scope, .b = scope->b, .model = model, .inputs = inputs, .input_count = count};
+void inputs_bind(Scope *scope, const json_t *model, const char *const *pins, UserInput *inputs,
+                 size_t count) {
+    Solver s = {.scope = scope, .b = scope->b, .model = model, .pins = pins};
     for (size_t i = 0; i < count; i++)
         declare_input(&s, &inputs[i]);
 

@@ -7,8 +7,6 @@
 #include "import/method/inputs.h"
 #include "import/method/twins.h"
 
-#include <stdlib.h>
-
 typedef struct MethodImport {
     Importer *importer;
     const Program *program;
@@ -19,7 +17,7 @@ typedef struct MethodImport {
     json_t *structure;
     Leaves input_leaves, output_leaves;
     UserInput *inputs; /* one for each of the method's */
-    Weights weights;
+    WeightSet weights;
     Binding **states; /* one for each of the method's */
 } MethodImport;
 
@@ -71,7 +69,7 @@ static Status bind_user_inputs(MethodImport *m) {
         if (input.item.name)
             TRY(PUSH(m, m->inputs, m->method.input_count, input));
     }
-    inputs_bind(&m->scope, m->program->model, m->inputs, m->method.input_count);
+    inputs_bind(&m->scope, m->program->model, m->importer->pins, m->inputs, m->method.input_count);
     TRY(twins_check(&m->scope, m->importer->archive, m->program, m->inputs, m->method.input_count));
     return built(m);
 }
@@ -254,7 +252,7 @@ static Status add_outputs(MethodImport *m) {
     size_t i;
     json_array_foreach(list, i, spec) {
         const char *kind = union_tag(spec, &fields);
-        Item item = argument_item(json_array_get(GET(m->scope.graph, "outputs"), i), 0);
+        Item item = listed_item(m->scope.graph, "outputs", i);
         if (strcmp(kind, "user_output") == 0)
             TRY(add_user_output(m, item));
         else if (mutated_weight(spec) || strcmp(kind, "user_input_mutation") == 0)
@@ -311,20 +309,25 @@ static Status add_updates(MethodImport *m) {
 
 /* ---- The whole ---- */
 
+Status importer_warn(Importer *importer, const char *format, ...) {
+    Arena *arena = &importer->module->arena;
+    va_list args;
+    va_start(args, format);
+    const char *text = arena_format_with(arena, format, args);
+    va_end(args);
+    bool kept = text && ARENA_PUSH(arena, importer->warnings, importer->warning_count, text);
+    return kept ? NULL : out_of_memory();
+}
+
 static Status warn_of_unread_inputs(MethodImport *m) {
-    const ImportOptions *options = m->importer->options;
     for (size_t i = 0; i < m->method.input_count; i++) {
         const UserInput *input = &m->inputs[i];
-        if (scope_reads(&m->scope, input->item.name) || was_written(input->binding))
-            continue;
-        const char *message = arena_format(m->arena,
-                                           "nothing reads input '%s'. If one example tensor was "
-                                           "passed for two inputs, export took "
-                                           "them for the same: pass a different tensor for each",
-                                           input->leaf.name);
-        if (!message)
-            return out_of_memory();
-        options->warn(options->user, message);
+        if (!scope_reads(&m->scope, input->item.name) && !was_written(input->binding))
+            TRY(importer_warn(
+                m->importer,
+                "nothing reads input '%s'. If one example tensor was passed for two "
+                "inputs, export took them for the same: pass a different tensor for each",
+                input->leaf.name));
     }
     return NULL;
 }
@@ -363,7 +366,7 @@ Status method_import(Importer *importer, const Program *program) {
     json_t *modules = module_paths(program->model);
     m.scope = (Scope){.b = &m.builder,
                       .modules = modules,
-                      .options = importer->options,
+                      .custom_ops = importer->custom_ops,
                       .problems = &importer->problems,
                       .graph = GET(program->model, "graph_module", "graph")};
     scope_open(&m.scope);

@@ -1,6 +1,6 @@
 #include "import/method/twins.h"
 
-#include "import/formulas/arithmetic.h"
+#include "import/formulas/complex_numbers.h"
 
 /* The example is a zip with an entry for each distinct storage, so it need not be unpickled. */
 static Status example_repeats(Archive *archive, const Program *program, size_t tensor_count,
@@ -30,8 +30,7 @@ static bool looks_alike(const Scope *scope, const UserInput *a, const UserInput 
     bool alike = of_a && of_b && a->info.dtype == b->info.dtype && a->info.rank == b->info.rank &&
                  size_hint(GET(of_a, "storage_offset")) == size_hint(GET(of_b, "storage_offset"));
     for (size_t axis = 0; alike && axis < (size_t)a->info.rank; axis++)
-        alike = size_hint(json_array_get(GET(of_a, "sizes"), axis)) ==
-                size_hint(json_array_get(GET(of_b, "sizes"), axis));
+        alike = size_hint(meta_size(of_a, axis)) == size_hint(meta_size(of_b, axis));
     return alike && meta_same_order(of_a, of_b);
 }
 
@@ -54,9 +53,9 @@ static Value *build_all_equal(Builder *b, Value *x, Value *y) {
     same = build_reduce(b, "prod", same, ~0U, false);
     for (int axis = 0; axis < x->rank; axis++)
         if (x->shape[axis] == UNKNOWN || y->shape[axis] == UNKNOWN)
-            same = build_binary(b, "and", same,
-                                build_binary(b, "eq", size_value(b, size_of(b, x, axis)),
-                                             size_value(b, size_of(b, y, axis))));
+            same =
+                build_binary(b, "and", same,
+                             build_binary(b, "eq", build_size(b, x, axis), build_size(b, y, axis)));
     return same;
 }
 
@@ -77,14 +76,11 @@ Status twins_check(Scope *scope, Archive *archive, const Program *program, const
             TRY(example_repeats(archive, program, tensor_count, &repeats));
         if (!repeats)
             break;
-        const char *message =
-            arena_format(b->arena,
-                         "one tensor was the example for '%s' and another input, so the export "
-                         "took them for the "
-                         "same, and here they differ; export with a tensor of its own for each",
-                         inputs[i].leaf.name);
-        if (!message)
-            return out_of_memory();
+        const char *message = builder_format(
+            b,
+            "one tensor was the example for '%s' and another input, so the export took them for "
+            "the same, and here they differ; export with a tensor of its own for each",
+            inputs[i].leaf.name);
         Value *any = build_int(b, RUSH_BOOL, false);
         for (; twin < count; twin = next_twin(scope, inputs, count, i, twin))
             any =

@@ -4,7 +4,7 @@
 #define RUSH_IMPORT_METHOD_TWINS_H
 
 #include "import/archive/archive.h"
-#include "import/method/inputs.h"
+#include "import/method/user_input.h"
 
 /* Builds a check for each input that nothing reads, if the example shows that it was a twin. */
 Status twins_check(Scope *scope, Archive *archive, const Program *program, const UserInput *inputs,

@@ -12,4 +12,9 @@ Value *storage_view(Scope *scope, Binding *binding, Size *start);
 /* Tensor.storage_offset() of a name. */
 Size storage_offset(Scope *scope, const char *name);
 
+/* The binding of `result`, which PyTorch makes as a view of `source` wherever the strides allow.
+ * `from` and `to` are their tensor_metas. With `if_dense`, the source must be contiguous. */
+Binding *storage_share(Scope *scope, Binding *source, const json_t *from, Value *result,
+                       const json_t *to, bool if_dense);
+
 #endif

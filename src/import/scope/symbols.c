@@ -1,14 +1,13 @@
 /* Each symbol and expression is built once, and kept in the scope under a name that no node has. */
 #include "import/scope/symbols.h"
 
-#include "import/graph/converter.h"
 #include "import/sizes/numbers.h"
 
 enum { MAX_KEY = 80 };
 
 static Value *kept_value(const Scope *scope, const char *name) {
-    const json_t *position = json_object_get(scope->names, name);
-    return position ? scope->bindings[json_integer_value(position)]->view : NULL;
+    const Binding *binding = scope_lookup(scope, name);
+    return binding ? binding->view : NULL;
 }
 
 /* How the text of the symbol alone begins. */
@@ -21,21 +20,17 @@ void symbol_bind(Scope *scope, const char *symbol, Value *value) {
     scope_bind(scope, key_of(symbol, (char[MAX_KEY]){0}), binding_new(scope->b, value, NULL));
 }
 
-static const char *expression_of(const json_t *size) {
-    return text_of(GET(size, "as_expr", "expr_str"));
-}
-
 static Value *search(Scope *scope, const char *key) {
     const char *name;
     json_t *position, *size;
     json_object_foreach(scope->names, name, position) {
         Value *x = kept_value(scope, name);
-        if (x && starts_with(expression_of(GET(scope->graph, "sym_int_values", name)), key))
+        if (x && starts_with(size_expression(GET(scope->graph, "sym_int_values", name)), key))
             return x;
         size_t axis;
         json_array_foreach(GET(scope_meta(scope, name), "sizes"), axis, size) {
-            if (x && starts_with(expression_of(size), key))
-                return size_value(scope->b, size_of(scope->b, x, (int)axis));
+            if (x && starts_with(size_expression(size), key))
+                return build_size(scope->b, x, (int)axis);
         }
     }
     return NULL;
@@ -55,7 +50,7 @@ static Value *resolve_symbol(void *user, const char *symbol) {
 }
 
 bool symbolic_size(Scope *scope, const json_t *json, Size *size) {
-    const char *text = expression_of(json);
+    const char *text = size_expression(json);
     if (!*text) {
         *size = SIZE(json_integer_value(GET(json, "as_int")));
         return GET(json, "as_int") != NULL;
@@ -71,8 +66,7 @@ bool symbolic_size(Scope *scope, const json_t *json, Size *size) {
 
 bool symbolic_strides(Scope *scope, const json_t *meta, int rank, Size strides[MAX_RANK]) {
     for (int axis = 0; axis < rank; axis++)
-        if (!symbolic_size(scope, json_array_get(GET(meta, "strides"), (size_t)axis),
-                           &strides[axis]))
+        if (!symbolic_size(scope, meta_stride(meta, axis), &strides[axis]))
             return false;
     return true;
 }

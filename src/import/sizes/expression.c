@@ -219,11 +219,8 @@ static Value *parse(Parser *p, int level) {
     if (x && level == 0 && accept(p, "if ")) {
         Value *condition = parse(p, 0);
         Value *y = condition && accept(p, "else ") ? parse(p, 0) : NULL;
-        x = y ? build(p->b, &op_select,
-                      IN(number_convert(p->b, condition, RUSH_BOOL), x,
-                         number_convert(p->b, y, x->dtype)),
-                      NO_ATTRS)
-              : NULL;
+        condition = y ? number_convert(p->b, condition, RUSH_BOOL) : NULL;
+        x = y ? build_where(p->b, condition, x, number_convert(p->b, y, x->dtype)) : NULL;
     }
     p->depth--;
     return x;

@@ -44,33 +44,5 @@ void number_check(Builder *b, Value *condition, const char *message) {
     if (is_number(condition, 0))
         builder_fail(b, fail(RUSH_INVALID_ARGUMENT, "%s", message));
     else if (!is_number(condition, 1))
-        build_outputs(b, &op_check, IN(condition), ATTRS(A_TEXT("message", message)), NULL, 0);
-}
-
-/* True of `size >= 2`, `2 <= size` and `size != 1`. A remainder is no size. */
-static bool excludes_small_sizes(const Node *node) {
-    static const struct {
-        const char *kind;
-        size_t size_operand;
-        int64_t bound;
-    } forms[] = {{"ge", 0, 2}, {"le", 1, 2}, {"ne", 0, 1}};
-    for (size_t i = 0; i < COUNT_OF(forms); i++) {
-        if (!node_is_kind(node, &op_binary, forms[i].kind))
-            continue;
-        const Value *size = node->inputs[forms[i].size_operand];
-        return size->dtype == RUSH_I64 && !node_is_kind(size->producer, &op_binary, "remainder") &&
-               is_number(node->inputs[1 - forms[i].size_operand], forms[i].bound);
-    }
-    return false;
-}
-
-void number_check_recorded(Builder *b, Value *condition, const char *message) {
-    while (node_is_kind(condition->producer, &op_binary, "and") && condition->dtype == RUSH_BOOL) {
-        Value *const *terms = condition->producer->inputs;
-        if (!excludes_small_sizes(terms[1]->producer))
-            number_check(b, terms[1], message);
-        condition = terms[0];
-    }
-    if (!excludes_small_sizes(condition->producer))
-        number_check(b, condition, message);
+        build_check(b, condition, message);
 }

@@ -2,7 +2,7 @@
 #ifndef RUSH_IMPORT_NUMBERS_H
 #define RUSH_IMPORT_NUMBERS_H
 
-#include "ops/build.h"
+#include "import/formulas/arithmetic.h"
 
 Value *number_convert(Builder *b, Value *x, Dtype dtype);
 Value *number_unary(Builder *b, const char *kind, Value *x);
@@ -10,9 +10,6 @@ Value *number_binary(Builder *b, const char *kind, Value *x, Value *y);
 
 /* Fails now if `condition` is a false constant, and otherwise any run in which it is false. */
 void number_check(Builder *b, Value *condition, const char *message);
-/* The same for a condition that torch.export recorded. Export traces as if no size were 0 or 1,
- * and writes that down, but the graph is as good for those sizes: such terms are left out. */
-void number_check_recorded(Builder *b, Value *condition, const char *message);
 
 /* Gives the value of a symbol ("s77"), or of a part of an input ("x.size.0"), or else NULL. */
 typedef Value *(*Resolver)(void *user, const char *name);

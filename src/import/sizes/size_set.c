@@ -22,7 +22,7 @@ static Value *resolve_symbol(void *user, const char *symbol) {
 static Value *size_in_trials(Builder *b, const json_t *size) {
     if (GET(size, "as_int"))
         return build_int(b, RUSH_I64, json_integer_value(GET(size, "as_int")));
-    return number_parse(b, text_of(GET(size, "as_expr", "expr_str")), resolve_symbol, b);
+    return number_parse(b, size_expression(size), resolve_symbol, b);
 }
 
 /* False if the expression is no integer that varies, or fails in a trial. */
@@ -43,7 +43,7 @@ static void add_sizes(SizeSet *set, const json_t *graph, json_t *seen) {
     size_t i, j;
     json_object_foreach(GET(graph, "tensor_values"), name, meta) {
         json_array_foreach(GET(meta, "sizes"), i, size) {
-            const char *text = text_of(GET(size, "as_expr", "expr_str"));
+            const char *text = size_expression(size);
             Trials trials;
             if (json_object_get(seen, text))
                 continue;

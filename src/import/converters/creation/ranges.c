@@ -1,16 +1,11 @@
-/* Operators that make a tensor from its description: constants, ranges and random numbers. */
-#include "import/archive/schema.h"
-#include "import/converters/reductions/search.h"
-#include "import/formulas/formulas.h"
-#include "import/graph/registry.h"
-
-#include <math.h>
+/* Operators that make a tensor from its description: constants, ranges and triangles. */
+#include "import/graph/converter.h"
 
 /* With the argument that the row's kind names, or else with its option. `empty` gives zeros. */
 static Value *filled(Call *c) {
     Sizes shape = arg_result_shape(c);
-    Value *fill = c->row->kind ? arg_as(c, c->row->kind, c->dtype)
-                               : build_int(c->b, c->dtype, c->row->option);
+    Value *fill =
+        c->row->kind ? arg_operand(c, c->row->kind) : build_int(c->b, c->dtype, c->row->option);
     return build_expand(c->b, fill, shape.items, (int)shape.count);
 }
 
@@ -23,12 +18,11 @@ static Size arange_count(Call *c, Dtype dtype) {
     if (c->declared->rank == 1 && SHAPE_KNOWN(c->declared))
         return SIZE(c->declared->shape[0]);
     Value *span = arg_as(c, "end", dtype);
-    if (arg_given(c, "start") && !arg_equals(c, "start", 0))
-        span = build_binary(b, "sub", span, arg_as(c, "start", dtype));
+    if (arg_differs(c, "start", 0))
+        span = build_sub(b, span, arg_as(c, "start", dtype));
     if (dtype == RUSH_F64) {
-        span =
-            build_unary(b, "ceil", build_binary(b, "div", span, arg_scalar(c, "step", dtype, 1)));
-    } else if (arg_given(c, "step") && !arg_equals(c, "step", 1)) {
+        span = build_unary(b, "ceil", build_div(b, span, arg_scalar(c, "step", dtype, 1)));
+    } else if (arg_differs(c, "step", 1)) {
         Value *backwards = build_by(b, "mul", span, -1);
         span = build_by(b, "mul", build_binary(b, "div_floor", backwards, arg_as(c, "step", dtype)),
                         -1);
@@ -44,15 +38,11 @@ static Value *arange(Call *c) {
     if (!dtype_is_float(c->dtype))
         dtype = RUSH_I64;
     Value *y = build_convert(b, build_iota(b, count), dtype);
-    if (arg_given(c, "step") && !arg_equals(c, "step", 1))
-        y = build_binary(b, "mul", y, arg_as(c, "step", dtype));
-    if (arg_given(c, "start") && !arg_equals(c, "start", 0))
-        y = build_binary(b, "add", y, arg_as(c, "start", dtype));
-    return build_convert(b, y, c->dtype);
-}
-
-static Value *real_size(Builder *b, Size size) {
-    return build_convert(b, size_value(b, size), RUSH_F64);
+    if (arg_differs(c, "step", 1))
+        y = build_mul(b, y, arg_as(c, "step", dtype));
+    if (arg_differs(c, "start", 0))
+        y = build_add(b, y, arg_as(c, "start", dtype));
+    return as_result(c, y);
 }
 
 /* The nearest number that `dtype` holds, if both are floats. */
@@ -67,38 +57,36 @@ static Value *evenly_spaced(Call *c, Dtype step_dtype) {
     Builder *b = c->b;
     Size count = arg_size(c, "steps", SIZE(0));
     Dtype dtype = widest_dtype(c->dtype);
-    Value *start = build_convert(b, arg_as(c, "start", c->dtype), dtype);
-    Value *end = build_convert(b, arg_as(c, "end", c->dtype), dtype);
-    Value *last = build_by(b, "max", build_by(b, "sub", real_size(b, count), 1), 1);
-    Value *span = rounded_to(b, build_binary(b, "sub", end, start), c->dtype);
-    Value *step =
-        build_binary(b, "div", span, build_convert(b, rounded_to(b, last, step_dtype), dtype));
+    Value *start = build_convert(b, arg_operand(c, "start"), dtype);
+    Value *end = build_convert(b, arg_operand(c, "end"), dtype);
+    Value *last = build_by(b, "max", build_by(b, "sub", size_as(b, count, RUSH_F64), 1), 1);
+    Value *span = rounded_to(b, build_sub(b, end, start), c->dtype);
+    Value *step = build_div(b, span, build_convert(b, rounded_to(b, last, step_dtype), dtype));
     step = rounded_to(b, step, step_dtype);
     Value *i = build_convert(b, build_iota(b, count), RUSH_F64);
     Value *early = build_binary(b, "lt", build_by(b, "mul", i, 2), last);
-    Value *steps = build_where(b, early, i, build_binary(b, "sub", i, last));
+    Value *steps = build_where(b, early, i, build_sub(b, i, last));
     steps = build_convert(b, rounded_to(b, steps, step_dtype), dtype);
-    Value *offsets = build_binary(b, "mul", steps, step);
+    Value *offsets = build_mul(b, steps, step);
     /* For float32, PyTorch's multiplication and addition are fused. */
     if (working_dtype(step_dtype) != step_dtype)
         offsets = rounded_to(b, offsets, step_dtype);
-    return build_binary(b, "add", build_where(b, early, start, end), offsets);
+    return build_add(b, build_where(b, early, start, end), offsets);
 }
 
 static Value *linspace(Call *c) {
-    return build_convert(c->b, evenly_spaced(c, c->dtype), c->dtype);
+    return as_result(c, evenly_spaced(c, c->dtype));
 }
 
 static Value *logspace(Call *c) {
     Value *exponents = evenly_spaced(c, RUSH_F64);
     Value *y = build_binary(c->b, "pow", arg_scalar(c, "base", exponents->dtype, 10), exponents);
-    return build_convert(c->b, y, c->dtype);
+    return as_result(c, y);
 }
 
 static Value *eye(Call *c) {
     Size rows = arg_size(c, "n", SIZE(0));
-    Value *diagonal = build_compare_diagonals(c->b, "eq", rows, arg_size(c, "m", rows), SIZE(0));
-    return build_convert(c->b, diagonal, c->dtype);
+    return build_identity(c->b, c->dtype, rows, arg_size(c, "m", rows));
 }
 
 /* The cells of a triangle: their rows, and under those their columns. */
@@ -115,7 +103,7 @@ static Value *triangle_indices(Call *c) {
     cells = build_unsqueeze(b, cells, 0);
     Value *row = build_binary(b, "div_floor", cells, size_value(b, columns));
     Value *column = build_binary(b, "remainder", cells, size_value(b, columns));
-    return build_convert(b, build_concat(b, IN(row, column), 0), c->dtype);
+    return as_result(c, build_concat(b, IN(row, column), 0));
 }
 
 static Value *triangle(Call *c) {
@@ -123,121 +111,7 @@ static Value *triangle(Call *c) {
     return build_triangle(c->b, c->row->kind, x, arg_size(c, "diagonal", SIZE(0)));
 }
 
-static Value *draw(Call *c, const char *kind, Dtype dtype) {
-    Sizes shape = arg_result_shape(c);
-    return build_random(c->b, kind, dtype, shape.items, shape.count);
-}
-
-static Value *standard_random(Call *c) {
-    return draw(c, c->row->kind, c->dtype);
-}
-
-static Value *uniform(Call *c) {
-    double from = arg_real(c, "from", 0), span = arg_real(c, "to", 1) - from;
-    return build_by(c->b, "add", build_by(c->b, "mul", draw(c, "uniform", c->dtype), span), from);
-}
-
-static Value *normal(Call *c) {
-    Builder *b = c->b;
-    Value *mean = arg_scalar(c, "mean", c->dtype, 0), *spread = arg_scalar(c, "std", c->dtype, 1);
-    Sizes shape = arg_result_shape(c);
-    if ((mean->rank || spread->rank) && !b->status) {
-        Value *both = build_binary(b, "add", mean, spread);
-        sizes_of(b, both, shape.items);
-        shape.count = both->rank;
-    }
-    Value *noise = build_random(b, "normal", c->dtype, shape.items, shape.count);
-    return build_binary(b, "add", build_binary(b, "mul", noise, spread), mean);
-}
-
-static Value *random_integers(Call *c) {
-    Builder *b = c->b;
-    const char *end = arg_given(c, "high") ? "high" : "to";
-    Size low = arg_size(c, "low", SIZE(0));
-    Value *span = real_size(b, size_binary(b, "sub", arg_size(c, end, SIZE(1)), low));
-    Value *offset = build_binary(b, "mul", draw(c, "uniform", RUSH_F64), span);
-    Value *y = build_binary(b, "add", build_convert(b, offset, RUSH_I64), size_value(b, low));
-    return build_convert(b, y, c->dtype);
-}
-
-/* Without `p`, the functional form takes its chances from `self`, and the in-place one is fair. */
-static Value *bernoulli(Call *c) {
-    /* Decomposition leaves only this trace of the dropouts that drop whole channels. */
-    if (strstr(text_of(GET(c->node, "metadata", "torch_fn")), "dropout"))
-        return refuse_training(c, "dropout is live");
-    Value *chance = c->row->option && !arg_given(c, "p") ? arg_as(c, "self", RUSH_F32)
-                                                         : arg_scalar(c, "p", RUSH_F32, 0.5);
-    Value *hit = build_binary(c->b, "lt", draw(c, "uniform", RUSH_F32), chance);
-    return build_convert(c->b, hit, c->dtype);
-}
-
-static Value *exponential_from(Builder *b, Value *uniform_noise) {
-    return build_unary(b, "neg", build_unary(b, "log1p", build_unary(b, "neg", uniform_noise)));
-}
-
-static Value *exponential(Call *c) {
-    Value *y = exponential_from(c->b, draw(c, "uniform", RUSH_F64));
-    return build_convert(c->b, build_by(c->b, "div", y, arg_real(c, "lambd", 1)), c->dtype);
-}
-
-static Value *cauchy(Call *c) {
-    Builder *b = c->b;
-    Value *angle = build_by(b, "mul", build_by(b, "sub", draw(c, "uniform", RUSH_F64), 0.5), M_PI);
-    Value *y = build_by(b, "mul", build_unary(b, "tan", angle), arg_real(c, "sigma", 1));
-    return build_convert(b, build_by(b, "add", y, arg_real(c, "median", 0)), c->dtype);
-}
-
-static Value *log_normal(Call *c) {
-    Builder *b = c->b;
-    Value *y =
-        build_by(b, "mul", draw(c, "normal", working_dtype(c->dtype)), arg_real(c, "std", 2));
-    y = build_unary(b, "exp", build_by(b, "add", y, arg_real(c, "mean", 1)));
-    return build_convert(b, y, c->dtype);
-}
-
-/* The number of the first trial that succeeds. */
-static Value *geometric(Call *c) {
-    Builder *b = c->b;
-    Value *time = exponential_from(b, draw(c, "uniform", RUSH_F64));
-    Value *failures =
-        build_unary(b, "floor", build_by(b, "div", time, -log1p(-arg_real(c, "p", 0.5))));
-    return build_convert(b, build_by(b, "add", failures, 1), c->dtype);
-}
-
-static Value *random_order(Call *c) {
-    Size count = arg_size(c, "n", SIZE(0));
-    Value *order;
-    build_sort(c->b, build_random(c->b, "uniform", RUSH_F64, &count, 1), 0, false, count, &order);
-    return build_convert(c->b, order, c->dtype);
-}
-
-/* With replacement, each sample is a point on the running total of the weights. Without, the
- * samples are the order of arrival in a race in which a class takes an exponential time over its
- * weight. */
-static Value *multinomial(Call *c) {
-    Builder *b = c->b;
-    Value *weights = arg_as(c, "self", RUSH_F64), *order;
-    Size count = arg_size(c, "num_samples", SIZE(1)), shape[MAX_RANK];
-    int last = wrap_axis(c, -1, weights->rank);
-    bool replaces = arg_bool(c, "replacement", false);
-    build_check(b, build_by(b, "ge", weights, 0), "a probability is negative or NaN");
-    build_check(b, build_by(b, "gt", build_reduce(b, "sum", weights, 1U << last, false), 0),
-                "the probabilities add up to zero");
-    sizes_of(b, weights, shape);
-    if (replaces)
-        shape[last] = count;
-    Value *noise = build_random(b, "uniform", RUSH_F64, shape, weights->rank);
-    if (replaces) {
-        Value *totals = build_scan(b, "sum", weights, last);
-        Value *whole = build_slice(b, totals, last, SIZE(-1), SIZE(INT64_MAX), SIZE(1));
-        return build_search(b, build_binary(b, "div", totals, whole), noise, true);
-    }
-    Value *speeds = build_binary(b, "div", weights, exponential_from(b, noise));
-    build_sort(b, speeds, last, true, count, &order);
-    return order;
-}
-
-const Converter creation_converters[] = {
+const Converter ranges_converters[] = {
     {OPS("aten.zeros.default", "aten.empty.memory_format", "aten.empty_strided.default",
          "aten.empty_permuted.default", "aten.new_zeros.default", "aten.new_empty.default",
          "aten.new_empty_strided.default", "aten.zeros_like.default", "aten.empty_like.default",
@@ -260,30 +134,6 @@ const Converter creation_converters[] = {
     {OPS("aten.eye.default", "aten.eye.m"), eye, "iota binary convert"},
     {OPS("aten.tril.default"), triangle, "iota binary select", "le"},
     {OPS("aten.triu.default"), triangle, "iota binary select", "ge"},
-    {OPS("aten.rand.default", "aten.rand_like.default", "aten.rand.generator",
-         "aten.rand_like.generator"),
-     standard_random, "random", "uniform"},
-    {OPS("aten.randn.default", "aten.randn_like.default", "aten.randn.generator",
-         "aten.randn_like.generator"),
-     standard_random, "random", "normal"},
-    {OPS("aten.uniform.default"), uniform, "random binary"},
-    {OPS("aten.normal_functional.default", "aten.normal.Tensor_Tensor", "aten.normal.Tensor_float",
-         "aten.normal.float_Tensor", "aten.normal.float_float"),
-     normal, "random binary"},
-    {OPS("aten.randint.default", "aten.randint.low", "aten.randint_like.default",
-         "aten.randint_like.low_dtype", "aten.random.to", "aten.randint.generator",
-         "aten.randint.low_generator", "aten.randint_like.generator",
-         "aten.randint_like.low_generator_dtype"),
-     random_integers, "random binary convert"},
-    {OPS("aten.exponential.default"), exponential, "random binary unary"},
-    {OPS("aten.cauchy.default"), cauchy, "random binary unary"},
-    {OPS("aten.log_normal.default"), log_normal, "random binary unary"},
-    {OPS("aten.geometric.default"), geometric, "random binary unary"},
-    {OPS("aten.randperm.default", "aten.randperm.generator"), random_order, "random sort"},
-    {OPS("aten.multinomial.default"), multinomial, "random binary unary sort reduce"},
-    {OPS("aten.bernoulli.default"), bernoulli, "random binary convert", .option = true},
-    {OPS("aten.bernoulli.p", "aten.bernoulli.Tensor", "aten.bernoulli_.float"), bernoulli,
-     "random binary convert"},
     {OPS("aten.tril_indices.default"), triangle_indices, "iota binary sort concat", "le"},
     {OPS("aten.triu_indices.default"), triangle_indices, "iota binary sort concat", "ge"},
     {0},

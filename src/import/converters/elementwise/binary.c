@@ -1,13 +1,7 @@
 /* Functions of several tensors that broadcast together. */
-#include "import/formulas/formulas.h"
-#include "import/graph/registry.h"
+#include "import/graph/converter.h"
 
 #include <math.h>
-
-/* Only an in-place form has a result of another dtype than it computes in. */
-static Value *result(Call *c, Value *y) {
-    return build_convert(c->b, y, c->dtype);
-}
 
 /* Integers that give a float are computed as that float. */
 static Dtype operand_dtype(Call *c, const char *other) {
@@ -26,7 +20,7 @@ static Dtype precise_dtype(Call *c, const char *other) {
 
 static Value *combine_in(Call *c, const char *kind, Dtype dtype) {
     Value *x = arg_as(c, "self", dtype);
-    return result(c, build_binary(c->b, kind, x, arg_as(c, "other", dtype)));
+    return as_result(c, build_binary(c->b, kind, x, arg_as(c, "other", dtype)));
 }
 
 static Value *binary(Call *c) {
@@ -48,15 +42,15 @@ static Value *compare(Call *c) {
 /* The option swaps the operands, for rsub. */
 static Value *add(Call *c) {
     const char *names[] = {"self", "other"};
-    bool scales = arg_given(c, "alpha") && !arg_equals(c, "alpha", 1);
+    bool scales = arg_differs(c, "alpha", 1);
     Dtype dtype = operand_dtype(c, "other");
     if (scales)
         dtype = working_dtype(dtype);
     Value *x = arg_as(c, names[c->row->option], dtype);
     Value *y = arg_as(c, names[!c->row->option], dtype);
     if (scales)
-        y = build_binary(c->b, "mul", y, arg_as(c, "alpha", dtype));
-    return result(c, build_binary(c->b, c->row->kind, x, y));
+        y = build_mul(c->b, y, arg_as(c, "alpha", dtype));
+    return as_result(c, build_binary(c->b, c->row->kind, x, y));
 }
 
 static Value *divide(Call *c) {
@@ -70,23 +64,23 @@ static Value *power(Call *c) {
     Dtype dtype = dtype_part(c->dtype) == RUSH_F64 ? c->dtype : precise_dtype(c, "exponent");
     Value *x = arg_as(c, "self", dtype);
     if (arg_equals(c, "exponent", 0))
-        return result(c, build_filled(b, x, 1));
+        return as_result(c, build_filled(b, x, 1));
     if (arg_equals(c, "exponent", 1))
-        return result(c, x);
+        return as_result(c, x);
     if (arg_equals(c, "exponent", 2))
-        return result(c, build_binary(b, "mul", x, x));
+        return as_result(c, build_mul(b, x, x));
     if (arg_equals(c, "exponent", 3))
-        return result(c, build_binary(b, "mul", build_binary(b, "mul", x, x), x));
+        return as_result(c, build_mul(b, build_mul(b, x, x), x));
     if (arg_equals(c, "exponent", 0.5))
-        return result(c, build_unary(b, "sqrt", x));
+        return as_result(c, build_unary(b, "sqrt", x));
     if (arg_equals(c, "exponent", -0.5))
-        return result(c, build_unary(b, "rsqrt", x));
-    return result(c, build_binary(b, "pow", x, arg_as(c, "exponent", dtype)));
+        return as_result(c, build_unary(b, "rsqrt", x));
+    return as_result(c, build_binary(b, "pow", x, arg_as(c, "exponent", dtype)));
 }
 
 static Value *skip_nan(Call *c) {
     Builder *b = c->b;
-    Value *x = arg_as(c, "self", c->dtype), *y = arg_as(c, "other", c->dtype);
+    Value *x = arg_operand(c, "self"), *y = arg_operand(c, "other");
     Value *extreme = build_binary(b, c->row->kind, x, y);
     extreme = build_where(b, build_binary(b, "ne", x, x), y, extreme);
     return build_where(b, build_binary(b, "ne", y, y), x, extreme);
@@ -94,9 +88,9 @@ static Value *skip_nan(Call *c) {
 
 static Value *copy_sign(Call *c) {
     Builder *b = c->b;
-    Value *magnitude = build_unary(b, "abs", arg_as(c, "self", c->dtype));
-    Value *negative = build_sign_bit(b, arg_as(c, "other", c->dtype));
-    return build_where(b, negative, build_unary(b, "neg", magnitude), magnitude);
+    Value *magnitude = build_unary(b, "abs", arg_operand(c, "self"));
+    Value *negative = build_sign_bit(b, arg_operand(c, "other"));
+    return build_where(b, negative, build_neg(b, magnitude), magnitude);
 }
 
 static Value *hypotenuse(Call *c) {
@@ -104,7 +98,7 @@ static Value *hypotenuse(Call *c) {
     Dtype dtype = working_dtype(c->dtype);
     Value *x = build_unary(b, "abs", arg_as(c, "self", dtype));
     Value *y = build_unary(b, "abs", arg_as(c, "other", dtype));
-    return result(c, build_hypotenuse(b, x, y));
+    return as_result(c, build_hypotenuse(b, x, y));
 }
 
 /* With the option, to base 2. */
@@ -114,10 +108,10 @@ static Value *log_add_exp(Call *c) {
     Value *x = arg_as(c, "self", dtype), *y = arg_as(c, "other", dtype);
     Value *high = build_binary(b, "max", x, y), *low = build_binary(b, "min", x, y);
     /* Equal infinities have no difference, but must count as equal. */
-    Value *gap = build_masked(b, build_binary(b, "sub", low, high), build_binary(b, "eq", x, y), 0);
+    Value *gap = build_masked(b, build_sub(b, low, high), build_binary(b, "eq", x, y), 0);
     Value *rest = build_unary(b, "softplus", c->row->option ? build_by(b, "mul", gap, M_LN2) : gap);
-    return result(
-        c, build_binary(b, "add", high, c->row->option ? build_by(b, "div", rest, M_LN2) : rest));
+    return as_result(c,
+                     build_add(b, high, c->row->option ? build_by(b, "div", rest, M_LN2) : rest));
 }
 
 static Value *x_log_y(Call *c) {
@@ -125,27 +119,26 @@ static Value *x_log_y(Call *c) {
     Dtype dtype = working_dtype(c->dtype);
     Value *x = arg_as(c, "self", dtype), *y = arg_as(c, "other", dtype);
     Value *zero = build_binary(b, "and", build_by(b, "eq", x, 0), build_binary(b, "eq", y, y));
-    return result(
-        c, build_masked(b, build_binary(b, "mul", x, build_unary(b, c->row->kind, y)), zero, 0));
+    return as_result(c, build_masked(b, build_mul(b, x, build_unary(b, c->row->kind, y)), zero, 0));
 }
 
 static Value *heaviside(Call *c) {
-    Value *x = arg_tensor(c, "self"), *step = result(c, build_by(c->b, "gt", x, 0));
-    return build_where(c->b, build_by(c->b, "eq", x, 0), arg_as(c, "values", c->dtype), step);
+    Value *x = arg_tensor(c, "self"), *step = as_result(c, build_by(c->b, "gt", x, 0));
+    return build_where(c->b, build_by(c->b, "eq", x, 0), arg_operand(c, "values"), step);
 }
 
 static Value *load_exponent(Call *c) {
     Value *factor = build_unary(c->b, "exp2", arg_as(c, "other", widest_dtype(c->dtype)));
-    return result(c, build_binary(c->b, "mul", arg_as(c, "self", factor->dtype), factor));
+    return as_result(c, build_mul(c->b, arg_as(c, "self", factor->dtype), factor));
 }
 
 static Value *add_product(Call *c) {
     Dtype dtype = working_dtype(c->dtype);
     Value *term = arg_as(c, "tensor1", dtype);
     if (arg_given(c, "value"))
-        term = build_binary(c->b, "mul", term, arg_as(c, "value", dtype));
+        term = build_mul(c->b, term, arg_as(c, "value", dtype));
     term = build_binary(c->b, c->row->kind, term, arg_as(c, "tensor2", dtype));
-    return result(c, build_binary(c->b, "add", arg_as(c, "self", dtype), term));
+    return as_result(c, build_add(c->b, arg_as(c, "self", dtype), term));
 }
 
 /* Measured from the nearer end, so that the weights 0 and 1 give the ends exactly. */
@@ -153,11 +146,11 @@ static Value *lerp(Call *c) {
     Builder *b = c->b;
     Dtype dtype = working_dtype(c->dtype);
     Value *start = arg_as(c, "self", dtype), *end = arg_as(c, "end", dtype);
-    Value *weight = arg_as(c, "weight", dtype), *span = build_binary(b, "sub", end, start);
+    Value *weight = arg_as(c, "weight", dtype), *span = build_sub(b, end, start);
     Value *near_start = build_by(b, "lt", build_unary(b, "abs", weight), 0.5);
     weight = build_where(b, near_start, weight, build_by(b, "sub", weight, 1));
     Value *base = build_where(b, near_start, start, end);
-    return result(c, build_binary(b, "add", base, build_binary(b, "mul", weight, span)));
+    return as_result(c, build_add(b, base, build_mul(b, weight, span)));
 }
 
 static Value *is_close(Call *c) {
@@ -168,7 +161,7 @@ static Value *is_close(Call *c) {
         x = build_convert(b, x, RUSH_F32);
         y = build_convert(b, y, RUSH_F32);
     }
-    Value *error = build_unary(b, "abs", build_binary(b, "sub", x, y));
+    Value *error = build_unary(b, "abs", build_sub(b, x, y));
     Value *allowed = build_by(b, "mul", build_unary(b, "abs", y), arg_real(c, "rtol", 1e-5));
     allowed = build_by(b, "add", allowed, arg_real(c, "atol", 1e-8));
     Value *within = build_binary(b, "le", error, allowed);
@@ -181,13 +174,13 @@ static Value *is_close(Call *c) {
 }
 
 static Value *where(Call *c) {
-    Value *condition = arg_as(c, "condition", RUSH_BOOL), *x = arg_as(c, "self", c->dtype);
-    return build_where(c->b, condition, x, arg_as(c, "other", c->dtype));
+    Value *condition = arg_as(c, "condition", RUSH_BOOL), *x = arg_operand(c, "self");
+    return build_where(c->b, condition, x, arg_operand(c, "other"));
 }
 
 static Value *masked_fill(Call *c) {
-    Value *mask = arg_as(c, "mask", RUSH_BOOL), *value = arg_as(c, "value", c->dtype);
-    return build_where(c->b, mask, value, arg_as(c, "self", c->dtype));
+    Value *mask = arg_as(c, "mask", RUSH_BOOL), *value = arg_operand(c, "value");
+    return build_where(c->b, mask, value, arg_operand(c, "self"));
 }
 
 const Converter binary_converters[] = {

@@ -1,7 +1,6 @@
 /* Operators that make complex numbers or take them apart, and those whose formula for real numbers
  * does not carry over. All others serve complex numbers as they are: see complex_numbers.h. */
-#include "import/formulas/formulas.h"
-#include "import/graph/registry.h"
+#include "import/graph/converter.h"
 
 #include <math.h>
 
@@ -30,14 +29,14 @@ static Value *from_parts(Call *c) {
 static Value *polar(Call *c) {
     Builder *b = c->b;
     Value *length = arg_tensor(c, "abs"), *angle = arg_tensor(c, "angle");
-    Value *real = build_binary(b, "mul", length, build_unary(b, "cos", angle));
-    return build_complex(b, real, build_binary(b, "mul", length, build_unary(b, "sin", angle)));
+    Value *real = build_mul(b, length, build_unary(b, "cos", angle));
+    return build_complex(b, real, build_mul(b, length, build_unary(b, "sin", angle)));
 }
 
 static Value *angle(Call *c) {
     Value *x = arg_tensor(c, "self");
     if (!dtype_is_complex(x->dtype)) {
-        x = build_by(c->b, "add", arg_as(c, "self", c->dtype), 0); /* -0 counts as 0 */
+        x = build_by(c->b, "add", arg_operand(c, "self"), 0); /* -0 counts as 0 */
         return build_binary(c->b, "atan2", build_real(c->b, c->dtype, 0), x);
     }
     Value *real = build_part(c->b, x, 0);
@@ -87,7 +86,7 @@ static Value *is_real(Call *c) {
 }
 
 static Value *log_add_exp(Call *c) {
-    Value *x = arg_as(c, "self", c->dtype), *y = arg_as(c, "other", c->dtype);
+    Value *x = arg_operand(c, "self"), *y = arg_operand(c, "other");
     return build(c->b, &op_complex, IN(x, y), ATTRS(A_TEXT("kind", "logaddexp")));
 }
 

@@ -1,27 +1,22 @@
 /* torch.special and its relatives, and functions of a number's bits. */
 #include "ops/special/special.h"
-#include "import/formulas/arithmetic.h"
-#include "import/graph/registry.h"
+#include "import/graph/converter.h"
 
 #include <math.h>
 
 /* The formulas below compute in float64, since many would lose digits or overflow in float32. */
 static Value *wide(Call *c, const char *name) {
-    return build_convert(c->b, arg_as(c, name, working_dtype(c->dtype)), RUSH_F64);
-}
-
-static Value *result(Call *c, Value *y) {
-    return build_convert(c->b, y, c->dtype);
+    return build_convert(c->b, arg_working(c, name), RUSH_F64);
 }
 
 static Value *of_one(Call *c) {
-    return build_unary(c->b, c->row->kind, arg_as(c, "0", c->dtype));
+    return build_unary(c->b, c->row->kind, arg_operand(c, "0"));
 }
 
 static Value *of_two(Call *c) {
     Dtype dtype = working_dtype(c->dtype);
     Value *x = arg_as(c, "0", dtype);
-    return result(c, build_binary(c->b, c->row->kind, x, arg_as(c, "1", dtype)));
+    return as_result(c, build_binary(c->b, c->row->kind, x, arg_as(c, "1", dtype)));
 }
 
 /* From the scaled function. The option is the sign of the exponent that undoes the scaling. */
@@ -29,13 +24,13 @@ static Value *modified_bessel(Call *c) {
     Builder *b = c->b;
     Value *x = wide(c, "0");
     Value *exponent = build_by(b, "mul", build_unary(b, "abs", x), (double)c->row->option);
-    return result(c, build_binary(b, "mul", build_unary(b, c->row->kind, x),
-                                  build_unary(b, "exp", exponent)));
+    return as_result(
+        c, build_mul(b, build_unary(b, c->row->kind, x), build_unary(b, "exp", exponent)));
 }
 
 static Value *spherical_bessel(Call *c) {
     Builder *b = c->b;
-    Value *x = arg_as(c, "0", c->dtype), *y = build_binary(b, "div", build_unary(b, "sin", x), x);
+    Value *x = arg_operand(c, "0"), *y = build_div(b, build_unary(b, "sin", x), x);
     y = build_masked(b, y, build_by(b, "eq", x, 0), 1);
     return build_masked(b, y, build_unary(b, "isinf", x), 0);
 }
@@ -46,10 +41,10 @@ static Value *polygamma(Call *c) {
     int64_t order = arg_int(c, "n", 0);
     Value *x = wide(c, "self");
     if (!require(c, order >= 0, "its order is negative") || order == 0)
-        return result(c, build_unary(b, "digamma", x));
+        return as_result(c, build_unary(b, "digamma", x));
     double next = (double)order + 1, factor = (order % 2 ? 1 : -1) * exp(log_gamma(next));
     Value *sum = build_binary(b, "zeta", build_real(b, RUSH_F64, next), x);
-    return result(c, build_by(b, "mul", sum, factor));
+    return as_result(c, build_by(b, "mul", sum, factor));
 }
 
 static Value *multivariate_log_gamma(Call *c) {
@@ -57,29 +52,28 @@ static Value *multivariate_log_gamma(Call *c) {
     int64_t count = arg_int(c, "p", 1);
     Value *x = wide(c, "self");
     Value *halves = build_by(b, "mul", build_convert(b, build_iota(b, SIZE(count)), RUSH_F64), 0.5);
-    Value *terms =
-        build_unary(b, "lgamma", build_binary(b, "sub", build_unsqueeze(b, x, x->rank), halves));
+    Value *terms = build_unary(b, "lgamma", build_sub(b, build_unsqueeze(b, x, x->rank), halves));
     Value *sum = build_reduce(b, "sum", terms, 1U << x->rank, false);
-    return result(c, build_by(b, "add", sum, (double)count * ((double)count - 1) * log(M_PI) / 4));
+    return as_result(c,
+                     build_by(b, "add", sum, (double)count * ((double)count - 1) * log(M_PI) / 4));
 }
 
 static Value *entropy(Call *c) {
     Builder *b = c->b;
-    Value *x = arg_as(c, "self", working_dtype(c->dtype));
-    Value *y = build_binary(b, "mul", build_unary(b, "neg", x), build_unary(b, "log", x));
+    Value *x = arg_working(c, "self");
+    Value *y = build_mul(b, build_neg(b, x), build_unary(b, "log", x));
     y = build_masked(b, y, build_by(b, "eq", x, 0), 0);
-    return result(c, build_masked(b, y, build_by(b, "lt", x, 0), -INFINITY));
+    return as_result(c, build_masked(b, y, build_by(b, "lt", x, 0), -INFINITY));
 }
 
 /* Each tail by the form that neither underflows nor rounds to 1. */
 static Value *log_normal_cdf(Call *c) {
     Builder *b = c->b;
     Value *t = build_by(b, "mul", wide(c, "self"), M_SQRT1_2);
-    Value *scaled = build_by(b, "mul", build_unary(b, "erfcx", build_unary(b, "neg", t)), 0.5);
-    Value *left =
-        build_binary(b, "sub", build_unary(b, "log", scaled), build_binary(b, "mul", t, t));
+    Value *scaled = build_by(b, "mul", build_unary(b, "erfcx", build_neg(b, t)), 0.5);
+    Value *left = build_sub(b, build_unary(b, "log", scaled), build_mul(b, t, t));
     Value *right = build_unary(b, "log1p", build_by(b, "mul", build_unary(b, "erfc", t), -0.5));
-    return result(c, build_where(b, build_by(b, "lt", t, 0), left, right));
+    return as_result(c, build_where(b, build_by(b, "lt", t, 0), left, right));
 }
 
 /* The four kinds are U(n) + f * U(n - 1), where the row's kind names f. With the option, they are
@@ -91,11 +85,11 @@ static Value *chebyshev(Call *c) {
         x = build_by(b, "sub", build_by(b, "mul", x, 2), 1);
     Value *y = build_binary(b, "chebyshev", x, degree);
     if (!c->row->kind)
-        return result(c, y);
+        return as_result(c, y);
     Value *lower = build_binary(b, "chebyshev", x, build_by(b, "sub", degree, 1));
     if (strcmp(c->row->kind, "-x") == 0)
-        lower = build_masked(b, build_binary(b, "mul", lower, x), build_by(b, "lt", degree, 1), 0);
-    return result(c, build_binary(b, *c->row->kind == '-' ? "sub" : "add", y, lower));
+        lower = build_masked(b, build_mul(b, lower, x), build_by(b, "lt", degree, 1), 0);
+    return as_result(c, build_binary(b, *c->row->kind == '-' ? "sub" : "add", y, lower));
 }
 
 /* He(n, x) = H(n, x / sqrt(2)) / sqrt(2)^n */
@@ -104,16 +98,15 @@ static Value *probabilists_hermite(Call *c) {
     Value *degree = build_unary(b, "trunc", wide(c, "n"));
     Value *y = build_binary(b, "hermite", build_by(b, "mul", wide(c, "x"), M_SQRT1_2), degree);
     Value *factor = build_unary(b, "exp2", build_by(b, "mul", build_by(b, "max", degree, 0), -0.5));
-    return result(c, build_binary(b, "mul", y, factor));
+    return as_result(c, build_mul(b, y, factor));
 }
 
 static Value *common_multiple(Call *c) {
     Builder *b = c->b;
-    Value *x = arg_as(c, "self", c->dtype), *y = arg_as(c, "other", c->dtype);
+    Value *x = arg_operand(c, "self"), *y = arg_operand(c, "other");
     Value *divisor = build_binary(b, "gcd", x, y);
     divisor = build_masked(b, divisor, build_by(b, "eq", divisor, 0), 1);
-    return build_unary(b, "abs",
-                       build_binary(b, "mul", build_binary(b, "div_trunc", x, divisor), y));
+    return build_unary(b, "abs", build_mul(b, build_binary(b, "div_trunc", x, divisor), y));
 }
 
 /* ---- Bits ---- */
@@ -123,14 +116,14 @@ static Value *next_after(Call *c) {
     Builder *b = c->b;
     size_t size = rush_dtype_size(c->dtype);
     Dtype bits = size == 8 ? RUSH_I64 : size == 4 ? RUSH_I32 : RUSH_I16;
-    Value *x = arg_as(c, "self", c->dtype), *goal = arg_as(c, "other", c->dtype);
+    Value *x = arg_operand(c, "self"), *goal = arg_operand(c, "other");
     Value *rises = build_binary(b, "gt", goal, x), *is_zero = build_by(b, "eq", x, 0);
     Value *grows =
         build_binary(b, "or", is_zero, build_binary(b, "eq", rises, build_by(b, "gt", x, 0)));
     Value *step = build_where(b, grows, build_int(b, bits, 1), build_int(b, bits, -1));
     Value *zero = build_where(b, rises, build_real(b, c->dtype, 0), build_real(b, c->dtype, -0.0));
     Value *start = build_bits_as(b, build_where(b, is_zero, zero, x), bits);
-    Value *y = build_bits_as(b, build_binary(b, "add", start, step), c->dtype);
+    Value *y = build_bits_as(b, build_add(b, start, step), c->dtype);
     y = build_where(b, build_binary(b, "eq", x, goal), goal, y);
     Value *is_nan =
         build_binary(b, "or", build_unary(b, "isnan", x), build_unary(b, "isnan", goal));
@@ -144,17 +137,16 @@ static Value *split_exponent(Call *c) {
     /* A subnormal number has no exponent to read until it is lifted. */
     Value *lift = build_by(b, "mul", build_convert(b, build_by(b, "lt", size, 1), RUSH_I64), LIFT);
     Value *factor = build_unary(b, "exp2", build_convert(b, lift, RUSH_F64));
-    Value *bits = build_bits_as(b, build_binary(b, "mul", x, factor), RUSH_I64);
+    Value *bits = build_bits_as(b, build_mul(b, x, factor), RUSH_I64);
     Value *field =
         build_by(b, "and", build_by(b, "shift_right", bits, FRACTION_BITS), EXPONENT_MASK);
     Value *excess = build_by(b, "sub", field, EXPONENT_OF_HALF);
-    bits = build_binary(b, "sub", bits, build_by(b, "shift_left", excess, FRACTION_BITS));
+    bits = build_sub(b, bits, build_by(b, "shift_left", excess, FRACTION_BITS));
     Value *splits =
         build_binary(b, "and", build_by(b, "gt", size, 0), build_by(b, "lt", size, INFINITY));
-    Value *exponent =
-        build_where(b, splits, build_binary(b, "sub", excess, lift), build_int(b, RUSH_I64, 0));
+    Value *exponent = build_where(b, splits, build_sub(b, excess, lift), build_int(b, RUSH_I64, 0));
     give(c, 1, build_convert(b, exponent, RUSH_I32));
-    return result(c, build_where(b, splits, build_bits_as(b, bits, RUSH_F64), x));
+    return as_result(c, build_where(b, splits, build_bits_as(b, bits, RUSH_F64), x));
 }
 
 #define SPECIAL(name) "aten.special_" name ".default"

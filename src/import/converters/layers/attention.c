@@ -1,5 +1,5 @@
 /* Attention, and the fused layers that nn.MultiheadAttention and nn.TransformerEncoder call. */
-#include "import/graph/nodes.h"
+#include "import/graph/converter.h"
 
 #include <math.h>
 
@@ -7,12 +7,6 @@ static Value *build_attention(Builder *b, Value *const qkv[3], Value *mask, doub
                               bool causal) {
     return build(b, &op_attention, IN(qkv[0], qkv[1], qkv[2], mask),
                  ATTRS(A_REAL("scale", scale), A_INT("causal", causal)));
-}
-
-static Value *with_rank(Builder *b, Value *x, int rank) {
-    while (x->rank < rank && !b->status)
-        x = build_unsqueeze(b, x, 0);
-    return x;
 }
 
 /* Broadcasts an axis of size 1 to the size that it has in `like`. */
@@ -39,21 +33,19 @@ static Causality causality_of(Call *c) {
         arg_int(c, "custom_mask_type", arg_bool(c, "is_causal", false) ? own : NOT_CAUSAL);
     require(c, kind >= NOT_CAUSAL && kind <= LOWER_RIGHT, "its `custom_mask_type` is unknown");
     size_t axis = c->row->option & LENGTH_FIRST ? 1 : 2;
-    const json_t *queries = GET(scope_meta(c->scope, arg_item(c, "0").name), "sizes");
-    const json_t *keys = GET(scope_meta(c->scope, arg_item(c, "1").name), "sizes");
-    bool is_square = json_equal(json_array_get(queries, axis), json_array_get(keys, axis));
+    bool is_square =
+        json_equal(meta_size(arg_meta(c, "0"), axis), meta_size(arg_meta(c, "1"), axis));
     return kind == LOWER_RIGHT && is_square ? UPPER_LEFT : (Causality)kind;
 }
 
 static Value *hide_from_lower_right(Builder *b, Value *const qkv[3], Value *bias) {
     Size queries = size_of(b, qkv[0], 2), keys = size_of(b, qkv[1], 2);
-    Value *last = build_binary(b, "add", build_iota(b, queries),
-                               size_value(b, size_binary(b, "sub", keys, queries)));
+    Value *last = build_add(b, build_iota(b, queries), size_value(b, size_sub(b, keys, queries)));
     Value *visible = build_binary(b, "le", build_iota(b, keys), build_unsqueeze(b, last, 1));
     if (!bias)
         return visible;
     double hidden = bias->dtype == RUSH_BOOL ? 0 : -INFINITY;
-    return build(b, &op_select, IN(visible, bias, build_real(b, bias->dtype, hidden)), NO_ATTRS);
+    return build_where(b, visible, bias, build_real(b, bias->dtype, hidden));
 }
 
 static void refuse_extras(Call *c) {
@@ -75,7 +67,7 @@ static Value *scaled_dot_product(Call *c) {
     refuse_extras(c);
     int length_axis = c->row->option & LENGTH_FIRST ? 1 : 2;
     for (int i = 0; i < 3; i++) {
-        qkv[i] = with_rank(b, arg_as(c, (char[]){(char)('0' + i), 0}, c->dtype), rank);
+        qkv[i] = build_with_rank(b, arg_operand(c, (char[]){(char)('0' + i), 0}), rank);
         qkv[i] = build_transpose(b, qkv[i], length_axis, 2);
     }
     for (int axis = 0; axis <= heads; axis++)
@@ -85,9 +77,9 @@ static Value *scaled_dot_product(Call *c) {
 
     Value *query = qkv[0], *mask = arg_optional(c, c->row->kind, 0);
     if (mask && mask->dtype != RUSH_BOOL)
-        mask = build_convert(b, mask, c->dtype);
+        mask = as_result(c, mask);
     if (mask && rank > 4) {
-        mask = with_rank(b, mask, rank);
+        mask = build_with_rank(b, mask, rank);
         for (int axis = 0; axis < heads; axis++)
             mask = match_axis(b, mask, query, axis);
         mask = build_flatten(b, mask, 0, heads - 1);
@@ -99,7 +91,7 @@ static Value *scaled_dot_product(Call *c) {
     double scale = arg_real(c, "scale", width.n > 0 ? 1 / sqrt((double)width.n) : 1);
     if (width.value && !arg_given(c, "scale")) {
         Value *factor = build_unary(b, "rsqrt", build_convert(b, width.value, RUSH_F64));
-        qkv[0] = build_binary(b, "mul", qkv[0], build_convert(b, factor, c->dtype));
+        qkv[0] = build_mul(b, qkv[0], as_result(c, factor));
     }
     Causality causality = causality_of(c);
     if (causality == LOWER_RIGHT)
@@ -116,7 +108,7 @@ static Value *scaled_dot_product(Call *c) {
 /* ---- The fused layers, on [batch, length, features] ---- */
 
 static Value *project(Call *c, Value *x, const char *weight, const char *bias) {
-    return build_linear(c->b, x, arg_as(c, weight, c->dtype), arg_optional(c, bias, c->dtype));
+    return build_linear(c->b, x, arg_operand(c, weight), arg_optional(c, bias, c->dtype));
 }
 
 /* Here any mask is read as bool, and true hides. */
@@ -140,18 +132,17 @@ static Value *attend(Call *c, Value *const inputs[3], int64_t heads) {
     Value *qkv[3], *mask = visible_keys(c);
     for (int i = 0; i < 3; i++) {
         Size start = SIZE(i * features), end = SIZE((i + 1) * features);
-        Value *weight = build_slice(b, arg_as(c, "qkv_weight", c->dtype), 0, start, end, SIZE(1));
-        Value *bias = build_slice(b, arg_as(c, "qkv_bias", c->dtype), 0, start, end, SIZE(1));
+        Value *weight = build_span(b, arg_operand(c, "qkv_weight"), 0, start, end);
+        Value *bias = build_span(b, arg_operand(c, "qkv_bias"), 0, start, end);
         Value *x = build_linear(b, inputs[i], weight, bias);
         qkv[i] = build_transpose(b, build_unflatten(b, x, 2, SIZE(width)), 1, 2);
     }
     double scale = 1 / sqrt((double)width);
     if (result_used(c, 1)) {
-        Value *scores = build_binary(b, "mul", build_linear(b, qkv[0], qkv[1], NULL),
-                                     build_real(b, c->dtype, scale));
+        Value *scores =
+            build_mul(b, build_linear(b, qkv[0], qkv[1], NULL), build_real(b, c->dtype, scale));
         if (mask)
-            scores = build(b, &op_select, IN(mask, scores, build_real(b, c->dtype, -INFINITY)),
-                           NO_ATTRS);
+            scores = build_where(b, mask, scores, build_real(b, c->dtype, -INFINITY));
         Value *weights = build(b, &op_softmax, IN(scores), ATTRS(A_INT("axis", 3)));
         bool averaged = arg_bool(c, "average_attn_weights", true);
         give(c, 1, averaged ? build_reduce_span(b, "mean", weights, 1, 1, false) : weights);
@@ -175,15 +166,14 @@ static Value *encoder_layer(Call *c) {
     bool norm_first = arg_bool(c, "norm_first", false);
     Value *x = arg_tensor(c, "src");
     Value *y = norm_first ? normalize(c, x, "norm_weight_1", "norm_bias_1") : x;
-    x = build_binary(b, "add", attend(c, (Value *[]){y, y, y}, arg_int(c, "num_heads", 0)), x);
+    x = build_add(b, attend(c, (Value *[]){y, y, y}, arg_int(c, "num_heads", 0)), x);
     x = norm_first ? x : normalize(c, x, "norm_weight_1", "norm_bias_1");
 
     y = norm_first ? normalize(c, x, "norm_weight_2", "norm_bias_2") : x;
     y = project(c, y, "ffn_weight_1", "ffn_bias_1");
-    y = arg_bool(c, "use_gelu", false)
-            ? build_unary(b, "gelu", y)
-            : build(b, &op_clamp, IN(y, build_real(b, c->dtype, 0), NULL), NO_ATTRS);
-    x = build_binary(b, "add", project(c, y, "ffn_weight_2", "ffn_bias_2"), x);
+    y = arg_bool(c, "use_gelu", false) ? build_unary(b, "gelu", y)
+                                       : build_clamp(b, y, build_real(b, c->dtype, 0), NULL);
+    x = build_add(b, project(c, y, "ffn_weight_2", "ffn_bias_2"), x);
     return norm_first ? x : normalize(c, x, "norm_weight_2", "norm_bias_2");
 }
 

@@ -1,22 +1,20 @@
 /* The few steps of a backward pass that are operators in their own right in OpInfo. */
-#include "import/formulas/arithmetic.h"
-#include "import/graph/registry.h"
+#include "import/graph/converter.h"
 
 static Value *softmax_gradient(Call *c) {
     Builder *b = c->b;
-    Value *y = arg_as(c, "output", working_dtype(c->dtype));
+    Value *y = arg_working(c, "output");
     Value *slopes = arg_as(c, "grad_output", y->dtype);
     unsigned axes = 1U << arg_axis(c, "dim", 0, y->rank);
-    Value *mean = build_reduce(b, "sum", build_binary(b, "mul", slopes, y), axes, true);
-    return build_convert(b, build_binary(b, "mul", y, build_binary(b, "sub", slopes, mean)),
-                         c->dtype);
+    Value *mean = build_reduce(b, "sum", build_mul(b, slopes, y), axes, true);
+    return as_result(c, build_mul(b, y, build_sub(b, slopes, mean)));
 }
 
 static Value *dropout_gradient(Call *c) {
     Builder *b = c->b;
-    Value *slopes = arg_as(c, "grad_output", working_dtype(c->dtype));
-    Value *kept = build_binary(b, "mul", slopes, arg_as(c, "mask", slopes->dtype));
-    return build_convert(b, build_by(b, "mul", kept, arg_real(c, "scale", 1)), c->dtype);
+    Value *slopes = arg_working(c, "grad_output");
+    Value *kept = build_mul(b, slopes, arg_as(c, "mask", slopes->dtype));
+    return as_result(c, build_by(b, "mul", kept, arg_real(c, "scale", 1)));
 }
 
 static Value *planes(Builder *b, Value *x) {
@@ -25,7 +23,7 @@ static Value *planes(Builder *b, Value *x) {
 
 static Value *max_pool_gradient(Call *c) {
     Builder *b = c->b;
-    Value *x = arg_tensor(c, "self"), *slopes = planes(b, arg_as(c, "grad_output", c->dtype));
+    Value *x = arg_tensor(c, "self"), *slopes = planes(b, arg_operand(c, "grad_output"));
     Value *y =
         build(b, &op_scatter,
               IN(build_filled(b, planes(b, x), 0), planes(b, arg_tensor(c, "indices")), slopes),

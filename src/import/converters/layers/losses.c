@@ -1,15 +1,9 @@
 /* Losses, which a model that is given its labels returns beside its predictions. */
-#include "import/converters/reductions/search.h"
-#include "import/formulas/formulas.h"
-#include "import/graph/registry.h"
+#include "import/graph/converter.h"
 
 #include <math.h>
 
 enum { REDUCE_NONE, REDUCE_MEAN, REDUCE_SUM };
-
-static Value *operand(Call *c, const char *name) {
-    return arg_as(c, name, working_dtype(c->dtype));
-}
 
 /* `divisor` is what a mean divides by, or NULL for the number of losses. */
 static Value *reduced(Call *c, Value *losses, Value *divisor) {
@@ -22,15 +16,15 @@ static Value *reduced(Call *c, Value *losses, Value *divisor) {
         losses = build_reduce(c->b, reduction == REDUCE_MEAN && !divisor ? "mean" : "sum", losses,
                               ~0U, false);
     if (reduction == REDUCE_MEAN && divisor)
-        losses = build_binary(c->b, "div", losses, divisor);
-    return build_convert(c->b, losses, c->dtype);
+        losses = build_div(c->b, losses, divisor);
+    return as_result(c, losses);
 }
 
 static Value *error_size(Call *c) {
     Value *x = arg_measured(c, "self"), *target = arg_measured(c, "target");
     Dtype dtype = dtype_is_complex(x->dtype) ? x->dtype : target->dtype;
-    Value *error = build_binary(c->b, "sub", build_convert(c->b, x, dtype),
-                                build_convert(c->b, target, dtype));
+    Value *error =
+        build_sub(c->b, build_convert(c->b, x, dtype), build_convert(c->b, target, dtype));
     return build_convert(c->b, build_unary(c->b, "abs", error), working_dtype(c->dtype));
 }
 
@@ -40,7 +34,7 @@ static Value *absolute_error(Call *c) {
 
 static Value *squared_error(Call *c) {
     Value *error = error_size(c);
-    return reduced(c, build_binary(c->b, "mul", error, error), NULL);
+    return reduced(c, build_mul(c->b, error, error), NULL);
 }
 
 /* A parabola up to the width that the row's kind names, and a line from there. The option makes
@@ -51,36 +45,32 @@ static Value *huber(Call *c) {
     if (width == 0)
         return absolute_error(c);
     Value *error = error_size(c), *inner = build_by(b, "min", error, width);
-    Value *y = build_binary(b, "mul", inner,
-                            build_binary(b, "sub", error, build_by(b, "mul", inner, 0.5)));
+    Value *y = build_mul(b, inner, build_sub(b, error, build_by(b, "mul", inner, 0.5)));
     return reduced(c, c->row->option ? build_by(b, "div", y, width) : y, NULL);
 }
 
 /* From the costs of the answers yes and no. */
 static Value *two_class_loss(Call *c, Value *yes, Value *no) {
     Builder *b = c->b;
-    Value *target = operand(c, "target"),
-          *rest = build_binary(b, "sub", build_real(b, target->dtype, 1), target);
-    Value *y = build_binary(b, "add", build_binary(b, "mul", target, yes),
-                            build_binary(b, "mul", rest, no));
-    return reduced(c, arg_given(c, "weight") ? build_binary(b, "mul", y, operand(c, "weight")) : y,
-                   NULL);
+    Value *target = arg_working(c, "target"), *rest = build_from_one(b, target);
+    Value *y = build_add(b, build_mul(b, target, yes), build_mul(b, rest, no));
+    return reduced(c, arg_given(c, "weight") ? build_mul(b, y, arg_working(c, "weight")) : y, NULL);
 }
 
 static Value *binary_cross_entropy(Call *c) {
     Builder *b = c->b;
-    Value *x = operand(c, "self");
-    Value *logs[] = {build_unary(b, "log", x), build_unary(b, "log1p", build_unary(b, "neg", x))};
+    Value *x = arg_working(c, "self");
+    Value *logs[] = {build_unary(b, "log", x), build_unary(b, "log1p", build_neg(b, x))};
     for (int i = 0; i < 2; i++) /* PyTorch caps each cost */
-        logs[i] = build_by(b, "min", build_unary(b, "neg", logs[i]), 100);
+        logs[i] = build_by(b, "min", build_neg(b, logs[i]), 100);
     return two_class_loss(c, logs[0], logs[1]);
 }
 
 static Value *binary_cross_entropy_of_logits(Call *c) {
     Builder *b = c->b;
-    Value *x = operand(c, "self"), *yes = build_unary(b, "softplus", build_unary(b, "neg", x));
+    Value *x = arg_working(c, "self"), *yes = build_unary(b, "softplus", build_neg(b, x));
     if (arg_given(c, "pos_weight"))
-        yes = build_binary(b, "mul", yes, operand(c, "pos_weight"));
+        yes = build_mul(b, yes, arg_working(c, "pos_weight"));
     return two_class_loss(c, yes, build_unary(b, "softplus", x));
 }
 
@@ -93,19 +83,18 @@ static Value *class_loss_of(Call *c, Value *x) {
     if (c->row->option)
         x = build(b, &op_softmax, IN(x), ATTRS(A_INT("axis", axis), A_INT("log", true)));
     Value *weights = build_expand(b, arg_scalar(c, "weight", x->dtype, 1), &classes, 1);
-    Value *costs = build_unary(b, "neg", x), *losses, *divisor = NULL, *ignored = NULL;
+    Value *costs = build_neg(b, x), *losses, *divisor = NULL, *ignored = NULL;
     if (arg_given(c, "weight"))
-        costs = build_binary(b, "mul", costs, build_along(b, weights, axis, x->rank));
+        costs = build_mul(b, costs, build_along(b, weights, axis, x->rank));
 
     if (dtype_is_float(target->dtype)) {
-        losses = build_reduce(b, "sum", build_binary(b, "mul", costs, operand(c, "target")),
-                              1U << axis, false);
+        losses = build_reduce(b, "sum", build_mul(b, costs, arg_working(c, "target")), 1U << axis,
+                              false);
     } else {
         target = build_convert(b, axis ? target : build_reshape(b, target, NULL, 0), RUSH_I64);
         ignored = build_binary(b, "eq", target, arg_scalar(c, "ignore_index", RUSH_I64, -100));
         target = build_masked(b, target, ignored, 0);
-        losses = build(b, &op_gather, IN(costs, build_unsqueeze(b, target, axis)),
-                       ATTRS(A_INT("axis", axis)));
+        losses = build_gather(b, costs, axis, build_unsqueeze(b, target, axis));
         losses = build_squeeze(b, losses, axis);
         divisor = build_reduce(
             b, "sum", build_masked(b, build_take(b, weights, 0, target), ignored, 0), ~0U, false);
@@ -114,45 +103,42 @@ static Value *class_loss_of(Call *c, Value *x) {
     if (smoothing > 0) {
         Value *spread =
             build_by(b, "mul", build_reduce(b, "mean", costs, 1U << axis, false), smoothing);
-        losses = build_binary(b, "add", build_by(b, "mul", losses, 1 - smoothing), spread);
+        losses = build_add(b, build_by(b, "mul", losses, 1 - smoothing), spread);
     }
     return reduced(c, ignored ? build_masked(b, losses, ignored, 0) : losses, divisor);
 }
 
 static Value *class_loss(Call *c) {
-    return class_loss_of(c, operand(c, "self"));
+    return class_loss_of(c, arg_working(c, "self"));
 }
 
 static Value *linear_class_loss(Call *c) {
-    Value *x = operand(c, "input"), *bias = arg_optional(c, "linear_bias", x->dtype);
-    return class_loss_of(c, build_linear(c->b, x, operand(c, "linear_weight"), bias));
+    Value *x = arg_working(c, "input"), *bias = arg_optional(c, "linear_bias", x->dtype);
+    return class_loss_of(c, build_linear(c->b, x, arg_working(c, "linear_weight"), bias));
 }
 
 static Value *divergence(Call *c) {
     Builder *b = c->b;
     bool of_logs = arg_bool(c, "log_target", false);
-    Value *target = operand(c, "target"),
+    Value *target = arg_working(c, "target"),
           *shares = of_logs ? build_unary(b, "exp", target) : target;
     Value *logs =
         of_logs ? target
                 : build_masked(b, build_unary(b, "log", target), build_by(b, "eq", target, 0), 0);
-    return reduced(
-        c, build_binary(b, "mul", shares, build_binary(b, "sub", logs, operand(c, "self"))), NULL);
+    return reduced(c, build_mul(b, shares, build_sub(b, logs, arg_working(c, "self"))), NULL);
 }
 
 static Value *poisson_loss(Call *c) {
     Builder *b = c->b;
     bool of_logs = arg_bool(c, "log_input", true);
-    Value *x = operand(c, "input"), *target = operand(c, "target");
+    Value *x = arg_working(c, "input"), *target = arg_working(c, "target");
     Value *logs = of_logs ? x : build_unary(b, "log", build_by(b, "add", x, arg_real(c, "eps", 0)));
-    Value *y = build_binary(b, "sub", of_logs ? build_unary(b, "exp", x) : x,
-                            build_binary(b, "mul", target, logs));
+    Value *y = build_sub(b, of_logs ? build_unary(b, "exp", x) : x, build_mul(b, target, logs));
     if (arg_bool(c, "full", false)) {
         /* Stirling's log(target!) */
-        Value *term =
-            build_binary(b, "mul", build_by(b, "add", target, 0.5), build_unary(b, "log", target));
-        term = build_by(b, "add", build_binary(b, "sub", term, target), log(2 * M_PI) / 2);
-        y = build_binary(b, "add", y, build_masked(b, term, build_by(b, "le", target, 1), 0));
+        Value *term = build_mul(b, build_by(b, "add", target, 0.5), build_unary(b, "log", target));
+        term = build_by(b, "add", build_sub(b, term, target), log(2 * M_PI) / 2);
+        y = build_add(b, y, build_masked(b, term, build_by(b, "le", target, 1), 0));
     }
     return reduced(c, y, NULL);
 }
@@ -161,56 +147,55 @@ static Value *poisson_loss(Call *c) {
 
 /* How far `lead` falls short of the margin. */
 static Value *shortfall(Call *c, Value *lead, double fallback) {
-    Value *gap = build_binary(c->b, "sub", arg_scalar(c, "margin", lead->dtype, fallback), lead);
+    Value *gap = build_sub(c->b, arg_scalar(c, "margin", lead->dtype, fallback), lead);
     return build_by(c->b, "max", gap, 0);
 }
 
 static Value *soft_margin(Call *c) {
-    Value *lead = build_binary(c->b, "mul", operand(c, "self"), operand(c, "target"));
-    return reduced(c, build_unary(c->b, "softplus", build_unary(c->b, "neg", lead)), NULL);
+    Value *lead = build_mul(c->b, arg_working(c, "self"), arg_working(c, "target"));
+    return reduced(c, build_unary(c->b, "softplus", build_neg(c->b, lead)), NULL);
 }
 
 /* Integers wrap around before the margin is added, as in PyTorch. */
 static Value *ranking_margin(Call *c) {
     Builder *b = c->b;
     Dtype dtype = working_dtype(common_dtype(c, "input1", "input2"));
-    Value *lag = build_binary(b, "sub", arg_as(c, "input2", dtype), arg_as(c, "input1", dtype));
+    Value *lag = build_sub(b, arg_as(c, "input2", dtype), arg_as(c, "input1", dtype));
     if (arg_tensor(c, "target")->dtype != dtype)
         dtype = working_dtype(c->dtype);
-    lag = build_binary(b, "mul", build_convert(b, lag, dtype), arg_as(c, "target", dtype));
-    Value *lead = build_unary(b, "neg", build_convert(b, lag, working_dtype(c->dtype)));
+    lag = build_mul(b, build_convert(b, lag, dtype), arg_as(c, "target", dtype));
+    Value *lead = build_neg(b, build_convert(b, lag, working_dtype(c->dtype)));
     return reduced(c, shortfall(c, lead, 0), NULL);
 }
 
 static Value *hinge_embedding(Call *c) {
     Builder *b = c->b;
-    Value *x = operand(c, "self"), *target = operand(c, "target");
+    Value *x = arg_working(c, "self"), *target = arg_working(c, "target");
     Value *apart = build_masked(b, shortfall(c, x, 1), build_by(b, "eq", target, 1), 0);
-    return reduced(
-        c, build_binary(b, "add", apart, build_masked(b, x, build_by(b, "eq", target, -1), 0)),
-        NULL);
+    return reduced(c, build_add(b, apart, build_masked(b, x, build_by(b, "eq", target, -1), 0)),
+                   NULL);
 }
 
 static Value *cosine_embedding(Call *c) {
     Builder *b = c->b;
-    Value *x = operand(c, "input1"), *y = operand(c, "input2"), *target = operand(c, "target");
-    Value *sums[] = {build_binary(b, "mul", x, x), build_binary(b, "mul", y, y),
-                     build_binary(b, "mul", x, y)};
+    Value *x = arg_working(c, "input1"), *y = arg_working(c, "input2"),
+          *target = arg_working(c, "target");
+    Value *sums[] = {build_mul(b, x, x), build_mul(b, y, y), build_mul(b, x, y)};
     for (int i = 0; i < 3; i++)
         sums[i] = build_reduce(b, "sum", sums[i], 1U << target->rank, false);
-    Value *squares = build_binary(b, "mul", build_by(b, "add", sums[0], 1e-12),
-                                  build_by(b, "add", sums[1], 1e-12));
-    Value *cosine = build_binary(b, "div", sums[2], build_unary(b, "sqrt", squares));
+    Value *squares =
+        build_mul(b, build_by(b, "add", sums[0], 1e-12), build_by(b, "add", sums[1], 1e-12));
+    Value *cosine = build_div(b, sums[2], build_unary(b, "sqrt", squares));
     Value *unlike = build_by(b, "max", build_by(b, "sub", cosine, arg_real(c, "margin", 0)), 0);
     unlike = build_masked(b, unlike, build_by(b, "ne", target, -1), 0);
-    Value *alike = build_binary(b, "sub", build_real(b, cosine->dtype, 1), cosine);
+    Value *alike = build_from_one(b, cosine);
     return reduced(c, build_where(b, build_by(b, "eq", target, 1), alike, unlike), NULL);
 }
 
 static Value *distance_between(Call *c, const char *first, const char *second) {
     Builder *b = c->b;
     Dtype dtype = working_dtype(common_dtype(c, first, second));
-    Value *offsets = build_binary(b, "sub", arg_as(c, first, dtype), arg_as(c, second, dtype));
+    Value *offsets = build_sub(b, arg_as(c, first, dtype), arg_as(c, second, dtype));
     if (!dtype_is_complex(dtype))
         offsets = build_convert(b, offsets, working_dtype(c->dtype));
     offsets = build_by(b, "add", offsets, arg_real(c, "eps", 1e-6));
@@ -222,7 +207,7 @@ static Value *triplet_margin(Call *c) {
     Value *far = distance_between(c, "anchor", "negative");
     if (arg_bool(c, "swap", false))
         far = build_binary(c->b, "min", far, distance_between(c, "positive", "negative"));
-    Value *lead = build_binary(c->b, "sub", far, distance_between(c, "anchor", "positive"));
+    Value *lead = build_sub(c->b, far, distance_between(c, "anchor", "positive"));
     return reduced(c, shortfall(c, lead, 1), NULL);
 }
 
@@ -238,14 +223,13 @@ static Value *reduced_rows(Call *c, Value *losses) {
 
 static Value *class_margin(Call *c) {
     Builder *b = c->b;
-    Value *x = as_rows(b, operand(c, "self"));
+    Value *x = as_rows(b, arg_working(c, "self"));
     Value *target = build_unsqueeze(b, build_vector(b, arg_as(c, "target", RUSH_I64)), 1);
-    Value *right = build(b, &op_gather, IN(x, target), ATTRS(A_INT("axis", 1)));
-    Value *y = shortfall(c, build_binary(b, "sub", right, x), 1);
-    y = arg_real(c, "p", 1) == 2 ? build_binary(b, "mul", y, y) : y;
+    Value *right = build_gather(b, x, 1, target);
+    Value *y = shortfall(c, build_sub(b, right, x), 1);
+    y = arg_real(c, "p", 1) == 2 ? build_mul(b, y, y) : y;
     if (arg_given(c, "weight"))
-        y = build_binary(b, "mul", y,
-                         build_take(b, build_vector(b, operand(c, "weight")), 0, target));
+        y = build_mul(b, y, build_take(b, build_vector(b, arg_working(c, "weight")), 0, target));
     Value *is_target = build_binary(b, "eq", build_iota(b, size_of(b, x, 1)), target);
     return reduced_rows(c, build_masked(b, y, is_target, 0));
 }
@@ -254,7 +238,6 @@ static Value *class_margin(Call *c) {
  * 1. With those in order, that is a running total. */
 static Value *labels_margin(Call *c) {
     Builder *b = c->b;
-    Attrs along = ATTRS(A_INT("axis", 1));
     Value *x = as_rows(b, arg_as(c, "self", RUSH_F64)), *order;
     Value *labels = as_rows(b, arg_as(c, "target", RUSH_I64));
     Value *ended = build_by(b, "lt", build_scan(b, "min", labels, 1), 0);
@@ -262,18 +245,15 @@ static Value *labels_margin(Call *c) {
     Value *is_label =
         build(b, &op_scatter, IN(build_filled(b, ended, 0), labels, build_unary(b, "not", ended)),
               ATTRS(A_INT("axis", 1), A_TEXT("kind", "max")));
-    Value *others = build_masked(b, build_unary(b, "neg", x), is_label, INFINITY);
+    Value *others = build_masked(b, build_neg(b, x), is_label, INFINITY);
     others = build_sort(b, others, 1, false, size_of(b, x, 1), &order);
     Value *totals = build_pad_axis(b, build_scan(b, "sum", others, 1), 1, SIZE(1), SIZE(0));
-    Value *bars = build_binary(b, "sub", build_real(b, RUSH_F64, 1),
-                               build(b, &op_gather, IN(x, labels), along));
+    Value *bars = build_sub(b, build_real(b, RUSH_F64, 1), build_gather(b, x, 1, labels));
     Value *counts = build_search(b, others, bars, false);
-    Value *y =
-        build_binary(b, "sub", build_binary(b, "mul", build_convert(b, counts, RUSH_F64), bars),
-                     build(b, &op_gather, IN(totals, counts), along));
+    Value *y = build_sub(b, build_mul(b, build_convert(b, counts, RUSH_F64), bars),
+                         build_gather(b, totals, 1, counts));
     if (c->result_count > 1)
-        give(c, 1,
-             build_reshape_as(b, build_convert(b, is_label, c->dtype), arg_tensor(c, "target")));
+        give(c, 1, build_reshape_as(b, as_result(c, is_label), arg_tensor(c, "target")));
     return reduced_rows(c, build_masked(b, y, ended, 0));
 }
 

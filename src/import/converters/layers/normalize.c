@@ -1,13 +1,11 @@
 /* Normalization and softmax. */
-#include "import/formulas/arithmetic.h"
-#include "import/graph/registry.h"
+#include "import/graph/converter.h"
 
 #include <float.h>
 #include <math.h>
 
 static Value *inverse_root(Call *c, Value *variance, double epsilon) {
-    Value *sum = build_binary(c->b, "add", variance, build_real(c->b, variance->dtype, epsilon));
-    return build_unary(c->b, "rsqrt", sum);
+    return build_unary(c->b, "rsqrt", build_by(c->b, "add", variance, epsilon));
 }
 
 static void give_statistic(Call *c, size_t index, Value *value) {
@@ -26,8 +24,8 @@ static void give_statistics(Call *c, Value *x, int axis, double epsilon) {
         return;
     x = build_convert(b, x, working_dtype(x->dtype));
     Value *mean = build_reduce_span(b, "mean", x, axis, x->rank - 1, true);
-    Value *deviation = build_binary(b, "sub", x, mean);
-    Value *squares = build_binary(b, "mul", deviation, deviation);
+    Value *deviation = build_sub(b, x, mean);
+    Value *squares = build_mul(b, deviation, deviation);
     Value *variance = build_reduce_span(b, "mean", squares, axis, x->rank - 1, true);
     give_statistic(c, 1, mean);
     give_statistic(c, 2, inverse_root(c, variance, epsilon));
@@ -36,14 +34,13 @@ static void give_statistics(Call *c, Value *x, int axis, double epsilon) {
 /* PyTorch squares each number here, and not its length. */
 static Value *complex_rms_norm(Call *c, Value *x, int axis, double epsilon) {
     Builder *b = c->b;
-    Value *mean =
-        build_reduce_span(b, "mean", build_binary(b, "mul", x, x), axis, x->rank - 1, true);
-    Value *y = build_binary(b, "mul", x, inverse_root(c, mean, epsilon));
-    return build_binary(b, "mul", y, arg_scalar(c, "weight", x->dtype, 1));
+    Value *mean = build_reduce_span(b, "mean", build_mul(b, x, x), axis, x->rank - 1, true);
+    Value *y = build_mul(b, x, inverse_root(c, mean, epsilon));
+    return build_mul(b, y, arg_scalar(c, "weight", x->dtype, 1));
 }
 
 static Value *layer_norm(Call *c) {
-    Value *x = arg_as(c, "input", c->dtype);
+    Value *x = arg_operand(c, "input");
     bool rms = c->row->option;
     int axis = x->rank - (int)arg_shape(c, "normalized_shape").count;
     double smallest = dtype_part(c->dtype) == RUSH_F64 ? DBL_EPSILON : FLT_EPSILON;
@@ -65,10 +62,10 @@ static Value *normalize_groups(Call *c, Value *x, int64_t groups) {
 
 static Value *group_norm(Call *c) {
     Builder *b = c->b;
-    Value *x = arg_as(c, "input", c->dtype);
+    Value *x = arg_operand(c, "input");
     int64_t groups = arg_int(c, c->row->kind, 1);
     if (result_used(c, 1) || result_used(c, 2)) {
-        Size width = size_binary(b, "div_floor", size_of(b, x, 1), SIZE(groups));
+        Size width = size_div(b, size_of(b, x, 1), SIZE(groups));
         give_statistics(c, build_unflatten(b, x, 1, width), 2, arg_real(c, "eps", 1e-5));
     }
     return normalize_groups(c, x, groups);
@@ -88,9 +85,9 @@ static Value *with_running_statistics(Call *c, Value *x) {
     Dtype dtype = working_dtype(x->dtype);
     Value *weight = arg_optional(c, "weight", dtype), *bias = arg_optional(c, "bias", dtype);
     Value *scale = inverse_root(c, arg_as(c, "running_var", dtype), arg_real(c, "eps", 1e-5));
-    scale = weight ? build_binary(b, "mul", scale, weight) : scale;
-    Value *shift = build_binary(b, "mul", arg_as(c, "running_mean", dtype), scale);
-    shift = bias ? build_binary(b, "sub", bias, shift) : build_unary(b, "neg", shift);
+    scale = weight ? build_mul(b, scale, weight) : scale;
+    Value *shift = build_mul(b, arg_as(c, "running_mean", dtype), scale);
+    shift = bias ? build_sub(b, bias, shift) : build_neg(b, shift);
     /* Nothing is saved for a backward pass. */
     for (size_t i = 1; i < c->result_count; i++) {
         const Value *saved = &c->declared[i];
@@ -110,7 +107,7 @@ static bool uses_own_statistics(Call *c, const char *flag) {
 
 static Value *batch_norm(Call *c) {
     Builder *b = c->b;
-    Value *x = arg_as(c, "input", c->dtype);
+    Value *x = arg_operand(c, "input");
     if (!uses_own_statistics(c, "training"))
         return with_running_statistics(c, x);
     double epsilon = arg_real(c, "eps", 1e-5);
@@ -123,7 +120,7 @@ static Value *batch_norm(Call *c) {
 }
 
 static Value *instance_norm(Call *c) {
-    Value *x = arg_as(c, "input", c->dtype);
+    Value *x = arg_operand(c, "input");
     if (!uses_own_statistics(c, "use_input_stats"))
         return with_running_statistics(c, x);
     require(c, x->rank >= 2 && x->shape[1] != UNKNOWN, "the number of channels must be fixed");
@@ -133,13 +130,13 @@ static Value *instance_norm(Call *c) {
 /* v * g / norm(v), with the norm over every axis but `dim`, which for -1 is none. */
 static Value *weight_norm(Call *c) {
     Builder *b = c->b;
-    Value *v = arg_as(c, "v", working_dtype(c->dtype)), *g = arg_as(c, "g", v->dtype);
+    Value *v = arg_working(c, "v"), *g = arg_as(c, "g", v->dtype);
     int kept = arg_int(c, "dim", 0) == -1 ? -1 : arg_axis(c, "dim", 0, v->rank);
-    Value *sum = build_reduce_span(b, "sum", build_binary(b, "mul", v, v), kept + 1, v->rank, true);
+    Value *sum = build_reduce_span(b, "sum", build_mul(b, v, v), kept + 1, v->rank, true);
     sum = kept > 0 ? build_reduce_span(b, "sum", sum, 0, kept - 1, true) : sum;
     Value *norm = build_unary(b, "sqrt", sum);
     give_statistic(c, 1, norm);
-    return build_convert(b, build_binary(b, "mul", v, build_binary(b, "div", g, norm)), c->dtype);
+    return as_result(c, build_mul(b, v, build_div(b, g, norm)));
 }
 
 /* ---- Softmax ---- */
@@ -156,12 +153,12 @@ static Value *softmax(Call *c) {
 /* A row that is all -inf gives zeros. */
 static Value *safe_softmax(Call *c) {
     Builder *b = c->b;
-    Value *x = arg_as(c, "self", c->dtype);
+    Value *x = arg_operand(c, "self");
     int axis = arg_axis(c, "dim", 0, x->rank);
     if (ELEMENTS(x) == 0)
         return x;
     Value *peak = build_reduce_span(b, "max", x, axis, axis, true);
-    Value *hidden = build_binary(b, "eq", peak, build_real(b, c->dtype, -INFINITY));
+    Value *hidden = build_by(b, "eq", peak, -INFINITY);
     return build(b, &op_select, IN(hidden, build_real(b, c->dtype, 0), softmax(c)), NO_ATTRS);
 }
 

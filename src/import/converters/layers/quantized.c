@@ -1,6 +1,5 @@
 /* The operators that PT2E and torchao put around a quantized model's float operators. */
-#include "import/formulas/arithmetic.h"
-#include "import/graph/registry.h"
+#include "import/graph/converter.h"
 #include "import/sizes/numbers.h"
 #include "ops/element.h"
 
@@ -65,7 +64,7 @@ static Value *dequantize(Call *c) {
                      ATTRS(A_INT("min", arg_int(c, "quant_min", dtype_min(q->dtype))),
                            A_INT("max", arg_int(c, "quant_max", dtype_max(q->dtype))),
                            block_of(c, q, block)));
-    return build_convert(c->b, x, c->dtype);
+    return as_result(c, x);
 }
 
 /* ---- Fake quantization: a float that is rounded to a grid, and stays a float ---- */
@@ -91,7 +90,7 @@ static Value *parameter_for(Call *c, Value *x, Value *parameter) {
 static Value *fake_quantize(Call *c) {
     Builder *b = c->b;
     int64_t min = arg_int(c, "quant_min", 0), max = arg_int(c, "quant_max", 0), block[MAX_RANK];
-    Value *x = arg_as(c, "0", working_dtype(c->dtype));
+    Value *x = arg_working(c, "0");
     Value *scale = number_convert(b, arg_tensor(c, "1"), RUSH_F32), *zero = arg_tensor(c, "2");
     if (c->row->kind)
         zero = build_by(b, "min", build_by(b, "max", build_unary(b, "round", zero), (double)min),
@@ -102,10 +101,10 @@ static Value *fake_quantize(Call *c) {
 
     Value *step = parameter_for(c, x, scale);
     Value *shift = build_convert(b, parameter_for(c, x, zero), x->dtype);
-    Value *inverse = build_binary(b, "div", build_real(b, RUSH_F32, 1), step);
-    Value *q = build_binary(b, "mul", x, build_convert(b, inverse, x->dtype));
-    q = is_whole ? build_binary(b, "add", build_unary(b, "round", q), shift)
-                 : build_unary(b, "round", build_binary(b, "add", q, shift));
+    Value *inverse = build_div(b, build_real(b, RUSH_F32, 1), step);
+    Value *q = build_mul(b, x, build_convert(b, inverse, x->dtype));
+    q = is_whole ? build_add(b, build_unary(b, "round", q), shift)
+                 : build_unary(b, "round", build_add(b, q, shift));
     Value *held = build_by(b, "min", build_by(b, "max", q, (double)min), (double)max), *y;
     Value *in_range = build_binary(b, "eq", held, q);
     if (is_whole && x->dtype == RUSH_F32) {
@@ -115,10 +114,10 @@ static Value *fake_quantize(Call *c) {
         y = build(b, &op_dequantize, IN(q, scale, zero), (Attrs){limits, COUNT_OF(limits)});
     } else {
         Dtype dtype = c->row->option == PER_TENSOR ? RUSH_F32 : RUSH_F64; /* as PyTorch has it */
-        y = build_binary(b, "sub", build_convert(b, held, dtype), build_convert(b, shift, dtype));
-        y = build_binary(b, "mul", y, build_convert(b, step, dtype));
+        y = build_sub(b, build_convert(b, held, dtype), build_convert(b, shift, dtype));
+        y = build_mul(b, y, build_convert(b, step, dtype));
     }
-    y = build_convert(b, y, c->dtype);
+    y = as_result(c, y);
     if (arg_given(c, "fake_quant_enabled")) {
         Value *idle = build_by(b, "lt", build_reshape(b, arg_tensor(c, "3"), NULL, 0), 1);
         in_range = build_binary(b, "or", in_range, idle);
@@ -160,17 +159,15 @@ static Value *quantized_embedding(Call *c) {
     Value *scales = group_parameters(c, table, indices);
     Value *y = build_convert(b, packed_rows(c, indices), RUSH_F32);
     int axis = indices->rank;
-    y = build_unflatten(b, y, axis,
-                        size_binary(b, "div_floor", size_of(b, y, axis), size_of(b, scales, axis)));
+    y = build_unflatten(b, y, axis, size_div(b, size_of(b, y, axis), size_of(b, scales, axis)));
     if (arg_given(c, "weight_zero_points"))
-        y = build_binary(b, "sub", y,
-                         group_parameters(c, arg_tensor(c, "weight_zero_points"), indices));
-    y = build_flatten(b, build_binary(b, "mul", y, scales), axis, axis + 1);
-    return build_convert(b, build_convert(b, y, table->dtype), c->dtype);
+        y = build_sub(b, y, group_parameters(c, arg_tensor(c, "weight_zero_points"), indices));
+    y = build_flatten(b, build_mul(b, y, scales), axis, axis + 1);
+    return as_result(c, build_convert(b, y, table->dtype));
 }
 
 static Value *convert(Call *c) {
-    return arg_as(c, "input", c->dtype);
+    return arg_operand(c, "input");
 }
 
 /* ---- Parameters that are found at run time ---- */
@@ -188,43 +185,42 @@ static Value *extreme(Call *c, const char *kind) {
 static Value *give_parameters(Call *c, Value *scale, Value *zero_point) {
     if (c->result_count > 1)
         give(c, 1, build_convert(c->b, zero_point, c->declared[1].dtype));
-    return build_convert(c->b, scale, c->dtype);
+    return as_result(c, scale);
 }
 
 static Value *choose_asymmetric(Call *c) {
     Builder *b = c->b;
     double min = arg_real(c, "quant_min", INT8_MIN), max = arg_real(c, "quant_max", INT8_MAX);
     Value *low = extreme(c, "min"), *high = extreme(c, "max");
-    Value *scale = build_by(c->b, "div", build_binary(b, "sub", high, low), max - min);
-    scale = build_by(c->b, "max", scale, arg_real(c, "eps", FLT_EPSILON));
-    Value *steps = build_binary(b, "div", low, scale), *zero_point;
+    Value *scale = build_by(b, "div", build_sub(b, high, low), max - min);
+    scale = build_by(b, "max", scale, arg_real(c, "eps", FLT_EPSILON));
+    Value *steps = build_div(b, low, scale), *zero_point;
     if (c->row->option == PER_TOKEN) {
         /* This form anchors the end of the range that is nearer to zero. */
-        Value *steps_up = build_binary(b, "div", high, scale);
-        Value *bias = build_binary(b, "add", build_by(c->b, "add", steps, min),
-                                   build_by(c->b, "add", steps_up, max));
+        Value *steps_up = build_div(b, high, scale);
+        Value *bias =
+            build_add(b, build_by(b, "add", steps, min), build_by(b, "add", steps_up, max));
         zero_point = build(b, &op_select,
-                           IN(build_by(c->b, "gt", bias, 0), build_by(c->b, "sub", steps, min),
-                              build_by(c->b, "sub", steps_up, max)),
+                           IN(build_by(b, "gt", bias, 0), build_by(b, "sub", steps, min),
+                              build_by(b, "sub", steps_up, max)),
                            NO_ATTRS);
         zero_point = build_unary(b, "round", zero_point);
     } else {
-        zero_point = build_by(c->b, "sub", build_unary(b, "round", steps), min);
+        zero_point = build_by(b, "sub", build_unary(b, "round", steps), min);
     }
-    zero_point = build_by(c->b, "max", build_unary(b, "neg", zero_point), min);
-    return give_parameters(c, scale, build_by(c->b, "min", zero_point, max));
+    zero_point = build_by(b, "max", build_neg(b, zero_point), min);
+    return give_parameters(c, scale, build_by(b, "min", zero_point, max));
 }
 
 static Value *choose_symmetric(Call *c) {
     Builder *b = c->b;
-    Value *peak =
-        build_binary(b, "max", build_unary(b, "neg", extreme(c, "min")), extreme(c, "max"));
+    Value *peak = build_binary(b, "max", build_neg(b, extreme(c, "min")), extreme(c, "max"));
     Value *scale;
     if (c->row->option == PER_TOKEN) {
-        scale = build_by(c->b, "div", build_by(c->b, "max", peak, 1e-5), INT8_MAX);
+        scale = build_by(b, "div", build_by(b, "max", peak, 1e-5), INT8_MAX);
     } else {
         double steps = (arg_real(c, "quant_max", 0) - arg_real(c, "quant_min", 0)) / 2;
-        scale = build_by(c->b, "max", build_by(c->b, "div", peak, steps), arg_real(c, "eps", 0));
+        scale = build_by(b, "max", build_by(b, "div", peak, steps), arg_real(c, "eps", 0));
     }
     int64_t middle = arg_dtype(c, "dtype", RUSH_I8) == RUSH_U8 ? 128 : 0;
     return give_parameters(c, scale, build_expand_as(b, build_int(b, RUSH_I64, middle), scale));
@@ -258,10 +254,10 @@ static Value *choose_affine(Call *c) {
     const char *mapping = arg_text(c, "mapping_type", "");
     Value *low = block_extreme(c, "min"), *high = block_extreme(c, "max"), *scale;
     if (strcmp(mapping, "ASYMMETRIC") == 0) {
-        scale = build_by(b, "div", build_binary(b, "sub", high, low), max - min);
+        scale = build_by(b, "div", build_sub(b, high, low), max - min);
         scale = build_by(b, "max", scale, eps);
-        Value *steps = build_unary(b, "round", build_binary(b, "div", low, scale));
-        Value *zero_point = build_unary(b, "neg", build_by(b, "sub", steps, min));
+        Value *steps = build_unary(b, "round", build_div(b, low, scale));
+        Value *zero_point = build_neg(b, build_by(b, "sub", steps, min));
         zero_point = build_by(b, "min", build_by(b, "max", zero_point, min), max);
         return give_parameters(c, scale, zero_point);
     }
@@ -269,7 +265,7 @@ static Value *choose_affine(Call *c) {
     bool even = strcmp(mapping, "SYMMETRIC") == 0;
     Value *below = build_by(b, "div", low, even ? (min - max) / 2 : min);
     Value *above = build_by(b, "div", high, even ? (max - min) / 2 : max);
-    scale = build(b, &op_select, IN(build_binary(b, "gt", below, above), below, above), NO_ATTRS);
+    scale = build_where(b, build_binary(b, "gt", below, above), below, above);
     scale = build_by(b, "max", scale, eps);
     Value *middle = build_real(b, RUSH_F32, trunc((max + min + 1) / 2));
     return give_parameters(c, scale, build_expand_as(b, middle, scale));

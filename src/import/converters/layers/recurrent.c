@@ -1,30 +1,29 @@
 /* LSTM, GRU and plain recurrent layers. */
-#include "import/formulas/arithmetic.h"
-#include "import/graph/registry.h"
+#include "import/graph/converter.h"
 
 /* One direction of one layer. */
-typedef struct Layer {
+typedef struct Direction {
     Value *input_weight, *hidden_weight, *input_bias, *hidden_bias;
     Value *state[2]; /* h, and an LSTM's c */
     bool reverse;
     Value *projection; /* of an LSTM with proj_size */
-} Layer;
+} Direction;
 
 /* Makes the layer a plain LSTM, whose state is h before its projection. The first h was never
  * projected, so its share goes into the first step's gates. */
-static Value *absorb_projection(Builder *b, Value *gates, Layer *layer) {
+static Value *absorb_projection(Builder *b, Value *gates, Direction *layer) {
     Value *first = build_linear(b, layer->state[0], layer->hidden_weight, NULL);
-    Size rest = size_binary(b, "sub", size_of(b, gates, 0), SIZE(1));
+    Size rest = size_sub(b, size_of(b, gates, 0), SIZE(1));
     first = build_pad_axis(b, build_unsqueeze(b, first, 0), 0, layer->reverse ? rest : SIZE(0),
                            layer->reverse ? SIZE(0) : rest);
     layer->hidden_weight =
         build_linear(b, layer->hidden_weight, build_transpose(b, layer->projection, 0, 1), NULL);
     layer->state[0] = build_filled(b, layer->state[1], 0);
-    return build_binary(b, "add", gates, first);
+    return build_add(b, gates, first);
 }
 
 /* Gives h at every step of `x`, and leaves the last state in `layer`. */
-static Value *run_layer(Call *c, Value *x, Layer *layer) {
+static Value *run_layer(Call *c, Value *x, Direction *layer) {
     Value *gates = build_linear(c->b, x, layer->input_weight, layer->input_bias), *outputs[3] = {0};
     if (layer->projection)
         gates = absorb_projection(c->b, gates, layer);
@@ -40,74 +39,68 @@ static Value *run_layer(Call *c, Value *x, Layer *layer) {
     return outputs[0];
 }
 
-/* A list of tensors, or one alone, in the result's dtype. */
-static Inputs operands(Call *c, const char *name) {
-    Inputs list = arg_tensors(c, name);
-    for (size_t i = 0; i < list.count; i++)
-        if (require(c, list.values[i], "`%s` holds None", name))
-            ((Value **)list.values)[i] = build_convert(c->b, list.values[i], c->dtype);
-    return list;
-}
-
-static Inputs first_state(Call *c) {
-    Inputs state = operands(c, "hx");
-    require(c, state.count == 1 || state.count == 2, "`hx` is no hidden state");
+static Value **first_state(Call *c, size_t *parts) {
+    Value **state = arg_parts(c, "hx", c->dtype, parts);
+    require(c, *parts == 1 || *parts == 2, "`hx` is no hidden state");
     return state;
 }
 
 static Value *cell(Call *c) {
-    Inputs state = first_state(c);
+    size_t parts;
+    Value **state = first_state(c, &parts);
     if (c->b->status)
         return NULL;
-    Layer layer = {arg_as(c, "w_ih", c->dtype),
-                   arg_as(c, "w_hh", c->dtype),
-                   arg_optional(c, "b_ih", c->dtype),
-                   arg_optional(c, "b_hh", c->dtype),
-                   {state.values[0], state.count == 2 ? state.values[1] : NULL},
-                   .reverse = false};
-    run_layer(c, build_unsqueeze(c->b, arg_as(c, "input", c->dtype), 0), &layer);
+    Direction layer = {arg_operand(c, "w_ih"),
+                       arg_operand(c, "w_hh"),
+                       arg_optional(c, "b_ih", c->dtype),
+                       arg_optional(c, "b_hh", c->dtype),
+                       {state[0], parts == 2 ? state[1] : NULL},
+                       .reverse = false};
+    run_layer(c, build_unsqueeze(c->b, arg_operand(c, "input"), 0), &layer);
     give(c, 1, layer.state[1]);
     return layer.state[0];
 }
 
 static Value *layers(Call *c) {
     Builder *b = c->b;
-    Inputs state = first_state(c), weights = operands(c, "params");
+    size_t parts, weight_count;
+    Value **state = first_state(c, &parts),
+          **weights = arg_parts(c, "params", c->dtype, &weight_count);
     size_t depth = (size_t)arg_int(c, "num_layers", 1);
     size_t directions = arg_bool(c, "bidirectional", false) ? 2 : 1, count = depth * directions;
     bool biased = arg_bool(c, "has_biases", true), batch_first = arg_bool(c, "batch_first", false);
     size_t plain = biased ? 4 : 2;
-    size_t each = plain + (state.count == 2 && weights.count != count * plain);
+    size_t each = plain + (parts == 2 && weight_count != count * plain);
     if (arg_bool(c, "train", false) && arg_real(c, "dropout", 0) != 0 && depth > 1)
         return refuse_training(c, "dropout is live");
-    if (!require(c, depth <= weights.count && weights.count == count * each,
+    if (!require(c, depth <= weight_count && weight_count == count * each,
                  "`params` does not fit the layers"))
         return NULL;
-    Value **last = ARENA_NEW(b->arena, Value *, 2 * count + 1);
+    Value **last = builder_array(b, 2 * count, sizeof *last);
     if (!last)
-        return builder_fail(b, out_of_memory());
+        return NULL;
 
-    Value *x = arg_as(c, "input", c->dtype);
+    Value *x = arg_operand(c, "input");
     x = batch_first ? build_transpose(b, x, 0, 1) : x;
     for (size_t i = 0; i < count;) {
         Value *outputs[2];
         for (size_t direction = 0; direction < directions; direction++, i++) {
-            Value *const *own = weights.values + i * each;
-            Layer layer = {own[0],
-                           own[1],
-                           biased ? own[2] : NULL,
-                           biased ? own[3] : NULL,
-                           .reverse = direction,
-                           each > plain ? own[plain] : NULL};
-            for (size_t part = 0; part < state.count; part++)
-                layer.state[part] = build_pick(b, state.values[part], 0, SIZE((int64_t)i));
+            Value *const *own = weights + i * each;
+            Direction layer = {own[0],
+                               own[1],
+                               biased ? own[2] : NULL,
+                               biased ? own[3] : NULL,
+                               .reverse = direction,
+                               each > plain ? own[plain] : NULL};
+            for (size_t part = 0; part < parts; part++)
+                layer.state[part] = build_pick(b, state[part], 0, SIZE((int64_t)i));
             outputs[direction] = run_layer(c, x, &layer);
-            for (size_t part = 0; part < state.count; part++)
+            for (size_t part = 0; part < parts; part++)
                 last[part * count + i] = build_unsqueeze(b, layer.state[part], 0);
         }
         x = build_concat(b, (Inputs){outputs, directions}, 2);
     }
-    for (size_t part = 0; part < state.count; part++)
+    for (size_t part = 0; part < parts; part++)
         give(c, 1 + part, build_concat(b, (Inputs){last + part * count, count}, 0));
     return batch_first ? build_transpose(b, x, 0, 1) : x;
 }

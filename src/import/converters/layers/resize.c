@@ -1,13 +1,12 @@
 /* Resizing and sampling of images. */
-#include "import/formulas/arithmetic.h"
-#include "import/graph/registry.h"
+#include "import/graph/converter.h"
 #include "import/sizes/numbers.h"
 
 /* The `.vec` overloads take sizes or factors. The others take sizes, and may add the factors. */
 static Value *resize(Call *c) {
     static const char *const factor_names[] = {"scales_d", "scales_h", "scales_w"};
     Builder *b = c->b;
-    Value *x = arg_as(c, "0", c->dtype);
+    Value *x = arg_operand(c, "0");
     int n = x->rank - 2;
     if (!require(c, n >= 1 && n <= 3, "an input of shape %s does not suit it", SHAPE_TEXT(x)))
         return x;
@@ -18,7 +17,7 @@ static Value *resize(Call *c) {
             factors.items[i] = arg_real(c, n == 1 ? "scales" : factor_names[3 - n + i], 0);
             continue;
         }
-        Value *scaled = number_binary(b, "mul", size_value(b, size_of(b, x, 2 + i)),
+        Value *scaled = number_binary(b, "mul", build_size(b, x, 2 + i),
                                       build_real(b, RUSH_F64, factors.items[i]));
         size.items[i] = size_from(b, scaled);
     }
@@ -35,8 +34,7 @@ static Value *grid_sample(Call *c) {
     uint64_t kind = arg_int(c, "interpolation_mode", 0), padding = arg_int(c, "padding_mode", 0);
     if (kind >= COUNT_OF(kinds) || padding >= COUNT_OF(paddings))
         return refuse(c, "its mode is unknown");
-    return build(c->b, &op_grid_sample,
-                 IN(arg_as(c, "input", c->dtype), arg_as(c, "grid", c->dtype)),
+    return build(c->b, &op_grid_sample, IN(arg_operand(c, "input"), arg_operand(c, "grid")),
                  ATTRS(A_TEXT("kind", kinds[kind]), A_TEXT("padding", paddings[padding]),
                        A_INT("align_corners", arg_bool(c, "align_corners", false))));
 }
@@ -44,19 +42,17 @@ static Value *grid_sample(Call *c) {
 /* The centres of `count` pixels, on a scale from -1 to 1. */
 static Value *pixel_positions(Call *c, Size count) {
     Builder *b = c->b;
-    Size last = size_binary(b, "sub", count, SIZE(1));
+    Size last = size_sub(b, count, SIZE(1));
     Size span = arg_bool(c, "align_corners", false) ? size_binary(b, "max", last, SIZE(1)) : count;
-    Value *offsets =
-        build_binary(b, "sub", build_by(b, "mul", build_iota(b, count), 2), size_value(b, last));
+    Value *offsets = build_sub(b, build_by(b, "mul", build_iota(b, count), 2), size_value(b, last));
     Dtype dtype = working_dtype(c->dtype);
-    return build_binary(b, "div", build_convert(b, offsets, dtype),
-                        build_convert(b, size_value(b, span), dtype));
+    return build_div(b, build_convert(b, offsets, dtype), size_as(b, span, dtype));
 }
 
 /* Each point (x, y, ..., 1) of the image through the matrices `theta`. */
 static Value *affine_grid(Call *c) {
     Builder *b = c->b;
-    Value *theta = arg_as(c, "theta", working_dtype(c->dtype)), *columns[4];
+    Value *theta = arg_working(c, "theta"), *columns[4];
     Sizes size = arg_shape(c, "size");
     int n = (int)size.count - 2;
     if (!require(c, n == 2 || n == 3, "`size` needs 4 or 5 entries"))
@@ -71,12 +67,12 @@ static Value *affine_grid(Call *c) {
     memmove(size.items + 1, size.items + 2, n * sizeof *size.items);
     size.items[n + 1] = SIZE(n);
     Value *grid = build_reshape(b, build_linear(b, points, theta, NULL), size.items, n + 2);
-    return build_convert(b, grid, c->dtype);
+    return as_result(c, grid);
 }
 
 #define UPSAMPLE(name) "aten." name ".default", "aten." name ".vec"
 
-const Converter sampling_converters[] = {
+const Converter resize_converters[] = {
     {OPS(UPSAMPLE("upsample_nearest1d"), UPSAMPLE("upsample_nearest2d"),
          UPSAMPLE("upsample_nearest3d")),
      resize, "resize", "nearest"},

@@ -1,6 +1,5 @@
 /* torchvision's operators. Where one has a second result, only its backward pass reads that. */
-#include "import/formulas/arithmetic.h"
-#include "import/graph/registry.h"
+#include "import/graph/converter.h"
 
 /* ---- Boxes ---- */
 
@@ -16,7 +15,7 @@ static Value *pool_regions(Call *c, Value *x, Value *boxes) {
 }
 
 static Value *regions(Call *c) {
-    return pool_regions(c, arg_as(c, "input", c->dtype), arg_as(c, "rois", c->dtype));
+    return pool_regions(c, arg_operand(c, "input"), arg_operand(c, "rois"));
 }
 
 /* The result has the input's scale, so only its zero point matters. There is one image. */
@@ -30,13 +29,12 @@ static Value *quantized_regions(Call *c) {
     boxes = build_by(b, "mul", boxes, arg_real(c, "rois_scale", 1));
     boxes = build_masked(b, boxes, build_by(b, "eq", build_iota(b, SIZE(5)), 0), 0);
     Value *y = pool_regions(c, build_by(b, "sub", arg_as(c, "input", RUSH_F32), zero), boxes);
-    return build_convert(b, build_by(b, "add", build_unary(b, "round", y), zero), c->dtype);
+    return as_result(c, build_by(b, "add", build_unary(b, "round", y), zero));
 }
 
 /* With the option, its operands are integers. */
 static Value *nms(Call *c) {
-    Dtype dtype = c->row->option ? RUSH_F32 : 0;
-    Value *boxes = dtype ? arg_as(c, "dets", dtype) : arg_tensor(c, "dets");
+    Value *boxes = c->row->option ? arg_as(c, "dets", RUSH_F32) : arg_tensor(c, "dets");
     return build(c->b, &op_nms, IN(boxes, arg_as(c, "scores", boxes->dtype)),
                  ATTRS(A_REAL("threshold", arg_real(c, "iou_threshold", 0))));
 }
@@ -55,64 +53,58 @@ static Places places_along(Call *c, int axis, Value *x, Value *weight, Value *of
                                            {"stride_w", "pad_w", "dilation_w"}};
     Builder *b = c->b;
     Value *shifts = build_pick(b, offsets, 3, SIZE(axis));
-    Value *taps =
-        build_binary(b, axis ? "remainder" : "div_floor", build_iota(b, size_of(b, shifts, 2)),
-                     size_value(b, size_of(b, weight, 3)));
-    taps = build_binary(b, "mul", taps, arg_as(c, names[axis][2], RUSH_I64));
-    Value *corners = build_binary(b, "mul", build_iota(b, size_of(b, shifts, 3 + axis)),
-                                  arg_as(c, names[axis][0], RUSH_I64));
-    corners = build_binary(b, "sub", corners, arg_as(c, names[axis][1], RUSH_I64));
-    Value *grid =
-        build_binary(b, "add", build_along(b, taps, 2, 5), build_along(b, corners, 3 + axis, 5));
-    Value *size = size_value(b, size_of(b, x, 2 + axis));
-    Value *place = build_binary(b, "add", build_convert(b, grid, x->dtype), shifts);
+    Value *taps = build_binary(b, axis ? "remainder" : "div_floor",
+                               build_iota(b, size_of(b, shifts, 2)), build_size(b, weight, 3));
+    taps = build_mul(b, taps, arg_as(c, names[axis][2], RUSH_I64));
+    Value *corners = build_mul(b, build_iota(b, size_of(b, shifts, 3 + axis)),
+                               arg_as(c, names[axis][0], RUSH_I64));
+    corners = build_sub(b, corners, arg_as(c, names[axis][1], RUSH_I64));
+    Value *grid = build_add(b, build_along(b, taps, 2, 5), build_along(b, corners, 3 + axis, 5));
+    Value *size = build_size(b, x, 2 + axis);
+    Value *place = build_add(b, build_convert(b, grid, x->dtype), shifts);
     place =
         build(b, &op_clamp,
               IN(place, build_real(b, x->dtype, -1), build_convert(b, size, x->dtype)), NO_ATTRS);
-    Value *whole = build_unary(b, "floor", place), *fraction = build_binary(b, "sub", place, whole);
+    Value *whole = build_unary(b, "floor", place), *fraction = build_sub(b, place, whole);
     whole = build_masked(b, whole, build_unary(b, "isnan", whole), 0);
     return (Places){build_by(b, "add", build_convert(b, whole, RUSH_I64), 1),
-                    {build_binary(b, "sub", build_real(b, x->dtype, 1), fraction), fraction}};
+                    {build_from_one(b, fraction), fraction}};
 }
 
 /* Each sample, with the channels of its offset group as a last axis. */
 static Value *deformed_samples(Call *c, Value *x, Value *weight) {
     Builder *b = c->b;
     Size groups = arg_size(c, "offset_groups", SIZE(1));
-    Size taps = size_binary(b, "mul", size_of(b, weight, 2), size_of(b, weight, 3));
+    Size taps = size_mul(b, size_of(b, weight, 2), size_of(b, weight, 3));
     Value *offsets = build_unflatten(b, arg_as(c, "offset", x->dtype), 1, SIZE(2));
     offsets = build_unflatten(b, offsets, 1, taps);
     Places down = places_along(c, 0, x, weight, offsets);
     Places across = places_along(c, 1, x, weight, offsets);
     if (arg_bool(c, "use_mask", false))
         for (int i = 0; i < 2; i++)
-            down.weights[i] =
-                build_binary(b, "mul", down.weights[i],
-                             build_unflatten(b, arg_as(c, "mask", x->dtype), 1, taps));
+            down.weights[i] = build_mul(b, down.weights[i],
+                                        build_unflatten(b, arg_as(c, "mask", x->dtype), 1, taps));
 
     /* One row of channels for each pixel of each image and offset group. */
     for (int axis = 2; axis < 4; axis++)
         x = build_pad_axis(b, x, axis, SIZE(1), SIZE(2));
-    Value *height = size_value(b, size_of(b, x, 2)), *width = size_value(b, size_of(b, x, 3));
-    x = build_unflatten(b, x, 1, size_binary(b, "div_floor", size_of(b, x, 1), groups));
+    Value *height = build_size(b, x, 2), *width = build_size(b, x, 3);
+    x = build_unflatten(b, x, 1, size_div(b, size_of(b, x, 1), groups));
     if (b->status)
         return x;
     Value *table = build_flatten(b, build_permute(b, x, (int64_t[]){0, 1, 3, 4, 2}), 0, 3);
     Size shape[] = {size_of(b, x, 0), groups, SIZE(1), SIZE(1), SIZE(1)};
-    Value *rows =
-        build_reshape(b, build_iota(b, size_binary(b, "mul", shape[0], groups)), shape, 5);
-    rows = build_binary(b, "add", build_binary(b, "mul", rows, height), down.first);
-    rows = build_binary(b, "add", build_binary(b, "mul", rows, width), across.first);
+    Value *rows = build_reshape(b, build_iota(b, size_mul(b, shape[0], groups)), shape, 5);
+    rows = build_add(b, build_mul(b, rows, height), down.first);
+    rows = build_add(b, build_mul(b, rows, width), across.first);
 
     Value *sum = NULL;
     for (int corner = 0; corner < 4; corner++) {
         Value *step = build_by(b, "add", build_by(b, "mul", width, corner >> 1), corner & 1);
-        Value *share =
-            build_binary(b, "mul", down.weights[corner >> 1], across.weights[corner & 1]);
-        Value *term =
-            build_binary(b, "mul", build_take(b, table, 0, build_binary(b, "add", rows, step)),
-                         build_unsqueeze(b, share, 5));
-        sum = sum ? build_binary(b, "add", sum, term) : term;
+        Value *share = build_mul(b, down.weights[corner >> 1], across.weights[corner & 1]);
+        Value *term = build_mul(b, build_take(b, table, 0, build_add(b, rows, step)),
+                                build_unsqueeze(b, share, 5));
+        sum = sum ? build_add(b, sum, term) : term;
     }
     return sum;
 }
@@ -135,7 +127,7 @@ static Value *deformable_convolution(Call *c) {
                      ATTRS(A_INTS("stride", ones, 2), A_INTS("dilation", ones, 2),
                            A_INTS("before", zeros, 2), A_INTS("after", zeros, 2),
                            A_INT("groups", arg_int(c, "groups", 1))));
-    return build_convert(b, y, c->dtype);
+    return as_result(c, y);
 }
 
 const Converter vision_converters[] = {

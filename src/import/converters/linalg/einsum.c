@@ -1,6 +1,5 @@
 /* einsum, and the products that are cases of it. Each pair of operands becomes one matmul. */
-#include "import/formulas/arithmetic.h"
-#include "import/graph/registry.h"
+#include "import/graph/converter.h"
 
 /* Labels are the axes of an ellipsis, which end at MAX_RANK, and then the 52 letters. */
 typedef uint64_t LabelSet;
@@ -8,12 +7,12 @@ typedef uint64_t LabelSet;
 enum { LETTERS = 26, LABEL_COUNT = MAX_RANK + 2 * LETTERS };
 _Static_assert(LABEL_COUNT <= 64, "a LabelSet has a bit for each label");
 
-typedef struct Term {
+typedef struct Subscripted {
     Value *value;
     int rank, labels[2 * MAX_RANK];
-} Term;
+} Subscripted;
 
-static LabelSet labels_of(const Term *term) {
+static LabelSet labels_of(const Subscripted *term) {
     LabelSet set = 0;
     for (int axis = 0; axis < term->rank; axis++)
         set |= ONLY(term->labels[axis]);
@@ -21,27 +20,27 @@ static LabelSet labels_of(const Term *term) {
 }
 
 /* The first axis with this label, or else the rank. */
-static int axis_of(const Term *term, int label) {
+static int axis_of(const Subscripted *term, int label) {
     int axis = 0;
     while (axis < term->rank && term->labels[axis] != label)
         axis++;
     return axis;
 }
 
-static void drop_label(Term *term, int axis) {
+static void drop_label(Subscripted *term, int axis) {
     term->rank--;
     memmove(term->labels + axis, term->labels + axis + 1, (term->rank - axis) * sizeof(int));
 }
 
 /* Appends those of a term's labels that are in a set. */
-static void take_labels(Term *to, const Term *from, LabelSet set) {
+static void take_labels(Subscripted *to, const Subscripted *from, LabelSet set) {
     for (int axis = 0; axis < from->rank; axis++)
         if (set & ONLY(from->labels[axis]))
             to->labels[to->rank++] = from->labels[axis];
 }
 
 /* Takes the diagonal where a label repeats, and sums over the labels that are not needed. */
-static void simplify(Builder *b, Term *term, LabelSet needed) {
+static void simplify(Builder *b, Subscripted *term, LabelSet needed) {
     for (int axis = 0; axis < term->rank && !b->status; axis++) {
         int label = term->labels[axis], first = axis_of(term, label);
         if (first == axis)
@@ -64,7 +63,7 @@ static void simplify(Builder *b, Term *term, LabelSet needed) {
 }
 
 /* An axis of size 1 that broadcasts against the other term might as well not be there. */
-static void drop_broadcast_axes(Builder *b, Term *term, const Term *other) {
+static void drop_broadcast_axes(Builder *b, Subscripted *term, const Subscripted *other) {
     for (int axis = term->rank - 1; axis >= 0 && !b->status; axis--) {
         int twin = axis_of(other, term->labels[axis]);
         if (term->value->shape[axis] == 1 && twin < other->rank && other->value->shape[twin] != 1) {
@@ -75,7 +74,7 @@ static void drop_broadcast_axes(Builder *b, Term *term, const Term *other) {
 }
 
 /* The term's axes in the order of `order`, which has the same labels. */
-static Value *arranged(Builder *b, const Term *term, const Term *order) {
+static Value *arranged(Builder *b, const Subscripted *term, const Subscripted *order) {
     int64_t axes[2 * MAX_RANK] = {0};
     for (int axis = 0; axis < order->rank; axis++)
         axes[axis] = axis_of(term, order->labels[axis]);
@@ -83,9 +82,9 @@ static Value *arranged(Builder *b, const Term *term, const Term *order) {
 }
 
 /* As [batch..., own, summed], with the shared labels in the order that `leader` has them. */
-static Value *as_matrices(Builder *b, const Term *term, const Term *leader, LabelSet batch,
-                          LabelSet summed) {
-    Term order = {0};
+static Value *as_matrices(Builder *b, const Subscripted *term, const Subscripted *leader,
+                          LabelSet batch, LabelSet summed) {
+    Subscripted order = {0};
     take_labels(&order, leader, batch);
     int rows = order.rank;
     take_labels(&order, term, ~(batch | summed));
@@ -96,7 +95,7 @@ static Value *as_matrices(Builder *b, const Term *term, const Term *leader, Labe
     return rows < columns ? build_flatten(b, x, rows, columns - 1) : build_unsqueeze(b, x, rows);
 }
 
-static Term contract(Builder *b, Term x, Term y, LabelSet needed) {
+static Subscripted contract(Builder *b, Subscripted x, Subscripted y, LabelSet needed) {
     simplify(b, &x, ~(LabelSet)0);
     simplify(b, &y, ~(LabelSet)0);
     drop_broadcast_axes(b, &x, &y);
@@ -104,7 +103,7 @@ static Term contract(Builder *b, Term x, Term y, LabelSet needed) {
     simplify(b, &x, needed | labels_of(&y));
     simplify(b, &y, needed | labels_of(&x));
     if (b->status)
-        return (Term){.value = x.value};
+        return (Subscripted){.value = x.value};
 
     LabelSet shared = labels_of(&x) & labels_of(&y), batch = shared & needed;
     Value *left = as_matrices(b, &x, &x, batch, shared & ~needed);
@@ -112,15 +111,14 @@ static Term contract(Builder *b, Term x, Term y, LabelSet needed) {
     Value *product =
         shared & ~needed
             ? build_linear(b, left, right, NULL)
-            : build_binary(b, "mul", left,
-                           build_transpose(b, right, right->rank - 2, right->rank - 1));
-    Term result = {0};
+            : build_mul(b, left, build_transpose(b, right, right->rank - 2, right->rank - 1));
+    Subscripted result = {0};
     take_labels(&result, &x, batch);
     take_labels(&result, &x, ~shared);
     take_labels(&result, &y, ~shared);
     Size shape[2 * MAX_RANK];
     for (int axis = 0; axis < result.rank; axis++) {
-        const Term *owner = labels_of(&x) & ONLY(result.labels[axis]) ? &x : &y;
+        const Subscripted *owner = labels_of(&x) & ONLY(result.labels[axis]) ? &x : &y;
         shape[axis] = size_of(b, owner->value, axis_of(owner, result.labels[axis]));
     }
     result.value = build_reshape(b, product, shape, result.rank);
@@ -129,8 +127,8 @@ static Term contract(Builder *b, Term x, Term y, LabelSet needed) {
 }
 
 /* From left to right. There is at least one term. */
-static Value *evaluate(Call *c, const Term *terms, size_t count, const Term *output) {
-    Term product = terms[0];
+static Value *evaluate(Call *c, const Subscripted *terms, size_t count, const Subscripted *output) {
+    Subscripted product = terms[0];
     for (size_t i = 1; i < count && !c->b->status; i++) {
         LabelSet needed = labels_of(output);
         for (size_t later = i + 1; later < count; later++)
@@ -152,12 +150,12 @@ static int letter_label(char letter) {
 }
 
 /* Reads one operand's subscripts, up to a comma or the arrow. */
-static Term parse_term(Call *c, const char **text, int rank) {
+static Subscripted parse_term(Call *c, const char **text, int rank) {
     size_t length = strcspn(*text, ",-");
     int unnamed = rank;
     for (size_t i = 0; i < length; i++)
         unnamed -= letter_label((*text)[i]) >= 0;
-    Term term = {0};
+    Subscripted term = {0};
     for (size_t i = 0; i < length && unnamed >= 0; i++) {
         if (letter_label((*text)[i]) >= 0)
             term.labels[term.rank++] = letter_label((*text)[i]);
@@ -172,14 +170,12 @@ static Term parse_term(Call *c, const char **text, int rank) {
 static Value *einsum(Call *c) {
     const char *text = arg_text(c, "equation", "");
     Inputs operands = arg_tensors(c, "tensors");
-    Term *terms = ARENA_NEW(c->b->arena, Term, operands.count + 1), output = {0};
-    if (!terms)
-        return builder_fail(c->b, out_of_memory());
+    Subscripted *terms = builder_array(c->b, operands.count, sizeof *terms), output = {0};
     int uses[LABEL_COUNT] = {0};
     for (size_t i = 0; i < operands.count && require(c, operands.values[i], "it is given None");
          i++) {
         terms[i] = parse_term(c, &text, operands.values[i]->rank);
-        terms[i].value = build_convert(c->b, operands.values[i], c->dtype);
+        terms[i].value = as_result(c, operands.values[i]);
         for (int axis = 0; axis < terms[i].rank; axis++)
             uses[terms[i].labels[axis]]++;
     }
@@ -197,8 +193,8 @@ static Value *einsum(Call *c) {
 }
 
 /* An operand whose axes have the labels from `first` on. */
-static Term numbered(Call *c, const char *name, int first) {
-    Term term = {.value = arg_as(c, name, c->dtype)};
+static Subscripted numbered(Call *c, const char *name, int first) {
+    Subscripted term = {.value = arg_operand(c, name)};
     for (; term.rank < term.value->rank; term.rank++)
         term.labels[term.rank] = first + term.rank;
     return term;
@@ -206,7 +202,7 @@ static Term numbered(Call *c, const char *name, int first) {
 
 /* Without lists of axes, this is `inner`, over the last of each. */
 static Value *tensordot(Call *c) {
-    Term terms[] = {numbered(c, "self", 0), numbered(c, "other", MAX_RANK)}, output = {0};
+    Subscripted terms[] = {numbered(c, "self", 0), numbered(c, "other", MAX_RANK)}, output = {0};
     Ints left = arg_axes(c, "dims_self", terms[0].rank);
     Ints right = arg_axes(c, "dims_other", terms[1].rank);
     if (!arg_given(c, "dims_self")) {
@@ -226,25 +222,26 @@ static Value *tensordot(Call *c) {
 
 static Value *bilinear(Call *c) {
     enum { OUT = MAX_RANK, FIRST, SECOND };
-    Term terms[] = {numbered(c, "input1", 0), numbered(c, "weight", OUT), numbered(c, "input2", 0)};
+    Subscripted terms[] = {numbered(c, "input1", 0), numbered(c, "weight", OUT),
+                           numbered(c, "input2", 0)};
     if (!require(c, terms[0].rank > 0 && terms[2].rank > 0, "its inputs are scalars"))
         return NULL;
-    Term output = terms[0];
+    Subscripted output = terms[0];
     output.labels[output.rank - 1] = OUT;
     terms[0].labels[terms[0].rank - 1] = FIRST;
     terms[2].labels[terms[2].rank - 1] = SECOND;
     Value *y = evaluate(c, terms, 3, &output), *bias = arg_optional(c, "bias", c->dtype);
-    return bias ? build_binary(c->b, "add", y, bias) : y;
+    return bias ? build_add(c->b, y, bias) : y;
 }
 
 /* What bilinear decomposes to. Each operand lacks the axes in its `expand` list. */
 static Value *trilinear(Call *c) {
     static const char *const names[][2] = {{"i1", "expand1"}, {"i2", "expand2"}, {"i3", "expand3"}};
-    Term terms[3] = {0}, output = {0};
+    Subscripted terms[3] = {0}, output = {0};
     int rank = c->declared->rank + (int)arg_shape(c, "sumdim").count;
     if (!require(c, rank <= MAX_RANK, "it has more than %d axes", MAX_RANK))
         return NULL;
-    Term all = {0};
+    Subscripted all = {0};
     for (; all.rank < rank; all.rank++)
         all.labels[all.rank] = all.rank;
     for (size_t i = 0; i <= COUNT_OF(terms); i++) {
@@ -255,7 +252,7 @@ static Value *trilinear(Call *c) {
         take_labels(i < COUNT_OF(terms) ? &terms[i] : &output, &all, ~set);
     }
     for (size_t i = 0; i < COUNT_OF(terms); i++) {
-        terms[i].value = arg_as(c, names[i][0], c->dtype);
+        terms[i].value = arg_operand(c, names[i][0]);
         require(c, terms[i].value->rank == terms[i].rank, "`%s` does not suit it", names[i][1]);
     }
     return evaluate(c, terms, 3, &output);

@@ -1,6 +1,5 @@
 /* Factorizations, eigenvalues and determinants. */
-#include "import/formulas/matrices.h"
-#include "import/graph/registry.h"
+#include "import/graph/converter.h"
 
 /* ---- Triangular factors. ---- */
 
@@ -29,7 +28,7 @@ static Value *lu_factor(Call *c) {
 }
 
 static Value *first_rows(Builder *b, Value *a, Size count) {
-    return build_slice(b, a, a->rank - 2, SIZE(0), count, SIZE(1));
+    return build_head(b, a, a->rank - 2, count);
 }
 
 static Size shorter_side(Builder *b, Value *a) {
@@ -50,8 +49,7 @@ static Value *give_unpacked(Call *c, Value *packed, Value *pivots) {
         give_empty(c, 2);
         return NULL;
     }
-    Value *lower = build_triangle(
-        b, "le", build_slice(b, packed, packed->rank - 1, SIZE(0), k, SIZE(1)), SIZE(0));
+    Value *lower = build_triangle(b, "le", build_head(b, packed, packed->rank - 1, k), SIZE(0));
     give_cast(c, 1, build_unit_diagonal(b, lower));
     return give_cast(c, 2, build_triangle(b, "ge", first_rows(b, packed, k), SIZE(0)));
 }
@@ -100,8 +98,7 @@ static Value *determinant_factors(Call *c) {
     Value *diagonal = build_main_diagonal(b, factors.of[0]);
     Value *pivots = build_cast(b, build_from_column(b, factors.of[1]), RUSH_I64);
     Value *places = build_by(b, "add", build_iota(b, columns_of(b, factors.of[0])), 1);
-    return build_where(b, build_binary(b, "eq", pivots, places), diagonal,
-                       build_unary(b, "neg", diagonal));
+    return build_where(b, build_binary(b, "eq", pivots, places), diagonal, build_neg(b, diagonal));
 }
 
 static Value *total(Builder *b, const char *kind, Value *vector) {
@@ -120,7 +117,7 @@ static Value *log_determinant(Call *c) {
     Value *size = total(b, "sum", build_unary(b, "log", build_unary(b, "abs", factors)));
     if (c->row->option) {
         size = build_convert(b, size, sign->dtype);
-        return give_cast(c, 0, build_binary(b, "add", size, build_unary(b, "log", sign)));
+        return give_cast(c, 0, build_add(b, size, build_unary(b, "log", sign)));
     }
     give_cast(c, 1, size);
     return give_cast(c, 0, sign);
@@ -183,7 +180,7 @@ static Value *completed(Builder *b, Value *u) {
         return u;
     Value *q = build_q(b, build_factors(b, "qr", IN(u), 2), rows);
     int axis = u->rank - 1;
-    return build_concat(b, IN(u, build_slice(b, q, axis, columns, rows, SIZE(1))), axis);
+    return build_concat(b, IN(u, build_span(b, q, axis, columns, rows)), axis);
 }
 
 static Value *singular_values(Call *c) {
@@ -244,7 +241,7 @@ static Value *polar(Call *c) {
     return give_cast(c, 0, build_product(b, factors.of[1], build_adjoint(b, v)));
 }
 
-const Converter linalg_factors_converters[] = {
+const Converter factors_converters[] = {
     {OPS("aten.linalg_lu_factor.default"), lu_factor, "linalg", .option = RAISES},
     {OPS("aten.linalg_lu_factor_ex.default"), lu_factor, "linalg"},
     {OPS("aten._lu_with_info.default"), lu_factor, "linalg", .option = NEVER_RAISES},

@@ -1,11 +1,6 @@
 /* Matrix products. Operands take the result's dtype, which is how autocast narrows them. */
-#include "import/formulas/arithmetic.h"
 #include "import/formulas/float8.h"
-#include "import/graph/registry.h"
-
-static Value *operand(Call *c, const char *name) {
-    return arg_as(c, name, c->dtype);
-}
+#include "import/graph/converter.h"
 
 /* As torch.matmul. */
 static Value *multiply(Builder *b, Value *x, Value *y, Value *bias) {
@@ -18,11 +13,11 @@ static Value *multiply(Builder *b, Value *x, Value *y, Value *bias) {
 }
 
 static Value *matmul(Call *c) {
-    return multiply(c->b, operand(c, "0"), operand(c, "1"), NULL);
+    return multiply(c->b, arg_operand(c, "0"), arg_operand(c, "1"), NULL);
 }
 
 static Value *conjugate_dot(Call *c) {
-    return multiply(c->b, build_conjugate(c->b, operand(c, "0")), operand(c, "1"), NULL);
+    return multiply(c->b, build_conjugate(c->b, arg_operand(c, "0")), arg_operand(c, "1"), NULL);
 }
 
 /* True if `addend` has one element for each column of a product. */
@@ -32,7 +27,7 @@ static bool is_bias(const Value *addend, int64_t columns) {
 
 static Value *linear(Call *c) {
     Builder *b = c->b;
-    Value *x = operand(c, "input"), *weight = operand(c, "weight"), *y;
+    Value *x = arg_operand(c, "input"), *weight = arg_operand(c, "weight"), *y;
     Value *addend = arg_optional(c, "bias", c->dtype);
     Value *bias = addend && weight->rank == 2 && is_bias(addend, weight->shape[0]) ? addend : NULL;
     if (weight->rank == 1)
@@ -41,36 +36,30 @@ static Value *linear(Call *c) {
         y = build_squeeze(b, build_linear(b, build_unsqueeze(b, x, 0), weight, bias), 0);
     else
         y = build_linear(b, x, weight, bias);
-    return addend && !bias ? build_binary(b, "add", y, addend) : y;
-}
-
-static bool is_one(Call *c, const char *factor) {
-    return !arg_given(c, factor) || arg_equals(c, factor, 1);
+    return addend && !bias ? build_add(b, y, addend) : y;
 }
 
 static Value *scaled(Call *c, Value *x, const char *factor) {
-    if (is_one(c, factor))
-        return x;
-    return build_binary(c->b, "mul", x, arg_as(c, factor, x->dtype));
+    return arg_differs(c, factor, 1) ? build_mul(c->b, x, arg_as(c, factor, x->dtype)) : x;
 }
 
 /* PyTorch adds to a 16-bit product before it rounds it. */
 static Value *wide_operand(Call *c, const char *name) {
-    return build_convert(c->b, operand(c, name), working_dtype(c->dtype));
+    return build_convert(c->b, arg_operand(c, name), working_dtype(c->dtype));
 }
 
 /* beta * self + alpha * product. With a beta of 0, not even a NaN of `self` is read. */
 static Value *accumulate(Call *c, Value *product) {
     product = scaled(c, product, "alpha");
     if (!arg_equals(c, "beta", 0))
-        product = build_binary(c->b, "add", product, scaled(c, wide_operand(c, "self"), "beta"));
-    return build_convert(c->b, product, c->dtype);
+        product = build_add(c->b, product, scaled(c, wide_operand(c, "self"), "beta"));
+    return as_result(c, product);
 }
 
 static Value *add_product(Call *c) {
-    Value *addend = operand(c, "self"), *x = operand(c, "1"), *y = operand(c, "2");
-    if (y->rank >= 2 && is_bias(addend, y->shape[y->rank - 1]) && is_one(c, "alpha") &&
-        is_one(c, "beta"))
+    Value *addend = arg_operand(c, "self"), *x = arg_operand(c, "1"), *y = arg_operand(c, "2");
+    if (y->rank >= 2 && is_bias(addend, y->shape[y->rank - 1]) && !arg_differs(c, "alpha", 1) &&
+        !arg_differs(c, "beta", 1))
         return multiply(c->b, x, y, addend);
     return accumulate(c, multiply(c->b, wide_operand(c, "1"), wide_operand(c, "2"), NULL));
 }
@@ -85,7 +74,7 @@ static Value *outer_product(Builder *b, Value *x, Value *y) {
 }
 
 static Value *outer(Call *c) {
-    return outer_product(c->b, operand(c, "0"), operand(c, "1"));
+    return outer_product(c->b, arg_operand(c, "0"), arg_operand(c, "1"));
 }
 
 static Value *add_outer(Call *c) {
@@ -109,13 +98,44 @@ static Value *scaled_product(Call *c) {
     require(c, !arg_given(c, "scale_result") && arg_ints(c, "contraction_dim").count == 0,
             "`scale_result` and `contraction_dim` are not supported");
     Value *x = arg_as(c, "self", RUSH_F32), *y = arg_as(c, "mat2", RUSH_F32);
-    y = build_binary(b, "mul", multiply(b, x, y, NULL), operand_scale(c, "scale_a", 1));
-    y = build_binary(b, "mul", y, operand_scale(c, "scale_b", 0));
+    y = build_mul(b, multiply(b, x, y, NULL), operand_scale(c, "scale_a", 1));
+    y = build_mul(b, y, operand_scale(c, "scale_b", 0));
     Value *bias = arg_optional(c, "bias", RUSH_F32);
-    return as_result_dtype(c, bias ? build_binary(b, "add", y, bias) : y);
+    y = bias ? build_add(b, y, bias) : y;
+    const Float8 *format = c->result_count ? float8_of(result_meta(c, 0)) : NULL;
+    return format ? float8_encode(b, format, y) : as_result(c, y);
 }
 
-const Converter product_converters[] = {
+/* The rows of `x` up to each offset, times that group's matrix. Rows after the last give zeros. */
+static Value *grouped_product(Call *c) {
+    enum { MAX_GROUPS = 4096 };
+    Builder *b = c->b;
+    Value *x = arg_operand(c, "0"), *matrices = arg_operand(c, "1");
+    int64_t count = matrices->shape[0];
+    if (!require(c,
+                 x->rank == 2 && matrices->rank == 3 && !arg_given(c, "bias") && count > 0 &&
+                     count <= MAX_GROUPS,
+                 "only groups of rows are supported, without a bias, and at most %d", MAX_GROUPS))
+        return x;
+    Size *ends = ARENA_NEW(b->arena, Size, count + 1);
+    Value **parts = ARENA_NEW(b->arena, Value *, count);
+    if (!ends || !parts)
+        return builder_fail(b, out_of_memory());
+    /* Every offset is read before any product, so that the products can be planned together. */
+    Value *offsets = arg_as(c, "offs", RUSH_I64);
+    for (int64_t i = 0; i < count; i++)
+        parts[i] = build_pick(b, offsets, 0, SIZE(i));
+    for (int64_t i = 0; i < count; i++)
+        ends[i + 1].value = build(b, &op_item, IN(parts[i]), NO_ATTRS);
+    matrices = build_transpose(b, matrices, 1, 2);
+    for (int64_t i = 0; i < count; i++)
+        parts[i] = build_linear(b, build_span(b, x, 0, ends[i], ends[i + 1]),
+                                build_pick(b, matrices, 0, SIZE(i)), NULL);
+    return build_pad_axis(b, build_concat(b, (Inputs){parts, (size_t)count}, 0), 0, SIZE(0),
+                          size_sub(b, size_of(b, x, 0), ends[count]));
+}
+
+const Converter matmul_converters[] = {
     {OPS("aten.matmul.default", "aten.linalg_matmul.default", "aten.mm.default", "aten.bmm.default",
          "aten.mv.default", "aten.dot.default", "aten._int_mm.default", "aten._sparse_mm.default"),
      matmul, "matmul"},
@@ -129,5 +149,7 @@ const Converter product_converters[] = {
      "index matmul binary"},
     {OPS("aten.outer.default", "aten.ger.default"), outer, "binary"},
     {OPS("aten.addr.default"), add_outer, "binary"},
+    {OPS("aten._grouped_mm.default", "transformers.grouped_mm_fallback.default"), grouped_product,
+     "matmul concat"},
     {0},
 };

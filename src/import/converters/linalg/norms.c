@@ -1,6 +1,5 @@
 /* Norms of vectors and matrices, and condition numbers. */
-#include "import/formulas/matrices.h"
-#include "import/graph/registry.h"
+#include "import/graph/converter.h"
 
 #include <math.h>
 
@@ -11,7 +10,7 @@ static bool keeps_axes(Call *c) {
 static Value *norm_of_order(Call *c, double order) {
     Value *x = arg_measured(c, "self");
     Value *y = build_norm(c->b, x, order, arg_reduced_axes(c, x), keeps_axes(c));
-    return build_convert(c->b, y, c->dtype);
+    return as_result(c, y);
 }
 
 /* The row's kind names the argument that holds the order. */
@@ -24,25 +23,25 @@ static Value *sum_of_powers(Call *c) {
     Value *x = build_unary(b, "abs", arg_measured(c, "self"));
     Value *powers = build_by(b, "pow", x, arg_real(c, "ord", 2));
     Value *y = build_reduce(b, "sum", powers, arg_reduced_axes(c, x), keeps_axes(c));
-    return build_convert(b, y, c->dtype);
+    return as_result(c, y);
 }
 
 /* ---- Matrices ---- */
 
-typedef struct Order {
+typedef struct NormOrder {
     enum { NUMBER, FROBENIUS, NUCLEAR } kind;
     double number;
-} Order;
+} NormOrder;
 
-static Order arg_order(Call *c, const char *name, Order fallback) {
+static NormOrder arg_order(Call *c, const char *name, NormOrder fallback) {
     if (!arg_given(c, name))
         return fallback;
     if (arg_is_number(c, name))
-        return (Order){NUMBER, arg_real(c, name, 2)};
-    return (Order){strcmp(arg_text(c, name, ""), "nuc") == 0 ? NUCLEAR : FROBENIUS, 0};
+        return (NormOrder){NUMBER, arg_real(c, name, 2)};
+    return (NormOrder){strcmp(arg_text(c, name, ""), "nuc") == 0 ? NUCLEAR : FROBENIUS, 0};
 }
 
-static bool needs_singular_values(Order order) {
+static bool needs_singular_values(NormOrder order) {
     return order.kind == NUCLEAR || fabs(order.number) == 2;
 }
 
@@ -51,7 +50,7 @@ static Value *along_last(Builder *b, Value *x, double order) {
 }
 
 /* Of the last two axes. */
-static Value *build_matrix_norm(Builder *b, Value *a, Order order) {
+static Value *build_matrix_norm(Builder *b, Value *a, NormOrder order) {
     if (a->rank < 2)
         return builder_fail(b, fail(RUSH_INVALID_ARGUMENT, "%s is no matrix", SHAPE_TEXT(a)));
     if (needs_singular_values(order)) {
@@ -69,13 +68,13 @@ static Value *matrix_norm(Call *c) {
     Builder *b = c->b;
     Value *x = arg_measured(c, "self");
     Ints axes = arg_axes(c, "dim", x->rank);
-    Order order = arg_order(c, "ord", (Order){(int)c->row->option, 0});
+    NormOrder order = arg_order(c, "ord", (NormOrder){(int)c->row->option, 0});
     Value *y = build_matrix_norm(b, build_axes_last(b, x, axes), order);
     unsigned reduced = axes.count ? arg_reduced_axes(c, x) : 3U << wrap_axis(c, -2, x->rank);
     for (int axis = 0; keeps_axes(c) && axis < x->rank; axis++)
         if (reduced >> axis & 1)
             y = build_unsqueeze(b, y, axis);
-    return build_convert(b, y, c->dtype);
+    return as_result(c, y);
 }
 
 static Value *vector_or_matrix_norm(Call *c) {
@@ -89,17 +88,17 @@ static Value *vector_or_matrix_norm(Call *c) {
 static Value *condition_number(Call *c) {
     Builder *b = c->b;
     Value *a = arg_matrix(c, "self"), *y;
-    Order order = arg_order(c, "p", (Order){NUMBER, 2});
+    NormOrder order = arg_order(c, "p", (NormOrder){NUMBER, 2});
     if (needs_singular_values(order)) {
         Value *values = build_singular_values(b, a);
         double extreme = order.kind == NUCLEAR ? 1 : order.number * INFINITY;
         y = along_last(b, values, extreme);
-        y = build_binary(b, "mul", y, along_last(b, build_unary(b, "reciprocal", values), extreme));
+        y = build_mul(b, y, along_last(b, build_unary(b, "reciprocal", values), extreme));
         return give_cast(c, 0, y);
     }
     Value *info, *inverse = build_inverse(b, a, &info);
     y = build_matrix_norm(b, a, order);
-    y = build_binary(b, "mul", y, build_matrix_norm(b, inverse, order));
+    y = build_mul(b, y, build_matrix_norm(b, inverse, order));
     Value *singular = build_convert(b, build_number(b, info), RUSH_BOOL);
     singular = build_binary(b, "or", singular, build_unary(b, "isnan", y));
     return give_cast(c, 0, build_masked(b, y, singular, INFINITY));
@@ -107,7 +106,7 @@ static Value *condition_number(Call *c) {
 
 #define CORE "reduce unary binary"
 
-const Converter linalg_norms_converters[] = {
+const Converter norms_converters[] = {
     {OPS("aten.linalg_vector_norm.default"), vector_norm, CORE, "ord"},
     {OPS("aten.norm.Scalar", "aten.norm.ScalarOpt_dim", "aten.norm.ScalarOpt_dtype",
          "aten.norm.ScalarOpt_dim_dtype", "aten.frobenius_norm.dim"),

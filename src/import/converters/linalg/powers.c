@@ -1,26 +1,20 @@
 /* Chains of products, and functions of a matrix. */
-#include "import/formulas/matrices.h"
-#include "import/graph/registry.h"
+#include "import/graph/converter.h"
 
 /* The longest side that two neighbours share is summed over first, which keeps the products small.
  */
 static Value *chain(Call *c) {
     Builder *b = c->b;
-    Inputs list = arg_tensors(c, "0");
-    Value **matrices = (Value **)list.values;
-    for (size_t i = 0; i < list.count; i++) {
-        if (!require(c, matrices[i] && matrices[i]->rank > 0, "an operand is no matrix"))
-            return NULL;
-        matrices[i] = build_convert(b, matrices[i], c->dtype);
-    }
-    if (!require(c, list.count > 0, "its list is empty"))
+    size_t length;
+    Value **matrices = arg_parts(c, "0", c->dtype, &length);
+    if (!require(c, length > 0, "its list is empty"))
         return NULL;
-    bool from_vector = matrices[0]->rank == 1, to_vector = matrices[list.count - 1]->rank == 1;
+    bool from_vector = matrices[0]->rank == 1, to_vector = matrices[length - 1]->rank == 1;
     if (from_vector)
         matrices[0] = build_unsqueeze(b, matrices[0], 0);
     if (to_vector)
-        matrices[list.count - 1] = build_column(b, matrices[list.count - 1], c->dtype);
-    for (size_t count = list.count; count > 1; count--) {
+        matrices[length - 1] = build_column(b, matrices[length - 1], c->dtype);
+    for (size_t count = length; count > 1; count--) {
         size_t best = 1;
         for (size_t i = 2; i < count; i++)
             best = matrices[i]->shape[0] > matrices[best]->shape[0] ? i : best;
@@ -69,7 +63,7 @@ static Value *square_root(Call *c) {
 /* The option says whether the powers increase by default. */
 static Value *vandermonde(Call *c) {
     Builder *b = c->b;
-    Value *x = build_with_axis(b, arg_as(c, "x", c->dtype));
+    Value *x = build_with_axis(b, arg_operand(c, "x"));
     int axis = x->rank;
     Size count = arg_size(c, "N", size_of(b, x, axis - 1));
     Value *places = build_iota(b, count);
@@ -77,11 +71,11 @@ static Value *vandermonde(Call *c) {
     Value *y = build_scan(b, "prod", factors, axis);
     if (arg_bool(c, "increasing", c->row->option))
         return y;
-    Value *last = size_value(b, size_binary(b, "sub", count, SIZE(1)));
-    return build_take(b, y, axis, build_binary(b, "sub", last, places));
+    Value *last = size_value(b, size_sub(b, count, SIZE(1)));
+    return build_take(b, y, axis, build_sub(b, last, places));
 }
 
-const Converter linalg_products_converters[] = {
+const Converter powers_converters[] = {
     {OPS("aten.linalg_multi_dot.default", "aten.chain_matmul.default"), chain, "matmul"},
     {OPS("aten.linalg_matrix_power.default", "aten.matrix_power.default"), power, "matmul linalg"},
     {OPS("aten.linalg_matrix_exp.default", "aten.matrix_exp.default"), exponential, "linalg"},

@@ -1,7 +1,6 @@
 /* Linear systems, inverses and ranks. Where a row has the option, it raises on a singular matrix.
  */
-#include "import/formulas/matrices.h"
-#include "import/graph/registry.h"
+#include "import/graph/converter.h"
 
 #include <float.h>
 
@@ -112,7 +111,7 @@ static Value *as_matrix(Builder *b, Value *x, int split, Size shape[MAX_RANK]) {
     Size sides[] = {SIZE(1), SIZE(1)};
     sizes_of(b, x, shape);
     for (int axis = 0; axis < x->rank; axis++)
-        sides[axis >= split] = size_binary(b, "mul", sides[axis >= split], shape[axis]);
+        sides[axis >= split] = size_mul(b, sides[axis >= split], shape[axis]);
     return build_reshape(b, x, sides, 2);
 }
 
@@ -170,12 +169,12 @@ static Value *significant(Call *c, Value *a, Value *values) {
     if (!relative) {
         bool wide = dtype_part(arg_tensor(c, "0")->dtype) == RUSH_F64;
         Size rows = rows_of(b, a), longer = size_binary(b, "max", rows, columns_of(b, a));
-        relative = build_by(b, "mul", build_convert(b, size_value(b, longer), RUSH_F64),
-                            wide ? DBL_EPSILON : FLT_EPSILON);
+        relative =
+            build_by(b, "mul", size_as(b, longer, RUSH_F64), wide ? DBL_EPSILON : FLT_EPSILON);
         relative = build_masked(b, relative, build_by(b, "gt", absolute, 0), 0);
     }
-    Value *largest = build_slice(b, values, values->rank - 1, SIZE(0), SIZE(1), SIZE(1));
-    Value *least = build_binary(b, "mul", largest, build_column(b, relative, RUSH_F64));
+    Value *largest = build_head(b, values, values->rank - 1, SIZE(1));
+    Value *least = build_mul(b, largest, build_column(b, relative, RUSH_F64));
     least = build_binary(b, "max", least, build_column(b, absolute, RUSH_F64));
     return build_binary(b, "gt", values, least);
 }
@@ -198,7 +197,7 @@ static Value *pseudoinverse(Call *c) {
                      build_recomposed(b, svd.of[2], build_column(b, weights, RUSH_F64), svd.of[1]));
 }
 
-const Converter linalg_solvers_converters[] = {
+const Converter solvers_converters[] = {
     {OPS("aten.linalg_inv.default", "aten.inverse.default"), inverse, "linalg", .option = true},
     {OPS("aten.linalg_inv_ex.default"), inverse, "linalg"},
     {OPS("aten.linalg_solve.default"), solve, "linalg", .option = true},

@@ -1,7 +1,5 @@
-#include "import/converters/linalg/sparse.h"
-
-#include "import/formulas/arithmetic.h"
-#include "import/graph/nodes.h"
+/* Sparse matrices that a graph builds for its own products, as a graph network does. */
+#include "import/graph/registry.h"
 
 static const char unreadable[] =
     "a sparse matrix can only be transposed, made dense, or multiplied by a dense one";
@@ -15,16 +13,13 @@ typedef struct Sparse {
 } Sparse;
 
 static const Sparse *arg_sparse(const Call *c, const char *name) {
-    const json_t *position = json_object_get(c->scope->names, arg_item(c, name).name);
-    const Binding *binding = position ? c->scope->bindings[json_integer_value(position)] : NULL;
+    const Binding *binding = scope_lookup(c->scope, arg_item(c, name).name);
     return binding && binding->problem == unreadable ? (const Sparse *)binding : NULL;
 }
 
 static Value *give_sparse(Call *c, Sparse matrix) {
     matrix.binding = (Binding){.problem = unreadable};
-    Sparse *kept = arena_copy(c->b->arena, &matrix, sizeof matrix);
-    if (!kept)
-        return builder_fail(c->b, out_of_memory());
+    Sparse *kept = builder_copy(c->b, &matrix, sizeof matrix);
     if (!c->b->status) {
         scope_bind(c->scope, c->results->name, &kept->binding);
         c->results->name = NULL; /* there is no value to check */
@@ -36,8 +31,8 @@ static Value *from_entries(Call *c) {
     Sizes size = arg_shape(c, "size");
     require(c, size.count == 2 && arg_tensor(c, "values")->rank == 1,
             "of sparse tensors, only matrices are supported");
-    return give_sparse(c, (Sparse){.indices = scope_find(c->scope, arg_item(c, "indices").name),
-                                   .values = scope_find(c->scope, arg_item(c, "values").name),
+    return give_sparse(c, (Sparse){.indices = arg_binding(c, "indices"),
+                                   .values = arg_binding(c, "values"),
                                    .shape = {size.items[0], size.items[1]}});
 }
 
@@ -45,7 +40,7 @@ static Value *from_dense(Call *c) {
     Builder *b = c->b;
     Value *x = arg_tensor(c, "self");
     require(c, x->rank == 2, "of sparse tensors, only matrices are supported");
-    Value *indices = build_transpose(b, build(b, &op_nonzero, IN(x), NO_ATTRS), 0, 1);
+    Value *indices = build_transpose(b, build_nonzero(b, x), 0, 1);
     Value *values = build(
         b, &op_index, IN(x, build_pick(b, indices, 0, SIZE(0)), build_pick(b, indices, 0, SIZE(1))),
         NO_ATTRS);
@@ -66,8 +61,7 @@ static Value *copy(Call *c) {
     Sparse matrix = *arg_sparse(c, "0");
     require(c, c->results->binding, "%s", unreadable); /* `to` may ask for a dense layout */
     matrix.indices = binding_new(b, binding_read(b, matrix.indices), NULL);
-    matrix.values =
-        binding_new(b, build_convert(b, binding_read(b, matrix.values), c->dtype), NULL);
+    matrix.values = binding_new(b, as_result(c, binding_read(b, matrix.values)), NULL);
     matrix.is_transposed ^= swaps_axes(c);
     return give_sparse(c, matrix);
 }
@@ -81,8 +75,8 @@ static Value *to_dense(Call *c) {
     Builder *b = c->b;
     const Sparse *matrix = arg_sparse(c, "0");
     Size shape[] = {matrix->shape[matrix->is_transposed], matrix->shape[!matrix->is_transposed]};
-    Value *zeros = build_expand(b, build_int(b, c->dtype, 0), shape, 2);
-    Value *values = build_convert(b, binding_read(b, matrix->values), c->dtype);
+    Value *zeros = build_zeros(b, c->dtype, shape, 2);
+    Value *values = as_result(c, binding_read(b, matrix->values));
     return build(b, &op_index_put, IN(zeros, values, places(b, matrix, 0), places(b, matrix, 1)),
                  ATTRS(A_INT("accumulate", true)));
 }
@@ -101,22 +95,20 @@ static Value *product(Call *c) {
         return dense;
     int axis = side ? dense->rank - 1 : 0;
     Value *values = build_convert(b, binding_read(b, matrix->values), dtype);
-    Value *lines = build_binary(b, "mul", build_take(b, dense, axis, places(b, matrix, !side)),
-                                build_along(b, values, axis, dense->rank));
+    Value *lines = build_mul(b, build_take(b, dense, axis, places(b, matrix, !side)),
+                             build_along(b, values, axis, dense->rank));
     Size shape[MAX_RANK];
     sizes_of(b, dense, shape);
     shape[axis] = matrix->shape[side ^ matrix->is_transposed];
-    Value *y = build_expand(b, build_int(b, dtype, 0), shape, dense->rank);
-    y = build(b, &op_index_put, IN(y, lines, places(b, matrix, side)),
-              ATTRS(A_INT("axis", axis), A_INT("accumulate", true)));
+    Value *y = build_zeros(b, dtype, shape, dense->rank);
+    y = build_add_at(b, y, axis, places(b, matrix, side), lines);
     if (arg_given(c, "alpha"))
-        y = build_binary(b, "mul", y, arg_as(c, "alpha", dtype));
+        y = build_mul(b, y, arg_as(c, "alpha", dtype));
     if (c->row->option && !arg_equals(c, "beta", 0)) {
-        Value *addend =
-            build_binary(b, "mul", arg_as(c, "0", dtype), arg_scalar(c, "beta", dtype, 1));
-        y = build_binary(b, "add", y, addend);
+        Value *addend = build_mul(b, arg_as(c, "0", dtype), arg_scalar(c, "beta", dtype, 1));
+        y = build_add(b, y, addend);
     }
-    return build_convert(b, y, c->dtype);
+    return as_result(c, y);
 }
 
 static const Converter makers[] = {
@@ -143,21 +135,13 @@ static const Converter products[] = {
     {0},
 };
 
-static const Converter *row_in(const Converter *table, const char *op) {
-    for (; table->ops; table++)
-        for (const char *const *name = table->ops; *name; name++)
-            if (strcmp(*name, op) == 0)
-                return table;
-    return NULL;
-}
-
 const Converter *sparse_converter(Call *c) {
     const char *op = c->b->origin->op;
-    const Converter *row = row_in(makers, op);
+    const Converter *row = table_row(makers, op);
     if (!row && arg_sparse(c, "0"))
-        row = row_in(readers, op);
+        row = table_row(readers, op);
     if (!row && (arg_sparse(c, "0") || arg_sparse(c, "1") || arg_sparse(c, "2")))
-        row = row_in(products, op);
+        row = table_row(products, op);
     if (!row || c->result_count != 1 || rush_status_code(c->b->status) == RUSH_OUT_OF_MEMORY)
         return NULL;
     if (row->convert != product && row->convert != to_dense) {

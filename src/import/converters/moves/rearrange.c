@@ -1,6 +1,6 @@
-/* Operators that move elements in a fixed pattern: into slices and diagonals, flipped or rolled. */
-#include "import/formulas/arithmetic.h"
-#include "import/graph/registry.h"
+/* Operators that move elements in a fixed pattern: into slices, flipped, rolled, padded or
+ * shuffled. */
+#include "import/graph/converter.h"
 
 static Value *put_slice(Call *c, Value *values, int axis, Size start, Size end, Size step) {
     Builder *b = c->b;
@@ -10,13 +10,13 @@ static Value *put_slice(Call *c, Value *values, int axis, Size start, Size end, 
 }
 
 static Value *slice_scatter(Call *c) {
-    return put_slice(c, arg_as(c, "src", c->dtype), arg_axis(c, "dim", 0, c->declared->rank),
+    return put_slice(c, arg_operand(c, "src"), arg_axis(c, "dim", 0, c->declared->rank),
                      arg_size(c, "start", SIZE(0)), arg_size(c, "end", SIZE(INT64_MAX)),
                      arg_size(c, "step", SIZE(1)));
 }
 
 static Value *select_scatter(Call *c) {
-    Value *x = arg_tensor(c, "self"), *values = arg_as(c, "src", c->dtype);
+    Value *x = arg_tensor(c, "self"), *values = arg_operand(c, "src");
     int axis = arg_axis(c, "dim", 0, x->rank);
     Size at = arg_size(c, "index", SIZE(0));
     /* A slice would pass over a position that is out of range. */
@@ -28,82 +28,6 @@ static Value *select_scatter(Call *c) {
                      SIZE(1));
 }
 
-/* The rows and the columns of one diagonal of x's last two axes. */
-static void diagonal_indices(Builder *b, Value *x, int64_t offset, Value *indices[2]) {
-    Size starts[] = {size_binary(b, "max", size_binary(b, "sub", SIZE(0), SIZE(offset)), SIZE(0)),
-                     SIZE(offset > 0 ? offset : 0)};
-    Size rows = size_binary(b, "sub", size_of(b, x, x->rank - 2), starts[0]);
-    Size columns = size_binary(b, "sub", size_of(b, x, x->rank - 1), starts[1]);
-    Value *steps =
-        build_iota(b, size_binary(b, "max", size_binary(b, "min", rows, columns), SIZE(0)));
-    for (int i = 0; i < 2; i++)
-        indices[i] = build_binary(b, "add", steps, size_value(b, starts[i]));
-}
-
-static Value *take_diagonal(Builder *b, Value *matrix, int64_t offset) {
-    Value *at[2];
-    diagonal_indices(b, matrix, offset, at);
-    return build(b, &op_index, IN(matrix, at[0], at[1]), NO_ATTRS);
-}
-
-static Value *put_diagonal(Builder *b, Value *x, int64_t offset, Value *values) {
-    Value *at[2];
-    diagonal_indices(b, x, offset, at);
-    return build(b, &op_index_put, IN(x, values, at[0], at[1]), ATTRS(A_INT("axis", x->rank - 2)));
-}
-
-/* The permutation of the result's axes that puts `dim1` and `dim2` last. */
-static void matrix_axes_last(Call *c, int64_t first_default, int64_t order[MAX_RANK]) {
-    int rank = c->declared->rank, count = 0;
-    int rows = arg_axis(c, "dim1", first_default, rank);
-    int columns = arg_axis(c, "dim2", first_default + 1, rank);
-    if (!require(c, rows != columns, "a diagonal needs two different axes"))
-        return;
-    for (int axis = 0; axis < rank; axis++)
-        if (axis != rows && axis != columns)
-            order[count++] = axis;
-    order[count] = rows;
-    order[count + 1] = columns;
-}
-
-static Value *diagonal_scatter(Call *c) {
-    int64_t order[MAX_RANK] = {0};
-    matrix_axes_last(c, 0, order);
-    Value *x = build_permute(c->b, arg_tensor(c, "self"), order);
-    Value *y = put_diagonal(c->b, x, arg_int(c, "offset", 0), arg_as(c, "src", c->dtype));
-    return build_unpermute(c->b, y, order);
-}
-
-/* Square matrices of zeros, with the last axis of `x` on one diagonal. */
-static Value *embed_diagonal(Builder *b, Value *x, int64_t offset) {
-    Size shape[MAX_RANK + 1], distance = size_binary(b, "sub", SIZE(0), SIZE(offset));
-    Size side =
-        size_binary(b, "add", size_of(b, x, x->rank - 1), offset > 0 ? SIZE(offset) : distance);
-    if (b->status)
-        return x;
-    sizes_of(b, x, shape);
-    shape[x->rank - 1] = shape[x->rank] = side;
-    return put_diagonal(b, build_expand(b, build_int(b, x->dtype, 0), shape, x->rank + 1), offset,
-                        x);
-}
-
-static Value *diagonal_matrix(Call *c) {
-    int64_t order[MAX_RANK] = {0};
-    matrix_axes_last(c, -2, order);
-    Value *y = embed_diagonal(c->b, arg_tensor(c, "self"), arg_int(c, "offset", 0));
-    return build_unpermute(c->b, y, order);
-}
-
-static Value *diag(Call *c) {
-    Value *x = arg_tensor(c, "self");
-    int64_t offset = arg_int(c, "diagonal", 0);
-    return x->rank == 1 ? embed_diagonal(c->b, x, offset) : take_diagonal(c->b, x, offset);
-}
-
-static Value *trace(Call *c) {
-    return build_reduce(c->b, "sum", take_diagonal(c->b, arg_as(c, "self", c->dtype), 0), 1, false);
-}
-
 /* The same view of the elements' numbers says where each value goes. */
 static Value *strided_scatter(Call *c) {
     Builder *b = c->b;
@@ -111,14 +35,14 @@ static Value *strided_scatter(Call *c) {
     Sizes shape = arg_shape(c, "size"), strides = arg_shape(c, "stride");
     Value *places = build_strided(b, build_iota(b, size_of(b, flat, 0)), shape.items, strides.items,
                                   (int)shape.count, arg_size(c, "storage_offset", SIZE(0)));
-    Value *y = build(b, &op_index_put, IN(flat, arg_as(c, "src", c->dtype), places), NO_ATTRS);
+    Value *y = build(b, &op_index_put, IN(flat, arg_operand(c, "src"), places), NO_ATTRS);
     return build_reshape_as(b, y, x);
 }
 
 static Value *build_flip(Builder *b, Value *x, int axis) {
     Size size = size_of(b, x, axis);
-    Value *last = size_value(b, size_binary(b, "sub", size, SIZE(1)));
-    return build_take(b, x, axis, build_binary(b, "sub", last, build_iota(b, size)));
+    Value *last = size_value(b, size_sub(b, size, SIZE(1)));
+    return build_take(b, x, axis, build_sub(b, last, build_iota(b, size)));
 }
 
 static Value *flip(Call *c) {
@@ -144,10 +68,8 @@ static Value *rotate(Call *c) {
 
 static Value *roll_axis(Builder *b, Value *x, int axis, Size shift) {
     Size size = size_binary(b, "max", size_of(b, x, axis), SIZE(1));
-    Size cut = size_binary(b, "remainder", size_binary(b, "sub", SIZE(0), shift), size);
-    Value *tail = build_slice(b, x, axis, cut, SIZE(INT64_MAX), SIZE(1));
-    Value *head = build_slice(b, x, axis, SIZE(0), cut, SIZE(1));
-    return build_concat(b, IN(tail, head), axis);
+    Size cut = size_binary(b, "remainder", size_sub(b, SIZE(0), shift), size);
+    return build_rotated(b, x, axis, cut);
 }
 
 static Value *roll(Call *c) {
@@ -164,56 +86,97 @@ static Value *roll(Call *c) {
     return x;
 }
 
-static Value *flat_diagonal(Call *c) {
-    return embed_diagonal(c->b, build_vector(c->b, arg_tensor(c, "self")), arg_int(c, "offset", 0));
-}
-
 /* Without `dim`, torch.cross takes the first axis of size 3; the option is set for that. */
 static Value *cross_product(Call *c) {
     Builder *b = c->b;
-    Value *x = arg_as(c, "self", c->dtype), *y = arg_as(c, "other", c->dtype);
+    Value *x = arg_operand(c, "self"), *y = arg_operand(c, "other");
     int first = 0;
     while (first < x->rank - 1 && x->shape[first] != 3)
         first++;
     int axis = arg_axis(c, "dim", c->row->option ? first : -1, x->rank);
-    Value *ahead = build_binary(b, "mul", x, roll_axis(b, y, axis, SIZE(-1)));
-    Value *behind = build_binary(b, "mul", roll_axis(b, x, axis, SIZE(-1)), y);
-    return roll_axis(b, build_binary(b, "sub", ahead, behind), axis, SIZE(-1));
+    Value *ahead = build_mul(b, x, roll_axis(b, y, axis, SIZE(-1)));
+    Value *behind = build_mul(b, roll_axis(b, x, axis, SIZE(-1)), y);
+    return roll_axis(b, build_sub(b, ahead, behind), axis, SIZE(-1));
 }
 
-/* Every so many elements of the whole tensor. With `wrap`, a tall matrix's diagonal starts again.
- */
-static Value *fill_diagonal(Call *c) {
+static Value *pad(Call *c) {
+    Value *x = arg_tensor(c, "self");
+    Sizes amounts = arg_sizes(c, "1"); /* a pair for each axis, from the last */
+    const char *mode = arg_text(c, "mode", c->row->kind);
+    if (!require(c, amounts.count % 2 == 0 && amounts.count / 2 <= (size_t)x->rank,
+                 "it needs two amounts for each padded axis"))
+        return x;
+    Size before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
+    bool changes = false;
+    for (size_t i = 0; i < amounts.count; i++) {
+        (i % 2 ? after : before)[x->rank - 1 - (int)(i / 2)] = amounts.items[i];
+        changes = changes || amounts.items[i].value || amounts.items[i].n;
+    }
+    Value *value = arg_optional(c, "value", x->dtype);
+    if (value && value->data && !memcmp(value->data, (double[2]){0}, rush_dtype_size(x->dtype)))
+        value = NULL;
+    return changes ? build_pad(c->b, mode, x, value, before, after) : x;
+}
+
+/* Reorders the last five axes. */
+static Value *permute_last(Builder *b, Value *x, const int order[5]) {
+    int64_t axes[MAX_RANK];
+    for (int axis = 0, first = x->rank - 5; axis < x->rank; axis++)
+        axes[axis] = axis < first ? axis : first + order[axis - first];
+    return build_permute(b, x, axes);
+}
+
+static Value *pixel_shuffle(Call *c) {
     Builder *b = c->b;
     Value *x = arg_tensor(c, "self");
-    Size strides[MAX_RANK] = {0}, step = SIZE(0), end = SIZE(INT64_MAX), width = size_of(b, x, 1);
-    strides_of(b, x, strides);
-    for (int axis = 0; axis < x->rank; axis++)
-        step = size_binary(b, "add", step, strides[axis]);
-    if (x->rank == 2 && !arg_bool(c, "wrap", false))
-        end = size_binary(b, "mul", width, width);
-    Value *y = build(b, &op_slice_put, IN(build_vector(b, x), arg_as(c, "fill_value", x->dtype)),
-                     ATTRS(attr_size(b, "start", SIZE(0)), attr_size(b, "end", end),
-                           attr_size(b, "step", step)));
-    return build_reshape_as(b, y, x);
+    Size factor = arg_size(c, "1", SIZE(1));
+    int channels = x->rank - 3;
+    x = build_unflatten(b, build_unflatten(b, x, channels, factor), channels, factor);
+    x = permute_last(b, x, (int[]){0, 3, 1, 4, 2});
+    x = build_flatten(b, x, channels + 3, channels + 4);
+    return build_flatten(b, x, channels + 1, channels + 2);
+}
+
+static Value *pixel_unshuffle(Call *c) {
+    Builder *b = c->b;
+    Value *x = arg_tensor(c, "self");
+    Size factor = arg_size(c, "1", SIZE(1));
+    int channels = x->rank - 3;
+    x = build_unflatten(b, build_unflatten(b, x, channels + 2, factor), channels + 1, factor);
+    return build_flatten(b, permute_last(b, x, (int[]){0, 2, 4, 1, 3}), channels, channels + 2);
+}
+
+static Value *channel_shuffle(Call *c) {
+    Builder *b = c->b;
+    Value *x = arg_tensor(c, "self");
+    if (ELEMENTS(x) == 0)
+        return x;
+    Size width = size_div(b, size_of(b, x, 1), arg_size(c, "groups", SIZE(1)));
+    return build_flatten(b, build_transpose(b, build_unflatten(b, x, 1, width), 1, 2), 1, 2);
 }
 
 const Converter rearrange_converters[] = {
     {OPS("aten.slice_scatter.default"), slice_scatter, "slice_put"},
     {OPS("aten.select_scatter.default"), select_scatter, "slice_put index_put"},
-    {OPS("aten.diagonal_scatter.default"), diagonal_scatter, "index_put"},
     {OPS("aten.as_strided_scatter.default"), strided_scatter, "strided index_put"},
-    {OPS("aten.diag_embed.default"), diagonal_matrix, "index_put"},
-    {OPS("aten.diag.default"), diag, "index index_put"},
-    {OPS("aten.trace.default"), trace, "index reduce"},
     {OPS("aten.flip.default"), flip, "index"},
     {OPS("aten.fliplr.default"), flip_axis, "index", .option = 1},
     {OPS("aten.flipud.default"), flip_axis, "index", .option = 0},
     {OPS("aten.rot90.default"), rotate, "index permute"},
     {OPS("aten.roll.default"), roll, "slice concat"},
-    {OPS("aten.diagflat.default"), flat_diagonal, "index_put"},
     {OPS("aten.linalg_cross.default"), cross_product, "slice concat binary"},
     {OPS("aten.cross.default"), cross_product, "slice concat binary", .option = true},
-    {OPS("aten.fill_diagonal_.default"), fill_diagonal, "slice_put"},
+    {OPS("aten.pad.default", "aten.constant_pad_nd.default"), pad, "pad", "constant"},
+    {OPS("aten.reflection_pad1d.default", "aten.reflection_pad2d.default",
+         "aten.reflection_pad3d.default"),
+     pad, "pad", "reflect"},
+    {OPS("aten.replication_pad1d.default", "aten.replication_pad2d.default",
+         "aten.replication_pad3d.default"),
+     pad, "pad", "replicate"},
+    {OPS("aten._pad_circular.default"), pad, "pad", "circular"},
+    {OPS("aten.pixel_shuffle.default"), pixel_shuffle, "reshape permute"},
+    {OPS("aten.pixel_unshuffle.default"), pixel_unshuffle, "reshape permute"},
+    {OPS("aten.channel_shuffle.default", "aten.native_channel_shuffle.default"), channel_shuffle,
+     "reshape permute"},
     {0},
 };

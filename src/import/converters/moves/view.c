@@ -1,8 +1,7 @@
 /* Views of one tensor. */
 #include "import/graph/squeezes.h"
-#include "import/scope/sharing.h"
 #include "import/scope/storage.h"
-#include "import/sizes/numbers.h"
+#include "import/scope/views.h"
 
 static Value *self(Call *c) {
     return arg_tensor(c, "0");
@@ -11,7 +10,7 @@ static Value *self(Call *c) {
 /* resolve_conj and resolve_neg copy a tensor that is lazily conjugated or negated. */
 static Value *resolve(Call *c) {
     Value *x = self(c);
-    const Binding *binding = scope_find(c->scope, arg_item(c, "0").name);
+    const Binding *binding = arg_binding(c, "0");
     if (c->b->status || dtype_is_complex(x->dtype) != c->row->option)
         return x;
     for (const Value *view = x; view != binding->base; view = viewed(view))
@@ -21,8 +20,8 @@ static Value *resolve(Call *c) {
 
 /* From here on, the tensor is its argument `source`. */
 static Value *become(Call *c) {
-    const Binding *old = scope_find(c->scope, arg_item(c, "self").name);
-    Binding *source = scope_find(c->scope, arg_item(c, "source").name);
+    const Binding *old = arg_binding(c, "self");
+    Binding *source = arg_binding(c, "source");
     Value *x = binding_read(c->b, source);
     if (!c->b->status && require(c, !old->memory->outside || old->view != old->base,
                                  "it gives an input or a weight other memory"))
@@ -54,14 +53,13 @@ static Value *unflatten(Call *c) {
     Size shape[2 * MAX_RANK], others = SIZE(1);
     for (size_t i = 0; i < parts.count; i++)
         if (parts.items[i].n != -1)
-            others = size_binary(c->b, "mul", others, parts.items[i]);
+            others = size_mul(c->b, others, parts.items[i]);
     for (int from = 0; from < x->rank; from++) {
         Size size = size_of(c->b, x, from);
         if (from != axis)
             shape[rank++] = size;
         for (size_t i = 0; from == axis && i < parts.count; i++)
-            shape[rank++] = parts.items[i].n == -1 ? size_binary(c->b, "div_floor", size, others)
-                                                   : parts.items[i];
+            shape[rank++] = parts.items[i].n == -1 ? size_div(c->b, size, others) : parts.items[i];
     }
     return build_reshape(c->b, x, shape, rank);
 }
@@ -69,12 +67,11 @@ static Value *unflatten(Call *c) {
 /* The archive says which axes go. For a dynamic size that turns out to be 1, see squeezes.h. */
 static Value *squeeze(Call *c) {
     Value *x = self(c);
-    const json_t *sizes = GET(scope_meta(c->scope, arg_item(c, "0").name), "sizes");
     unsigned chosen = squeezed_axes(c, x->rank);
     Size shape[MAX_RANK];
     int rank = 0;
     for (int axis = 0; axis < x->rank; axis++) {
-        bool is_one = json_integer_value(GET(json_array_get(sizes, (size_t)axis), "as_int")) == 1;
+        bool is_one = json_integer_value(GET(meta_size(arg_meta(c, "0"), axis), "as_int")) == 1;
         if (!is_one || !(chosen >> axis & 1))
             shape[rank++] = size_of(c->b, x, axis);
     }
@@ -105,16 +102,15 @@ static Value *storage_from(Call *c, const char *name) {
     Builder *b = c->b;
     Size start;
     Value *all = storage_view(c->scope, scope_find(c->scope, name), &start);
-    start = size_binary(b, "sub", storage_offset(c->scope, name), start);
-    return build_slice(b, build_flatten(b, all, 0, all->rank - 1), 0, start, SIZE(INT64_MAX),
-                       SIZE(1));
+    start = size_sub(b, storage_offset(c->scope, name), start);
+    return build_tail(b, build_flatten(b, all, 0, all->rank - 1), 0, start);
 }
 
 /* Keeps the first elements in memory. PyTorch leaves any new ones unset. */
 static Value *resize(Call *c) {
     Builder *b = c->b;
     const char *name = arg_item(c, "0").name;
-    const json_t *meta = scope_meta(c->scope, c->results[0].name);
+    const json_t *meta = result_meta(c, 0);
     Value *x = self(c), *like = arg_optional(c, "the_template", 0);
     Sizes shape = arg_shape(c, "size");
     if (like) {
@@ -127,24 +123,18 @@ static Value *resize(Call *c) {
         return x;
     bool in_place = c->row->flags & ALIASES;
     x = in_place ? storage_from(c, name) : build_flatten(b, x, 0, x->rank - 1);
-    Size count = SIZE(1);
-    for (size_t i = 0; i < shape.count; i++)
-        count = size_binary(b, "mul", count, shape.items[i]);
-    Size growth = size_binary(b, "sub", count, size_of(b, x, 0));
-    x = growth.n < 0 ? build_slice(b, x, 0, SIZE(0), count, SIZE(1))
-                     : build_pad_axis(b, x, 0, SIZE(0), growth);
+    Size count = size_product(b, shape.items, shape.count);
+    Size growth = size_sub(b, count, size_of(b, x, 0));
+    x = growth.n < 0 ? build_head(b, x, 0, count) : build_pad_axis(b, x, 0, SIZE(0), growth);
     x = build_reshape(b, x, shape.items, (int)shape.count);
     Binding *source = scope_find(c->scope, name);
     if (in_place && !b->status && !binding_has_view(source, x))
-        c->results[0].binding = sharing_bind_unknown(b, source, x, meta);
+        c->results[0].binding = binding_tied(b, (Tie){.source = source}, x, meta);
     return x;
 }
 
 static Value *view_dtype(Call *c) {
-    Value *x = self(c);
-    if (x->dtype == c->dtype)
-        return x;
-    return build(c->b, &op_bitcast, IN(x), ATTRS(A_INT("dtype", c->dtype)));
+    return build_bits_as(c->b, self(c), c->dtype);
 }
 
 /* ---- Orders of axes ---- */
@@ -207,9 +197,9 @@ static Value *narrow(Call *c) {
     int axis = arg_axis(c, "dim", 0, x->rank);
     Size start = arg_size(c, "start", SIZE(0)), length = arg_size(c, "length", SIZE(0));
     if (!start.value && start.n >= 0)
-        return build_slice(c->b, x, axis, start, size_binary(c->b, "add", start, length), SIZE(1));
-    x = build_slice(c->b, x, axis, start, SIZE(INT64_MAX), SIZE(1));
-    return build_slice(c->b, x, axis, SIZE(0), length, SIZE(1));
+        return build_span(c->b, x, axis, start, size_add(c->b, start, length));
+    x = build_tail(c->b, x, axis, start);
+    return build_head(c->b, x, axis, length);
 }
 
 static Value *select_index(Call *c) {
@@ -218,81 +208,12 @@ static Value *select_index(Call *c) {
     int axis = arg_axis(c, "dim", 0, x->rank);
     Size index = arg_size(c, "index", SIZE(0));
     if (index.value || x->shape[axis] == UNKNOWN) {
-        Value *position = size_value(b, index), *size = size_value(b, size_of(b, x, axis));
-        Value *above = build_binary(b, "ge", position, build_unary(b, "neg", size));
+        Value *position = size_value(b, index), *size = build_size(b, x, axis);
+        Value *above = build_binary(b, "ge", position, build_neg(b, size));
         build_check(b, build_binary(b, "and", above, build_binary(b, "lt", position, size)),
                     "the index is out of range");
     }
     return build_pick(b, x, axis, index);
-}
-
-static Value *unbind(Call *c) {
-    Value *x = self(c);
-    int axis = arg_axis(c, "dim", 0, x->rank);
-    for (size_t i = 0; i < c->result_count; i++)
-        give(c, i, build_pick(c->b, x, axis, SIZE((int64_t)i)));
-    return NULL;
-}
-
-typedef enum Cuts { BY_LENGTH, BY_LENGTHS, BY_CHUNKS, BY_SECTIONS, BY_POSITIONS, BY_TENSOR } Cuts;
-
-/* Where part `i` ends, if it is not the last. `numbers` is the operator's second argument. */
-static Size part_end(Builder *b, Cuts cuts, Sizes numbers, Size total, Size start, size_t i) {
-    Size first = numbers.items[0], own = numbers.items[i < numbers.count ? i : 0];
-    if (cuts == BY_POSITIONS)
-        return own;
-    if (cuts == BY_LENGTH || cuts == BY_LENGTHS)
-        return size_binary(b, "add", start, own);
-    /* Chunks are all rounded up. Sections are too, until the remainder is used up. */
-    Size slack = size_binary(b, "sub", first, SIZE(cuts == BY_CHUNKS ? 1 : i + 1));
-    Size length = size_binary(b, "div_floor", size_binary(b, "add", total, slack), first);
-    return size_binary(b, "add", start, length);
-}
-
-/* A vector holds the positions, and a scalar the number of sections, which the results show. */
-static Sizes cuts_in_tensor(Call *c, Cuts *cuts) {
-    Builder *b = c->b;
-    Value *tensor = arg_as(c, "1", RUSH_I64);
-    Sizes numbers = {ARENA_NEW(b->arena, Size, c->result_count + 1), c->result_count};
-    if (!numbers.items) {
-        builder_fail(b, out_of_memory());
-        return (Sizes){c->spare, 0};
-    }
-    *cuts = tensor->rank ? BY_POSITIONS : BY_SECTIONS;
-    numbers.items[0] = SIZE((int64_t)c->result_count);
-    if (!tensor->rank)
-        build_check(b, build_binary(b, "eq", tensor, size_value(b, numbers.items[0])),
-                    "the number of sections differs from the example's");
-    for (size_t i = 0; tensor->rank && i + 1 < c->result_count; i++)
-        numbers.items[i].value =
-            build(b, &op_item, IN(build_pick(b, tensor, 0, SIZE((int64_t)i))), NO_ATTRS);
-    return numbers;
-}
-
-static Value *split(Call *c) {
-    Value *x = self(c);
-    /* hsplit, vsplit and dsplit have their axis in the row. */
-    int axis = c->row->kind ? *c->row->kind - '0' : arg_axis(c, "dim", 0, x->rank);
-    axis = x->rank == 1 ? 0 : axis;
-    Cuts cuts = (Cuts)c->row->option;
-    Sizes numbers = cuts == BY_TENSOR ? cuts_in_tensor(c, &cuts) : arg_sizes(c, "1");
-    Size total = size_of(c->b, x, axis), start = SIZE(0);
-    for (size_t i = 0; i < c->result_count; i++) {
-        Size end = i + 1 < c->result_count ? part_end(c->b, cuts, numbers, total, start, i) : total;
-        /* Export takes the last part for granted if a size of 2 is enough to have it. */
-        if (i > 0 && i + 1 == c->result_count && total.value &&
-            (cuts == BY_LENGTH || cuts == BY_CHUNKS)) {
-            Value *exists = number_binary(c->b, "lt", size_value(c->b, start), total.value);
-            if (cuts == BY_CHUNKS) /* of nothing, there are as many as were asked for */
-                exists = number_binary(
-                    c->b, "or", exists,
-                    number_binary(c->b, "eq", total.value, build_int(c->b, RUSH_I64, 0)));
-            number_check(c->b, exists, "it gives fewer parts than it did at export");
-        }
-        give(c, i, build_slice(c->b, x, axis, start, end, SIZE(1)));
-        start = end;
-    }
-    return NULL;
 }
 
 /* ---- Strides ---- */
@@ -303,7 +224,7 @@ static Value *unfold(Call *c) {
     int axis = arg_axis(c, "dimension", 0, x->rank);
     Size window = arg_size(c, "size", SIZE(1)), step = arg_size(c, "step", SIZE(1));
     if (x->rank == 0)
-        return build_slice(b, build_unsqueeze(b, x, 0), 0, SIZE(0), window, SIZE(1));
+        return build_head(b, build_unsqueeze(b, x, 0), 0, window);
     return build_unfold(b, x, axis, window, step);
 }
 
@@ -328,7 +249,7 @@ static Value *as_strided(Call *c) {
     Size offset = arg_given(c, "storage_offset") ? arg_size(c, "storage_offset", SIZE(0))
                                                  : storage_offset(c->scope, name);
     return build_strided(b, all, shape.items, strides.items, (int)shape.count,
-                         size_binary(b, "sub", offset, start));
+                         size_sub(b, offset, start));
 }
 
 #define VIEW .flags = ALIASES
@@ -369,22 +290,6 @@ const Converter view_converters[] = {
     {OPS("aten.slice.Tensor"), slice, "slice", VIEW},
     {OPS("aten.narrow.default", "aten.narrow.Tensor"), narrow, "slice", VIEW},
     {OPS("aten.select.int"), select_index, "slice reshape", VIEW},
-    {OPS("aten.unbind.int"), unbind, "slice reshape", VIEW},
-    {OPS("aten.split.Tensor", "aten.unsafe_split.Tensor"), split, "slice", NULL, BY_LENGTH, VIEW},
-    {OPS("aten.split_with_sizes.default", "aten.split.sizes",
-         "aten.unsafe_split_with_sizes.default"),
-     split, "slice", NULL, BY_LENGTHS, VIEW},
-    {OPS("aten.chunk.default", "aten.unsafe_chunk.default"), split, "slice", NULL, BY_CHUNKS, VIEW},
-    {OPS("aten.tensor_split.sections"), split, "slice", NULL, BY_SECTIONS, VIEW},
-    {OPS("aten.tensor_split.indices"), split, "slice", NULL, BY_POSITIONS, VIEW},
-    {OPS("aten.tensor_split.tensor_indices_or_sections"), split, "slice", NULL, BY_TENSOR, VIEW},
-    {OPS("aten.vsplit.int"), split, "slice", "0", BY_SECTIONS, VIEW},
-    {OPS("aten.hsplit.int"), split, "slice", "1", BY_SECTIONS, VIEW},
-    {OPS("aten.dsplit.int"), split, "slice", "2", BY_SECTIONS, VIEW},
-    {OPS("aten.vsplit.array"), split, "slice", "0", BY_POSITIONS, VIEW},
-    {OPS("aten.hsplit.array"), split, "slice", "1", BY_POSITIONS, VIEW},
-    {OPS("aten.dsplit.array"), split, "slice", "2", BY_POSITIONS, VIEW},
-
     {OPS("aten.unfold.default"), unfold, "strided", VIEW},
     {OPS("aten.diagonal.default"), diagonal, "strided", VIEW},
     {OPS("aten.linalg_diagonal.default"), diagonal, "strided", NULL, true, VIEW},

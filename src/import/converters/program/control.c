@@ -1,7 +1,8 @@
 /* Operators that hold graphs. */
-#include "import/converters/program/scans.h"
 #include "import/graph/inner_graphs.h"
 #include "import/graph/misdeclared.h"
+#include "import/graph/nodes.h"
+#include "import/graph/registry.h"
 
 static Binding *binding_of(Scope *scope, Item item) {
     if (item.name)
@@ -15,19 +16,19 @@ static Binding *binding_of(Scope *scope, Item item) {
 static Value *wrapper(Call *c) {
     size_t position = (size_t)c->row->option;
     /* invoke_subgraph has the graph's name before its operands. */
-    bool is_named = argument_item(argument_at(c, position + 1), 0).kind == ITEM_TEXT;
+    bool is_named = argument_item(node_argument(c->node, position + 1), 0).kind == ITEM_TEXT;
     Items operands = items_from(c, position + 1 + is_named);
     Scope inner;
     if (open_inner(c, c->b, position, operands.count, &inner)) {
         for (size_t i = 0; i < operands.count; i++) {
-            const char *name = inner_item(&inner, "inputs", i).name;
+            const char *name = listed_item(inner.graph, "inputs", i).name;
             scope_bind(&inner, name, binding_of(c->scope, operands.items[i]));
             misdeclared_pass(c->scope, operands.items[i].name, &inner, name);
         }
         convert_nodes(&inner);
     }
     for (size_t i = 0; i < c->result_count && !c->b->status; i++) {
-        c->results[i].binding = binding_of(&inner, inner_item(&inner, "outputs", i));
+        c->results[i].binding = binding_of(&inner, listed_item(inner.graph, "outputs", i));
         if (c->results[i].binding)
             give(c, i, binding_read(c->b, c->results[i].binding));
     }
@@ -50,7 +51,7 @@ static Value *with_result_dtype(Call *c) {
         {"aten.div.Tensor", "self", "other"},
         {"aten.div.Scalar", "self", "other"},
     };
-    const char *op = text_of(GET(argument_at(c, 0), "as_operator"));
+    const char *op = text_of(GET(node_argument(c->node, 0), "as_operator"));
     op += starts_with(op, "torch.ops.") ? strlen("torch.ops.") : 0;
     size_t row = 0;
     while (row < COUNT_OF(names) && strcmp(names[row][0], op) != 0)
@@ -60,15 +61,17 @@ static Value *with_result_dtype(Call *c) {
     Call inner = *c;
     json_t *node = json_pack("{s[]}", "inputs");
     bool is_float = starts_with(op, "aten.div.") || dtype_is_float(c->dtype);
-    for (size_t i = 1; i < COUNT_OF(*names) && names[row][i] && argument_at(c, i + 1); i++) {
-        Item item = argument_item(argument_at(c, i + 1), 0);
+    for (size_t i = 1; i < COUNT_OF(*names) && names[row][i] && node_argument(c->node, i + 1);
+         i++) {
+        Item item = argument_item(node_argument(c->node, i + 1), 0);
         Dtype dtype = item.kind == ITEM_TENSOR ? scope_value(c->scope, item)->dtype : item.dtype;
         is_float = is_float || dtype_is_float(dtype);
         if (item.kind == ITEM_TENSOR &&
             (dtype == RUSH_F64 || (dtype == RUSH_I64 && !dtype_is_float(inner.dtype))))
             inner.dtype = dtype;
-        if (json_array_append_new(GET(node, "inputs"), json_pack("{ss sO}", "name", names[row][i],
-                                                                 "arg", argument_at(c, i + 1))))
+        if (json_array_append_new(
+                GET(node, "inputs"),
+                json_pack("{ss sO}", "name", names[row][i], "arg", node_argument(c->node, i + 1))))
             builder_fail(c->b, out_of_memory());
     }
     inner.dtype = is_float && inner.dtype != RUSH_F64 ? RUSH_F32 : inner.dtype;
@@ -108,8 +111,5 @@ const Converter control_converters[] = {
     {OPS("higher_order.out_dtype"), with_result_dtype, "convert"},
     {OPS("higher_order.cond"), cond, "cond"},
     {OPS("higher_order.while_loop"), while_loop, "while"},
-    {OPS("higher_order.scan"), scan_or_map, "while index index_put", NULL, true},
-    {OPS("higher_order.map_impl"), scan_or_map, "while index index_put"},
-    {OPS("higher_order.associative_scan"), associative_scan, "while index select"},
     {0},
 };

@@ -1,8 +1,7 @@
 /* Operators that the user serves: see docs/custom-ops.md. The archive has no schemas, so where an
  * argument stands and whether it is written to is known only from the one that the user gives. */
 #include "import/converters/program/signature.h"
-#include "import/graph/nodes.h"
-#include "import/scope/sharing.h"
+#include "import/graph/registry.h"
 #include "import/scope/storage.h"
 #include "import/sizes/numbers.h"
 
@@ -11,45 +10,39 @@
     "rush_custom_op.schema"
 
 /* A tensor among the inputs. */
-typedef struct Operand {
+typedef struct CustomOperand {
     Binding *binding;
     const Formal *formal; /* NULL without a schema */
     int64_t position;
-} Operand;
+} CustomOperand;
 
 typedef struct Custom {
     Call *c;
     Signature signature;
     size_t input_count, operand_count, copy_count;
     Value **inputs;
-    Operand *operands;
+    CustomOperand *operands;
     /* After run_decompositions() it writes to copies, which follow its own results. */
     bool is_functional;
     Binding **copies;
 } Custom;
 
-#define PUSH(node, items, count, ...)                                                              \
-    do {                                                                                           \
-        if (!ARENA_PUSH((node)->c->b->arena, items, count, __VA_ARGS__))                           \
-            builder_fail((node)->c->b, out_of_memory());                                           \
-    } while (0)
-
 /* ---- Arguments ---- */
 
 static void add_input(Custom *node, Value *value) {
-    PUSH(node, node->inputs, node->input_count, value);
+    BUILDER_PUSH(node->c->b, node->inputs, node->input_count, value);
 }
 
 static void add_tensor(Custom *node, const Formal *formal, Binding *binding) {
     if (binding)
-        PUSH(node, node->operands, node->operand_count,
-             (Operand){binding, formal, (int64_t)node->input_count});
+        BUILDER_PUSH(node->c->b, node->operands, node->operand_count,
+                     (CustomOperand){binding, formal, (int64_t)node->input_count});
     add_input(node, binding ? binding_read(node->c->b, binding) : NULL);
 }
 
 static Value *text_tensor(Builder *b, const char *text, size_t length) {
     return build_constant(b, RUSH_U8, (int64_t[]){(int64_t)length}, 1,
-                          arena_copy(b->arena, text, length + 1));
+                          builder_copy(b, text, length + 1));
 }
 
 /* Replaces the inputs from `first` on, which are scalars, with a vector of them. */
@@ -88,11 +81,7 @@ static Value *resolve_nothing(void *user, const char *name) {
 
 static void add_literal(Custom *node, const Formal *formal, const char *start, size_t length) {
     Builder *b = node->c->b;
-    const char *text = arena_format(b->arena, "%.*s", (int)length, start);
-    if (!text) {
-        builder_fail(b, out_of_memory());
-        return;
-    }
+    const char *text = builder_format(b, "%.*s", (int)length, start);
     Value *value = NULL;
     if ((*text == '"' || *text == '\'') && length >= 2 && !strchr(text, '\\'))
         value = text_tensor(b, text + 1, length - 2);
@@ -132,16 +121,13 @@ static Binding *add_copy(Custom *node, Item item) {
     Binding *copy =
         item.name ? binding_new(scope->b, scope_value(scope, item), scope_meta(scope, item.name))
                   : NULL;
-    PUSH(node, node->copies, node->copy_count, copy);
+    BUILDER_PUSH(node->c->b, node->copies, node->copy_count, copy);
     return copy;
 }
 
 /* The name of an argument that describes a tensor, as in "_out_0_base_index". */
 static const char *field(Call *c, const char *stem, const char *ending) {
-    const char *name = arena_format(c->b->arena, "%s_%s", stem, ending);
-    if (!name)
-        builder_fail(c->b, out_of_memory());
-    return name ? name : "_";
+    return builder_format(c->b, "%s_%s", stem, ending);
 }
 
 /* Each is a view of one of `_all_bases`. */
@@ -154,15 +140,15 @@ static Binding *described_view(Custom *node, const char *stem) {
     Binding *base = node->copies[index];
     Value *x = binding_read(b, base);
     if (arg_given(c, field(c, stem, "slice_dim"))) {
-        x = build_slice(b, x, arg_axis(c, field(c, stem, "slice_dim"), 0, x->rank),
-                        arg_size(c, field(c, stem, "slice_start"), SIZE(0)),
-                        arg_size(c, field(c, stem, "slice_end"), SIZE(0)), SIZE(1));
+        x = build_span(b, x, arg_axis(c, field(c, stem, "slice_dim"), 0, x->rank),
+                       arg_size(c, field(c, stem, "slice_start"), SIZE(0)),
+                       arg_size(c, field(c, stem, "slice_end"), SIZE(0)));
     } else if (arg_given(c, field(c, stem, "storage_offset"))) {
         Sizes shape = arg_shape(c, field(c, stem, "size"));
         Size start, offset = arg_size(c, field(c, stem, "storage_offset"), SIZE(0));
         x = storage_view(c->scope, base, &start);
         x = build_strided(b, x, shape.items, arg_shape(c, field(c, stem, "stride")).items,
-                          (int)shape.count, size_binary(b, "sub", offset, start));
+                          (int)shape.count, size_sub(b, offset, start));
     }
     return base && !b->status ? binding_alias(b, base, x) : NULL;
 }
@@ -180,11 +166,9 @@ static void add_written_copies(Custom *node, const Formal *formal) {
         int64_t length = arg_int(c, field(c, stem, "length"), 0);
         require(c, (uint64_t)length < json_array_size(GET(c->node, "inputs")),
                 "a list is too long");
-        for (int64_t i = 0; i < length && !c->b->status; i++) {
-            char digits[24];
-            (void)snprintf(digits, sizeof digits, "%lld", (long long)i);
-            add_tensor(node, formal, described_view(node, field(c, stem, digits)));
-        }
+        for (int64_t i = 0; i < length && !c->b->status; i++)
+            add_tensor(node, formal,
+                       described_view(node, builder_format(c->b, "%s_%lld", stem, (long long)i)));
     }
 }
 
@@ -244,7 +228,7 @@ static void add_as_listed(Custom *node) {
 
 /* ---- Writes ---- */
 
-static bool is_written(const Operand *operand) {
+static bool is_written(const CustomOperand *operand) {
     return operand->formal && operand->formal->written;
 }
 
@@ -260,7 +244,7 @@ static void check_apart(Builder *b, const Binding *written, const Binding *other
 }
 
 /* The argument that the schema's result shares memory with, or NULL. */
-static const Operand *source_of(const Custom *node, size_t result) {
+static const CustomOperand *source_of(const Custom *node, size_t result) {
     Formals results = node->signature.results; /* the last may be a list */
     const char *alias =
         results.count ? results.items[result < results.count ? result : results.count - 1].alias
@@ -274,14 +258,14 @@ static const Operand *source_of(const Custom *node, size_t result) {
 static void give_result(const Custom *node, size_t index, Value *value) {
     Call *c = node->c;
     Result *result = &c->results[index];
-    const Operand *source = source_of(node, index);
+    const CustomOperand *source = source_of(node, index);
     give(c, index, value);
     if (source && is_written(source)) {
         result->binding = source->binding;
         binding_write(c->b, source->binding, value);
     } else if (source) {
         result->binding =
-            sharing_bind_unknown(c->b, source->binding, value, scope_meta(c->scope, result->name));
+            binding_tied(c->b, (Tie){.source = source->binding}, value, result_meta(c, index));
     }
 }
 
@@ -296,10 +280,10 @@ typedef struct Outputs {
 
 static void add_output(Custom *node, Outputs *outputs, const Value *like, const Size *shape) {
     size_t count = outputs->count;
-    PUSH(node, outputs->dtypes, count, like->dtype);
-    PUSH(node, outputs->ranks, outputs->count, like->rank);
+    BUILDER_PUSH(node->c->b, outputs->dtypes, count, like->dtype);
+    BUILDER_PUSH(node->c->b, outputs->ranks, outputs->count, like->rank);
     for (int axis = 0; axis < like->rank; axis++)
-        PUSH(node, outputs->sizes, outputs->size_count, shape[axis]);
+        BUILDER_PUSH(node->c->b, outputs->sizes, outputs->size_count, shape[axis]);
 }
 
 static Outputs list_outputs(Custom *node, size_t result_count) {
@@ -313,12 +297,12 @@ static Outputs list_outputs(Custom *node, size_t result_count) {
         add_output(node, &outputs, &c->declared[i], shape);
     }
     for (size_t i = 0; i < node->operand_count; i++) {
-        const Operand *operand = &node->operands[i];
+        const CustomOperand *operand = &node->operands[i];
         if (!is_written(operand))
             continue;
         sizes_of(c->b, operand->binding->view, shape);
         add_output(node, &outputs, operand->binding->view, shape);
-        PUSH(node, outputs.written, outputs.written_count, operand->position);
+        BUILDER_PUSH(node->c->b, outputs.written, outputs.written_count, operand->position);
         for (size_t j = 0; j < node->operand_count && !c->b->status; j++)
             if (j != i && node->operands[j].binding->memory == operand->binding->memory)
                 check_apart(c->b, operand->binding, node->operands[j].binding);
@@ -340,9 +324,7 @@ static Value *custom(Call *c) {
         return NULL;
     size_t result_count = c->result_count - node.copy_count;
     Outputs list = list_outputs(&node, result_count);
-    Value **outputs = ARENA_NEW(b->arena, Value *, list.count + 1);
-    if (!outputs)
-        return builder_fail(b, out_of_memory());
+    Value **outputs = builder_array(b, list.count, sizeof *outputs);
     if (!require(c, list.count > 0, "it returns nothing, and writes to no argument"))
         return NULL;
     build_outputs(b, &op_custom, (Inputs){node.inputs, node.input_count},

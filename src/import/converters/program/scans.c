@@ -1,5 +1,4 @@
-#include "import/converters/program/scans.h"
-
+/* Loops along the first axis of some tensors. */
 #include "import/graph/inner_graphs.h"
 
 /* `scan` and `map` are a loop over these: the step; the results, which are the carries and then a
@@ -23,8 +22,8 @@ static Graph *within_sequence(Call *c, const Passed *operands, size_t sequence) 
 static Graph *scan_body(Call *c, const Scan *scan) {
     Builder b;
     size_t count = 0, first_sequence = scan->operands.carried;
-    Value **inputs = call_array(c, scan->operands.count, sizeof(Value *));
-    Value **outputs = call_array(c, c->result_count, sizeof(Value *));
+    Value **inputs = builder_array(c->b, scan->operands.count, sizeof(Value *));
+    Value **outputs = builder_array(c->b, c->result_count, sizeof(Value *));
     Value **values = begin_graph(c, &b, &scan->operands);
     if (!values)
         return end_graph(c, &b);
@@ -32,12 +31,12 @@ static Graph *scan_body(Call *c, const Scan *scan) {
     Value *step = values[0];
     for (size_t i = 1; i < scan->operands.count; i++) {
         if (i >= first_sequence && i < first_sequence + scan->sequences)
-            inputs[count++] = build(&b, &op_index, IN(values[i], step), NO_ATTRS);
+            inputs[count++] = build_take(&b, values[i], 0, step);
         else if (i <= scan->carries || i >= first_sequence)
             inputs[count++] = values[i];
     }
     call_graph(c, &b, 0, (Inputs){inputs, count}, outputs, c->result_count);
-    build_output(&b, build_binary(&b, "add", step, build_int(&b, RUSH_I64, 1)));
+    build_output(&b, build_add(&b, step, build_int(&b, RUSH_I64, 1)));
     for (size_t i = 0; i < c->result_count; i++)
         build_output(&b, i < scan->carries ? outputs[i]
                                            : build(&b, &op_index_put,
@@ -45,13 +44,14 @@ static Graph *scan_body(Call *c, const Scan *scan) {
     return end_graph(c, &b);
 }
 
-Value *scan_or_map(Call *c) {
+/* The option is set for `scan`. */
+static Value *scan_or_map(Call *c) {
     Builder *b = c->b;
     size_t has_carries = (size_t)c->row->option, carried = 1 + c->result_count;
-    Scan scan = {.carries = has_carries ? argument_count(argument_at(c, 1)) : 0,
-                 .sequences = argument_count(argument_at(c, 1 + has_carries))};
+    Scan scan = {.carries = has_carries ? argument_count(node_argument(c->node, 1)) : 0,
+                 .sequences = argument_count(node_argument(c->node, 1 + has_carries))};
     Passed given = read_operands(c, 1, 0);
-    Value **values = call_array(c, carried + given.count, sizeof(Value *));
+    Value **values = builder_array(c->b, carried + given.count, sizeof(Value *));
     if (!require(c,
                  scan.sequences > 0 && scan.carries + scan.sequences <= given.count &&
                      scan.carries <= c->result_count,
@@ -61,9 +61,9 @@ Value *scan_or_map(Call *c) {
     for (size_t i = 0; i < c->result_count; i++) {
         Size shape[MAX_RANK];
         declared_sizes(c, i, shape);
-        values[1 + i] = i < scan.carries ? given.values[i]
-                                         : build_expand(b, build_int(b, c->declared[i].dtype, 0),
-                                                        shape, c->declared[i].rank);
+        values[1 + i] = i < scan.carries
+                            ? given.values[i]
+                            : build_zeros(b, c->declared[i].dtype, shape, c->declared[i].rank);
     }
     memcpy(values + carried, given.values + scan.carries,
            (given.count - scan.carries) * sizeof *values);
@@ -79,12 +79,11 @@ Value *scan_or_map(Call *c) {
 /* The graph for one row, apart from any loop. */
 static Graph *build_combiner(Call *c, const Passed *operands) {
     size_t count = c->result_count;
-    Passed rows = {call_array(c, operands->count + count, sizeof(Value *)), 0, 2 * count};
+    Passed rows = {builder_array(c->b, operands->count + count, sizeof(Value *)), 0, 2 * count};
     for (size_t i = 0; rows.values && i < operands->count + count - 1; i++)
         rows.values[rows.count++] =
             i < 2 * count
-                ? build(c->b, &op_index, IN(operands->values[1 + i % count], operands->values[0]),
-                        NO_ATTRS)
+                ? build_take(c->b, operands->values[1 + i % count], 0, operands->values[0])
                 : operands->values[1 + i - count];
     return build_inner(c, 0, &rows, count);
 }
@@ -101,7 +100,7 @@ static bool is_elementwise(const Graph *graph) {
 
 /* Builds a graph's nodes again on other inputs, which for elementwise ones may have more axes. */
 static Value **replay(Call *c, Builder *b, const Graph *graph, Value *const *inputs) {
-    Value **values = call_array(c, graph->value_count, sizeof(Value *));
+    Value **values = builder_array(c->b, graph->value_count, sizeof(Value *));
     for (size_t i = 0; values && i < graph->value_count; i++) {
         const Value *like = graph->values[i];
         if (like->data)
@@ -111,7 +110,7 @@ static Value **replay(Call *c, Builder *b, const Graph *graph, Value *const *inp
         values[graph->inputs[i]->id] = inputs[i];
     for (size_t i = 0; values && i < graph->node_count; i++) {
         const Node *node = graph->nodes[i];
-        Value **own = call_array(c, node->input_count, sizeof(Value *));
+        Value **own = builder_array(c->b, node->input_count, sizeof(Value *));
         if (!own)
             return NULL;
         for (size_t j = 0; j < node->input_count; j++)
@@ -127,10 +126,10 @@ static void combine_all_rows(Call *c, Builder *b, const Graph *combiner, const P
                              Value **values, Value **inputs) {
     size_t count = c->result_count, used = 2 * count;
     Value *step = values[0];
-    Value *earlier = build_binary(b, "sub", build_iota(b, size_of(b, values[1], 0)), step);
+    Value *earlier = build_sub(b, build_iota(b, size_of(b, values[1], 0)), step);
     Value *rows = build_binary(b, "max", earlier, build_int(b, RUSH_I64, 0));
     for (size_t i = 0; i < count; i++) {
-        inputs[i] = build(b, &op_index, IN(values[1 + i], rows), NO_ATTRS);
+        inputs[i] = build_take(b, values[1 + i], 0, rows);
         inputs[count + i] = values[1 + i];
     }
     for (size_t i = 1 + count; i < operands->count; i++)
@@ -138,39 +137,39 @@ static void combine_all_rows(Call *c, Builder *b, const Graph *combiner, const P
             inputs[used++] = values[i];
     Value **combined = replay(c, b, combiner, inputs);
     Value *moves = build_along(b, build_binary(b, "eq", rows, earlier), 0, values[1]->rank);
-    build_output(b, build_binary(b, "add", step, step));
+    build_output(b, build_add(b, step, step));
     for (size_t i = 0; combined && i < count; i++)
-        build_output(b,
-                     build(b, &op_select,
-                           IN(moves, combined[combiner->outputs[i]->id], values[1 + i]), NO_ATTRS));
+        build_output(b, build_where(b, moves, combined[combiner->outputs[i]->id], values[1 + i]));
 }
 
 static void combine_one_row(Call *c, Builder *b, const Passed *operands, Value **values,
                             Value **inputs) {
     size_t count = c->result_count;
     Value *step = values[0], *one = build_int(b, RUSH_I64, 1);
-    Value **outputs = call_array(c, count, sizeof(Value *));
+    Value **outputs = builder_array(c->b, count, sizeof(Value *));
     if (!outputs)
         return;
     for (size_t i = 0; i < count; i++) {
-        inputs[i] =
-            build(b, &op_index, IN(values[1 + i], build_binary(b, "sub", step, one)), NO_ATTRS);
-        inputs[count + i] = build(b, &op_index, IN(values[1 + i], step), NO_ATTRS);
+        inputs[i] = build_take(b, values[1 + i], 0, build_sub(b, step, one));
+        inputs[count + i] = build_take(b, values[1 + i], 0, step);
     }
     for (size_t i = 1 + count; i < operands->count; i++)
         inputs[count + i - 1] = values[i];
     call_graph(c, b, 0, (Inputs){inputs, operands->count + count - 1}, outputs, count);
-    build_output(b, build_binary(b, "add", step, one));
+    build_output(b, build_add(b, step, one));
     for (size_t i = 0; i < count; i++)
         build_output(b, build(b, &op_index_put, IN(values[1 + i], outputs[i], step), NO_ATTRS));
 }
 
-Value *associative_scan(Call *c) {
+static Value *associative_scan(Call *c) {
     size_t count = c->result_count, problems = c->scope->problems->node_count;
     Passed given = read_operands(c, 1, 0);
-    Passed operands = {call_array(c, 1 + given.count, sizeof(Value *)), 1 + given.count, 1 + count};
-    Value **inputs = call_array(c, count + given.count, sizeof(Value *));
-    if (!require(c, count > 0 && argument_count(argument_at(c, 1)) == count && count <= given.count,
+    Passed operands = {builder_array(c->b, 1 + given.count, sizeof(Value *)), 1 + given.count,
+                       1 + count};
+    Value **inputs = builder_array(c->b, count + given.count, sizeof(Value *));
+    if (!require(c,
+                 count > 0 && argument_count(node_argument(c->node, 1)) == count &&
+                     count <= given.count,
                  "it has no sequence to go through"))
         return NULL;
     operands.values[0] = build_int(c->b, RUSH_I64, 1);
@@ -187,3 +186,10 @@ Value *associative_scan(Call *c) {
     return give_outputs(c, &op_while, node_inputs(c, NULL, &operands),
                         ATTRS(A_GRAPH("condition", condition), A_GRAPH("body", body)), 1 + count);
 }
+
+const Converter scans_converters[] = {
+    {OPS("higher_order.scan"), scan_or_map, "while index index_put", NULL, true},
+    {OPS("higher_order.map_impl"), scan_or_map, "while index index_put"},
+    {OPS("higher_order.associative_scan"), associative_scan, "while index select"},
+    {0},
+};

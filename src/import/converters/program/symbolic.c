@@ -1,6 +1,5 @@
 /* Sizes, Python's arithmetic on them, and assertions. */
-#include "import/graph/nodes.h"
-#include "import/scope/sharing.h"
+#include "import/graph/converter.h"
 #include "import/scope/storage.h"
 #include "import/scope/symbols.h"
 #include "import/sizes/numbers.h"
@@ -10,22 +9,17 @@
 
 static Value *axis_size(Call *c) {
     Value *x = arg_tensor(c, "self");
-    return size_value(c->b, size_of(c->b, x, arg_axis(c, "dim", 0, x->rank)));
+    return build_size(c->b, x, arg_axis(c, "dim", 0, x->rank));
 }
 
 static Value *element_count(Call *c) {
-    Value *x = arg_tensor(c, "self");
-    Size count = SIZE(1);
-    for (int axis = 0; axis < x->rank; axis++)
-        count = size_binary(c->b, "mul", count, size_of(c->b, x, axis));
-    return size_value(c->b, count);
+    return size_value(c->b, size_over(c->b, arg_tensor(c, "self"), ~0U));
 }
 
 /* Strides and offsets are those that PyTorch's tensor would have had. */
 static Value *read_strides(Call *c, Size strides[MAX_RANK]) {
     Value *x = arg_tensor(c, "self");
-    const json_t *meta = scope_meta(c->scope, arg_item(c, "self").name);
-    require(c, symbolic_strides(c->scope, meta, x->rank, strides),
+    require(c, symbolic_strides(c->scope, arg_meta(c, "self"), x->rank, strides),
             "the archive does not give the tensor's strides");
     return x;
 }
@@ -75,8 +69,7 @@ static Value *binary(Call *c) {
 
 static Value *if_then_else(Call *c) {
     return build(c->b, &op_select,
-                 IN(arg_as(c, "0", RUSH_BOOL), arg_as(c, "1", c->dtype), arg_as(c, "2", c->dtype)),
-                 NO_ATTRS);
+                 IN(arg_as(c, "0", RUSH_BOOL), arg_operand(c, "1"), arg_operand(c, "2")), NO_ATTRS);
 }
 
 /* ---- Assertions ---- */

@@ -1,6 +1,5 @@
 /* Fourier transforms. */
-#include "import/formulas/arithmetic.h"
-#include "import/graph/registry.h"
+#include "import/graph/converter.h"
 #include "import/sizes/numbers.h"
 
 #include <math.h>
@@ -10,23 +9,23 @@
 enum { LONGEST_PRODUCT = 1024 };
 
 /* In the order of ATen's `normalization` argument. */
-typedef enum Scaling { UNSCALED, BY_ROOT, BY_LENGTH } Scaling;
+typedef enum Normalization { UNSCALED, BY_ROOT, BY_LENGTH } Normalization;
 
 static Size half_spectrum(Builder *b, Size length) {
-    return size_binary(b, "add", size_binary(b, "div_floor", length, SIZE(2)), SIZE(1));
+    return size_add(b, size_div(b, length, SIZE(2)), SIZE(1));
 }
 
 /* Crops an axis, or pads it with zeros. */
 static Value *fit_length(Builder *b, Value *x, int axis, Size length) {
-    return build_pad_axis(b, x, axis, SIZE(0), size_binary(b, "sub", length, size_of(b, x, axis)));
+    return build_pad_axis(b, x, axis, SIZE(0), size_sub(b, length, size_of(b, x, axis)));
 }
 
 /* The factors may be real where `x` is complex. */
 static Value *times(Builder *b, Value *x, Value *factors) {
-    return build_binary(b, "mul", x, build_convert(b, factors, x->dtype));
+    return build_mul(b, x, build_convert(b, factors, x->dtype));
 }
 
-static Value *scale(Builder *b, Value *x, Scaling scaling, Size length) {
+static Value *scale(Builder *b, Value *x, Normalization scaling, Size length) {
     if (scaling == UNSCALED)
         return x;
     Value *count = number_convert(b, size_value(b, length), dtype_part(x->dtype));
@@ -57,8 +56,8 @@ static Value *fourier_basis(Builder *b, int64_t length, bool inverse) {
 static Value *real_to_complex(Builder *b, Value *x, int axis, bool inverse) {
     Size length = size_of(b, x, axis);
     if (length.n < 1 || length.n > LONGEST_PRODUCT || x->dtype == RUSH_F64)
-        return build_slice(b, complex_to_complex(b, x, axis, inverse), axis, SIZE(0),
-                           half_spectrum(b, length), SIZE(1));
+        return build_head(b, complex_to_complex(b, x, axis, inverse), axis,
+                          half_spectrum(b, length));
     int last = x->rank - 1;
     Value *rows = build_transpose(b, build_convert(b, x, RUSH_F32), axis, last);
     rows = last == 0 ? build_unsqueeze(b, rows, 0) : rows;
@@ -83,7 +82,7 @@ typedef struct Transform {
     Ints axes;
     Size lengths[MAX_RANK]; /* of the signal, on each of those */
     bool inverse, halved;   /* `halved`: the last axis holds half of the spectrum */
-    Scaling scaling;
+    Normalization scaling;
 } Transform;
 
 static Value *transform(Call *c, Value *x, const Transform *t) {
@@ -96,7 +95,7 @@ static Value *transform(Call *c, Value *x, const Transform *t) {
         x = build_convert(b, x, dtype_complex(c->dtype));
     Size total = SIZE(1);
     for (size_t i = 0; i <= last; i++) {
-        total = size_binary(b, "mul", total, t->lengths[i]);
+        total = size_mul(b, total, t->lengths[i]);
         if (!to_real || i < last)
             x = fit_length(b, x, (int)t->axes.items[i], t->lengths[i]);
     }
@@ -106,7 +105,7 @@ static Value *transform(Call *c, Value *x, const Transform *t) {
         x = complex_to_complex(b, x, (int)t->axes.items[i], t->inverse);
     if (to_real)
         x = complex_to_real(b, x, (int)t->axes.items[last], t->lengths[last], t->inverse);
-    return build_convert(b, scale(b, x, t->scaling, total), c->dtype);
+    return as_result(c, scale(b, x, t->scaling, total));
 }
 
 enum { INVERSE = 1, HALVED = 2 };
@@ -117,7 +116,7 @@ static Value *primitive(Call *c) {
     Transform t = {.axes = arg_axes(c, "dim", x->rank),
                    .inverse = !arg_bool(c, "forward", !(c->row->option & INVERSE)),
                    .halved = arg_bool(c, "onesided", c->row->option & HALVED),
-                   .scaling = (Scaling)arg_int(c, "normalization", UNSCALED)};
+                   .scaling = (Normalization)arg_int(c, "normalization", UNSCALED)};
     for (size_t i = 0; i < t.axes.count; i++) {
         t.lengths[i] = size_of(c->b, x, (int)t.axes.items[i]);
         if (i + 1 == t.axes.count)
@@ -148,8 +147,7 @@ static Value *function(Call *c) {
         if (i < lengths.count && lengths.items[i].n != -1)
             t.lengths[i] = lengths.items[i];
         else if (i + 1 == t.axes.count && !dtype_is_complex(c->dtype))
-            t.lengths[i] =
-                size_binary(b, "mul", size_binary(b, "sub", t.lengths[i], SIZE(1)), SIZE(2));
+            t.lengths[i] = size_mul(b, size_sub(b, t.lengths[i], SIZE(1)), SIZE(2));
     }
     const char *norm = arg_text(c, "norm", "backward");
     t.scaling = strcmp(norm, "ortho") == 0                     ? BY_ROOT
@@ -167,12 +165,9 @@ static Value *shift(Call *c) {
         axes.items[axes.count] = (int64_t)axes.count;
     for (size_t i = 0; i < axes.count && x->rank > 0; i++) {
         int axis = (int)axes.items[i];
-        Size length = size_binary(b, "add", size_of(b, x, axis), SIZE(c->row->option != INVERSE));
-        Size cut = size_binary(b, "div_floor", length, SIZE(2));
-        x = build_concat(b,
-                         IN(build_slice(b, x, axis, cut, SIZE(INT64_MAX), SIZE(1)),
-                            build_slice(b, x, axis, SIZE(0), cut, SIZE(1))),
-                         axis);
+        Size length = size_add(b, size_of(b, x, axis), SIZE(c->row->option != INVERSE));
+        Size cut = size_div(b, length, SIZE(2));
+        x = build_rotated(b, x, axis, cut);
     }
     return x;
 }
@@ -185,10 +180,9 @@ static Value *frequencies(Call *c) {
     Value *k = build_iota(b, c->row->option == HALVED ? half_spectrum(b, length) : length);
     if (c->row->option != HALVED)
         k = build_where(b, build_binary(b, "lt", build_by(b, "mul", k, 2), n), k,
-                        build_binary(b, "sub", k, n));
+                        build_sub(b, k, n));
     Value *duration = number_binary(b, "mul", n, arg_scalar(c, "d", RUSH_F64, 1));
-    return build_convert(b, build_binary(b, "div", build_convert(b, k, RUSH_F64), duration),
-                         c->dtype);
+    return as_result(c, build_div(b, build_convert(b, k, RUSH_F64), duration));
 }
 
 /* ---- Short-time transforms ---- */
@@ -225,11 +219,8 @@ static Value *stft(Call *c) {
     if (centered || arg_bool(c, "align_to_window", false)) {
         Size amounts[MAX_RANK] = {0};
         amounts[time] = SIZE(centered ? framing.length / 2 : framing.margin);
-        x = build(
-            b, &op_pad, IN(x, NULL),
-            ATTRS(A_TEXT("mode", arg_text(c, "pad_mode", c->row->option ? "reflect" : "constant")),
-                  attr_sizes(b, "before", amounts, x->rank),
-                  attr_sizes(b, "after", amounts, x->rank)));
+        const char *mode = arg_text(c, "pad_mode", c->row->option ? "reflect" : "constant");
+        x = build_pad(b, mode, x, NULL, amounts, amounts);
     }
     x = build_convert(b, x,
                       dtype_is_complex(x->dtype) ? dtype_complex(c->dtype) : framing.window->dtype);
@@ -247,9 +238,8 @@ static Value *overlap(Builder *b, Value *frames, Value *positions, Size total) {
     Size shape[MAX_RANK];
     sizes_of(b, frames, shape);
     shape[axis] = total;
-    Value *zeros = build_expand(b, build_real(b, frames->dtype, 0), shape, axis + 1);
-    return build(b, &op_index_put, IN(zeros, frames, positions),
-                 ATTRS(A_INT("axis", axis), A_INT("accumulate", true)));
+    Value *zeros = build_zeros(b, frames->dtype, shape, axis + 1);
+    return build_add_at(b, zeros, axis, positions, frames);
 }
 
 static Value *istft(Call *c) {
@@ -263,27 +253,27 @@ static Value *istft(Call *c) {
                                    : complex_to_real(b, x, time + 1, length, true);
     x = scale(b, x, arg_bool(c, "normalized", false) ? BY_ROOT : BY_LENGTH, length);
 
-    Size steps = size_binary(b, "sub", size_of(b, x, time), SIZE(1));
-    Size total = size_binary(b, "add", size_binary(b, "mul", steps, hop), length);
+    Size steps = size_sub(b, size_of(b, x, time), SIZE(1));
+    Size total = size_add(b, size_mul(b, steps, hop), length);
     Value *positions = build_unfold(b, build_iota(b, total), 0, length, hop);
     Value *signal = overlap(b, times(b, x, framing.window), positions, total);
     Value *envelope = overlap(b, times(b, framing.window, framing.window), positions, total);
 
     Size edge = SIZE(arg_bool(c, "center", true) ? framing.length / 2 : 0);
-    Size wanted = arg_size(c, "length", size_binary(b, "sub", total, SIZE(2 * edge.n)));
-    Size end = size_binary(b, "add", edge, wanted);
-    envelope = build_slice(b, envelope, 0, edge, end, SIZE(1));
+    Size wanted = arg_size(c, "length", size_sub(b, total, SIZE(2 * edge.n)));
+    Size end = size_add(b, edge, wanted);
+    envelope = build_span(b, envelope, 0, edge, end);
     build_check(b, build_by(b, "ge", build_unary(b, "abs", envelope), 1e-11),
                 "the windows add up to 0 at some sample, so the transform has no inverse");
-    x = build_binary(b, "div", build_slice(b, signal, time, edge, end, SIZE(1)),
-                     build_convert(b, envelope, signal->dtype));
+    x = build_div(b, build_span(b, signal, time, edge, end),
+                  build_convert(b, envelope, signal->dtype));
     return fit_length(b, x, time, wanted);
 }
 
 #define EACH_RANK(name)                                                                            \
     "aten.fft_" name ".default", "aten.fft_" name "2.default", "aten.fft_" name "n.default"
 
-const Converter spectral_converters[] = {
+const Converter fourier_converters[] = {
     {OPS("aten._fft_c2c.default"), primitive, "fft"},
     {OPS("aten._fft_r2c.default"), primitive, "fft matmul", NULL, HALVED},
     {OPS("aten._fft_c2r.default"), primitive, "fft", NULL, HALVED | INVERSE},

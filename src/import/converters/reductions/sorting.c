@@ -1,30 +1,16 @@
-/* Operators that order or count elements. */
-#include "import/formulas/arithmetic.h"
-#include "import/graph/registry.h"
+/* Operators that order elements. */
+#include "import/graph/converter.h"
 
-/* The option asks for the positions alone. */
+/* sort, topk, and with the option argsort. A row's kind marks msort, which sorts axis 0. */
 static Value *sort(Call *c) {
     Value *x = build_with_axis(c->b, arg_tensor(c, "self")), *positions;
-    int axis = arg_axis(c, "dim", -1, x->rank);
-    Value *values = build_sort(c->b, x, axis, arg_bool(c, "descending", false),
-                               size_of(c->b, x, axis), &positions);
-    if (c->row->option)
-        return as_declared_rank(c, positions);
+    int axis = arg_axis(c, "dim", c->row->kind ? 0 : -1, x->rank);
+    bool is_top = arg_given(c, "k");
+    Size count = is_top ? arg_size(c, "k", SIZE(1)) : size_of(c->b, x, axis);
+    Value *values = build_sort(
+        c->b, x, axis, arg_bool(c, is_top ? "largest" : "descending", is_top), count, &positions);
     give(c, 1, as_declared_rank(c, positions));
-    return as_declared_rank(c, values);
-}
-
-static Value *sort_rows(Call *c) {
-    Value *x = build_with_axis(c->b, arg_tensor(c, "self")), *positions;
-    return as_declared_rank(c, build_sort(c->b, x, 0, false, size_of(c->b, x, 0), &positions));
-}
-
-static Value *top(Call *c) {
-    Value *x = build_with_axis(c->b, arg_tensor(c, "self")), *positions;
-    Value *values = build_sort(c->b, x, arg_axis(c, "dim", -1, x->rank),
-                               arg_bool(c, "largest", true), arg_size(c, "k", SIZE(1)), &positions);
-    give(c, 1, as_declared_rank(c, positions));
-    return as_declared_rank(c, values);
+    return as_declared_rank(c, c->row->option ? positions : values);
 }
 
 /* The position along `axis` of the k-th smallest element, counted from 1. */
@@ -36,12 +22,10 @@ static Value *kth_position(Builder *b, Value *x, int axis, Size k) {
 
 /* Gives the elements at `position` and, if the operator has a second result, that position. */
 static Value *chosen(Call *c, Value *x, int axis, Value *position) {
-    Value *results[] = {build(c->b, &op_gather, IN(x, position), ATTRS(A_INT("axis", axis))),
-                        position};
+    Value *results[] = {build_gather(c->b, x, axis, position), position};
     for (size_t i = 0; i < 2 && c->declared->rank < x->rank; i++)
         results[i] = build_squeeze(c->b, results[i], axis);
-    if (c->result_count > 1)
-        give(c, 1, results[1]);
+    give(c, 1, results[1]);
     return results[0];
 }
 
@@ -54,11 +38,9 @@ static Value *kth_value(Call *c) {
 /* The lower of two middle elements, or the first NaN. */
 static Value *median(Call *c) {
     Builder *b = c->b;
-    Value *x = arg_tensor(c, "self");
-    x = arg_given(c, "dim") ? build_with_axis(b, x) : build_vector(b, x);
-    int axis = arg_axis(c, "dim", 0, x->rank);
-    Size k =
-        size_binary(b, "div_floor", size_binary(b, "add", size_of(b, x, axis), SIZE(1)), SIZE(2));
+    int axis;
+    Value *x = arg_along_dim(c, &axis);
+    Size k = size_div(b, size_add(b, size_of(b, x, axis), SIZE(1)), SIZE(2));
     Value *peak = build_reduce(b, "max", x, 1U << axis, true);
     Value *first_nan = build_reduce(b, "argmax", x, 1U << axis, true);
     Value *middle = kth_position(b, x, axis, k);
@@ -74,16 +56,15 @@ static Value *last_number(Builder *b, Value *x, int axis) {
 
 static Value *median_of_numbers(Call *c) {
     Builder *b = c->b;
-    Value *x = arg_tensor(c, "self"), *order;
-    x = arg_given(c, "dim") ? build_with_axis(b, x) : build_vector(b, x);
-    int axis = arg_axis(c, "dim", 0, x->rank);
+    int axis;
+    Value *x = arg_along_dim(c, &axis), *order;
     build_sort(b, x, axis, false, size_of(b, x, axis), &order);
     Value *middle = build_by(b, "div_floor", last_number(b, x, axis), 2);
-    return chosen(c, x, axis, build(b, &op_gather, IN(order, middle), ATTRS(A_INT("axis", axis))));
+    return chosen(c, x, axis, build_gather(b, order, axis, middle));
 }
 
 static Value *at_ranks(Builder *b, Value *sorted, Value *ranks) {
-    return build(b, &op_gather, IN(sorted, build_convert(b, ranks, RUSH_I64)), NO_ATTRS);
+    return build_gather(b, sorted, 0, build_convert(b, ranks, RUSH_I64));
 }
 
 /* Between the two elements on either side of each rank. A NaN anywhere gives NaN, unless the option
@@ -100,24 +81,22 @@ static Value *quantile(Call *c) {
     size_t mode = COUNT_OF(modes) - 1;
     while (mode && strcmp(modes[mode].name, arg_text(c, "interpolation", "linear")) != 0)
         mode--;
-    Value *self = arg_tensor(c, "self"), *shares = arg_as(c, "q", c->dtype), *positions;
-    Value *x = arg_given(c, "dim") ? build_with_axis(b, self) : build_vector(b, self);
-    int axis = arg_axis(c, "dim", 0, x->rank);
+    int axis;
+    Value *shares = arg_operand(c, "q"), *x = arg_along_dim(c, &axis), *positions;
     /* With the axis in front, so that the quantiles come first in the result. */
     x = build_squeeze(b, build_transpose(b, build_unsqueeze(b, x, 0), 0, axis + 1), axis + 1);
     Size count = size_of(b, x, 0);
     x = build_sort(b, x, 0, false, count, &positions);
 
-    Value *last = build_convert(b, last_number(b, x, 0), c->dtype);
-    Value *ranks =
-        build_binary(b, "mul", build_along(b, build_vector(b, shares), 0, x->rank), last);
+    Value *last = as_result(c, last_number(b, x, 0));
+    Value *ranks = build_mul(b, build_along(b, build_vector(b, shares), 0, x->rank), last);
     Value *below = build_unary(b, modes[mode].below, ranks),
           *above = build_unary(b, modes[mode].above, ranks);
     Value *y = at_ranks(b, x, below);
     if (strcmp(modes[mode].below, modes[mode].above) != 0) {
-        Value *gap = build_binary(b, "sub", at_ranks(b, x, above), y);
-        Value *part = mode ? build_real(b, c->dtype, 0.5) : build_binary(b, "sub", ranks, below);
-        y = build_binary(b, "add", y, build_binary(b, "mul", gap, part));
+        Value *gap = build_sub(b, at_ranks(b, x, above), y);
+        Value *part = mode ? build_real(b, c->dtype, 0.5) : build_sub(b, ranks, below);
+        y = build_add(b, y, build_mul(b, gap, part));
     }
     Value *peak = build_pick(b, x, 0, SIZE(-1));
     if (!c->row->option)
@@ -129,17 +108,6 @@ static Value *quantile(Call *c) {
     return y;
 }
 
-static Value *count_bins(Call *c) {
-    Builder *b = c->b;
-    if (arg_given(c, "weights") && c->dtype == RUSH_I64)
-        return refuse(c, "this PyTorch exported its weighted counts as integers; use a later one");
-    Value *x = arg_as(c, "self", RUSH_I64);
-    Value *least = build_vector(b, size_value(b, arg_size(c, "minlength", SIZE(0))));
-    Value *lengths = build_concat(b, IN(least, build_by(b, "add", x, 1)), 0);
-    Size count = size_from(b, build_reduce(b, "max", lengths, 1, false));
-    return build_tally(b, x, arg_scalar(c, "weights", c->dtype, 1), count);
-}
-
 /* The first `size` rows of nonzero, filled up to that many: a shape that needs no data. */
 static Value *first_nonzero(Call *c) {
     Builder *b = c->b;
@@ -148,7 +116,7 @@ static Value *first_nonzero(Call *c) {
     Value *padded = build_pad_axis(b, build_vector(b, x), 0, SIZE(0), count);
     Value *found = build_unsqueeze(b, build_sort(b, padded, 0, true, count, &numbers), 1);
     numbers = build_unsqueeze(b, numbers, 1);
-    Value *columns[1 + MAX_RANK] = {build_slice(b, numbers, 1, SIZE(0), SIZE(0), SIZE(1))};
+    Value *columns[1 + MAX_RANK] = {build_head(b, numbers, 1, SIZE(0))};
     strides_of(b, x, strides);
     for (int axis = 0; axis < x->rank; axis++) {
         Value *stride = size_value(b, size_binary(b, "max", strides[axis], SIZE(1)));
@@ -160,10 +128,9 @@ static Value *first_nonzero(Call *c) {
 }
 
 const Converter sorting_converters[] = {
-    {OPS("aten.sort.default", "aten.sort.stable"), sort, "sort"},
-    {OPS("aten.msort.default"), sort_rows, "sort"},
+    {OPS("aten.sort.default", "aten.sort.stable", "aten.topk.default"), sort, "sort"},
+    {OPS("aten.msort.default"), sort, "sort", "rows"},
     {OPS("aten.argsort.default", "aten.argsort.stable"), sort, "sort", .option = true},
-    {OPS("aten.topk.default"), top, "sort"},
     {OPS("aten.kthvalue.default"), kth_value, "sort slice"},
     {OPS("aten.median.default", "aten.median.dim"), median, "sort reduce gather"},
     {OPS("aten.quantile.default", "aten.quantile.scalar"), quantile,
@@ -171,7 +138,6 @@ const Converter sorting_converters[] = {
     {OPS("aten.nanquantile.default", "aten.nanquantile.scalar"), quantile,
      "sort gather unary binary", .option = true},
     {OPS("aten.nanmedian.default", "aten.nanmedian.dim"), median_of_numbers, "sort reduce gather"},
-    {OPS("aten.bincount.default"), count_bins, "reduce index_put"},
     {OPS("aten.nonzero_static.default"), first_nonzero, "sort binary select"},
     {0},
 };

@@ -1,6 +1,5 @@
 /* Operators that find the runs of equal elements, in sorted order or as they stand. */
-#include "import/formulas/arithmetic.h"
-#include "import/graph/registry.h"
+#include "import/graph/converter.h"
 
 /* True where an element along `axis` differs from the one before it, and of the first. */
 static Value *run_begins(Builder *b, Value *x, int axis) {
@@ -17,7 +16,7 @@ static Value *run_numbers(Builder *b, Value *begins, int axis) {
 
 /* Puts what belongs to the sorted elements back where those came from. */
 static Value *unsort(Builder *b, Value *x, Value *order) {
-    return build(b, &op_scatter, IN(x, order, x), ATTRS(A_TEXT("kind", "set")));
+    return build_scatter(b, "set", x, 0, order, x);
 }
 
 /* Each element's place among the distinct ones of its column. */
@@ -31,12 +30,12 @@ static Value *row_keys(Call *c, Value *rows) {
     Builder *b = c->b;
     if (!require(c, rows->shape[1] != UNKNOWN, "the sizes of its other axes must be fixed"))
         return rows;
-    Value *count = size_value(b, size_of(b, rows, 0));
+    Value *count = build_size(b, rows, 0);
     for (int64_t width = rows->shape[1]; width > 1; width = (width + 1) / 2) {
         Value *ranks = build_pad_axis(b, column_ranks(b, rows), 1, SIZE(0), SIZE(width % 2));
         Value *major = build_slice(b, ranks, 1, SIZE(0), SIZE(INT64_MAX), SIZE(2));
         Value *minor = build_slice(b, ranks, 1, SIZE(1), SIZE(INT64_MAX), SIZE(2));
-        rows = build_binary(b, "add", build_binary(b, "mul", major, count), minor);
+        rows = build_add(b, build_mul(b, major, count), minor);
     }
     return rows->shape[1] ? build_squeeze(b, rows, 1) : build_reduce(b, "sum", rows, 2, false);
 }
@@ -46,9 +45,8 @@ static Value *row_keys(Call *c, Value *rows) {
 static Value *unique(Call *c) {
     Builder *b = c->b;
     bool by_slices = arg_given(c, "dim");
-    Value *self = arg_tensor(c, "self"), *order = NULL;
-    Value *x = by_slices ? build_with_axis(b, self) : build_vector(b, self);
-    int axis = arg_axis(c, "dim", 0, x->rank);
+    int axis;
+    Value *self = arg_tensor(c, "self"), *x = arg_along_dim(c, &axis), *order = NULL;
     Value *rows = build_transpose(b, build_unsqueeze(b, x, 0), 0, axis + 1);
     rows = build_flatten(b, rows, 1, x->rank);
     if (c->row->option) {
@@ -58,17 +56,16 @@ static Value *unique(Call *c) {
     Value *is_first = build_by(b, "eq", build_iota(b, size_of(b, rows, 0)), 0);
     Value *begins =
         build_binary(b, "or", build_reduce(b, "sum", run_begins(b, rows, 0), 2, false), is_first);
-    Value *starts = build_squeeze(b, build(b, &op_nonzero, IN(begins), NO_ATTRS), 1);
+    Value *starts = build_squeeze(b, build_nonzero(b, begins), 1);
 
     /* Of slices, PyTorch gives both whether or not they are asked for. */
     Value *nothing = build_iota(b, SIZE(0)), *inverse = nothing, *lengths = nothing;
     Value *runs = run_numbers(b, begins, 0);
-    bool counts = by_slices || arg_bool(c, "return_counts", false);
     if (by_slices || arg_bool(c, "return_inverse", false)) {
         inverse = order ? unsort(b, runs, order) : runs;
         inverse = by_slices ? inverse : build_reshape_as(b, inverse, self);
     }
-    if (counts)
+    if (by_slices || arg_bool(c, "return_counts", false))
         lengths = build_tally(b, runs, build_int(b, RUSH_I64, 1), size_of(b, starts, 0));
     if (result_used(c, 1))
         give(c, 1, inverse);
@@ -86,11 +83,11 @@ static Value *mode(Call *c) {
     Value *sorted = build_sort(b, x, axis, false, count, &order);
     Value *numbers = build_along(b, build_iota(b, count), axis, x->rank);
     Value *starts = build_where(b, run_begins(b, sorted, axis), numbers, build_int(b, RUSH_I64, 0));
-    Value *lengths = build_binary(b, "sub", numbers, build_scan(b, "max", starts, axis));
+    Value *lengths = build_sub(b, numbers, build_scan(b, "max", starts, axis));
     Value *longest = build_reduce(b, "argmax", lengths, 1U << axis, true);
     Value *results[] = {sorted, order};
     for (size_t i = 0; i < 2; i++) {
-        Value *y = build(b, &op_gather, IN(results[i], longest), ATTRS(A_INT("axis", axis)));
+        Value *y = build_gather(b, results[i], axis, longest);
         give(c, i, c->declared->rank < x->rank ? build_squeeze(b, y, axis) : y);
     }
     return NULL;

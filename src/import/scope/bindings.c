@@ -1,27 +1,51 @@
-#include "import/scope/sharing.h"
+#include "import/scope/bindings.h"
 
-#include "import/graph/converter.h"
-#include "import/scope/symbols.h"
+#include "import/formulas/allocate.h"
+#include "import/scope/views.h"
 #include "import/sizes/numbers.h"
 
 enum { MAX_CHAIN = 256 };
-
-typedef struct Sharing {
-    Binding *source;
-    Value *seen;   /* the source's value when the two were last brought in step */
-    int depth;     /* of the chain of ties that ends with this one */
-    bool is_known; /* if not, nothing below is set */
-    bool is_usual; /* the archive does not show that the example's call made a copy */
-    bool reshapes; /* as against asking for the same shape at `wanted` strides */
-    Size strides[MAX_RANK], wanted[MAX_RANK];
-    Value *condition; /* built when it is first needed */
-} Sharing;
 
 static const char unknown_message[] =
     "it uses a tensor that may share memory with one that was written to, and the archive does not "
     "say how; clone() one of the two";
 
-/* ---- The condition ---- */
+Binding *binding_new(Builder *b, Value *value, const json_t *meta) {
+    Memory *memory = builder_copy(b, &(Memory){.value = value, .meta = meta}, sizeof(Memory));
+    return memory ? binding_alias(b, &(Binding){.memory = memory}, value) : NULL;
+}
+
+Binding *binding_unreadable(Builder *b, Status reason) {
+    const char *message = rush_status_message(reason);
+    Binding binding = {.problem = builder_copy(b, message, strlen(message) + 1)};
+    rush_status_free(reason);
+    return binding.problem ? builder_copy(b, &binding, sizeof binding) : NULL;
+}
+
+bool binding_has_view(const Binding *binding, const Value *view) {
+    while (view && view != binding->memory->value)
+        view = viewed(view);
+    return view != NULL;
+}
+
+Binding *binding_alias(Builder *b, const Binding *binding, Value *view) {
+    Binding alias = {.memory = binding->memory, .base = binding->memory->value, .view = view};
+    return builder_copy(b, &alias, sizeof alias);
+}
+
+Binding *binding_tied(Builder *b, Tie tie, Value *result, const json_t *to) {
+    const Tie *earlier = tie.source->memory->tie;
+    tie.depth = earlier ? earlier->depth + 1 : 1;
+    tie.seen = binding_read(b, tie.source);
+    if (tie.depth > MAX_CHAIN)
+        builder_fail(b, fail(RUSH_UNSUPPORTED, "over %d copies in a row may be views", MAX_CHAIN));
+    Binding *binding = binding_new(b, result, to);
+    if (binding)
+        binding->memory->tie = builder_copy(b, &tie, sizeof tie);
+    return binding;
+}
+
+/* ---- Whether two tied memories are one ---- */
 
 static bool is_constant(const Value *condition, bool truth) {
     return condition->data && *(const uint8_t *)condition->data == truth;
@@ -55,14 +79,14 @@ static Value *is_boundary(Builder *b, Value *x, Size count) {
     Size inner = SIZE(1);
     Value *found = equal(b, count, inner);
     for (int axis = x->rank - 1; axis > 0; axis--) {
-        inner = size_binary(b, "mul", inner, size_of(b, x, axis));
+        inner = size_mul(b, inner, size_of(b, x, axis));
         found = logic(b, "or", found, equal(b, count, inner));
     }
     return found;
 }
 
 /* A reshape is a view if the source's elements are evenly spaced within each of the new axes. */
-static Value *can_be_viewed(Builder *b, const Sharing *tie, Value *result) {
+static Value *can_be_viewed(Builder *b, const Tie *tie, Value *result) {
     Value *all = build_int(b, RUSH_BOOL, true);
     Size inner = SIZE(1), next = SIZE(0); /* the stride that would go on evenly */
     for (int axis = tie->seen->rank - 1; axis >= 0; axis--) {
@@ -70,19 +94,19 @@ static Value *can_be_viewed(Builder *b, const Sharing *tie, Value *result) {
         Value *single = equal(b, size, SIZE(1));
         Value *even = logic(b, "or", single, equal(b, tie->strides[axis], next));
         all = logic(b, "and", all, logic(b, "or", even, is_boundary(b, result, inner)));
-        Size beyond = size_binary(b, "mul", tie->strides[axis], size);
+        Size beyond = size_mul(b, tie->strides[axis], size);
         if (size.value)
             next.value = build(b, &op_select,
                                IN(single, size_value(b, next), size_value(b, beyond)), NO_ATTRS);
         else if (size.n != 1)
             next = beyond;
-        inner = size_binary(b, "mul", inner, size);
+        inner = size_mul(b, inner, size);
     }
     return all;
 }
 
 static Value *is_shared(Builder *b, const Memory *memory) {
-    Sharing *tie = memory->sharing;
+    Tie *tie = memory->tie;
     if (tie->condition)
         return tie->condition;
     Value *built = tie->reshapes ? can_be_viewed(b, tie, memory->value)
@@ -94,65 +118,14 @@ static Value *is_shared(Builder *b, const Memory *memory) {
 static Value *merged(Builder *b, Value *shared, Value *other, Value *own) {
     if (is_constant(shared, false))
         return own;
-    return build(b, &op_select, IN(shared, build_reshape_as(b, other, own), own), NO_ATTRS);
+    return build_where(b, shared, build_reshape_as(b, other, own), own);
 }
 
-/* ---- Ties ---- */
+/* ---- Reading and writing ---- */
 
-static Binding *bind_tied(Builder *b, Sharing tie, Value *result, const json_t *to) {
-    const Sharing *earlier = tie.source->memory->sharing;
-    tie.depth = earlier ? earlier->depth + 1 : 1;
-    tie.seen = binding_read(b, tie.source);
-    if (tie.depth > MAX_CHAIN)
-        builder_fail(b, fail(RUSH_UNSUPPORTED, "over %d copies in a row may be views", MAX_CHAIN));
-    Binding *binding = binding_new(b, result, to);
-    if (binding && !(binding->memory->sharing = arena_copy(b->arena, &tie, sizeof tie)))
-        builder_fail(b, out_of_memory());
-    return binding;
-}
-
-Binding *sharing_bind_unknown(Builder *b, Binding *source, Value *result, const json_t *to) {
-    return bind_tied(b, (Sharing){.source = source}, result, to);
-}
-
-/* True if `key` is among the fields of each size and stride, or else `as_int` is. */
-static bool all_have(const json_t *meta, const char *key) {
-    size_t rank = json_array_size(GET(meta, "sizes"));
-    for (size_t i = 0; i < 2 * rank; i++) {
-        const json_t *size = json_array_get(GET(meta, i < rank ? "sizes" : "strides"), i % rank);
-        if (!GET(size, "as_int") && !(key && json_is_object(GET(size, "as_expr", key))))
-            return false;
-    }
-    return true;
-}
-
-static bool same_field(const json_t *a, const json_t *b, const char *key) {
-    return json_equal(GET(a, key), GET(b, key));
-}
-
-Binding *sharing_bind(Scope *scope, Binding *source, const json_t *from, Value *result,
-                      const json_t *to, bool if_dense) {
-    Builder *b = scope->b;
-    source->memory->strides_matter = true;
-    /* A size that depends on the data had no value at export. */
-    bool has_example = all_have(from, "hint") && all_have(to, "hint");
-    if (has_example ? meta_same_order(from, to)
-                    : same_field(from, to, "sizes") && same_field(from, to, "strides"))
-        return binding_alias(b, source, result);
-    if (has_example && all_have(from, NULL))
-        return binding_new(b, result, to);
-    Value *x = binding_read(b, source);
-    Sharing tie = {
-        .source = source, .is_usual = !has_example, .reshapes = result != x && !if_dense};
-    if (if_dense)
-        strides_of(b, x, tie.wanted);
-    tie.is_known = symbolic_strides(scope, from, x->rank, tie.strides) &&
-                   (tie.reshapes || if_dense || symbolic_strides(scope, to, x->rank, tie.wanted));
-    return bind_tied(b, tie, result, to);
-}
-
-void sharing_pull(Builder *b, Memory *memory) {
-    Sharing *tie = memory->sharing;
+/* Before a memory is read: takes what has been written to its source. */
+static void pull(Builder *b, Memory *memory) {
+    Tie *tie = memory->tie;
     if (memory->is_lost)
         builder_fail(b, fail(RUSH_UNSUPPORTED, unknown_message));
     Value *now = tie ? binding_read(b, tie->source) : NULL;
@@ -166,20 +139,62 @@ void sharing_pull(Builder *b, Memory *memory) {
     tie->seen = now;
 }
 
+Value *binding_read(Builder *b, Binding *binding) {
+    if (binding && !b->status)
+        pull(b, binding->memory);
+    if (!binding || b->status)
+        return &b->placeholder;
+    if (binding->base == binding->memory->value)
+        return binding->view;
+    Value *view = repeat_views(b, binding->base, binding->view, binding->memory->value);
+    if (!b->status) {
+        binding->base = binding->memory->value;
+        binding->view = view;
+    }
+    return view;
+}
+
+bool types_agree(const Value *a, const Value *b) {
+    bool same = a->dtype == b->dtype && a->rank == b->rank;
+    for (int i = 0; same && i < a->rank; i++)
+        same = a->shape[i] == b->shape[i] || a->shape[i] == UNKNOWN || b->shape[i] == UNKNOWN;
+    return same;
+}
+
+/* Writes to this memory alone, and not to those that it is tied to. */
+static void store(Builder *b, Binding *binding, Value *value) {
+    const Value *view = binding_read(b, binding);
+    if (!b->status && !types_agree(view, value))
+        builder_fail(b, fail(RUSH_UNSUPPORTED, "it writes %s %s over a tensor that is %s %s",
+                             rush_dtype_name(value->dtype), SHAPE_TEXT(value),
+                             rush_dtype_name(view->dtype), SHAPE_TEXT(view)));
+    if (b->status || value == view)
+        return;
+    value = write_back(b, binding->base, view, value);
+    if (b->status)
+        return;
+    for (int i = 0; i < value->rank; i++)
+        if (value->shape[i] == UNKNOWN)
+            value->shape[i] = binding->base->shape[i];
+    binding->memory->value = value;
+    binding->memory->written = true;
+}
+
 static void lose_sources(Builder *b, Memory *memory) {
-    for (const Sharing *tie = memory->sharing; tie; tie = tie->source->memory->sharing) {
+    for (const Tie *tie = memory->tie; tie; tie = tie->source->memory->tie) {
         tie->source->memory->is_lost = true;
         if (tie->source->memory->outside)
             builder_fail(b, fail(RUSH_UNSUPPORTED,
                                  "it writes to a tensor that may share memory with an input or a "
                                  "weight, and the archive does not say how; clone() it first"));
     }
-    memory->sharing = NULL;
+    memory->tie = NULL;
 }
 
-void sharing_push(Builder *b, Memory *memory) {
-    Value *reaches = memory->sharing ? build_int(b, RUSH_BOOL, true) : NULL;
-    for (Sharing *tie; (tie = memory->sharing) && !b->status; memory = tie->source->memory) {
+/* After a memory is written: passes that on to its source. */
+static void push(Builder *b, Memory *memory) {
+    Value *reaches = memory->tie ? build_int(b, RUSH_BOOL, true) : NULL;
+    for (Tie *tie; (tie = memory->tie) && !b->status; memory = tie->source->memory) {
         if (!tie->is_known) {
             lose_sources(b, memory);
             return;
@@ -196,7 +211,15 @@ void sharing_push(Builder *b, Memory *memory) {
         }
         if (is_constant(reaches, false))
             return;
-        binding_store(b, tie->source, merged(b, shared, memory->value, tie->seen));
+        store(b, tie->source, merged(b, shared, memory->value, tie->seen));
         tie->seen = binding_read(b, tie->source);
     }
+}
+
+void binding_write(Builder *b, Binding *binding, Value *value) {
+    if (value == binding_read(b, binding))
+        return;
+    store(b, binding, value);
+    if (!b->status)
+        push(b, binding->memory);
 }

@@ -1,6 +1,5 @@
 /* The window functions of signal processing. Those of torch.signal.windows export as arithmetic. */
-#include "import/formulas/arithmetic.h"
-#include "import/graph/registry.h"
+#include "import/graph/converter.h"
 
 #include <math.h>
 
@@ -16,22 +15,18 @@ static Value *cosines(Call *c, Value *at) {
     Value *first = build_unary(b, "cos", build_by(b, "mul", at, M_PI));
     Value *second = build_unary(b, "cos", build_by(b, "mul", at, 2 * M_PI));
     first = build_by(b, "mul", first, arg_real(c, "beta", terms[1]));
-    Value *y = build_binary(b, "add", build_by(b, "mul", second, terms[2]), first);
+    Value *y = build_add(b, build_by(b, "mul", second, terms[2]), first);
     return build_by(b, "add", y, arg_real(c, "alpha", terms[0]));
-}
-
-static Value *from_one(Builder *b, Value *x) {
-    return build_binary(b, "sub", build_real(b, x->dtype, 1), x);
 }
 
 /* A ratio of Bessel functions, each without its growing factor, so that neither overflows. */
 static Value *kaiser(Call *c, Value *at) {
     Builder *b = c->b;
     Value *beta = build_real(b, RUSH_F64, fabs(arg_real(c, "beta", 12)));
-    Value *root = build_unary(b, "sqrt", from_one(b, build_binary(b, "mul", at, at)));
-    Value *x = build_binary(b, "mul", root, beta), *top = build_unary(b, "i0e", x);
-    Value *ratio = build_binary(b, "div", top, build_unary(b, "i0e", beta));
-    return build_binary(b, "mul", ratio, build_unary(b, "exp", build_binary(b, "sub", x, beta)));
+    Value *root = build_unary(b, "sqrt", build_from_one(b, build_mul(b, at, at)));
+    Value *x = build_mul(b, root, beta), *top = build_unary(b, "i0e", x);
+    Value *ratio = build_div(b, top, build_unary(b, "i0e", beta));
+    return build_mul(b, ratio, build_unary(b, "exp", build_sub(b, x, beta)));
 }
 
 static Value *window(Call *c) {
@@ -39,18 +34,18 @@ static Value *window(Call *c) {
     int64_t length = arg_int(c, "window_length", 0);
     Value *i = build_convert(b, build_iota(b, SIZE(length)), RUSH_F64);
     if (length <= 1)
-        return build_convert(b, build_filled(b, i, 1), c->dtype);
+        return as_result(c, build_filled(b, i, 1));
     double middle = (double)(length - !arg_bool(c, "periodic", true)) / 2;
     Value *at = build_by(b, "div", build_by(b, "sub", i, middle), middle);
-    Value *y = c->row->option == BARTLETT ? from_one(b, build_unary(b, "abs", at))
+    Value *y = c->row->option == BARTLETT ? build_from_one(b, build_unary(b, "abs", at))
                : c->row->option == KAISER ? kaiser(c, at)
                                           : cosines(c, at);
-    return build_convert(b, y, c->dtype);
+    return as_result(c, y);
 }
 
 #define CORE "iota binary convert unary"
 
-const Converter tapers_converters[] = {
+const Converter window_functions_converters[] = {
     {OPS("aten.hann_window.default", "aten.hann_window.periodic"), window, CORE, .option = HANN},
     {OPS("aten.hamming_window.default", "aten.hamming_window.periodic",
          "aten.hamming_window.periodic_alpha", "aten.hamming_window.periodic_alpha_beta"),

@@ -1,5 +1,4 @@
-/* A converter's view of its node. */
-#include "import/graph/nodes.h"
+#include "import/graph/converter.h"
 
 #include "import/formulas/float8.h"
 #include "import/scope/symbols.h"
@@ -36,16 +35,39 @@ void give(Call *c, size_t index, Value *value) {
         c->results[index].value = value;
 }
 
+Value *give_cast(Call *c, size_t index, Value *value) {
+    if (index < c->result_count)
+        give(c, index, build_cast(c->b, value, c->declared[index].dtype));
+    return NULL;
+}
+
+void give_empty(Call *c, size_t index) {
+    if (index < c->result_count)
+        give(c, index, build_constant(c->b, c->declared[index].dtype, (int64_t[]){0}, 1, NULL));
+}
+
+Value *as_declared_rank(Call *c, Value *y) {
+    return c->declared->rank ? y : build_reshape(c->b, y, NULL, 0);
+}
+
+Value *as_result(Call *c, Value *y) {
+    return build_convert(c->b, y, c->dtype);
+}
+
+const json_t *result_meta(const Call *c, size_t index) {
+    return scope_meta(c->scope, c->results[index].name);
+}
+
 bool result_used(const Call *c, size_t index) {
     return index < c->result_count && scope_reads(c->scope, c->results[index].name);
 }
 
 void declared_sizes(Call *c, size_t result, Size shape[MAX_RANK]) {
-    const json_t *sizes = GET(scope_meta(c->scope, c->results[result].name), "sizes");
+    const json_t *meta = result_meta(c, result);
     for (int axis = 0; axis < c->declared[result].rank; axis++) {
         shape[axis] = SIZE(c->declared[result].shape[axis]);
         if (shape[axis].n == UNKNOWN)
-            require(c, symbolic_size(c->scope, json_array_get(sizes, (size_t)axis), &shape[axis]),
+            require(c, symbolic_size(c->scope, meta_size(meta, axis), &shape[axis]),
                     "the size of its result depends on the data");
     }
 }
@@ -53,7 +75,7 @@ void declared_sizes(Call *c, size_t result, Size shape[MAX_RANK]) {
 const json_t *arg_json(const Call *c, const char *name) {
     const json_t *inputs = GET(c->node, "inputs"), *input;
     if (*name >= '0' && *name <= '9')
-        return GET(json_array_get(inputs, (size_t)(*name - '0')), "arg");
+        return node_argument(c->node, (size_t)(*name - '0'));
     size_t i;
     json_array_foreach(inputs, i, input) {
         if (strcmp(text_of(GET(input, "name")), name) == 0)
@@ -66,12 +88,33 @@ Item arg_item(const Call *c, const char *name) {
     return argument_item(arg_json(c, name), 0);
 }
 
+Binding *arg_binding(Call *c, const char *name) {
+    return scope_find(c->scope, arg_item(c, name).name);
+}
+
+const json_t *arg_meta(const Call *c, const char *name) {
+    return scope_meta(c->scope, arg_item(c, name).name);
+}
+
 bool arg_given(const Call *c, const char *name) {
     return argument_is_list(arg_json(c, name)) || arg_item(c, name).kind != ITEM_NONE;
 }
 
 bool arg_is_number(const Call *c, const char *name) {
     return arg_item(c, name).dtype != 0;
+}
+
+bool arg_equals(Call *c, const char *name, double number) {
+    if (!arg_given(c, name) || !arg_is_number(c, name))
+        return false;
+    const Value *x = arg_tensor(c, name);
+    Dtype part = dtype_part(x->dtype);
+    return x->data && load_real(x->data, part, 0) == number &&
+           (part == x->dtype || load_real(x->data, part, 1) == 0);
+}
+
+bool arg_differs(Call *c, const char *name, double number) {
+    return arg_given(c, name) && !arg_equals(c, name, number);
 }
 
 /* ---- Tensors ---- */
@@ -99,6 +142,18 @@ Value *arg_tensor(Call *c, const char *name) {
     return scope_value(c->scope, arg_item(c, name));
 }
 
+Value *float8_cast(Call *c, const char *name, Dtype dtype) {
+    const Float8 *from = float8_of(arg_meta(c, name));
+    const Float8 *to = dtype == RUSH_U8 && c->result_count ? float8_of(result_meta(c, 0)) : NULL;
+    if (!from && !to)
+        return NULL;
+    Value *x = arg_tensor(c, name);
+    if (from == to)
+        return x;
+    x = from ? float8_decode(c->b, from, x, to ? RUSH_F32 : dtype) : x;
+    return to ? float8_encode(c->b, to, x) : x;
+}
+
 Value *arg_as(Call *c, const char *name, Dtype dtype) {
     Value *recoded = float8_cast(c, name, dtype);
     if (recoded)
@@ -111,6 +166,33 @@ Value *arg_as(Call *c, const char *name, Dtype dtype) {
         return item.dtype == RUSH_I64 ? build_int(c->b, dtype, json_integer_value(item.json))
                                       : build_real(c->b, dtype, real_of(item.json));
     return build_convert(c->b, arg_tensor(c, name), dtype);
+}
+
+Value *arg_operand(Call *c, const char *name) {
+    return arg_as(c, name, c->dtype);
+}
+
+Value *arg_working(Call *c, const char *name) {
+    return arg_as(c, name, working_dtype(c->dtype));
+}
+
+Value *arg_measured(Call *c, const char *name) {
+    Dtype dtype = working_dtype(c->dtype);
+    return arg_as(c, name,
+                  dtype_is_complex(arg_tensor(c, name)->dtype) ? dtype_complex(dtype) : dtype);
+}
+
+Value *arg_wide(Call *c, const char *name) {
+    return arg_as(c, name, widest_dtype(arg_tensor(c, name)->dtype));
+}
+
+Value *arg_matrix(Call *c, const char *name) {
+    Value *a = arg_wide(c, name);
+    return a->rank >= 2 ? a : refuse(c, "an operand of shape %s is no matrix", SHAPE_TEXT(a));
+}
+
+Value *arg_scalar(Call *c, const char *name, Dtype dtype, double fallback) {
+    return arg_given(c, name) ? arg_as(c, name, dtype) : build_real(c->b, dtype, fallback);
 }
 
 Value *arg_optional(Call *c, const char *name, Dtype dtype) {
@@ -138,6 +220,15 @@ Inputs arg_tensors(Call *c, const char *name) {
         values[i] = item.kind == ITEM_NONE ? NULL : scope_value(c->scope, item);
     }
     return (Inputs){values, c->b->status ? 0 : count};
+}
+
+Value **arg_parts(Call *c, const char *name, Dtype dtype, size_t *count) {
+    Inputs list = arg_tensors(c, name);
+    Value **parts = (Value **)list.values;
+    for (size_t i = 0; i < list.count && require(c, parts[i], "its list holds None"); i++)
+        parts[i] = dtype ? build_convert(c->b, parts[i], dtype) : parts[i];
+    *count = c->b->status ? 0 : list.count;
+    return parts;
 }
 
 /* ---- Numbers ---- */
@@ -240,6 +331,16 @@ Sizes arg_shape(Call *c, const char *name) {
     return shape;
 }
 
+Sizes arg_result_shape(Call *c) {
+    Sizes shape = arg_shape(c, "size");
+    if (!arg_given(c, "size") && arg_given(c, "self") && !c->b->status) {
+        Value *like = arg_tensor(c, "self");
+        sizes_of(c->b, like, shape.items);
+        shape.count = like->rank;
+    }
+    return shape;
+}
+
 /* ---- Axes ---- */
 
 int wrap_axis(Call *c, int64_t axis, int rank) {
@@ -270,6 +371,21 @@ Ints arg_axes(Call *c, const char *name, int rank) {
     return axes;
 }
 
+unsigned arg_reduced_axes(Call *c, const Value *x) {
+    Ints dims = arg_axes(c, "dim", x->rank);
+    unsigned axes = dims.count ? 0 : ~0U;
+    for (size_t i = 0; i < dims.count; i++)
+        axes |= 1U << dims.items[i];
+    return axes;
+}
+
+Value *arg_along_dim(Call *c, int *axis) {
+    Value *x = arg_tensor(c, "self");
+    x = arg_given(c, "dim") ? build_with_axis(c->b, x) : build_vector(c->b, x);
+    *axis = arg_axis(c, "dim", 0, x->rank);
+    return x;
+}
+
 Ints arg_per_axis(Call *c, const char *name, int count, int64_t fallback) {
     Ints list = arg_ints(c, name);
     require(c, list.count <= 1 || list.count == (size_t)count, "`%s` needs 1 or %d entries", name,
@@ -283,4 +399,15 @@ Ints arg_per_axis(Call *c, const char *name, int count, int64_t fallback) {
             list.items[i] = 1;
     }
     return (Ints){list.items, (size_t)count};
+}
+
+Value *with_batch(Call *c, Value *x, int spatial) {
+    if (!require(c, spatial >= 1 && spatial <= 3 && x->rank > spatial && x->rank <= spatial + 2,
+                 "an input of shape %s does not suit it", SHAPE_TEXT(x)))
+        return x;
+    return x->rank == spatial + 1 ? build_unsqueeze(c->b, x, 0) : x;
+}
+
+Value *without_batch(Call *c, Value *y) {
+    return y->rank > c->declared->rank ? build_squeeze(c->b, y, 0) : y;
 }

@@ -1,5 +1,4 @@
-/* Small compositions of core operators that many converters need. */
-#include "import/graph/converter.h"
+#include "import/formulas/shapes.h"
 
 #include "ops/element.h"
 
@@ -29,7 +28,7 @@ Value *build_flatten(Builder *b, Value *x, int first, int last) {
     for (int axis = 0; axis < x->rank; axis++) {
         Size size = size_of(b, x, axis);
         if (rank > 0 && axis > first && axis <= last)
-            shape[rank - 1] = size_binary(b, "mul", shape[rank - 1], size);
+            shape[rank - 1] = size_mul(b, shape[rank - 1], size);
         else
             shape[rank++] = size;
     }
@@ -40,9 +39,8 @@ Value *build_flatten(Builder *b, Value *x, int first, int last) {
 
 void strides_of(Builder *b, Value *x, Size strides[MAX_RANK]) {
     for (int axis = x->rank - 1; axis >= 0; axis--)
-        strides[axis] = axis == x->rank - 1
-                            ? SIZE(1)
-                            : size_binary(b, "mul", strides[axis + 1], size_of(b, x, axis + 1));
+        strides[axis] =
+            axis == x->rank - 1 ? SIZE(1) : size_mul(b, strides[axis + 1], size_of(b, x, axis + 1));
 }
 
 Value *build_strided(Builder *b, Value *x, const Size *shape, const Size *strides, int rank,
@@ -54,15 +52,15 @@ Value *build_strided(Builder *b, Value *x, const Size *shape, const Size *stride
 
 Value *build_unfold(Builder *b, Value *x, int axis, Size window, Size step) {
     Size shape[MAX_RANK + 1], strides[MAX_RANK + 1];
-    Size room = size_binary(b, "sub", size_of(b, x, axis), window);
+    Size room = size_sub(b, size_of(b, x, axis), window);
     if (b->status)
         return x;
     sizes_of(b, x, shape);
     strides_of(b, x, strides);
     shape[x->rank] = window;
     strides[x->rank] = strides[axis];
-    shape[axis] = size_binary(b, "add", size_binary(b, "div_floor", room, step), SIZE(1));
-    strides[axis] = size_binary(b, "mul", strides[axis], step);
+    shape[axis] = size_add(b, size_div(b, room, step), SIZE(1));
+    strides[axis] = size_mul(b, strides[axis], step);
     return build_strided(b, x, shape, strides, x->rank + 1, SIZE(0));
 }
 
@@ -74,11 +72,10 @@ Value *build_diagonal(Builder *b, Value *x, int row, int column, int64_t offset)
     Size shift = SIZE(offset > 0 ? offset : -offset), shape[MAX_RANK], strides[MAX_RANK];
     sizes_of(b, x, shape);
     strides_of(b, x, strides);
-    Size left = size_binary(b, "max", size_binary(b, "sub", shape[shifted], shift), SIZE(0));
+    Size left = size_binary(b, "max", size_sub(b, shape[shifted], shift), SIZE(0));
     Size length = size_binary(b, "min", left, shape[other]);
-    Size stride = size_binary(b, "add", strides[row], strides[column]);
-    Size start =
-        size_binary(b, "mul", size_binary(b, "min", shift, shape[shifted]), strides[shifted]);
+    Size stride = size_add(b, strides[row], strides[column]);
+    Size start = size_mul(b, size_binary(b, "min", shift, shape[shifted]), strides[shifted]);
     for (int axis = 0; axis < x->rank; axis++) {
         if (axis != row && axis != column) {
             shape[rank] = shape[axis];
@@ -91,7 +88,7 @@ Value *build_diagonal(Builder *b, Value *x, int row, int column, int64_t offset)
 }
 
 Value *build_unflatten(Builder *b, Value *x, int axis, Size inner) {
-    Size outer = size_binary(b, "div_floor", size_of(b, x, axis), inner), shape[MAX_RANK + 1];
+    Size outer = size_div(b, size_of(b, x, axis), inner), shape[MAX_RANK + 1];
     if (b->status)
         return x;
     sizes_of(b, x, shape);
@@ -113,13 +110,7 @@ Value *build_pad_axis(Builder *b, Value *x, int axis, Size before, Size after) {
     Size starts[MAX_RANK] = {0}, ends[MAX_RANK] = {0};
     starts[axis] = before;
     ends[axis] = after;
-    return build(b, &op_pad, IN(x, NULL),
-                 ATTRS(A_TEXT("mode", "constant"), attr_sizes(b, "before", starts, x->rank),
-                       attr_sizes(b, "after", ends, x->rank)));
-}
-
-Value *build_linear(Builder *b, Value *x, Value *weight, Value *bias) {
-    return build(b, &op_matmul, IN(x, weight, bias), ATTRS(A_INT("transpose_b", true)));
+    return build_pad(b, "constant", x, NULL, starts, ends);
 }
 
 Value *build_along(Builder *b, Value *vector, int axis, int rank) {
@@ -132,7 +123,7 @@ Value *build_along(Builder *b, Value *vector, int axis, int rank) {
 
 Value *build_pick(Builder *b, Value *x, int axis, Size index) {
     /* An index out of range gives an empty slice, which the squeeze then refuses. */
-    Size start = index, end = size_binary(b, "add", index, SIZE(1));
+    Size start = index, end = size_add(b, index, SIZE(1));
     if (index.value) {
         Value *is_last = build_binary(b, "eq", index.value, build_int(b, RUSH_I64, -1));
         Value *open = build_int(b, RUSH_I64, INT64_MAX);
@@ -140,23 +131,75 @@ Value *build_pick(Builder *b, Value *x, int axis, Size index) {
     } else if (index.n == -1) {
         end = SIZE(INT64_MAX);
     }
-    return build_squeeze(b, build_slice(b, x, axis, start, end, SIZE(1)), axis);
+    return build_squeeze(b, build_span(b, x, axis, start, end), axis);
 }
 
-Value *build_reduce_span(Builder *b, const char *kind, Value *x, int first, int last,
-                         bool keepdim) {
-    int64_t axes[MAX_RANK], count = 0;
-    for (int axis = first > 0 ? first : 0; axis <= last && axis < x->rank; axis++)
-        axes[count++] = axis;
-    return build(
-        b, &op_reduce, IN(x),
-        ATTRS(A_TEXT("kind", kind), A_INTS("axes", axes, count), A_INT("keepdim", keepdim)));
+Value *build_filled(Builder *b, Value *like, double number) {
+    return build_expand_as(b, build_real(b, like->dtype, number), like);
 }
 
-Value *build_iota(Builder *b, Size count) {
-    return build(b, &op_iota, NO_INPUTS, ATTRS(attr_size(b, "count", count)));
+Value *build_vector(Builder *b, Value *x) {
+    return x->rank == 1 ? x : build_reshape(b, x, &SIZE(-1), 1);
 }
 
-void build_check(Builder *b, Value *condition, const char *message) {
-    build_outputs(b, &op_check, IN(condition), ATTRS(A_TEXT("message", message)), NULL, 0);
+Value *build_with_axis(Builder *b, Value *x) {
+    return x->rank ? x : build_vector(b, x);
+}
+
+Value *build_unpermute(Builder *b, Value *x, const int64_t *order) {
+    int64_t inverse[MAX_RANK] = {0};
+    for (int axis = 0; axis < x->rank; axis++)
+        inverse[order[axis]] = axis;
+    return build_permute(b, x, inverse);
+}
+
+Value *build_size(Builder *b, Value *x, int axis) {
+    return size_value(b, size_of(b, x, axis));
+}
+
+Size size_product(Builder *b, const Size *sizes, size_t count) {
+    Size product = SIZE(1);
+    for (size_t i = 0; i < count; i++)
+        product = size_mul(b, product, sizes[i]);
+    return product;
+}
+
+Value *build_zeros(Builder *b, Dtype dtype, const Size *shape, int rank) {
+    return build_expand(b, build_int(b, dtype, 0), shape, rank);
+}
+
+Value *build_with_rank(Builder *b, Value *x, int rank) {
+    while (x->rank < rank && !b->status)
+        x = build_unsqueeze(b, x, 0);
+    return x;
+}
+
+Value *build_expand_axis(Builder *b, Value *x, int axis, Size size) {
+    Size shape[MAX_RANK + 1];
+    sizes_of(b, x, shape);
+    shape[axis] = size;
+    return build_expand(b, x, shape, x->rank);
+}
+
+Value *build_rotated(Builder *b, Value *x, int axis, Size cut) {
+    return build_concat(b, IN(build_tail(b, x, axis, cut), build_head(b, x, axis, cut)), axis);
+}
+
+Value *build_pad(Builder *b, const char *mode, Value *x, Value *value, const Size *before,
+                 const Size *after) {
+    return build(b, &op_pad, IN(x, value),
+                 ATTRS(A_TEXT("mode", mode), attr_sizes(b, "before", before, x->rank),
+                       attr_sizes(b, "after", after, x->rank)));
+}
+
+Size size_over(Builder *b, Value *x, unsigned axes) {
+    Size count = SIZE(1);
+    for (int axis = 0; axis < x->rank; axis++)
+        if (axes >> axis & 1)
+            count = size_mul(b, count, size_of(b, x, axis));
+    return count;
+}
+
+Value *size_as(Builder *b, Size size, Dtype dtype) {
+    return build_convert(b, size_value(b, size), dtype);
 }

@@ -1,0 +1,157 @@
+/* scatter and its reductions, and the bags and segments that are built on them. */
+#include "import/graph/converter.h"
+
+#include <math.h>
+
+/* Any of PyTorch's reductions, by any of its names. */
+static Value *scatter_reduce(Builder *b, const char *name, bool with_self, Value *x, int axis,
+                             Value *indices, Value *values) {
+    static const char *const synonyms[][2] = {
+        {"add", "sum"}, {"mean", "sum"}, {"multiply", "prod"}, {"amax", "max"}, {"amin", "min"}};
+    const char *kind = name;
+    for (size_t i = 0; i < COUNT_OF(synonyms); i++)
+        if (strcmp(name, synonyms[i][0]) == 0)
+            kind = synonyms[i][1];
+    Value *y = x;
+    if (!with_self) {
+        /* An extreme may start from any of its own values. */
+        bool adds = strcmp(kind, "sum") == 0, multiplies = strcmp(kind, "prod") == 0;
+        Value *start = adds || multiplies ? build_filled(b, values, multiplies) : values;
+        y = build_scatter(b, "set", y, axis, indices, start);
+    }
+    y = build_scatter(b, kind, y, axis, indices, values);
+    if (strcmp(name, "mean") != 0)
+        return y;
+    Value *counts = build_scatter(b, "sum", build_filled(b, x, with_self), axis, indices,
+                                  build_filled(b, values, 1));
+    return build_binary(b, dtype_is_float(x->dtype) ? "div" : "div_floor", y,
+                        build_by(b, "max", counts, 1));
+}
+
+static Value *scatter_into_self(Call *c, const char *name, Value *indices, Value *values) {
+    Value *x = build_with_axis(c->b, arg_tensor(c, "self"));
+    if (ELEMENTS(indices) != 0)
+        x = scatter_reduce(c->b, arg_text(c, "reduce", name), arg_bool(c, "include_self", true), x,
+                           arg_axis(c, "dim", 0, x->rank), indices, values);
+    return as_declared_rank(c, x);
+}
+
+static Value *scatter(Call *c) {
+    Value *indices = build_with_axis(c->b, arg_as(c, "index", RUSH_I64));
+    Value *values = arg_operand(c, arg_given(c, "value") ? "value" : "src");
+    if (values->rank == 0)
+        values = build_expand_as(c->b, values, indices);
+    return scatter_into_self(c, c->row->kind, indices, values);
+}
+
+/* A vector of indices, repeated over the other axes of `values`. */
+static Value *spread_along(Builder *b, Value *indices, int axis, Value *values) {
+    return build_expand_as(b, build_along(b, indices, axis, values->rank), values);
+}
+
+static Value *index_reduce(Call *c) {
+    Value *values = build_with_axis(c->b, arg_operand(c, "source"));
+    Value *indices = build_vector(c->b, arg_as(c, "index", RUSH_I64));
+    int axis = arg_axis(c, "dim", 0, values->rank);
+    return scatter_into_self(c, "", spread_along(c->b, indices, axis, values), values);
+}
+
+/* The other results serve the backward pass alone. With the option, a negative `padding_idx` counts
+ * from the end; without, it means none. */
+static Value *embedding_bag(Call *c) {
+    static const char *const modes[] = {"sum", "mean", "amax"};
+    Builder *b = c->b;
+    Value *indices = build_vector(b, arg_as(c, "indices", RUSH_I64));
+    Value *offsets = arg_as(c, "offsets", RUSH_I64);
+    Dtype dtype = working_dtype(c->dtype);
+    uint64_t mode = arg_int(c, "mode", 0);
+    if (mode >= COUNT_OF(modes))
+        return refuse(c, "the mode is unknown");
+    Value *rows = build_convert(b, build_take(b, arg_tensor(c, "weight"), 0, indices), dtype);
+    Value *factors = arg_optional(c, "per_sample_weights", dtype);
+    if (factors)
+        rows = build_mul(b, rows, build_along(b, build_vector(b, factors), 0, 2));
+
+    /* Padding, and whatever follows a last offset, goes to one more bag, which is dropped. */
+    Size count =
+        size_sub(b, size_of(b, offsets, 0), SIZE(arg_bool(c, "include_last_offset", false)));
+    int64_t padding = arg_int(c, "padding_idx", -1);
+    if (padding < 0 && c->row->option && arg_given(c, "padding_idx"))
+        padding += arg_tensor(c, "weight")->shape[0];
+    Value *length = build_size(b, indices, 0);
+    if (arg_bool(c, "include_last_offset", false)) {
+        /* It ought to be the number of indices. Where it is less, only PyTorch's fast kernel for
+         * sums and means heeds it, and that one divides by the wrong count. */
+        if (padding >= 0 || mode == 2 || c->dtype == RUSH_F64)
+            offsets = build_head(b, offsets, 0, count);
+        else if (mode == 1)
+            build_check(b, build_binary(b, "eq", build_pick(b, offsets, 0, SIZE(-1)), length),
+                        "the last offset is not the number of indices");
+    }
+    Value *bags = build_by(b, "sub", build_count_marks(b, offsets, size_of(b, indices, 0)), 1);
+    if (padding >= 0)
+        bags =
+            build_where(b, build_by(b, "eq", indices, (double)padding), size_value(b, count), bags);
+    Size shape[] = {size_add(b, count, SIZE(1)), size_of(b, rows, 1)};
+    Value *y = scatter_reduce(b, modes[mode], false, build_zeros(b, dtype, shape, 2), 0,
+                              spread_along(b, bags, 0, rows), rows);
+    return as_result(c, build_head(b, y, 0, count));
+}
+
+/* The offsets of the segments along the last of their axes, from 0 on if lengths are given. */
+static Value *segment_offsets(Call *c) {
+    if (arg_given(c, "offsets"))
+        return arg_as(c, "offsets", RUSH_I64);
+    Value *lengths = arg_as(c, "lengths", RUSH_I64);
+    int last = wrap_axis(c, -1, lengths->rank);
+    return build_pad_axis(c->b, build_scan(c->b, "sum", lengths, last), last, SIZE(1), SIZE(0));
+}
+
+/* What lies before the first segment or after the last goes to two more, which are dropped. */
+static Value *segment_reduce(Call *c) {
+    static const struct {
+        const char *name, *kind;
+        double start;
+    } reductions[] = {{"sum", "sum", 0},          {"mean", "sum", 0},
+                      {"prod", "prod", 1},        {"max", "max", -INFINITY},
+                      {"amax", "max", -INFINITY}, {"min", "min", INFINITY},
+                      {"amin", "min", INFINITY}};
+    Builder *b = c->b;
+    const char *name = arg_text(c, "reduce", "");
+    size_t which = COUNT_OF(reductions) - 1;
+    while (which && strcmp(reductions[which].name, name) != 0)
+        which--;
+    Value *x = arg_working(c, "data"), *offsets = segment_offsets(c);
+    int axis = arg_axis(c, "axis", 0, x->rank);
+    Size shape[MAX_RANK] = {0};
+    sizes_of(b, x, shape);
+    Value *numbers = build_expand(b, build_iota(b, size_of(b, x, axis)), shape, axis + 1);
+    Value *segments = build_search(b, offsets, numbers, true);
+    while (segments->rank < x->rank && !b->status)
+        segments = build_unsqueeze(b, segments, segments->rank);
+    segments = build_expand_as(b, segments, x);
+    shape[axis] = size_add(b, size_of(b, offsets, axis), SIZE(1));
+    Value *y = build_expand(b, arg_scalar(c, "initial", x->dtype, reductions[which].start), shape,
+                            x->rank);
+    y = build_scatter(b, reductions[which].kind, y, axis, segments, x);
+    if (strcmp(name, "mean") == 0) {
+        Value *counts =
+            build_scatter(b, "sum", build_filled(b, y, 0), axis, segments, build_filled(b, x, 1));
+        y = build_div(b, y, build_by(b, "max", counts, arg_given(c, "initial")));
+    }
+    return as_result(c, build_span(b, y, axis, SIZE(1), SIZE(-1)));
+}
+
+const Converter scatter_converters[] = {
+    {OPS("aten.scatter.src", "aten.scatter.value", "aten.scatter.reduce",
+         "aten.scatter.value_reduce", "aten.scatter_reduce.two"),
+     scatter, "scatter", "set"},
+    {OPS("aten.scatter_add.default"), scatter, "scatter", "sum"},
+    {OPS("aten.index_reduce.default"), index_reduce, "scatter"},
+    {OPS("aten.embedding_bag.default", "aten.embedding_bag.padding_idx"), embedding_bag,
+     "index scan scatter", .option = true},
+    {OPS("aten._embedding_bag.default", "aten._embedding_bag_forward_only.default"), embedding_bag,
+     "index scan scatter"},
+    {OPS("aten.segment_reduce.default"), segment_reduce, "binary reduce scatter"},
+    {0},
+};

@@ -1,0 +1,121 @@
+/* Counts of the elements that fall in each bin. */
+#include "import/graph/converter.h"
+
+/* Over `range`, or else over the points. A range of no width is made 1 wide. */
+static Value *even_edges(Call *c, Value *column, size_t index, int64_t bins) {
+    Builder *b = c->b;
+    Reals range = arg_reals(c, "range");
+    bool is_given = 2 * index + 1 < range.count;
+    Value *ends[2];
+    for (size_t i = 0; i < 2; i++)
+        ends[i] =
+            is_given || ELEMENTS(column) == 0
+                ? build_real(b, RUSH_F64, is_given ? range.items[2 * index + i] : (double)i)
+                : build_convert(b, build_reduce(b, i ? "max" : "min", column, 1, false), RUSH_F64);
+    Value *margin = build_convert(b, build_binary(b, "eq", ends[0], ends[1]), RUSH_F64);
+    Value *low = build_sub(b, ends[0], build_by(b, "mul", margin, 0.5));
+    Value *high = build_add(b, ends[1], build_by(b, "mul", margin, 0.5));
+    Value *numbers = build_convert(b, build_iota(b, size_add(b, SIZE(bins), SIZE(1))), RUSH_F64);
+    Value *shares = build_by(b, "div", numbers, (double)bins);
+    Value *edges = build_mul(b, shares, build_sub(b, high, low));
+    edges = build_where(b, build_by(b, "eq", shares, 1), high, build_add(b, edges, low));
+    return build_convert(b, edges, column->dtype);
+}
+
+static Value *edges_of(Call *c, Value *column, size_t index) {
+    if (c->row->option) {
+        Inputs given = arg_tensors(c, "bins");
+        return require(c, index < given.count && given.values[index],
+                       "it lacks the edges of an axis")
+                   ? given.values[index]
+                   : column;
+    }
+    Ints bins = arg_ints(c, "bins");
+    return even_edges(c, column, index, bins.count ? bins.items[bins.count > 1 ? index : 0] : 100);
+}
+
+/* The counts, then the edges of each axis. A row with a kind takes points of several coordinates,
+ * and one with the option takes its edges as tensors. A last bin includes its upper edge. */
+static Value *histogram(Call *c) {
+    Builder *b = c->b;
+    Value *x = arg_tensor(c, "self");
+    int rank = c->declared->rank;
+    x = c->row->kind ? build_flatten(b, x, 0, x->rank - 2)
+                     : build_unsqueeze(b, build_vector(b, x), 1);
+    Value *cells = build_int(b, RUSH_I64, 0), *inside = build_int(b, RUSH_BOOL, true);
+    Value *volumes = build_real(b, c->dtype, 1);
+    Size shape[MAX_RANK], total = SIZE(1);
+    for (int axis = 0; axis < rank; axis++) {
+        Value *column = build_pick(b, x, 1, SIZE(axis)), *edges = edges_of(c, column, axis);
+        give(c, 1 + axis, edges);
+        Value *lower = build_head(b, edges, 0, SIZE(-1));
+        Value *upper = build_tail(b, edges, 0, SIZE(1));
+        shape[axis] = size_of(b, lower, 0);
+        total = size_mul(b, total, shape[axis]);
+        Value *bins = build_by(b, "sub", build_search(b, lower, column, true), 1);
+        Value *fits = build_binary(b, "le", column, build_pick(b, edges, 0, SIZE(-1)));
+        inside = build_binary(b, "and", inside,
+                              build_binary(b, "and", fits, build_by(b, "ge", bins, 0)));
+        cells = build_add(b, build_mul(b, cells, size_value(b, shape[axis])), bins);
+        volumes = build_mul(b, volumes, build_along(b, build_sub(b, upper, lower), axis, rank));
+    }
+    /* Counts are added as float64, since float32 stops at 2^24. */
+    Value *weights = build_vector(b, arg_scalar(c, "weight", RUSH_F64, 1));
+    Value *outside = build_unary(b, "not", inside);
+    Value *y = build_tally(b, build_masked(b, cells, outside, 0),
+                           build_masked(b, weights, outside, 0), total);
+    y = as_result(c, build_reshape(b, y, shape, rank));
+    if (!arg_bool(c, "density", false))
+        return y;
+    y = build_div(b, y, build_reduce(b, "sum", y, ~0U, false));
+    return build_div(b, y, volumes);
+}
+
+/* With equal bounds, the range is that of the data, or one to each side of a single value. */
+static Value *histc(Call *c) {
+    Builder *b = c->b;
+    Dtype dtype = working_dtype(dtype_is_float(c->dtype) ? c->dtype : RUSH_F64);
+    Value *x = build_vector(b, arg_as(c, "self", dtype));
+    Value *low = arg_scalar(c, "min", dtype, 0), *high = arg_scalar(c, "max", dtype, 0);
+    if (arg_real(c, "min", 0) == arg_real(c, "max", 0) && ELEMENTS(x) != 0) {
+        low = build_reduce(b, "min", x, ~0U, false);
+        high = build_reduce(b, "max", x, ~0U, false);
+        Value *margin = build_convert(b, build_binary(b, "eq", low, high), dtype);
+        low = build_sub(b, low, margin);
+        high = build_add(b, high, margin);
+    }
+    double count = (double)arg_int(c, "bins", 100);
+    Value *inside =
+        build_binary(b, "and", build_binary(b, "ge", x, low), build_binary(b, "le", x, high));
+    Value *bins =
+        build_div(b, build_by(b, "mul", build_sub(b, x, low), count), build_sub(b, high, low));
+    bins = build_where(b, inside, build_by(b, "min", bins, count - 1), build_real(b, dtype, 0));
+    Value *zeros = build_zeros(b, RUSH_I64, &SIZE(arg_int(c, "bins", 100)), 1);
+    Value *counts =
+        build(b, &op_index_put,
+              IN(zeros, build_convert(b, inside, RUSH_I64), build_convert(b, bins, RUSH_I64)),
+              ATTRS(A_INT("accumulate", true)));
+    return as_result(c, counts);
+}
+
+static Value *count_bins(Call *c) {
+    Builder *b = c->b;
+    if (arg_given(c, "weights") && c->dtype == RUSH_I64)
+        return refuse(c, "this PyTorch exported its weighted counts as integers; use a later one");
+    Value *x = arg_as(c, "self", RUSH_I64);
+    Value *least = build_vector(b, size_value(b, arg_size(c, "minlength", SIZE(0))));
+    Value *lengths = build_concat(b, IN(least, build_by(b, "add", x, 1)), 0);
+    Size count = size_from(b, build_reduce(b, "max", lengths, 1, false));
+    return build_tally(b, x, arg_scalar(c, "weights", c->dtype, 1), count);
+}
+
+const Converter histograms_converters[] = {
+    {OPS("aten.histogram.bin_ct"), histogram, "binary reduce index_put"},
+    {OPS("aten.histogram.bins_tensor"), histogram, "binary reduce index_put", NULL, true},
+    {OPS("aten.histogramdd.default", "aten.histogramdd.int_bins"), histogram,
+     "binary reduce index_put", "points"},
+    {OPS("aten.histogramdd.TensorList_bins"), histogram, "binary reduce index_put", "points", true},
+    {OPS("aten.histc.default"), histc, "index_put"},
+    {OPS("aten.bincount.default"), count_bins, "reduce index_put"},
+    {0},
+};

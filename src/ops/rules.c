@@ -1,5 +1,7 @@
 #include "ops/rules.h"
 
+#include "ir/window.h"
+
 void set_type(Value *out, Dtype dtype, const int64_t *shape, int rank) {
     out->dtype = dtype;
     out->rank = rank;
@@ -106,4 +108,19 @@ Status broadcast_with(Value *out, const int64_t *shape, int rank) {
 double matrix_multiplies(const Node *node) {
     const Value *x = node->inputs[0];
     return (double)ELEMENTS(node->outputs[0]) * (double)x->shape[x->rank - 1];
+}
+
+Status infer_cast(const Node *node, unsigned from, unsigned to, Value *out) {
+    const Value *x = node->inputs[0];
+    int64_t dtype = rush_attr_int(node, "dtype");
+    TRY(check_dtype(x, from));
+    TRY(check_dtype_number(dtype, to));
+    set_type(out, (Dtype)dtype, x->shape, x->rank);
+    return NULL;
+}
+
+Status check_image(const Value *x) {
+    REQUIRE(x->rank >= 3 && x->rank <= 2 + MAX_WINDOW_RANK,
+            "%s is not a batch of channels with one to three axes", SHAPE_TEXT(x));
+    return NULL;
 }

@@ -14,9 +14,9 @@
     } while (0)
 
 /* For the definition of an Op. */
-#define ARITY(inputs, outputs)                                                                     \
-    .min_inputs = (inputs), .max_inputs = (inputs), .min_outputs = (outputs),                      \
-    .max_outputs = (outputs)
+#define INPUTS(least, most) .min_inputs = (least), .max_inputs = (most)
+#define OUTPUTS(least, most) .min_outputs = (least), .max_outputs = (most)
+#define ARITY(inputs, outputs) INPUTS(inputs, inputs), OUTPUTS(outputs, outputs)
 #define ATTR_SPECS(...) ((const AttrSpec[]){__VA_ARGS__, {0}})
 #define TRAITS(...) ((const TraitSpec[]){__VA_ARGS__, {0}})
 #define NO_ATTR_SPECS ((const AttrSpec[]){{0}})
@@ -43,6 +43,8 @@ Status check_dtype(const Value *x, unsigned allowed);
 Status check_operands(const Node *node, size_t first, size_t end, unsigned allowed);
 /* `number` comes from an attribute. */
 Status check_dtype_number(int64_t number, unsigned allowed);
+/* Input 0, which has a dtype in `from`, with the one in the attribute "dtype". */
+Status infer_cast(const Node *node, unsigned from, unsigned to, Value *out);
 /* The attribute "axis" is one of x's. */
 Status check_axis(const Node *node, const Value *x);
 /* `x` is absent, or can have this shape. */

@@ -53,7 +53,7 @@ def edited(source, folder, old, new):
     ],
 )
 def test_the_check_names_a_change_to_an_operator(tmp_path, old, new, broken):
-    changed = interface.operators(edited(ROOT / "src/ops/reduce.c", tmp_path, old, new))
+    changed = interface.operators(edited(ROOT / "src/ops/reductions/reduce.c", tmp_path, old, new))
     lost = interface.promised() & (interface.operators() - changed)
     assert lost == {f"operator reduce: {fact}" for fact in broken}
 

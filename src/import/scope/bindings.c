@@ -11,7 +11,8 @@ static const char unknown_message[] =
     "say how; clone() one of the two";
 
 Binding *binding_new(Builder *b, Value *value, const json_t *meta) {
-    Memory *memory = builder_copy(b, &(Memory){.value = value, .meta = meta}, sizeof(Memory));
+    TensorMemory *memory =
+        builder_copy(b, &(TensorMemory){.value = value, .meta = meta}, sizeof(TensorMemory));
     return memory ? binding_alias(b, &(Binding){.memory = memory}, value) : NULL;
 }
 
@@ -105,7 +106,7 @@ static Value *can_be_viewed(Builder *b, const Tie *tie, Value *result) {
     return all;
 }
 
-static Value *is_shared(Builder *b, const Memory *memory) {
+static Value *is_shared(Builder *b, const TensorMemory *memory) {
     Tie *tie = memory->tie;
     if (tie->condition)
         return tie->condition;
@@ -124,7 +125,7 @@ static Value *merged(Builder *b, Value *shared, Value *other, Value *own) {
 /* ---- Reading and writing ---- */
 
 /* Before a memory is read: takes what has been written to its source. */
-static void pull(Builder *b, Memory *memory) {
+static void pull(Builder *b, TensorMemory *memory) {
     Tie *tie = memory->tie;
     if (memory->is_lost)
         builder_fail(b, fail(RUSH_UNSUPPORTED, unknown_message));
@@ -180,7 +181,7 @@ static void store(Builder *b, Binding *binding, Value *value) {
     binding->memory->written = true;
 }
 
-static void lose_sources(Builder *b, Memory *memory) {
+static void lose_sources(Builder *b, TensorMemory *memory) {
     for (const Tie *tie = memory->tie; tie; tie = tie->source->memory->tie) {
         tie->source->memory->is_lost = true;
         if (tie->source->memory->outside)
@@ -192,7 +193,7 @@ static void lose_sources(Builder *b, Memory *memory) {
 }
 
 /* After a memory is written: passes that on to its source. */
-static void push(Builder *b, Memory *memory) {
+static void push(Builder *b, TensorMemory *memory) {
     Value *reaches = memory->tie ? build_int(b, RUSH_BOOL, true) : NULL;
     for (Tie *tie; (tie = memory->tie) && !b->status; memory = tie->source->memory) {
         if (!tie->is_known) {
@@ -200,7 +201,7 @@ static void push(Builder *b, Memory *memory) {
             return;
         }
         Value *shared = is_shared(b, memory);
-        const Memory *source = tie->source->memory;
+        const TensorMemory *source = tie->source->memory;
         reaches = logic(b, "and", reaches, shared);
         /* Every call would pay if an input became a written one, or a weight became state. */
         if (source->outside && !source->written && !tie->is_usual && !reaches->data) {

@@ -1,5 +1,5 @@
 /* PyTorch's tensors share memory and are written in place; core values never change. So a tensor
- * is bound to a view of a Memory, and a write gives that Memory a new value.
+ * is bound to a view of a TensorMemory, and a write gives that TensorMemory a new value.
  *
  * Every failure goes to the builder, and a function that fails gives NULL or a placeholder. A NULL
  * binding may be passed on. */
@@ -9,7 +9,7 @@
 #include "import/archive/schema.h"
 #include "ir/builder.h"
 
-typedef struct Memory {
+typedef struct TensorMemory {
     Value *value;       /* its contents now */
     const json_t *meta; /* of the tensor that it was made for; may be NULL */
     bool written;
@@ -18,10 +18,10 @@ typedef struct Memory {
     bool strides_matter; /* an operator would have acted otherwise, had they been others */
     struct Tie *tie;
     bool is_lost; /* a write may have reached it, through a tie that is not known */
-} Memory;
+} TensorMemory;
 
 typedef struct Binding {
-    Memory *memory;
+    TensorMemory *memory;
     Value *base;                     /* the memory's contents when `view` was built */
     Value *view;                     /* `base` itself, or view nodes of it */
     const char *problem;             /* why it cannot be read; if this is set, nothing else is */

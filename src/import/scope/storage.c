@@ -17,7 +17,7 @@ Value *storage_view(Scope *scope, Binding *binding, Size *start) {
     *start = SIZE(0);
     if (b->status)
         return x;
-    Memory *memory = binding->memory;
+    TensorMemory *memory = binding->memory;
     memory->strides_matter = true;
     if (!symbolic_size(scope, GET(memory->meta, "storage_offset"), start) ||
         !meta_dense_axes(memory->meta, memory->value->rank, axes))
@@ -86,7 +86,7 @@ Size storage_offset(Scope *scope, const char *name) {
     const Value *view = binding_read(b, binding);
     if (b->status)
         return offset;
-    const Memory *memory = binding->memory;
+    const TensorMemory *memory = binding->memory;
     if (!symbolic_size(scope, GET(memory->meta, "storage_offset"), &offset) ||
         !symbolic_strides(scope, memory->meta, memory->value->rank, strides) ||
         view->dtype != memory->value->dtype) {

@@ -170,7 +170,7 @@ static bool is_real(Matrix a) {
     return true;
 }
 
-Status linalg_eig(const Problem *p) {
+Status linalg_eig(const LinalgProblem *p) {
     Matrix a = p->in[0], vectors = p->out[1], z = p->out[2];
     bool real = is_real(a);
     double scale, balanced_scale;

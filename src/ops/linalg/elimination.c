@@ -14,7 +14,7 @@ static void eliminate(Matrix x, Matrix factors, int64_t k, int64_t count) {
                        block(x, k, 0, count, x.columns));
 }
 
-Status linalg_lu(const Problem *p) {
+Status linalg_lu(const LinalgProblem *p) {
     Matrix a = p->out[0], pivots = p->out[1];
     matrix_copy(a, p->in[0]);
     for (int64_t k = 0; k < pivots.rows; k++) {
@@ -37,7 +37,7 @@ static Status check_pivot(double pivot, int64_t rows) {
 }
 
 /* The option undoes the exchanges. */
-Status linalg_swap(const Problem *p) {
+Status linalg_swap(const LinalgProblem *p) {
     Matrix pivots = p->in[0], x = p->out[0];
     REQUIRE(pivots.rows <= x.rows, "there are more pivots than rows");
     matrix_copy(x, p->in[1]);
@@ -50,7 +50,7 @@ Status linalg_swap(const Problem *p) {
     return NULL;
 }
 
-Status linalg_cholesky(const Problem *p) {
+Status linalg_cholesky(const LinalgProblem *p) {
     Matrix a = p->in[0], l = p->out[0];
     for (int64_t k = 0; k < a.rows; k++) {
         Matrix column = column_from(l, k, k), row = block(l, k, 0, 1, k),
@@ -75,7 +75,7 @@ static Matrix upside_down(Matrix m) {
 }
 
 /* The option reads the upper triangle, which is the lower one from the other end. */
-Status linalg_solve(const Problem *p) {
+Status linalg_solve(const LinalgProblem *p) {
     Matrix a = p->in[0], x = p->out[0];
     matrix_copy(x, p->in[1]);
     if (p->option) {
@@ -126,7 +126,7 @@ static int64_t choose_block(Matrix a, int64_t *pivot) {
     return magnitude(AT(a, row, row)) >= bound * in_row ? 1 : 2;
 }
 
-Status linalg_ldl(const Problem *p) {
+Status linalg_ldl(const LinalgProblem *p) {
     matrix_copy(p->out[0], p->in[0]);
     for (int64_t k = 0, size, pivot; k < p->in[0].rows; k += size) {
         Matrix a = corner(p->out[0], k, k);
@@ -156,7 +156,7 @@ static int64_t block_size(Matrix pivots, int64_t k) {
     return creal(AT(pivots, k, 0)) < 0 ? 2 : 1;
 }
 
-Status linalg_ldl_solve(const Problem *p) {
+Status linalg_ldl_solve(const LinalgProblem *p) {
     Matrix a = p->in[0], pivots = p->in[1], x = p->out[0];
     matrix_copy(x, p->in[2]);
     for (int64_t k = 0, size; k < a.rows; k += size) {

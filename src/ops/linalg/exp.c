@@ -4,7 +4,7 @@
 /* For a norm below 1, the next term is under 1e-17. */
 enum { TERMS = 18 };
 
-Status linalg_exp(const Problem *p) {
+Status linalg_exp(const LinalgProblem *p) {
     Matrix a = p->in[0], y = p->out[0], next = p->out[1], zeros = p->out[2];
     if (a.rows == 1) {
         AT(y, 0, 0) = cexp(AT(a, 0, 0));

@@ -6,7 +6,7 @@
  * and q, and k is the smaller of m and n. */
 static const struct Kind {
     const char *name, *operands, *results, *scratch;
-    Status (*kernel)(const Problem *p);
+    Status (*kernel)(const LinalgProblem *p);
     bool option;
 } kinds[] = {
     {"lu", "mn", "mn k1 11", "", linalg_lu, false},
@@ -105,7 +105,7 @@ static Status linalg_reference(const Node *node, const Evaluation *e) {
     const struct Kind *kind = &kinds[CHOICE(node, "kind", kinds)];
     Sides sides;
     TRY(read_sides(node, kind, &sides));
-    Problem p = {.option = kind->option};
+    LinalgProblem p = {.option = kind->option};
     if (!allocate(e->arena, kind->operands, &sides, p.in) ||
         !allocate(e->arena, kind->results, &sides, p.out) ||
         !allocate(e->arena, kind->scratch, &sides, p.out + node->output_count))
@@ -129,10 +129,8 @@ static Status linalg_reference(const Node *node, const Evaluation *e) {
 const Op op_linalg = {
     .name = "linalg",
     .flags = OP_NO_QUANT,
-    .min_inputs = 1,
-    .max_inputs = 3,
-    .min_outputs = 1,
-    .max_outputs = 3,
+    INPUTS(1, 3),
+    OUTPUTS(1, 3),
     .attrs = ATTR_SPECS({"kind", ATTR_TEXT}),
     .infer = linalg_infer,
     .reference = linalg_reference,

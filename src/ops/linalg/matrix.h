@@ -76,22 +76,22 @@ void reduce_to_hessenberg(Matrix a, Matrix z);
 
 /* One matrix of each operand, which a kernel may change. `out` holds the results, and after them
  * the kernel's scratch; all start as zeros. */
-typedef struct Problem {
+typedef struct LinalgProblem {
     Matrix in[3], out[5];
     bool option;
-} Problem;
+} LinalgProblem;
 
-Status linalg_lu(const Problem *p);
-Status linalg_swap(const Problem *p);
-Status linalg_cholesky(const Problem *p);
-Status linalg_solve(const Problem *p);
-Status linalg_ldl(const Problem *p);
-Status linalg_ldl_solve(const Problem *p);
-Status linalg_qr(const Problem *p);
-Status linalg_reflect(const Problem *p);
-Status linalg_svd(const Problem *p);
-Status linalg_eigh(const Problem *p);
-Status linalg_eig(const Problem *p);
-Status linalg_exp(const Problem *p);
+Status linalg_lu(const LinalgProblem *p);
+Status linalg_swap(const LinalgProblem *p);
+Status linalg_cholesky(const LinalgProblem *p);
+Status linalg_solve(const LinalgProblem *p);
+Status linalg_ldl(const LinalgProblem *p);
+Status linalg_ldl_solve(const LinalgProblem *p);
+Status linalg_qr(const LinalgProblem *p);
+Status linalg_reflect(const LinalgProblem *p);
+Status linalg_svd(const LinalgProblem *p);
+Status linalg_eigh(const LinalgProblem *p);
+Status linalg_eig(const LinalgProblem *p);
+Status linalg_exp(const LinalgProblem *p);
 
 #endif

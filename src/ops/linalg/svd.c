@@ -176,7 +176,7 @@ static void bidiagonalize(Matrix a, const Band *band, Matrix taus) {
     apply_reflectors(corner(band->v, 1, 1), rows, right, false);
 }
 
-Status linalg_svd(const Problem *p) {
+Status linalg_svd(const LinalgProblem *p) {
     Matrix a = p->in[0];
     bool wide = a.columns > a.rows;
     Band band = band_in(p->out[3], p->out[1 + wide], p->out[2 - wide]);
@@ -194,7 +194,7 @@ Status linalg_svd(const Problem *p) {
     return NULL;
 }
 
-Status linalg_eigh(const Problem *p) {
+Status linalg_eigh(const LinalgProblem *p) {
     Matrix a = p->in[0];
     Band band = band_in(p->out[2], (Matrix){0}, p->out[1]);
     double scale;

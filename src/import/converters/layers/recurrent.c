@@ -2,16 +2,16 @@
 #include "import/graph/converter.h"
 
 /* One direction of one layer. */
-typedef struct Direction {
+typedef struct RecurrentLayer {
     Value *input_weight, *hidden_weight, *input_bias, *hidden_bias;
     Value *state[2]; /* h, and an LSTM's c */
     bool reverse;
     Value *projection; /* of an LSTM with proj_size */
-} Direction;
+} RecurrentLayer;
 
 /* Makes the layer a plain LSTM, whose state is h before its projection. The first h was never
  * projected, so its share goes into the first step's gates. */
-static Value *absorb_projection(Builder *b, Value *gates, Direction *layer) {
+static Value *absorb_projection(Builder *b, Value *gates, RecurrentLayer *layer) {
     Value *first = build_linear(b, layer->state[0], layer->hidden_weight, NULL);
     Size rest = size_sub(b, size_of(b, gates, 0), SIZE(1));
     first = build_pad_axis(b, build_unsqueeze(b, first, 0), 0, layer->reverse ? rest : SIZE(0),
@@ -23,7 +23,7 @@ static Value *absorb_projection(Builder *b, Value *gates, Direction *layer) {
 }
 
 /* Gives h at every step of `x`, and leaves the last state in `layer`. */
-static Value *run_layer(Call *c, Value *x, Direction *layer) {
+static Value *run_layer(Call *c, Value *x, RecurrentLayer *layer) {
     Value *gates = build_linear(c->b, x, layer->input_weight, layer->input_bias), *outputs[3] = {0};
     if (layer->projection)
         gates = absorb_projection(c->b, gates, layer);
@@ -50,12 +50,12 @@ static Value *cell(Call *c) {
     Value **state = first_state(c, &parts);
     if (c->b->status)
         return NULL;
-    Direction layer = {arg_operand(c, "w_ih"),
-                       arg_operand(c, "w_hh"),
-                       arg_optional(c, "b_ih", c->dtype),
-                       arg_optional(c, "b_hh", c->dtype),
-                       {state[0], parts == 2 ? state[1] : NULL},
-                       .reverse = false};
+    RecurrentLayer layer = {arg_operand(c, "w_ih"),
+                            arg_operand(c, "w_hh"),
+                            arg_optional(c, "b_ih", c->dtype),
+                            arg_optional(c, "b_hh", c->dtype),
+                            {state[0], parts == 2 ? state[1] : NULL},
+                            .reverse = false};
     run_layer(c, build_unsqueeze(c->b, arg_operand(c, "input"), 0), &layer);
     give(c, 1, layer.state[1]);
     return layer.state[0];
@@ -86,12 +86,12 @@ static Value *layers(Call *c) {
         Value *outputs[2];
         for (size_t direction = 0; direction < directions; direction++, i++) {
             Value *const *own = weights + i * each;
-            Direction layer = {own[0],
-                               own[1],
-                               biased ? own[2] : NULL,
-                               biased ? own[3] : NULL,
-                               .reverse = direction,
-                               each > plain ? own[plain] : NULL};
+            RecurrentLayer layer = {own[0],
+                                    own[1],
+                                    biased ? own[2] : NULL,
+                                    biased ? own[3] : NULL,
+                                    .reverse = direction,
+                                    each > plain ? own[plain] : NULL};
             for (size_t part = 0; part < parts; part++)
                 layer.state[part] = build_pick(b, state[part], 0, SIZE((int64_t)i));
             outputs[direction] = run_layer(c, x, &layer);

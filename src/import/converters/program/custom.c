@@ -235,7 +235,7 @@ static bool is_written(const CustomOperand *operand) {
 /* The function gets each argument in memory of its own, so it would not see one through another. */
 static void check_apart(Builder *b, const Binding *written, const Binding *other) {
     Value *whole = written->memory->value;
-    Memory marks = {.value = build_expand_as(b, build_int(b, whole->dtype, 0), whole)};
+    TensorMemory marks = {.value = build_expand_as(b, build_int(b, whole->dtype, 0), whole)};
     Binding to = {.memory = &marks, .base = written->base, .view = written->view};
     Binding from = {.memory = &marks, .base = other->base, .view = other->view};
     binding_write(b, &to, build_expand_as(b, build_int(b, to.view->dtype, 1), to.view));

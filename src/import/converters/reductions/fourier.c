@@ -9,7 +9,7 @@
 enum { LONGEST_PRODUCT = 1024 };
 
 /* In the order of ATen's `normalization` argument. */
-typedef enum Normalization { UNSCALED, BY_ROOT, BY_LENGTH } Normalization;
+typedef enum FftScaling { UNSCALED, BY_ROOT, BY_LENGTH } FftScaling;
 
 static Size half_spectrum(Builder *b, Size length) {
     return size_add(b, size_div(b, length, SIZE(2)), SIZE(1));
@@ -25,7 +25,7 @@ static Value *times(Builder *b, Value *x, Value *factors) {
     return build_mul(b, x, build_convert(b, factors, x->dtype));
 }
 
-static Value *scale(Builder *b, Value *x, Normalization scaling, Size length) {
+static Value *scale(Builder *b, Value *x, FftScaling scaling, Size length) {
     if (scaling == UNSCALED)
         return x;
     Value *count = number_convert(b, size_value(b, length), dtype_part(x->dtype));
@@ -82,7 +82,7 @@ typedef struct Transform {
     Ints axes;
     Size lengths[MAX_RANK]; /* of the signal, on each of those */
     bool inverse, halved;   /* `halved`: the last axis holds half of the spectrum */
-    Normalization scaling;
+    FftScaling scaling;
 } Transform;
 
 static Value *transform(Call *c, Value *x, const Transform *t) {
@@ -116,7 +116,7 @@ static Value *primitive(Call *c) {
     Transform t = {.axes = arg_axes(c, "dim", x->rank),
                    .inverse = !arg_bool(c, "forward", !(c->row->option & INVERSE)),
                    .halved = arg_bool(c, "onesided", c->row->option & HALVED),
-                   .scaling = (Normalization)arg_int(c, "normalization", UNSCALED)};
+                   .scaling = (FftScaling)arg_int(c, "normalization", UNSCALED)};
     for (size_t i = 0; i < t.axes.count; i++) {
         t.lengths[i] = size_of(c->b, x, (int)t.axes.items[i]);
         if (i + 1 == t.axes.count)

@@ -75,10 +75,8 @@ static Status recurrent_reference(const Node *node, const Evaluation *e) {
 const Op op_recurrent = {
     .name = "recurrent",
     .flags = OP_HEAVY,
-    .min_inputs = 5,
-    .max_inputs = 5,
-    .min_outputs = 2,
-    .max_outputs = 3,
+    INPUTS(5, 5),
+    OUTPUTS(2, 3),
     .optional_inputs = 1 << 2 | 1 << 4,
     .attrs = ATTR_SPECS({"kind", ATTR_TEXT}, {"reverse", ATTR_INT}),
     .traits = TRAITS({TRAIT_PARAMETER, .inputs = ~1U}),

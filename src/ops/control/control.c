@@ -148,8 +148,7 @@ static Status cond_infer(const Node *node, Value *out) {
 const Op op_cond = {
     .name = "cond",
     .flags = OP_DYNAMIC | OP_NO_QUANT,
-    .min_inputs = 1,
-    .max_inputs = ANY_COUNT,
+    INPUTS(1, ANY_COUNT),
     .max_outputs = ANY_COUNT,
     .attrs = ATTR_SPECS({"then", ATTR_GRAPH}, {"else", ATTR_GRAPH}),
     .infer = cond_infer,

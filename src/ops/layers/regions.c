@@ -1,16 +1,16 @@
 /* Operators that cut boxes out of images, and bring each to one size. */
-#include "ops/taps.h"
+#include "ops/layers/taps.h"
 
 #include <float.h>
 
 enum { BOX_FIELDS = 5, MAX_SAMPLES = 1 << 14 };
 
 /* The position-sensitive kinds read a channel of their own for each bin. */
-typedef enum Pooling { MAX, PS_MEAN, PS_ALIGN, ALIGN } Pooling;
+typedef enum BinMethod { MAX, PS_MEAN, PS_ALIGN, ALIGN } BinMethod;
 static const char *const pool_kinds[] = {"max", "ps_mean", "ps_align"};
 
-static Pooling pooling_of(const Node *node) {
-    return node->op == &op_roi_align ? ALIGN : (Pooling)CHOICE(node, "kind", pool_kinds);
+static BinMethod pooling_of(const Node *node) {
+    return node->op == &op_roi_align ? ALIGN : (BinMethod)CHOICE(node, "kind", pool_kinds);
 }
 
 static Status regions_infer(const Node *node, Value *out) {
@@ -43,7 +43,7 @@ typedef struct BoxSide {
 static Status read_side(const Node *node, const Evaluation *e, int64_t box, int axis,
                         BoxSide *side) {
     const Tensor *x = e->in[0];
-    Pooling pooling = pooling_of(node);
+    BinMethod pooling = pooling_of(node);
     int64_t field = box * BOX_FIELDS + 4 - axis, sampling = rush_attr_int(node, "sampling");
     double scale = narrow(x, rush_attr_real(node, "scale"));
     double start = narrow(x, get_real(e->in[1], field) * scale);
@@ -85,7 +85,7 @@ static bool side_taps(const Tensor *x, const BoxSide *side, int64_t bin, int64_t
     return position >= -1 && position <= (double)side->size;
 }
 
-static void sample_bin(const Bin *bin, Pooling pooling, double *means) {
+static void sample_bin(const Bin *bin, BinMethod pooling, double *means) {
     const BoxSide *sides = bin->sides;
     int64_t rows = clamp_position(sides[0].samples, MAX_SAMPLES);
     int64_t columns = clamp_position(sides[1].samples, MAX_SAMPLES);
@@ -109,7 +109,7 @@ static void sample_bin(const Bin *bin, Pooling pooling, double *means) {
 
 /* The first whole pixel of a bin along one side, and the one after its last. torchvision's
  * ps_roi_pool never reads the image's last row and column. */
-static void bin_span(const Bin *bin, Pooling pooling, int side, int64_t span[2]) {
+static void bin_span(const Bin *bin, BinMethod pooling, int side, int64_t span[2]) {
     const BoxSide *s = &bin->sides[side];
     double place = (double)(side ? bin->column : bin->row);
     int64_t most = s->size - (pooling == PS_MEAN);
@@ -118,7 +118,7 @@ static void bin_span(const Bin *bin, Pooling pooling, int side, int64_t span[2])
 }
 
 /* An empty bin gives 0, and a maximum passes over NaN. */
-static void pool_bin(const Bin *bin, Pooling pooling, double *results) {
+static void pool_bin(const Bin *bin, BinMethod pooling, double *results) {
     int64_t rows[2], columns[2];
     bin_span(bin, pooling, 0, rows);
     bin_span(bin, pooling, 1, columns);
@@ -137,7 +137,7 @@ static void pool_bin(const Bin *bin, Pooling pooling, double *results) {
 
 static Status regions_reference(const Node *node, const Evaluation *e) {
     const Tensor *x = e->in[0], *y = e->out[0];
-    Pooling pooling = pooling_of(node);
+    BinMethod pooling = pooling_of(node);
     bool by_position = pooling == PS_MEAN || pooling == PS_ALIGN;
     Lines from = lines_along(x, 1), to = lines_along(y, 1);
     double *results = ARENA_NEW(e->arena, double, to.length);

@@ -1,6 +1,6 @@
 /* What the kernels that read an image between its pixels share. */
-#ifndef RUSH_OPS_TAPS_H
-#define RUSH_OPS_TAPS_H
+#ifndef RUSH_OPS_LAYERS_TAPS_H
+#define RUSH_OPS_LAYERS_TAPS_H
 
 #include "ops/kernel.h"
 #include "ops/sample.h"
@@ -21,6 +21,21 @@ static inline double sum_taps(const Tensor *x, int64_t plane, const Tap *taps, i
     for (int i = 0; i < count; i++)
         sum += taps[i].weight * get_real(x, plane + taps[i].at);
     return sum;
+}
+
+enum { NEAREST, LINEAR, CUBIC, NEAREST_EXACT, LANCZOS };
+
+/* The cubic convolution kernel, with `slope` at a distance of 1. */
+static inline double cubic_weight(double distance, double slope) {
+    double x = fabs(distance);
+    if (x < 1)
+        return ((slope + 2) * x - (slope + 3)) * x * x + 1;
+    return x < 2 ? (((x - 5) * x + 8) * x - 4) * slope : 0;
+}
+
+/* The weight of the pixel `step` after the one at or before a position. */
+static inline double neighbour_weight(int kind, int step, double fraction) {
+    return kind == CUBIC ? cubic_weight(fraction - step, -0.75) : step ? fraction : 1 - fraction;
 }
 
 #endif

@@ -1,77 +1,5 @@
-/* Operators that change the dtype. */
+/* quantize and dequantize, and the rounding that gives quantized types their meaning. */
 #include "ops/kernel.h"
-
-static Status cast_type(const Node *node, unsigned from, unsigned to, Value *out) {
-    const Value *x = node->inputs[0];
-    int64_t dtype = rush_attr_int(node, "dtype");
-    TRY(check_dtype(x, from));
-    TRY(check_dtype_number(dtype, to));
-    set_type(out, (Dtype)dtype, x->shape, x->rank);
-    return NULL;
-}
-
-static Status convert_infer(const Node *node, Value *out) {
-    return cast_type(node, REALS, REALS, out);
-}
-
-static Status convert_reference(const Node *node, const Evaluation *e) {
-    (void)node;
-    const Tensor *x = e->in[0], *y = e->out[0];
-    int64_t count = ELEMENTS(y);
-    if (dtype_is_float(x->dtype))
-        for (int64_t i = 0; i < count; i++)
-            put_real(y, i, get_real(x, i));
-    else
-        for (int64_t i = 0; i < count; i++)
-            put_int(y, i, get_int(x, i));
-    return NULL;
-}
-
-const Op op_convert = {
-    .name = "convert",
-    .flags = OP_ELEMENTWISE | OP_ANY_LAYOUT,
-    ARITY(1, 1),
-    .attrs = ATTR_SPECS({"dtype", ATTR_INT}),
-    .traits = TRAITS({.traits = TRAIT_CARRIES_MASK}),
-    .infer = convert_infer,
-    .reference = convert_reference,
-};
-
-static Status bitcast_infer(const Node *node, Value *out) {
-    TRY(cast_type(node, ANY_DTYPE, ANY_DTYPE, out));
-    int64_t from = (int64_t)rush_dtype_size(node->inputs[0]->dtype);
-    int64_t to = (int64_t)rush_dtype_size(out->dtype);
-    if (from == to)
-        return NULL;
-    REQUIRE(out->rank > 0, "a scalar cannot change its element size");
-    int64_t *last = &out->shape[out->rank - 1];
-    if (*last != UNKNOWN) {
-        REQUIRE(*last * from % to == 0, "the last axis of %s is not a whole number of %s",
-                SHAPE_TEXT(out), rush_dtype_name(out->dtype));
-        *last = *last * from / to;
-    }
-    return NULL;
-}
-
-static Status bitcast_reference(const Node *node, const Evaluation *e) {
-    (void)node;
-    const Tensor *y = e->out[0];
-    int64_t count = ELEMENTS(y);
-    copy_elements(y, 0, e->in[0], 0, count);
-    /* Other kernels rely on a bool being 0 or 1. */
-    for (int64_t i = 0; y->dtype == RUSH_BOOL && i < count; i++)
-        put_int(y, i, get_int(y, i));
-    return NULL;
-}
-
-const Op op_bitcast = {
-    .name = "bitcast",
-    .flags = OP_NO_QUANT,
-    ARITY(1, 1),
-    .attrs = ATTR_SPECS({"dtype", ATTR_INT}),
-    .infer = bitcast_infer,
-    .reference = bitcast_reference,
-};
 
 /* The block of the element at `index`, and how many elements from there on share it. */
 static int64_t block_at(const Quant *quant, const Tensor *x, int64_t index, int64_t *run) {
@@ -149,7 +77,7 @@ static Quant read_parameters(const Node *node, const Evaluation *e) {
 }
 
 static Status quantize_infer(const Node *node, Value *out) {
-    TRY(cast_type(node, 1 << RUSH_F32, QUANTIZED, out));
+    TRY(infer_cast(node, 1 << RUSH_F32, QUANTIZED, out));
     return check_parameters(node, out->dtype);
 }
 

@@ -111,10 +111,8 @@ static Status index_reference(const Node *node, const Evaluation *e) {
 
 const Op op_index = {
     .name = "index",
-    .min_inputs = 2,
-    .max_inputs = 1 + MAX_RANK,
-    .min_outputs = 1,
-    .max_outputs = 1,
+    INPUTS(2, 1 + MAX_RANK),
+    OUTPUTS(1, 1),
     .index_inputs = ~1U,
     .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"wrap", ATTR_INT}),
     .traits = TRAITS({TRAIT_PICKS | TRAIT_LIGHT | TRAIT_LOOKS_UP, .inputs = 1 << 0}),
@@ -156,10 +154,8 @@ static Status index_put_reference(const Node *node, const Evaluation *e) {
 const Op op_index_put = {
     .name = "index_put",
     .flags = OP_OVERWRITES,
-    .min_inputs = 3,
-    .max_inputs = 2 + MAX_RANK,
-    .min_outputs = 1,
-    .max_outputs = 1,
+    INPUTS(3, 2 + MAX_RANK),
+    OUTPUTS(1, 1),
     .index_inputs = ~3U,
     .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"wrap", ATTR_INT}, {"accumulate", ATTR_INT}),
     .traits = TRAITS({TRAIT_PICKS | TRAIT_LIGHT, 1 << 0 | 1 << 1, .without = "accumulate"}),

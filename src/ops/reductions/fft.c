@@ -61,17 +61,17 @@ static int64_t working_length(int64_t count) {
     return rest <= 1 ? count : length;
 }
 
-typedef struct Plan {
+typedef struct FftBuffers {
     int64_t count, length;
     Complex *roots, *from, *to, *parts; /* each of `length` */
     Complex *chirp, *response;          /* where that is not `count` */
-} Plan;
+} FftBuffers;
 
-static void transform_all(const Plan *p, Complex *to) {
+static void transform_all(const FftBuffers *p, Complex *to) {
     transform(to, p->from, p->roots, p->length, 1, p->parts);
 }
 
-static void prepare_chirp(const Plan *p, double turn) {
+static void prepare_chirp(const FftBuffers *p, double turn) {
     for (int64_t i = 0, square = 0; i < p->count; i++) {
         double angle = turn / 2 * (double)square / (double)p->count;
         p->chirp[i] = complex_of(cos(angle), sin(angle));
@@ -82,7 +82,7 @@ static void prepare_chirp(const Plan *p, double turn) {
 }
 
 /* The inverse transform is the conjugate of the conjugate's. */
-static void convolve_with_chirp(const Plan *p) {
+static void convolve_with_chirp(const FftBuffers *p) {
     for (int64_t i = 0; i < p->length; i++)
         p->from[i] = i < p->count ? times(p->from[i], p->chirp[i]) : 0;
     transform_all(p, p->to);
@@ -95,7 +95,7 @@ static void convolve_with_chirp(const Plan *p) {
 
 static Status fft_reference(const Node *node, const Evaluation *e) {
     Lines lines = lines_along(e->in[0], node_axis(node));
-    Plan p = {.count = lines.length, .length = working_length(lines.length)};
+    FftBuffers p = {.count = lines.length, .length = working_length(lines.length)};
     bool direct = p.length == p.count;
     Complex **arrays[] = {&p.roots, &p.from, &p.to, &p.parts, &p.chirp, &p.response};
     for (size_t i = 0; i < COUNT_OF(arrays) - (direct ? 2 : 0); i++)

@@ -1,51 +1,5 @@
-/* Operators that lay their inputs out in a larger tensor. */
+/* Pads or crops each axis. */
 #include "ops/kernel.h"
-
-static Status concat_infer(const Node *node, Value *out) {
-    TRY(check_operands(node, 0, node->input_count, ANY_DTYPE));
-    TRY(check_axis(node, node->inputs[0]));
-    int joined = node_axis(node);
-    set_type_of(out, node->inputs[0]);
-    out->shape[joined] = UNKNOWN;
-    int64_t total = 0;
-    for (size_t i = 0; i < node->input_count; i++) {
-        const Value *x = node->inputs[i];
-        TRY(check_shape(x, "operand", out->shape, out->rank));
-        for (int axis = 0; axis < out->rank; axis++)
-            if (axis != joined && out->shape[axis] == UNKNOWN)
-                out->shape[axis] = x->shape[axis];
-        int64_t size = x->shape[joined];
-        total = total == UNKNOWN || size == UNKNOWN ? UNKNOWN : total + size;
-        REQUIRE(total <= MAX_ELEMENTS, "the result is too large");
-    }
-    out->shape[joined] = total;
-    return NULL;
-}
-
-static Status concat_reference(const Node *node, const Evaluation *e) {
-    Lines to = lines_along(e->out[0], node_axis(node));
-    int64_t start = 0;
-    for (size_t i = 0; i < node->input_count; i++) {
-        int64_t run = e->in[i]->shape[node_axis(node)] * to.inner;
-        for (int64_t row = 0; run && row < to.outer; row++)
-            copy_elements(e->out[0], row * to.length * to.inner + start, e->in[i], row * run, run);
-        start += run;
-    }
-    return NULL;
-}
-
-const Op op_concat = {
-    .name = "concat",
-    .flags = OP_ANY_LAYOUT,
-    .min_inputs = 1,
-    .max_inputs = ANY_COUNT,
-    .min_outputs = 1,
-    .max_outputs = 1,
-    .attrs = ATTR_SPECS({"axis", ATTR_INT}),
-    .traits = TRAITS({.traits = TRAIT_PICKS | TRAIT_LIGHT | TRAIT_JOINS}),
-    .infer = concat_infer,
-    .reference = concat_reference,
-};
 
 enum { CONSTANT, REFLECT, REPLICATE, CIRCULAR };
 static const char *const pad_modes[] = {"constant", "reflect", "replicate", "circular"};
@@ -84,15 +38,15 @@ static Status pad_infer(const Node *node, Value *out) {
     return NULL;
 }
 
-typedef struct Padding {
+typedef struct PaddedCopy {
     const Tensor *x, *value, *y;
     const int64_t *before, *after;
     View from, to;
     int mode, last_axis; /* the innermost one that is padded */
-} Padding;
+} PaddedCopy;
 
 /* The input position that an output position copies, or -1 for the constant. */
-static int64_t pad_source(const Padding *p, int axis, int64_t position) {
+static int64_t pad_source(const PaddedCopy *p, int axis, int64_t position) {
     int64_t size = p->x->shape[axis], at = position - p->before[axis];
     if (at >= 0 && at < size)
         return at;
@@ -107,7 +61,7 @@ static int64_t pad_source(const Padding *p, int axis, int64_t position) {
     return first + ((at - first) % kept + kept) % kept;
 }
 
-static void pad_axis(const Padding *p, int axis, int64_t to, int64_t from) {
+static void pad_axis(const PaddedCopy *p, int axis, int64_t to, int64_t from) {
     int64_t step = p->to.strides[axis], length = p->y->shape[axis];
     for (int64_t i = 0, run; i < length; i += run) {
         int64_t source = pad_source(p, axis, i), at = to + i * step;
@@ -128,15 +82,15 @@ static void pad_axis(const Padding *p, int axis, int64_t to, int64_t from) {
 static Status pad_reference(const Node *node, const Evaluation *e) {
     const Tensor *x = e->in[0], *y = e->out[0];
     Tensor zero = {.dtype = x->dtype, .data = (double[2]){0}};
-    Padding p = {.x = x,
-                 .value = e->in[1] ? e->in[1] : &zero,
-                 .y = y,
-                 .before = rush_attr_ints(node, "before"),
-                 .after = rush_attr_ints(node, "after"),
-                 .from = view_row_major(x->shape, x->rank),
-                 .to = view_row_major(y->shape, y->rank),
-                 .mode = CHOICE(node, "mode", pad_modes),
-                 .last_axis = x->rank - 1};
+    PaddedCopy p = {.x = x,
+                    .value = e->in[1] ? e->in[1] : &zero,
+                    .y = y,
+                    .before = rush_attr_ints(node, "before"),
+                    .after = rush_attr_ints(node, "after"),
+                    .from = view_row_major(x->shape, x->rank),
+                    .to = view_row_major(y->shape, y->rank),
+                    .mode = CHOICE(node, "mode", pad_modes),
+                    .last_axis = x->rank - 1};
     while (p.last_axis >= 0 && !p.before[p.last_axis] && !p.after[p.last_axis])
         p.last_axis--;
     if (p.last_axis < 0)

@@ -26,6 +26,11 @@ FOLDER = support.ROOT / "src/import/aten"
 HEADING = "/* Written by tests/harness/aten_tables.py, in the order of strcmp. */"
 # The `out=` form of a factory has none of these: its tensor says them.
 FACTORY_OPTIONS = {"dtype", "layout", "device", "pin_memory"}
+# Other devices' own kernels, PyTorch's self-tests, and the kinds of tensor that cannot be imported.
+FOREIGN = re.compile(
+    r"mkldnn|miopen|mps|nnpack|triton|thnn|slow_conv|cudnn_(?!attention)|^_test_|nested|sobol"
+    r"|_[cb]s[rc]\b|_csr_|(col|row)_indices|^(_make_per_|q_per_|quantized?_)"
+)
 
 
 @functools.cache
@@ -210,8 +215,9 @@ def form_of(name):
 
 @functools.cache
 def forms():
+    names = itertools.filterfalse(FOREIGN.search, sorted(overloads()))
     with warnings.catch_warnings(action="ignore"):
-        return {name: form for name in sorted(overloads()) if (form := form_of(name))}
+        return {name: form for name in names if (form := form_of(name))}
 
 
 def forms_text():

@@ -17,8 +17,7 @@
 typedef struct Call Call;
 
 enum ConverterFlags {
-    /* Each result shares the memory of the first tensor argument, if it is built from it by views.
-     */
+    /* Each result shares the first tensor argument's memory, if it is built from it by views. */
     ALIASES = 1 << 0,
     /* The same, in a call where the strides allow it: see storage_share. */
     MAY_ALIAS = 1 << 1,

@@ -68,8 +68,8 @@ static bool declare_results(Call *c) {
     size_t count = 0;
     for (ItemWalk at = {.list = outputs}; next_item(&at);)
         count++;
-    Value *declared = ARENA_NEW(c->b->arena, Value, count + 1);
-    c->results = ARENA_NEW(c->b->arena, Result, count + 1);
+    Value *declared = builder_array(c->b, count, sizeof *declared);
+    c->results = builder_array(c->b, count, sizeof *c->results);
     if (!declared || !c->results)
         return false;
     declared[0].dtype = RUSH_F32;

@@ -24,10 +24,9 @@ static Value *planes(Builder *b, Value *x) {
 static Value *max_pool_gradient(Call *c) {
     Builder *b = c->b;
     Value *x = arg_tensor(c, "self"), *slopes = planes(b, arg_operand(c, "grad_output"));
+    Value *zeros = build_filled(b, planes(b, x), 0);
     Value *y =
-        build(b, &op_scatter,
-              IN(build_filled(b, planes(b, x), 0), planes(b, arg_tensor(c, "indices")), slopes),
-              ATTRS(A_INT("axis", x->rank - 2), A_TEXT("kind", "sum")));
+        build_scatter(b, "sum", zeros, x->rank - 2, planes(b, arg_tensor(c, "indices")), slopes);
     return build_reshape_as(b, y, x);
 }
 

@@ -242,9 +242,8 @@ static Value *labels_margin(Call *c) {
     Value *labels = as_rows(b, arg_as(c, "target", RUSH_I64));
     Value *ended = build_by(b, "lt", build_scan(b, "min", labels, 1), 0);
     labels = build_masked(b, labels, ended, 0);
-    Value *is_label =
-        build(b, &op_scatter, IN(build_filled(b, ended, 0), labels, build_unary(b, "not", ended)),
-              ATTRS(A_INT("axis", 1), A_TEXT("kind", "max")));
+    Value *none = build_filled(b, ended, 0);
+    Value *is_label = build_scatter(b, "max", none, 1, labels, build_unary(b, "not", ended));
     Value *others = build_masked(b, build_neg(b, x), is_label, INFINITY);
     others = build_sort(b, others, 1, false, size_of(b, x, 1), &order);
     Value *totals = build_pad_axis(b, build_scan(b, "sum", others, 1), 1, SIZE(1), SIZE(0));

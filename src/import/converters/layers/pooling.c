@@ -95,9 +95,8 @@ static Value *fractional_pool(Call *c) {
         positions = build_flatten(b, build_flatten(b, positions, 4, 5), 2, 3);
         shape[2 + i] = SIZE(counts.items[i]);
     }
-    Value *pixels =
-        build(b, &op_gather, IN(build_flatten(b, x, 2, n + 1), build_flatten(b, positions, 2, 3)),
-              ATTRS(A_INT("axis", 2)));
+    Value *pixels = build_flatten(b, x, 2, n + 1);
+    pixels = build_gather(b, pixels, 2, build_flatten(b, positions, 2, 3));
     pixels = build_reshape_as(b, pixels, positions);
     positions = build_gather(b, positions, 3, build_reduce(b, "argmax", pixels, 1 << 3, true));
     give(c, 1, without_batch(c, build_reshape(b, positions, shape, n + 2)));
@@ -114,10 +113,8 @@ static Value *max_unpool(Call *c) {
     Size shape[5] = {size_of(b, x, 0), size_of(b, x, 1)}, area = size_product(b, size.items, n);
     memcpy(shape + 2, size.items, n * sizeof *shape);
     Value *zeros = build_zeros(b, x->dtype, (Size[]){shape[0], shape[1], area}, 3);
-    Value *y =
-        build(b, &op_scatter,
-              IN(zeros, build_flatten(b, positions, 2, n + 1), build_flatten(b, x, 2, n + 1)),
-              ATTRS(A_INT("axis", 2), A_TEXT("kind", "set")));
+    positions = build_flatten(b, positions, 2, n + 1);
+    Value *y = build_scatter(b, "set", zeros, 2, positions, build_flatten(b, x, 2, n + 1));
     return without_batch(c, build_reshape(b, y, shape, n + 2));
 }
 

@@ -117,10 +117,10 @@ static Value *grouped_product(Call *c) {
                      count <= MAX_GROUPS,
                  "only groups of rows are supported, without a bias, and at most %d", MAX_GROUPS))
         return x;
-    Size *ends = ARENA_NEW(b->arena, Size, count + 1);
-    Value **parts = ARENA_NEW(b->arena, Value *, count);
-    if (!ends || !parts)
-        return builder_fail(b, out_of_memory());
+    Size *ends = builder_array(b, count, sizeof *ends);
+    Value **parts = builder_array(b, count, sizeof *parts);
+    if (b->status)
+        return x;
     /* Every offset is read before any product, so that the products can be planned together. */
     Value *offsets = arg_as(c, "offs", RUSH_I64);
     for (int64_t i = 0; i < count; i++)

@@ -10,8 +10,7 @@ static Binding *binding_of(Scope *scope, Item item) {
     return item.kind == ITEM_NUMBER ? binding_new(scope->b, scope_value(scope, item), NULL) : NULL;
 }
 
-/* ---- Wrappers, whose graph is inlined. Autocast shows in the dtypes that its nodes declare. ----
- */
+/* ---- Wrappers, whose graph is inlined. Autocast shows in its nodes' declared dtypes. ---- */
 
 static Value *wrapper(Call *c) {
     size_t position = (size_t)c->row->option;

@@ -91,11 +91,8 @@ static Value *histc(Call *c) {
         build_div(b, build_by(b, "mul", build_sub(b, x, low), count), build_sub(b, high, low));
     bins = build_where(b, inside, build_by(b, "min", bins, count - 1), build_real(b, dtype, 0));
     Value *zeros = build_zeros(b, RUSH_I64, &SIZE(arg_int(c, "bins", 100)), 1);
-    Value *counts =
-        build(b, &op_index_put,
-              IN(zeros, build_convert(b, inside, RUSH_I64), build_convert(b, bins, RUSH_I64)),
-              ATTRS(A_INT("accumulate", true)));
-    return as_result(c, counts);
+    Value *ones = build_convert(b, inside, RUSH_I64);
+    return as_result(c, build_add_at(b, zeros, 0, build_convert(b, bins, RUSH_I64), ones));
 }
 
 static Value *count_bins(Call *c) {

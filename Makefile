@@ -30,8 +30,8 @@ unexport PYTHONDONTWRITEBYTECODE
 C_FILES = $(shell git ls-files '*.c' '*.h' 'src/*.cuh')
 
 .PHONY: all dev venv install dist check-packages demo arm emulators test test-isas random-graphs \
-	sanitize fuzz races coverage lint format conformance sweep snapshot scale bench zoo nvrtc gpu-kit \
-	gpu-check clean
+	sanitize fuzz races coverage lint format conformance sweep snapshot scale bench bench-ops zoo nvrtc \
+	gpu-kit gpu-check clean
 
 all:
 	@scripts/install-packages $(BUILD_PACKAGES)
@@ -169,6 +169,9 @@ scale: dev
 
 bench: dev
 	$(PYTHON) -m bench.peers $(ARGS)
+
+bench-ops: dev
+	TORCH_CPP_LOG_LEVEL=ERROR $(PYTHON) -m bench.ops $(ARGS)
 
 zoo: dev
 	$(PYTHON) -m bench.zoo $(ARGS)

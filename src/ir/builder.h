@@ -54,6 +54,10 @@ Value *builder_fail(Builder *b, Status status);
 
 /* A node with one output. */
 Value *build(Builder *b, const Op *op, Inputs inputs, Attrs attrs);
+/* What such a node computes, of other inputs. */
+static inline Value *build_again(Builder *b, const Node *node, Inputs inputs) {
+    return build(b, node->op, inputs, (Attrs){node->attrs, node->attr_count});
+}
 /* A node with any number. */
 void build_outputs(Builder *b, const Op *op, Inputs inputs, Attrs attrs, Value **outputs,
                    size_t count);

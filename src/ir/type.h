@@ -14,7 +14,10 @@ enum { MAX_RANK = RUSH_MAX_RANK, UNKNOWN = RUSH_UNKNOWN };
 /* No tensor has more elements, so that offsets in bytes cannot overflow. */
 #define MAX_ELEMENTS ((int64_t)1 << 40)
 
-bool dtype_is_float(Dtype dtype);   /* f16, bf16, f32, f64 */
+bool dtype_is_float(Dtype dtype); /* f16, bf16, f32, f64 */
+static inline bool dtype_is_half(Dtype dtype) {
+    return dtype == RUSH_F16 || dtype == RUSH_BF16;
+}
 bool dtype_is_integer(Dtype dtype); /* not bool */
 bool dtype_is_complex(Dtype dtype);
 /* The type of a complex number's two parts. Any other dtype is its own. */

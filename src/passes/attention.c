@@ -1,71 +1,85 @@
+#include "ops/element.h"
 #include "passes/passes.h"
 
+#include <float.h>
 #include <math.h>
 
-static bool is_scalar(const Value *value, float *number) {
-    const Node *expand = produced_by(value, &op_expand);
-    value = expand ? expand->inputs[0] : value;
-    if (!value->data || value->dtype != RUSH_F32 || ELEMENTS(value) < 1)
-        return false;
-    const float *elements = value->data;
-    *number = elements[0];
-    for (int64_t i = 1; i < ELEMENTS(value); i++)
-        if (elements[i] != *number)
-            return false;
-    return true;
+/* The number that every element of a constant is, or NaN. */
+static double uniform_number(const Value *value) {
+    value = produced_by(value, &op_expand) ? value->producer->inputs[0] : value;
+    if (!value->data || !dtype_is_float(value->dtype) || ELEMENTS(value) < 1)
+        return NAN;
+    double first = load_real(value->data, value->dtype, 0);
+    for (int64_t i = 1, count = ELEMENTS(value); i < count; i++)
+        if (load_real(value->data, value->dtype, i) != first)
+            return NAN;
+    return first;
 }
 
-static bool equals(const Value *value, float expected) {
-    float number;
-    return is_scalar(value, &number) && number == expected;
+static bool is_zeros(const Value *value) {
+    return uniform_number(value) == 0;
 }
 
-/* The first input of the value's producer, if that is of this kind; NULL passes through. */
-static Value *through(const Value *value, const Op *op, const char *kind) {
-    return value && node_is_kind(value->producer, op, kind) ? value->producer->inputs[0] : NULL;
+static bool is_minus_infinity(const Value *value) {
+    return uniform_number(value) == -INFINITY;
+}
+
+static bool is_factor(const Value *value) {
+    return value->rank == 0 && isfinite(uniform_number(value)) &&
+           fabs(uniform_number(value)) >= FLT_MIN;
 }
 
 /* What is left of `value` without the scalar factors that go into `scale`. */
-static Value *unscaled(Value *value, double *scale) {
+static Value *unscaled(Dtype dtype, Value *value, double *scale) {
     for (;;) {
-        bool divides = through(value, &op_binary, "div");
-        const Node *node = value->producer;
-        float factor;
-        if ((!divides && !through(value, &op_binary, "mul")) || node->inputs[1]->rank > 0 ||
-            !is_scalar(node->inputs[1], &factor) || !isnormal(factor))
+        Value *rest = NULL, *factor = NULL;
+        if (matches_in(dtype, value, BINARY("mul", ANY(&rest), ANY_THAT(is_factor, &factor))))
+            *scale *= uniform_number(factor);
+        else if (matches_in(dtype, value, BINARY("div", ANY(&rest), ANY_THAT(is_factor, &factor))))
+            *scale /= uniform_number(factor);
+        else
             return value;
-        *scale = divides ? *scale / factor : *scale * factor;
-        value = node->inputs[0];
+        value = rest;
     }
 }
 
-/* PyTorch's guard that gives zeros for a row whose scores are all -inf. */
-static bool zeroes_empty_rows(const Node *select, const Value *scores) {
-    const Value *any = through(select->inputs[0], &op_unary, "not");
-    const Node *reduce = produced_by(any, &op_reduce);
-    if (!node_is_kind(reduce, &op_reduce, "max") && !node_is_kind(reduce, &op_reduce, "sum"))
-        return false;
-    const Value *hidden = through(reduce->inputs[0], &op_unary, "not");
-    return through(hidden, &op_binary, "eq") == scores &&
-           equals(hidden->producer->inputs[1], -INFINITY) && equals(select->inputs[1], 0) &&
-           any->rank == 4 && rush_attr_find(reduce, "axes")->count == 1 &&
-           rush_attr_int(reduce, "axes") == 3;
+static bool is_over_keys(const Value *value) {
+    const Node *node = value->producer;
+    const Attr *axes = rush_attr_find(node, node->op == &op_softmax ? "axis" : "axes");
+    return value->rank == 4 && axes->count == 1 && axes->ints[0] == 3 &&
+           !(node->op == &op_softmax && rush_attr_int(node, "log"));
 }
 
-static bool is_finite_constant(const Value *value) {
-    for (int64_t i = 0; value->data && i < ELEMENTS(value); i++)
-        if (!isfinite(((const float *)value->data)[i]))
+/* Whether attention gives what adding this mask does. Without the guard, a row that is hidden whole
+ * gives NaN, and attention would give zeros. In 16 bits, a row that is all far from 0 would round
+ * its scores away. */
+static bool adds_alike(const Value *mask, bool guarded) {
+    enum { FAR_FROM_0 = 8 };
+    bool rounds = dtype_is_half(mask->dtype);
+    if (guarded && !rounds)
+        return true;
+    int64_t keys = mask->rank ? mask->shape[mask->rank - 1] : 1;
+    for (int64_t row = 0, count = mask->data ? ELEMENTS(mask) : 0; row < count; row += keys) {
+        double peak = -INFINITY;
+        for (int64_t i = row; i < row + keys; i++) {
+            double number = load_real(mask->data, mask->dtype, i);
+            if (!guarded && !isfinite(number))
+                return false;
+            peak = fmax(peak, number);
+        }
+        if (rounds && fabs(peak) > FAR_FROM_0)
             return false;
-    return value->data;
+    }
+    return mask->data;
 }
 
 /* An added mask of 0 and -inf says no more than its condition, from which backends can skip work.
  */
 static Value *plainest_mask(Value *mask) {
-    const Node *select = produced_by(mask, &op_select);
-    return select && equals(select->inputs[1], 0) && equals(select->inputs[2], -INFINITY)
-               ? select->inputs[0]
-               : mask;
+    Value *visible = NULL;
+    const Term *hiding =
+        NODE(select, ANY(&visible), ANY_THAT(is_zeros, NULL), ANY_THAT(is_minus_infinity, NULL));
+    return matches(mask, hiding) ? visible : mask;
 }
 
 /* Matmuls broadcast their batch axes, and attention does not. */
@@ -83,52 +97,59 @@ static bool only_broadcasts(const Value *mask, const Value *q, const Value *v) {
     return missing >= 0;
 }
 
+/* The scores that these weights are the softmax of, or NULL. PyTorch may guard that, to give zeros
+ * for a row whose scores are all -inf. */
+static Value *scores_of(const Value *weights, bool *guarded) {
+    Value *scores = NULL;
+    const Term *softmax = WHERE(is_over_keys, NODE(softmax, ANY(&scores)));
+    const Term *visible =
+        UNARY("not", BINARY("eq", ANY(&scores), ANY_THAT(is_minus_infinity, NULL)));
+    const Term *any =
+        WHERE(is_over_keys, EITHER(KIND(reduce, "max", visible), KIND(reduce, "sum", visible)));
+    const Term *guard = NODE(select, UNARY("not", any), ANY_THAT(is_zeros, NULL), softmax);
+    *guarded = matches_in(weights->dtype, weights, guard);
+    return *guarded || matches_in(weights->dtype, weights, softmax) ? scores : NULL;
+}
+
 /* The pattern ends in the matmul by the values. */
 bool recover_attention(Rewriter *r, Node *node) {
-    if (node->op != &op_matmul)
+    if (node->op != &op_matmul || node->inputs[2] || node->inputs[0]->use_count != 1)
         return true;
-    Value *weights = node->inputs[0], *v = node->inputs[1];
-    const Node *guard = produced_by(weights, &op_select);
-    const Node *softmax = produced_by(guard ? guard->inputs[2] : weights, &op_softmax);
-    if (!softmax || weights->dtype != RUSH_F32 || weights->rank != 4 || weights->use_count != 1 ||
-        rush_attr_int(softmax, "axis") != 3 || rush_attr_int(softmax, "log") || node->inputs[2] ||
-        (guard && !zeroes_empty_rows(guard, softmax->inputs[0])))
+    bool guarded;
+    Value *scores = scores_of(node->inputs[0], &guarded), *v = node->inputs[1];
+    Value *unmasked = NULL, *mask = NULL, *product = NULL, *q = NULL, *k = NULL;
+    if (!scores)
         return true;
-
-    Value *scores = softmax->inputs[0], *mask = NULL;
-    if (through(scores, &op_binary, "add")) {
-        mask = scores->producer->inputs[1];
-        scores = scores->producer->inputs[0];
-    }
-    /* Without the guard, a row that is masked whole gives NaN, and attention would give zeros. */
-    if (mask && !guard && !is_finite_constant(mask))
-        return true;
+    Dtype dtype = node->inputs[0]->dtype;
+    if (!matches_in(dtype, scores, BINARY("add", ANY(&unmasked), ANY(&mask))))
+        unmasked = scores;
     double scale = 1;
-    const Node *product = produced_by(unscaled(scores, &scale), &op_matmul);
-    if (!product || product->inputs[2] || product->outputs[0]->use_count != 1)
+    const Term *q_by_k = NAMED(&product, NODE(matmul, ANY(&q), ANY(&k), NULL));
+    if (!matches_in(dtype, unscaled(dtype, unmasked, &scale), q_by_k) || product->use_count != 1)
         return true;
-    Value *q = unscaled(product->inputs[0], &scale), *k = unscaled(product->inputs[1], &scale);
-    if (!same_batch(q, k) || !same_batch(q, v) || (mask && !only_broadcasts(mask, q, v)))
+    q = unscaled(dtype, q, &scale);
+    k = unscaled(dtype, k, &scale);
+    if (real_dtype(q) != dtype || real_dtype(k) != dtype || !same_batch(q, k) || !same_batch(q, v))
+        return true;
+    if (mask && !(mask->dtype == dtype && only_broadcasts(mask, q, v) && adds_alike(mask, guarded)))
         return true;
 
     Builder *b = &r->builder;
-    if (!rush_attr_int(product, "transpose_b"))
+    if (!rush_attr_int(product->producer, "transpose_b"))
         k = build_transpose(b, k, 2, 3);
     if (rush_attr_int(node, "transpose_b"))
         v = build_transpose(b, v, 2, 3);
-    return replace(r, node->outputs[0],
-                   build(b, &op_attention, IN(q, k, v, mask ? plainest_mask(mask) : NULL),
-                         ATTRS(A_REAL("scale", scale))));
+    return replace(
+        r, node->outputs[0],
+        build(b, &op_attention, IN(q, k, v, plainest_mask(mask)), ATTRS(A_REAL("scale", scale))));
 }
 
 /* A value whose heads each repeat those of another: [b, h, 1, n, d] expanded, then merged. */
 static Value *distinct_heads(Value *value) {
-    const Node *merge = produced_by(value, &op_reshape);
-    const Node *expand = merge ? produced_by(merge->inputs[0], &op_expand) : NULL;
-    if (!expand || expand->inputs[0]->rank != 5 || expand->outputs[0]->rank != 5)
+    Value *single = NULL, *repeated = NULL;
+    if (!matches(value, NODE(reshape, NAMED(&repeated, NODE(expand, ANY(&single))))) ||
+        single->rank != 5 || repeated->rank != 5)
         return NULL;
-    Value *single = expand->inputs[0];
-    const Value *repeated = expand->outputs[0];
     bool fits = single->shape[2] == 1 && single->shape[1] > 0 &&
                 value->shape[1] == single->shape[1] * repeated->shape[2];
     static const int axes[] = {0, 3, 4};

@@ -1,125 +1,75 @@
 /* Finds activations and RMS normalization where a model, or run_decompositions(), spells them out.
  * As one node each, backends can fuse them into what comes before. */
+#include "ops/element.h"
 #include "passes/passes.h"
 
-/* A tree of nodes. An absent operand matches an absent input. */
-typedef struct Term {
-    enum { NODE, ARGUMENT, NUMBER, EPSILON } is;
-    const char *name; /* a node's kind, or else its operator */
-    const struct Term *operands[3];
-    float number;
-} Term;
+#include <math.h>
 
-#define X (&(const Term){.is = ARGUMENT})
-#define N(value) (&(const Term){.is = NUMBER, .number = (value)})
-#define OF(kind, ...) (&(const Term){.is = NODE, .name = (kind), .operands = {__VA_ARGS__}})
-#define ADD(a, b) OF("add", a, b)
-#define MUL(a, b) OF("mul", a, b)
-#define DIV(a, b) OF("div", a, b)
+#define HALF_X_TIMES_1_PLUS(y) PRODUCT_OF(PRODUCT_OF(x, NUMBER(0.5)), SUM_OF(y, NUMBER(1)))
 
-#define RAMP OF("clamp", OF("clamp", ADD(X, N(3)), N(0)), NULL, N(6))
-#define HALF_X_TIMES_1_PLUS(y) MUL(MUL(X, N(0.5F)), ADD(y, N(1)))
-
-/* Not a macro, since clang-tidy's time is exponential in the depth of an initializer. */
-static const Term cubic = {
-    .is = NODE, .name = "add", .operands = {X, MUL(MUL(MUL(X, X), X), N(0.044715F))}};
-
-static const struct {
-    const char *kind;
-    const Term *term;
-} activations[] = {
-    {"silu", MUL(X, OF("sigmoid", X))},
-    {"hardsigmoid", DIV(RAMP, N(6))},
-    {"hardswish", DIV(MUL(X, RAMP), N(6))},
-    {"gelu", HALF_X_TIMES_1_PLUS(OF("erf", DIV(X, N(1.41421356F))))},
-    {"gelu_tanh", HALF_X_TIMES_1_PLUS(OF("tanh", MUL(&cubic, N(0.797884561F))))},
-};
-
-static const Term *const rms_norm =
-    MUL(X, OF("rsqrt", ADD(OF("mean", MUL(X, X)), &(const Term){.is = EPSILON})));
-
-typedef struct Match {
-    Value *x;
-    float epsilon;
-} Match;
-
-static bool is_named(const Node *node, const char *name) {
-    const Attr *kind = rush_attr_find(node, "kind");
-    return strcmp(kind ? kind->text : node->op_name, name) == 0;
+static Value *recover_activation(Builder *b, const Value *y) {
+    Value *argument = NULL;
+    const Term *x = ANY(&argument);
+    const Term *rising = NODE(clamp, SUM_OF(x, NUMBER(3)), NUMBER(0), NULL);
+    const Term *ramp = NODE(clamp, rising, NULL, NUMBER(6));
+    const Term *error_function = UNARY("erf", BINARY("div", x, NUMBER(M_SQRT2)));
+    const Term *cubic = SUM_OF(x, PRODUCT_OF(PRODUCT_OF(PRODUCT_OF(x, x), x), NUMBER(0.044715)));
+    const Term *tangent = UNARY("tanh", PRODUCT_OF(cubic, NUMBER(M_2_SQRTPI * M_SQRT1_2)));
+    const struct {
+        const char *kind;
+        const Term *term;
+    } activations[] = {
+        {"silu", PRODUCT_OF(x, UNARY("sigmoid", x))},
+        {"hardsigmoid", BINARY("div", ramp, NUMBER(6))},
+        {"hardswish", BINARY("div", PRODUCT_OF(x, ramp), NUMBER(6))},
+        {"gelu", HALF_X_TIMES_1_PLUS(error_function)},
+        {"gelu_tanh", HALF_X_TIMES_1_PLUS(tangent)},
+    };
+    for (size_t i = 0; i < COUNT_OF(activations); i++)
+        if (matches_in(y->dtype, y, activations[i].term))
+            return argument->dtype == y->dtype ? build_unary(b, activations[i].kind, argument)
+                                               : NULL;
+    return NULL;
 }
 
-static bool reduces_last_axis(const Node *node) {
-    const Attr *axes = rush_attr_find(node, "axes");
-    return axes->count == 1 && axes->ints[0] == node->inputs[0]->rank - 1 &&
-           rush_attr_int(node, "keepdim");
+static bool is_over_last_axis(const Value *mean) {
+    const Attr *axes = rush_attr_find(mean->producer, "axes");
+    return axes->count == 1 && axes->ints[0] == mean->rank - 1 &&
+           rush_attr_int(mean->producer, "keepdim");
 }
 
-static bool matches(const Term *term, Value *value, Match *match);
-
-static bool operands_match(const Term *term, const Node *node, bool swapped, Match *match) {
-    Match trial = *match;
-    for (size_t i = 0; i < node->input_count; i++)
-        if (!matches(term->operands[i], node->inputs[swapped ? 1 - i : i], &trial))
-            return false;
-    *match = trial;
-    return true;
-}
-
-static bool matches(const Term *term, Value *value, Match *match) {
-    if (!term || !value)
-        return !term && !value;
-    if (value->dtype != RUSH_F32)
-        return false;
-    if (term->is == ARGUMENT) {
-        match->x = match->x ? match->x : value;
-        return match->x == value;
-    }
-    if (term->is != NODE) {
-        if (!value->data || value->rank > 0)
-            return false;
-        float number = *(const float *)value->data;
-        match->epsilon = term->is == EPSILON ? number : match->epsilon;
-        return term->is == EPSILON || number == term->number;
-    }
-    const Node *node = value->producer;
-    if (!node || !is_named(node, term->name) ||
-        (node->op == &op_reduce ? !reduces_last_axis(node) : !(node->op->flags & OP_ELEMENTWISE)))
-        return false;
-    return operands_match(term, node, false, match) ||
-           ((is_named(node, "add") || is_named(node, "mul")) &&
-            operands_match(term, node, true, match));
+/* Squares in float16 overflow from 256 on, and then PyTorch's answer is zeros. So there only a
+ * normalization that the model does in float32 is recovered. */
+static Value *recover_rms_norm(Builder *b, const Value *y) {
+    Value *x = NULL, *epsilon = NULL;
+    const Term *mean = WHERE(is_over_last_axis, KIND(reduce, "mean", PRODUCT_OF(ANY(&x), ANY(&x))));
+    const Term *norm = PRODUCT_OF(ANY(&x), UNARY("rsqrt", SUM_OF(mean, CONSTANT(&epsilon))));
+    if (y->dtype == RUSH_F16 || !matches_in(y->dtype, y, norm) || x->dtype != y->dtype ||
+        epsilon->rank > 0)
+        return NULL;
+    return build(b, &op_layer_norm, IN(x, NULL, NULL),
+                 ATTRS(A_INT("axis", y->rank - 1), A_INT("rms", 1),
+                       A_REAL("epsilon", load_real(epsilon->data, epsilon->dtype, 0))));
 }
 
 /* A multiplication by one factor for each feature, after a layer_norm that has none. */
-static Value *weighted_norm(Builder *b, Value *normalized, Value *weight) {
-    const Node *norm = produced_by(normalized, &op_layer_norm);
-    int last = normalized->rank - 1;
-    if (!norm || norm->inputs[1] || norm->inputs[2] || normalized->use_count != 1 ||
-        normalized->dtype != RUSH_F32 || rush_attr_int(norm, "axis") != last || !weight->data ||
-        weight->rank != 1 || weight->shape[0] != normalized->shape[last])
+static Value *recover_norm_weight(Builder *b, const Value *y) {
+    Value *x = NULL, *norm = NULL, *weight = NULL;
+    const Term *plain = NAMED(&norm, NODE(layer_norm, ANY(&x), NULL, NULL));
+    if (!matches_in(y->dtype, y, PRODUCT_OF(plain, CONSTANT(&weight))) || norm->use_count != 1 ||
+        x->dtype != y->dtype || weight->dtype != y->dtype || weight->rank != 1 ||
+        rush_attr_int(norm->producer, "axis") != x->rank - 1 ||
+        weight->shape[0] != x->shape[x->rank - 1])
         return NULL;
-    return build(b, &op_layer_norm, IN(norm->inputs[0], weight, NULL),
-                 (Attrs){norm->attrs, norm->attr_count});
+    return build_again(b, norm->producer, IN(x, weight, NULL));
 }
 
 bool recover_functions(Rewriter *r, Node *node) {
-    if (node->op != &op_binary)
+    Value *y = node->output_count == 1 ? node->outputs[0] : NULL;
+    if (!y || !dtype_is_float(y->dtype))
         return true;
-    Builder *b = &r->builder;
-    Value *result = node->outputs[0];
-    Match match = {0};
-    for (size_t i = 0; i < COUNT_OF(activations); i++)
-        if (matches(activations[i].term, result, &match))
-            return replace(r, result, build_unary(b, activations[i].kind, match.x));
-    if (matches(rms_norm, result, &match))
-        return replace(r, result,
-                       build(b, &op_layer_norm, IN(match.x, NULL, NULL),
-                             ATTRS(A_INT("axis", result->rank - 1),
-                                   A_REAL("epsilon", match.epsilon), A_INT("rms", 1))));
-    for (int side = 0; side < 2 && is_named(node, "mul"); side++) {
-        Value *weighted = weighted_norm(b, node->inputs[side], node->inputs[1 - side]);
-        if (weighted)
-            return replace(r, result, weighted);
-    }
-    return true;
+    Value *function = recover_activation(&r->builder, y);
+    function = function ? function : recover_rms_norm(&r->builder, y);
+    function = function ? function : recover_norm_weight(&r->builder, y);
+    return !function || replace(r, y, function);
 }

@@ -103,8 +103,7 @@ static Value *compute_part(Hoist *h, const Node *node, int axis) {
     }
     h->b->origin = node->origin;
     if (node->op != &op_reshape)
-        return build(h->b, node->op, (Inputs){inputs, node->input_count},
-                     (Attrs){node->attrs, node->attr_count});
+        return build_again(h->b, node, (Inputs){inputs, node->input_count});
     Size shape[MAX_RANK];
     for (int i = 0; i < node->outputs[0]->rank; i++)
         shape[i] = i == axis ? SIZE(h->length) : attr_size_at(node, "shape", i);

@@ -10,19 +10,17 @@
  * An integer is a quantized value of scale 1, and once it is called that, the weights stay narrow
  * and the integer kernels apply. */
 
-/* The int8 value that `x` is a cast of, or NULL. */
-static Value *cast_from_int8(const Value *x) {
-    const Node *cast = produced_by(x, &op_convert);
-    return cast && cast->inputs[0]->dtype == RUSH_I8 ? cast->inputs[0] : NULL;
+static bool is_int8(const Value *value) {
+    return value->dtype == RUSH_I8;
 }
 
-/* The constant int8 matrix, or its transpose, that a matmul casts for its second operand. */
-static Value *integer_weights(const Node *matmul) {
-    Value *weights = matmul ? cast_from_int8(matmul->inputs[1]) : NULL;
-    const Node *transpose = produced_by(weights, &op_permute);
-    return weights && weights->rank == 2 && (transpose ? transpose->inputs[0] : weights)->data
-               ? weights
-               : NULL;
+static bool is_int8_matrix(const Value *value) {
+    return is_int8(value) && value->rank == 2 &&
+           matches(value, EITHER(CONSTANT(NULL), NODE(permute, CONSTANT(NULL))));
+}
+
+static bool is_int32(const Value *value) {
+    return value->dtype == RUSH_I32;
 }
 
 static Value *as_quantized(Builder *b, Value *integers) {
@@ -33,61 +31,44 @@ static Value *as_quantized(Builder *b, Value *integers) {
                        A_INTS("block", whole, integers->rank)));
 }
 
-static Value *multiply(Builder *b, const Node *matmul, Value *x, Value *bias) {
-    Value *weights = integer_weights(matmul);
+static Value *multiply(Builder *b, const Node *matmul, Value *x, Value *weights) {
     if (!rush_attr_int(matmul, "transpose_b"))
         weights = build_transpose(b, weights, 0, 1);
     weights = build_convert(b, as_quantized(b, weights), x->dtype);
     b->origin = matmul->origin;
-    return build(b, &op_matmul, IN(x, weights, bias), ATTRS(A_INT("transpose_b", 1)));
+    return build(b, &op_matmul, IN(x, weights, matmul->inputs[2]), ATTRS(A_INT("transpose_b", 1)));
 }
 
-/* The `x` of `x + 128` or `x * 128` in int32, or NULL. */
-static Value *without_128(const Value *y, const char *kind) {
-    if (!y || y->dtype != RUSH_I32 || !node_is_kind(y->producer, &op_binary, kind))
-        return NULL;
-    const Value *number = y->producer->inputs[1];
-    bool is_128 =
-        number->data && number->rank == 0 && load_real(number->data, number->dtype, 0) == 128;
-    return is_128 ? y->producer->inputs[0] : NULL;
+static bool sums_rows(const Value *sum) {
+    const Attr *axes = rush_attr_find(sum->producer, "axes");
+    return axes->count == 1 && axes->ints[0] == 0;
 }
 
-/* Exported on a CPU with VNNI, x @ w is uint8(x + 128) @ w - 128 * w.sum(0). This finds x. */
-static Value *unshifted(const Node *matmul, const Value *excess) {
-    const Node *widen = produced_by(matmul->inputs[0], &op_convert);
-    const Node *narrow = widen ? produced_by(widen->inputs[0], &op_convert) : NULL;
-    const Node *sum = produced_by(without_128(excess, "mul"), &op_reduce);
-    if (!narrow || narrow->outputs[0]->dtype != RUSH_U8 || !node_is_kind(sum, &op_reduce, "sum") ||
-        cast_from_int8(sum->inputs[0]) != integer_weights(matmul) ||
-        rush_attr_int(matmul, "transpose_b"))
-        return NULL;
-    const rush_attr *axes = rush_attr_find(sum, "axes");
-    return axes->count == 1 && axes->ints[0] == 0
-               ? cast_from_int8(without_128(narrow->inputs[0], "add"))
-               : NULL;
-}
+static Value *recover_product(Builder *b, const Value *y) {
+    Value *x = NULL, *weights = NULL, *sums = NULL, *bytes = NULL;
+    const Term *w = NODE(convert, ANY_THAT(is_int8_matrix, &weights));
+    if (matches(y, NODE(matmul, ANY(&x), w, IGNORED)))
+        return multiply(b, y->producer, x, weights);
 
-/* `_int_mm` sums in int32, and is then cast. */
-static Value *recover_product(Builder *b, const Node *node) {
-    if (node->op == &op_matmul && integer_weights(node))
-        return multiply(b, node, node->inputs[0], node->inputs[2]);
-    const Value *sums = node->op == &op_convert ? node->inputs[0] : NULL;
-    const Node *sub =
-        sums && node_is_kind(sums->producer, &op_binary, "sub") ? sums->producer : NULL;
-    const Node *matmul = produced_by(sub ? sub->inputs[0] : sums, &op_matmul);
-    if (!integer_weights(matmul) || matmul->inputs[2] || matmul->outputs[0]->dtype != RUSH_I32)
-        return NULL;
-    Value *x = sub ? unshifted(matmul, sub->inputs[1]) : cast_from_int8(matmul->inputs[0]);
-    return x ? multiply(b, matmul, as_quantized(b, x), NULL) : NULL;
+    /* `_int_mm` sums in int32, and is then cast. */
+    const Term *integers = NODE(convert, ANY_THAT(is_int8, &x));
+    if (matches(y, NODE(convert, NAMED(&sums, WHERE(is_int32, NODE(matmul, integers, w, NULL))))))
+        return multiply(b, sums->producer, as_quantized(b, x), weights);
+
+    /* Exported on a CPU with VNNI, x @ w is uint8(x + 128) @ w - 128 * w.sum(0). */
+    const Term *shifted = WHERE(is_int32, BINARY("add", integers, NUMBER(128)));
+    const Term *unsigned_x = NODE(convert, NAMED(&bytes, NODE(convert, shifted)));
+    const Term *product = NAMED(&sums, WHERE(is_int32, NODE(matmul, unsigned_x, w, NULL)));
+    const Term *excess = BINARY("mul", WHERE(sums_rows, KIND(reduce, "sum", w)), NUMBER(128));
+    if (matches(y, NODE(convert, BINARY("sub", product, excess))) && bytes->dtype == RUSH_U8 &&
+        !rush_attr_int(sums->producer, "transpose_b"))
+        return multiply(b, sums->producer, as_quantized(b, x), weights);
+    return NULL;
 }
 
 /* ---- dequantize_affine, decomposed ---- */
 
-/* The constant that `x` is, but for a reshape; or NULL. */
-static Value *reshaped_constant(Value *x) {
-    x = produced_by(x, &op_reshape) ? x->producer->inputs[0] : x;
-    return x && x->data ? x : NULL;
-}
+#define RESHAPED(name) EITHER(NODE(reshape, CONSTANT(name)), CONSTANT(name))
 
 static bool are_scales(const Value *constant) {
     for (int64_t i = 0, count = ELEMENTS(constant); i < count; i++) {
@@ -99,22 +80,20 @@ static bool are_scales(const Value *constant) {
 }
 
 /* The matrix `(q - zero_point) * scale`, computed as [N, K] or as [N, blocks, block]. */
-static Value *recover_matrix(Builder *b, const Node *node) {
-    const Value *y = node->outputs[0];
-    const Node *mul = node->op == &op_reshape ? node->inputs[0]->producer : node;
-    const Node *sub = node_is_kind(mul, &op_binary, "mul") ? mul->inputs[0]->producer : NULL;
-    if (y->rank != 2 || !node_is_kind(sub, &op_binary, "sub"))
-        return NULL;
-    Value *q = reshaped_constant(cast_from_int8(sub->inputs[0]));
-    Value *zero_points = reshaped_constant(cast_from_int8(sub->inputs[1]));
-    Value *scales = reshaped_constant(mul->inputs[1]);
-    const Value *blocks = sub->inputs[0];
-    if (!q || !zero_points || !scales || !SAME_SHAPE(q, y) || ELEMENTS(q) == 0 || blocks->rank < 2)
+static Value *recover_matrix(Builder *b, const Value *y) {
+    Value *q = NULL, *zero_points = NULL, *scales = NULL;
+    Value *blocks = NULL, *offsets = NULL, *factors = NULL; /* the same, as they are combined */
+    const Term *integers = NAMED(&blocks, NODE(convert, RESHAPED(&q)));
+    const Term *zeros = NAMED(&offsets, NODE(convert, RESHAPED(&zero_points)));
+    const Term *reals =
+        BINARY("mul", BINARY("sub", integers, zeros), NAMED(&factors, RESHAPED(&scales)));
+    if (y->rank != 2 || !matches(y, EITHER(reals, NODE(reshape, reals))) || !is_int8(q) ||
+        !is_int8(zero_points) || !SAME_SHAPE(q, y) || ELEMENTS(q) == 0 || blocks->rank < 2)
         return NULL;
     Value each_block = *blocks;
     int64_t block = blocks->shape[blocks->rank - 1];
     each_block.shape[blocks->rank - 1] = 1;
-    if (!SAME_SHAPE(sub->inputs[1], &each_block) || !SAME_SHAPE(mul->inputs[1], &each_block) ||
+    if (!SAME_SHAPE(offsets, &each_block) || !SAME_SHAPE(factors, &each_block) ||
         q->shape[1] % block != 0 || !are_scales(scales))
         return NULL;
     /* With no range, type_quantization takes the one that the integers have. */
@@ -128,7 +107,7 @@ bool recover_integer_weights(Rewriter *r, Node *node) {
     Value *y = node->output_count == 1 ? node->outputs[0] : NULL;
     if (!y || !dtype_is_float(y->dtype) || y->dtype == RUSH_F64)
         return true;
-    Value *recovered = recover_product(b, node);
-    recovered = recovered ? recovered : recover_matrix(b, node);
+    Value *recovered = recover_product(b, y);
+    recovered = recovered ? recovered : recover_matrix(b, y);
     return !recovered || replace(r, y, build_convert(b, recovered, y->dtype));
 }

@@ -1,13 +1,12 @@
 /* Gives matmuls the form that backends expect, whichever way the export spelled them. */
 #include "passes/passes.h"
 
-static bool swaps_last_axes(const Node *permute) {
-    const int64_t *axes = rush_attr_ints(permute, "axes");
-    int rank = permute->outputs[0]->rank;
-    for (int axis = 0; axis < rank - 2; axis++)
+static bool swaps_last_axes(const Value *permuted) {
+    const int64_t *axes = rush_attr_ints(permuted->producer, "axes");
+    for (int axis = 0; axis < permuted->rank - 2; axis++)
         if (axes[axis] != axis)
             return false;
-    return axes[rank - 1] == rank - 2;
+    return axes[permuted->rank - 1] == permuted->rank - 2;
 }
 
 /* The transpose of a constant matrix, which fold_constants will compute; NULL for anything else. A
@@ -17,9 +16,11 @@ static Value *transposed_constant(Builder *b, Value *matrix) {
         return NULL;
     if (matrix->data)
         return build_transpose(b, matrix, 0, 1);
-    const Node *node = produced_by(matrix, &op_dequantize);
-    const Attr *block = node ? rush_attr_find(node, "block") : NULL;
-    if (!node || !node->inputs[0]->data || block->count != 2 || (block->ints[0] && block->ints[1]))
+    if (!matches(matrix, NODE(dequantize, CONSTANT(NULL), IGNORED, IGNORED)))
+        return NULL;
+    const Node *node = matrix->producer;
+    const Attr *block = rush_attr_find(node, "block");
+    if (block->count != 2 || (block->ints[0] && block->ints[1]))
         return NULL;
     Value *integers = build_transpose(b, node->inputs[0], 0, 1);
     int64_t swapped[] = {block->ints[1], block->ints[0]};
@@ -30,25 +31,23 @@ static Value *transposed_constant(Builder *b, Value *matrix) {
 
 /* A matrix need not be repeated for each of a batch: the matmul broadcasts it. */
 static void drop_repeats(Node *node) {
-    Value *a = node->inputs[0], *repeated = node->inputs[1];
-    const Node *expand = produced_by(repeated, &op_expand);
-    bool idle = expand && expand->inputs[0]->rank == 2 && a->rank == repeated->rank;
+    Value *a = node->inputs[0], *repeated = node->inputs[1], *matrix = NULL;
+    bool idle = matches(repeated, NODE(expand, ANY(&matrix))) && matrix->rank == 2 &&
+                a->rank == repeated->rank;
     for (int axis = 0; idle && axis < a->rank; axis++)
-        idle = axis < a->rank - 2
-                   ? same_size(a, axis, repeated, axis)
-                   : same_size(expand->inputs[0], axis - (a->rank - 2), repeated, axis);
+        idle = axis < a->rank - 2 ? same_size(a, axis, repeated, axis)
+                                  : same_size(matrix, axis - (a->rank - 2), repeated, axis);
     if (idle)
-        set_operand(&node->inputs[1], expand->inputs[0]);
+        set_operand(&node->inputs[1], matrix);
 }
 
 static bool orient(Rewriter *r, Node *node) {
     drop_repeats(node);
     if (rush_attr_int(node, "transpose_b"))
         return true;
-    const Node *permute = produced_by(node->inputs[1], &op_permute);
-    Value *transposed = permute && swaps_last_axes(permute)
-                            ? permute->inputs[0]
-                            : transposed_constant(&r->builder, node->inputs[1]);
+    Value *transposed = NULL;
+    if (!matches(node->inputs[1], WHERE(swaps_last_axes, NODE(permute, ANY(&transposed)))))
+        transposed = transposed_constant(&r->builder, node->inputs[1]);
     if (transposed) {
         set_operand(&node->inputs[1], transposed);
         builder_fail(&r->builder,
@@ -77,11 +76,11 @@ static Value *unflatten(Builder *b, Value *x, const Node *like, int kept) {
 /* Decomposition flattens the batch axes before a matmul and restores them after it. Restoring them
  * first leaves nothing between the matmul and the nodes that could be fused with it. */
 static bool restore_batch(Rewriter *r, Node *reshape) {
-    Value *y = reshape->outputs[0], *product = reshape->inputs[0];
-    const Node *matmul = produced_by(product, &op_matmul);
-    if (!matmul || product->use_count != 1 || y->rank <= product->rank || product->quant)
+    Value *y = reshape->outputs[0], *product = reshape->inputs[0], *a = NULL, *other = NULL;
+    if (!matches(product, NODE(matmul, ANY(&a), ANY(&other), IGNORED)) || product->use_count != 1 ||
+        y->rank <= product->rank || product->quant)
         return true;
-    Value *a = matmul->inputs[0], *other = matmul->inputs[1];
+    const Node *matmul = product->producer;
     int last = y->rank - 1, columns = other->rank - 1 - (int)rush_attr_int(matmul, "transpose_b");
     if (!same_size(y, last, other, columns) || ELEMENTS(a) == 0)
         return true;
@@ -96,9 +95,7 @@ static bool restore_batch(Rewriter *r, Node *reshape) {
     } else {
         return true;
     }
-    return replace(r, y,
-                   build(b, &op_matmul, IN(a, other, matmul->inputs[2]),
-                         (Attrs){matmul->attrs, matmul->attr_count}));
+    return replace(r, y, build_again(b, matmul, IN(a, other, matmul->inputs[2])));
 }
 
 bool normalize_matmuls(Rewriter *rewriter, Node *node) {

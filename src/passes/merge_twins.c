@@ -63,11 +63,9 @@ static bool no_memory(Rewriter *r) {
 
 /* After a guard that two sizes are equal, the earlier serves for both. */
 static void merge_guarded_sizes(Rewriter *r, const Node *check) {
-    const Node *test = check->inputs[0]->producer;
-    if (!node_is_kind(test, &op_binary, "eq") || !node_is_size(check))
-        return;
-    Value *a = test->inputs[0], *b = test->inputs[1];
-    if (a != b && a->is_size && b->is_size && a->dtype == RUSH_I64) {
+    Value *a = NULL, *b = NULL;
+    if (node_is_size(check) && matches(check->inputs[0], BINARY("eq", ANY(&a), ANY(&b))) &&
+        a != b && a->is_size && b->is_size && a->dtype == RUSH_I64) {
         bool a_first = a->producer->index < b->producer->index;
         r->replacements[(a_first ? b : a)->id] = a_first ? a : b;
     }

@@ -68,6 +68,8 @@ bool keep_weights_narrow(Rewriter *rewriter, Node *node);
 
 /* A half-precision or quantized node as it would be in f32, to show to a backend; else NULL. */
 const Node *wide_form(Rewriter *rewriter, const Node *node);
+/* Whether the partitioner will give a backend that form. The rewriter's `user` is the Placement. */
+bool will_be_widened(Rewriter *rewriter, const Node *node);
 /* Replaces the node by that form, between casts. */
 void widen_node(Rewriter *rewriter, const Node *node);
 

@@ -67,15 +67,18 @@ static bool type_quantize(Rewriter *r, Node *node) {
     return replace(r, integers, build_convert(b, plain, integers->dtype));
 }
 
+static bool is_quantized(const Value *value) {
+    return value->quant;
+}
+
 /* The typed value that type_quantize made these integers from, if any. */
 static Value *typed_source(const Value *integers) {
-    const Node *widening = produced_by(integers, &op_convert);
-    const Node *node = produced_by(widening ? widening->inputs[0] : integers, &op_reinterpret);
-    const Quant *quant = node ? node->inputs[0]->quant : NULL;
-    return quant && dtype_min(integers->dtype) <= quant->min &&
-                   quant->max <= dtype_max(integers->dtype)
-               ? node->inputs[0]
-               : NULL;
+    Value *typed = NULL;
+    const Term *bare = NODE(reinterpret, ANY_THAT(is_quantized, &typed));
+    bool found = matches(integers, EITHER(bare, NODE(convert, bare))) &&
+                 dtype_min(integers->dtype) <= typed->quant->min &&
+                 typed->quant->max <= dtype_max(integers->dtype);
+    return found ? typed : NULL;
 }
 
 /* Dequantizing does not clamp, so a constant's range is widened to what it really holds. */
@@ -121,8 +124,10 @@ bool type_quantization(Rewriter *r, Node *node) {
 
 /* The quantized value that `value` is the real form of, if any. */
 static Value *dequantized_from(const Value *value) {
-    const Node *node = produced_by(value, &op_convert);
-    return node && node->inputs[0]->quant && value->dtype == RUSH_F32 ? node->inputs[0] : NULL;
+    Value *typed = NULL;
+    return matches(value, NODE(convert, ANY_THAT(is_quantized, &typed))) && value->dtype == RUSH_F32
+               ? typed
+               : NULL;
 }
 
 static bool may_be_quantized(const Node *node) {
@@ -138,7 +143,7 @@ static bool view_before_dequantizing(Rewriter *r, Node *node) {
     if (!typed || typed->quant->count != 1)
         return true;
     Builder *b = &r->builder;
-    Value *view = build(b, node->op, IN(typed), (Attrs){node->attrs, node->attr_count});
+    Value *view = build_again(b, node, IN(typed));
     with_type(view, typed->dtype, typed->quant);
     return replace(r, node->outputs[0], build_convert(b, view, RUSH_F32));
 }

@@ -54,9 +54,9 @@ static bool drop_if_same_shape(Rewriter *r, Node *node) {
 }
 
 static bool simplify_reshape(Rewriter *r, Node *node) {
-    const Node *before = produced_by(node->inputs[0], &op_reshape);
-    if (before)
-        set_operand(&node->inputs[0], before->inputs[0]);
+    Value *source = NULL;
+    if (matches(node->inputs[0], NODE(reshape, ANY(&source))))
+        set_operand(&node->inputs[0], source);
     /* The number of elements is kept, so one size that is in doubt must be kept too. */
     Value *x = node->inputs[0], *y = node->outputs[0];
     int doubts = 0;
@@ -78,9 +78,10 @@ static bool simplify_permute(Rewriter *r, Node *node) {
 static bool simplify_convert(Rewriter *r, Node *node) {
     Value *x = node->inputs[0], *y = node->outputs[0];
     /* PyTorch passes the scales that it finds at run time through float64, which loses nothing. */
-    const Node *widening = x->dtype == RUSH_F64 ? produced_by(x, &op_convert) : NULL;
-    if (widening && y->dtype == RUSH_F32 && widening->inputs[0]->dtype == RUSH_F32)
-        x = widening->inputs[0];
+    Value *narrow = NULL;
+    if (x->dtype == RUSH_F64 && matches(x, NODE(convert, ANY(&narrow))) &&
+        narrow->dtype == RUSH_F32 && y->dtype == RUSH_F32)
+        x = narrow;
     return x->dtype != y->dtype || !quant_equal(x->quant, y->quant) || replace(r, y, x);
 }
 

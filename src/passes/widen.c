@@ -3,7 +3,7 @@
 #include "passes/passes.h"
 
 static bool is_narrow(const Value *value) {
-    return value && (value->quant || value->dtype == RUSH_F16 || value->dtype == RUSH_BF16);
+    return value && (value->quant || dtype_is_half(value->dtype));
 }
 
 static bool widen_list(Arena *arena, Value **values, size_t count, bool *any) {
@@ -32,6 +32,15 @@ const Node *wide_form(Rewriter *r, const Node *node) {
         return NULL;
     }
     return narrow ? wide : NULL;
+}
+
+bool will_be_widened(Rewriter *r, const Node *node) {
+    const Node *wide = wide_form(r, node);
+    char reason[REASON_BYTES];
+    for (size_t rank = 0; wide && !placement_accepts(r->user, rank, node, reason); rank++)
+        if (placement_accepts(r->user, rank, wide, reason))
+            return true;
+    return false;
 }
 
 void widen_node(Rewriter *r, const Node *node) {

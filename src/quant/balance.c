@@ -110,8 +110,7 @@ bool balance_features(Rewriter *r, Node *node) {
         Value *x = build_binary(b, "mul", build_convert(b, node->inputs[0], RUSH_F32), m->gains);
         return replace(r, old, build_linear_like(b, node, x, m->weights));
     }
-    Value *rows = build(b, &op_index, IN(m->weights, node->inputs[1]),
-                        (Attrs){node->attrs, node->attr_count});
+    Value *rows = build_again(b, node, IN(m->weights, node->inputs[1]));
     return replace(r, old, build_convert(b, build_binary(b, "mul", rows, m->gains), old->dtype));
 }
 

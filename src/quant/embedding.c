@@ -19,7 +19,6 @@ bool quantize_embedding(Rewriter *r, Node *node) {
         set_operand(&node->inputs[0], integers);
         return true;
     }
-    Value *rows =
-        build(b, &op_index, IN(integers, node->inputs[1]), (Attrs){node->attrs, node->attr_count});
+    Value *rows = build_again(b, node, IN(integers, node->inputs[1]));
     return replace(r, old, build_convert(b, rows, old->dtype));
 }

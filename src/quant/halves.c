@@ -10,23 +10,16 @@ static bool widen(Rewriter *r, Node *node) {
     return false;
 }
 
-/* The float32 value that this one is a narrow copy of, or NULL. */
-static Value *before_narrowing(const Value *value) {
-    const Node *cast = produced_by(value, &op_convert);
-    bool narrows = value->dtype == RUSH_F16 || value->dtype == RUSH_BF16;
-    return cast && narrows && cast->inputs[0]->dtype == RUSH_F32 ? cast->inputs[0] : NULL;
-}
-
 /* A narrowing moves past views, until it meets the widening that undoes it. */
 static bool drop_round_trip(Rewriter *r, Node *node) {
-    Value *wide =
-        node->op->view || node->op == &op_convert ? before_narrowing(node->inputs[0]) : NULL;
-    if (!wide)
+    Value *wide = NULL;
+    if ((!node->op->view && node->op != &op_convert) || !dtype_is_half(node->inputs[0]->dtype) ||
+        !matches(node->inputs[0], NODE(convert, ANY(&wide))) || wide->dtype != RUSH_F32)
         return true;
     Builder *b = &r->builder;
     Value *old = node->outputs[0];
     if (node->op->view) {
-        wide = build(b, node->op, IN(wide), (Attrs){node->attrs, node->attr_count});
+        wide = build_again(b, node, IN(wide));
         memcpy(wide->shape, old->shape, sizeof old->shape);
     } else if (!dtype_is_float(old->dtype)) {
         return true;

@@ -133,8 +133,8 @@ typedef struct Groups {
 
 static Node *norm_to_scale(const Group *g, const Value *x) {
     Node *norm = produced_by(x, &op_layer_norm);
-    return norm && x->use_count == g->reader_count && is_finite_constant(norm->inputs[1]) &&
-                   (!norm->inputs[2] || is_finite_constant(norm->inputs[2]))
+    return norm && x->use_count == g->reader_count && is_finite_f32(norm->inputs[1]) &&
+                   (!norm->inputs[2] || is_finite_f32(norm->inputs[2]))
                ? norm
                : NULL;
 }

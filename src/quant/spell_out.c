@@ -70,23 +70,15 @@ static bool spell_out_attention(Rewriter *r, Node *node) {
     return replace(r, node->outputs[0], result);
 }
 
-/* The constant that `x` is combined with to give `result`, or NULL. */
-static Value *constant_operand(const Value *result, const char *kind, const Value *x) {
-    const Node *node = result->producer;
-    bool fits = node && node_is_kind(node, &op_binary, kind) && node->inputs[0] == x &&
-                is_finite_constant(node->inputs[1]);
-    return fits ? node->inputs[1] : NULL;
-}
-
 /* `y` computed from `below` in place of `x`, if it is made of gains and expm1, which keep 0. */
 static Value *on_negatives(Builder *b, const Value *y, const Value *x, Value *below) {
     if (y == x)
         return below;
-    bool curves = node_is_kind(y->producer, &op_unary, "expm1");
-    Value *gain = y->producer && y->producer->input_count
-                      ? constant_operand(y, "mul", y->producer->inputs[0])
-                      : NULL;
-    Value *inner = curves || gain ? on_negatives(b, y->producer->inputs[0], x, below) : NULL;
+    Value *rest = NULL, *gain = NULL;
+    bool curves = matches(y, UNARY("expm1", ANY(&rest)));
+    if (!curves && !matches(y, BINARY("mul", ANY(&rest), ANY_THAT(is_finite_f32, &gain))))
+        return NULL;
+    Value *inner = on_negatives(b, rest, x, below);
     if (!inner)
         return NULL;
     return curves ? build_binary(b, "sub", build_unary(b, "exp", inner), build_real(b, RUSH_F32, 1))
@@ -95,15 +87,15 @@ static Value *on_negatives(Builder *b, const Value *y, const Value *x, Value *be
 
 /* leaky_relu, prelu and elu are `x > 0 ? x : leak`, and not every NPU can compare and select. */
 static bool spell_out_leak(Rewriter *r, Node *node) {
-    if (node->op != &op_select || keeps_float(r->user, node))
-        return true;
-    Value *x = node->inputs[1], *leak = node->inputs[2];
-    Value *zero = constant_operand(node->inputs[0], "gt", x);
-    Value *slope = constant_operand(leak, "mul", x);
-    if (!zero || x->dtype != RUSH_F32 || zero->rank || *(const float *)zero->data != 0)
+    Value *x = NULL, *zero = NULL, *leak = NULL, *slope = NULL;
+    const Term *positive = BINARY("gt", ANY(&x), NAMED(&zero, NUMBER(0)));
+    if (node->op != &op_select || keeps_float(r->user, node) ||
+        !matches(node->outputs[0], NODE(select, positive, ANY(&x), ANY(&leak))) ||
+        x->dtype != RUSH_F32)
         return true;
     Builder *b = &r->builder;
-    if (slope && range_of(slope->data, ELEMENTS(slope)).high <= 1)
+    if (matches(leak, BINARY("mul", ANY(&x), ANY_THAT(is_finite_f32, &slope))) &&
+        range_of(slope->data, ELEMENTS(slope)).high <= 1)
         return replace(r, node->outputs[0], build_binary(b, "max", x, leak));
     leak = on_negatives(b, leak, x, build(b, &op_clamp, IN(x, NULL, zero), NO_ATTRS));
     return !leak ||

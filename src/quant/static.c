@@ -58,8 +58,8 @@ static Type type_for(Builder *b, const Recipe *recipe, Range range, int bits, bo
 static Range reach_of(const Value *value, Range seen) {
     const Node *clamp = produced_by(value, &op_clamp);
     const Value *low = clamp ? clamp->inputs[1] : NULL, *high = clamp ? clamp->inputs[2] : NULL;
-    Range bounds = {is_finite_constant(low) ? range_of(low->data, ELEMENTS(low)).low : -FLT_MAX,
-                    is_finite_constant(high) ? range_of(high->data, ELEMENTS(high)).high : FLT_MAX};
+    Range bounds = {is_finite_f32(low) ? range_of(low->data, ELEMENTS(low)).low : -FLT_MAX,
+                    is_finite_f32(high) ? range_of(high->data, ELEMENTS(high)).high : FLT_MAX};
     return range_union(bounds, seen);
 }
 
@@ -203,7 +203,7 @@ static Type operand_type(Typing *t, const Node *node, const NodePlan *own, size_
 static void quantize_product(Typing *t, Node *node, const Statistics *input) {
     Builder *b = &t->builder;
     const Value *reals = node->inputs[1], *bias = node->inputs[2];
-    bool known = !bias || is_finite_constant(bias);
+    bool known = !bias || is_finite_f32(bias);
     /* An NPU counts the bias in steps of the sums, in 32 bits. */
     WeightLimits limits = {0};
     if (bias && known && integers_only(t->plan.recipe))
@@ -217,7 +217,7 @@ static void rewrite_node(Typing *t, Node *node, const NodePlan *own) {
     Builder *b = &t->builder;
     const Statistics *input = own->weighted ? plan_seen(&t->plan, node->inputs[0]) : NULL;
     bool transposed = node->op == &op_conv_transpose && own->bits &&
-                      integers_only(t->plan.recipe) && is_finite_constant(node->inputs[1]);
+                      integers_only(t->plan.recipe) && is_finite_f32(node->inputs[1]);
     b->origin = node->origin;
     for (size_t i = 0; i < node->input_count; i++) {
         const Value *x = node->inputs[i];

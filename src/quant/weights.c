@@ -2,23 +2,17 @@
 
 #include "ops/build.h"
 #include "ops/element.h"
+#include "rewrite/match.h"
 
 #include <float.h>
 #include <math.h>
 
-bool is_finite_constant(const Value *value) {
-    if (!value || !value->data || value->dtype != RUSH_F32)
-        return false;
-    const float *data = value->data;
-    int64_t count = ELEMENTS(value);
-    for (int64_t i = 0; i < count; i++)
-        if (!isfinite(data[i]))
-            return false;
-    return count > 0;
+bool is_finite_f32(const Value *value) {
+    return value && value->dtype == RUSH_F32 && is_finite_constant(value);
 }
 
 const Value *finite_floats(Builder *b, Arena *arena, const Value *value) {
-    if (value && value->data && (value->dtype == RUSH_F16 || value->dtype == RUSH_BF16)) {
+    if (value && value->data && dtype_is_half(value->dtype)) {
         int64_t count = ELEMENTS(value);
         Value *wide = arena_copy(arena, value, sizeof *value);
         float *data = arena_data(arena, (size_t)count * sizeof *data);
@@ -32,13 +26,13 @@ const Value *finite_floats(Builder *b, Arena *arena, const Value *value) {
         wide->data = data;
         value = wide;
     }
-    return is_finite_constant(value) ? value : NULL;
+    return is_finite_f32(value) ? value : NULL;
 }
 
 Value *build_linear_like(Builder *b, const Node *node, Value *x, Value *weights) {
     Value *bias = node->inputs[2];
     bias = bias ? build_like(b, bias, &(Value){.dtype = RUSH_F32}) : NULL;
-    Value *y = build(b, &op_matmul, IN(x, weights, bias), (Attrs){node->attrs, node->attr_count});
+    Value *y = build_again(b, node, IN(x, weights, bias));
     return build_convert(b, y, node->outputs[0]->dtype);
 }
 
@@ -46,7 +40,7 @@ bool has_weights(const Node *node) {
     bool linear =
         node->op == &op_matmul && node->inputs[1]->rank == 2 && rush_attr_int(node, "transpose_b");
     return (linear || node->op == &op_conv) && !node->inputs[0]->data &&
-           is_finite_constant(node->inputs[1]);
+           is_finite_f32(node->inputs[1]);
 }
 
 int channel_axis(const Node *node) {

@@ -6,7 +6,7 @@
 #include "quant/statistics.h"
 
 /* Whether it is a float32 constant, and has elements, all finite. */
-bool is_finite_constant(const Value *value);
+bool is_finite_f32(const Value *value);
 /* A constant of at most 32-bit floats, if it has elements and all are finite, as float32; or NULL.
  * A 16-bit one is copied into `arena`. */
 const Value *finite_floats(Builder *b, Arena *arena, const Value *value);

@@ -14,8 +14,8 @@ static bool reads_as_mask(const Node *node, size_t input) {
         return true;
     bool carries = node_is_kind(node, &op_binary, "mul")
                        ? is_zero_or_one(node->inputs[1 - input])
-                       : input_has(node, input, TRAIT_PICKS | TRAIT_CARRIES_MASK);
-    return carries && node->output_count == 1 && node->outputs[0]->is_mask;
+                       : node->op->view || input_has(node, input, TRAIT_CARRIES_MASK);
+    return carries && node->outputs[0]->is_mask;
 }
 
 void tag_masks(Graph *graph) {

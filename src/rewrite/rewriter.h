@@ -5,6 +5,7 @@
 #define RUSH_REWRITE_REWRITER_H
 
 #include "ops/build.h"
+#include "rewrite/match.h"
 
 typedef struct Rewriter {
     Builder builder; /* new nodes take the origin of the one that the rule is given */
@@ -26,10 +27,5 @@ Status rewrite(Arena *arena, Graph *graph, Rule rule, void *user);
 bool replace(Rewriter *rewriter, Value *old, Value *new);
 /* Makes a node read `value` in one of its slots. */
 void set_operand(Value **slot, Value *value);
-
-/* The producer, if it is an `op`; else NULL. */
-static inline Node *produced_by(const Value *value, const Op *op) {
-    return value && value->producer && value->producer->op == op ? value->producer : NULL;
-}
 
 #endif

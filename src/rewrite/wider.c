@@ -46,8 +46,7 @@ Value *as_wider(Attempt *attempt) {
         Value type = x->quant ? in_16_bits(b, inputs[i], *wider) : (Value){.dtype = *wider};
         inputs[i] = build_like(b, inputs[i], &type);
     }
-    Value *y = build(b, node->op, (Inputs){inputs, node->input_count},
-                     (Attrs){node->attrs, node->attr_count});
+    Value *y = build_again(b, node, (Inputs){inputs, node->input_count});
     if (node->outputs[0]->quant) {
         Value type = in_16_bits(b, node->outputs[0], *wider);
         y->dtype = type.dtype;

@@ -34,7 +34,7 @@ typedef struct Mutation {
     unsigned seed;
 } Mutation;
 
-#define ANY(m, items, count) (items)[below(&(m)->seed, count)]
+#define ONE_OF(m, items, count) (items)[below(&(m)->seed, count)]
 
 /* A copy that may be written to, repeated or cut to `bytes`. The cap on memory is far away. */
 static void *stretched(Mutation *m, const void *data, size_t old_bytes, size_t bytes) {
@@ -47,26 +47,27 @@ static void *stretched(Mutation *m, const void *data, size_t old_bytes, size_t b
 static void change_attribute(Mutation *m, Node *node) {
     if (!node->attr_count)
         return;
-    Attr *attr = &ANY(m, node->attrs, node->attr_count);
-    const Attr *other = rush_attr_find(ANY(m, m->graph->nodes, m->graph->node_count), attr->name);
+    Attr *attr = &ONE_OF(m, node->attrs, node->attr_count);
+    const Attr *other =
+        rush_attr_find(ONE_OF(m, m->graph->nodes, m->graph->node_count), attr->name);
     if (attr->kind == RUSH_ATTR_TEXT && other && other->kind == attr->kind) {
         attr->text = other->text;
     } else if (attr->kind == RUSH_ATTR_REALS && attr->count) {
         double *reals = stretched(m, attr->reals, attr->count * 8, attr->count * 8);
-        ANY(m, reals, attr->count) = vary_real(&m->seed);
+        ONE_OF(m, reals, attr->count) = vary_real(&m->seed);
         attr->reals = reals;
     } else if (attr->kind == RUSH_ATTR_INTS && attr->count) {
         int64_t *ints = stretched(m, attr->ints, attr->count * 8, attr->count * 8);
-        int64_t *number = &ANY(m, ints, attr->count);
+        int64_t *number = &ONE_OF(m, ints, attr->count);
         *number = vary(&m->seed, *number);
         attr->ints = ints;
     }
 }
 
 static void change_operand(Mutation *m, Node *node) {
-    Value *value = ANY(m, m->graph->values, m->graph->value_count);
+    Value *value = ONE_OF(m, m->graph->values, m->graph->value_count);
     if (node->input_count && (!value->producer || value->producer->index < node->index))
-        ANY(m, node->inputs, node->input_count) = below(&m->seed, 8) ? value : NULL;
+        ONE_OF(m, node->inputs, node->input_count) = below(&m->seed, 8) ? value : NULL;
 }
 
 /* Gives an input or a constant another type, unless that would make a large constant. */
@@ -91,8 +92,8 @@ static void retype(Mutation *m, Value *value, Value type) {
 
 /* UNKNOWN if the operand that is chosen has none. */
 static int64_t any_size(Mutation *m, const Node *node) {
-    const Value *value = node->input_count ? ANY(m, node->inputs, node->input_count) : NULL;
-    return value && value->rank ? ANY(m, value->shape, (size_t)value->rank) : UNKNOWN;
+    const Value *value = node->input_count ? ONE_OF(m, node->inputs, node->input_count) : NULL;
+    return value && value->rank ? ONE_OF(m, value->shape, (size_t)value->rank) : UNKNOWN;
 }
 
 /* A size mostly changes wherever it stands, so that the operands of a node still agree. */
@@ -120,7 +121,7 @@ static void make_empty_and_huge(Mutation *m, Node *node) {
 }
 
 static void change_dtype(Mutation *m, Node *node) {
-    const Value *model = node->input_count ? ANY(m, node->inputs, node->input_count) : NULL;
+    const Value *model = node->input_count ? ONE_OF(m, node->inputs, node->input_count) : NULL;
     Dtype old = model ? model->dtype : RUSH_F32, dtype = (Dtype)(1 + below(&m->seed, RUSH_C128));
     for (size_t i = 0; i < m->graph->value_count; i++) {
         Value *value = m->graph->values[i], type = *value;
@@ -131,7 +132,7 @@ static void change_dtype(Mutation *m, Node *node) {
 }
 
 static void change_rank(Mutation *m, Node *node) {
-    Value *value = node->input_count ? ANY(m, node->inputs, node->input_count) : NULL;
+    Value *value = node->input_count ? ONE_OF(m, node->inputs, node->input_count) : NULL;
     if (!value || value->producer || value->quant)
         return;
     Value type = *value;
@@ -144,7 +145,7 @@ static void change_rank(Mutation *m, Node *node) {
 /* Gives a node's output a reader that is like some other node, and makes that the last output. */
 static void add_reader(Mutation *m, Node *node) {
     Arena *arena = &m->module.arena;
-    Node *reader = node_copy(arena, ANY(m, m->graph->nodes, m->graph->node_count));
+    Node *reader = node_copy(arena, ONE_OF(m, m->graph->nodes, m->graph->node_count));
     if (!node->output_count || !reader->input_count || reader->output_count != 1 ||
         node_subgraph(reader, 0) || !m->graph->output_count)
         return;
@@ -220,10 +221,10 @@ static Status mutate_module(Mutation *m, Bytes original, Bytes *image) {
         change_rank,      add_reader,       make_empty_and_huge};
     TRY(format_read(original, &m->module, &(Checksums){0}));
     TRY(module_each_graph(&m->module, unpack_constants, &m->module.arena));
-    m->method = &ANY(m, m->module.methods, m->module.method_count);
+    m->method = &ONE_OF(m, m->module.methods, m->module.method_count);
     m->graph = m->method->graph;
     if (m->graph->node_count)
-        ANY(m, changes, COUNT_OF(changes))(m, ANY(m, m->graph->nodes, m->graph->node_count));
+        ONE_OF(m, changes, COUNT_OF(changes))(m, ONE_OF(m, m->graph->nodes, m->graph->node_count));
     for (size_t i = 0; i < m->method->input_count; i++)
         describe(&m->method->inputs[i], m->graph->inputs[i]);
     /* Some are left to the loader: a crash in here leaves no file to replay. */

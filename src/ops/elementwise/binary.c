@@ -165,7 +165,8 @@ const Op op_binary = {
     ARITY(2, 1),
     .attrs = ATTR_SPECS({"kind", ATTR_TEXT}),
     .traits =
-        TRAITS({TRAIT_PICKS, .kinds = "max min"}, {TRAIT_PARAMETER, 1 << 1, .kinds = "max min pow"},
+        TRAITS({TRAIT_PICKS | TRAIT_CARRIES_MASK, .kinds = "max min"},
+               {TRAIT_PARAMETER, 1 << 1, .kinds = "max min pow"},
                {TRAIT_CARRIES_MASK, .kinds = "add"}, {TRAIT_CARRIES_MASK, 1 << 0, .kinds = "sub"},
                {TRAIT_ABSORBS_INFINITY, .kinds = "max"}, {TRAIT_WRAPS, .kinds = "add sub mul"},
                {TRAIT_ANY_WIDTH, .kinds = "eq ne lt le gt ge and or xor"}),
@@ -193,7 +194,7 @@ const Op op_clamp = {
     ARITY(3, 1),
     .optional_inputs = 1 << 1 | 1 << 2,
     .attrs = NO_ATTR_SPECS,
-    .traits = TRAITS({.traits = TRAIT_PICKS | TRAIT_ABSORBS_INFINITY},
+    .traits = TRAITS({.traits = TRAIT_PICKS | TRAIT_CARRIES_MASK | TRAIT_ABSORBS_INFINITY},
                      {TRAIT_PARAMETER, .inputs = 1 << 1 | 1 << 2}),
     .infer = clamp_infer,
     .reference = clamp_reference,
@@ -225,7 +226,8 @@ const Op op_select = {
     .flags = OP_ELEMENTWISE | OP_ANY_LAYOUT,
     ARITY(3, 1),
     .attrs = NO_ATTR_SPECS,
-    .traits = TRAITS({TRAIT_PICKS | TRAIT_ABSORBS_INFINITY, .inputs = 1 << 1 | 1 << 2}),
+    .traits = TRAITS(
+        {TRAIT_PICKS | TRAIT_CARRIES_MASK | TRAIT_ABSORBS_INFINITY, .inputs = 1 << 1 | 1 << 2}),
     .infer = select_infer,
     .reference = select_reference,
 };

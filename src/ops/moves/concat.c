@@ -40,7 +40,7 @@ const Op op_concat = {
     INPUTS(1, ANY_COUNT),
     OUTPUTS(1, 1),
     .attrs = ATTR_SPECS({"axis", ATTR_INT}),
-    .traits = TRAITS({.traits = TRAIT_PICKS | TRAIT_LIGHT | TRAIT_JOINS}),
+    .traits = TRAITS({.traits = TRAIT_PICKS | TRAIT_CARRIES_MASK | TRAIT_LIGHT | TRAIT_JOINS}),
     .infer = concat_infer,
     .reference = concat_reference,
 };

@@ -115,7 +115,8 @@ const Op op_index = {
     OUTPUTS(1, 1),
     .index_inputs = ~1U,
     .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"wrap", ATTR_INT}),
-    .traits = TRAITS({TRAIT_PICKS | TRAIT_LIGHT | TRAIT_LOOKS_UP, .inputs = 1 << 0}),
+    .traits =
+        TRAITS({TRAIT_PICKS | TRAIT_CARRIES_MASK | TRAIT_LIGHT | TRAIT_LOOKS_UP, .inputs = 1 << 0}),
     .infer = index_infer,
     .reference = index_reference,
 };
@@ -285,7 +286,7 @@ const Op op_slice_put = {
     ARITY(2, 1),
     .attrs = ATTR_SPECS({"axis", ATTR_INT}, {"start", ATTR_SIZE}, {"end", ATTR_SIZE},
                         {"step", ATTR_SIZE}),
-    .traits = TRAITS({.traits = TRAIT_PICKS | TRAIT_LIGHT}),
+    .traits = TRAITS({.traits = TRAIT_PICKS | TRAIT_CARRIES_MASK | TRAIT_LIGHT}),
     .infer = slice_put_infer,
     .reference = slice_put_reference,
 };

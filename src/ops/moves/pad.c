@@ -106,7 +106,8 @@ const Op op_pad = {
     ARITY(2, 1),
     .optional_inputs = 1 << 1,
     .attrs = ATTR_SPECS({"mode", ATTR_TEXT}, {"before", ATTR_SIZES}, {"after", ATTR_SIZES}),
-    .traits = TRAITS({.traits = TRAIT_PICKS | TRAIT_LIGHT}, {TRAIT_PARAMETER, .inputs = 1 << 1}),
+    .traits = TRAITS({.traits = TRAIT_PICKS | TRAIT_CARRIES_MASK | TRAIT_LIGHT},
+                     {TRAIT_PARAMETER, .inputs = 1 << 1}),
     .infer = pad_infer,
     .reference = pad_reference,
 };

@@ -20,19 +20,19 @@ typedef struct Truth {
 } Truth;
 
 /* A value that the quantized model stores, and that the float one has too. */
-typedef struct Layer {
+typedef struct NoisyLayer {
     const Value *value;
     const Origin *origin;
     size_t truth, order;
     double accumulated, own; /* decibels */
     bool has_product;
-} Layer;
+} NoisyLayer;
 
 typedef struct Attribution {
     Arena arena, scratch;
     Runner exact, model, shown; /* the last is `model` on backends that show every value */
     Truth *truths;
-    Layer *layers;
+    NoisyLayer *layers;
     size_t truth_count, layer_count;
     Table sources;      /* what each layer's value is a conversion of */
     Arena partition;    /* lasts while one is running */
@@ -178,7 +178,7 @@ static void find_accumulated(void *user, const Value *value, Dtype dtype, const 
     arena_release(&a->scratch);
     Tensor got = reals_of(&a->scratch, value, dtype, data, view);
     a->out_of_memory = !got.data;
-    Layer layer = {value, .truth = NONE, .order = a->layer_count, .own = NAN};
+    NoisyLayer layer = {value, .truth = NONE, .order = a->layer_count, .own = NAN};
     for (size_t i = 0; got.data && i < a->truth_count; i++) {
         const Truth *truth = &a->truths[i];
         if (!SAME_SHAPE(&got, &truth->tensor) || !same_layer(node, truth->node))
@@ -257,7 +257,7 @@ static Status run(Attribution *a, Runner *runner, const Trial *trial, rush_obser
 }
 
 static int worst_first(const void *a, const void *b) {
-    const Layer *x = a, *y = b;
+    const NoisyLayer *x = a, *y = b;
     double first = isnan(x->own) ? INFINITY : x->own, second = isnan(y->own) ? INFINITY : y->own;
     if (first != second)
         return first < second ? -1 : 1;
@@ -320,7 +320,7 @@ static Status describe(Attribution *a, const Trial *trial, json_t *findings) {
     if (a->layer_count)
         qsort(a->layers, a->layer_count, sizeof *a->layers, worst_first);
     for (size_t i = 0; i < a->layer_count; i++) {
-        const Layer *layer = &a->layers[i];
+        const NoisyLayer *layer = &a->layers[i];
         json_t *row = json_pack("{so so}", "own_snr_db", json_figure(layer->own),
                                 "accumulated_snr_db", json_figure(layer->accumulated));
         TRY(report_append(json_object_get(found, "layers"), with_origin(row, layer->origin)));

@@ -18,18 +18,18 @@ typedef struct Work {
 } Work;
 
 /* A kernel's calls for the same nodes. In a loop, there are several in a run. */
-typedef struct Layer {
+typedef struct TimedLayer {
     const Node *node; /* the first; compared and never read, since its plan may be gone */
     const char *kernel;
     json_t *row;
     double *seconds; /* for each run */
     Work work;       /* in all the runs */
     bool on_cpu;
-} Layer;
+} TimedLayer;
 
 typedef struct Profile {
     Arena *arena;
-    Layer *layers;
+    TimedLayer *layers;
     size_t layer_count, next, run;
     Peaks peaks;
     double constant_bytes; /* that one run reads */
@@ -103,10 +103,10 @@ static Status find_layer(Profile *p, const char *kernel, const Node *const *node
         if (p->layers[*index].node == node && strcmp(p->layers[*index].kernel, kernel) == 0)
             return NULL;
     }
-    Layer layer = {.node = node,
-                   .kernel = arena_format(p->arena, "%s", kernel),
-                   .seconds = ARENA_NEW(p->arena, double, MAX_PROFILED_RUNS),
-                   .on_cpu = !strcmp(p->backend, "cpu") || !strcmp(p->backend, "reference")};
+    TimedLayer layer = {.node = node,
+                        .kernel = arena_format(p->arena, "%s", kernel),
+                        .seconds = ARENA_NEW(p->arena, double, MAX_PROFILED_RUNS),
+                        .on_cpu = !strcmp(p->backend, "cpu") || !strcmp(p->backend, "reference")};
     *index = p->layer_count;
     if (!layer.kernel || !layer.seconds || !ARENA_PUSH(p->arena, p->layers, p->layer_count, layer))
         return out_of_memory();
@@ -122,7 +122,7 @@ static void on_step(void *user, const char *kernel, const Node *const *nodes, si
         p->status = find_layer(p, kernel, nodes, count, &index);
     if (p->status)
         return;
-    Layer *layer = &p->layers[index];
+    TimedLayer *layer = &p->layers[index];
     p->next = index + 1;
     layer->seconds[p->run] += seconds;
     if (count)
@@ -262,7 +262,7 @@ static double least_seconds(const Profile *p, const Work *work, const char **res
     return fmax(memory, floats + bytes) / runs;
 }
 
-static Status add_rates(const Profile *p, const Layer *layer, double seconds) {
+static Status add_rates(const Profile *p, const TimedLayer *layer, double seconds) {
     const Work *work = &layer->work;
     const char *resource;
     double least = least_seconds(p, work, &resource), in_all = seconds * (double)p->run;
@@ -298,7 +298,7 @@ static Status add_profile(json_t *findings, const Profile *p) {
     for (size_t i = 0; i < p->layer_count; i++)
         total += median(p->layers[i].seconds, p->run);
     for (size_t i = 0; i < p->layer_count; i++) {
-        const Layer *layer = &p->layers[i];
+        const TimedLayer *layer = &p->layers[i];
         double seconds = median(layer->seconds, p->run);
         TRY(report_set(layer->row, "ms", json_real(1e3 * seconds)));
         TRY(report_set(layer->row, "percent", json_figure(100 * seconds / total)));

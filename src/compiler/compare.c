@@ -246,14 +246,14 @@ static Status on_enter(void *user, const char *backend, const Graph *graph,
     return c->backend->flags & RUSH_OPAQUE ? look_inside(c) : NULL;
 }
 
-typedef struct Output {
+typedef struct Rerun {
     const Trial *trial;
     size_t index;
-} Output;
+} Rerun;
 
 /* In a context of its own, so that the trial's outputs and state stay. */
 static Status run_again(void *user, Arena *arena, Jitter jitter, const void **data) {
-    const Output *output = user;
+    const Rerun *output = user;
     const Trial *trial = output->trial;
     size_t count = trial->given.input_count;
     Tensor *inputs = arena_copy(arena, trial->given.inputs, count * sizeof *inputs);
@@ -297,7 +297,7 @@ static json_t *describe_output(const Comparison *c, const Trial *trial, size_t i
                                         : tolerance_of(coarser(c->coarsest, expected->dtype)),
                            .modest = MODEST,
                            .recompute = run_again,
-                           .user = &(Output){trial, index}};
+                           .user = &(Rerun){trial, index}};
     return describe_difference(got, expected, 0, &tolerance);
 }
 

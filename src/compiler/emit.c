@@ -5,10 +5,10 @@
 #include "ops/ops.h"
 #include "runtime/program.h"
 
-typedef struct File {
+typedef struct SourceFile {
     const char *path;
     Bytes contents;
-} File;
+} SourceFile;
 
 typedef struct Emission {
     Arena arena;
@@ -17,7 +17,7 @@ typedef struct Emission {
     const Schedule *schedule;
     const Unit *unit;
     const char *folder;
-    File *files;
+    SourceFile *files;
     size_t file_count;
 } Emission;
 
@@ -147,8 +147,8 @@ static Status connect_output(const Emission *e, size_t index, rush_port *port) {
 
 static Status add_file(void *user, const char *name, const void *contents, size_t bytes) {
     Emission *e = user;
-    File file = {arena_format(&e->arena, "%s/%s", e->folder, name),
-                 {arena_copy(&e->arena, contents, bytes), bytes}};
+    SourceFile file = {arena_format(&e->arena, "%s/%s", e->folder, name),
+                       {arena_copy(&e->arena, contents, bytes), bytes}};
     return file.path && file.contents.data && ARENA_PUSH(&e->arena, e->files, e->file_count, file)
                ? NULL
                : out_of_memory();

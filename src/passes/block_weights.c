@@ -1,6 +1,5 @@
 #include "passes/block_weights.h"
 
-#include "base/table.h"
 #include "ops/element.h"
 
 Value *matrix_of(const Node *node) {
@@ -9,21 +8,6 @@ Value *matrix_of(const Node *node) {
         node->op == &op_index && node->input_count == 2 && !rush_attr_int(node, "axis");
     Value *matrix = linear || embedding ? node->inputs[linear] : NULL;
     return matrix && matrix->rank == 2 && ELEMENTS(matrix) > 0 ? matrix : NULL;
-}
-
-static bool same_source(const void *a, const void *b) {
-    return ((const BlockMatrix *)a)->source == ((const BlockMatrix *)b)->source;
-}
-
-BlockMatrix *block_matrix_for(Rewriter *r, const void *source) {
-    if (!r->memo)
-        r->memo = arena_copy(&r->temporary, &(Table){.equal = same_source}, sizeof(Table));
-    BlockMatrix *m = arena_copy(&r->temporary, &(BlockMatrix){.source = source}, sizeof *m);
-    uint64_t hash = hash_bytes(0, (const void *)&source, sizeof source);
-    m = r->memo && m ? table_intern(r->memo, &r->temporary, hash, m) : NULL;
-    if (!m)
-        builder_fail(&r->builder, out_of_memory());
-    return m;
 }
 
 static Value *blank_matrix(Builder *b, Dtype dtype, int64_t rows, int64_t columns) {
@@ -143,7 +127,7 @@ bool keep_weights_narrow(Rewriter *r, Node *node) {
     if (!weights || (weights == matrix && is_narrow_already(node, weights)))
         return true;
     Builder *b = &r->builder;
-    BlockMatrix *m = block_matrix_for(r, weights);
+    BlockMatrix *m = memo_for(r, weights, sizeof *m);
     if (m && !m->integers)
         restate(b, m, weights);
     Value *result = b->status ? NULL : build_with_blocks(b, node, m, 0);

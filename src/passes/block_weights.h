@@ -4,19 +4,14 @@
 
 #include "passes/passes.h"
 
-/* The operands that stand for one matrix. */
+/* The operands that stand for one matrix. A rule keeps it as a memo, so tied weights stay tied. */
 typedef struct BlockMatrix {
-    const void *source; /* what it was made from */
     int64_t bits, block;
     Value *integers, *scales, *zero_points;
 } BlockMatrix;
 
 /* The matrix of a linear layer or of an embedding, constant or not; NULL for any other node. */
 Value *matrix_of(const Node *node);
-
-/* The one BlockMatrix that this sweep has for `source`, so that tied weights stay tied. It is empty
- * at first. NULL, after failing the builder, if memory ran out. */
-BlockMatrix *block_matrix_for(Rewriter *r, const void *source);
 
 /* Makes the operands of a matrix that has its `bits` and `block`, for the caller to fill. False,
  * after failing the builder, if memory ran out. */

@@ -2,21 +2,21 @@
  * last layer, and nothing reads the rest, the slice can be taken before that work is done. */
 #include "passes/passes.h"
 
-enum { MAX_PARTS = 64 };
+enum { MAX_CUTS = 64 };
 
 /* A value of which the slice is wanted, along one of its axes. */
-typedef struct Part {
+typedef struct Cut {
     Value *whole, *sliced;
     int axis;
     size_t uses; /* by nodes that want no more than this */
-} Part;
+} Cut;
 
 typedef struct Hoist {
     Builder *b;
     const Node *slice;
     int64_t length; /* of the result, on the sliced axis */
     size_t count;
-    Part parts[MAX_PARTS];
+    Cut cuts[MAX_CUTS];
 } Hoist;
 
 static int broadcast_axis(Value *x, Value *y, int axis) {
@@ -46,13 +46,13 @@ static int operand_axis(const Node *node, size_t input, int axis) {
     return own == CUT_AS_BROADCAST ? broadcast_axis(x, y, axis) : own;
 }
 
-/* True if the part's producer can compute it, and need not compute more. */
-static bool is_computed(const Part *part) {
-    const Node *node = part->whole->producer;
-    bool fits = node && node->output_count == 1 && part->uses == part->whole->use_count;
+/* True if the cut's producer can compute it, and need not compute more. */
+static bool is_computed(const Cut *cut) {
+    const Node *node = cut->whole->producer;
+    bool fits = node && node->output_count == 1 && cut->uses == cut->whole->use_count;
     bool narrows = false;
     for (size_t i = 0; fits && i < node->input_count; i++) {
-        int axis = operand_axis(node, i, part->axis);
+        int axis = operand_axis(node, i, cut->axis);
         fits = axis != CUT_IMPOSSIBLE;
         narrows |= axis >= 0;
     }
@@ -60,23 +60,23 @@ static bool is_computed(const Part *part) {
 }
 
 /* Adds it if it is new. NULL if there is no room. */
-static Part *find_part(Hoist *h, Value *whole, int axis) {
+static Cut *find_cut(Hoist *h, Value *whole, int axis) {
     for (size_t i = 0; i < h->count; i++)
-        if (h->parts[i].whole == whole && h->parts[i].axis == axis)
-            return &h->parts[i];
-    if (h->count == MAX_PARTS)
+        if (h->cuts[i].whole == whole && h->cuts[i].axis == axis)
+            return &h->cuts[i];
+    if (h->count == MAX_CUTS)
         return NULL;
-    h->parts[h->count] = (Part){.whole = whole, .axis = axis};
-    return &h->parts[h->count++];
+    h->cuts[h->count] = (Cut){.whole = whole, .axis = axis};
+    return &h->cuts[h->count++];
 }
 
-/* Counts one use of a part. Returns true if that spares a heavy node some of its work. */
+/* Counts one use of a cut. Returns true if that spares a heavy node some of its work. */
 static bool want(Hoist *h, Value *whole, int axis) {
-    Part *part = find_part(h, whole, axis);
-    if (!part)
+    Cut *cut = find_cut(h, whole, axis);
+    if (!cut)
         return false;
-    part->uses++;
-    if (!is_computed(part))
+    cut->uses++;
+    if (!is_computed(cut))
         return false;
     const Node *node = whole->producer;
     bool spares = node->op->flags & OP_HEAVY;
@@ -91,15 +91,15 @@ static Size attr_size_at(const Node *node, const char *name, int index) {
     return (Size){attr->ints[index], attr->sizes ? attr->sizes[index] : NULL};
 }
 
-static Value *build_part(Hoist *h, Value *whole, int axis);
+static Value *build_cut(Hoist *h, Value *whole, int axis);
 
-static Value *compute_part(Hoist *h, const Node *node, int axis) {
+static Value *compute_cut(Hoist *h, const Node *node, int axis) {
     Value **inputs = ARENA_NEW(h->b->arena, Value *, node->input_count);
     if (!inputs)
         return builder_fail(h->b, out_of_memory());
     for (size_t i = 0; i < node->input_count; i++) {
         int own = operand_axis(node, i, axis);
-        inputs[i] = own == CUT_NOTHING ? node->inputs[i] : build_part(h, node->inputs[i], own);
+        inputs[i] = own == CUT_NOTHING ? node->inputs[i] : build_cut(h, node->inputs[i], own);
     }
     h->b->origin = node->origin;
     if (node->op != &op_reshape)
@@ -110,18 +110,18 @@ static Value *compute_part(Hoist *h, const Node *node, int axis) {
     return build_reshape(h->b, inputs[0], shape, node->outputs[0]->rank);
 }
 
-static Value *build_part(Hoist *h, Value *whole, int axis) {
-    Part *part = find_part(h, whole, axis);
-    if (part && part->sliced)
-        return part->sliced;
+static Value *build_cut(Hoist *h, Value *whole, int axis) {
+    Cut *cut = find_cut(h, whole, axis);
+    if (cut && cut->sliced)
+        return cut->sliced;
     h->b->origin = h->slice->origin;
     Value *sliced =
-        part && is_computed(part)
-            ? compute_part(h, whole->producer, axis)
+        cut && is_computed(cut)
+            ? compute_cut(h, whole->producer, axis)
             : build_slice(h->b, whole, axis, attr_size_at(h->slice, "start", 0),
                           attr_size_at(h->slice, "end", 0), attr_size_at(h->slice, "step", 0));
-    if (part)
-        part->sliced = sliced;
+    if (cut)
+        cut->sliced = sliced;
     return sliced;
 }
 
@@ -131,5 +131,5 @@ bool hoist_slices(Rewriter *r, Node *node) {
     int axis = (int)rush_attr_int(node, "axis");
     Hoist h = {.b = &r->builder, .slice = node, .length = node->outputs[0]->shape[axis]};
     return h.length <= 0 || !want(&h, node->inputs[0], axis) ||
-           replace(r, node->outputs[0], build_part(&h, node->inputs[0], axis));
+           replace(r, node->outputs[0], build_cut(&h, node->inputs[0], axis));
 }

@@ -1,4 +1,3 @@
-#include "base/table.h"
 #include "passes/passes.h"
 
 typedef struct Twins {
@@ -74,10 +73,11 @@ static void merge_guarded_sizes(Rewriter *r, const Node *check) {
 bool merge_twins(Rewriter *r, Node *node) {
     if (node->op == &op_check)
         merge_guarded_sizes(r, node);
-    Twins empty = {{.equal = same_constant}, {.equal = same_node}};
-    if (!r->memo && !(r->memo = arena_copy(&r->temporary, &empty, sizeof empty)))
-        return no_memory(r);
-    Twins *twins = r->memo;
+    Twins *twins = memo_for(r, NULL, sizeof *twins);
+    if (!twins)
+        return false;
+    twins->constants.equal = same_constant;
+    twins->nodes.equal = same_node;
     for (size_t i = 0; i < node->input_count; i++) {
         Value *input = node->inputs[i];
         if (!input || !input->data)

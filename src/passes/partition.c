@@ -279,7 +279,7 @@ static Status partition(Partitioner *p) {
     TRY(rewrite(&module->arena, graph, choose_backend, p));
     if (!allocate_tables(p))
         return out_of_memory();
-    /* The sweep keeps the order, but drops the casts of results that nothing reads. */
+    /* The walk keeps the order, but drops the casts of results that nothing reads. */
     for (size_t i = 0, kept = 0; kept < graph->node_count; i++)
         if (p->choices[i].node == graph->nodes[kept])
             p->ranks[kept++] = p->choices[i].rank;

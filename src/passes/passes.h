@@ -6,7 +6,7 @@
 #include "rewrite/rewriter.h"
 #include "rewrite/sizes.h"
 
-/* Each of these is one sweep of a rule. */
+/* Each of these is one walk of a rule. */
 
 /* Drops views and casts that change nothing, and merges chains of them. */
 bool simplify(Rewriter *rewriter, Node *node);

@@ -1,7 +1,6 @@
 /* A feature may come in other units than the rest, with weights to match. Rounding a row of either
  * to one scale would then wipe out the smaller, so the units are made alike first. No data is
  * needed: the size of a column of weights shows its feature's units. */
-#include "base/table.h"
 #include "ops/element.h"
 #include "passes/block_weights.h"
 #include "quant/scheme.h"
@@ -51,13 +50,13 @@ static bool find_gains(const Value *weights, double *squares, double *sorted, fl
 
 /* What became of one matrix. Its readers share that, so that tied weights are still stored once. */
 typedef struct Balanced {
-    const Value *source;
     bool studied;
     Value *gains, *weights; /* NULL if it stays as it is */
 } Balanced;
 
-static void balance(Builder *b, Arena *arena, Balanced *m) {
-    const Value *weights = finite_floats(b, arena, m->source);
+static void balance(Builder *b, Arena *arena, const Value *matrix, Balanced *m) {
+    m->studied = true;
+    const Value *weights = finite_floats(b, arena, matrix);
     if (!weights)
         return;
     int64_t depth = weights->shape[1];
@@ -72,37 +71,19 @@ static void balance(Builder *b, Arena *arena, Balanced *m) {
     m->gains = build_constant(b, RUSH_F32, &depth, 1, gains);
 }
 
-static bool same_source(const void *a, const void *b) {
-    return ((const Balanced *)a)->source == ((const Balanced *)b)->source;
-}
-
-static const Balanced *balanced(Rewriter *r, const Value *source) {
-    if (!r->memo)
-        r->memo = arena_copy(&r->temporary, &(Table){.equal = same_source}, sizeof(Table));
-    Balanced *m = arena_copy(&r->temporary, &(Balanced){.source = source}, sizeof *m);
-    if (!r->memo || !m || !(m = table_intern(r->memo, &r->temporary, source->id, m))) {
-        builder_fail(&r->builder, out_of_memory());
-        return NULL;
-    }
-    Arena arena = {0};
-    if (!m->studied)
-        balance(&r->builder, &arena, m);
-    m->studied = true;
-    arena_release(&arena);
-    return m->weights ? m : NULL;
-}
-
 bool balance_features(Rewriter *r, Node *node) {
     const Value *matrix = matrix_of(node);
     bool linear = node->op == &op_matmul;
     if (!matrix || (linear && node->inputs[0]->data) || keeps_float(r->user, node))
         return true;
+    Balanced *m = memo_for(r, matrix, sizeof *m);
     /* A table follows the linear layer that it is tied to, before or after it. */
-    if (!linear && matrix->use_count == 1 &&
-        !(r->memo && table_find(r->memo, matrix->id, &(Balanced){.source = matrix})))
-        return true;
-    const Balanced *m = balanced(r, matrix);
-    if (!m)
+    if (m && !m->studied && (linear || matrix->use_count != 1)) {
+        Arena arena = {0};
+        balance(&r->builder, &arena, matrix, m);
+        arena_release(&arena);
+    }
+    if (!m || !m->weights)
         return true;
     Builder *b = &r->builder;
     Value *old = node->outputs[0];

@@ -1,6 +1,6 @@
 /* Runs the float model on its fast kernels, and looks at each value where the kernel left it. */
-#include "quant/plan.h"
-#include "quant/session.h"
+#include "quant/quantizer.h"
+#include "quant/storage.h"
 #include "quant/weights.h"
 #include "runtime/runtime.h"
 
@@ -12,7 +12,7 @@
 #define STILL_GROWING 1.5F
 
 typedef struct Calibration {
-    const Session *session;
+    const Quantizer *quantizer;
     Runner runner;
     Statistics ***statistics;
     size_t method; /* that is running */
@@ -108,7 +108,7 @@ static Range first_range(const State *state) {
 
 /* How much wider the state's range has become than its first value's. */
 static float growth_of(const Calibration *c, size_t state) {
-    const Module *module = c->session->module;
+    const Module *module = c->quantizer->module;
     Range first = first_range(&module->states[state]), range = first;
     for (size_t i = 0; i < module->method_count; i++) {
         const Method *m = &module->methods[i];
@@ -126,8 +126,8 @@ static Status run_call(void *user, size_t method, const Tensor *inputs) {
     Calibration *c = user;
     c->method = method;
     TRY(runner_call(&c->runner, method, inputs));
-    if (++c->calls == (c->session->samples.call_count + 1) / 2)
-        for (size_t i = 0; i < c->session->module->state_count; i++)
+    if (++c->calls == (c->quantizer->samples.call_count + 1) / 2)
+        for (size_t i = 0; i < c->quantizer->module->state_count; i++)
             c->midway[i] = growth_of(c, i);
     return c->out_of_memory ? out_of_memory() : NULL;
 }
@@ -147,14 +147,14 @@ static const Value *scores_of(const Node *softmax, int *axis) {
 }
 
 /* Products need to know their input's channels, and a softmax its rows. */
-static Status watch_operand(Arena *arena, const Plan *plan, const Node *node,
+static Status watch_operand(Arena *arena, const StorageChoice *storage, const Node *node,
                             Statistics **statistics) {
-    bool weighted = plan->nodes[node->index].weighted;
+    bool weighted = storage->nodes[node->index].weighted;
     int axis = weighted ? channel_axis(node) : 0;
     const Value *x = weighted                  ? node->inputs[0]
                      : node->op == &op_softmax ? scores_of(node, &axis)
                                                : NULL;
-    if (!x || !plan->values[x->id].watched || statistics[x->id])
+    if (!x || !storage->values[x->id].watched || statistics[x->id])
         return NULL;
     int64_t channels = weighted && x->shape[axis] != UNKNOWN ? x->shape[axis] : 0;
     if (!(statistics[x->id] = statistics_create(arena, axis, channels)))
@@ -163,54 +163,54 @@ static Status watch_operand(Arena *arena, const Plan *plan, const Node *node,
     return NULL;
 }
 
-static Status watch(Arena *arena, const Plan *plan, Statistics **statistics) {
-    const Graph *graph = plan->graph;
+static Status watch(Arena *arena, const StorageChoice *storage, Statistics **statistics) {
+    const Graph *graph = storage->graph;
     for (size_t i = 0; i < graph->node_count; i++)
-        TRY(watch_operand(arena, plan, graph->nodes[i], statistics));
+        TRY(watch_operand(arena, storage, graph->nodes[i], statistics));
     for (size_t id = 0; id < graph->value_count; id++) {
         const Value *value = graph->values[id];
         /* Any axis will do, and the one that is likely to be innermost is quickest. */
         int axis = value->rank > 3 ? 1 : value->rank - (value->rank > 0);
-        if (plan->values[id].watched && !statistics[id] &&
+        if (storage->values[id].watched && !statistics[id] &&
             !(statistics[id] = statistics_create(arena, axis, 0)))
             return out_of_memory();
     }
     return NULL;
 }
 
-static Status run(Session *session, Calibration *c, Sweep sweep) {
-    Arena *arena = &session->arena;
+static Status run(Quantizer *quantizer, Calibration *c, const char *stage, size_t limit) {
+    Arena *arena = &quantizer->arena;
     Module *module = &c->runner.module;
-    session->recipe.statistics = NULL;
-    session->recipe.growing = NULL;
-    TRY(runner_copy(&c->runner, session->module));
+    quantizer->recipe.statistics = NULL;
+    quantizer->recipe.growing = NULL;
+    TRY(runner_copy(&c->runner, quantizer->module));
     bool *growing = ARENA_NEW(arena, bool, module->state_count);
     c->midway = ARENA_NEW(arena, float, module->state_count);
     c->statistics = ARENA_NEW(arena, Statistics **, module->method_count);
     if (!growing || !c->midway || !c->statistics)
         return out_of_memory();
     for (size_t i = 0; i < module->method_count; i++) {
-        Plan plan;
-        TRY(plan_method(&session->recipe, module, i, arena, &plan));
-        if (!(c->statistics[i] = ARENA_NEW(arena, Statistics *, plan.graph->value_count)))
+        StorageChoice storage;
+        TRY(choose_storage(&quantizer->recipe, module, i, arena, &storage));
+        if (!(c->statistics[i] = ARENA_NEW(arena, Statistics *, storage.graph->value_count)))
             return out_of_memory();
-        TRY(watch(arena, &plan, c->statistics[i]));
+        TRY(watch(arena, &storage, c->statistics[i]));
         TRY(add_probes(&module->arena, &module->methods[i],
                        (const Statistics *const *)c->statistics[i]));
     }
-    TRY(runner_open(&c->runner, session->request, session->pool));
+    TRY(runner_open(&c->runner, quantizer->request, quantizer->pool));
     context_set_tracer(c->runner.context, &(Tracer){.observer = {.user = c, .value = observe}});
-    TRY(samples_sweep(&session->samples, sweep));
-    for (size_t i = 0; !sweep.limit && i < session->module->state_count; i++)
+    TRY(samples_visit(&quantizer->samples, stage, limit, run_call, c));
+    for (size_t i = 0; !limit && i < quantizer->module->state_count; i++)
         growing[i] = growth_of(c, i) > STILL_GROWING * c->midway[i];
-    session->recipe.statistics = c->statistics;
-    session->recipe.growing = growing;
+    quantizer->recipe.statistics = c->statistics;
+    quantizer->recipe.growing = growing;
     return NULL;
 }
 
-Status calibrate(Session *session, const char *stage, size_t limit) {
-    Calibration c = {.session = session};
-    Status status = run(session, &c, (Sweep){stage, limit, run_call, &c});
+Status calibrate(Quantizer *quantizer, const char *stage, size_t limit) {
+    Calibration c = {.quantizer = quantizer};
+    Status status = run(quantizer, &c, stage, limit);
     runner_close(&c.runner);
     memory_release(c.dense);
     return status;

@@ -46,8 +46,9 @@ static bool quantize_linear(Rewriter *r, Node *node) {
     return replace(r, node->outputs[0], build_linear_like(b, node, x, weights));
 }
 
-Status quantize_dynamic(const Recipe *recipe, Graph *graph) {
-    TRY(rewrite(recipe->arena, graph, balance_features, (void *)recipe));
-    TRY(rewrite(recipe->arena, graph, quantize_embedding, (void *)recipe));
-    return rewrite(recipe->arena, graph, quantize_linear, (void *)recipe);
+Status quantize_dynamic(void *user, Graph *graph) {
+    Recipe *recipe = user;
+    TRY(rewrite(recipe->arena, graph, balance_features, recipe));
+    TRY(rewrite(recipe->arena, graph, quantize_embedding, recipe));
+    return rewrite(recipe->arena, graph, quantize_linear, recipe);
 }

@@ -27,7 +27,7 @@ static bool drop_round_trip(Rewriter *r, Node *node) {
     return replace(r, old, build_convert(b, wide, old->dtype));
 }
 
-Status widen_halves(Arena *arena, Graph *graph) {
+Status widen_halves(void *arena, Graph *graph) {
     TRY(rewrite(arena, graph, widen, NULL));
     return rewrite(arena, graph, drop_round_trip, NULL);
 }

@@ -10,9 +10,9 @@
 
 /* ---- One block ---- */
 
-typedef struct Grid {
+typedef struct BlockGrid {
     float scale, zero_point;
-} Grid;
+} BlockGrid;
 
 /* `zero_point + steps`, within [0, top], less the zero point again. Adding 1.5 * 2^23 leaves no
  * room for a fraction, and unlike rintf it is vectorized on any processor. */
@@ -24,7 +24,7 @@ static inline float nearest(float steps, float zero_point, float top) {
 
 /* Tries grids a little wider and narrower than the block, with both of the zero points that nearly
  * centre each. The least-squares scale of each one's integers tells which has the least error. */
-static Grid fit_grid(const float *x, const float *importance, int64_t count, float top) {
+static BlockGrid fit_grid(const float *x, const float *importance, int64_t count, float top) {
     enum { GRIDS = 16 };
     float low = 0, high = 0;
     for (int64_t i = 0; i < count; i++) {
@@ -33,7 +33,7 @@ static Grid fit_grid(const float *x, const float *importance, int64_t count, flo
     }
     float radius = high / 2 - low / 2;
     if (radius < top * FLT_MIN)
-        return (Grid){0, 0};
+        return (BlockGrid){0, 0};
 
     /* In units of the radius, so that no square overflows. */
     float densities[GRIDS], zero_points[GRIDS], products[GRIDS] = {0}, squares[GRIDS] = {0};
@@ -55,13 +55,13 @@ static Grid fit_grid(const float *x, const float *importance, int64_t count, flo
         if (products[g] * products[g] * squares[best] >
             products[best] * products[best] * squares[g])
             best = g;
-    return (Grid){products[best] / squares[best] * radius, zero_points[best]};
+    return (BlockGrid){products[best] / squares[best] * radius, zero_points[best]};
 }
 
 static void quantize_block(const BlockMatrix *m, int64_t block, uint8_t *to, const float *x,
                            const float *importance, int64_t count) {
     float top = (float)((1 << m->bits) - 1);
-    Grid grid = fit_grid(x, importance, count, top);
+    BlockGrid grid = fit_grid(x, importance, count, top);
     store_real((void *)m->scales->data, m->scales->dtype, block, grid.scale);
     store_real((void *)m->zero_points->data, RUSH_U8, block, grid.zero_point);
     float stored = (float)load_real(m->scales->data, m->scales->dtype, block);
@@ -85,15 +85,15 @@ static const float *read_row(const Value *weights, int64_t row, float *room) {
 }
 
 /* What one pass over the weights tells. */
-typedef struct Survey {
+typedef struct WeightSurvey {
     bool finite;
     Dtype scale_dtype; /* float16, if that can hold the scales of every row */
     float *importance; /* how much an error in each column counts, up to 1 */
-} Survey;
+} WeightSurvey;
 
 /* With no data to go by, a column's mean square stands in for that of its input. In an output
  * layer, a few large columns do meet the largest inputs; elsewhere the guess does no harm. */
-static void survey_weights(Survey *s, const Value *weights, float *room, double *squares) {
+static void survey_weights(WeightSurvey *s, const Value *weights, float *room, double *squares) {
     int64_t depth = weights->shape[1];
     for (int64_t row = 0; row < weights->shape[0]; row++) {
         const float *x = read_row(weights, row, room);
@@ -119,8 +119,8 @@ static void quantize_matrix(Rewriter *r, BlockMatrix *m, const Value *weights, i
     int64_t depth = weights->shape[1];
     float *room = ARENA_NEW(&r->temporary, float, (size_t)depth);
     double *squares = ARENA_NEW(&r->temporary, double, (size_t)depth);
-    Survey survey = {true, bits == 4 ? RUSH_F16 : RUSH_F32,
-                     ARENA_NEW(&r->temporary, float, (size_t)depth)};
+    WeightSurvey survey = {true, bits == 4 ? RUSH_F16 : RUSH_F32,
+                           ARENA_NEW(&r->temporary, float, (size_t)depth)};
     if (!room || !squares || !survey.importance) {
         builder_fail(&r->builder, out_of_memory());
         return;
@@ -204,7 +204,7 @@ static bool quantize_layer(Rewriter *r, Node *node) {
         weights->shape[1] < X_BLOCK || keeps_float(int4->recipe, node) ||
         cancels_an_offset(&r->builder, node))
         return true;
-    BlockMatrix *m = block_matrix_for(r, weights);
+    BlockMatrix *m = memo_for(r, weights, sizeof *m);
     if (m && !m->bits)
         quantize_matrix(r, m, weights, bits);
     if (!m || !m->integers || r->builder.status)
@@ -213,14 +213,14 @@ static bool quantize_layer(Rewriter *r, Node *node) {
                                build_with_blocks(&r->builder, node, m, bits == 4 ? X_BLOCK : 0));
 }
 
-Status quantize_int4(const Recipe *recipe, Graph *graph) {
-    TRY(rewrite(recipe->arena, graph, balance_features, (void *)recipe));
+Status quantize_int4(void *user, Graph *graph) {
+    Recipe *recipe = user;
+    TRY(rewrite(recipe->arena, graph, balance_features, recipe));
     Int4 int4 = {.recipe = recipe};
     for (size_t i = 0; i < graph->node_count; i++) {
         const Node *node = graph->nodes[i];
         struct Choice choice = {0};
-        if (node->op ==
-            &op_attention) /* a small share of the weights, and a large one of the error */
+        if (node->op == &op_attention) /* few of the weights, and much of the error */
             choice = (struct Choice){value_projection(node), 8};
         else if (matrix_of(node) && is_layer(node))
             choice = (struct Choice){matrix_of(node), 4};

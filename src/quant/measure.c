@@ -1,5 +1,5 @@
 #include "quant/noise.h"
-#include "quant/session.h"
+#include "quant/quantizer.h"
 
 #include <math.h>
 
@@ -49,14 +49,15 @@ static Status list_parts(Measurement *m, const Module *module) {
     return NULL;
 }
 
-static Status run(Session *session, Measurement *m, Sweep sweep, Figure *figure) {
-    const Module *module = session->module;
+static Status run(Quantizer *quantizer, Measurement *m, const char *stage, size_t limit,
+                  Figure *figure) {
+    const Module *module = quantizer->module;
     TRY(list_parts(m, module));
     TRY(runner_copy(&m->trial, module));
-    TRY(session_apply(session, &m->trial.module));
-    TRY(runner_open(&m->trial, session->request, session->pool));
+    TRY(quantizer_apply(quantizer, &m->trial.module));
+    TRY(runner_open(&m->trial, quantizer->request, quantizer->pool));
     TRY(rush_state_reset(m->reference->context));
-    TRY(samples_sweep(&session->samples, sweep));
+    TRY(samples_visit(&quantizer->samples, stage, limit, compare_call, m));
 
     *figure = (Figure){INFINITY, NULL};
     for (size_t i = 0; i < m->count; i++) {
@@ -65,16 +66,16 @@ static Status run(Session *session, Measurement *m, Sweep sweep, Figure *figure)
         if (noise.signal == 0 || (figure->output && noise_decibels(noise) >= figure->snr))
             continue;
         const char *name = module->methods[s->method].outputs[s->output].name;
-        *figure = (Figure){noise_decibels(noise), part_name(&session->arena, name, s->part)};
+        *figure = (Figure){noise_decibels(noise), part_name(&quantizer->arena, name, s->part)};
         if (!figure->output)
             return out_of_memory();
     }
     return NULL;
 }
 
-Status measure(Session *session, const char *stage, size_t limit, Figure *figure) {
-    Measurement m = {.reference = &session->reference};
-    Status status = run(session, &m, (Sweep){stage, limit, compare_call, &m}, figure);
+Status measure(Quantizer *quantizer, const char *stage, size_t limit, Figure *figure) {
+    Measurement m = {.reference = &quantizer->reference};
+    Status status = run(quantizer, &m, stage, limit, figure);
     runner_close(&m.trial);
     arena_release(&m.arena);
     return status;

@@ -11,14 +11,14 @@
 #define INVALID(...) fail(RUSH_INVALID_ARGUMENT, __VA_ARGS__)
 
 /* An open file, and how it divides into calls. */
-typedef struct File {
+typedef struct SampleFile {
     Mapping mapping;
     Arena arena;
     Arrays arrays;
     size_t method;
     Tensor *wholes; /* for each of the method's inputs; their data are streams */
     int64_t calls;
-} File;
+} SampleFile;
 
 static bool fits(const int64_t *shape, const TensorInfo *info, int first_axis) {
     for (int axis = first_axis; axis < info->rank; axis++)
@@ -64,7 +64,7 @@ static Status count_calls(const Tensor *whole, const TensorInfo *info, int64_t *
     return *calls && last <= info->max_shape[0] ? NULL : wrong_shape(whole, info);
 }
 
-static Status divide(const Samples *samples, File *file) {
+static Status divide(const Samples *samples, SampleFile *file) {
     const Method *method = &samples->module->methods[file->method];
     const TensorInfo **infos = ARENA_NEW(&file->arena, const TensorInfo *, method->input_count);
     if (!infos)
@@ -90,7 +90,7 @@ static Status divide(const Samples *samples, File *file) {
 }
 
 /* Where no method fits, the first one's complaint stands. */
-static Status file_open(const Samples *samples, const char *path, File *file) {
+static Status file_open(const Samples *samples, const char *path, SampleFile *file) {
     Bytes piped = samples->piped;
     if (!piped.data)
         TRY(mapping_open(path, &file->mapping));
@@ -105,7 +105,7 @@ static Status file_open(const Samples *samples, const char *path, File *file) {
     return status_prefix(status, "calibration data %s", path);
 }
 
-static Status file_close(File *file, const char *path, Status status) {
+static Status file_close(SampleFile *file, const char *path, Status status) {
     arena_release(&file->arena);
     return mapping_close(&file->mapping, path, status);
 }
@@ -152,7 +152,7 @@ Status samples_open(const rush_compile_options *options, const Module *module, A
     if (!(samples->file_calls = ARENA_NEW(arena, size_t, samples->file_count)))
         return out_of_memory();
     for (size_t i = 0; i < samples->file_count; i++) {
-        File file = {0};
+        SampleFile file = {0};
         Status status = file_open(samples, samples->files[i], &file);
         samples->call_count += samples->file_calls[i] = (size_t)file.calls;
         TRY(file_close(&file, samples->files[i], status));
@@ -170,7 +170,7 @@ const char *samples_place(const Samples *samples, size_t call, Arena *arena) {
                : arena_format(arena, "calibration data %s", path);
 }
 
-static Status read_input(const File *file, const Tensor *whole, const TensorInfo *info,
+static Status read_input(const SampleFile *file, const Tensor *whole, const TensorInfo *info,
                          int64_t call, Arena *arena, Tensor *input) {
     *input = *whole;
     if (whole->rank > info->rank)
@@ -189,38 +189,42 @@ Status report_progress(const rush_compile_options *options, const char *stage, s
                : fail(RUSH_CANCELLED, "quantizing was cancelled");
 }
 
-typedef struct Position {
+typedef struct SampleWalk {
+    const char *stage;
+    size_t limit;
+    Visitor *visit;
+    void *user;
     size_t read, visited; /* calls so far */
     size_t span;          /* the calls to visit are spread over this many */
-} Position;
+} SampleWalk;
 
-static Status take_call(const Samples *samples, const Sweep *sweep, const File *file, int64_t call,
-                        Position *at, Arena *arena) {
+static Status take_call(const Samples *samples, const SampleFile *file, int64_t call,
+                        SampleWalk *at, Arena *arena) {
     const Method *method = &samples->module->methods[file->method];
     Tensor *inputs = ARENA_NEW(arena, Tensor, method->input_count);
     if (!inputs)
         return out_of_memory();
     for (size_t i = 0; i < method->input_count; i++)
         TRY(read_input(file, &file->wholes[i], &method->inputs[i], call, arena, &inputs[i]));
-    if (at->read++ * sweep->limit < at->visited * at->span)
+    if (at->read++ * at->limit < at->visited * at->span)
         return NULL;
-    TRY(sweep->visit(sweep->user, file->method, inputs));
+    TRY(at->visit(at->user, file->method, inputs));
     at->visited++;
-    return sweep->stage ? report_progress(samples->options, sweep->stage, at->visited, sweep->limit)
-                        : NULL;
+    return at->stage ? report_progress(samples->options, at->stage, at->visited, at->limit) : NULL;
 }
 
-Status samples_sweep(const Samples *samples, Sweep sweep) {
-    if (!sweep.limit || sweep.limit > samples->call_count)
-        sweep.limit = samples->call_count;
-    Position at = {.span = samples->module->state_count ? sweep.limit : samples->call_count};
+Status samples_visit(const Samples *samples, const char *stage, size_t limit, Visitor *visit,
+                     void *user) {
+    limit = limit && limit < samples->call_count ? limit : samples->call_count;
+    SampleWalk at = {stage, limit, visit, user,
+                     .span = samples->module->state_count ? limit : samples->call_count};
     Status status = NULL;
-    for (size_t i = 0; !status && i < samples->file_count && at.visited < sweep.limit; i++) {
-        File file = {0};
+    for (size_t i = 0; !status && i < samples->file_count && at.visited < limit; i++) {
+        SampleFile file = {0};
         status = file_open(samples, samples->files[i], &file);
-        for (int64_t call = 0; !status && call < file.calls && at.visited < sweep.limit; call++) {
+        for (int64_t call = 0; !status && call < file.calls && at.visited < limit; call++) {
             Arena arena = {0};
-            status = take_call(samples, &sweep, &file, call, &at, &arena);
+            status = take_call(samples, &file, call, &at, &arena);
             arena_release(&arena);
             if (file.calls > 1)
                 status = status_prefix(status, "call %" PRId64, call);

@@ -26,16 +26,10 @@ const char *samples_place(const Samples *samples, size_t call, Arena *arena);
 /* A call goes to the first method that its arrays fit. */
 typedef Status Visitor(void *user, size_t method, const Tensor *inputs);
 
-typedef struct Sweep {
-    const char *stage; /* to report progress under; NULL reports none */
-    /* At most this many calls, or all if 0. They are spread evenly, or where the module has state,
-     * which skipping would upset, they are the first. */
-    size_t limit;
-    Visitor *visit;
-    void *user;
-} Sweep;
-
-Status samples_sweep(const Samples *samples, Sweep sweep);
+/* Reports progress under `stage`, unless that is NULL. Takes at most `limit` calls, or all if 0:
+ * spread evenly, or where the module has state, which skipping would upset, the first. */
+Status samples_visit(const Samples *samples, const char *stage, size_t limit, Visitor *visit,
+                     void *user);
 
 /* Fails if the caller cancels. */
 Status report_progress(const rush_compile_options *options, const char *stage, size_t done,

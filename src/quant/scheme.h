@@ -1,4 +1,4 @@
-/* What a scheme is given. quant.c has the table of them. */
+/* What a scheme is given. quantizer.c has the table of them. */
 #ifndef RUSH_QUANT_SCHEME_H
 #define RUSH_QUANT_SCHEME_H
 
@@ -20,7 +20,7 @@ typedef struct Recipe {
 typedef struct Scheme {
     const char *name;
     int activation_bits; /* of a static scheme, which calibration finds the scales for */
-    Status (*quantize)(const Recipe *recipe, Graph *graph); /* any other scheme */
+    Status (*quantize)(void *recipe, Graph *graph); /* any other scheme */
     const char *changes;
 } Scheme;
 
@@ -39,7 +39,7 @@ bool is_raised(const Recipe *recipe, const Node *node);
 bool keeps_float(const Recipe *recipe, const Node *node);
 
 /* For a static scheme, before any pass. */
-Status widen_halves(Arena *arena, Graph *graph);
+Status widen_halves(void *arena, Graph *graph);
 /* For an NPU, before calibration. */
 Status spell_out_for_npu(const Recipe *recipe, Graph *graph);
 Status quantize_static(const Recipe *recipe, Module *module);
@@ -54,7 +54,7 @@ bool balance_features(Rewriter *rewriter, Node *node);
 bool cancels_an_offset(Builder *b, const Node *node);
 
 /* Each quantizes one graph, a method's or one that a node owns. */
-Status quantize_dynamic(const Recipe *recipe, Graph *graph);
-Status quantize_int4(const Recipe *recipe, Graph *graph);
+Status quantize_dynamic(void *recipe, Graph *graph);
+Status quantize_int4(void *recipe, Graph *graph);
 
 #endif

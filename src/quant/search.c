@@ -2,8 +2,8 @@
  * worst are then raised until the figure is reached, and any that it turns out not to need go back.
  */
 #include "passes/block_weights.h"
-#include "quant/plan.h"
-#include "quant/session.h"
+#include "quant/quantizer.h"
+#include "quant/storage.h"
 #include "quant/weights.h"
 
 #include <math.h>
@@ -11,15 +11,15 @@
 
 enum { RANKING_CALLS = 4, MOST_TO_PRUNE = 8 };
 
-typedef struct Layer {
+typedef struct RankedLayer {
     const char *name;
     double snr; /* of the outputs, when it alone is at the scheme's precision */
     bool raised;
-} Layer;
+} RankedLayer;
 
 typedef struct Search {
-    Session *session;
-    Layer *layers;
+    Quantizer *quantizer;
+    RankedLayer *layers;
     size_t count;
     const char **names; /* the recipe's list */
 } Search;
@@ -34,8 +34,8 @@ static bool reads_state(const Module *module, const Node *node) {
 }
 
 /* Whether raising the node could take away some rounding. */
-static bool is_candidate(const Session *session, const Node *node) {
-    const Recipe *recipe = &session->recipe;
+static bool is_candidate(const Quantizer *quantizer, const Node *node) {
+    const Recipe *recipe = &quantizer->recipe;
     if (keeps_float(recipe, node) || !node->output_count)
         return false;
     if (!recipe->bits)
@@ -45,17 +45,17 @@ static bool is_candidate(const Session *session, const Node *node) {
     if (integers_only(recipe))
         return recipe->bits == 8 && !node->op->view;
     return has_weights(node) || (matrix_of(node) && matrix_of(node)->data) ||
-           reads_state(session->module, node);
+           reads_state(quantizer->module, node);
 }
 
 static Status find_layers(void *user, Graph *graph) {
     Search *s = user;
     for (size_t i = 0; i < graph->node_count; i++) {
-        Layer layer = {layer_of(graph->nodes[i]), 0, false};
-        bool is_new = is_candidate(s->session, graph->nodes[i]);
+        RankedLayer layer = {layer_of(graph->nodes[i]), 0, false};
+        bool is_new = is_candidate(s->quantizer, graph->nodes[i]);
         for (size_t k = 0; is_new && k < s->count; k++)
             is_new = strcmp(s->layers[k].name, layer.name) != 0;
-        if (is_new && !ARENA_PUSH(&s->session->arena, s->layers, s->count, layer))
+        if (is_new && !ARENA_PUSH(&s->quantizer->arena, s->layers, s->count, layer))
             return out_of_memory();
     }
     return NULL;
@@ -67,7 +67,7 @@ static void write_recipe(const Search *s) {
         if (s->layers[i].raised)
             s->names[count++] = s->layers[i].name;
     s->names[count] = NULL;
-    s->session->recipe.raised = s->names;
+    s->quantizer->recipe.raised = s->names;
 }
 
 static void raise_first(const Search *s, size_t count) {
@@ -77,21 +77,21 @@ static void raise_first(const Search *s, size_t count) {
 }
 
 static int worst_first(const void *a, const void *b) {
-    const Layer *x = a, *y = b;
+    const RankedLayer *x = a, *y = b;
     return x->snr != y->snr ? (x->snr > y->snr) - (x->snr < y->snr) : strcmp(x->name, y->name);
 }
 
 /* Noise in state adds up, so a few calls would not show it. */
 static Status rank_layers(const Search *s) {
-    size_t calls = s->session->module->state_count ? 0 : RANKING_CALLS;
+    size_t calls = s->quantizer->module->state_count ? 0 : RANKING_CALLS;
     for (size_t i = 0; i < s->count; i++) {
         raise_first(s, s->count);
         s->layers[i].raised = false;
         write_recipe(s);
         Figure alone;
-        TRY(measure(s->session, NULL, calls, &alone));
+        TRY(measure(s->quantizer, NULL, calls, &alone));
         s->layers[i].snr = alone.snr;
-        TRY(report_progress(s->session->request->options, "ranking layers", i + 1, s->count));
+        TRY(report_progress(s->quantizer->request->options, "ranking layers", i + 1, s->count));
     }
     qsort(s->layers, s->count, sizeof *s->layers, worst_first);
     return NULL;
@@ -99,13 +99,13 @@ static Status rank_layers(const Search *s) {
 
 static Status try_recipe(const Search *s, Figure *figure) {
     write_recipe(s);
-    return measure(s->session, "measuring", 0, figure);
+    return measure(s->quantizer, "measuring", 0, figure);
 }
 
 /* In float, the last layer that quantizing changes must stay, or nothing would be quantized. */
 static size_t most_to_raise(const Search *s) {
     size_t count = s->count;
-    if (integers_only(&s->session->recipe))
+    if (integers_only(&s->quantizer->recipe))
         return count;
     while (count && isinf(s->layers[count - 1].snr))
         count--;
@@ -113,8 +113,8 @@ static size_t most_to_raise(const Search *s) {
 }
 
 static Status search(Search *s, double goal, Figure *figure) {
-    TRY(module_each_graph(s->session->module, find_layers, s));
-    if (!(s->names = ARENA_NEW(&s->session->arena, const char *, s->count + 1)))
+    TRY(module_each_graph(s->quantizer->module, find_layers, s));
+    if (!(s->names = ARENA_NEW(&s->quantizer->arena, const char *, s->count + 1)))
         return out_of_memory();
     if (s->count)
         TRY(rank_layers(s));
@@ -146,12 +146,12 @@ static Status search(Search *s, double goal, Figure *figure) {
     return NULL;
 }
 
-Status reach_figure(Session *session, Figure *figure) {
-    double goal = session->request->options->min_snr;
-    TRY(measure(session, "measuring", 0, figure));
+Status reach_figure(Quantizer *quantizer, Figure *figure) {
+    double goal = quantizer->request->options->min_snr;
+    TRY(measure(quantizer, "measuring", 0, figure));
     if (!figure->output)
         return fail(
             RUSH_INVALID_ARGUMENT,
             "there is no signal-to-noise ratio to reach: no output holds a finite float but 0");
-    return figure->snr >= goal ? NULL : search(&(Search){.session = session}, goal, figure);
+    return figure->snr >= goal ? NULL : search(&(Search){.quantizer = quantizer}, goal, figure);
 }

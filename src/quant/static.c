@@ -1,7 +1,7 @@
-/* `int8` and `int16x8`: gives each value that the plan stores as integers its scale, and converts
+/* `int8` and `int16x8`: gives each value that is stored as integers its scale, and converts
  * wherever a node needs another type than its operand has. */
 #include "ops/element.h"
-#include "quant/plan.h"
+#include "quant/storage.h"
 #include "quant/weights.h"
 
 #include <float.h>
@@ -10,25 +10,25 @@
 /* With 16 bits, clipping what calibration did not see would cost far more than one bit does. */
 #define HEADROOM_16 2.0F
 
-typedef struct Type {
+typedef struct StoredType {
     Dtype dtype;
     const Quant *quant; /* NULL for float */
-} Type;
+} StoredType;
 
-static const Type float_type = {RUSH_F32, NULL};
+static const StoredType float_type = {RUSH_F32, NULL};
 
 typedef struct Typing {
-    Plan plan;
+    StorageChoice storage;
     Builder builder;
     /* By the id that a value had in the float graph. */
-    Type *types;
+    StoredType *types;
     Value **stored;     /* the value itself, unless it is state */
     Value **converted;  /* its last conversion, for other readers to share */
     const char **names; /* of an input or a state; otherwise NULL */
 } Typing;
 
 /* A `positive` type starts one step above zero. */
-static Type type_for(Builder *b, const Recipe *recipe, Range range, int bits, bool positive) {
+static StoredType type_for(Builder *b, const Recipe *recipe, Range range, int bits, bool positive) {
     bool is_signed = recipe->placement->backends[0]->flags & RUSH_SIGNED_INTEGERS;
     bool symmetric = bits == 16 && (is_signed || !integers_only(recipe));
     Dtype dtype = symmetric ? RUSH_I16 : bits == 16 ? RUSH_U16 : is_signed ? RUSH_I8 : RUSH_U8;
@@ -51,7 +51,7 @@ static Type type_for(Builder *b, const Recipe *recipe, Range range, int bits, bo
                        .zero_points = &p->zero_point,
                        .min = positive ? p->zero_point + 1 : min,
                        .max = max};
-    return (Type){dtype, &p->quant};
+    return (StoredType){dtype, &p->quant};
 }
 
 /* How far the value can reach on any input, as far as a clamp says. */
@@ -63,10 +63,10 @@ static Range reach_of(const Value *value, Range seen) {
     return range_union(bounds, seen);
 }
 
-static Range range_seen(const Plan *plan, const Value *value, int bits) {
+static Range range_seen(const StorageChoice *storage, const Value *value, int bits) {
     if (value->data)
         return range_of(value->data, ELEMENTS(value));
-    const Statistics *s = plan_seen(plan, value);
+    const Statistics *s = statistics_of(storage, value);
     if (!s)
         return (Range){0};
     Range reach = reach_of(value, s->range);
@@ -76,86 +76,87 @@ static Range range_seen(const Plan *plan, const Value *value, int bits) {
 }
 
 /* An NPU with unsigned activations still multiplies by signed bytes, which have no zero point. */
-static Range range_for(const Plan *plan, const Value *value, int bits) {
-    Range range = range_seen(plan, value, bits);
-    if (bits != 8 || !plan->values[value->id].second_factor || !integers_only(plan->recipe) ||
-        plan->recipe->placement->backends[0]->flags & RUSH_SIGNED_INTEGERS)
+static Range range_for(const StorageChoice *storage, const Value *value, int bits) {
+    Range range = range_seen(storage, value, bits);
+    if (bits != 8 || !storage->values[value->id].second_factor || !integers_only(storage->recipe) ||
+        storage->recipe->placement->backends[0]->flags & RUSH_SIGNED_INTEGERS)
         return range;
     float step = fmaxf(range.low / INT8_MIN, range.high / INT8_MAX);
     return (Range){step * INT8_MIN, step * INT8_MAX};
 }
 
 /* The epsilon that guards a divisor would round to nothing, and leave 0 / 0. */
-static Type own_type(Typing *t, const Value *value, int bits) {
-    Range range = range_for(&t->plan, value, bits);
-    bool positive = only_divides(&t->plan, value) && range.low == 0;
-    return type_for(&t->builder, t->plan.recipe, range, bits, positive);
+static StoredType own_type(Typing *t, const Value *value, int bits) {
+    Range range = range_for(&t->storage, value, bits);
+    bool positive = only_divides(&t->storage, value) && range.low == 0;
+    return type_for(&t->builder, t->storage.recipe, range, bits, positive);
 }
 
-static int bits_of(Type type) {
+static int bits_of(StoredType type) {
     return type.quant ? 8 * (int)rush_dtype_size(type.dtype) : 0;
 }
 
 /* ---- The stored types ---- */
 
 /* The value whose elements this one selects from, if the two are stored alike. */
-static const Value *source_of(const Plan *plan, const Value *value) {
+static const Value *source_of(const StorageChoice *storage, const Value *value) {
     const Node *node = value->producer;
-    const Value *source = node && plan->nodes[node->index].moved == 1 ? node->inputs[0] : NULL;
-    int bits = plan->values[value->id].bits;
-    return source && bits && plan->values[source->id].bits == bits ? source : NULL;
+    const Value *source = node && storage->nodes[node->index].moved == 1 ? node->inputs[0] : NULL;
+    int bits = storage->values[value->id].bits;
+    return source && bits && storage->values[source->id].bits == bits ? source : NULL;
 }
 
-static const Value *root_of(const Plan *plan, const Value *value) {
-    while (source_of(plan, value))
-        value = source_of(plan, value);
+static const Value *root_of(const StorageChoice *storage, const Value *value) {
+    while (source_of(storage, value))
+        value = source_of(storage, value);
     return value;
 }
 
 /* The result of its only reader, where rounding straight to that one's type loses nothing. */
-static const Value *destination_of(const Plan *plan, const Value *value) {
-    const Node *reader = plan->values[value->id].reader;
-    if (value->use_count != 1 || !reader || source_of(plan, value) ||
-        (reader->op != &op_clamp && plan->nodes[reader->index].moved < 2))
+static const Value *destination_of(const StorageChoice *storage, const Value *value) {
+    const Node *reader = storage->values[value->id].reader;
+    if (value->use_count != 1 || !reader || source_of(storage, value) ||
+        (reader->op != &op_clamp && storage->nodes[reader->index].moved < 2))
         return NULL;
     const Value *result = reader->outputs[0];
-    return plan->values[result->id].bits == plan->values[value->id].bits ? result : NULL;
+    return storage->values[result->id].bits == storage->values[value->id].bits ? result : NULL;
 }
 
 /* Those of state are already set. */
 static void choose_types(Typing *t) {
-    const Plan *plan = &t->plan;
-    const Graph *graph = plan->graph;
+    const StorageChoice *storage = &t->storage;
+    const Graph *graph = storage->graph;
     for (size_t i = graph->node_count; i-- > 0;)
         for (size_t k = 0; k < graph->nodes[i]->output_count; k++) {
             const Value *value = graph->nodes[i]->outputs[k];
-            int bits = plan->values[value->id].bits;
-            if (!bits || t->types[value->id].quant || source_of(plan, value))
+            int bits = storage->values[value->id].bits;
+            if (!bits || t->types[value->id].quant || source_of(storage, value))
                 continue;
-            const Value *destination = destination_of(plan, value);
+            const Value *destination = destination_of(storage, value);
             t->types[value->id] =
                 destination ? t->types[destination->id] : own_type(t, value, bits);
         }
     for (size_t id = 0; id < graph->value_count; id++)
-        t->types[id] = t->types[root_of(plan, graph->values[id])->id];
+        t->types[id] = t->types[root_of(storage, graph->values[id])->id];
 }
 
 /* ---- The rewrite ---- */
 
-static Value *with_type(Value *value, Type type) {
+static Value *with_type(Value *value, StoredType type) {
     value->dtype = type.quant ? type.dtype : RUSH_F32;
     value->quant = type.quant;
     return value;
 }
 
-static Status round_elements(Arena *arena, const Tensor *reals, Type type, const void **data) {
+static Status round_elements(Arena *arena, const Tensor *reals, StoredType type,
+                             const void **data) {
     Tensor integers = *reals;
     integers.dtype = type.dtype;
     *data = integers.data = arena_data(arena, BYTES(&integers));
     return *data ? quantize_elements(&integers, reals, type.quant) : out_of_memory();
 }
 
-static Value *convert(Builder *b, Value *x, Type type) {
+static Value *convert(Builder *b, Value *x, StoredType type) {
     if (!x->data)
         return with_type(build(b, &op_convert, IN(x), ATTRS(A_INT("dtype", RUSH_F32))), type);
     Tensor reals = value_tensor(x, x->data);
@@ -171,7 +172,7 @@ static void move_to_edge(Builder *b, const char *op, const char *name) {
         builder_fail(b, out_of_memory());
 }
 
-static Value *as_type(Typing *t, const Value *x, Type type) {
+static Value *as_type(Typing *t, const Value *x, StoredType type) {
     Builder *b = &t->builder;
     Value *stored = t->stored[x->id], **converted = &t->converted[x->id];
     if (quant_equal(stored->quant, type.quant))
@@ -186,16 +187,16 @@ static Value *as_type(Typing *t, const Value *x, Type type) {
     return *converted;
 }
 
-static Type operand_type(Typing *t, const Node *node, const NodePlan *own, size_t slot,
-                         const Value *x) {
-    Type stored = t->types[x->id];
+static StoredType operand_type(Typing *t, const Node *node, const NodeStorage *own, size_t slot,
+                               const Value *x) {
+    StoredType stored = t->types[x->id];
     if (slot < own->moved)
         return t->types[node->outputs[0]->id];
     if (!own->bits)
         return node->op == &op_size ? stored : float_type;
     bool folded = input_has(node, slot, x->data ? TRAIT_BIAS | TRAIT_PARAMETER : TRAIT_BIAS);
-    bool wanted = integers_only(t->plan.recipe) ? !folded : own->weighted && slot == 0;
-    if (!wanted || bits_of(stored) == own->bits || !(x->data || plan_seen(&t->plan, x)))
+    bool wanted = integers_only(t->storage.recipe) ? !folded : own->weighted && slot == 0;
+    if (!wanted || bits_of(stored) == own->bits || !(x->data || statistics_of(&t->storage, x)))
         return stored;
     return own_type(t, x, own->bits);
 }
@@ -206,18 +207,18 @@ static void quantize_product(Typing *t, Node *node, const Statistics *input) {
     bool known = !bias || is_finite_f32(bias);
     /* An NPU counts the bias in steps of the sums, in 32 bits. */
     WeightLimits limits = {0};
-    if (bias && known && integers_only(t->plan.recipe))
+    if (bias && known && integers_only(t->storage.recipe))
         limits = (WeightLimits){bias->data, node->inputs[0]->quant->scales[0]};
     node->inputs[1] = quantize_weights(b, reals, 0, limits);
     if (!b->status && known && input->channels && input->axis == channel_axis(node))
         node->inputs[2] = correct_bias(b, node, reals, input);
 }
 
-static void rewrite_node(Typing *t, Node *node, const NodePlan *own) {
+static void rewrite_node(Typing *t, Node *node, const NodeStorage *own) {
     Builder *b = &t->builder;
-    const Statistics *input = own->weighted ? plan_seen(&t->plan, node->inputs[0]) : NULL;
+    const Statistics *input = own->weighted ? statistics_of(&t->storage, node->inputs[0]) : NULL;
     bool transposed = node->op == &op_conv_transpose && own->bits &&
-                      integers_only(t->plan.recipe) && is_finite_f32(node->inputs[1]);
+                      integers_only(t->storage.recipe) && is_finite_f32(node->inputs[1]);
     b->origin = node->origin;
     for (size_t i = 0; i < node->input_count; i++) {
         const Value *x = node->inputs[i];
@@ -245,7 +246,7 @@ static Value *reinterpret(Builder *b, Value *x, const Quant *quant) {
 static void open_state(Typing *t, Value **input) {
     Builder *b = &t->builder;
     Value *reals = *input, like = *reals;
-    Type type = t->types[reals->id];
+    StoredType type = t->types[reals->id];
     like.dtype = type.dtype;
     if (!(*input = graph_add_value(b->arena, b->graph, &like)))
         *input = builder_fail(b, out_of_memory());
@@ -254,7 +255,7 @@ static void open_state(Typing *t, Value **input) {
 }
 
 static Value *close_update(Typing *t, const Value *old, const Value *final) {
-    Type type = t->types[old->id];
+    StoredType type = t->types[old->id];
     move_to_edge(&t->builder, "write_state", t->names[old->id]);
     Value *result = as_type(t, final, type);
     return type.quant ? reinterpret(&t->builder, result, NULL) : result;
@@ -262,7 +263,7 @@ static Value *close_update(Typing *t, const Value *old, const Value *final) {
 
 static Status rewrite_method(Typing *t, const State *states) {
     Builder *b = &t->builder;
-    const Method *method = t->plan.method;
+    const Method *method = t->storage.method;
     Graph *graph = b->graph, before = *graph;
     Value **inputs = arena_copy(b->arena, graph->inputs, graph->input_count * sizeof(Value *));
     if (!inputs)
@@ -277,7 +278,7 @@ static Status rewrite_method(Typing *t, const State *states) {
         if (t->types[inputs[i]->id].quant)
             open_state(t, &graph->inputs[i]);
     for (size_t i = 0; i < before.node_count; i++)
-        rewrite_node(t, before.nodes[i], &t->plan.nodes[i]);
+        rewrite_node(t, before.nodes[i], &t->storage.nodes[i]);
     for (size_t i = 0; i < method->output_count; i++) {
         move_to_edge(b, "dequantize", method->outputs[i].name);
         graph->outputs[i] = as_type(t, graph->outputs[i], float_type);
@@ -296,15 +297,15 @@ typedef struct StateValues {
     const Value *old, *final;
 } StateValues;
 
-static StateValues state_values(const Plan *plan, size_t state) {
-    const Method *method = plan->method;
+static StateValues state_values(const StorageChoice *storage, size_t state) {
+    const Method *method = storage->method;
     StateValues found = {0};
     for (size_t i = 0; i < method->state_count; i++)
         if (method->states[i] == state)
-            found.old = plan->graph->inputs[method->input_count + i];
+            found.old = storage->graph->inputs[method->input_count + i];
     for (size_t i = 0; i < method->update_count; i++)
-        if (plan->graph->inputs[method->updates[i]] == found.old)
-            found.final = plan->graph->outputs[method->output_count + i];
+        if (storage->graph->inputs[method->updates[i]] == found.old)
+            found.final = storage->graph->outputs[method->output_count + i];
     return found;
 }
 
@@ -317,25 +318,25 @@ static Status quantize_state(Typing *typings, Module *module, size_t index) {
     Range range = range_of(initial.data, ELEMENTS(&initial));
     int bits = 0;
     for (const Typing *t = typings; t < typings + module->method_count; t++) {
-        StateValues values = state_values(&t->plan, index);
+        StateValues values = state_values(&t->storage, index);
         if (!values.final)
             continue;
-        int own = t->plan.values[values.old->id].bits;
+        int own = t->storage.values[values.old->id].bits;
         if (!own)
             return NULL;
         bits = own > bits ? own : bits;
-        range = range_union(range, range_for(&t->plan, root_of(&t->plan, values.final), own));
+        range = range_union(range, range_for(&t->storage, root_of(&t->storage, values.final), own));
     }
     if (!bits)
         return NULL;
-    Type type = type_for(&typings->builder, typings->plan.recipe, range, bits, false);
+    StoredType type = type_for(&typings->builder, typings->storage.recipe, range, bits, false);
     TRY(typings->builder.status);
     for (Typing *t = typings; t < typings + module->method_count; t++) {
-        StateValues values = state_values(&t->plan, index);
-        const Value *root = values.final ? root_of(&t->plan, values.final) : NULL;
+        StateValues values = state_values(&t->storage, index);
+        const Value *root = values.final ? root_of(&t->storage, values.final) : NULL;
         if (values.old)
             t->types[values.old->id] = type;
-        if (root && root->producer && t->plan.values[root->id].bits == bits)
+        if (root && root->producer && t->storage.values[root->id].bits == bits)
             t->types[root->id] = type;
     }
     state->storage = type.dtype;
@@ -352,13 +353,13 @@ static Status quantize_methods(const Recipe *recipe, Module *module, Arena *aren
         Typing *t = &typings[i];
         Graph *graph = module->methods[i].graph;
         t->builder = (Builder){.arena = &module->arena, .graph = graph};
-        t->types = ARENA_NEW(arena, Type, graph->value_count);
+        t->types = ARENA_NEW(arena, StoredType, graph->value_count);
         t->stored = arena_copy(arena, graph->values, graph->value_count * sizeof(Value *));
         t->converted = ARENA_NEW(arena, Value *, graph->value_count);
         t->names = ARENA_NEW(arena, const char *, graph->value_count);
         if (!t->types || !t->stored || !t->converted || !t->names)
             return out_of_memory();
-        TRY(plan_method(recipe, module, i, arena, &t->plan));
+        TRY(choose_storage(recipe, module, i, arena, &t->storage));
     }
     for (size_t i = 0; i < module->state_count; i++)
         TRY(quantize_state(typings, module, i));

@@ -1,6 +1,6 @@
 /* Reads the calibration data once, for numbers that would spoil the ranges or the figure. */
 #include "ops/element.h"
-#include "quant/session.h"
+#include "quant/quantizer.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -85,43 +85,44 @@ static int greatest_first(const void *a, const void *b) {
     return (x->magnitude < y->magnitude) - (x->magnitude > y->magnitude);
 }
 
-static Status warn_of_loud_call(Session *session, const char *name, const Input *input) {
+static Status warn_of_loud_call(Quantizer *quantizer, const char *name, const Input *input) {
     qsort(input->peaks, input->count, sizeof *input->peaks, greatest_first);
     double greatest = input->peaks[0].magnitude, median = input->peaks[input->count / 2].magnitude;
     if (greatest <= DWARFS * median)
         return NULL;
-    const char *place = samples_place(&session->samples, input->peaks[0].call, &session->arena);
+    const char *place = samples_place(&quantizer->samples, input->peaks[0].call, &quantizer->arena);
     if (!place)
         return out_of_memory();
-    return session_warn(session,
-                        arena_format(&session->arena,
-                                     "%s: `%s` reaches %.3g, and only %.3g in the median call\n"
-                                     "help: a range that holds both leaves the others few steps; "
-                                     "check that every sample is prepared alike",
-                                     place, name, greatest, median));
+    return quantizer_warn(quantizer,
+                          arena_format(&quantizer->arena,
+                                       "%s: `%s` reaches %.3g, and only %.3g in the median call\n"
+                                       "help: a range that holds both leaves the others few steps; "
+                                       "check that every sample is prepared alike",
+                                       place, name, greatest, median));
 }
 
 /* Zeros are usual in a mask or among indices, unless the calls hold nothing else. */
-static Status warn_of_method(Session *session, const Method *method, const Input *inputs) {
+static Status warn_of_method(Quantizer *quantizer, const Method *method, const Input *inputs) {
     bool blank = true;
     for (size_t i = 0; i < method->input_count; i++)
         blank = blank && !inputs[i].count;
     for (size_t i = 0; i < method->input_count && inputs[i].calls; i++) {
         const TensorInfo *info = &method->inputs[i];
         if (!inputs[i].count && (blank || !inputs[i].may_mask))
-            TRY(session_warn(session, arena_format(&session->arena,
-                                                   "`%s` is all zeros in the calibration data, so "
-                                                   "no range or figure holds for other values",
-                                                   info->name)));
-        if (inputs[i].count && dtype_is_float(info->dtype) && session->scheme->activation_bits)
-            TRY(warn_of_loud_call(session, info->name, &inputs[i]));
+            TRY(quantizer_warn(quantizer,
+                               arena_format(&quantizer->arena,
+                                            "`%s` is all zeros in the calibration data, so "
+                                            "no range or figure holds for other values",
+                                            info->name)));
+        if (inputs[i].count && dtype_is_float(info->dtype) && quantizer->scheme->activation_bits)
+            TRY(warn_of_loud_call(quantizer, info->name, &inputs[i]));
     }
     return NULL;
 }
 
-Status survey_samples(Session *session) {
-    const Module *module = session->module;
-    Survey s = {.module = module, .arena = &session->arena};
+Status survey_samples(Quantizer *quantizer) {
+    const Module *module = quantizer->module;
+    Survey s = {.module = module, .arena = &quantizer->arena};
     if (!(s.inputs = ARENA_NEW(s.arena, Input *, module->method_count)))
         return out_of_memory();
     for (size_t i = 0; i < module->method_count; i++) {
@@ -132,8 +133,8 @@ Status survey_samples(Session *session) {
             TRY(find_mask(s.arena, method->graph, method->graph->inputs[k],
                           &s.inputs[i][k].may_mask));
     }
-    TRY(samples_sweep(&session->samples, (Sweep){.visit = survey_call, .user = &s}));
+    TRY(samples_visit(&quantizer->samples, NULL, 0, survey_call, &s));
     for (size_t i = 0; i < module->method_count; i++)
-        TRY(warn_of_method(session, &module->methods[i], s.inputs[i]));
+        TRY(warn_of_method(quantizer, &module->methods[i], s.inputs[i]));
     return NULL;
 }

@@ -1,7 +1,7 @@
 #include "quant/weights.h"
 
-#include "ops/build.h"
 #include "ops/element.h"
+#include "rewrite/forms.h"
 #include "rewrite/match.h"
 
 #include <float.h>
@@ -69,9 +69,7 @@ Value *quantize_weights(Builder *b, const Value *weights, int axis, WeightLimits
     int64_t run = shape_elements(weights->shape + axis + 1, weights->rank - axis - 1);
     int8_t *integers = arena_data(b->arena, (size_t)count);
     float *scales = ARENA_NEW(b->arena, float, (size_t)channels);
-    int32_t *zero_points = ARENA_NEW(b->arena, int32_t, (size_t)channels);
-    Quant *quant = ARENA_NEW(b->arena, Quant, 1);
-    if (!integers || !scales || !zero_points || !quant)
+    if (!integers || !scales)
         return builder_fail(b, out_of_memory());
 
     for (int64_t at = 0; at < count; at += run)
@@ -85,15 +83,7 @@ Value *quantize_weights(Builder *b, const Value *weights, int axis, WeightLimits
         for (int64_t i = at; i < at + run; i++)
             integers[i] = (int8_t)lrintf(reals[i] * inverse);
     }
-    *quant = (Quant){.count = (size_t)channels,
-                     .scales = scales,
-                     .zero_points = zero_points,
-                     .min = -INT8_MAX,
-                     .max = INT8_MAX};
-    quant->block[axis] = channels > 1;
-    Value *typed = build_constant(b, RUSH_I8, weights->shape, weights->rank, integers);
-    typed->quant = quant;
-    return typed;
+    return build_int8_weights(b, weights->shape, weights->rank, axis, integers, scales);
 }
 
 Value *quantize_rows(Builder *b, const Value *matrix) {

@@ -23,10 +23,10 @@ typedef struct Affine {
 } Affine;
 
 /* One channel of a depthwise convolution. */
-typedef struct Tap {
+typedef struct ChannelTap {
     int8_t weight;
     float scale, bias;
-} Tap;
+} ChannelTap;
 
 static bool is_kind(const Node *node, const char *kind) {
     return node_is_kind(node, &op_binary, kind);
@@ -121,31 +121,35 @@ Value *as_reinterpret(Attempt *attempt) {
     return try_form(attempt, reinterpret);
 }
 
+Value *build_int8_weights(Builder *b, const int64_t *shape, int rank, int axis,
+                          const int8_t *integers, const float *scales) {
+    Quant quant = {.count = (size_t)shape[axis],
+                   .scales = scales,
+                   .zero_points = ARENA_NEW(b->arena, int32_t, shape[axis]),
+                   .min = -LARGEST_WEIGHT,
+                   .max = LARGEST_WEIGHT};
+    quant.block[axis] = shape[axis] > 1;
+    Value *weights = build_constant(b, RUSH_I8, shape, rank, integers);
+    weights->quant = arena_copy(b->arena, &quant, sizeof quant);
+    return weights->quant && quant.zero_points ? weights : builder_fail(b, out_of_memory());
+}
+
 /* `x` has its channels on axis 1, and one tap for each. */
-static Value *build_depthwise(Builder *b, Value *x, const Tap *taps, int64_t count,
+static Value *build_depthwise(Builder *b, Value *x, const ChannelTap *taps, int64_t count,
                               const Value *y) {
     static const int64_t zeros[3], ones[3] = {1, 1, 1};
     int64_t channels = x->shape[1], shape[] = {channels, 1, 1, 1, 1};
     int8_t *weights = ARENA_NEW(b->arena, int8_t, channels);
     float *scales = ARENA_NEW(b->arena, float, channels);
     float *biases = ARENA_NEW(b->arena, float, channels);
-    int32_t *zero_points = ARENA_NEW(b->arena, int32_t, channels);
-    Quant *quant = ARENA_NEW(b->arena, Quant, 1);
-    if (!weights || !scales || !biases || !zero_points || !quant)
+    if (!weights || !scales || !biases)
         return builder_fail(b, out_of_memory());
     for (int64_t i = 0; i < channels; i++) {
         weights[i] = taps[i % count].weight;
         scales[i] = taps[i % count].scale;
         biases[i] = taps[i % count].bias;
     }
-    *quant = (Quant){.block = {channels > 1},
-                     .count = (size_t)channels,
-                     .scales = scales,
-                     .zero_points = zero_points,
-                     .min = -LARGEST_WEIGHT,
-                     .max = LARGEST_WEIGHT};
-    Value *weight = build_constant(b, RUSH_I8, shape, x->rank, weights);
-    weight->quant = quant;
+    Value *weight = build_int8_weights(b, shape, x->rank, 0, weights, scales);
     Value *bias = build_constant(b, RUSH_F32, shape, 1, biases);
     int axes = x->rank - 2;
     return typed(build(b, &op_conv, IN(x, weight, bias),
@@ -155,8 +159,8 @@ static Value *build_depthwise(Builder *b, Value *x, const Tap *taps, int64_t cou
                  y);
 }
 
-static bool equal_on_backend(const Attempt *attempt, const Affine *a, int64_t channel, Tap tap,
-                             int64_t bias) {
+static bool equal_on_backend(const Attempt *attempt, const Affine *a, int64_t channel,
+                             ChannelTap tap, int64_t bias) {
     const Quant *in = a->x->quant, *out = a->y->quant;
     for (int i = 0; attempt->rescale && i < LEVELS; i++) {
         int64_t sum = tap.weight * (dtype_min(a->x->dtype) + i - in->zero_points[0]) + bias;
@@ -171,7 +175,7 @@ static bool equal_on_backend(const Attempt *attempt, const Affine *a, int64_t ch
     return true;
 }
 
-static bool equal_on_reference(Affine *a, int64_t channel, Tap tap) {
+static bool equal_on_reference(Affine *a, int64_t channel, ChannelTap tap) {
     Arena arena = {0};
     Graph graph = {0};
     Builder b = {.arena = &arena, .graph = &graph};
@@ -185,7 +189,7 @@ static bool equal_on_reference(Affine *a, int64_t channel, Tap tap) {
 
 /* The bias is a whole number of units, and each weight has another unit, so each rounds the offset
  * in its own way. The largest weights have the finest. */
-static bool find_tap(const Attempt *attempt, Affine *a, int64_t channel, Tap *tap) {
+static bool find_tap(const Attempt *attempt, Affine *a, int64_t channel, ChannelTap *tap) {
     double c = a->constants[channel], slope = 1, offset = 0;
     if (is_kind(a->node, "mul") || is_kind(a->node, "div"))
         slope = is_kind(a->node, "mul") ? c : 1 / c;
@@ -212,7 +216,7 @@ static Value *depthwise(Attempt *attempt, Affine *a) {
         attempt->reason = "the tensor has more than five axes, or a size that is not fixed";
         return NULL;
     }
-    Tap *taps = ARENA_NEW(a->b.arena, Tap, a->count);
+    ChannelTap *taps = ARENA_NEW(a->b.arena, ChannelTap, a->count);
     if (!taps)
         return builder_fail(attempt->builder, out_of_memory());
     for (int64_t channel = 0; channel < a->count; channel++) {

@@ -13,6 +13,10 @@ typedef struct Attempt {
     const char *reason; /* the answer, where a form applies but is not equal */
 } Attempt;
 
+/* A constant from -127 to 127, with a scale for each index of `axis`. Neither array is copied. */
+Value *build_int8_weights(Builder *b, const int64_t *shape, int rank, int axis,
+                          const int8_t *integers, const float *scales);
+
 /* Each builds the form and gives what replaces the node's one output, or gives NULL. */
 Value *as_reinterpret(Attempt *attempt);
 Value *as_depthwise(Attempt *attempt);

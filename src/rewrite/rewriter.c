@@ -12,6 +12,25 @@ bool replace(Rewriter *rewriter, Value *old, Value *new) {
     return false;
 }
 
+typedef struct Memo {
+    const void *key;
+    void *learnt;
+} Memo;
+
+static bool same_key(const void *a, const void *b) {
+    return ((const Memo *)a)->key == ((const Memo *)b)->key;
+}
+
+void *memo_for(Rewriter *r, const void *key, size_t bytes) {
+    uint64_t hash = hash_bytes(0, (const void *)&key, sizeof key);
+    Memo *memo = arena_copy(&r->temporary, &(Memo){.key = key}, sizeof *memo);
+    memo = memo ? table_intern(&r->memos, &r->temporary, hash, memo) : NULL;
+    if (memo && (memo->learnt || (memo->learnt = arena_array(&r->temporary, 1, bytes))))
+        return memo->learnt;
+    builder_fail(&r->builder, out_of_memory());
+    return NULL;
+}
+
 void set_operand(Value **slot, Value *value) {
     if (*slot)
         (*slot)->use_count--;
@@ -69,7 +88,7 @@ static void follow(const Rewriter *rewriter, Value **slot) {
         *slot = rewriter->replacements[(*slot)->id];
 }
 
-static Status sweep(Rewriter *rewriter, Rule rule) {
+static Status walk(Rewriter *rewriter, Rule rule) {
     Builder *b = &rewriter->builder;
     Graph *graph = b->graph;
     remove_dead(graph);
@@ -102,8 +121,9 @@ static Status sweep(Rewriter *rewriter, Rule rule) {
 }
 
 Status rewrite(Arena *arena, Graph *graph, Rule rule, void *user) {
-    Rewriter rewriter = {.builder = {.arena = arena, .graph = graph}, .user = user};
-    Status status = sweep(&rewriter, rule);
+    Rewriter rewriter = {
+        .builder = {.arena = arena, .graph = graph}, .user = user, .memos.equal = same_key};
+    Status status = walk(&rewriter, rule);
     arena_release(&rewriter.temporary);
     return status;
 }

@@ -151,7 +151,7 @@ static Status run_real_inputs(Round *r) {
     if (options->calibration) {
         Samples samples;
         TRY(samples_open(options, &program->module, &r->arena, &samples));
-        TRY(samples_sweep(&samples, (Sweep){NULL, CALLS, run_call, r}));
+        TRY(samples_visit(&samples, NULL, CALLS, run_call, r));
     }
     for (size_t i = 0; i < program->module.method_count && has_unchecked(r) && !has_loop(program);
          i++)

@@ -2,7 +2,7 @@
 
 #include "runtime/runtime.h"
 
-typedef struct Survey {
+typedef struct ArenaUse {
     const rush_context *context;
     json_t *tensors;
     size_t steps; /* the kernels that have run, which need not be in the order of their nodes */
@@ -11,12 +11,12 @@ typedef struct Survey {
     Arena arena;
     json_t **rows; /* by id, for the stored values of the partition that is running */
     size_t *ran;   /* for each of its nodes, the step that computed it */
-} Survey;
+} ArenaUse;
 
 static void on_step(void *user, const char *kernel, const Node *const *nodes, size_t count,
                     double seconds) {
     (void)kernel, (void)seconds;
-    Survey *s = user;
+    ArenaUse *s = user;
     for (size_t i = 0; i < count; i++)
         s->ran[nodes[i]->index] = s->steps;
     s->steps += count > 0;
@@ -24,7 +24,7 @@ static void on_step(void *user, const char *kernel, const Node *const *nodes, si
 
 static void on_value(void *user, const Value *value, Dtype dtype, const void *data,
                      const View *view) {
-    Survey *s = user;
+    ArenaUse *s = user;
     Bytes scratch = context_scratch(s->context);
     size_t width = rush_dtype_size(dtype);
     uintptr_t offset = (uintptr_t)data + (size_t)view->offset * width - (uintptr_t)scratch.data;
@@ -43,7 +43,7 @@ static void on_value(void *user, const Value *value, Dtype dtype, const void *da
 static Status on_enter(void *user, const char *backend, const Graph *graph,
                        const Tensor *const *inputs) {
     (void)backend, (void)inputs;
-    Survey *s = user;
+    ArenaUse *s = user;
     arena_release(&s->arena);
     s->rows = ARENA_NEW(&s->arena, json_t *, graph->value_count);
     s->ran = ARENA_NEW(&s->arena, size_t, graph->node_count);
@@ -54,7 +54,7 @@ static Status on_enter(void *user, const char *backend, const Graph *graph,
 static Status on_leave(void *user, const Graph *graph, const Tensor *const *outputs,
                        double seconds) {
     (void)seconds;
-    Survey *s = user;
+    ArenaUse *s = user;
     size_t *lasts = ARENA_NEW(&s->arena, size_t, graph->value_count);
     if (!lasts)
         return out_of_memory();
@@ -86,7 +86,7 @@ static Status on_leave(void *user, const Graph *graph, const Tensor *const *outp
 Status find_memory_plan(const Trial *trial, json_t *findings) {
     json_t *memory = json_pack("{s[]}", "tensors");
     TRY(report_set(findings, "memory", memory));
-    Survey s = {.context = trial->context, .tensors = json_object_get(memory, "tensors")};
+    ArenaUse s = {.context = trial->context, .tensors = json_object_get(memory, "tensors")};
     context_set_tracer(
         trial->context,
         &(Tracer){{.user = &s, .step = on_step, .value = on_value}, on_enter, on_leave});

@@ -1,16 +1,16 @@
 /* Which of a method's values a static scheme stores as integers, and which nodes read integers. */
-#ifndef RUSH_QUANT_PLAN_H
-#define RUSH_QUANT_PLAN_H
+#ifndef RUSH_QUANT_STORAGE_H
+#define RUSH_QUANT_STORAGE_H
 
 #include "quant/scheme.h"
 
-typedef struct NodePlan {
+typedef struct NodeStorage {
     int bits;      /* of the integers that it may read and write; 0 if it stays float */
     bool weighted; /* see has_weights */
     size_t moved;  /* its output only holds elements of this many leading inputs */
-} NodePlan;
+} NodeStorage;
 
-typedef struct ValuePlan {
+typedef struct ValueStorage {
     int bits;           /* of the integers that it is stored as; 0 for float */
     bool watched;       /* its range may be needed */
     const Node *reader; /* its last */
@@ -22,27 +22,27 @@ typedef struct ValuePlan {
     bool second_factor; /* of a product of two activations, or moved to be one */
     bool mixed;         /* it joins tensors that must not share a scale */
     bool grows;         /* it is a state that keeps growing, or comes of one through light nodes */
-} ValuePlan;
+} ValueStorage;
 
-typedef struct Plan {
+typedef struct StorageChoice {
     const Recipe *recipe;
     const Method *method;
     const Graph *graph;
     Statistics *const *statistics; /* NULL before calibration */
-    NodePlan *nodes;               /* by index */
-    ValuePlan *values;             /* by id */
-} Plan;
+    NodeStorage *nodes;            /* by index */
+    ValueStorage *values;          /* by id */
+} StorageChoice;
 
 static inline bool is_activation(const Value *value) {
     return value && value->dtype == RUSH_F32 && !value->data && !value->is_size;
 }
 
 /* What calibration saw of the value; NULL if nothing. */
-const Statistics *plan_seen(const Plan *plan, const Value *value);
+const Statistics *statistics_of(const StorageChoice *storage, const Value *value);
 
-bool only_divides(const Plan *plan, const Value *value);
+bool only_divides(const StorageChoice *storage, const Value *value);
 
-Status plan_method(const Recipe *recipe, const Module *module, size_t method, Arena *arena,
-                   Plan *plan);
+Status choose_storage(const Recipe *recipe, const Module *module, size_t method, Arena *arena,
+                      StorageChoice *storage);
 
 #endif

@@ -1,6 +1,6 @@
 /* The schemes, and the stages that each goes through. */
+#include "quant/quantizer.h"
 #include "base/options.h"
-#include "quant/session.h"
 
 #include <math.h>
 
@@ -43,16 +43,12 @@ Status quantize_check(const rush_compile_options *options) {
     return NULL;
 }
 
-static Status widen_graph(void *arena, Graph *graph) {
-    return widen_halves(arena, graph);
-}
-
 Status quantize_prepare(const rush_compile_options *options, Module *module) {
     const Scheme *scheme = NULL;
     if (options->quantize)
         TRY(find_scheme(options->quantize, &scheme));
     return scheme && scheme->activation_bits
-               ? module_each_graph(module, widen_graph, &module->arena)
+               ? module_each_graph(module, widen_halves, &module->arena)
                : NULL;
 }
 
@@ -70,35 +66,25 @@ bool keeps_float(const Recipe *recipe, const Node *node) {
     return is_raised(recipe, node) && !integers_only(recipe);
 }
 
-typedef struct Application {
-    const Scheme *scheme;
-    Recipe recipe;
-} Application;
-
-static Status apply_to_graph(void *user, Graph *graph) {
-    const Application *application = user;
-    return application->scheme->quantize(&application->recipe, graph);
-}
-
-Status session_apply(const Session *session, Module *module) {
-    Application application = {session->scheme, session->recipe};
-    application.recipe.arena = &module->arena;
-    return session->scheme->activation_bits
-               ? quantize_static(&application.recipe, module)
-               : module_each_graph(module, apply_to_graph, &application);
+Status quantizer_apply(const Quantizer *quantizer, Module *module) {
+    const Scheme *scheme = quantizer->scheme;
+    Recipe recipe = quantizer->recipe;
+    recipe.arena = &module->arena;
+    return scheme->activation_bits ? quantize_static(&recipe, module)
+                                   : module_each_graph(module, scheme->quantize, &recipe);
 }
 
 /* ---- What the user is told ---- */
 
-Status session_warn(Session *session, const char *message) {
-    const rush_compile_options *options = session->request->options;
+Status quantizer_warn(Quantizer *quantizer, const char *message) {
+    const rush_compile_options *options = quantizer->request->options;
     if (message)
         options->warn(options->user, message);
     return message ? NULL : out_of_memory();
 }
 
-static Status tell(Session *session, const char *message) {
-    return message ? report_progress(session->request->options, message, 0, 0) : out_of_memory();
+static Status tell(Quantizer *quantizer, const char *message) {
+    return message ? report_progress(quantizer->request->options, message, 0, 0) : out_of_memory();
 }
 
 typedef struct Census {
@@ -132,120 +118,120 @@ const bool *quantize_match_globs(const rush_compile_options *options, Module *mo
     return matched;
 }
 
-static Status warn_of_idle_globs(Session *session) {
-    const char *const *globs = session->recipe.keep_float;
+static Status warn_of_idle_globs(Quantizer *quantizer) {
+    const char *const *globs = quantizer->recipe.keep_float;
     for (size_t i = 0; i < list_length(globs); i++) {
         const char *why =
-            session->request->matched_at_import[i]
+            quantizer->request->matched_at_import[i]
                 ? "what it names was folded into another layer, or had no effect\nhelp: for a "
                   "batch norm, name the convolution or linear layer before it"
                 : "it matches no operator, module or node";
-        if (!count_in(session->module, globs[i]))
-            TRY(session_warn(
-                session,
-                arena_format(&session->arena, "`%s` keeps nothing in float: %s", globs[i], why)));
+        if (!count_in(quantizer->module, globs[i]))
+            TRY(quantizer_warn(
+                quantizer,
+                arena_format(&quantizer->arena, "`%s` keeps nothing in float: %s", globs[i], why)));
     }
     return NULL;
 }
 
-static Status report_figure(Session *session, Figure figure, size_t calls) {
-    Arena *arena = &session->arena;
-    const char *precision = integers_only(&session->recipe) ? "16 bits" : "float";
-    for (const char *const *layer = session->recipe.raised; layer && *layer; layer++)
-        TRY(tell(session, arena_format(arena, "kept in %s: %s", precision, *layer)));
-    const char *backend = session->recipe.placement->backends[0]->name;
+static Status report_figure(Quantizer *quantizer, Figure figure, size_t calls) {
+    Arena *arena = &quantizer->arena;
+    const char *precision = integers_only(&quantizer->recipe) ? "16 bits" : "float";
+    for (const char *const *layer = quantizer->recipe.raised; layer && *layer; layer++)
+        TRY(tell(quantizer, arena_format(arena, "kept in %s: %s", precision, *layer)));
+    const char *backend = quantizer->recipe.placement->backends[0]->name;
     bool elsewhere = strcmp(backend, "cpu") != 0 && strcmp(backend, "reference") != 0;
     if (!figure.output)
-        return tell(session, "the noise was not measured: no output holds a finite float but 0");
-    TRY(tell(session,
+        return tell(quantizer, "the noise was not measured: no output holds a finite float but 0");
+    TRY(tell(quantizer,
              arena_format(arena,
                           "signal-to-noise ratio: %.1f dB, of `%s`, on %zu of %zu "
                           "calibration calls%s",
-                          figure.snr, figure.output, calls, session->samples.call_count,
+                          figure.snr, figure.output, calls, quantizer->samples.call_count,
                           elsewhere
                               ? "; measured on `cpu`, so check the result with `compare --float`"
                               : "")));
-    if (figure.snr >= POOR_SNR || session->request->options->min_snr > 0)
+    if (figure.snr >= POOR_SNR || quantizer->request->options->min_snr > 0)
         return NULL;
-    return session_warn(session,
-                        arena_format(arena,
-                                     "%.1f dB is poor\nhelp: `compare --float` shows where the "
-                                     "accuracy goes, and --min-snr keeps those layers precise",
-                                     figure.snr));
+    return quantizer_warn(quantizer,
+                          arena_format(arena,
+                                       "%.1f dB is poor\nhelp: `compare --float` shows where the "
+                                       "accuracy goes, and --min-snr keeps those layers precise",
+                                       figure.snr));
 }
 
-static Status report_growing_states(Session *session) {
-    for (size_t i = 0; session->recipe.growing && i < session->module->state_count; i++)
-        if (session->recipe.growing[i])
-            TRY(tell(session,
-                     arena_format(&session->arena, "the state `%s` stays float: it keeps growing",
-                                  session->module->states[i].info.name)));
+static Status report_growing_states(Quantizer *quantizer) {
+    for (size_t i = 0; quantizer->recipe.growing && i < quantizer->module->state_count; i++)
+        if (quantizer->recipe.growing[i])
+            TRY(tell(quantizer,
+                     arena_format(&quantizer->arena, "the state `%s` stays float: it keeps growing",
+                                  quantizer->module->states[i].info.name)));
     return NULL;
 }
 
 /* ---- The stages ---- */
 
-static Status find_ranges(Session *session) {
-    Module *module = session->module;
-    const Recipe *recipe = &session->recipe;
+static Status find_ranges(Quantizer *quantizer) {
+    Module *module = quantizer->module;
+    const Recipe *recipe = &quantizer->recipe;
     for (size_t i = 0; integers_only(recipe) && i < module->method_count; i++)
         TRY(spell_out_for_npu(recipe, module->methods[i].graph));
-    TRY(smooth_outliers(session));
-    return calibrate(session, "calibrating", 0);
+    TRY(smooth_outliers(quantizer));
+    return calibrate(quantizer, "calibrating", 0);
 }
 
-static Status study_samples(Session *session) {
-    const rush_compile_options *options = session->request->options;
-    TRY(samples_open(options, session->module, &session->arena, &session->samples));
-    TRY(survey_samples(session));
-    TRY(rush_pool_create(options->threads, &session->pool));
-    if (session->scheme->activation_bits)
-        TRY(find_ranges(session));
-    TRY(runner_copy(&session->reference, session->module));
-    TRY(runner_open(&session->reference, session->request, session->pool));
+static Status study_samples(Quantizer *quantizer) {
+    const rush_compile_options *options = quantizer->request->options;
+    TRY(samples_open(options, quantizer->module, &quantizer->arena, &quantizer->samples));
+    TRY(survey_samples(quantizer));
+    TRY(rush_pool_create(options->threads, &quantizer->pool));
+    if (quantizer->scheme->activation_bits)
+        TRY(find_ranges(quantizer));
+    TRY(runner_copy(&quantizer->reference, quantizer->module));
+    TRY(runner_open(&quantizer->reference, quantizer->request, quantizer->pool));
 
     Figure figure;
-    size_t calls = session->samples.call_count;
+    size_t calls = quantizer->samples.call_count;
     if (options->min_snr > 0) {
-        TRY(reach_figure(session, &figure));
+        TRY(reach_figure(quantizer, &figure));
     } else {
         calls = calls < GLANCE ? calls : GLANCE;
-        TRY(measure(session, "measuring", calls, &figure));
+        TRY(measure(quantizer, "measuring", calls, &figure));
     }
-    runner_close(&session->reference);
-    return report_figure(session, figure, calls);
+    runner_close(&quantizer->reference);
+    return report_figure(quantizer, figure, calls);
 }
 
-static Status run_session(Session *session) {
-    const rush_compile_options *options = session->request->options;
-    TRY(find_scheme(options->quantize, &session->scheme));
-    if (count_in(session->module, NULL))
+static Status run_quantizer(Quantizer *quantizer) {
+    const rush_compile_options *options = quantizer->request->options;
+    TRY(find_scheme(options->quantize, &quantizer->scheme));
+    if (count_in(quantizer->module, NULL))
         return INVALID("the model is already quantized; leave out --quantize, or give the float "
                        "model");
-    session->recipe = (Recipe){.arena = &session->module->arena,
-                               .placement = session->request->placement,
-                               .keep_float = options->keep_float,
-                               .bits = session->scheme->activation_bits};
-    TRY(warn_of_idle_globs(session));
+    quantizer->recipe = (Recipe){.arena = &quantizer->module->arena,
+                                 .placement = quantizer->request->placement,
+                                 .keep_float = options->keep_float,
+                                 .bits = quantizer->scheme->activation_bits};
+    TRY(warn_of_idle_globs(quantizer));
     if (options->calibration)
-        TRY(study_samples(session));
-    TRY(session_apply(session, session->module));
-    TRY(report_growing_states(session));
-    if (count_in(session->module, NULL))
+        TRY(study_samples(quantizer));
+    TRY(quantizer_apply(quantizer, quantizer->module));
+    TRY(report_growing_states(quantizer));
+    if (count_in(quantizer->module, NULL))
         return NULL;
     return INVALID("nothing was quantized: `%s` changes %s, in floats of 16 or 32 bits, and the "
                    "model has none%s",
-                   options->quantize, session->scheme->changes,
+                   options->quantize, quantizer->scheme->changes,
                    list_length(options->keep_float) ? " outside --keep-float" : "");
 }
 
 Status quantize_module(const Request *request) {
     if (!request->options->quantize)
         return NULL;
-    Session session = {.request = request, .module = request->placement->module};
-    Status status = run_session(&session);
-    runner_close(&session.reference);
-    rush_pool_destroy(session.pool);
-    arena_release(&session.arena);
+    Quantizer quantizer = {.request = request, .module = request->placement->module};
+    Status status = run_quantizer(&quantizer);
+    runner_close(&quantizer.reference);
+    rush_pool_destroy(quantizer.pool);
+    arena_release(&quantizer.arena);
     return status;
 }

@@ -1,6 +1,6 @@
 /* The stages of one `--quantize`, and what they share. */
-#ifndef RUSH_QUANT_SESSION_H
-#define RUSH_QUANT_SESSION_H
+#ifndef RUSH_QUANT_QUANTIZER_H
+#define RUSH_QUANT_QUANTIZER_H
 
 #include "quant/runner.h"
 #include "quant/samples.h"
@@ -8,7 +8,7 @@
 
 enum { GLANCE = 16 }; /* calls that are enough for an estimate */
 
-typedef struct Session {
+typedef struct Quantizer {
     const Request *request;
     Module *module;
     Arena arena;
@@ -17,31 +17,31 @@ typedef struct Session {
     Samples samples;
     rush_pool *pool;
     Runner reference; /* the float model */
-} Session;
+} Quantizer;
 
-/* Quantizes the session's module, or a copy of it, by its recipe. */
-Status session_apply(const Session *session, Module *module);
+/* Quantizes the quantizer's module, or a copy of it, by its recipe. */
+Status quantizer_apply(const Quantizer *quantizer, Module *module);
 
 /* A message that is NULL is one for which memory ran out. */
-Status session_warn(Session *session, const char *message);
+Status quantizer_warn(Quantizer *quantizer, const char *message);
 
 /* survey.c: refuses data that is not finite, and warns of data that is unlike real inputs. */
-Status survey_samples(Session *session);
+Status survey_samples(Quantizer *quantizer);
 
-/* calibrate.c: runs the float module on the calls of a sweep, and sets the recipe's statistics. */
-Status calibrate(Session *session, const char *stage, size_t limit);
+/* calibrate.c: runs the float module on at most `limit` calls, and sets the recipe's statistics. */
+Status calibrate(Quantizer *quantizer, const char *stage, size_t limit);
 
 /* smooth.c: changes the float module, but not what it computes. Calibrate afterwards. */
-Status smooth_outliers(Session *session);
+Status smooth_outliers(Quantizer *quantizer);
 
-/* measure.c: how near the recipe's outputs come to the float ones, on the calls of a sweep. */
+/* measure.c: how near the recipe's outputs come to the float ones, on at most `limit` calls. */
 typedef struct Figure {
     double snr;         /* in decibels; infinite where nothing differs */
     const char *output; /* the worst one or part, whose figure it is; NULL if none holds floats */
 } Figure;
-Status measure(Session *session, const char *stage, size_t limit, Figure *figure);
+Status measure(Quantizer *quantizer, const char *stage, size_t limit, Figure *figure);
 
 /* search.c: raises the fewest layers that it can, to reach --min-snr. */
-Status reach_figure(Session *session, Figure *figure);
+Status reach_figure(Quantizer *quantizer, Figure *figure);
 
 #endif

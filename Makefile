@@ -7,7 +7,7 @@ BUILD_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config \
 	libjansson-dev libminizip-dev zlib1g-dev libxxhash-dev
 QNN_PACKAGES := libonnx-dev libprotobuf-c-dev protobuf-c-compiler
 TEST_PACKAGES := $(QNN_PACKAGES) gcc-arm-none-eabi libnewlib-dev libcmocka-dev python3-dev \
-	python3-venv chromium chromium-driver clang iproute2
+	python3-venv chromium chromium-driver clang g++ iproute2
 ARM_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 EMULATION_PACKAGES := $(ARM_PACKAGES) libsimde-dev qemu-user
 LINT_PACKAGES := clang-format clang-tidy
@@ -144,6 +144,7 @@ coverage:
 
 lint: dev
 	@scripts/install-packages $(LINT_PACKAGES)
+	scripts/check-layout
 	clang-format --dry-run --Werror $(C_FILES)
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m ruff check

@@ -4,12 +4,12 @@
 
 #include <math.h>
 
-static bool is_plain_constant(const Value *value) {
-    return value->data && !value->layout && value->dtype == RUSH_F32;
+bool is_one_number(const Value *value) {
+    return value->data && !value->layout && ELEMENTS(value) == 1;
 }
 
 static bool read_bound(const Value *bound, float absent, float *result) {
-    if (bound && (!is_plain_constant(bound) || ELEMENTS(bound) != 1))
+    if (bound && (!is_one_number(bound) || bound->dtype != RUSH_F32))
         return false;
     *result = bound ? *(const float *)bound->data : absent;
     return !isnan(*result);
@@ -22,7 +22,7 @@ bool clamp_bounds(const Node *clamp, float *low, float *high) {
 
 static bool is_per_channel(const Value *operand, const Value *value, int axis) {
     int own_axis = axis - (value->rank - operand->rank);
-    return is_plain_constant(operand) && own_axis >= 0 &&
+    return operand->data && !operand->layout && operand->dtype == RUSH_F32 && own_axis >= 0 &&
            operand->shape[own_axis] == value->shape[axis] &&
            ELEMENTS(operand) == value->shape[axis];
 }

@@ -38,6 +38,8 @@ typedef struct Stage {
  * stage. Changes nothing. */
 bool epilogue_next(const Planner *p, const Value *value, int axis, Stage *stage);
 
+/* A constant of one element. */
+bool is_one_number(const Value *value);
 /* True, with its bounds, if a clamp node's are absent or f32 constants of one element. */
 bool clamp_bounds(const Node *clamp, float *low, float *high);
 

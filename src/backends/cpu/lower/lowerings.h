@@ -48,6 +48,7 @@
     /* int8/ */ \
     X(quantize, PLAIN, dynamic) \
     X(dequantize, PLAIN, dynamic) \
+    X(conv, QUANTIZED, int8_depthwise) \
     X(conv, QUANTIZED, int8_conv) \
     X(matmul, QUANTIZED, int8_matmul) \
     X(matmul, QUANTIZED, int8_activation_matmul) \

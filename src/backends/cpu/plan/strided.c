@@ -88,11 +88,7 @@ bool slice_put_is_done(const Node *put, const Strided *x, const Strided *values)
     const Value *written = put->inputs[1];
     int64_t shape[MAX_RANK];
     Strided target = slice_put_target(put, x, shape);
-    if (!shape_equal(shape, put->inputs[0]->rank, written->shape, written->rank) ||
-        target.at.buffer != values->at.buffer || target.at.offset != values->at.offset)
-        return false;
-    for (int axis = 0; axis < written->rank; axis++)
-        if (shape[axis] != 1 && target.strides[axis] != values->strides[axis])
-            return false;
-    return true;
+    return shape_equal(shape, put->inputs[0]->rank, written->shape, written->rank) &&
+           target.at.buffer == values->at.buffer && target.at.offset == values->at.offset &&
+           strided_agree(&target, values, written, ALL_AXES);
 }

@@ -3,6 +3,7 @@
 #include "backends/cpu/kernels/elementwise.h"
 
 #include "backends/cpu/kernels/copy.h"
+#include "backends/cpu/lower/epilogue.h"
 #include "backends/cpu/lower/lowerings.h"
 #include "backends/cpu/plan/loop.h"
 #include "ops/element.h"
@@ -35,10 +36,6 @@ static bool formula_add(RowFormula *formula, const NamedRow *rows, const char *k
     formula->rows[formula->count].first = first;
     formula->rows[formula->count].end = end;
     return formula->rows[formula->count++].row != NULL;
-}
-
-static bool is_scalar_constant(const Value *value) {
-    return value->data && !value->layout && ELEMENTS(value) == 1;
 }
 
 /* The row that takes one dtype's wide form to another's, or NULL if they are the same. */
@@ -86,7 +83,7 @@ static bool accept_elementwise(const Node *node, Reason *reason) {
         return decline(reason, "no kernel for %s of %s", rush_attr_text(node, "kind"),
                        rush_dtype_name(dtype));
     if (divides_integers(node) &&
-        !(is_scalar_constant(node->inputs[1]) && load_int(node->inputs[1]->data, dtype, 0) > 0))
+        !(is_one_number(node->inputs[1]) && load_int(node->inputs[1]->data, dtype, 0) > 0))
         return decline(reason, "an integer divisor must be one positive constant");
     return true;
 }
@@ -170,7 +167,7 @@ static void chain_task(const void *args, const Worker *w) {
 typedef struct ChainBuilder {
     Planner *p;
     const ElementwiseKernels *kernels;
-    int node_count, input_count, wide_count;
+    int node_count, wide_count;
     const Node *nodes[MAX_NODES];
     const Value *ports[MAX_PORTS];
     struct {
@@ -317,10 +314,10 @@ static void open_ports(ChainBuilder *b) {
         if (!is_broadcast(&where, shape))
             order = where;
     }
-    b->input_count = c->port_count;
+    const int input_count = c->port_count;
     for (int i = b->node_count - 1; i >= 0; i--) {
         const Value *output = b->nodes[i]->outputs[0];
-        bool first = c->port_count == b->input_count;
+        bool first = c->port_count == input_count;
         if (!first && !plan_is_needed(b->p, output))
             continue;
         order =

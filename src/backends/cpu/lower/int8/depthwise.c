@@ -10,8 +10,9 @@ enum {
     LINE_GROUPS = 4, /* of bytes, in a cache line */
 };
 
-bool int8_is_depthwise(const Node *conv) {
-    if (conv->op != &op_conv || conv->inputs[1]->rank > 4)
+/* The rest are grouped products, whose reason is the one given. */
+static bool depthwise_accept(const Node *conv, Reason *reason) {
+    if (!int8_product_accept(conv, reason) || conv->inputs[1]->rank > 4)
         return false;
     const Conv c = conv_geometry(conv);
     for (int i = HEIGHT; i <= WIDTH; i++)
@@ -85,7 +86,7 @@ static bool prepare_phase(Loader *loader, const Node *conv, int first_row, Phase
     return from != NULL;
 }
 
-Status int8_depthwise_prepare(Loader *loader, const Node *conv, const void **prepared) {
+static Status depthwise_prepare(Loader *loader, const Node *conv, const void **prepared) {
     Phase *phases = ARENA_NEW(loader->arena, Phase, 2);
     if (!phases || !prepare_phase(loader, conv, 0, &phases[0]) ||
         !prepare_phase(loader, conv, 1, &phases[1]))
@@ -256,7 +257,7 @@ static void choose_patches(const Planner *p, Int8Depthwise *a) {
     a->slabs = divide_up(groups, a->slab_groups);
 }
 
-void int8_depthwise_lower(Planner *p, const Node *conv) {
+static void depthwise_lower(Planner *p, const Node *conv) {
     const Phase *phases = plan_prepared(p, conv);
     Int8Depthwise a = {
         .kernels = ISA_SELECT(int8_depthwise_kernels, plan_isa(p)),
@@ -280,3 +281,8 @@ void int8_depthwise_lower(Planner *p, const Node *conv) {
                  .scratch_bytes = (size_t)cells * sizeof(Cell)};
     plan_step(p, step, &a, sizeof a);
 }
+
+const Lowering lowering_int8_depthwise = {.accept = depthwise_accept,
+                                          .prepare = depthwise_prepare,
+                                          .lower = depthwise_lower,
+                                          .derives = true};

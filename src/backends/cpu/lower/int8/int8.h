@@ -89,11 +89,6 @@ DynamicRows plan_dynamic_rows(Planner *p, const Node *dequantize);
 /* A matmul of 8-bit weights. `x` is {0}, or stands for its first operand. */
 void plan_int8_matmul(Planner *p, const Node *node, DynamicRows x);
 
-/* Depthwise convolutions that have a kernel of their own. The rest are grouped products. */
-bool int8_is_depthwise(const Node *conv);
-Status int8_depthwise_prepare(Loader *loader, const Node *conv, const void **prepared);
-void int8_depthwise_lower(Planner *p, const Node *conv);
-
 /* False of any size that is unknown, but for the batch. */
 bool int8_winograd_pays(const Processor *processor, const Node *node);
 /* NULL if memory runs out. */

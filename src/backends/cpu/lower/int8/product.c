@@ -336,9 +336,7 @@ static void plan_int8_product(Planner *p, const Node *node, Int8Product *a) {
 
 static void conv_lower(Planner *p, const Node *node) {
     const ProductWeights *weights = plan_prepared(p, node);
-    if (int8_is_depthwise(node))
-        int8_depthwise_lower(p, node);
-    else if (weights->winograd)
+    if (weights->winograd)
         int8_winograd_lower(p, node, weights->winograd);
     else
         plan_int8_product(p, node,

@@ -1,5 +1,6 @@
 /* Elementwise nodes that depend on one 8-bit value and on numbers are a table of 256 entries. Their
  * reference kernels fill it in. */
+#include "backends/cpu/lower/epilogue.h"
 #include "backends/cpu/lower/int8/int8.h"
 
 enum { ENTRIES = 256, MOST_NODES = 12, MOST_INPUTS = 3 };
@@ -10,10 +11,6 @@ typedef struct Closure {
     const Value *members[1 + MOST_NODES];
     unsigned needs[1 + MOST_NODES]; /* a mask of the members that it is computed from, and itself */
 } Closure;
-
-static bool is_number(const Value *value) {
-    return value->data && !value->layout && ELEMENTS(value) == 1;
-}
 
 static int member_of(const Closure *c, const Value *value) {
     for (int i = 0; i < c->count; i++)
@@ -35,7 +32,7 @@ static bool try_to_add(Closure *c, const Node *node) {
         int member = member_of(c, node->inputs[i]);
         if (member >= 0)
             needs |= c->needs[member];
-        else if (node->inputs[i] && !is_number(node->inputs[i]))
+        else if (node->inputs[i] && !is_one_number(node->inputs[i]))
             return false;
     }
     c->members[c->count] = y;
@@ -46,7 +43,7 @@ static bool try_to_add(Closure *c, const Node *node) {
 const Value *table_argument(const Node *node) {
     for (size_t i = 0; i < node->input_count; i++) {
         const Value *x = node->inputs[i];
-        if (x && !is_number(x))
+        if (x && !is_one_number(x))
             return has_byte_coding(x) && try_to_add(&(Closure){1, {x}, {1}}, node) ? x : NULL;
     }
     return NULL;

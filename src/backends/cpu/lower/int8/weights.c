@@ -60,7 +60,7 @@ static bool panel_layout(const Value *weights, Layout *layout) {
 bool int8_product_layout(const Node *node, size_t input, const rush_settings *settings,
                          Layout *layout) {
     (void)settings;
-    return input == 1 && !int8_is_depthwise(node) && panel_layout(node->inputs[1], layout);
+    return input == 1 && panel_layout(node->inputs[1], layout);
 }
 
 static const int8_t *in_panels(Loader *loader, const Node *node) {
@@ -109,8 +109,6 @@ static const void *facts_of(Loader *loader, const Node *node, const Int8Weights 
 }
 
 Status int8_product_prepare(Loader *loader, const Node *node, const void **prepared) {
-    if (int8_is_depthwise(node))
-        return int8_depthwise_prepare(loader, node, prepared);
     const Value *value = node->inputs[1];
     ProductWeights weights = {.plain = {.data = in_panels(loader, node),
                                         .panels = divide_up(value->shape[0], INT8_PANEL),

@@ -136,6 +136,7 @@ INLINE void round_block(RoundedBlock *to, const float *from) {
 }
 
 static void round_row(RoundedBlock *to, const float *from, int64_t depth) {
+    assert(depth >= 0);
     for (; depth >= X_BLOCK; depth -= X_BLOCK, from += X_BLOCK)
         round_block(to++, from);
     if (depth) {
@@ -193,6 +194,8 @@ INLINE void rounded_tile(int rows, const BlockProduct *p, int64_t row) {
 }
 
 static void multiply_rounded(const BlockProduct *p) {
+    assert(p->panel * BLOCK_PANEL < p->weights->columns);
+    assert(p->weights->bits == 4 && (p->weights->block % X_BLOCK == 0 || p->weights->blocks == 1));
     int64_t done = 0;
     for (; VECTORS == 1 && done + ROUNDED_ROWS <= p->rows; done += ROUNDED_ROWS)
         rounded_tile(ROUNDED_ROWS, p, done);
@@ -251,6 +254,8 @@ INLINE void float_tile(int rows, const BlockProduct *p, int64_t row, int bits) {
 }
 
 static void multiply_floats(const BlockProduct *p) {
+    assert(p->panel * BLOCK_PANEL < p->weights->columns);
+    assert(p->weights->bits == 4 || p->weights->bits == 8);
     if (p->weights->bits == 4)
         EACH_TILE(float_tile, p, 0, 4);
     else

@@ -45,6 +45,8 @@ static void transpose_words(float *to, int64_t to_stride, const float *from, int
 
 static void copy(void *to, const int64_t *to_strides, const void *from, const int64_t *from_strides,
                  int64_t rows, int64_t columns, size_t size) {
+    assert(rows >= 0 && columns >= 0);
+    assert(size == 1 || size == 2 || size == 4 || size == 8 || size == 16);
     int64_t bytes = (int64_t)size;
     bool words = size == 4 && to_strides[1] == 1 && columns >= LANES;
     if (to_strides[1] == 1 && from_strides[1] == 1 && columns >= 4) {

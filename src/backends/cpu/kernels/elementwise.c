@@ -81,6 +81,7 @@ enum { GROUP = 4 };
         return result;                                                                             \
     }                                                                                              \
     static void float_##name(float *to, const float *from, int64_t count) {                        \
+        assert(are_same_or_apart(to, from, count));                                                \
         int64_t i = 0;                                                                             \
         for (; count - i >= (int64_t)GROUP * LANES; i += (int64_t)GROUP * LANES) {                 \
             Vec y[GROUP];                                                                          \
@@ -97,6 +98,7 @@ VECTOR_UNARY(DEFINE_VECTOR_UNARY)
 
 #define DEFINE_LIBM_UNARY(name)                                                                    \
     static void float_##name(float *to, const float *from, int64_t count) {                        \
+        assert(are_same_or_apart(to, from, count));                                                \
         for (int64_t i = 0; i < count; i++)                                                        \
             to[i] = name##f(from[i]);                                                              \
     }
@@ -108,6 +110,7 @@ LIBM_UNARY(DEFINE_LIBM_UNARY)
     }                                                                                              \
     static void float_##name(void *to, const void *const *operands, int64_t count) {               \
         const float *a = operands[0], *b = operands[1], *c = operands[(arity)-1];                  \
+        assert(are_same_or_apart(to, a, count) && are_same_or_apart(to, b, count));                \
         int64_t i = 0;                                                                             \
         _Pragma("GCC unroll 2") for (; i + LANES <= count; i += LANES) vec_store(                  \
             (float *)to + i, name##_of(vec_load(a + i), vec_load(b + i), vec_load(c + i)));        \
@@ -128,6 +131,7 @@ VECTOR_OTHER(DEFINE_VECTOR_OTHER)
     }                                                                                              \
     static void name(void *to, const void *const *operands, int64_t count) {                       \
         const From *a = operands[0], *b = operands[(arity)-1];                                     \
+        assert(count >= 0);                                                                        \
         for (int64_t i = 0; i < count; i++)                                                        \
             ((To *)to)[i] = name##_of(a[i], b[i]);                                                 \
     }
@@ -143,6 +147,7 @@ enum { BLOCK = 32 };
     }                                                                                              \
     static void name(void *to, const void *const *operands, int64_t count) {                       \
         const From *from = operands[0];                                                            \
+        assert(to != from || !count);                                                              \
         int64_t i = 0;                                                                             \
         for (; i + BLOCK <= count; i += BLOCK)                                                     \
             name##_block((To *)to + i, from + i, BLOCK);                                           \
@@ -188,6 +193,7 @@ DEFINE_LOOP(float_to_integer, int64_t, float, 1, fabsf(a) < 0x1p63F ? (int64_t)a
 INTEGER(DEFINE_INTEGER)
 
 static void integer_select(void *to, const void *const *operands, int64_t count) {
+    assert(count >= 0);
     const float *condition = operands[0];
     const int64_t *a = operands[1], *b = operands[2];
     for (int64_t i = 0; i < count; i++)
@@ -211,6 +217,7 @@ INLINE uint32_t f16_of(float x) {
 }
 
 static void widen_f16(void *to, const void *const *operands, int64_t count) {
+    assert(to != operands[0] || !count);
     const uint16_t *from = operands[0];
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES)
@@ -223,6 +230,7 @@ static void widen_f16(void *to, const void *const *operands, int64_t count) {
 #ifdef KERNELS_AVX2
 DEFINE_CAST(narrow_f16_slowly, uint16_t, float, f16_of(a))
 static void narrow_f16(void *to, const void *const *operands, int64_t count) {
+    assert(to != operands[0] || !count);
     const float *from = operands[0];
     uint16_t *halves = to;
     for (; count >= LANES; count -= LANES, from += LANES, halves += LANES)

@@ -7,7 +7,9 @@
 
 #include "backends/cpu/kernels/counts.h"
 #include "backends/cpu/kernels/dispatch.h"
+#include "base/memory.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -34,6 +36,20 @@
 #else
 #define LANES 4
 #endif
+
+/* For the assertions with which a kernel begins. */
+static inline bool is_aligned(const void *memory) {
+    return (uintptr_t)memory % MEMORY_ALIGNMENT == 0;
+}
+
+static inline bool are_apart(const void *a, const void *b, int64_t bytes) {
+    return (uintptr_t)a + bytes <= (uintptr_t)b || (uintptr_t)b + bytes <= (uintptr_t)a;
+}
+
+/* A row may be computed in place, but not shifted over itself. */
+static inline bool are_same_or_apart(const void *a, const void *b, int64_t floats) {
+    return a == b || are_apart(a, b, floats * (int64_t)sizeof(float));
+}
 
 typedef float Vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t VecInt __attribute__((vector_size(4 * LANES)));

@@ -91,6 +91,7 @@ static double multiply_bytes(int64_t rounds) {
 
 /* From several places at once, since one core does not fill the memory's queues from one. */
 static double read_floats(const float *from, int64_t count) {
+    assert(count % PEAK_GRAIN == 0);
     const int64_t length = count / STREAMS;
     for (const float *end = from + length; from < end; from += 16) {
         UNROLL for (int64_t i = 0; i < STREAMS * 16; i += LANES) {

@@ -181,4 +181,11 @@ INLINE void vec_transpose(Vec rows[LANES]) {
     }
 }
 
+/* Lane i is the sum of the lanes of rows[i]. The rows are lost. */
+INLINE Vec vec_sums(Vec rows[LANES]) {
+    vec_transpose(rows);
+    UNROLL for (int i = 1; i < LANES; i++) rows[0] += rows[i];
+    return rows[0];
+}
+
 #endif

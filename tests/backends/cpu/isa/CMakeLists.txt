@@ -5,12 +5,13 @@ if(CMAKE_CROSSCOMPILING)
   return()
 endif()
 
-# On x86 it has the shipped runtime, and the wider sets' kernels compiled again over emulation.h.
+# On x86 it has the shipped runtime, and the wider sets' kernels compiled again over emulation.h,
+# with their assertions.
 include(${PROJECT_SOURCE_DIR}/src/backends/cpu/kernels/sets.cmake)
 foreach(isa avxvnni avx512 amx)
   rush_kernels(emulated_${isa} ${isa})
   set_target_properties(emulated_${isa} PROPERTIES EXCLUDE_FROM_ALL ON EXPORT_COMPILE_COMMANDS OFF)
-  target_compile_options(emulated_${isa} PRIVATE ${avx2_options} -Og -Wno-psabi
+  target_compile_options(emulated_${isa} PRIVATE ${avx2_options} -Og -UNDEBUG -Wno-psabi
     -Wno-maybe-uninitialized -include ${CMAKE_CURRENT_SOURCE_DIR}/emulation.h)
 endforeach()
 rush_link_kernels(isa_runner

@@ -117,6 +117,8 @@ static void multiply_block(const Gemm *g) {
 }
 
 static void multiply(const Gemm *g) {
+    assert(gemm_is_sound(g) && g->shape->format == F32_PANELS && g->panel);
+    assert(g->shape->block_depth <= MAX_DEPTH && g->shape->block_rows >= BLOCK_HEIGHT);
     const int64_t block = BLOCK_HEIGHT * even_block(divide_up(g->rows, BLOCK_HEIGHT),
                                                     g->shape->block_rows / BLOCK_HEIGHT);
     for (int64_t row = 0; row < g->rows; row += block) {

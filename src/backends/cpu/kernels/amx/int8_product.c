@@ -9,6 +9,7 @@ static int64_t step_quads(const Int8Weights *weights) {
 /* A last step that is not whole reads the panel's last sixteen quads, so as to stay inside it.
  * The activations move to match, and zeros meet the weights that are read a second time. */
 static void encode(Int8Encoder *encoder, const Int8Rows *rows, void *memory) {
+    assert(int8_rows_fit(rows, encoder->weights) && is_aligned(memory));
     encode_rows(encoder, rows, memory);
     ByteTile *tile = memory;
     const int64_t quads = encoder->weights->quads, rest = quads % step_quads(encoder->weights);
@@ -31,6 +32,7 @@ static void start_sums(const ByteTile *tile, int64_t row, int64_t rows, const in
 
 static void multiply(const void *memory, const Int8Weights *weights, int64_t first, int64_t count,
                      int32_t *all_sums) {
+    assert(int8_span_fits(weights, first, count) && is_aligned(all_sums));
     const ByteTile *tile = memory;
     const int64_t quads = weights->quads, step = step_quads(weights), stride = tile->stride;
     const int64_t across = panel_bytes(weights), sums_stride = INT8_SUMS_STRIDE * sizeof(int32_t);

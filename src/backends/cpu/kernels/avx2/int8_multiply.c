@@ -185,6 +185,7 @@ static void multiply_centre(const EncodedTile *tile, const int8_t *panel, int64_
 
 void int8_multiply_avx2(const void *memory, const Int8Weights *weights, int64_t first,
                         int64_t count, int32_t *sums) {
+    assert(int8_span_fits(weights, first, count) && is_aligned(sums));
     const EncodedTile *tile = memory;
     const int64_t quads = weights->quads, rest = tile->rows % INT8_ROWS, whole = tile->rows - rest;
     const int8_t *panels = weights->data + first * quads * INT8_QUAD_BYTES;

@@ -1,6 +1,5 @@
 /* Surveys the weights and encodes the activations of int8_tile.h. */
 #include "backends/cpu/kernels/avx2/int8_tile.h"
-#include "base/memory.h"
 
 /* Two ladders, each from its fastest method down. */
 enum { ONE_SIDED = 0, TWO_SIDED = 5 };
@@ -339,6 +338,7 @@ static int saving_of(const ByteMethod *m, const Int8Rows *rows) {
 }
 
 static void encode(Int8Encoder *e, const Int8Rows *rows, void *memory) {
+    assert(int8_rows_fit(rows, e->weights) && is_aligned(memory));
     EncodedTile *tile = memory;
     if (e->tiles++ % TILES_PER_CLIMB == 0)
         e->method = is_two_sided(rows) ? TWO_SIDED : ONE_SIDED;

@@ -9,6 +9,7 @@ enum { WIDEST = 4 };
 
 /* What follows a row's last activation meets weights of zero. */
 static void encode(Int8Encoder *encoder, const Int8Rows *rows, void *memory) {
+    assert(int8_rows_fit(rows, encoder->weights) && is_aligned(memory));
     ByteTile *tile = memory;
     tile->ahead = &encoder->ahead;
     if (!rows->lasting || rows->flip != DOT_FLIP) {
@@ -86,6 +87,7 @@ INLINE int64_t multiply_strip(const Strip *s, const int vecs) {
 
 static void multiply(const void *memory, const Int8Weights *weights, int64_t first, int64_t count,
                      int32_t *sums) {
+    assert(int8_span_fits(weights, first, count) && is_aligned(sums));
     const ByteTile *tile = memory;
     const int64_t step =
         min_int(1 + (int64_t)(tile->ahead->pace * (INT8_ROWS * WIDEST * LANES)), LINE);

@@ -286,6 +286,7 @@ static size_t scratch_bytes(const Head *h) {
 }
 
 static void many(const Head *h, float *scratch) {
+    assert(h->queries > 0 && h->queries <= ATTENTION_PANELS * PANEL && is_aligned(scratch));
     Panel panels[ATTENTION_PANELS];
     int64_t count = divide_up(h->queries, PANEL);
     float *next = scratch + (KEYS + 1) * PANEL;
@@ -315,9 +316,7 @@ INLINE Vec score_some(const Head *h, const float *q, const float *k, int64_t cou
         UNROLL for (int i = 0; i < LANES; i++) sums[i] = vec_fma(
             query, vec_load_some(k + min_int(i, count - 1) * h->k_stride + at, part), sums[i]);
     }
-    vec_transpose(sums);
-    UNROLL for (int i = 1; i < LANES; i++) sums[0] += sums[i];
-    return sums[0] * h->scale;
+    return vec_sums(sums) * h->scale;
 }
 
 /* out = out * keep + the weighted values, for `vectors` whose last has `part` lanes. */
@@ -381,6 +380,7 @@ static void attend_one(const Head *h, int64_t query, float *out) {
 }
 
 static void few(const Head *h, float *scratch) {
+    assert(h->queries > 0 && is_aligned(scratch));
     for (int64_t query = 0; query < h->queries; query++)
         attend_one(h, query, scratch);
 }

@@ -30,9 +30,7 @@ INLINE Vec score(const Head *h, const float *q, const float *k, int64_t count) {
         UNROLL for (int i = 0; i < LANES; i++) sums[i] = vec_fma(
             vec_load(q + at), vec_load(k + min_int(i, count - 1) * h->k_stride + at), sums[i]);
     }
-    vec_transpose(sums);
-    UNROLL for (int i = 1; i < LANES; i++) sums[0] += sums[i];
-    return sums[0] * h->scale;
+    return vec_sums(sums) * h->scale;
 }
 
 static void read_mask(float *bias, const Head *h, int64_t query) {
@@ -59,6 +57,8 @@ INLINE void weigh_values(int vectors, float *out, const Head *h, const float *v,
 }
 
 static void attend(const Head *h, void *partials, int64_t ahead) {
+    assert(h->keys > 0 && h->keys <= CHUNK_KEYS && ahead <= CHUNK_KEYS);
+    assert(h->width % LANES == 0 && h->v_width % LANES == 0);
     Fetch fetch = {h, CHUNK_KEYS, CHUNK_KEYS + ahead, divide_up(LANES, 2 * h->queries)};
     float bias[CHUNK_KEYS], weights[CHUNK_KEYS];
     for (int64_t query = 0; query < h->queries; query++) {
@@ -90,6 +90,7 @@ static void attend(const Head *h, void *partials, int64_t ahead) {
 }
 
 static void merge(const Head *h, void *partials, int64_t step, int64_t count) {
+    assert(h->v_width % LANES == 0);
     float largest = -FLT_MAX;
     for (int64_t i = 0; i < count; i++)
         largest = fmaxf(largest, partial_at(partials, h, i * step)->largest);

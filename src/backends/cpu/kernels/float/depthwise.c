@@ -169,6 +169,8 @@ static bool serves(TileForm form, const DepthwiseRow *r) {
 }
 
 static void row(const DepthwiseRow *r) {
+    assert(r->group > 0 && PANEL % r->group == 0);
+    assert(r->line_count <= r->conv->kernel[DEPTH] * r->conv->kernel[HEIGHT]);
     static const struct {
         TileForm form;
         void (*seven)(const DepthwiseRow *r), (*eight)(const DepthwiseRow *r);

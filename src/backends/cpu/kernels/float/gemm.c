@@ -82,11 +82,7 @@ INLINE Vec dot_products(const float *a, const void *const *b, int64_t depth, Wei
             sums[j] = vec_fma(vec_load_part(a + k, depth - k), load_b(b[j], k, depth - k, format),
                               sums[j]);
         }
-    vec_transpose(sums);
-    UNROLL for (int j = 1; j < LANES; j++) {
-        sums[0] += sums[j];
-    }
-    return sums[0];
+    return vec_sums(sums);
 }
 
 INLINE void dot_columns(const Gemm *g, WeightFormat format) {
@@ -126,6 +122,7 @@ static const struct {
 } readers[] = {WEIGHT_FORMATS(LIST_READER)};
 
 static void dot(const Gemm *g) {
+    assert(gemm_is_sound(g) && gemm_can_dot(g->shape));
     readers[g->shape->format].dot(g);
 }
 
@@ -181,6 +178,8 @@ static void multiply_block(const Gemm *g, const float *const *rows, int64_t row,
 }
 
 static void multiply(const Gemm *g) {
+    assert(gemm_is_sound(g) && g->shape->block_columns % PANEL == 0 && !g->shape->inner_taps);
+    assert(g->shape->format == F32_PANELS || (g->panel && g->shape->block_depth % LANES == 0));
     const GemmShape *shape = g->shape;
     const float *rows[MAX_BLOCK_ROWS];
     int64_t block =

@@ -71,6 +71,14 @@ typedef struct Gemm {
     float *panel; /* room for block_depth * PANEL floats, unless `b` is F32_PANELS */
 } Gemm;
 
+/* What every kernel of the product asserts. */
+static inline bool gemm_is_sound(const Gemm *g) {
+    const GemmShape *shape = g->shape;
+    return shape->format < NO_FORMAT && shape->rows.count > 0 && shape->block_depth > 0 &&
+           shape->block_rows > 0 && shape->block_rows <= MAX_BLOCK_ROWS &&
+           g->columns <= shape->c_stride;
+}
+
 /* Some of its rows and, from the start of a panel, some of its columns. `b` is F32_PANELS. */
 static inline Gemm gemm_part(const Gemm *g, int64_t row, int64_t rows, int64_t column,
                              int64_t columns) {

@@ -91,10 +91,12 @@ INLINE void fold_strip(Fold fold, float *to, const float *x, const PixelWindow *
 
 #define DEFINE_FOLD(name, fold)                                                                    \
     static double name##_row(const float *x, int64_t count) {                                      \
+        assert(count >= 0);                                                                        \
         return fold_terms(fold, PLAIN, NULL, x, count, 0);                                         \
     }                                                                                              \
     static void name##_window(float *to, const float *x, int64_t channels,                         \
                               const PixelWindow *window, float divisor) {                          \
+        assert(window->rows >= 0 && window->columns >= 0);                                         \
         int64_t c = 0;                                                                             \
         for (; c + (int64_t)WIDTH * LANES <= channels; c += (int64_t)WIDTH * LANES)                \
             fold_strip(fold, to + c, x + c, window, divisor, WIDTH, LANES);                        \
@@ -126,6 +128,7 @@ INLINE void affine(float *to, const float *x, int64_t count, float center, float
 }
 
 static void softmax(float *to, const float *x, int64_t count, bool log) {
+    assert(are_same_or_apart(to, x, count));
     float largest = (float)max_row(x, count);
     float sum = (float)fold_terms(FOLD_SUM, EXP_DISTANCE, to, x, count, largest);
     if (!log) {
@@ -137,6 +140,7 @@ static void softmax(float *to, const float *x, int64_t count, bool log) {
 }
 
 static void layer_norm(float *to, const float *x, int64_t count, const Normalization *n) {
+    assert(are_same_or_apart(to, x, count));
     float mean = n->rms ? 0 : (float)(sum_row(x, count) / (double)count);
     float variance =
         (float)(fold_terms(FOLD_SUM, SQUARED_DISTANCE, NULL, x, count, mean) / (double)count);
@@ -150,6 +154,7 @@ static void layer_norm(float *to, const float *x, int64_t count, const Normaliza
 
 /* Welford's method, which reads each pixel once and in order. */
 static void moments(float *to, const float *x, int64_t pixels, int64_t channels) {
+    assert(pixels >= 0 && channels > 0);
     float *means = to, *spreads = to + channels;
     memset(to, 0, (size_t)(2 * channels) * sizeof *to);
     for (int64_t i = 0; i < pixels; i++, x += channels) {
@@ -168,6 +173,7 @@ static void moments(float *to, const float *x, int64_t pixels, int64_t channels)
 
 static void standardize(float *to, const float *x, int64_t pixels, int64_t channels,
                         const float *terms) {
+    assert(are_same_or_apart(to, x, pixels * channels));
     const float *mean = terms, *scale = mean + channels, *shift = scale + channels;
     for (int64_t i = 0; i < pixels; i++, to += channels, x += channels)
         for (int64_t c = 0; c < channels; c += LANES) {
@@ -194,6 +200,7 @@ INLINE void blend_some(float *to, const float *x, int64_t pixels, int64_t channe
 
 static void blend(float *to, const float *x, int64_t pixels, int64_t channels,
                   const int64_t *offsets, const float *weights, int count) {
+    assert(count == 1 || count == 2 || count == 4);
     if (count == 1)
         blend_some(to, x, pixels, channels, offsets, weights, 1);
     else if (count == 2)

@@ -153,6 +153,8 @@ static void multiply_band(const Gemm *g, const float *const *rows, int64_t colum
 }
 
 static void multiply(const Gemm *g) {
+    assert(gemm_is_sound(g) && g->shape->format == F32_PANELS && g->panel);
+    assert(g->columns % PANEL == 0 && g->shape->run_length >= CHUNK);
     const float *rows[MAX_BLOCK_ROWS + ROWS_AHEAD + 1];
     int64_t height = even_block(g->rows, g->shape->block_rows), panels = g->columns / PANEL;
     size_t bands = (size_t)divide_up(panels, g->shape->block_columns / PANEL);

@@ -329,6 +329,9 @@ static void multiply_block(const Gemm *g) {
 }
 
 static void multiply(const Gemm *g) {
+    assert(gemm_is_sound(g) && g->shape->format == F32_PANELS && g->panel);
+    assert(g->columns % PAIR == 0);
+    assert(g->shape->run_length % DEPTH_UNIT == 0 && g->shape->block_depth % DEPTH_UNIT == 0);
     int64_t height = 2 * even_block(divide_up(g->rows, 2), g->shape->block_rows / 2);
     for (int64_t row = 0; row < g->rows; row += height) {
         Gemm block = gemm_part(g, row, min_int(height, g->rows - row), 0, g->columns);

@@ -118,6 +118,7 @@ static int64_t next_height(int64_t left) {
 }
 
 void ISA_NAME(gemm_sweep)(const Sweep *s) {
+    assert(s->columns > 0 && s->columns <= SWEEP_COLUMNS && (s->skip < s->run_length || !s->depth));
     static void (*const tiles[TILE_ROWS][3])(const Sweep *, SweepState *,
                                              int64_t) = {EACH_HEIGHT(LIST_TILES)};
     int width = s->columns == SWEEP_COLUMNS ? 0 : s->columns <= SWEEP_COLUMNS / 2 ? 1 : 2;

@@ -5,7 +5,6 @@
 #include "backends/cpu/kernels/float/finish.h"
 #include "backends/cpu/kernels/float/formats.h"
 #include "backends/cpu/kernels/isa.h"
-#include "base/memory.h"
 
 /* A tile of sums fills the registers that a row of the panel and a broadcast leave free. */
 #if LANES == 16 /* rows are limited by the registers for their addresses, so tiles are wide */

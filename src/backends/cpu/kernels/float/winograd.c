@@ -292,6 +292,9 @@ static void gather_outputs(const WinogradBlock *b, const WinogradTile *t, const 
 }
 
 static void block(const WinogradBlock *b) {
+    assert(b->tiles > 0 && b->tiles <= WINOGRAD_MAX_TILES && is_aligned(b->scratch));
+    assert(volume(b->conv->kernel) == TAPS && b->conv->inputs % 8 == 0 && b->depth % PANEL == 0);
+    assert(b->first_column % PANEL == 0 && b->end_column <= b->conv->outputs);
     const Conv *conv = b->conv;
     ScratchOffsets s = lay_out(conv, b->tiles, b->depth);
     WinogradTile tiles[WINOGRAD_MAX_TILES];

@@ -12,6 +12,7 @@ static size_t paired_tile_bytes(const Int8Weights *weights, int64_t rows) {
 
 /* A last row that is alone is paired with itself. What lies past the depth meets zero weights. */
 static void encode(Int8Encoder *encoder, const Int8Rows *rows, void *memory) {
+    assert(int8_rows_fit(rows, encoder->weights) && is_aligned(memory));
     ByteTile *tile = memory;
     const uint8x16_t flip = vdupq_n_u8(start_tile(tile, encoder->weights, rows));
     const Int8Rows in = *rows;
@@ -83,6 +84,7 @@ INLINE void multiply_block(const ByteTile *tile, int64_t row, const Int8Weights 
 
 static void multiply(const void *memory, const Int8Weights *weights, int64_t first, int64_t count,
                      int32_t *sums) {
+    assert(int8_span_fits(weights, first, count) && is_aligned(sums));
     const ByteTile *tile = memory;
     for (int64_t done = 0; done < count * INT8_PANEL; done += VECS * LANES)
         for (int64_t row = 0; row < tile->rows; row += 2 * PAIRS) {

@@ -20,6 +20,7 @@ INLINE void pair_rows_of(Cell *to, const RowPair *from, const int64_t size) {
 }
 
 static void pair_rows(Cell *to, const RowPair *from) {
+    assert(from->dtype != RUSH_F32 && is_aligned(to));
     if (is_byte(from->dtype))
         pair_rows_of(to, from, 1);
     else
@@ -69,6 +70,7 @@ INLINE void depthwise_strided(const Int8DepthwiseRow *shared, const int64_t stri
 }
 
 static void depthwise(const Int8DepthwiseRow *row) {
+    assert(row->taps > 0 && is_aligned(row->cells) && is_aligned(row->weights));
     if (row->stride == 1)
         depthwise_strided(row, 1);
     else if (row->stride == 2)

@@ -42,6 +42,7 @@ INLINE int64_t map_to_bytes(const Map *m, uint8_t *y, const void *a, const void 
 }
 
 static void map(const Map *shared, void *y, const void *a, const void *b, int64_t count) {
+    assert(shared->op == MAP_COPY || b || !count);
     const Map m = *shared;
     int64_t at = 0;
     if (is_byte(m.y.dtype) && m.op == MAP_COPY && m.a.dtype == RUSH_F32)
@@ -57,6 +58,7 @@ static void map(const Map *shared, void *y, const void *a, const void *b, int64_
 }
 
 static void look_up(uint8_t *y, const uint8_t *x, int64_t count, const ByteTable *table) {
+    assert(y == x || are_apart(y, x, count));
     int64_t at = 0;
     for (Bunch bunch; at + (int64_t)sizeof bunch <= count; at += sizeof bunch) {
         memcpy(&bunch, x + at, sizeof bunch);
@@ -78,6 +80,7 @@ INLINE void clamp_some(uint8_t *restrict y, const uint8_t *restrict x, int64_t c
 
 static void clamp(uint8_t *restrict y, const uint8_t *restrict x, int64_t count, uint8_t flip,
                   uint8_t low, uint8_t high) {
+    assert(are_apart(y, x, count));
     enum { LINE = 64, AHEAD = 8 * LINE }; /* a line at a time keeps up with memcpy */
     int64_t at = 0;
     for (; at + LINE <= count; at += LINE) {

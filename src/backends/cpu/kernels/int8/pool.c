@@ -43,6 +43,7 @@ static void max_words(uint16_t *y, const uint16_t *x, int64_t channels, const Pi
 
 static void max_pool(void *y, const void *x, int64_t channels, const PixelWindow *window,
                      rush_dtype dtype) {
+    assert(dtype != RUSH_F32 && channels >= 0);
     if (is_byte(dtype))
         max_bytes(y, x, channels, window, flip_of(dtype));
     else
@@ -77,6 +78,7 @@ INLINE void average_of(void *y, const uint8_t *x, int64_t channels, const PixelW
 
 static void average_pool(void *y, const void *x, int64_t channels, const PixelWindow *window,
                          const Map *codings, float divisor) {
+    assert(codings->a.dtype != RUSH_F32 && channels >= 0);
     if (is_byte(codings->a.dtype))
         average_of(y, x, channels, window, codings, divisor, 1);
     else

@@ -50,6 +50,15 @@ typedef struct Int8Encoder {
     Int8Ahead ahead;
 } Int8Encoder;
 
+/* What each set's `encode` and `multiply` assert. */
+static inline bool int8_rows_fit(const Int8Rows *rows, const Int8Weights *weights) {
+    return rows->count > 0 && rows->count <= INT8_MAX_ROWS && rows->depth <= 4 * weights->quads;
+}
+
+static inline bool int8_span_fits(const Int8Weights *weights, int64_t first, int64_t count) {
+    return first >= 0 && first + count <= weights->panels && count * INT8_PANEL <= INT8_SPAN;
+}
+
 typedef struct Int8ProductKernels {
     DerivedForm facts;
     size_t (*facts_bytes)(const Int8Weights *weights);

@@ -242,6 +242,8 @@ static bool rescale_activated(const Rescale *rescale, const RescaleBlock *block)
 }
 
 static void rescale(const Rescale *r, const RescaleBlock *b, bool floats) {
+    assert(b->rows > 0 && b->columns > 0 && b->columns <= b->sums_stride);
+    assert(b->columns <= INT8_SPAN && !(r->activation && r->table));
     if (r->activation && changes_floats(&r->activated)) {
         if (floats || !rescale_activated(r, b))
             rescale_staged(r, b, floats);

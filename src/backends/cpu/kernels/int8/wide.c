@@ -39,6 +39,7 @@ INLINE void multiply_float_rows(const float *x, const Int8Rows *a, const int8_t 
 
 static void multiply_floats(const Int8Rows *a, const Int8Weights *weights, int64_t first,
                             int64_t count, float *sums) {
+    assert(int8_rows_fit(a, weights) && int8_span_fits(weights, first, count));
     for (int64_t column = 0; column < count * INT8_PANEL; column += PAIR * LANES) {
         const int8_t *w = weights->data + column % INT8_PANEL * 4 +
                           (first + column / INT8_PANEL) * weights->quads * INT8_QUAD_BYTES;
@@ -60,6 +61,7 @@ static void multiply_floats(const Int8Rows *a, const Int8Weights *weights, int64
 
 static void split_words(uint8_t *restrict low, uint8_t *restrict high, const uint16_t *restrict x,
                         int64_t count) {
+    assert(are_apart(low, high, count));
     int64_t i = 0;
     for (; i + INT8_GROUP <= count; i += INT8_GROUP)
         for (int k = 0; k < INT8_GROUP; k++)
@@ -70,6 +72,7 @@ static void split_words(uint8_t *restrict low, uint8_t *restrict high, const uin
 
 /* A double holds the whole sum, so that it is rounded only once. */
 static void join_sums(void *low, const int32_t *high, int64_t rows, int64_t columns) {
+    assert(columns <= INT8_SPAN);
     typedef double Doubles __attribute__((vector_size(8 * LANES)));
     for (int64_t row = 0; row < rows * INT8_SUMS_STRIDE; row += INT8_SUMS_STRIDE)
         for (int64_t at = row; at < row + columns; at += LANES) {

@@ -34,6 +34,7 @@ INLINE void transform_products(VecBits *m, const int64_t step) {
 }
 
 static void transform_weights(Cell *to, const int8_t *panel, int64_t quads) {
+    assert(4 * quads % INT8_CHANNELS == 0 && is_aligned(to));
     for (int64_t pair = 0; pair < 2 * quads; pair++)
         EACH_PART {
             const int8_t *from = panel + pair % quads * INT8_QUAD_BYTES + i * LANES * 4;
@@ -49,6 +50,7 @@ static void transform_weights(Cell *to, const int8_t *panel, int64_t quads) {
 
 static void transform_tile(int32_t *to, const uint8_t *const pixels[INT8_POINTS], int64_t quads,
                            const Coding *x) {
+    assert(4 * quads % INT8_CHANNELS == 0 && is_byte(x->dtype));
     const uint8_t flip = flip_of(x->dtype);
     const int16_t zeros = (int16_t)(4 * (x->zero_point + flip));
     for (int64_t quad = 0; quad < quads; quad += LANES)
@@ -94,6 +96,7 @@ INLINE void multiply_point(VecBits to[INT8_ROWS][PARTS], const int32_t *x, const
 
 static void multiply(const int32_t *stack, const Cell *panel, int64_t quads, int32_t *upper,
                      int32_t *lower) {
+    assert(quads > 0 && is_aligned(panel));
     VecBits products[INT8_POINTS][INT8_ROWS][PARTS];
     for (int64_t k = 0; k < INT8_POINTS; k++)
         multiply_point(products[k], stack + k * INT8_ROWS * 2 * quads, panel + k * 2 * quads,

@@ -3,7 +3,6 @@
 #include "backends/cpu/kernels/int8/elementwise.h"
 #include "backends/cpu/kernels/int8/wide.h"
 #include "backends/cpu/kernels/isa.h"
-#include "base/memory.h"
 
 typedef struct FloatTile {
     int64_t rows, depth;
@@ -25,6 +24,7 @@ static size_t tile_bytes(const Int8Weights *weights, int64_t rows) {
 }
 
 static void encode(Int8Encoder *encoder, const Int8Rows *rows, void *memory) {
+    assert(int8_rows_fit(rows, encoder->weights) && is_aligned(memory));
     (void)encoder;
     FloatTile *tile = memory;
     *tile = (FloatTile){rows->count, rows->depth};
@@ -55,6 +55,7 @@ static void add_piece(const FloatTile *tile, int64_t first, int64_t k, Int8Weigh
 
 static void multiply(const void *memory, const Int8Weights *weights, int64_t first, int64_t count,
                      int32_t *sums) {
+    assert(int8_span_fits(weights, first, count) && is_aligned(sums));
     const FloatTile *tile = memory;
     for (int64_t r = 0; r < tile->rows; r++)
         memset(sums + r * INT8_SUMS_STRIDE, 0, (size_t)count * INT8_PANEL * sizeof *sums);

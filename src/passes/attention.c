@@ -30,12 +30,12 @@ static bool is_factor(const Value *value) {
 }
 
 /* What is left of `value` without the scalar factors that go into `scale`. */
-static Value *unscaled(Dtype dtype, Value *value, double *scale) {
+static Value *unscaled(Value *value, double *scale) {
     for (;;) {
         Value *rest = NULL, *factor = NULL;
-        if (matches_in(dtype, value, BINARY("mul", ANY(&rest), ANY_THAT(is_factor, &factor))))
+        if (matches(value, BINARY("mul", ANY(&rest), ANY_THAT(is_factor, &factor))))
             *scale *= uniform_number(factor);
-        else if (matches_in(dtype, value, BINARY("div", ANY(&rest), ANY_THAT(is_factor, &factor))))
+        else if (matches(value, BINARY("div", ANY(&rest), ANY_THAT(is_factor, &factor))))
             *scale /= uniform_number(factor);
         else
             return value;
@@ -48,29 +48,6 @@ static bool is_over_keys(const Value *value) {
     const Attr *axes = rush_attr_find(node, node->op == &op_softmax ? "axis" : "axes");
     return value->rank == 4 && axes->count == 1 && axes->ints[0] == 3 &&
            !(node->op == &op_softmax && rush_attr_int(node, "log"));
-}
-
-/* Whether attention gives what adding this mask does. Without the guard, a row that is hidden whole
- * gives NaN, and attention would give zeros. In 16 bits, a row that is all far from 0 would round
- * its scores away. */
-static bool adds_alike(const Value *mask, bool guarded) {
-    enum { FAR_FROM_0 = 8 };
-    bool rounds = dtype_is_half(mask->dtype);
-    if (guarded && !rounds)
-        return true;
-    int64_t keys = mask->rank ? mask->shape[mask->rank - 1] : 1;
-    for (int64_t row = 0, count = mask->data ? ELEMENTS(mask) : 0; row < count; row += keys) {
-        double peak = -INFINITY;
-        for (int64_t i = row; i < row + keys; i++) {
-            double number = load_real(mask->data, mask->dtype, i);
-            if (!guarded && !isfinite(number))
-                return false;
-            peak = fmax(peak, number);
-        }
-        if (rounds && fabs(peak) > FAR_FROM_0)
-            return false;
-    }
-    return mask->data;
 }
 
 /* An added mask of 0 and -inf says no more than its condition, from which backends can skip work.
@@ -118,20 +95,22 @@ bool recover_attention(Rewriter *r, Node *node) {
     bool guarded;
     Value *scores = scores_of(node->inputs[0], &guarded), *v = node->inputs[1];
     Value *unmasked = NULL, *mask = NULL, *product = NULL, *q = NULL, *k = NULL;
-    if (!scores)
+    /* Attention does not round its scores. Where PyTorch rounds them to 16 bits, large ones move by
+     * enough to change its answer. */
+    if (!scores || dtype_is_half(scores->dtype))
         return true;
-    Dtype dtype = node->inputs[0]->dtype;
-    if (!matches_in(dtype, scores, BINARY("add", ANY(&unmasked), ANY(&mask))))
+    if (!matches(scores, BINARY("add", ANY(&unmasked), ANY(&mask))))
         unmasked = scores;
     double scale = 1;
     const Term *q_by_k = NAMED(&product, NODE(matmul, ANY(&q), ANY(&k), NULL));
-    if (!matches_in(dtype, unscaled(dtype, unmasked, &scale), q_by_k) || product->use_count != 1)
+    if (!matches(unscaled(unmasked, &scale), q_by_k) || product->use_count != 1)
         return true;
-    q = unscaled(dtype, q, &scale);
-    k = unscaled(dtype, k, &scale);
-    if (real_dtype(q) != dtype || real_dtype(k) != dtype || !same_batch(q, k) || !same_batch(q, v))
+    q = unscaled(q, &scale);
+    k = unscaled(k, &scale);
+    if (!same_batch(q, k) || !same_batch(q, v) || (mask && !only_broadcasts(mask, q, v)))
         return true;
-    if (mask && !(mask->dtype == dtype && only_broadcasts(mask, q, v) && adds_alike(mask, guarded)))
+    /* Without the guard, a row that is masked whole gives NaN, and attention would give zeros. */
+    if (mask && !guarded && !is_finite_constant(mask))
         return true;
 
     Builder *b = &r->builder;
@@ -139,9 +118,10 @@ bool recover_attention(Rewriter *r, Node *node) {
         k = build_transpose(b, k, 2, 3);
     if (rush_attr_int(node, "transpose_b"))
         v = build_transpose(b, v, 2, 3);
-    return replace(
-        r, node->outputs[0],
-        build(b, &op_attention, IN(q, k, v, plainest_mask(mask)), ATTRS(A_REAL("scale", scale))));
+    Value *y =
+        build(b, &op_attention, IN(q, k, build_convert(b, v, scores->dtype), plainest_mask(mask)),
+              ATTRS(A_REAL("scale", scale)));
+    return replace(r, node->outputs[0], build_convert(b, y, node->outputs[0]->dtype));
 }
 
 /* A value whose heads each repeat those of another: [b, h, 1, n, d] expanded, then merged. */

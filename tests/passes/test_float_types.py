@@ -36,10 +36,11 @@ def normalize(x):
 @every_type
 def test_each_function_is_one_node(dtype):
     weight = torch.linspace(-2, 2, 5, dtype=dtype)
+    wide = torch.promote_types(dtype, torch.float32)
 
     def model(x):
         ramp = (x + 3).clamp(min=0).clamp(max=6)
-        norm = weight * normalize(x.to(torch.promote_types(dtype, torch.float32))).to(dtype)
+        norm = weight * normalize(x.to(wide)).to(dtype)
         return x * x.sigmoid(), ramp / 6, x * ramp / 6, gelu(x), gelu_tanh(x), norm
 
     x = torch.linspace(-5, 5, 60, dtype=dtype).view(12, 5)
@@ -62,30 +63,28 @@ def test_a_float32_result_keeps_the_roundings_inside_it(dtype):
     check(lambda x: x * x.to(dtype).float().sigmoid(), torch.linspace(-5, 5, 60))
 
 
-def attend(q, k, v, mask=0):
-    return (q @ k.transpose(2, 3) / math.sqrt(8) + mask).softmax(-1) @ v
-
-
 @every_type
 def test_attention_is_one_node(dtype):
-    causal = torch.full((6, 6), torch.finfo(dtype).min, dtype=dtype).triu(1)
     wide = torch.promote_types(dtype, torch.float32)
+    causal = torch.full((6, 6), torch.finfo(wide).min, dtype=wide).triu(1)
 
     def model(q, k, v):
-        weights = F.softmax((k * 0.3) @ q.transpose(2, 3), -1, dtype=wide).to(dtype)
+        scores = q.to(wide) @ k.to(wide).transpose(2, 3) / math.sqrt(8) + causal
         whole = F.scaled_dot_product_attention(v, k, q, is_causal=True)
-        return attend(q, k, v, causal), weights @ v, whole
+        return scores.softmax(-1).to(dtype) @ v, whole
 
     program = check(model, *(torch.randn(1, 2, 6, 8).to(dtype) for _ in "qkv"), decompose=True)
-    assert cores(program) == {"attention": 3}
+    assert cores(program)["attention"] == 2
+    assert not cores(program).keys() & {"matmul", "softmax"}
 
 
 @halves
-def test_a_mask_that_rounds_the_scores_away_still_does(dtype):
-    mask = torch.zeros(6, 6, dtype=dtype)
-    mask[0] = -3e4
-    inputs = (torch.randn(1, 2, 6, 8).to(dtype) for _ in "qkv")
-    check(lambda q, k, v: attend(q, k, v, mask), *inputs)
+def test_scores_that_are_rounded_to_16_bits_still_are(dtype):
+    """The first two keys score 4096 and 4097, which neither type tells apart."""
+    q = torch.tensor([[[[64, 1]]]], dtype=dtype)
+    k = torch.tensor([[[[64, 0], [64, 1], [0, 0]]]], dtype=dtype)
+    check(lambda q, k: (q @ k.transpose(2, 3)).softmax(-1) @ k[..., 1:], q, k)
+    check(lambda q, k: (q @ k.transpose(2, 3)).float().softmax(-1).to(dtype) @ k[..., 1:], q, k)
 
 
 @every_type

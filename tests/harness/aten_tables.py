@@ -220,11 +220,30 @@ def forms():
         return {name: form for name in names if (form := form_of(name))}
 
 
+def undressed(name):
+    """The overload whose in-place or `out=` form has this name if it is regular, and its flag."""
+    stem, _, overload = name.partition(".")
+    if stem.endswith("_"):
+        return f"{stem[:-1]}.{overload}", "IN_PLACE"
+    return f"{stem}.{'default' if overload == 'out' else overload.removesuffix('_out')}", "OUT"
+
+
 def forms_text():
-    lines = [HEADING]
+    """A regular form has no row of its own, only a flag in the row of the plain overload."""
+    rows, regular = dict(forms()), collections.defaultdict(list)
     for name, form in forms().items():
+        plain, flag = undressed(name)
+        row = forms().get(plain, Form(plain, form.flags))
+        if form == row._replace(written=("self" if flag == "IN_PLACE" else "out",)) != row:
+            rows[plain] = row
+            regular[plain].append(flag)
+            del rows[name]
+    lines = [HEADING]
+    for name, form in sorted(rows.items()):
+        flags = " | ".join([*form.flags, *regular[name]])
         texts = [name, form.functional, " ".join(form.written), " ".join(form.renamed)]
-        lines.append(f"FORM({', '.join(map(json.dumps, texts))}, {' | '.join(form.flags)})")
+        start = f"FORM({json.dumps(texts)[1:-1]}" if name in forms() else f'PLAIN("{name}"'
+        lines.append(f"{start}, {flags})")
     return "\n".join(lines) + "\n"
 
 

@@ -2,6 +2,7 @@
 
 #include "import/graph/registry.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 enum FormFlags {
@@ -12,6 +13,10 @@ enum FormFlags {
 
     FOREACH = 1 << 2,  /* one call for each element of its lists */
     RESHAPES = 1 << 3, /* changes how its tensor is seen, and none of the elements */
+
+    /* It has a regular form, which needs no row: `abs_.default`; `abs.out` or `add.Scalar_out`. */
+    IN_PLACE = 1 << 4,
+    OUT = 1 << 5,
 };
 
 typedef struct OverloadForm {
@@ -24,8 +29,8 @@ typedef struct OverloadForm {
 static const OverloadForm forms[] = {
 #define FORM(name, functional, written, renamed, flags)                                            \
     {"aten." name, "aten." functional, written, renamed, flags},
+#define PLAIN(name, flags) FORM(name, name, NULL, "", flags) /* no form itself */
 #include "import/aten/forms.def"
-#undef FORM
 };
 
 static const char *const decomposable[] = {
@@ -37,8 +42,24 @@ static int compare_name(const void *name, const void *row) {
     return strcmp(name, *(const char *const *)row);
 }
 
-static const OverloadForm *find_form(const char *op) {
-    return bsearch(op, forms, COUNT_OF(forms), sizeof *forms, compare_name);
+/* Its `written` is NULL if `op` is no form. */
+static OverloadForm find_form(const char *op) {
+    const OverloadForm *row = bsearch(op, forms, COUNT_OF(forms), sizeof *forms, compare_name);
+    const char *dot = strrchr(op, '.'), *end = op + strlen(op);
+    if (row || !dot || dot == op)
+        return row ? *row : (OverloadForm){0};
+    char plain[128] = "";
+    bool in_place = dot[-1] == '_';
+    if (in_place)
+        snprintf(plain, sizeof plain, "%.*s%s", (int)(dot - 1 - op), op, dot);
+    else if (strcmp(dot, ".out") == 0)
+        snprintf(plain, sizeof plain, "%.*s.default", (int)(dot - op), op);
+    else if (end - dot > 4 && strcmp(end - 4, "_out") == 0)
+        snprintf(plain, sizeof plain, "%.*s", (int)(end - 4 - op), op);
+    row = bsearch(plain, forms, COUNT_OF(forms), sizeof *forms, compare_name);
+    if (!row || !(row->flags & (in_place ? IN_PLACE : OUT)))
+        return (OverloadForm){0};
+    return (OverloadForm){op, row->functional, in_place ? "self" : "out", row->renamed, row->flags};
 }
 
 bool decomposing_helps(const char *op) {
@@ -46,8 +67,8 @@ bool decomposing_helps(const char *op) {
     if (starts_with(op, "torch._functorch.predispatch.") ||
         strcmp(op, "aten._make_dual.default") == 0 || strcmp(op, "aten._unpack_dual.default") == 0)
         return true;
-    const OverloadForm *form = find_form(op);
-    op = form ? form->functional : op;
+    OverloadForm form = find_form(op);
+    op = form.written ? form.functional : op;
     return starts_with(op, "aten.") &&
            bsearch(op + strlen("aten."), (const void *)decomposable, COUNT_OF(decomposable),
                    sizeof *decomposable, compare_name);
@@ -177,7 +198,7 @@ static void call_functional(Call *c, const OverloadForm *form, size_t index, Val
 /* ---- Where the results go ---- */
 
 static bool is_resized(const Call *c, const char *target, size_t index) {
-    bool is_in_place = strcmp(find_form(c->b->origin->op)->written, "self") == 0;
+    bool is_in_place = strcmp(find_form(c->b->origin->op).written, "self") == 0;
     return !is_in_place && index < c->result_count &&
            !json_equal(GET(scope_meta(c->scope, target), "sizes"),
                        GET(result_meta(c, index), "sizes"));
@@ -225,7 +246,7 @@ static size_t list_targets(Call *c, const OverloadForm *form, const char ***targ
 
 static Value *convert_form(Call *c) {
     Builder *b = c->b;
-    const OverloadForm *form = find_form(b->origin->op);
+    const OverloadForm found = find_form(b->origin->op), *form = &found;
     const char **targets = NULL;
     size_t count = *form->written ? list_targets(c, form, &targets) : c->result_count;
     Value *declared = builder_array(b, count, sizeof *declared);
@@ -247,16 +268,16 @@ static Value *convert_form(Call *c) {
 }
 
 /* The archive reads the tensor by this result's name from here on, so the view is all it takes. */
-static const Converter *view_row(const OverloadForm *form, bool complex) {
-    const Converter *row = converter_row(form->name, complex);
-    row = row ? row : converter_row(form->functional, complex);
+static const Converter *view_row(OverloadForm form) {
+    const Converter *row = converter_row(form.name, false);
+    row = row ? row : converter_row(form.functional, false);
     return row && (row->flags & ALIASES) ? row : NULL;
 }
 
 static Value *reshape_in_place(Call *c) {
     Value *x = arg_tensor(c, "self");
     const Binding *binding = arg_binding(c, "self");
-    c->row = view_row(find_form(c->b->origin->op), false);
+    c->row = view_row(find_form(c->b->origin->op));
     Value *y = c->row->convert(c);
     if (binding && y != x)
         require(c, !binding->memory->is_weight || binding->view != binding->base,
@@ -267,8 +288,8 @@ static Value *reshape_in_place(Call *c) {
 const Converter *form_converter(const char *op, bool complex) {
     static const Converter of_values = {.convert = convert_form};
     static const Converter of_shapes = {.convert = reshape_in_place};
-    const OverloadForm *form = find_form(op);
-    if (form && (form->flags & RESHAPES))
-        return view_row(form, false) ? &of_shapes : NULL;
-    return form && converter_row(form->functional, complex) ? &of_values : NULL;
+    OverloadForm form = find_form(op);
+    if (form.flags & RESHAPES)
+        return view_row(form) ? &of_shapes : NULL;
+    return form.written && converter_row(form.functional, complex) ? &of_values : NULL;
 }

@@ -13,7 +13,7 @@ typedef struct Bytes {
 /* Gives `path` these contents in one step, or leaves it as it was. A file keeps its owner and mode,
  * and links are followed. A pipe, a device or a name such as /dev/stdout is simply written to. */
 Status file_replace(const char *path, Bytes bytes);
-/* Quicker, for a file that nobody else uses: a failure may leave a part of it. */
+/* Quicker, but a failure may leave a part of it. A new file is for this user alone. */
 Status file_write(const char *path, Bytes bytes);
 /* Appends the file to `contents`. */
 Status file_read(const char *path, Text *contents);

@@ -146,9 +146,10 @@ def test_the_cache_is_reused_and_rebuilt_if_damaged(tmp_path, monkeypatch):
     def entries():
         [program] = programs(archive)
         assert_close(program(x), model(x))
-        return {path: path.stat().st_ino for path in (tmp_path / "rushlight" / "cuda").iterdir()}
+        return {path: path.stat().st_mtime_ns for path in tmp_path.glob("rushlight/cuda/*")}
 
     first = entries()
+    assert first
     assert entries() == first
     assert not any(path.stat().st_mode & 0o077 for path in (tmp_path / "rushlight", *first))
     for path in first:

@@ -194,6 +194,7 @@ def test_more_tables():
         "neg": torch.neg,
         "sign": torch.sign,
         "mish": F.mish,
+        "i0e": torch.special.i0e,
         "from a scalar": lambda x: 0.37 - x,
         "over a scalar": lambda x: x / -1.7,
     }

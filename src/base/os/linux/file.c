@@ -125,7 +125,7 @@ Status file_replace(const char *path, Bytes bytes) {
 }
 
 Status file_write(const char *path, Bytes bytes) {
-    int file = open(path, O_CREAT | O_TRUNC | O_WRONLY | O_CLOEXEC, 0666);
+    int file = open(path, O_CREAT | O_TRUNC | O_WRONLY | O_CLOEXEC, 0600);
     bool written = file >= 0 && close_after(file, write_all(file, bytes));
     return written ? NULL : fail_errno("cannot write %s", path);
 }

@@ -1,6 +1,7 @@
 #include "backends/cpu/lower/float/conv.h"
 
 #include "backends/cpu/lower/lowerings.h"
+#include "ir/window.h"
 
 Conv conv_geometry(const Node *node) {
     const Value *x = node->inputs[0], *weight = node->inputs[1], *y = node->outputs[0];
@@ -10,15 +11,14 @@ Conv conv_geometry(const Node *node) {
     };
     conv.inputs = node->op == &op_conv ? weight->shape[1] * conv.groups : weight->shape[0];
     conv.outputs = node->op == &op_conv ? weight->shape[0] : weight->shape[1] * conv.groups;
+    Window window = window_with_rank(window_between(node, x->shape, y->shape), SPATIAL);
     for (int i = 0; i < SPATIAL; i++) {
-        int axis = i - (SPATIAL + 2 - x->rank);
-        bool real = axis >= 0;
-        conv.in[i] = real ? x->shape[2 + axis] : 1;
-        conv.out[i] = real ? y->shape[2 + axis] : 1;
-        conv.kernel[i] = real ? weight->shape[2 + axis] : 1;
-        conv.stride[i] = real ? rush_attr_ints(node, "stride")[axis] : 1;
-        conv.dilation[i] = real ? rush_attr_ints(node, "dilation")[axis] : 1;
-        conv.before[i] = real ? rush_attr_ints(node, "before")[axis] : 0;
+        conv.in[i] = window.sizes[i];
+        conv.out[i] = window.steps[i];
+        conv.kernel[i] = window.kernel[i];
+        conv.stride[i] = window.stride[i];
+        conv.dilation[i] = window.dilation[i];
+        conv.before[i] = window.before[i];
     }
     return conv;
 }

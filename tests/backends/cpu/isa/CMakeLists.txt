@@ -1,3 +1,7 @@
+if(NOT CMAKE_CROSSCOMPILING AND NOT avx2 IN_LIST RUSH_ISAS)
+  return() # the wider sets are emulated on AVX2
+endif()
+
 # The runner that tests/harness/emulated.py talks to. A cross build gives the one for qemu-aarch64.
 add_executable(isa_runner EXCLUDE_FROM_ALL runner.c)
 if(CMAKE_CROSSCOMPILING)

@@ -24,6 +24,8 @@ def planted():
     """Layer 4 looks only at the small differences between large inputs, which rounding loses."""
     layers = [layer for _ in range(4) for layer in (nn.Linear(32, 32), nn.ReLU())]
     layers[2].bias.data += 2000
+    # A bias that resembles a column of weights is taken to cancel an offset, and stays float.
+    layers[2].weight.data -= layers[2].weight.data.mean(0)
     layers[4].weight.data -= layers[4].weight.data.mean(1, keepdim=True)
     return nn.Sequential(*layers[:-1])
 

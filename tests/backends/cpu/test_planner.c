@@ -52,7 +52,7 @@ static void plan_addition(Planner *p, const Node *first, const Node *last, float
     s.own = plan_buffer(p, TENSOR_BYTES);
     plan_step(p, (Step){"add", add_task, LENGTH, .tasks = 5}, &s, sizeof s);
     if (probes)
-        plan_step(p, (Step){"probe", probe_task, .tasks = 1, SCRATCH_BYTES}, &s, sizeof s);
+        plan_step(p, (Step){"probe", probe_task, 1, .tasks = 1, SCRATCH_BYTES}, &s, sizeof s);
 }
 
 static void add_one(Planner *p, const Node *node) {

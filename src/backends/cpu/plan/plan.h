@@ -36,7 +36,7 @@ typedef struct Step {
      * thread starts on its own even share of the tasks, in order, and then helps the others. */
     void (*task)(const void *args, const Worker *w);
     int64_t units, cycles;
-    size_t tasks; /* in place of `cycles`. Without `units`, each task is one */
+    size_t tasks; /* in place of `cycles`. With no units there are no tasks, whatever this says */
     size_t scratch_bytes;
     /* Optional. Runs first, on one thread, without `scratch`; its failure is the node's. */
     Status (*check)(const void *args, const Worker *w);

@@ -46,7 +46,7 @@ void plan_step(Planner *p, Step step, const void *args, size_t args_bytes) {
     Arena *arena = &p->plan->arena;
     step.name = p->joined_name ? p->joined_name : step.name;
     if (!step.units)
-        step.units = (int64_t)step.tasks;
+        step.tasks = 0;
     else if (!step.tasks)
         step.tasks = plan_tasks(p, step.units, step.cycles);
     PlannedStep planned = {step, arena_copy(arena, args, args_bytes), p->overwriting,

@@ -140,8 +140,7 @@ static Ref plan_packing(Planner *p, const Node *node) {
     WeightPacking packing = packing_of(node);
     packing.from = plan_input(p, node->inputs[1], ROW_MAJOR).at;
     packing.to = plan_floats(p, (int64_t[]){packing.groups, group_floats(&packing)}, 2);
-    plan_step(p, (Step){.name = "pack_weights", .task = pack_task, .tasks = 1}, &packing,
-              sizeof packing);
+    plan_step(p, (Step){"pack_weights", pack_task, .units = 1}, &packing, sizeof packing);
     return packing.to;
 }
 

@@ -143,7 +143,7 @@ bool plan_decoding(Planner *p, const Node *attention, const AttentionOperands *o
                   .units = d.batches * d.key_heads,
                   .cycles = d.group * d.chunks * head->v_width / 8};
     plan_join_steps(p, "decoding attention");
-    plan_step(p, (Step){.task = attend_task, .tasks = d.tasks}, &d, sizeof d);
+    plan_step(p, (Step){.task = attend_task, (int64_t)d.tasks, .tasks = d.tasks}, &d, sizeof d);
     plan_step(p, merge, &d, sizeof d);
     return true;
 }

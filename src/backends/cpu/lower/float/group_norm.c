@@ -102,7 +102,7 @@ static void lower_group_norm(Planner *p, const Node *node) {
     int64_t units = g.batch * g.blocks, cycles = BLOCK_PIXELS * g.channels / 2;
     plan_join_steps(p, "group_norm");
     plan_step(p, (Step){.task = moments_task, units, cycles}, &g, sizeof g);
-    plan_step(p, (Step){.task = terms_task, .tasks = (size_t)g.batch}, &g, sizeof g);
+    plan_step(p, (Step){.task = terms_task, g.batch, .tasks = (size_t)g.batch}, &g, sizeof g);
     plan_step(p, (Step){.task = standardize_task, units, cycles}, &g, sizeof g);
 }
 

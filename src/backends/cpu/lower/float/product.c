@@ -221,10 +221,12 @@ void plan_product(Planner *p, const char *name, const Product *product) {
     choose_parts(&step,
                  (int64_t)plan_tasks(p, step.batch_count * tiles, 6 * gemm_depth(shape) + 30),
                  plan_threads(p));
+    size_t tasks = step.batch_parts * step.row_parts * step.column_parts;
     plan_step(p,
               (Step){.name = name,
                      .task = product_task,
-                     .tasks = step.batch_parts * step.row_parts * step.column_parts,
+                     .units = (int64_t)tasks,
+                     .tasks = tasks,
                      .scratch_bytes = scratch},
               &step, sizeof step);
     plan_rounding(p, &product->output);

@@ -89,6 +89,7 @@ void plan_winograd(Planner *p, const ConvPlan *plan) {
         p,
         (Step){.name = "winograd",
                .task = winograd_task,
+               .units = (int64_t)(g.blocks * g.column_parts),
                .tasks = g.blocks * g.column_parts,
                .scratch_bytes = g.kernels->scratch_bytes(conv, divide_up(tiles, blocks), g.depth)},
         &g, sizeof g);

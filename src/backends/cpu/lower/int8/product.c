@@ -327,6 +327,7 @@ static void plan_int8_product(Planner *p, const Node *node, Int8Product *a) {
                 : a->planes[0].dtype == RUSH_F32 ? "matmul of int8 weights"
                                                  : "int8 matmul",
         .task = product_task,
+        .units = (int64_t)(a->row_tasks * a->column_tasks),
         .tasks = a->row_tasks * a->column_tasks,
         .scratch_bytes =
             (size_t)(a->tiles_at + a->block_rows / a->tile_rows * a->plane_count * a->tile_bytes),

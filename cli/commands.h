@@ -1,6 +1,5 @@
 /* What each command does. */
-#ifndef RUSH_CLI_COMMANDS_H
-#define RUSH_CLI_COMMANDS_H
+#pragma once
 
 #include "job.h"
 
@@ -10,5 +9,3 @@ Status command_explain(Job *job);
 Status command_compare(Job *job);
 Status command_bench(Job *job);
 Status command_ops(Job *job);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a command holds, and how it comes by its models. */
-#ifndef RUSH_CLI_JOB_H
-#define RUSH_CLI_JOB_H
+#pragma once
 
 #include "options.h"
 
@@ -42,5 +41,3 @@ Status open_model(Job *job);
 Status open_context(Job *job);
 /* Its outputs are the truth, so it takes none of the options that would change them. */
 Status open_float_model(Job *job);
-
-#endif

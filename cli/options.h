@@ -1,6 +1,5 @@
 /* The command line, and its help. */
-#ifndef RUSH_CLI_OPTIONS_H
-#define RUSH_CLI_OPTIONS_H
+#pragma once
 
 #include "base/memory.h"
 
@@ -43,5 +42,3 @@ typedef struct Options {
 /* argv[0] is the command's name. */
 Status options_parse(int argc, char **argv, unsigned groups, Arena *arena, Options *options);
 void options_print_help(unsigned groups);
-
-#endif

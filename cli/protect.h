@@ -1,9 +1,6 @@
 /* Keeps a command from writing over a file that it reads. */
-#ifndef RUSH_CLI_PROTECT_H
-#define RUSH_CLI_PROTECT_H
+#pragma once
 
 #include "job.h"
 
 Status protect_operands(Job *job);
-
-#endif

@@ -1,6 +1,5 @@
 /* Between the files that a command names and a method's tensors. */
-#ifndef RUSH_CLI_TENSORS_H
-#define RUSH_CLI_TENSORS_H
+#pragma once
 
 #include "arrays/npy.h"
 
@@ -16,5 +15,3 @@ Status invent_inputs(const rush_method_info *method, Arena *arena, rush_tensor *
 
 /* Its name, type and shape, and its elements or their range. */
 void print_summary(const Array *array);
-
-#endif

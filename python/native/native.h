@@ -1,6 +1,5 @@
 /* rushlight._native: rushlight.h as Python sees it. _native.pyi describes its functions. */
-#ifndef RUSH_PYTHON_NATIVE_H
-#define RUSH_PYTHON_NATIVE_H
+#pragma once
 
 #include <Python.h>
 
@@ -39,5 +38,3 @@ extern PyMethodDef program_functions[];
 /* ---- context.c ---- */
 
 extern PyMethodDef context_functions[];
-
-#endif

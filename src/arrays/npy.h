@@ -1,6 +1,5 @@
 /* NumPy's .npy and .npz files. */
-#ifndef RUSH_ARRAYS_NPY_H
-#define RUSH_ARRAYS_NPY_H
+#pragma once
 
 #include "base/memory.h"
 #include "base/os/file.h"
@@ -43,5 +42,3 @@ Status npz_open(Bytes bytes, const char *path, Arena *arena, Arrays *arrays);
 Status npz_read_part(void *data, Arena *arena, rush_tensor *part);
 /* Replaces `path` in one step, or leaves it as it was. */
 Status npz_write(const char *path, Arrays arrays);
-
-#endif

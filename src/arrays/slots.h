@@ -1,6 +1,5 @@
 /* Matches the arrays of a file with a method's tensors. */
-#ifndef RUSH_ARRAYS_SLOTS_H
-#define RUSH_ARRAYS_SLOTS_H
+#pragma once
 
 #include "arrays/npy.h"
 
@@ -17,5 +16,3 @@ size_t slots_find(Slots slots, const char *name);
 Status slots_fill(Arrays arrays, Slots slots, Arena *arena, rush_tensor **tensors);
 /* Gives a tensor the input's dtype, where that is safe. */
 Status input_convert(rush_tensor *tensor, const rush_tensor_info *info, Arena *arena);
-
-#endif

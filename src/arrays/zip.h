@@ -1,6 +1,5 @@
 /* A zip file in memory, as a .pt2 and a .npz both are. Its failures speak of the file as "it". */
-#ifndef RUSH_ARRAYS_ZIP_H
-#define RUSH_ARRAYS_ZIP_H
+#pragma once
 
 #include "base/os/file.h"
 #include "base/table.h"
@@ -44,5 +43,3 @@ Status zip_start(const Zip *zip, const ZipEntry *entry, Arena *arena, ZipReader 
 uint64_t zip_left(const ZipReader *reader);
 /* The next `count` bytes, at most zip_left. The checksum is tested with the last. */
 Status zip_next(ZipReader *reader, void *to, size_t count);
-
-#endif

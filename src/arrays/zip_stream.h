@@ -1,6 +1,5 @@
 /* Bytes in memory, as minizip reads or writes them in place of a file. */
-#ifndef RUSH_ARRAYS_ZIP_STREAM_H
-#define RUSH_ARRAYS_ZIP_STREAM_H
+#pragma once
 
 #include "base/text.h"
 
@@ -12,5 +11,3 @@ typedef struct ZipStream {
 } ZipStream;
 
 zlib_filefunc64_def zip_stream_functions(ZipStream *stream);
-
-#endif

@@ -1,6 +1,5 @@
 /* A float32 as its bits, and back. */
-#ifndef RUSH_BASE_BITS_H
-#define RUSH_BASE_BITS_H
+#pragma once
 
 #include <stdint.h>
 #include <string.h>
@@ -16,5 +15,3 @@ static inline float float_from_bits(uint32_t bits) {
     memcpy(&value, &bits, sizeof value);
     return value;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* hash_bytes with no seed, at the speed of memory. */
-#ifndef RUSH_BASE_CHECKSUM_H
-#define RUSH_BASE_CHECKSUM_H
+#pragma once
 
 #include "base/os/file.h"
 #include "base/pool.h"
@@ -8,5 +7,3 @@
 uint64_t checksum(Bytes bytes);
 /* One for them all, in this order. Each is a task for the pool. */
 uint64_t checksum_ranges(const Bytes *ranges, size_t count, Pool *pool);
-
-#endif

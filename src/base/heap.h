@@ -1,6 +1,5 @@
 /* All of the library's memory comes from here. Every allocation may return NULL. */
-#ifndef RUSH_BASE_HEAP_H
-#define RUSH_BASE_HEAP_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -23,5 +22,3 @@ void *memory_allocate_past_limit(size_t bytes);
 /* Counts what another library allocates towards that cap. False if there is not so much to give. */
 bool memory_charge(size_t bytes);
 void memory_refund(size_t bytes);
-
-#endif

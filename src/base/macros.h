@@ -1,9 +1,6 @@
-#ifndef RUSH_BASE_MACROS_H
-#define RUSH_BASE_MACROS_H
+#pragma once
 
 #include "rushlight.h"
 
 #define PRINTF(format_index) RUSH_PRINTF(format_index)
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
-
-#endif

@@ -1,6 +1,5 @@
 /* Arenas. Every allocation may return NULL. */
-#ifndef RUSH_BASE_MEMORY_H
-#define RUSH_BASE_MEMORY_H
+#pragma once
 
 #include "base/heap.h"
 #include "base/status.h"
@@ -46,5 +45,3 @@ bool arena_grow(Arena *arena, void *items_address, size_t count, size_t element_
 static inline size_t align_up(size_t bytes, size_t alignment) {
     return (bytes + alignment - 1) / alignment * alignment;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Public structs begin with their size, so a caller may be older or newer than the library. */
-#ifndef RUSH_BASE_OPTIONS_H
-#define RUSH_BASE_OPTIONS_H
+#pragma once
 
 #include "base/status.h"
 
@@ -16,5 +15,3 @@ static inline size_t list_length(const char *const *list) {
         length++;
     return length;
 }
-
-#endif

@@ -1,8 +1,7 @@
 /* AddressSanitizer knows only where an allocation ends. Whoever divides one among tensors poisons
  * what lies between them, and the sanitizer then stops at any access there. Other builds compile
  * these to nothing. A range starts at a multiple of 8. */
-#ifndef RUSH_BASE_POISON_H
-#define RUSH_BASE_POISON_H
+#pragma once
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -13,6 +12,4 @@
 #define POISONING 0
 #define poison(data, bytes) ((void)sizeof(data), (void)sizeof(bytes))
 #define unpoison(data, bytes) poison(data, bytes)
-#endif
-
 #endif

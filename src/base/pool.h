@@ -1,6 +1,5 @@
 /* The thread pool. rush_pool_create and rush_pool_destroy are in rushlight.h. */
-#ifndef RUSH_BASE_POOL_H
-#define RUSH_BASE_POOL_H
+#pragma once
 
 #include "base/status.h"
 
@@ -13,5 +12,3 @@ int pool_threads(const Pool *pool);
 /* Calls `task` for each index below `count`, and waits for them all. `thread` is below
  * pool_threads, and no two tasks of one call have the same at once. Callers may share a pool. */
 void pool_run(Pool *pool, size_t count, Task task, void *user);
-
-#endif

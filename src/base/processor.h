@@ -1,6 +1,5 @@
 /* What the processor can do, and the CPUs that --target may name. */
-#ifndef RUSH_BASE_PROCESSOR_H
-#define RUSH_BASE_PROCESSOR_H
+#pragma once
 
 #include "base/os/isa.h"
 #include "base/status.h"
@@ -17,5 +16,3 @@ Status processor_detect(Processor *processor);
 Status processor_check_target(const char *target);
 /* This machine's for "". A target that is no CPU is an NPU's chip, whose own cores are Arm's. */
 Status processor_of_target(const char *target, Processor *processor);
-
-#endif

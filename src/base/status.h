@@ -1,6 +1,5 @@
 /* Failures that gather context on their way up. */
-#ifndef RUSH_BASE_STATUS_H
-#define RUSH_BASE_STATUS_H
+#pragma once
 
 #include "base/macros.h"
 
@@ -31,5 +30,3 @@ Status status_append(Status status, const char *format, ...) PRINTF(2);
 
 /* The first failure, if any. A second is freed. */
 Status status_first(Status first, Status second);
-
-#endif

@@ -1,6 +1,5 @@
 /* A hash set of pointers, in an arena. Start from {.equal = ...}. */
-#ifndef RUSH_BASE_TABLE_H
-#define RUSH_BASE_TABLE_H
+#pragma once
 
 #include "base/memory.h"
 
@@ -18,5 +17,3 @@ void *table_find(const Table *table, uint64_t hash, const void *item);
 
 /* XXH3, whose results the file format relies on. */
 uint64_t hash_bytes(uint64_t seed, const void *bytes, size_t count);
-
-#endif

@@ -1,7 +1,6 @@
 /* A growing string, or any bytes with a zero after them. Start from {0}. Once memory has run out
  * `failed` stays set, so one check at the end is enough. */
-#ifndef RUSH_BASE_TEXT_H
-#define RUSH_BASE_TEXT_H
+#pragma once
 
 #include "base/macros.h"
 
@@ -20,5 +19,3 @@ void *text_add_bytes(Text *text, const void *bytes, size_t count);
 /* The string, for memory_release, or NULL if memory ran out. `text` is empty again. */
 char *text_finish(Text *text);
 void text_release(Text *text);
-
-#endif

@@ -1,11 +1,8 @@
 /* `compare --float`: where a quantized model's accuracy goes. */
-#ifndef RUSH_COMPILER_ATTRIBUTION_H
-#define RUSH_COMPILER_ATTRIBUTION_H
+#pragma once
 
 #include "compiler/report.h"
 
 /* Sets `float` in the findings. */
 Status attribute_noise(const Trial *trial, json_t *findings);
 void print_attribution(Text *text, const json_t *attribution);
-
-#endif

@@ -1,6 +1,5 @@
 /* How far a tensor is from the one that it should equal. */
-#ifndef RUSH_COMPILER_DIFFERENCE_H
-#define RUSH_COMPILER_DIFFERENCE_H
+#pragma once
 
 #include "base/memory.h"
 #include "ir/type.h"
@@ -39,5 +38,3 @@ typedef struct Tolerance {
  * enough, at least the size of the terms, which shows in how far the element follows its inputs. */
 Status share_of_difference(const Tensor *got, const Tensor *expected, const Tolerance *tolerance,
                            Difference *d);
-
-#endif

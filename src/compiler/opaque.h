@@ -1,7 +1,6 @@
 /* What `compare` and the audit share, to look inside a partition whose backend shows no inner
  * value. See RUSH_OPAQUE. */
-#ifndef RUSH_COMPILER_OPAQUE_H
-#define RUSH_COMPILER_OPAQUE_H
+#pragma once
 
 #include "base/os/file.h"
 #include "ir/extract.h"
@@ -45,5 +44,3 @@ double steps_tolerated(const rush_backend *backend, const Node *node);
 /* The elements of a mask with all those that hide a score at one depth, since float16 has no room
  * to keep theirs; those of any other value as they are. NULL if memory ran out. */
 const void *levelled(Arena *arena, const Value *value, const void *data);
-
-#endif

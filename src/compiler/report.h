@@ -1,7 +1,6 @@
 /* What the reports share. Each builds its findings as JSON and prints its text from that, so the
  * two formats cannot disagree. */
-#ifndef RUSH_COMPILER_REPORT_H
-#define RUSH_COMPILER_REPORT_H
+#pragma once
 
 #include "ir/graph.h"
 
@@ -53,5 +52,3 @@ typedef struct Trial {
 
 Status trial_open(rush_context *context, const rush_trial *given, Arena *arena, Trial *trial);
 Status trial_run(const Trial *trial);
-
-#endif

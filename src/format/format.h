@@ -1,6 +1,5 @@
 /* The .rush file. docs/format.md specifies it. */
-#ifndef RUSH_FORMAT_FORMAT_H
-#define RUSH_FORMAT_FORMAT_H
+#pragma once
 
 #include "ir/module.h"
 
@@ -29,5 +28,3 @@ Status format_read(Bytes image, Module *module, Checksums *checksums);
 
 /* True if all but the weights of `image` is still what gave those checksums. */
 bool format_keeps_description(Bytes image, const Checksums *checksums);
-
-#endif

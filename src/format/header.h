@@ -1,6 +1,5 @@
 /* What the reader and the writer agree on. */
-#ifndef RUSH_FORMAT_HEADER_H
-#define RUSH_FORMAT_HEADER_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -26,5 +25,3 @@ static inline size_t format_blocks(size_t data_bytes) {
 }
 
 enum ValueFlags { VALUE_QUANTIZED = 1, VALUE_CONSTANT = 2 };
-
-#endif

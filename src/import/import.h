@@ -1,6 +1,5 @@
 /* Reads a .pt2 archive into core operators. */
-#ifndef RUSH_IMPORT_IMPORT_H
-#define RUSH_IMPORT_IMPORT_H
+#pragma once
 
 #include "ir/module.h"
 
@@ -20,5 +19,3 @@ Status import_pt2(Bytes archive, const ImportOptions *options, Module *module);
 const char *import_op_name(size_t index);
 /* The core operators that it is built on, separated by spaces. Empty if it needs none. */
 const char *import_op_core(size_t index);
-
-#endif

@@ -2,8 +2,7 @@
  *
  * The first failure sticks in `status`. From then on every call returns a harmless placeholder (a
  * scalar), so a caller builds straight through and looks at `status` once, at the end. */
-#ifndef RUSH_IR_BUILDER_H
-#define RUSH_IR_BUILDER_H
+#pragma once
 
 #include "ir/graph.h"
 
@@ -66,5 +65,3 @@ Value *build_input(Builder *b, Dtype dtype, const int64_t *shape, int rank);
 void build_output(Builder *b, Value *value);
 /* `data` is row-major and aligned to its element. It is not copied, and must outlive the graph. */
 Value *build_constant(Builder *b, Dtype dtype, const int64_t *shape, int rank, const void *data);
-
-#endif

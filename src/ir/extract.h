@@ -1,6 +1,5 @@
 /* A run of nodes as a graph of its own, which is how a backend is handed a partition. */
-#ifndef RUSH_IR_EXTRACT_H
-#define RUSH_IR_EXTRACT_H
+#pragma once
 
 #include "ir/graph.h"
 
@@ -16,5 +15,3 @@ typedef struct Extract {
 /* Copies nodes [first, end) but for size nodes. Sizes that they read as data become inputs. */
 Status graph_extract(Arena *arena, const Graph *graph, const size_t *read_ends, size_t first,
                      size_t end, Extract *extract);
-
-#endif

@@ -1,6 +1,5 @@
 /* Graphs. The structs are public, in rushlight_backend.h; one arena owns all of a graph. */
-#ifndef RUSH_IR_GRAPH_H
-#define RUSH_IR_GRAPH_H
+#pragma once
 
 #include "base/text.h"
 #include "ir/op.h"
@@ -81,5 +80,3 @@ void graph_print(Text *text, const Graph *graph);
 /* True of `size` nodes, and of arithmetic and checks on sizes and scalar constants. They are
  * evaluated when a plan is made, so no backend sees them. */
 bool node_is_size(const Node *node);
-
-#endif

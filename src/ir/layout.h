@@ -1,6 +1,5 @@
 /* Constants in blocked layouts: see rush_layout. NULL is the row-major layout. */
-#ifndef RUSH_IR_LAYOUT_H
-#define RUSH_IR_LAYOUT_H
+#pragma once
 
 #include "ir/graph.h"
 
@@ -16,5 +15,3 @@ Status constant_pack(const Value *constant, const Layout *layout, void *to);
 /* The constant's own data if it is in `layout` already, or else a copy in `arena`. NULL if memory
  * ran out. */
 const void *constant_in_layout(const Value *constant, const Layout *layout, Arena *arena);
-
-#endif

@@ -1,6 +1,5 @@
 /* A whole model: what the importer makes, the passes change, and a .rush file holds. */
-#ifndef RUSH_IR_MODULE_H
-#define RUSH_IR_MODULE_H
+#pragma once
 
 #include "base/os/file.h"
 #include "ir/graph.h"
@@ -81,5 +80,3 @@ Status module_find_method(const Module *module, const char *name, const Method *
 /* Calls `visit` on each method's graph and every graph inside it, the innermost first. */
 Status module_each_graph(const Module *module, Status (*visit)(void *user, Graph *graph),
                          void *user);
-
-#endif

@@ -1,6 +1,5 @@
 /* Everything about a core operator, in one place. Passes ask it, and keep no lists of their own. */
-#ifndef RUSH_IR_OP_H
-#define RUSH_IR_OP_H
+#pragma once
 
 #include "base/memory.h"
 #include "ir/type.h"
@@ -139,5 +138,3 @@ typedef struct rush_op {
     /* May be NULL. How many products a node of known sizes must form. */
     double (*multiplies)(const Node *node);
 } Op;
-
-#endif

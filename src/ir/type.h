@@ -1,6 +1,5 @@
 /* Dtypes, shapes and quantization parameters. */
-#ifndef RUSH_IR_TYPE_H
-#define RUSH_IR_TYPE_H
+#pragma once
 
 #include "base/status.h"
 #include "rushlight_backend.h"
@@ -59,5 +58,3 @@ void view_copy(void *to, const View *to_view, const void *from, const View *from
 bool quant_equal(const Quant *a, const Quant *b);
 /* How many blocks cover a shape, or UNKNOWN. */
 int64_t quant_block_count(const int64_t *block, const int64_t *shape, int rank);
-
-#endif

@@ -1,6 +1,5 @@
 /* The one reader of the attributes of conv, conv_transpose and pool. */
-#ifndef RUSH_IR_WINDOW_H
-#define RUSH_IR_WINDOW_H
+#pragma once
 
 #include "rushlight_backend.h"
 
@@ -35,5 +34,3 @@ static inline int64_t window_overhang(const Window *window, int axis) {
     return (window->steps[axis] - 1) * window->stride[axis] + window_span(window, axis) -
            window->before[axis] - window->sizes[axis];
 }
-
-#endif

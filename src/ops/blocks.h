@@ -1,6 +1,5 @@
 /* What kernels and passes need to know of block_matmul and block_index. */
-#ifndef RUSH_OPS_BLOCKS_H
-#define RUSH_OPS_BLOCKS_H
+#pragma once
 
 #include "base/status.h"
 
@@ -15,5 +14,3 @@ enum { X_BLOCK = 32 };
 
 /* Fails unless `index` chooses one of `size` rows. */
 Status check_row_index(int64_t index, int64_t size, bool wrap);
-
-#endif

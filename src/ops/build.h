@@ -1,7 +1,6 @@
 /* Shorthand for the nodes that converters and passes build most. Axes are non-negative. Each
  * returns its input where the node would change nothing. */
-#ifndef RUSH_OPS_BUILD_H
-#define RUSH_OPS_BUILD_H
+#pragma once
 
 #include "ir/builder.h"
 #include "ops/ops.h"
@@ -38,5 +37,3 @@ bool is_size_of(Size size, const Value *x, int axis);
 Size size_binary(Builder *b, const char *kind, Size x, Size y);
 /* The size as an int64 scalar. */
 Value *size_value(Builder *b, Size size);
-
-#endif

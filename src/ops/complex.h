@@ -1,6 +1,5 @@
 /* Complex numbers, for the reference kernels that compute on them. */
-#ifndef RUSH_OPS_COMPLEX_H
-#define RUSH_OPS_COMPLEX_H
+#pragma once
 
 #include "ops/kernel.h"
 
@@ -38,5 +37,3 @@ static inline Complex times(Complex a, Complex b) {
 }
 
 Complex complex_log_add_exp(Complex a, Complex b);
-
-#endif

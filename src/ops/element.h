@@ -1,6 +1,5 @@
 /* Reads and writes the elements of any real dtype through double or int64, with PyTorch's casts. */
-#ifndef RUSH_OPS_ELEMENT_H
-#define RUSH_OPS_ELEMENT_H
+#pragma once
 
 #include "ir/type.h"
 
@@ -15,5 +14,3 @@ Status fail_rounding_nan(void);
 /* Between a float32 tensor and an integer one of the same shape. */
 Status quantize_elements(const Tensor *to, const Tensor *from, const Quant *quant);
 Status dequantize_elements(const Tensor *to, const Tensor *from, const Quant *quant);
-
-#endif

@@ -1,7 +1,7 @@
 /* What the reference kernels share. */
-#ifndef RUSH_OPS_KERNEL_H
-#define RUSH_OPS_KERNEL_H
+#pragma once
 
+#include "base/counts.h"
 #include "ops/element.h"
 #include "ops/rules.h"
 
@@ -109,16 +109,6 @@ static inline int64_t cursor_next(Cursor *cursor) {
     return offset;
 }
 
-static inline int64_t min_int(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
-static inline int64_t max_int(int64_t a, int64_t b) {
-    return a > b ? a : b;
-}
-
 static inline double sigmoid(double x) {
     return 1 / (1 + exp(-x));
 }
-
-#endif

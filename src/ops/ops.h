@@ -1,6 +1,5 @@
 /* The core operators. docs/core-operators.md defines them. */
-#ifndef RUSH_OPS_OPS_H
-#define RUSH_OPS_OPS_H
+#pragma once
 
 #include "base/os/mathematics.h"
 #include "ir/graph.h"
@@ -30,5 +29,3 @@ Status index_check(const Node *node, size_t input, const Tensor *indices);
 bool node_view(const Node *node, const View *input, View *output);
 /* See rush_host.unary_function. */
 rush_function unary_function(const char *kind);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the operators' `infer` functions share. */
-#ifndef RUSH_OPS_RULES_H
-#define RUSH_OPS_RULES_H
+#pragma once
 
 #include "ops/ops.h"
 
@@ -80,5 +79,3 @@ View slice_view(const Node *node, const int64_t *shape, const View *whole);
 
 /* Op.multiplies, where each element of the output sums over the last axis of input 0. */
 double matrix_multiplies(const Node *node);
-
-#endif

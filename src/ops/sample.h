@@ -1,6 +1,5 @@
 /* Where `resize` reads its operand, for kernels other than the reference. */
-#ifndef RUSH_OPS_SAMPLE_H
-#define RUSH_OPS_SAMPLE_H
+#pragma once
 
 #include "ir/graph.h"
 
@@ -13,5 +12,3 @@ typedef struct Tap {
 /* Gives `count` taps to each output pixel on one axis of a node that does not antialias. `count` is
  * 1 for the nearest kinds, 2 for linear and 4 for cubic. */
 void resize_axis_taps(const Node *node, int axis, int64_t count, Tap *taps);
-
-#endif

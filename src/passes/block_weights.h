@@ -1,6 +1,5 @@
 /* Moves linear layers and embeddings onto block_matmul and block_index. */
-#ifndef RUSH_PASSES_BLOCK_WEIGHTS_H
-#define RUSH_PASSES_BLOCK_WEIGHTS_H
+#pragma once
 
 #include "passes/passes.h"
 
@@ -21,5 +20,3 @@ bool block_matrix_allocate(Builder *b, BlockMatrix *m, const int64_t shape[2], D
 Value *build_with_blocks(Builder *b, const Node *node, const BlockMatrix *m, int64_t x_block);
 /* Replaces the node's output with that. Returns false, so that a rule can end with it. */
 bool replace_with_blocks(Rewriter *r, Node *node, Value *result);
-
-#endif

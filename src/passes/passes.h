@@ -1,6 +1,5 @@
 /* The passes. src/compiler/compile.c has their order. */
-#ifndef RUSH_PASSES_PASSES_H
-#define RUSH_PASSES_PASSES_H
+#pragma once
 
 #include "ir/module.h"
 #include "rewrite/rewriter.h"
@@ -79,5 +78,3 @@ Status partition_graph(const Placement *placement, Graph *graph);
 
 /* Has each partition's backend derive its cache, and choose how its constants are stored. */
 Status prepare_backends(const Placement *placement, Graph *graph);
-
-#endif

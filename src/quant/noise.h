@@ -1,6 +1,5 @@
 /* The signal-to-noise ratio of a tensor against the one that it stands for. */
-#ifndef RUSH_QUANT_NOISE_H
-#define RUSH_QUANT_NOISE_H
+#pragma once
 
 #include "quant/parts.h"
 
@@ -19,5 +18,3 @@ double noise_decibels(Noise sum);
  * noise of the rest. The noise of a quiet call is held against the median call's signal, since an
  * output may pass through 0. Sorts `calls`. */
 Noise noise_of_calls(Noise *calls, size_t count);
-
-#endif

@@ -1,7 +1,6 @@
 /* An output may join unlike things, as a detector's does boxes and scores. The larger would then
  * hide any noise in the smaller, so each part has a figure of its own. */
-#ifndef RUSH_QUANT_PARTS_H
-#define RUSH_QUANT_PARTS_H
+#pragma once
 
 #include "ir/graph.h"
 
@@ -23,5 +22,3 @@ typedef struct Parts {
 Parts parts_of(const Value *value);
 /* As in "boxes[:, 4:84]". NULL if memory ran out. */
 const char *part_name(Arena *arena, const char *whole, Part part);
-
-#endif

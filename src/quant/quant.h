@@ -1,6 +1,5 @@
 /* Quantizes a float module, as `--quantize` asks. */
-#ifndef RUSH_QUANT_QUANT_H
-#define RUSH_QUANT_QUANT_H
+#pragma once
 
 #include "passes/passes.h"
 
@@ -20,5 +19,3 @@ Status quantize_prepare(const rush_compile_options *options, Module *module);
 const bool *quantize_match_globs(const rush_compile_options *options, Module *module);
 /* Does nothing unless the options name a scheme. */
 Status quantize_module(const Request *request);
-
-#endif

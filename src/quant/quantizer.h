@@ -1,6 +1,5 @@
 /* The stages of one `--quantize`, and what they share. */
-#ifndef RUSH_QUANT_QUANTIZER_H
-#define RUSH_QUANT_QUANTIZER_H
+#pragma once
 
 #include "quant/runner.h"
 #include "quant/samples.h"
@@ -43,5 +42,3 @@ Status measure(Quantizer *quantizer, const char *stage, size_t limit, Figure *fi
 
 /* search.c: raises the fewest layers that it can, to reach --min-snr. */
 Status reach_figure(Quantizer *quantizer, Figure *figure);
-
-#endif

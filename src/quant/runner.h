@@ -1,6 +1,5 @@
 /* Runs a copy of a module that is still being compiled. */
-#ifndef RUSH_QUANT_RUNNER_H
-#define RUSH_QUANT_RUNNER_H
+#pragma once
 
 #include "quant/quant.h"
 
@@ -19,5 +18,3 @@ Status runner_open(Runner *runner, const Request *request, rush_pool *pool);
 /* Leaves the inputs as they are. */
 Status runner_call(Runner *runner, size_t method_index, const Tensor *inputs);
 void runner_close(Runner *runner);
-
-#endif

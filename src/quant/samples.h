@@ -1,6 +1,5 @@
 /* Calibration data, read from its files one call at a time, as often as it is needed. */
-#ifndef RUSH_QUANT_SAMPLES_H
-#define RUSH_QUANT_SAMPLES_H
+#pragma once
 
 #include "ir/module.h"
 
@@ -34,5 +33,3 @@ Status samples_visit(const Samples *samples, const char *stage, size_t limit, Vi
 /* Fails if the caller cancels. */
 Status report_progress(const rush_compile_options *options, const char *stage, size_t done,
                        size_t total);
-
-#endif

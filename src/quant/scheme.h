@@ -1,6 +1,5 @@
 /* What a scheme is given. quantizer.c has the table of them. */
-#ifndef RUSH_QUANT_SCHEME_H
-#define RUSH_QUANT_SCHEME_H
+#pragma once
 
 #include "passes/passes.h"
 #include "quant/statistics.h"
@@ -56,5 +55,3 @@ bool cancels_an_offset(Builder *b, const Node *node);
 /* Each quantizes one graph, a method's or one that a node owns. */
 Status quantize_dynamic(void *recipe, Graph *graph);
 Status quantize_int4(void *recipe, Graph *graph);
-
-#endif

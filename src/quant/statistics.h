@@ -1,6 +1,5 @@
 /* What calibration learns of one value, in memory that does not depend on how much it sees. */
-#ifndef RUSH_QUANT_STATISTICS_H
-#define RUSH_QUANT_STATISTICS_H
+#pragma once
 
 #include "ir/graph.h"
 
@@ -49,5 +48,3 @@ Range range_of(const float *x, int64_t count);
 Range range_union(Range a, Range b);
 /* The range that loses least, to rounding and clipping together, when divided into `steps`. */
 Range least_error_range(const Statistics *s, int steps);
-
-#endif

@@ -1,6 +1,5 @@
 /* Which of a method's values a static scheme stores as integers, and which nodes read integers. */
-#ifndef RUSH_QUANT_STORAGE_H
-#define RUSH_QUANT_STORAGE_H
+#pragma once
 
 #include "quant/scheme.h"
 
@@ -44,5 +43,3 @@ bool only_divides(const StorageChoice *storage, const Value *value);
 
 Status choose_storage(const Recipe *recipe, const Module *module, size_t method, Arena *arena,
                       StorageChoice *storage);
-
-#endif

@@ -1,6 +1,5 @@
 /* The products that have weights, and those weights as integers. */
-#ifndef RUSH_QUANT_WEIGHTS_H
-#define RUSH_QUANT_WEIGHTS_H
+#pragma once
 
 #include "ir/builder.h"
 #include "quant/statistics.h"
@@ -33,5 +32,3 @@ Value *quantize_rows(Builder *b, const Value *matrix);
 /* The bias that gives each output channel its old mean, now that the node's weights are `reals`
  * rounded. */
 Value *correct_bias(Builder *b, const Node *node, const Value *reals, const Statistics *input);
-
-#endif

@@ -1,7 +1,6 @@
 /* Other forms of a node that give the same result. They know no hardware: a backend's pattern table
  * asks for them, and its validator judges them. See rush_pattern. */
-#ifndef RUSH_REWRITE_FORMS_H
-#define RUSH_REWRITE_FORMS_H
+#pragma once
 
 #include "ops/build.h"
 
@@ -21,5 +20,3 @@ Value *build_int8_weights(Builder *b, const int64_t *shape, int rank, int axis,
 Value *as_reinterpret(Attempt *attempt);
 Value *as_depthwise(Attempt *attempt);
 Value *as_wider(Attempt *attempt);
-
-#endif

@@ -1,10 +1,7 @@
 /* Finds the values that serve only to hide scores from a softmax. */
-#ifndef RUSH_REWRITE_MASKS_H
-#define RUSH_REWRITE_MASKS_H
+#pragma once
 
 #include "ir/graph.h"
 
 /* Sets rush_value.is_mask on every value of the graph. */
 void tag_masks(Graph *graph);
-
-#endif

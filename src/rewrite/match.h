@@ -5,8 +5,7 @@
  *
  * A variable that is set, beforehand or earlier in the term, matches only its own value. A match
  * that fails sets none. A term lasts as long as the block that spells it. */
-#ifndef RUSH_REWRITE_MATCH_H
-#define RUSH_REWRITE_MATCH_H
+#pragma once
 
 #include "ops/ops.h"
 
@@ -59,5 +58,3 @@ static inline bool is_constant_value(const Value *value) {
 static inline Node *produced_by(const Value *value, const Op *op) {
     return value && value->producer && value->producer->op == op ? value->producer : NULL;
 }
-
-#endif

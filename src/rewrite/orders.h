@@ -1,6 +1,5 @@
 /* The second step of layout, for devices without strides. See rush_host.arrange. */
-#ifndef RUSH_REWRITE_ORDERS_H
-#define RUSH_REWRITE_ORDERS_H
+#pragma once
 
 #include "ir/graph.h"
 
@@ -8,5 +7,3 @@ typedef rush_order Order;
 
 void arrange_graph(const Graph *graph, Order *orders);
 bool operand_order(const Node *node, size_t input, const Order *orders, Order *order);
-
-#endif

@@ -1,8 +1,7 @@
 /* Rewrites a graph in one walk. A rule sees each node in turn, after its operands have been
  * replaced, and may edit it, build nodes before it, or replace its outputs. A value that is not
  * replaced keeps its identity, and use counts stay right throughout. */
-#ifndef RUSH_REWRITE_REWRITER_H
-#define RUSH_REWRITE_REWRITER_H
+#pragma once
 
 #include "base/table.h"
 #include "ops/build.h"
@@ -31,5 +30,3 @@ bool replace(Rewriter *rewriter, Value *old, Value *new);
 void *memo_for(Rewriter *rewriter, const void *key, size_t bytes);
 /* Makes a node read `value` in one of its slots. */
 void set_operand(Value **slot, Value *value);
-
-#endif

@@ -1,7 +1,6 @@
 /* Traces an unknown size back towards where it was first named, which is all the algebra there is.
  */
-#ifndef RUSH_REWRITE_SIZES_H
-#define RUSH_REWRITE_SIZES_H
+#pragma once
 
 #include "ir/graph.h"
 
@@ -15,5 +14,3 @@ SizeSource trace_size(Value *value, int axis);
 
 /* True if two sizes are equal for certain. */
 bool same_size(Value *a, int a_axis, Value *b, int b_axis);
-
-#endif

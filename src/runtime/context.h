@@ -1,6 +1,5 @@
 /* One caller's state, plans and memory. */
-#ifndef RUSH_RUNTIME_CONTEXT_H
-#define RUSH_RUNTIME_CONTEXT_H
+#pragma once
 
 #include "base/pool.h"
 #include "runtime/program.h"
@@ -100,5 +99,3 @@ Status tensor_accept(const Tensor *theirs, const TensorInfo *info, const char *r
 Status tensor_check_room(const Tensor *result, const char *name, Tensor *theirs);
 /* Checks that the caller has set `size`. */
 Status tensor_check_size(const Tensor *theirs);
-
-#endif

@@ -5,8 +5,7 @@
  * and all of it is checked again whenever its stamp changes. Once a check fails, all later ones do.
  *
  * Threads share an image without a lock. At worst two of them check one block. */
-#ifndef RUSH_RUNTIME_IMAGE_H
-#define RUSH_RUNTIME_IMAGE_H
+#pragma once
 
 #include "base/os/mapping.h"
 #include "base/pool.h"
@@ -48,5 +47,3 @@ Status image_look(Image *image, Pool *pool);
 Status image_check_range(Image *image, Bytes range);
 Status image_check_most(Image *image, Pool *pool);
 Status image_check_all(Image *image, Pool *pool);
-
-#endif

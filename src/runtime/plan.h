@@ -1,6 +1,5 @@
 /* A segment made ready for one set of sizes. */
-#ifndef RUSH_RUNTIME_PLAN_H
-#define RUSH_RUNTIME_PLAN_H
+#pragma once
 
 #include "runtime/context.h"
 
@@ -26,5 +25,3 @@ typedef struct Plan {
 /* The plan for the tensors that the frame now holds, from the segment's cache or newly made. */
 Status plan_get(Context *context, Frame *frame, size_t segment_index, const Plan **result);
 void plan_discard(Plan *plan);
-
-#endif

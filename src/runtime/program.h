@@ -1,6 +1,5 @@
 /* A loaded program: a module, and a schedule for each of its graphs. Immutable once open. */
-#ifndef RUSH_RUNTIME_PROGRAM_H
-#define RUSH_RUNTIME_PROGRAM_H
+#pragma once
 
 #include "ir/extract.h"
 #include "runtime/image.h"
@@ -68,5 +67,3 @@ Status schedule_graph(rush_program *program, Graph *graph, const Method *method,
 Status lookups_find(rush_program *program);
 /* `tensors` are those of the unit's frame. */
 Status lookups_check(Image *image, const Unit *unit, const Tensor *tensors);
-
-#endif

@@ -1,6 +1,5 @@
 /* The backends and custom operators at hand: built in, and from plug-ins. */
-#ifndef RUSH_RUNTIME_REGISTRY_H
-#define RUSH_RUNTIME_REGISTRY_H
+#pragma once
 
 #include "base/memory.h"
 #include "rushlight_backend.h"
@@ -28,5 +27,3 @@ Status registry_open(Registry *registry, Arena *arena, const rush_load_options *
 
 /* A name that is not known yet is a plug-in that is linked in, or else librushlight-NAME. */
 Status registry_find(Registry *registry, const char *name, const rush_backend **backend);
-
-#endif

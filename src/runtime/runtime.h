@@ -1,6 +1,5 @@
 /* What the compiler's reports need of the runtime, beyond rushlight.h. */
-#ifndef RUSH_RUNTIME_RUNTIME_H
-#define RUSH_RUNTIME_RUNTIME_H
+#pragma once
 
 #include "ir/module.h"
 
@@ -39,5 +38,3 @@ typedef struct Tracer {
 
 /* For later runs; NULL stops it. */
 void context_set_tracer(rush_context *context, const Tracer *tracer);
-
-#endif

@@ -1,6 +1,5 @@
 /* The most that this processor can do, measured with the instruction set in use. */
-#ifndef RUSH_BACKENDS_CPU_PEAK_H
-#define RUSH_BACKENDS_CPU_PEAK_H
+#pragma once
 
 #include "base/pool.h"
 
@@ -17,5 +16,3 @@ Status peaks_measure(Peaks *peaks, Pool *pool, double most_bytes);
 
 /* From the nearest cache that can hold a working set of this size. */
 double peaks_bandwidth(const Peaks *peaks, double working_bytes);
-
-#endif

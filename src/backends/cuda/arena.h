@@ -1,7 +1,6 @@
 /* An arena owns all that planning builds, so planning has nothing to unwind: when memory runs out,
  * the arena jumps to `escape`. */
-#ifndef RUSH_CUDA_ARENA_H
-#define RUSH_CUDA_ARENA_H
+#pragma once
 
 #include "backends/kit/kit.h"
 
@@ -18,5 +17,3 @@ void *or_escape(PlanArena *arena, void *allocated);
 
 char *format(PlanArena *arena, const char *pattern, ...) PRINTF(2);
 char *format_list(PlanArena *arena, const char *pattern, va_list arguments);
-
-#endif

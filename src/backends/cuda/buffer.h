@@ -1,6 +1,5 @@
 /* Memory on the device, and where tensors lie in it. */
-#ifndef RUSH_CUDA_BUFFER_H
-#define RUSH_CUDA_BUFFER_H
+#pragma once
 
 #include "backends/kit/kit.h"
 
@@ -53,5 +52,3 @@ typedef struct GpuPlace {
 static inline char *place_address(const GpuPlace *place) {
     return place->buffer->address + place->view.offset * dtype_bytes(place->dtype);
 }
-
-#endif

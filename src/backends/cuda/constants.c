@@ -9,7 +9,7 @@ static int64_t part_elements(const GpuPacking *packing, const rush_value *part) 
         return part->shape[0];
     int64_t span = 1;
     for (int i = 0; i < part->rank; i++)
-        span = larger(span, part->shape[i] * packing->view.strides[i]);
+        span = max_int(span, part->shape[i] * packing->view.strides[i]);
     return span;
 }
 

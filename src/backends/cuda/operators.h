@@ -1,6 +1,5 @@
 /* The core operators that this backend runs, and the role of each in a kernel. */
-#ifndef RUSH_CUDA_OPERATORS_H
-#define RUSH_CUDA_OPERATORS_H
+#pragma once
 
 #include "generate/emitter.h"
 
@@ -43,5 +42,3 @@ bool quantizes_floats(const rush_node *node);
 /* See rush_backend.accept. */
 bool accept_node(const rush_node *node, const rush_settings *settings, char *reason,
                  size_t capacity);
-
-#endif

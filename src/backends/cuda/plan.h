@@ -1,6 +1,5 @@
 /* A partition with its sizes known: the launches that compute it, and the CUDA graph of them. */
-#ifndef RUSH_CUDA_PLAN_H
-#define RUSH_CUDA_PLAN_H
+#pragma once
 
 #include "base/os/thread.h"
 #include "device/library.h"
@@ -99,5 +98,3 @@ Status graph_update(GpuPlan *plan);
 
 Status plan_run(GpuPlan *plan, rush_call *call);
 Status fault_clear(GpuSession *session, cudaStream_t stream);
-
-#endif

@@ -1,6 +1,5 @@
 /* Convolutions and matmuls that are big enough in kind for tensor cores or a vendor's library. */
-#ifndef RUSH_CUDA_PRODUCT_H
-#define RUSH_CUDA_PRODUCT_H
+#pragma once
 
 #include "buffer.h"
 
@@ -36,5 +35,3 @@ bool is_pointwise(const GpuProduct *product);
 
 /* Whether the first `count` axes walk memory as one would, and if so with which stride. */
 bool axes_collapse(const rush_value *value, const View *view, int count, int64_t *stride);
-
-#endif

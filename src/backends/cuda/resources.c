@@ -94,9 +94,9 @@ static void work(void *argument) {
 /* On every CPU. Planning has no pool to borrow. */
 static Status run_jobs(ResourceJobs *jobs) {
     Thread threads[MAX_HELPERS];
-    int64_t started = 0, helpers = smaller(usable_cpus(), (int64_t)jobs->count) - 1;
+    int64_t started = 0, helpers = min_int(usable_cpus(), (int64_t)jobs->count) - 1;
     Status unstarted = NULL;
-    while (started < smaller(helpers, MAX_HELPERS) &&
+    while (started < min_int(helpers, MAX_HELPERS) &&
            !(unstarted = thread_start(&threads[started], work, jobs)))
         started++;
     rush_status_free(unstarted);

@@ -1,7 +1,6 @@
 /* Fusion: which values are stored, where, and by which kernels. Every other value is an expression
  * inside the one kernel that reads it. */
-#ifndef RUSH_CUDA_SCHEDULE_H
-#define RUSH_CUDA_SCHEDULE_H
+#pragma once
 
 #include "arena.h"
 #include "product.h"
@@ -52,5 +51,3 @@ const GpuPlace *place_stored(GpuSchedule *schedule, const rush_value *value);
 GpuPlace place_of_operand(GpuSchedule *schedule, const CoreOperand *operand);
 /* The order that a value is best stored in. */
 View preferred_view(const rush_value *value);
-
-#endif

@@ -1,7 +1,6 @@
 /* The target and the options. They may come from a model file, so each becomes a row of a table, a
  * number or a C identifier before it reaches a command line or source code. */
-#ifndef RUSH_ETHOS_U_SETTINGS_H
-#define RUSH_ETHOS_U_SETTINGS_H
+#pragma once
 
 #include "backends/kit/kit.h"
 
@@ -19,5 +18,3 @@ extern const char *const option_keys[];
 bool targets_u85(const rush_settings *given);
 /* The result may point into `given`. */
 Status settings_read(const rush_settings *given, Settings *settings);
-
-#endif

@@ -1,7 +1,6 @@
 /* Arm's package tosa-tools: its flatc and schema make the TOSA file, and its reference model runs
  * that file on a host. */
-#ifndef RUSH_ETHOS_U_TOSA_TOOLS_H
-#define RUSH_ETHOS_U_TOSA_TOOLS_H
+#pragma once
 
 #include "backends/kit/kit.h"
 #include "backends/kit/tools.h"
@@ -27,5 +26,3 @@ typedef struct Reference {
 Status reference_prepare(Reference *reference, const rush_graph *graph, bool u85);
 void reference_release(Reference *reference);
 Status reference_run(const Reference *reference, const rush_call *call);
-
-#endif

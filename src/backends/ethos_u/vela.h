@@ -1,6 +1,5 @@
 /* Vela, Arm's compiler, and the cache in which a .rush file keeps what it made. */
-#ifndef RUSH_ETHOS_U_VELA_H
-#define RUSH_ETHOS_U_VELA_H
+#pragma once
 
 #include "backends/kit/tools.h"
 #include "settings.h"
@@ -23,5 +22,3 @@ Status vela_compile(const rush_graph *graph, const Settings *settings, Text *cac
 bool compiled_fits(const void *cache, size_t bytes, const rush_graph *graph);
 const uint8_t *compiled_commands(const Compiled *compiled);
 uint64_t compiled_sram(const Compiled *compiled, const Settings *settings);
-
-#endif

@@ -15,8 +15,9 @@ target_link_options(rushlight-kit INTERFACE LINKER:--exclude-libs,librushlight-k
 set_target_properties(rushlight-kit PROPERTIES EXPORT_NAME kit)
 install(TARGETS rushlight-kit EXPORT rushlight COMPONENT libraries)
 foreach(header backends/kit/kit backends/kit/tools ir/type ir/window
-    base/bits base/heap base/macros base/memory base/status base/text base/os/clock base/os/cpus base/os/file
-    base/os/folder base/os/library base/os/mathematics base/os/path base/os/process base/os/thread)
+    base/bits base/counts base/heap base/macros base/memory base/status base/text
+    base/os/clock base/os/cpus base/os/file base/os/folder base/os/library base/os/mathematics
+    base/os/path base/os/process base/os/thread)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES ${src}/${header}.h DESTINATION ${headers}/${folder} COMPONENT libraries)
 endforeach()

@@ -1,7 +1,7 @@
 /* What a plug-in needs beside the backend interface. docs/backends.md is the guide. */
-#ifndef RUSH_KIT_H
-#define RUSH_KIT_H
+#pragma once
 
+#include "base/counts.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "ir/type.h"
@@ -51,19 +51,6 @@ static inline int64_t shape_volume(Shape shape) {
     return shape_product(shape, 0, shape.rank);
 }
 
-static inline int64_t smaller(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-static inline int64_t larger(int64_t a, int64_t b) {
-    return a > b ? a : b;
-}
-static inline int64_t divide_up(int64_t a, int64_t b) {
-    return (a + b - 1) / b;
-}
-static inline int64_t round_up(int64_t a, int64_t b) {
-    return divide_up(a, b) * b;
-}
-
 /* Dense strides with `axis` innermost and `length` long, and the other axes in their order. */
 View view_with_innermost(const rush_value *value, int axis, int64_t length);
 /* Whether both put each element of `value` equally far from its first. */
@@ -90,5 +77,3 @@ double real_in_block(const rush_value *constant, int64_t index, size_t block);
 int64_t integer_at(const void *data, Dtype dtype, int64_t index);
 /* True of int8 weights with zero points of 0, and one scale in all or for each index of `axis`. */
 bool is_symmetric_int8(const rush_value *weight, int axis);
-
-#endif

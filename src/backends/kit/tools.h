@@ -1,6 +1,5 @@
 /* For a vendor's tools that are installed as Python packages, and that read and write files. */
-#ifndef RUSH_KIT_TOOLS_H
-#define RUSH_KIT_TOOLS_H
+#pragma once
 
 #include "base/os/folder.h"
 #include "base/os/process.h"
@@ -27,5 +26,3 @@ typedef struct Package {
  * set. Otherwise it is the first to have the package, of the one whose environment holds the
  * plug-in and the python3 on PATH. The failure says to install `requirement`. */
 Status package_find(const char *name, const char *requirement, Package *package);
-
-#endif

@@ -1,6 +1,5 @@
 /* A partition's context binary, and the cache that carries it in a .rush file. */
-#ifndef RUSH_QNN_CONTEXT_H
-#define RUSH_QNN_CONTEXT_H
+#pragma once
 
 #include "emit/graph.h"
 #include "provider.h"
@@ -13,5 +12,3 @@ bool context_is_current(const Model *model, const rush_settings *settings, const
                         size_t bytes);
 Status context_open(const Model *model, const rush_settings *settings, const void *cache,
                     size_t bytes, HtpSession **session);
-
-#endif

@@ -1,7 +1,6 @@
 /* The HTP's float16 has neither NaN nor infinity, and saturates. This keeps such numbers from it.
  */
-#ifndef RUSH_QNN_HALF_H
-#define RUSH_QNN_HALF_H
+#pragma once
 
 #include "types.h"
 
@@ -16,5 +15,3 @@ typedef struct Excess {
 
 /* `data` has the value's elements, row-major. A mask's may be far below zero. */
 Excess excess_of(const rush_value *value, const void *data);
-
-#endif

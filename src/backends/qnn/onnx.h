@@ -1,7 +1,6 @@
 /* Builds an ONNX model in memory. Once memory has run out every call does nothing, and
  * onnx_serialize fails. */
-#ifndef RUSH_QNN_ONNX_H
-#define RUSH_QNN_ONNX_H
+#pragma once
 
 #include "backends/kit/kit.h"
 
@@ -66,5 +65,3 @@ int32_t onnx_type(Dtype dtype);
 
 /* Appends an attribute of the only node of a serialized model. */
 Status onnx_read_attribute(const Text *model, const char *name, Text *value);
-
-#endif

@@ -1,6 +1,5 @@
 /* Qualcomm's compiler and runtime, as ONNX Runtime's C API and its QNN provider reach them. */
-#ifndef RUSH_QNN_PROVIDER_H
-#define RUSH_QNN_PROVIDER_H
+#pragma once
 
 #include "types.h"
 
@@ -34,5 +33,3 @@ typedef struct PortBinding {
 /* `bindings` has the inputs, and then the outputs. Threads may share a session. */
 Status session_run(HtpSession *session, const PortBinding *bindings, size_t input_count,
                    size_t output_count);
-
-#endif

@@ -1,9 +1,6 @@
-#ifndef RUSH_QNN_TOLERANCE_H
-#define RUSH_QNN_TOLERANCE_H
+#pragma once
 
 #include "backends/kit/kit.h"
 
 /* See rush_backend.tolerance. docs/qnn.md gives the same table. */
 int32_t tolerance_of(const rush_node *node);
-
-#endif

@@ -1,6 +1,5 @@
 /* How the HTP holds each of our values. */
-#ifndef RUSH_QNN_TYPES_H
-#define RUSH_QNN_TYPES_H
+#pragma once
 
 #include "onnx.h"
 
@@ -50,5 +49,3 @@ void element_write(HtpType type, void *data, size_t index, double value);
 /* Between a value's own elements and those of its type_of. */
 void copy_to_device(const rush_value *value, const void *from, void *to);
 void copy_from_device(const rush_value *value, const void *from, void *to);
-
-#endif

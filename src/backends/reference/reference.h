@@ -1,9 +1,6 @@
 /* The backend that runs each operator's reference kernel. It takes every node. */
-#ifndef RUSH_BACKENDS_REFERENCE_REFERENCE_H
-#define RUSH_BACKENDS_REFERENCE_REFERENCE_H
+#pragma once
 
 #include "rushlight_backend.h"
 
 extern const rush_backend backend_reference;
-
-#endif

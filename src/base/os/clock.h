@@ -1,7 +1,4 @@
-#ifndef RUSH_BASE_OS_CLOCK_H
-#define RUSH_BASE_OS_CLOCK_H
+#pragma once
 
 /* Monotonic, from an arbitrary start. */
 double clock_seconds(void);
-
-#endif

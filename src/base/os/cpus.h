@@ -1,6 +1,5 @@
 /* What only the system knows of the processors. */
-#ifndef RUSH_BASE_OS_CPUS_H
-#define RUSH_BASE_OS_CPUS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -15,5 +14,3 @@ bool cpu_request_tiles(void);
 /* On aarch64. */
 bool cpu_has_dotprod(void);
 bool cpu_has_i8mm(void);
-
-#endif

@@ -1,6 +1,5 @@
 /* Whole files. mapping.h reads those that are large, or that a user names. */
-#ifndef RUSH_BASE_OS_FILE_H
-#define RUSH_BASE_OS_FILE_H
+#pragma once
 
 #include "base/status.h"
 #include "base/text.h"
@@ -17,5 +16,3 @@ Status file_replace(const char *path, Bytes bytes);
 Status file_write(const char *path, Bytes bytes);
 /* Appends the file to `contents`. */
 Status file_read(const char *path, Text *contents);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef RUSH_BASE_OS_FOLDER_H
-#define RUSH_BASE_OS_FOLDER_H
+#pragma once
 
 #include "base/memory.h"
 
@@ -21,5 +20,3 @@ typedef struct Listing {
 
 /* Those that do not start with a dot, in natural order: a2 is before a10. */
 Status folder_list(const char *path, Arena *arena, Listing *listing);
-
-#endif

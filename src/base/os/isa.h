@@ -1,6 +1,5 @@
 /* The instruction sets that have kernels, and which of them this process may use. */
-#ifndef RUSH_BASE_OS_ISA_H
-#define RUSH_BASE_OS_ISA_H
+#pragma once
 
 /* Each architecture's are in order of preference. */
 typedef enum Isa {
@@ -28,5 +27,3 @@ static inline Isa isa_below(Isa isa) {
 
 /* The best that is usable, up to `cap`. Another architecture's cap leaves ISA_SCALAR. */
 Isa isa_best(Isa cap);
-
-#endif

@@ -1,6 +1,5 @@
 /* Shared libraries. One that has been opened stays until the process ends. */
-#ifndef RUSH_BASE_OS_LIBRARY_H
-#define RUSH_BASE_OS_LIBRARY_H
+#pragma once
 
 #include "base/status.h"
 
@@ -17,5 +16,3 @@ Status library_find(const char *name, Library **library);
 LibraryFunction library_function(Library *library, const char *name);
 /* Of the library or program that holds a static object; NULL if that is unknown. */
 const char *library_path_of(const void *address);
-
-#endif

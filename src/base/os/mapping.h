@@ -4,8 +4,7 @@
  * long as reading it does, and is not shared between processes. Its bytes may then change at any
  * time: they are read only during a visit, and what comes of them is dropped if the file was
  * written. */
-#ifndef RUSH_BASE_OS_MAPPING_H
-#define RUSH_BASE_OS_MAPPING_H
+#pragma once
 
 #include "base/memory.h"
 #include "base/os/file.h"
@@ -49,5 +48,3 @@ Stamp mapping_stamp(const Mapping *mapping);
 void mapping_settle(const Mapping *mapping);
 /* True once a read has failed. It is all zeros from then on. */
 bool mapping_is_lost(const Mapping *mapping);
-
-#endif

@@ -1,6 +1,5 @@
 /* math.h, with what the systems' C libraries have beyond ISO C's. */
-#ifndef RUSH_BASE_OS_MATHEMATICS_H
-#define RUSH_BASE_OS_MATHEMATICS_H
+#pragma once
 
 #include <math.h>
 
@@ -20,5 +19,3 @@ double bessel_j0(double x);
 double bessel_j1(double x);
 double bessel_y0(double x);
 double bessel_y1(double x);
-
-#endif

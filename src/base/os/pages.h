@@ -1,6 +1,5 @@
 /* Memory as the system gives it. Only the heap and the arena call these. */
-#ifndef RUSH_BASE_OS_PAGES_H
-#define RUSH_BASE_OS_PAGES_H
+#pragma once
 
 #include <stddef.h>
 
@@ -11,5 +10,3 @@ size_t pages_size(void *memory);
 void pages_release(void *memory);
 /* Gives back the whole pages of a range. A mapped file's are read again; others are lost. */
 void pages_drop(const void *data, size_t bytes);
-
-#endif

@@ -1,6 +1,5 @@
 /* What a path stands for. */
-#ifndef RUSH_BASE_OS_PATH_H
-#define RUSH_BASE_OS_PATH_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -15,5 +14,3 @@ bool paths_are_one_file(const char *path, const char *other_path);
 
 /* With `*`, `?` and `[a-z]` as a shell has them, but a dot or a slash is like any other letter. */
 bool wildcards_match(const char *glob, const char *text);
-
-#endif

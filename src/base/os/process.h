@@ -1,6 +1,5 @@
 /* This process, and the programs that it runs. */
-#ifndef RUSH_BASE_OS_PROCESS_H
-#define RUSH_BASE_OS_PROCESS_H
+#pragma once
 
 #include "base/status.h"
 #include "base/text.h"
@@ -30,5 +29,3 @@ typedef struct Process {
 /* Appends all that it prints to `output`. A program that cannot start or ends badly is no failure
  * here: that clears `succeeded`, and the caller makes a message of its output. */
 Status process_run(const Process *process, Text *output, bool *succeeded);
-
-#endif

@@ -1,6 +1,5 @@
 /* Threads, and what they wait on. None of these may move while it is in use. */
-#ifndef RUSH_BASE_OS_THREAD_H
-#define RUSH_BASE_OS_THREAD_H
+#pragma once
 
 #include "base/status.h"
 
@@ -41,5 +40,3 @@ void semaphore_open(Semaphore *semaphore);
 void semaphore_close(Semaphore *semaphore);
 void semaphore_post(Semaphore *semaphore);
 void semaphore_wait(Semaphore *semaphore);
-
-#endif

@@ -1,7 +1,6 @@
 /* Runs a program's partitions before it ships, where their backends ask for it. See RUSH_AUDITED.
  */
-#ifndef RUSH_COMPILER_AUDIT_AUDIT_H
-#define RUSH_COMPILER_AUDIT_AUDIT_H
+#pragma once
 
 #include "compiler/audit/inspect.h"
 
@@ -14,5 +13,3 @@ typedef struct Audit {
 
 /* Adds vetoes if the program is wrong. Compiled again under them, it needs another audit. */
 Status audit_program(Audit *audit, rush_program *program);
-
-#endif

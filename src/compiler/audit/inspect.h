@@ -1,6 +1,5 @@
 /* Holds one partition against the reference kernels, and says which nodes to take from it. */
-#ifndef RUSH_COMPILER_AUDIT_INSPECT_H
-#define RUSH_COMPILER_AUDIT_INSPECT_H
+#pragma once
 
 #include "compiler/opaque.h"
 #include "ir/module.h"
@@ -29,5 +28,3 @@ bool inspector_holds(const Inspector *inspector, const Value *value, const void 
 Status inspector_check(Inspector *inspector, const void *const *expected);
 Status inspector_veto_all(Inspector *inspector, const char *reason);
 void inspector_close(Inspector *inspector);
-
-#endif

@@ -1,6 +1,5 @@
 /* The layout of a .pt2 archive. Its failures speak of the file as "it". */
-#ifndef RUSH_IMPORT_ARCHIVE_H
-#define RUSH_IMPORT_ARCHIVE_H
+#pragma once
 
 #include "arrays/zip.h"
 
@@ -24,5 +23,3 @@ typedef struct Archive {
 /* Says what a file is if it is no .pt2. Close `archive` whether or not this succeeds. */
 Status archive_open(Archive *archive, Bytes bytes, Arena *arena);
 void archive_close(Archive *archive);
-
-#endif

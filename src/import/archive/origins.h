@@ -1,6 +1,5 @@
 /* Where a node of the archive comes from in the user's model. */
-#ifndef RUSH_IMPORT_ARCHIVE_ORIGINS_H
-#define RUSH_IMPORT_ARCHIVE_ORIGINS_H
+#pragma once
 
 #include "import/archive/schema.h"
 
@@ -8,5 +7,3 @@
 json_t *module_paths(const json_t *model);
 /* NULL if memory ran out. */
 const Origin *node_origin(Arena *arena, const json_t *modules, const json_t *node);
-
-#endif

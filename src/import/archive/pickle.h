@@ -1,7 +1,6 @@
 /* Reads the shape of a pickle as torch.save writes it, as plain data. Nothing that it names is
  * looked up or called. */
-#ifndef RUSH_IMPORT_EXAMPLES_PICKLE_H
-#define RUSH_IMPORT_EXAMPLES_PICKLE_H
+#pragma once
 
 #include "base/memory.h"
 #include "base/os/file.h"
@@ -28,5 +27,3 @@ Status pickle_read(Bytes bytes, Arena *arena, const Pickled **root);
 
 /* Never NULL: what is not there is PICKLED_OTHER. */
 const Pickled *pickled_item(const Pickled *list, size_t index);
-
-#endif

@@ -1,6 +1,5 @@
 /* The pieces of torch.export's JSON schema. Every function takes NULL, and JSON of any shape. */
-#ifndef RUSH_IMPORT_SCHEMA_H
-#define RUSH_IMPORT_SCHEMA_H
+#pragma once
 
 #include "ir/graph.h"
 
@@ -80,5 +79,3 @@ bool next_item(ItemWalk *at);
 bool is_long_integer(const json_t *number);
 /* Of a real number, or one part of a complex one. */
 double real_of(const json_t *number);
-
-#endif

@@ -1,6 +1,5 @@
 /* How the module nested and named its inputs and outputs. */
-#ifndef RUSH_IMPORT_ARCHIVE_TREES_H
-#define RUSH_IMPORT_ARCHIVE_TREES_H
+#pragma once
 
 #include "import/archive/schema.h"
 
@@ -21,5 +20,3 @@ Status trees_read(Arena *arena, const json_t *model, json_t *structure, Leaves *
                   Leaves *outputs);
 /* Puts `item` at the next leaf. `index` is the method's input or output that carries it, if any. */
 Status leaves_fill(Leaves *leaves, Item item, size_t index, Leaf *leaf);
-
-#endif

@@ -1,6 +1,5 @@
 /* Parameters, buffers and tensor constants. */
-#ifndef RUSH_IMPORT_ARCHIVE_WEIGHTS_H
-#define RUSH_IMPORT_ARCHIVE_WEIGHTS_H
+#pragma once
 
 #include "import/archive/archive.h"
 #include "import/archive/schema.h"
@@ -35,5 +34,3 @@ Status weight_load(Archive *archive, Weight *weight);
 /* Another weight in use that shares elements with this one, or NULL. */
 const Weight *weights_overlap(const WeightSet *weights, const Weight *weight);
 void weights_release(WeightSet *weights);
-
-#endif

@@ -1,7 +1,6 @@
 /* Allocation in a builder's arena. A lack of memory fails the builder, so that a caller can go
  * straight on. */
-#ifndef RUSH_IMPORT_FORMULAS_ALLOCATE_H
-#define RUSH_IMPORT_FORMULAS_ALLOCATE_H
+#pragma once
 
 #include "ir/builder.h"
 
@@ -12,5 +11,3 @@ void *builder_copy(Builder *b, const void *item, size_t size);
 const char *builder_format(Builder *b, const char *format, ...) PRINTF(2);
 #define BUILDER_PUSH(b, items, count, ...)                                                         \
     (void)(ARENA_PUSH((b)->arena, items, count, __VA_ARGS__) || builder_fail(b, out_of_memory()))
-
-#endif

@@ -1,6 +1,5 @@
 /* Shorthand for converters that spell out a formula. */
-#ifndef RUSH_IMPORT_FORMULAS_ARITHMETIC_H
-#define RUSH_IMPORT_FORMULAS_ARITHMETIC_H
+#pragma once
 
 #include "import/formulas/shapes.h"
 
@@ -41,5 +40,3 @@ Value *build_linear(Builder *b, Value *x, Value *weight, Value *bias);
 Value *build_random(Builder *b, const char *kind, Dtype dtype, const Size *shape, size_t rank);
 /* Fails the run with `message` unless all of `condition` is true. */
 void build_check(Builder *b, Value *condition, const char *message);
-
-#endif

@@ -1,8 +1,7 @@
 /* Complex numbers, which the core operators move but mostly do not compute on. Converters build
  * sums, products and casts of them all the same, and the builder has complex_respell write those
  * in real nodes, which every backend runs fast. */
-#ifndef RUSH_IMPORT_MATH_COMPLEX_NUMBERS_H
-#define RUSH_IMPORT_MATH_COMPLEX_NUMBERS_H
+#pragma once
 
 #include "import/formulas/arithmetic.h"
 
@@ -30,5 +29,3 @@ Value *build_squared_length(Builder *b, Value *x);
  * first input by signs, and is its own inverse. */
 Value *build_negated_view(Builder *b, Value *x);
 bool is_sign_flip(const Node *node);
-
-#endif

@@ -1,6 +1,5 @@
 /* The 8-bit floats. The core has none: a tensor of them is its bits, as uint8. */
-#ifndef RUSH_IMPORT_FORMULAS_FLOAT8_H
-#define RUSH_IMPORT_FORMULAS_FLOAT8_H
+#pragma once
 
 #include "import/archive/schema.h"
 #include "ir/builder.h"
@@ -13,5 +12,3 @@ Value *float8_decode(Builder *b, const Float8 *f, Value *codes, Dtype dtype);
 Value *float8_encode(Builder *b, const Float8 *f, Value *x);
 /* Fails for the tensor_meta of a float8 tensor, which no method can take or give. */
 Status float8_check_public(const json_t *meta);
-
-#endif

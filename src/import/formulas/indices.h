@@ -1,6 +1,5 @@
 /* Shorthand for reading and writing by index, and for finding indices. None may be negative. */
-#ifndef RUSH_IMPORT_FORMULAS_INDICES_H
-#define RUSH_IMPORT_FORMULAS_INDICES_H
+#pragma once
 
 #include "import/formulas/arithmetic.h"
 
@@ -22,5 +21,3 @@ bool are_few(const Value *x);
 /* torch.searchsorted, as int64: how many boundaries lie below each element, or with `right` not
  * above it. They are a vector, or have the shape of `x` but for the last axis. */
 Value *build_search(Builder *b, Value *boundaries, Value *x, bool right);
-
-#endif

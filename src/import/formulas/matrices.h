@@ -1,7 +1,6 @@
 /* Shorthand for the converters of torch.linalg. They compute in float64 or complex128 throughout,
  * and round once. A matrix is the last two axes of a tensor, and the others broadcast. */
-#ifndef RUSH_IMPORT_FORMULAS_MATRICES_H
-#define RUSH_IMPORT_FORMULAS_MATRICES_H
+#pragma once
 
 #include "import/formulas/complex_numbers.h"
 #include "import/formulas/indices.h"
@@ -48,5 +47,3 @@ Value *build_compare_diagonals(Builder *b, const char *kind, Size rows, Size col
                                Size diagonal);
 /* `x` where that comparison holds, and 0 elsewhere: "le" is tril, and "ge" is triu. */
 Value *build_triangle(Builder *b, const char *kind, Value *x, Size diagonal);
-
-#endif

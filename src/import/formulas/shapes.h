@@ -1,6 +1,5 @@
 /* Sizes, and the compositions of core operators that move elements in a fixed pattern. */
-#ifndef RUSH_IMPORT_FORMULAS_SHAPES_H
-#define RUSH_IMPORT_FORMULAS_SHAPES_H
+#pragma once
 
 #include "ops/build.h"
 
@@ -69,5 +68,3 @@ Value *build_pad(Builder *b, const char *mode, Value *x, Value *value, const Siz
                  const Size *after);
 /* Zeros before and after one axis. A negative amount crops. */
 Value *build_pad_axis(Builder *b, Value *x, int axis, Size before, Size after);
-
-#endif

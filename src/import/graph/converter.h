@@ -8,8 +8,7 @@
  *
  * The importer checks each result against the type that the archive declares. It serves `add_`,
  * `add.out` and `_foreach_add` from the row of `add`: see forms.h. */
-#ifndef RUSH_IMPORT_GRAPH_CONVERTER_H
-#define RUSH_IMPORT_GRAPH_CONVERTER_H
+#pragma once
 
 #include "import/formulas/matrices.h"
 #include "import/scope/scope.h"
@@ -169,5 +168,3 @@ const json_t *result_meta(const Call *c, size_t index);
 /* The argument cast to `dtype`, where it is float8, or where the result is and `dtype` holds its
  * bits. NULL otherwise. */
 Value *float8_cast(Call *c, const char *name, Dtype dtype);
-
-#endif

@@ -1,8 +1,7 @@
 /* The overloads that are another in a different dress: `add_`, `add.out`, `_foreach_add` and
  * `view_copy`. An overload's name does not say which it stands for (`max.out` is `max.other`, and
  * `pow_.Scalar` is `pow.Tensor_Scalar`), so a table that is derived from PyTorch's schemas does. */
-#ifndef RUSH_IMPORT_GRAPH_FORMS_H
-#define RUSH_IMPORT_GRAPH_FORMS_H
+#pragma once
 
 #include "import/graph/converter.h"
 
@@ -12,5 +11,3 @@ const Converter *form_converter(const char *op, bool complex);
 
 /* True if `op` has no converter, but what run_decompositions() makes of it has. */
 bool decomposing_helps(const char *op);
-
-#endif

@@ -1,6 +1,5 @@
 /* For the converters of operators that hold graphs. Their arguments have positions, not names. */
-#ifndef RUSH_IMPORT_GRAPH_INNER_GRAPHS_H
-#define RUSH_IMPORT_GRAPH_INNER_GRAPHS_H
+#pragma once
 
 #include "import/graph/converter.h"
 
@@ -35,5 +34,3 @@ Graph *build_inner(Call *c, size_t position, const Passed *operands, size_t outp
 Value *give_outputs(Call *c, const Op *op, Inputs inputs, Attrs attrs, size_t count);
 /* `first`, unless it is NULL, and then the operands that are passed. */
 Inputs node_inputs(Call *c, Value *first, const Passed *operands);
-
-#endif

@@ -1,8 +1,7 @@
 /* Torch 2.9 and 2.10 declare an LSTM's last h and c with an axis too many, and so all that is
  * computed from them. The nodes themselves are right. So those results take their types from their
  * converters, and the archive's entries are corrected, until the two agree again. */
-#ifndef RUSH_IMPORT_GRAPH_MISDECLARED_H
-#define RUSH_IMPORT_GRAPH_MISDECLARED_H
+#pragma once
 
 #include "import/graph/converter.h"
 
@@ -13,5 +12,3 @@ bool misdeclared_forget(Scope *scope, const json_t *node);
 void misdeclared_correct(Call *c, Value *declared);
 /* An operand's correction holds for the input of an inner graph too. */
 void misdeclared_pass(const Scope *outer, const char *operand, Scope *inner, const char *input);
-
-#endif

@@ -1,6 +1,5 @@
 /* Finds the converter of an operator. */
-#ifndef RUSH_IMPORT_GRAPH_REGISTRY_H
-#define RUSH_IMPORT_GRAPH_REGISTRY_H
+#pragma once
 
 #include "import/graph/converter.h"
 
@@ -17,5 +16,3 @@ extern const Converter custom_converter;
 /* The converter of a node that makes or reads a sparse matrix, or NULL. If there is one, the node's
  * sparse result is no longer held against it. */
 const Converter *sparse_converter(Call *c);
-
-#endif

@@ -1,8 +1,7 @@
 /* Export keeps a dynamic axis through `squeeze`, where eager PyTorch drops it if its size is 1. The
  * elements are the same, so this follows the tensor until its rank no longer matters, and fails
  * such a call only if it gets to an output or an operator that would act otherwise. */
-#ifndef RUSH_IMPORT_GRAPH_SQUEEZES_H
-#define RUSH_IMPORT_GRAPH_SQUEEZES_H
+#pragma once
 
 #include "import/graph/converter.h"
 
@@ -13,5 +12,3 @@ unsigned squeezed_axes(Call *c, int rank);
 void squeezes_follow(Call *c, size_t first);
 /* From here on, the tensor must have the rank that the archive declares. */
 void squeezes_settle(Builder *b, Binding *binding);
-
-#endif

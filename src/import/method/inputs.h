@@ -1,6 +1,5 @@
 /* The caller's inputs: their ranges, the sizes that --shape pins, and the conditions on them. */
-#ifndef RUSH_IMPORT_METHOD_INPUTS_H
-#define RUSH_IMPORT_METHOD_INPUTS_H
+#pragma once
 
 #include "import/method/user_input.h"
 
@@ -11,5 +10,3 @@ void inputs_bind(Scope *scope, const json_t *model, const char *const *pins, Use
 
 /* The text after "NAME=" in a --shape option, or NULL if it is for another input. */
 const char *pinned_shape(const char *option, const char *name);
-
-#endif

@@ -1,6 +1,5 @@
 /* Turns one program of an archive into a method. */
-#ifndef RUSH_IMPORT_METHOD_METHOD_H
-#define RUSH_IMPORT_METHOD_METHOD_H
+#pragma once
 
 #include "base/table.h"
 #include "import/archive/weights.h"
@@ -26,5 +25,3 @@ typedef struct Importer {
 Status method_import(Importer *importer, const Program *program);
 
 Status importer_warn(Importer *importer, const char *format, ...) PRINTF(2);
-
-#endif

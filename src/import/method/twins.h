@@ -1,7 +1,6 @@
 /* If one tensor was the example for two inputs, export reads the last of them for both. The graph
  * is then right only for calls where they are equal again. */
-#ifndef RUSH_IMPORT_METHOD_TWINS_H
-#define RUSH_IMPORT_METHOD_TWINS_H
+#pragma once
 
 #include "import/archive/archive.h"
 #include "import/method/user_input.h"
@@ -9,5 +8,3 @@
 /* Builds a check for each input that nothing reads, if the example shows that it was a twin. */
 Status twins_check(Scope *scope, Archive *archive, const Program *program, const UserInput *inputs,
                    size_t count);
-
-#endif

@@ -1,6 +1,5 @@
 /* One of the caller's inputs to a method. */
-#ifndef RUSH_IMPORT_METHOD_USER_INPUT_H
-#define RUSH_IMPORT_METHOD_USER_INPUT_H
+#pragma once
 
 #include "import/archive/trees.h"
 #include "import/scope/scope.h"
@@ -17,5 +16,3 @@ typedef struct UserInput {
     Binding *binding;
     bool is_size; /* of a Python integer: the model makes a size of it */
 } UserInput;
-
-#endif

@@ -3,8 +3,7 @@
  *
  * Every failure goes to the builder, and a function that fails gives NULL or a placeholder. A NULL
  * binding may be passed on. */
-#ifndef RUSH_IMPORT_SCOPE_BINDINGS_H
-#define RUSH_IMPORT_SCOPE_BINDINGS_H
+#pragma once
 
 #include "import/archive/schema.h"
 #include "ir/builder.h"
@@ -60,5 +59,3 @@ void binding_write(Builder *b, Binding *binding, Value *value);
 bool types_agree(const Value *a, const Value *b);
 /* The condition that two sets of strides put each element of `x` in the same place. */
 Value *strides_agree(Builder *b, Value *x, const Size *strides, const Size *others);
-
-#endif

@@ -1,6 +1,5 @@
 /* The one report of all the nodes that cannot run. */
-#ifndef RUSH_IMPORT_SCOPE_PROBLEMS_H
-#define RUSH_IMPORT_SCOPE_PROBLEMS_H
+#pragma once
 
 #include "import/archive/schema.h"
 
@@ -14,5 +13,3 @@ typedef struct Problems {
 Status problems_add(Problems *problems, Arena *arena, const Origin *origin, Status reason);
 /* Success if there are none. */
 Status problems_report(const Problems *problems, const char *archive_name);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the names of one graph stand for, as its nodes are converted in order. */
-#ifndef RUSH_IMPORT_SCOPE_SCOPE_H
-#define RUSH_IMPORT_SCOPE_SCOPE_H
+#pragma once
 
 #include "import/formulas/allocate.h"
 #include "import/scope/bindings.h"
@@ -36,5 +35,3 @@ Value *scope_value(Scope *scope, Item item);
 
 /* The user's operator of this name, or NULL. */
 const rush_custom_op *find_custom_op(const Scope *scope, const char *op);
-
-#endif

@@ -1,6 +1,5 @@
 /* Where PyTorch would keep a tensor's elements, for the operators that ask. */
-#ifndef RUSH_IMPORT_SCOPE_STORAGE_H
-#define RUSH_IMPORT_SCOPE_STORAGE_H
+#pragma once
 
 #include "import/scope/scope.h"
 
@@ -16,5 +15,3 @@ Size storage_offset(Scope *scope, const char *name);
  * `from` and `to` are their tensor_metas. With `if_dense`, the source must be contiguous. */
 Binding *storage_share(Scope *scope, Binding *source, const json_t *from, Value *result,
                        const json_t *to, bool if_dense);
-
-#endif

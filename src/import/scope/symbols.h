@@ -1,6 +1,5 @@
 /* The archive's symbolic sizes, strides and offsets, as numbers of the graph. */
-#ifndef RUSH_IMPORT_SCOPE_SYMBOLS_H
-#define RUSH_IMPORT_SCOPE_SYMBOLS_H
+#pragma once
 
 #include "import/scope/scope.h"
 
@@ -10,5 +9,3 @@ void symbol_bind(Scope *scope, const char *symbol, Value *value);
 bool symbolic_size(Scope *scope, const json_t *json, Size *size);
 /* The strides that PyTorch's tensor has in this call. False likewise. */
 bool symbolic_strides(Scope *scope, const json_t *meta, int rank, Size strides[MAX_RANK]);
-
-#endif

@@ -1,7 +1,6 @@
 /* A view is nothing but the chain of view nodes that built it from its base. A read after a write
  * runs the chain again on the new base, and a write runs it backwards. */
-#ifndef RUSH_IMPORT_SCOPE_VIEWS_H
-#define RUSH_IMPORT_SCOPE_VIEWS_H
+#pragma once
 
 #include "ir/builder.h"
 
@@ -11,5 +10,3 @@ Value *viewed(const Value *view);
 Value *repeat_views(Builder *b, const Value *base, const Value *view, Value *x);
 /* `base`, after `value` is written to a view of it. */
 Value *write_back(Builder *b, const Value *base, const Value *view, Value *value);
-
-#endif

@@ -1,6 +1,5 @@
 /* Python's arithmetic, on bool, int64 and float64 scalars. Constants give a constant. */
-#ifndef RUSH_IMPORT_NUMBERS_H
-#define RUSH_IMPORT_NUMBERS_H
+#pragma once
 
 #include "import/formulas/arithmetic.h"
 
@@ -18,5 +17,3 @@ typedef Value *(*Resolver)(void *user, const char *name);
  * "Mul(Integer(2), Symbol('s77'))", and Python's, as in "L['x'].size()[0] % 2 == 0".
  * NULL if it is not understood, or a name is not resolved. */
 Value *number_parse(Builder *b, const char *text, Resolver resolve, void *user);
-
-#endif

@@ -1,7 +1,6 @@
 /* Tells whether an expression is the size of one of a graph's tensors, without any algebra: two
  * expressions are taken for equal if they agree at a few arbitrary values of their symbols. */
-#ifndef RUSH_IMPORT_SIZES_SIZE_SET_H
-#define RUSH_IMPORT_SIZES_SIZE_SET_H
+#pragma once
 
 #include "import/archive/schema.h"
 #include "import/sizes/numbers.h"
@@ -23,5 +22,3 @@ typedef const json_t *(*SizeFinder)(void *user, const char *path);
 /* Whether the Python expression is a size, or a product of sizes such as a count of elements. */
 Status size_set_has(SizeSet *set, const char *text, SizeFinder find, void *user, bool *has);
 void size_set_release(SizeSet *set);
-
-#endif

@@ -1,6 +1,5 @@
 /* What convolution and pooling share. */
-#ifndef RUSH_OPS_LAYERS_SLIDING_H
-#define RUSH_OPS_LAYERS_SLIDING_H
+#pragma once
 
 #include "ir/window.h"
 #include "ops/kernel.h"
@@ -12,5 +11,3 @@ Status check_list(const Node *node, const char *name, int64_t least);
 Status count_steps(const Window *w, bool round_up, int64_t *steps);
 /* For each element of the kernel at one step, the offset that it covers in a channel. */
 void find_taps(const Window *w, int64_t step, int64_t *taps);
-
-#endif

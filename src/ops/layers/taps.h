@@ -1,6 +1,5 @@
 /* What the kernels that read an image between its pixels share. */
-#ifndef RUSH_OPS_LAYERS_TAPS_H
-#define RUSH_OPS_LAYERS_TAPS_H
+#pragma once
 
 #include "ops/kernel.h"
 #include "ops/sample.h"
@@ -37,5 +36,3 @@ static inline double cubic_weight(double distance, double slope) {
 static inline double neighbour_weight(int kind, int step, double fraction) {
     return kind == CUBIC ? cubic_weight(fraction - step, -0.75) : step ? fraction : 1 - fraction;
 }
-
-#endif

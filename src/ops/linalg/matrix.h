@@ -1,7 +1,6 @@
 /* The matrices that the kinds of `linalg` work on. One kernel serves real and complex numbers: its
  * arithmetic keeps an imaginary part of 0 exact. */
-#ifndef RUSH_OPS_LINALG_MATRIX_H
-#define RUSH_OPS_LINALG_MATRIX_H
+#pragma once
 
 #include "ops/complex.h"
 
@@ -93,5 +92,3 @@ Status linalg_svd(const LinalgProblem *p);
 Status linalg_eigh(const LinalgProblem *p);
 Status linalg_eig(const LinalgProblem *p);
 Status linalg_exp(const LinalgProblem *p);
-
-#endif

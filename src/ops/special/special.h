@@ -1,7 +1,6 @@
 /* The special functions that the C library lacks. Each takes a bounded time, except that the last
  * three take one step for each degree. */
-#ifndef RUSH_OPS_SPECIAL_SPECIAL_H
-#define RUSH_OPS_SPECIAL_SPECIAL_H
+#pragma once
 
 #include "base/os/mathematics.h"
 
@@ -36,5 +35,3 @@ double chebyshev_u(double x, double degree);
 double hermite(double x, double degree);
 double laguerre(double x, double degree);
 double legendre(double x, double degree);
-
-#endif

@@ -1,6 +1,5 @@
 /* The table of fusions. */
-#ifndef RUSH_BACKENDS_CPU_FUSE_FUSIONS_H
-#define RUSH_BACKENDS_CPU_FUSE_FUSIONS_H
+#pragma once
 
 #include "backends/cpu/lower/lowerings.h"
 
@@ -16,5 +15,3 @@
 
 #define DECLARE_FUSION(name, first) bool fusion_##name(Planner *p, const Node *node);
 FUSIONS(DECLARE_FUSION)
-
-#endif

@@ -1,6 +1,5 @@
 /* Products with 4- and 8-bit weights that have a scale and a zero point for each block. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_BLOCKS_H
-#define RUSH_BACKENDS_CPU_KERNELS_BLOCKS_H
+#pragma once
 
 #include "backends/cpu/kernels/dispatch.h"
 #include "ops/blocks.h"
@@ -42,5 +41,3 @@ typedef struct BlockKernels {
 } BlockKernels;
 
 ISA_DECLARE(BlockKernels, block_kernels);
-
-#endif

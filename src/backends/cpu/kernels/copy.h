@@ -1,6 +1,5 @@
 /* Copies of strided blocks. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_COPY_H
-#define RUSH_BACKENDS_CPU_KERNELS_COPY_H
+#pragma once
 
 #include "backends/cpu/kernels/dispatch.h"
 
@@ -13,5 +12,3 @@ typedef struct CopyKernels {
 } CopyKernels;
 
 ISA_DECLARE(CopyKernels, copy_kernels);
-
-#endif

@@ -1,6 +1,5 @@
 /* The forms of weights that cache.h keeps. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_DERIVED_H
-#define RUSH_BACKENDS_CPU_KERNELS_DERIVED_H
+#pragma once
 
 /* Files hold these numbers. A form that changes in any way takes a new one. */
 typedef enum DerivedForm {
@@ -13,5 +12,3 @@ typedef enum DerivedForm {
     DERIVED_EVEN_PAIRS = 6,
     DERIVED_ODD_PAIRS = 7,
 } DerivedForm;
-
-#endif

@@ -8,8 +8,7 @@
  * sets.cmake finds each line of the second kind, and lists the sets that have that table in the
  * array `gemm_kernels_tables`. A set that lacks one uses that of the set below it. With none down
  * to scalar, ISA_SELECT gives NULL. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_DISPATCH_H
-#define RUSH_BACKENDS_CPU_KERNELS_DISPATCH_H
+#pragma once
 
 #include "base/processor.h"
 
@@ -29,5 +28,3 @@ static inline const void *isa_first_table(const void *const *tables, Isa isa) {
         isa = isa_below(isa);
     return tables[isa];
 }
-
-#endif

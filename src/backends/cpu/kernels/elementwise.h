@@ -2,8 +2,7 @@
  *
  * They compute on wide elements, of which there are two kinds. Floats of up to 32 bits are float,
  * and so are bools, as 0 and 1; integers are int64_t. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_ELEMENTWISE_H
-#define RUSH_BACKENDS_CPU_KERNELS_ELEMENTWISE_H
+#pragma once
 
 #include "backends/cpu/kernels/dispatch.h"
 #include "ir/type.h"
@@ -43,5 +42,3 @@ static inline Activation activation_find(Isa isa, const char *kind) {
     const NamedRow *row = row_find(ISA_SELECT(elementwise_kernels, isa)->floats, kind);
     return row ? row->activation : NULL;
 }
-
-#endif

@@ -2,11 +2,10 @@
  *
  * Vectors are the compiler's own, so + - * / & | ^ << >> and v[i] work on them, a scalar operand is
  * broadcast, and a comparison gives a VecInt of 0 and -1. This file has what the operators lack. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_ISA_H
-#define RUSH_BACKENDS_CPU_KERNELS_ISA_H
+#pragma once
 
-#include "backends/cpu/kernels/counts.h"
 #include "backends/cpu/kernels/dispatch.h"
+#include "base/counts.h"
 #include "base/memory.h"
 
 #include <assert.h>
@@ -187,5 +186,3 @@ INLINE VecInt vec_dot(VecInt sums, VecInt a, VecInt b) {
 INLINE Vec vec_clamp(Vec x, Vec low, Vec high) {
     return vec_min(high, vec_max(low, x));
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Loops that reach the processor's limits, so that those can be measured. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_PEAK_H
-#define RUSH_BACKENDS_CPU_KERNELS_PEAK_H
+#pragma once
 
 #include "backends/cpu/kernels/dispatch.h"
 
@@ -14,5 +13,3 @@ typedef struct PeakKernels {
 ISA_DECLARE(PeakKernels, peak_kernels);
 
 enum { PEAK_GRAIN = 128 };
-
-#endif

@@ -1,7 +1,6 @@
 /* Functions of vectors. Each passes NaN, and is within a few units in the last place unless it says
  * otherwise. The polynomials are minimax fits on the stated ranges. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_VEC_MATH_H
-#define RUSH_BACKENDS_CPU_KERNELS_VEC_MATH_H
+#pragma once
 
 #include "backends/cpu/kernels/isa.h"
 
@@ -187,5 +186,3 @@ INLINE Vec vec_sums(Vec rows[LANES]) {
     UNROLL for (int i = 1; i < LANES; i++) rows[0] += rows[i];
     return rows[0];
 }
-
-#endif

@@ -9,8 +9,7 @@
  *     plan_output(p, result, ...);
  *
  * Any value may be quantized: the kernel looks at the `quant` of each. */
-#ifndef RUSH_BACKENDS_CPU_LOWER_EPILOGUE_H
-#define RUSH_BACKENDS_CPU_LOWER_EPILOGUE_H
+#pragma once
 
 #include "backends/cpu/plan/plan.h"
 
@@ -42,5 +41,3 @@ bool epilogue_next(const Planner *p, const Value *value, int axis, Stage *stage)
 bool is_one_number(const Value *value);
 /* True, with its bounds, if a clamp node's are absent or f32 constants of one element. */
 bool clamp_bounds(const Node *clamp, float *low, float *high);
-
-#endif

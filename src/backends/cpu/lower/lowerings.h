@@ -1,6 +1,5 @@
 /* The table of lowerings. */
-#ifndef RUSH_BACKENDS_CPU_LOWER_LOWERINGS_H
-#define RUSH_BACKENDS_CPU_LOWER_LOWERINGS_H
+#pragma once
 
 #include "backends/cpu/plan/lowering.h"
 
@@ -79,5 +78,3 @@ extern const char *const lowered_ops[];
 
 /* NULL, with a reason, if no lowering accepts the node. */
 const Lowering *lowering_find(const Node *node, Reason *reason);
-
-#endif

@@ -1,6 +1,5 @@
 /* The windows of pool and adaptive_pool over one or two axes, channels-last, in any dtype. */
-#ifndef RUSH_BACKENDS_CPU_LOWER_POOLING_H
-#define RUSH_BACKENDS_CPU_LOWER_POOLING_H
+#pragma once
 
 #include "backends/cpu/kernels/float/rows.h"
 #include "backends/cpu/plan/lowering.h"
@@ -30,5 +29,3 @@ bool accept_pooling(const Node *node, Reason *reason);
 /* All but `pixel` and `out`. The channels of `in` are adjacent. */
 Pooling plan_pooling(Planner *p, const Node *node, Strided in);
 Step pooling_step(const char *name, const Pooling *pooling);
-
-#endif

@@ -1,6 +1,5 @@
 /* For the lowerings that give a kernel one row of an operand at a time. */
-#ifndef RUSH_BACKENDS_CPU_LOWER_ROWS_H
-#define RUSH_BACKENDS_CPU_LOWER_ROWS_H
+#pragma once
 
 #include "backends/cpu/kernels/float/rows.h"
 #include "backends/cpu/plan/loop.h"
@@ -32,5 +31,3 @@ static inline void *rows_at(const Rows *rows, const Strided *side, const Worker 
     return (char *)ref_data(w, side->at) +
            loop_offset(&rows->loop, rows->loop.rank, side->strides, row) * (int64_t)size;
 }
-
-#endif

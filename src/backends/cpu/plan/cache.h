@@ -1,8 +1,7 @@
 /* The partition's cache, which spares each load from reading the weights. It holds the forms that
  * lowerings derive from them for the target, and says whether the float ones are finite. Whatever
  * it lacks is worked out again. Any bytes are safe in it, as they are in the weights. */
-#ifndef RUSH_BACKENDS_CPU_PLAN_CACHE_H
-#define RUSH_BACKENDS_CPU_PLAN_CACHE_H
+#pragma once
 
 #include "backends/cpu/kernels/derived.h"
 #include "backends/cpu/plan/plan.h"
@@ -32,5 +31,3 @@ typedef struct Recording {
 Status cache_write(const Recording *r, bool finite_weights, void **cache, size_t *cache_bytes);
 /* Gives the loader its entries. True if the cache says that the weights are finite. */
 bool cache_open(Loader *loader, Bytes cache);
-
-#endif

@@ -1,6 +1,5 @@
 /* Nested loops over strided operands. */
-#ifndef RUSH_BACKENDS_CPU_PLAN_LOOP_H
-#define RUSH_BACKENDS_CPU_PLAN_LOOP_H
+#pragma once
 
 #include "backends/cpu/plan/plan.h"
 
@@ -57,5 +56,3 @@ static inline int64_t tile_offset(const Tiling *t, const Tile *tile, const int64
     return loop_offset(&t->loop, outer, strides, tile->outer) + tile->row * strides[outer] +
            tile->column * strides[outer + 1];
 }
-
-#endif

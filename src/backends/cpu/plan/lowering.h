@@ -1,6 +1,5 @@
 /* What the planner asks of the code that turns nodes into steps. */
-#ifndef RUSH_BACKENDS_CPU_PLAN_LOWERING_H
-#define RUSH_BACKENDS_CPU_PLAN_LOWERING_H
+#pragma once
 
 #include "backends/cpu/plan/cache.h"
 #include "ir/layout.h"
@@ -38,5 +37,3 @@ typedef struct Fusion {
      * back, but may ask for no operand, memory or step. */
     bool (*lower)(Planner *p, const Node *node);
 } Fusion;
-
-#endif

@@ -3,12 +3,11 @@
  * Nodes are lowered in order. Whatever one lowering touches stays live through all of its steps,
  * so its outputs overlap no input but by plan_may_share. As with Builder, the first failure sticks
  * and later calls do no harm, so a lowering runs straight through. */
-#ifndef RUSH_BACKENDS_CPU_PLAN_PLAN_H
-#define RUSH_BACKENDS_CPU_PLAN_PLAN_H
+#pragma once
 
-#include "backends/cpu/kernels/counts.h"
 #include "backends/cpu/kernels/dispatch.h"
 #include "backends/cpu/plan/strided.h"
+#include "base/counts.h"
 
 typedef struct Planner Planner;
 struct Lowering;
@@ -113,5 +112,3 @@ const void *plan_prepared(const Planner *p, const Node *node);
 /* This lowering computes `node` too. Each of its operands is one that the plan has, or that this
  * lowering computes; values that never reach memory need no plan_output. */
 void plan_absorb(Planner *p, const Node *node);
-
-#endif

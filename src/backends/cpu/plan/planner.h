@@ -1,6 +1,5 @@
 /* What loading, planning and running share. Lowerings see only plan.h. */
-#ifndef RUSH_BACKENDS_CPU_PLAN_PLANNER_H
-#define RUSH_BACKENDS_CPU_PLAN_PLANNER_H
+#pragma once
 
 #include "backends/cpu/plan/lowering.h"
 #include "base/poison.h"
@@ -111,5 +110,3 @@ void planner_give_back(Planner *p);
 Status planner_place_buffers(Planner *p);
 /* True if `writer` may change the buffer of its first operand, since nothing else needs that. */
 bool planner_may_overwrite(const Planner *p, const Node *writer);
-
-#endif

@@ -1,6 +1,5 @@
 /* Where the elements of a value lie. */
-#ifndef RUSH_BACKENDS_CPU_PLAN_STRIDED_H
-#define RUSH_BACKENDS_CPU_PLAN_STRIDED_H
+#pragma once
 
 #include "ops/ops.h"
 
@@ -54,5 +53,3 @@ View strided_to_view(const Strided *where);
 Strided slice_put_target(const Node *put, const Strided *x, int64_t shape[MAX_RANK]);
 /* True if the node's values already lie in that part. */
 bool slice_put_is_done(const Node *put, const Strided *x, const Strided *values);
-
-#endif

@@ -42,7 +42,7 @@ static Status describe_stack(cublasLtMatrixLayout_t layout, const GpuProduct *pr
                         : product->dtype == RUSH_BF16 ? CUDA_R_16BF
                                                       : CUDA_R_32F;
     BLAS(cublasLtMatrixLayoutInit(layout, type, (uint64_t)stack.columns, (uint64_t)stack.rows,
-                                  larger(stack.pitch, stack.columns)));
+                                  max_int(stack.pitch, stack.columns)));
     SET(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t,
         (int32_t)product->batch);
     SET(cublasLtMatrixLayoutSetAttribute, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET,
@@ -106,7 +106,7 @@ static Status describe(const LibraryCall *call, Matmul *matmul, cublasLtMatmulPr
 static Status blas_prepare(GpuSession *session, const LibraryCall *call, int rank,
                            void **prepared) {
     const GpuProduct *product = call->product;
-    if (larger(larger(product->m, product->n), larger(product->k, product->batch)) > INT32_MAX)
+    if (max_int(max_int(product->m, product->n), max_int(product->k, product->batch)) > INT32_MAX)
         return NULL;
     if (!session->blas) {
         cublasLtHandle_t handle;

@@ -1,7 +1,6 @@
 /* Compiled kernels and timed choices, kept between processes in the user's cache folder. A file
  * that is missing, damaged or cannot be written only costs the time to derive it again. */
-#ifndef RUSH_CUDA_DEVICE_CACHE_H
-#define RUSH_CUDA_DEVICE_CACHE_H
+#pragma once
 
 #include "backends/kit/kit.h"
 
@@ -19,5 +18,3 @@ static inline bool same_digest(Digest a, Digest b) {
 /* Empty if there is no such entry. */
 Text cache_read(Digest key);
 void cache_write(Digest key, const void *data, size_t count);
-
-#endif

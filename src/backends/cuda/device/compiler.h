@@ -1,6 +1,5 @@
 /* Source to machine code, by NVRTC. It needs no GPU. */
-#ifndef RUSH_CUDA_DEVICE_COMPILER_H
-#define RUSH_CUDA_DEVICE_COMPILER_H
+#pragma once
 
 #include "backends/kit/kit.h"
 
@@ -18,5 +17,3 @@ typedef enum SourcePart {
 int64_t compiler_version(void);
 /* `architecture` is 90 for compute capability 9.0. */
 Status compile_kernel(const char *const parts[PART_COUNT], int architecture, Text *code);
-
-#endif

@@ -192,7 +192,7 @@ static void choose_engine(Convolution *c, cudnnHandle_t handle, const LibraryCal
         c->status = cudnnBackendGetAttribute(heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS,
                                              CUDNN_TYPE_BACKEND_DESCRIPTOR, MAX_ENGINES, &count,
                                              configurations);
-    for (int i = 0; i < smaller(count, MAX_ENGINES) && !c->status && !c->plan; i++)
+    for (int i = 0; i < min_int(count, MAX_ENGINES) && !c->status && !c->plan; i++)
         if (is_acceptable(configurations[i], call->product->dtype) && rank-- <= 0)
             try_engine(c, handle, configurations[i]);
 }

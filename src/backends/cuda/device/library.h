@@ -1,6 +1,5 @@
 /* cuBLASLt and cuDNN, behind one interface. */
-#ifndef RUSH_CUDA_DEVICE_LIBRARY_H
-#define RUSH_CUDA_DEVICE_LIBRARY_H
+#pragma once
 
 #include "device/session.h"
 #include "product.h"
@@ -31,5 +30,3 @@ typedef struct ProductLibrary {
 } ProductLibrary;
 
 extern const ProductLibrary library_blas, library_dnn;
-
-#endif

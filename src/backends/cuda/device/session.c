@@ -45,7 +45,7 @@ Status region_reserve(GrowingRegion *region, size_t bytes) {
         return NULL;
     region_release(region);
     void *data;
-    bytes = (size_t)larger((int64_t)bytes, VECTOR_BYTES);
+    bytes = (size_t)max_int((int64_t)bytes, VECTOR_BYTES);
     TRY(region->pinned ? cuda_status(cudaMallocHost(&data, bytes)) : device_allocate(bytes, &data));
     region->data = data;
     region->bytes = bytes;

@@ -1,6 +1,5 @@
 /* What one context has on the GPU. Nothing touches the driver until it is claimed or entered. */
-#ifndef RUSH_CUDA_DEVICE_SESSION_H
-#define RUSH_CUDA_DEVICE_SESSION_H
+#pragma once
 
 #include "device/cache.h"
 
@@ -51,5 +50,3 @@ Status device_allocate(size_t bytes, void **memory);
 Status region_reserve(GrowingRegion *region, size_t bytes);
 /* Between the session's two events, once the second has passed. */
 Status session_elapsed(const GpuSession *session, double *seconds);
-
-#endif

@@ -57,7 +57,7 @@ static void attend_in_tiles(Emitter *e, const char *scale) {
     e->launch.blocks = y->shape[0] * y->shape[1] * divide_up(y->shape[2], QUERIES);
     e->launch.shared_bytes =
         (int)(QUERIES * key_bytes + buffers * KEYS * (key_bytes + value_bytes));
-    e->lanes = (int)smaller(e->lanes, 2);
+    e->lanes = (int)min_int(e->lanes, 2);
     fit_lanes(e, keys);
     emit_mask(e, "float");
     const char *operands = "";
@@ -97,7 +97,7 @@ void generate_attention(Emitter *e) {
     emit(e, "BATCH = %" PRId64 ", HEADS = %" PRId64 ", QUERIES = %" PRId64 ", KEYS = %" PRId64 ",",
          q->shape[0], q->shape[1], q->shape[2], k->shape[2]);
     emit(e, "HEADS_PER_KEY = %" PRId64 ", HEADS_PER_VALUE = %" PRId64 ",",
-         q->shape[1] / larger(k->shape[1], 1), q->shape[1] / larger(v->shape[1], 1));
+         q->shape[1] / max_int(k->shape[1], 1), q->shape[1] / max_int(v->shape[1], 1));
     emit(e, "WIDTH = %" PRId64 ", VALUE_WIDTH = %" PRId64 ", CAUSAL = %d", q->shape[3], v->shape[3],
          rush_attr_int(node, "causal") != 0);
     close_block(e, ";");

@@ -307,7 +307,7 @@ static void write_preamble(Emitter *e) {
     e->depth = 0;
     emit(e, "constexpr int V = %d, l = 0;", e->lanes);
     emit(e, "struct Arguments { char *at[%zu]; };",
-         (size_t)larger((int64_t)launch->argument_count, 1));
+         (size_t)max_int((int64_t)launch->argument_count, 1));
     open_block(e, "KERNEL(%d, %s)(const Arguments p)", launch->threads, launch->name);
     emit(e, "const idx thread = (idx)blockIdx.x * %d + threadIdx.x;", launch->threads);
     for (size_t i = 0; i < launch->argument_count; i++) {
@@ -341,7 +341,7 @@ Launch generate(GpuSchedule *schedule, PlanArena *scratch, const Kernel *kernel,
                 Generator *generator, const void *detail) {
     Emitter e = {.lanes = 2 * MAX_LANES};
     if (kernel->root)
-        e.lanes = 2 * (int)smaller(MAX_LANES, VECTOR_BYTES / dtype_bytes(kernel->out.dtype));
+        e.lanes = 2 * (int)min_int(MAX_LANES, VECTOR_BYTES / dtype_bytes(kernel->out.dtype));
     do {
         arena_release(&scratch->memory);
         e = (Emitter){scratch, schedule, kernel, detail, .lanes = e.lanes / 2, .depth = 1};

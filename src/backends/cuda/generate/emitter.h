@@ -3,8 +3,7 @@
  * A thread computes `lanes` neighbouring elements, so that it can load and store them as vectors.
  * Positions are sums of variables, which shows where that is possible. Code that cannot keep the
  * lanes together sets `too_wide`, and the kernel is written again with half as many. */
-#ifndef RUSH_CUDA_GENERATE_EMITTER_H
-#define RUSH_CUDA_GENERATE_EMITTER_H
+#pragma once
 
 #include "schedule.h"
 
@@ -159,5 +158,3 @@ int64_t axes_elements(AxisList axes, const int64_t *shape);
 Point point_unravel(Emitter *e, const IndexSum *linear, const int64_t *shape, AxisList axes);
 const IndexSum *point_ravel(Emitter *e, const Point *point, const rush_value *value);
 Point point_reshape(Emitter *e, const Point *point, const rush_value *from, const rush_value *to);
-
-#endif

@@ -1,6 +1,5 @@
 /* The code of each operator. operators.c says which is whose. */
-#ifndef RUSH_CUDA_GENERATE_GENERATORS_H
-#define RUSH_CUDA_GENERATE_GENERATORS_H
+#pragma once
 
 #include "generate/emitter.h"
 
@@ -55,5 +54,3 @@ Generator generate_epilogue;
 enum { MAX_HEAD_WIDTH = 1024 };
 bool attends_on_tensor_cores(const rush_node *node, Dtype precision);
 Generator generate_attention;
-
-#endif

@@ -117,7 +117,7 @@ static const IndexSum *in_units(Emitter *e, const IndexSum *x, int64_t unit) {
 const IndexSum *index_divide(Emitter *e, const IndexSum *x, int64_t divisor,
                              const IndexSum **remainder) {
     IndexSum *whole = index_create(e, x->count), *rest = index_create(e, x->count);
-    divisor = larger(divisor, 1);
+    divisor = max_int(divisor, 1);
     whole->constant = x->constant / divisor;
     rest->constant = x->constant % divisor;
     if (x->lane % divisor == 0)

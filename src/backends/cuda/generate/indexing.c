@@ -22,11 +22,11 @@ CodeTerm express_permute(Emitter *e, const rush_node *node, const Point *point) 
 /* Python's rule for a bound. */
 static int64_t slice_bound(const rush_node *node, const char *name) {
     int64_t size = node->inputs[0]->shape[axis_of(node)], bound = rush_attr_int(node, name);
-    return bound < 0 ? larger(bound + size, 0) : smaller(bound, size);
+    return bound < 0 ? max_int(bound + size, 0) : min_int(bound, size);
 }
 
 static int64_t slice_step(const rush_node *node) {
-    return smaller(rush_attr_int(node, "step"), larger(node->inputs[0]->shape[axis_of(node)], 1));
+    return min_int(rush_attr_int(node, "step"), max_int(node->inputs[0]->shape[axis_of(node)], 1));
 }
 
 static Point sliced_point(Emitter *e, const rush_node *node, const Point *point) {
@@ -112,8 +112,8 @@ CodeTerm express_pad(Emitter *e, const rush_node *node, const Point *point) {
         } else {
             /* Circular padding crops first, and wraps what is left. */
             bool crops = attr_is(node, "mode", "circular");
-            int64_t first = crops ? larger(-before, 0) : 0;
-            int64_t length = size - first - (crops ? larger(-after, 0) : 0);
+            int64_t first = crops ? max_int(-before, 0) : 0;
+            int64_t length = size - first - (crops ? max_int(-after, 0) : 0);
             at.at[axis] =
                 index_define(e, size, "%" PRId64 " + %s(%s - (%" PRId64 "), %" PRId64 ")", first,
                              mode, index_shared_text(e, point->at[axis]), before + first, length);
@@ -143,7 +143,7 @@ static const IndexSum *checked(Emitter *e, const rush_node *node, CodeTerm index
 static int index_rank(const rush_node *node, size_t first) {
     int rank = 0;
     for (size_t i = first; i < node->input_count; i++)
-        rank = (int)larger(rank, node->inputs[i]->rank);
+        rank = (int)max_int(rank, node->inputs[i]->rank);
     return rank;
 }
 
@@ -239,7 +239,7 @@ void generate_slice_put(Emitter *e) {
     int64_t shape[MAX_RANK];
     memcpy(shape, x->shape, sizeof shape);
     shape[axis_of(node)] = divide_up(
-        larger(slice_bound(node, "end") - slice_bound(node, "start"), 0), slice_step(node));
+        max_int(slice_bound(node, "end") - slice_bound(node, "start"), 0), slice_step(node));
     Point point = spread(e, shape, axes_sorted(axes_range(0, x->rank), &e->kernel->out.view));
     Point at = sliced_point(e, node, &point);
     put(e, &at, evaluate_broadcast(e, node->inputs[1], x->rank, &point));

@@ -22,10 +22,10 @@ static int64_t rounds_of(const GpuProduct *product, const BlockTile *tile) {
 }
 
 static int shared_bytes(const GpuProduct *product, const BlockTile *tile) {
-    int64_t stages = smaller(tile->stages, rounds_of(product, tile));
+    int64_t stages = min_int(tile->stages, rounds_of(product, tile));
     int64_t operands = stages * (tile->rows + tile->columns) * SLAB_BYTES;
     int64_t sums = (int64_t)tile->rows * (tile->columns + SUM_PADDING) * 4;
-    return (int)larger(operands, sums) * tile->split;
+    return (int)max_int(operands, sums) * tile->split;
 }
 
 static int64_t blocks_of(const GpuProduct *product, const BlockTile *tile) {

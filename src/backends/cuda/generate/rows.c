@@ -71,7 +71,7 @@ static void start_rows(Emitter *e, RowTeams *rows) {
     int64_t teams = rows->lanes_along ? count : count / e->lanes;
     rows->team = choose_team(rows, teams);
     rows->steps = divide_up(rows->chunks, rows->team);
-    e->launch.threads = (int)larger(rows->team, MIN_BLOCK);
+    e->launch.threads = (int)max_int(rows->team, MIN_BLOCK);
     e->launch.blocks = divide_up(teams * rows->team, e->launch.threads);
 
     /* Spare teams repeat the last row, since every thread of a warp must join in its shuffles. */
@@ -83,7 +83,7 @@ static void start_rows(Emitter *e, RowTeams *rows) {
         rows->lanes_along ? index_define(e, count, "%s", team) : index_define_lanes(e, count, team);
     rows->origin = point_unravel(e, row, rows->across_shape, axes_sorted(rows->across, &view));
     if (rows->steps <= MAX_KEPT_STEPS)
-        emit(e, "%s kept[%" PRId64 "][V];", term_type(x), larger(rows->steps, 1));
+        emit(e, "%s kept[%" PRId64 "][V];", term_type(x), max_int(rows->steps, 1));
 }
 
 /* Opens a loop over this thread's share of the row, and gives the elements. */

@@ -1,6 +1,5 @@
 /* How the NPU holds a value. */
-#ifndef RUSH_ETHOS_U_GRID_H
-#define RUSH_ETHOS_U_GRID_H
+#pragma once
 
 #include "tosa.h"
 
@@ -26,5 +25,3 @@ double grid_reach(NpuGrid grid);
 /* Rounds as the reference kernels do. */
 int64_t grid_round(NpuGrid grid, double real);
 double grid_real(NpuGrid grid, int64_t q);
-
-#endif

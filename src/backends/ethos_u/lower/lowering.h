@@ -1,8 +1,7 @@
 /* What the lowerings of the core operators share. Each lowering is also its operator's validator:
  * `accept` runs it dry, so what is accepted is what can be written. Whatever a lowering computes
  * lands within one step of the reference kernel, or it refuses. */
-#ifndef RUSH_ETHOS_U_LOWERING_H
-#define RUSH_ETHOS_U_LOWERING_H
+#pragma once
 
 #include "grid.h"
 
@@ -147,5 +146,3 @@ TosaTensor convolve(Lowerer *l, TosaOperator op, TosaTensor x, int64_t zero, Tos
                     int64_t weight_zero, TosaTensor bias, Window window);
 /* The sum of each window's real values, and its grid. */
 TosaTensor sum_windows(Lowerer *l, TosaTensor x, NpuGrid *grid, Window window);
-
-#endif

@@ -1,6 +1,5 @@
 /* Which nodes the NPU takes, and a partition of them as TOSA. */
-#ifndef RUSH_ETHOS_U_PARTITION_H
-#define RUSH_ETHOS_U_PARTITION_H
+#pragma once
 
 #include "grid.h"
 
@@ -16,5 +15,3 @@ int64_t rescale_sum(int64_t sum, float input_scale, float weight_scale, float ou
  * given, gets those of the outputs, quoted and with commas between. */
 Status partition_write(const rush_graph *graph, size_t node_count, bool u85, Text *json,
                        Text *output_names);
-
-#endif

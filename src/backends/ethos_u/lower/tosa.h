@@ -1,6 +1,5 @@
 /* Writes a TOSA 1.0 graph as the JSON that flatc reads, so the schema stays in Arm's package. */
-#ifndef RUSH_ETHOS_U_TOSA_H
-#define RUSH_ETHOS_U_TOSA_H
+#pragma once
 
 #include "backends/kit/kit.h"
 
@@ -94,5 +93,3 @@ TosaTensor tosa_operator_with(Tosa *t, TosaOperator op, TosaType type, Shape sha
 
 /* Appends the graph to `json`, and frees the writer's memory. */
 void tosa_finish(Tosa *t, Text *json);
-
-#endif

@@ -2,8 +2,7 @@
  * validator is this same code with its output discarded, so the two cannot disagree.
  *
  * A refusal sticks, and emitting goes on harmlessly, so that only the end needs a check. */
-#ifndef RUSH_QNN_EMITTER_H
-#define RUSH_QNN_EMITTER_H
+#pragma once
 
 #include "emit/graph.h"
 
@@ -109,5 +108,3 @@ HtpTensor scaled_constant(OnnxEmitter *e, Dtype dtype, Shape shape, int64_t axis
                           size_t scale_count, void **data, float **scales);
 /* Gives the node's further output its tensor. */
 void define(OnnxEmitter *e, size_t output, HtpTensor tensor);
-
-#endif

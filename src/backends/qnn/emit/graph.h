@@ -1,6 +1,5 @@
 /* From a partition to the ONNX model that Qualcomm's provider compiles. */
-#ifndef RUSH_QNN_GRAPH_H
-#define RUSH_QNN_GRAPH_H
+#pragma once
 
 #include "types.h"
 
@@ -41,5 +40,3 @@ Status model_of_node(const rush_graph *graph, rush_node *node, const rush_settin
                      Model *model);
 void model_declare_ports(const Model *model, Onnx *onnx);
 void model_release(Model *model);
-
-#endif

@@ -1,7 +1,6 @@
 /* The operators that the qnn backend takes. Each function gives the node's first output, in any
  * type that holds it. */
-#ifndef RUSH_QNN_OPERATORS_H
-#define RUSH_QNN_OPERATORS_H
+#pragma once
 
 #include "emit/emitter.h"
 
@@ -41,5 +40,3 @@
 #define DECLARE(name, domains, rank) HtpTensor emit_##name(OnnxEmitter *e);
 OPERATORS(DECLARE)
 #undef DECLARE
-
-#endif

@@ -1,8 +1,7 @@
 /* Where PyTorch's result is NaN or infinite, the HTP's is some number. So a float node that has
  * such operands gives the model one more output, their least, and the run fails if that is too low.
  */
-#ifndef RUSH_QNN_WATCH_H
-#define RUSH_QNN_WATCH_H
+#pragma once
 
 #include "emit/emitter.h"
 
@@ -12,5 +11,3 @@ enum { MOST_WATCHES = 2 }; /* for one node, or one output */
 void watch_node(OnnxEmitter *e);
 /* A mask that leaves the partition has saturated too. */
 void watch_output(OnnxEmitter *e, const rush_value *output);
-
-#endif

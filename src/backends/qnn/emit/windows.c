@@ -40,7 +40,7 @@ HtpTensor emit_pool(OnnxEmitter *e) {
         if (w.dilation[i] != 1)
             return refuse(e, "the HTP's pool has no dilation");
         /* With `ceil`, the last window may end beyond the padding. */
-        w.after[i] = larger(w.after[i], window_overhang(&w, i));
+        w.after[i] = max_int(w.after[i], window_overhang(&w, i));
         padded |= w.before[i] > 0;
         overhangs |= w.after[i] > w.before[i];
     }

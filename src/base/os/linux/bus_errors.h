@@ -2,8 +2,7 @@
  *
  * The handler is in place only between bus_errors_catch and bus_errors_release, and passes every
  * other SIGBUS to the application's. */
-#ifndef RUSH_BASE_OS_LINUX_BUS_ERRORS_H
-#define RUSH_BASE_OS_LINUX_BUS_ERRORS_H
+#pragma once
 
 #include "base/os/file.h"
 
@@ -19,5 +18,3 @@ bool region_is_lost(const Region *region);
 /* Pairs may nest, and overlap between threads. The second takes what the first gave. */
 bool bus_errors_catch(void);
 void bus_errors_release(bool was_blocked);
-
-#endif

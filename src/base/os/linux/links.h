@@ -1,5 +1,4 @@
-#ifndef RUSH_BASE_OS_LINUX_LINKS_H
-#define RUSH_BASE_OS_LINUX_LINKS_H
+#pragma once
 
 #include <limits.h>
 #include <stdbool.h>
@@ -12,5 +11,3 @@ typedef struct Destination {
 
 /* False, with errno set, if the links have no end. */
 bool path_follow(const char *path, Destination *destination);
-
-#endif

@@ -1,6 +1,5 @@
 /* An operator's schema as torch.library spells it: "lib::op(Tensor(a!) x, *, int n=1) -> ()". */
-#ifndef RUSH_IMPORT_SIGNATURE_H
-#define RUSH_IMPORT_SIGNATURE_H
+#pragma once
 
 #include "base/memory.h"
 
@@ -25,5 +24,3 @@ typedef struct Signature {
 Status signature_parse(Arena *arena, const char *schema, Signature *signature);
 /* How much of `text` comes before the first of `stops` that is outside all brackets and quotes. */
 size_t span_outside(const char *text, const char *stops);
-
-#endif

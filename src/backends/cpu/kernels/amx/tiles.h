@@ -1,7 +1,6 @@
 /* The AMX instructions, and the one way in which the kernels use the eight tiles: a block of up to
  * 32 rows by 32 columns of sums, in quarters. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_AMX_TILES_H
-#define RUSH_BACKENDS_CPU_KERNELS_AMX_TILES_H
+#pragma once
 
 #include "backends/cpu/kernels/isa.h"
 
@@ -80,5 +79,3 @@ typedef struct Quarters {
         if ((quarters).bottom && (quarters).right)                                                 \
             TILE_DOT(instruction, BOTTOM_RIGHT, BOTTOM, RIGHT);                                    \
     } while (0)
-
-#endif

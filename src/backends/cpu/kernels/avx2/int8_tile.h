@@ -10,8 +10,7 @@
  * which are multiplied singly. Real activations are mostly small, so strays are few. A tile that
  * has too many tries a shorter run, or to have its rows centred, and in the end is widened to 16
  * bits. Every way gives the exact sums. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_AVX2_INT8_TILE_H
-#define RUSH_BACKENDS_CPU_KERNELS_AVX2_INT8_TILE_H
+#pragma once
 
 #include "backends/cpu/kernels/int8/group.h"
 #include "backends/cpu/kernels/int8/product.h"
@@ -65,5 +64,3 @@ INLINE Bits load(const void *from) {
 /* Int8ProductKernels.multiply */
 void int8_multiply_avx2(const void *memory, const Int8Weights *weights, int64_t first,
                         int64_t count, int32_t *sums);
-
-#endif

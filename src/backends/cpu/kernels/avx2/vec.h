@@ -1,6 +1,5 @@
 /* The functions of isa.h on AVX2, with FMA and F16C. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_AVX2_VEC_H
-#define RUSH_BACKENDS_CPU_KERNELS_AVX2_VEC_H
+#pragma once
 
 INLINE Vec vec_fma(Vec a, Vec b, Vec c) {
     return _mm256_fmadd_ps(a, b, c);
@@ -77,5 +76,3 @@ INLINE Vec vec_load_bf16(const uint16_t *from) {
     return (Vec)_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)from)),
                                   16);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The functions of isa.h on AVX-512. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_AVX512_VEC_H
-#define RUSH_BACKENDS_CPU_KERNELS_AVX512_VEC_H
+#pragma once
 
 INLINE Vec vec_fma(Vec a, Vec b, Vec c) {
     return _mm512_fmadd_ps(a, b, c);
@@ -62,5 +61,3 @@ INLINE Vec vec_load_f16(const uint16_t *from) {
 INLINE Vec vec_load_bf16(const uint16_t *from) {
     return (Vec)((VecBits)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)from)) << 16);
 }
-
-#endif

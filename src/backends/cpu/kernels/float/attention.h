@@ -1,6 +1,5 @@
 /* Attention in one pass: the scores exist only a block at a time. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_FLOAT_ATTENTION_H
-#define RUSH_BACKENDS_CPU_KERNELS_FLOAT_ATTENTION_H
+#pragma once
 
 #include "backends/cpu/kernels/dispatch.h"
 
@@ -35,5 +34,3 @@ typedef struct AttentionKernels {
 } AttentionKernels;
 
 ISA_DECLARE(AttentionKernels, attention_kernels);
-
-#endif

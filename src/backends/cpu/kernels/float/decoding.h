@@ -1,6 +1,5 @@
 /* Attention of one query over a cache, a chunk of keys at a time. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_FLOAT_DECODING_H
-#define RUSH_BACKENDS_CPU_KERNELS_FLOAT_DECODING_H
+#pragma once
 
 #include "backends/cpu/kernels/float/attention.h"
 
@@ -27,5 +26,3 @@ typedef struct DecodingKernels {
 } DecodingKernels;
 
 ISA_DECLARE(DecodingKernels, decoding_kernels);
-
-#endif

@@ -1,6 +1,5 @@
 /* The kernel for convolutions in which each channel is a group, or a group has a few channels. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_FLOAT_DEPTHWISE_H
-#define RUSH_BACKENDS_CPU_KERNELS_FLOAT_DEPTHWISE_H
+#pragma once
 
 #include "backends/cpu/kernels/dispatch.h"
 #include "backends/cpu/kernels/float/finish.h"
@@ -32,5 +31,3 @@ typedef struct DepthwiseKernels {
 } DepthwiseKernels;
 
 ISA_DECLARE(DepthwiseKernels, depthwise_kernels);
-
-#endif

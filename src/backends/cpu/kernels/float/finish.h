@@ -1,6 +1,5 @@
 /* The last operations of a float product or convolution, which it applies before it stores. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_FLOAT_FINISH_H
-#define RUSH_BACKENDS_CPU_KERNELS_FLOAT_FINISH_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -21,5 +20,3 @@ static inline Finish finish_from(Finish finish, int64_t offset, int64_t column) 
     finish.residual = finish.residual ? finish.residual + offset : NULL;
     return finish;
 }
-
-#endif

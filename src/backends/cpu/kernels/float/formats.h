@@ -1,6 +1,5 @@
 /* The forms in which a float product reads its weights. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_FLOAT_FORMATS_H
-#define RUSH_BACKENDS_CPU_KERNELS_FLOAT_FORMATS_H
+#pragma once
 
 #include "ir/type.h"
 
@@ -41,5 +40,3 @@ static inline WeightFormat weight_format_find(Dtype dtype, WeightLayout layout) 
         format++;
     return format;
 }
-
-#endif

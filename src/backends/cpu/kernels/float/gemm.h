@@ -2,13 +2,12 @@
  *
  * Each result is summed in order of depth, a block at a time. Tasks divide only the rows and the
  * columns, so the thread count does not change a bit of it. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_FLOAT_GEMM_H
-#define RUSH_BACKENDS_CPU_KERNELS_FLOAT_GEMM_H
+#pragma once
 
-#include "backends/cpu/kernels/counts.h"
 #include "backends/cpu/kernels/dispatch.h"
 #include "backends/cpu/kernels/float/finish.h"
 #include "backends/cpu/kernels/float/formats.h"
+#include "base/counts.h"
 
 enum { MAX_BLOCK_ROWS = 256 };
 
@@ -129,5 +128,3 @@ typedef struct GemmShortcut {
 ISA_DECLARE(GemmShortcut, gemm_sparse);
 ISA_DECLARE(GemmShortcut, gemm_strassen);
 ISA_DECLARE(GemmShortcut, gemm_bf16); /* AMX only; it has no rival, and always fits */
-
-#endif

@@ -1,6 +1,5 @@
 /* The sizes of a convolution. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_FLOAT_GEOMETRY_H
-#define RUSH_BACKENDS_CPU_KERNELS_FLOAT_GEOMETRY_H
+#pragma once
 
 #include <stdint.h>
 
@@ -21,5 +20,3 @@ static inline int64_t volume(const int64_t sizes[SPATIAL]) {
 static inline int64_t output_rows(const Conv *conv) {
     return conv->batch * conv->out[DEPTH] * conv->out[HEIGHT];
 }
-
-#endif

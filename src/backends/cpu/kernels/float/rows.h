@@ -1,6 +1,5 @@
 /* Kernels that read whole rows or windows of floats: reductions and normalizations. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_FLOAT_ROWS_H
-#define RUSH_BACKENDS_CPU_KERNELS_FLOAT_ROWS_H
+#pragma once
 
 #include "backends/cpu/kernels/dispatch.h"
 
@@ -36,5 +35,3 @@ typedef struct RowKernels {
 } RowKernels;
 
 ISA_DECLARE(RowKernels, row_kernels);
-
-#endif

@@ -1,6 +1,5 @@
 /* The inner loops of the matrix product, for the kernels that are built on it. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_FLOAT_SWEEP_H
-#define RUSH_BACKENDS_CPU_KERNELS_FLOAT_SWEEP_H
+#pragma once
 
 #include "backends/cpu/kernels/float/finish.h"
 #include "backends/cpu/kernels/float/formats.h"
@@ -72,5 +71,3 @@ static inline void finish_rows(const Finish *finish, float *c, int64_t stride, i
         for (int64_t row = 0; row < rows; row++)
             finish->function(c + row * stride, c + row * stride, columns);
 }
-
-#endif

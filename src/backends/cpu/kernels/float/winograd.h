@@ -3,8 +3,7 @@
  *
  * The weights are transformed as they are used, a few at a time inside L1. Stored transformed they
  * would be four times the size, and reading that from memory takes longer than deriving it. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_FLOAT_WINOGRAD_H
-#define RUSH_BACKENDS_CPU_KERNELS_FLOAT_WINOGRAD_H
+#pragma once
 
 #include "backends/cpu/kernels/dispatch.h"
 #include "backends/cpu/kernels/float/finish.h"
@@ -36,5 +35,3 @@ typedef struct WinogradKernels {
 } WinogradKernels;
 
 ISA_DECLARE(WinogradKernels, winograd_kernels);
-
-#endif

@@ -3,8 +3,7 @@
  * bunch_narrow(groups, coding)   as group_to_bytes, in an order that bunch_store undoes
  * bunch_store(array, at, x)      each group at its own place in the array
  * bunch_look_up(x, table) */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_INT8_BUNCH_H
-#define RUSH_BACKENDS_CPU_KERNELS_INT8_BUNCH_H
+#pragma once
 
 #include "backends/cpu/kernels/int8/group.h"
 
@@ -134,5 +133,3 @@ INLINE void bunch_store_together(uint8_t *to, Bunch x) {
     bunch_store(to, (int64_t[]){0, INT8_GROUP}, x);
 #endif
 }
-
-#endif

@@ -2,8 +2,7 @@
  *
  * The sum of (x - zero point) * w is that of x * w, less the zero point times the sum of w. Either
  * part may wrap around 32 bits, since the whole fits. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_INT8_BYTE_TILE_H
-#define RUSH_BACKENDS_CPU_KERNELS_INT8_BYTE_TILE_H
+#pragma once
 
 #include "backends/cpu/kernels/int8/dot.h"
 #include "backends/cpu/kernels/int8/product.h"
@@ -87,5 +86,3 @@ static inline void encode_rows(Int8Encoder *encoder, const Int8Rows *rows, void 
         memset(to + in.depth, 0, 4);
     }
 }
-
-#endif

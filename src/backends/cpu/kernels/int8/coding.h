@@ -1,6 +1,5 @@
 /* How quantized tensors are stored. Most of their kernels work on INT8_GROUP elements at a time. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_INT8_CODING_H
-#define RUSH_BACKENDS_CPU_KERNELS_INT8_CODING_H
+#pragma once
 
 #include "backends/cpu/kernels/dispatch.h"
 
@@ -39,5 +38,3 @@ typedef struct Cell {
 static inline uint16_t pair_flip_of(rush_dtype dtype) {
     return dtype == RUSH_U16 ? 0x8000 : flip_of(dtype);
 }
-
-#endif

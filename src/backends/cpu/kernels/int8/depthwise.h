@@ -1,7 +1,6 @@
 /* The quantized depthwise convolution multiplies pairs: the elements of an upper and a lower row. A
  * Cell holds those of one pixel's group of channels. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_INT8_DEPTHWISE_H
-#define RUSH_BACKENDS_CPU_KERNELS_INT8_DEPTHWISE_H
+#pragma once
 
 #include "backends/cpu/kernels/int8/coding.h"
 
@@ -31,5 +30,3 @@ typedef struct Int8DepthwiseKernels {
 } Int8DepthwiseKernels;
 
 ISA_DECLARE(Int8DepthwiseKernels, int8_depthwise_kernels);
-
-#endif

@@ -6,8 +6,7 @@
  *
  * Activations are unsigned on x86 and signed on Arm: an unsigned one becomes what the set takes by
  * exclusive or with DOT_FLIP. The four bytes after a quad must be readable. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_INT8_DOT_H
-#define RUSH_BACKENDS_CPU_KERNELS_INT8_DOT_H
+#pragma once
 
 #include "backends/cpu/kernels/isa.h"
 
@@ -59,7 +58,5 @@ INLINE Dots dots_add(Dots dots, const void *quad, VecInt weights) {
 INLINE VecInt dots_total(Dots dots) {
     return dots;
 }
-
-#endif
 
 #endif

@@ -1,6 +1,5 @@
 /* Elementwise operators on quantized rows, and conversions between codings. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_INT8_ELEMENTWISE_H
-#define RUSH_BACKENDS_CPU_KERNELS_INT8_ELEMENTWISE_H
+#pragma once
 
 #include "backends/cpu/kernels/int8/coding.h"
 
@@ -21,5 +20,3 @@ typedef struct Int8ElementwiseKernels {
 } Int8ElementwiseKernels;
 
 ISA_DECLARE(Int8ElementwiseKernels, int8_elementwise_kernels);
-
-#endif

@@ -1,6 +1,5 @@
 /* Loads and stores INT8_GROUP elements of any Coding, as floats in steps from its zero point. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_INT8_GROUP_H
-#define RUSH_BACKENDS_CPU_KERNELS_INT8_GROUP_H
+#pragma once
 
 #include "backends/cpu/kernels/int8/coding.h"
 #include "backends/cpu/kernels/vec_math.h"
@@ -277,5 +276,3 @@ INLINE void group_store(void *array, int64_t at, int64_t count, FloatGroup g, co
     group_store_whole(whole, 0, g, c);
     memcpy((char *)array + (size_t)at * coded_size(c), whole, (size_t)count * coded_size(c));
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* One output pixel of a quantized pool. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_INT8_POOL_H
-#define RUSH_BACKENDS_CPU_KERNELS_INT8_POOL_H
+#pragma once
 
 #include "backends/cpu/kernels/float/rows.h"
 #include "backends/cpu/kernels/int8/elementwise.h"
@@ -14,5 +13,3 @@ typedef struct Int8PoolKernels {
 } Int8PoolKernels;
 
 ISA_DECLARE(Int8PoolKernels, int8_pool_kernels);
-
-#endif

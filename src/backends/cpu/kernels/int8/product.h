@@ -3,8 +3,7 @@
  * A tile of rows of activations is encoded once, in whatever form suits the instruction set, and
  * then multiplied by many columns of weights. The weights have one layout for all instruction sets:
  * panels of INT8_PANEL columns, each a run of quads [INT8_PANEL][4] along the depth. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_INT8_PRODUCT_H
-#define RUSH_BACKENDS_CPU_KERNELS_INT8_PRODUCT_H
+#pragma once
 
 #include "backends/cpu/kernels/derived.h"
 #include "backends/cpu/kernels/dispatch.h"
@@ -75,5 +74,3 @@ typedef struct Int8ProductKernels {
 } Int8ProductKernels;
 
 ISA_DECLARE(Int8ProductKernels, int8_product_kernels);
-
-#endif

@@ -1,6 +1,5 @@
 /* From a quantized product's sums to its output. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_INT8_RESCALE_H
-#define RUSH_BACKENDS_CPU_KERNELS_INT8_RESCALE_H
+#pragma once
 
 #include "backends/cpu/kernels/elementwise.h"
 #include "backends/cpu/kernels/int8/coding.h"
@@ -39,5 +38,3 @@ typedef struct RescaleKernels {
 } RescaleKernels;
 
 ISA_DECLARE(RescaleKernels, rescale_kernels);
-
-#endif

@@ -1,6 +1,5 @@
 /* Products of 8-bit weights and wider activations: floats, or 16-bit integers a byte at a time. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_INT8_WIDE_H
-#define RUSH_BACKENDS_CPU_KERNELS_INT8_WIDE_H
+#pragma once
 
 #include "backends/cpu/kernels/int8/product.h"
 
@@ -17,5 +16,3 @@ typedef struct WideProductKernels {
 } WideProductKernels;
 
 ISA_DECLARE(WideProductKernels, wide_product_kernels);
-
-#endif

@@ -1,8 +1,7 @@
 /* Winograd's F(2x2, 3x3) on integers: 16 multiplications give a tile of 2 by 2 outputs, in place of
  * 36. The weights' transform is doubled on each axis to keep it whole. So both transforms fit in 16
  * bits, nothing is rounded, and the sums come out as exactly four times the convolution's. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_INT8_WINOGRAD_H
-#define RUSH_BACKENDS_CPU_KERNELS_INT8_WINOGRAD_H
+#pragma once
 
 #include "backends/cpu/kernels/int8/coding.h"
 #include "backends/cpu/kernels/int8/product.h"
@@ -26,5 +25,3 @@ typedef struct Int8WinogradKernels {
 } Int8WinogradKernels;
 
 ISA_DECLARE(Int8WinogradKernels, int8_winograd_kernels);
-
-#endif

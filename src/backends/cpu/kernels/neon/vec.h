@@ -1,6 +1,5 @@
 /* The functions of isa.h on NEON. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_NEON_VEC_H
-#define RUSH_BACKENDS_CPU_KERNELS_NEON_VEC_H
+#pragma once
 
 INLINE Vec vec_fma(Vec a, Vec b, Vec c) {
     return vfmaq_f32(c, a, b);
@@ -66,5 +65,3 @@ INLINE Vec vec_load_f16(const uint16_t *from) {
 INLINE Vec vec_load_bf16(const uint16_t *from) {
     return (Vec)vshll_n_u16(vld1_u16(from), 16);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The functions of isa.h in portable C. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_SCALAR_VEC_H
-#define RUSH_BACKENDS_CPU_KERNELS_SCALAR_VEC_H
+#pragma once
 
 INLINE Vec vec_fma(Vec a, Vec b, Vec c) {
 #ifdef FP_FAST_FMAF
@@ -73,5 +72,3 @@ INLINE Vec vec_load_f16(const uint16_t *from) {
 INLINE Vec vec_load_bf16(const uint16_t *from) {
     return (Vec)((VecBits){from[0], from[1], from[2], from[3]} << 16);
 }
-
-#endif

@@ -1,7 +1,6 @@
 /* What block_matmul and block_index share. Both want one layout, so a tied embedding is stored
  * once. */
-#ifndef RUSH_BACKENDS_CPU_LOWER_BLOCKS_BLOCKS_H
-#define RUSH_BACKENDS_CPU_LOWER_BLOCKS_BLOCKS_H
+#pragma once
 
 #include "backends/cpu/kernels/blocks.h"
 #include "backends/cpu/plan/lowering.h"
@@ -15,5 +14,3 @@ Status block_weights_prepare(Loader *loader, const Node *node, const void **prep
 enum { MOST_SIBLINGS = 4 };
 /* As one step. They have the same `x`, and round it alike. */
 void plan_block_matmuls(Planner *p, const Node *const *siblings, size_t count);
-
-#endif

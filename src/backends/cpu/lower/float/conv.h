@@ -1,8 +1,7 @@
 /* The f32 convolution, and the ways to compute it that conv.c chooses among. All of them work on
  * channels-last images, and on panels of outputs over [taps][inputs], or for Winograd over
  * [inputs][taps]. */
-#ifndef RUSH_BACKENDS_CPU_LOWER_FLOAT_CONV_H
-#define RUSH_BACKENDS_CPU_LOWER_FLOAT_CONV_H
+#pragma once
 
 #include "backends/cpu/kernels/float/geometry.h"
 #include "backends/cpu/lower/float/product.h"
@@ -42,5 +41,3 @@ void plan_depthwise(Planner *p, const ConvPlan *plan);
 void plan_winograd(Planner *p, const ConvPlan *plan);
 /* Completes the product that plan_windows gave. */
 void plan_direct(Planner *p, const ConvPlan *plan, Product windows);
-
-#endif

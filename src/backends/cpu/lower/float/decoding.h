@@ -1,6 +1,5 @@
 /* Attention over a cache, most of whose slots a mask hides. */
-#ifndef RUSH_BACKENDS_CPU_LOWER_FLOAT_DECODING_H
-#define RUSH_BACKENDS_CPU_LOWER_FLOAT_DECODING_H
+#pragma once
 
 #include "backends/cpu/kernels/float/decoding.h"
 #include "backends/cpu/plan/plan.h"
@@ -23,5 +22,3 @@ Strided plan_extents(Planner *p, const Node *attention, const Strided *where);
 /* Plans the node, if it has one query and many keys. */
 bool plan_decoding(Planner *p, const Node *attention, const AttentionOperands *operands,
                    const Head *head);
-
-#endif

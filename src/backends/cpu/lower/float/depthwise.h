@@ -1,6 +1,5 @@
 /* A depthwise convolution, for the steps that run some of its rows. */
-#ifndef RUSH_BACKENDS_CPU_LOWER_FLOAT_DEPTHWISE_H
-#define RUSH_BACKENDS_CPU_LOWER_FLOAT_DEPTHWISE_H
+#pragma once
 
 #include "backends/cpu/kernels/float/depthwise.h"
 #include "backends/cpu/lower/float/conv.h"
@@ -22,5 +21,3 @@ size_t depthwise_scratch_bytes(const Conv *conv);
 /* Computes some of its output_rows. `y` is the first of them. */
 void depthwise_rows(const Depthwise *d, const Worker *w, const float *x, int64_t first, int64_t end,
                     float *y);
-
-#endif

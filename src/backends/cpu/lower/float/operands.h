@@ -1,6 +1,5 @@
 /* The floats that a product or a convolution reads and writes, apart from its weights. */
-#ifndef RUSH_BACKENDS_CPU_LOWER_FLOAT_OPERANDS_H
-#define RUSH_BACKENDS_CPU_LOWER_FLOAT_OPERANDS_H
+#pragma once
 
 #include "backends/cpu/kernels/float/finish.h"
 #include "backends/cpu/plan/plan.h"
@@ -48,5 +47,3 @@ Finish output_finish(const Output *output, const Worker *w);
 
 /* After the step that writes an output: rounds it, if it is narrow. */
 void plan_rounding(Planner *p, const Output *output);
-
-#endif

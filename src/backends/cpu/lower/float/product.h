@@ -1,6 +1,5 @@
 /* What the lowerings of f32 convolutions and matmuls share. */
-#ifndef RUSH_BACKENDS_CPU_LOWER_FLOAT_PRODUCT_H
-#define RUSH_BACKENDS_CPU_LOWER_FLOAT_PRODUCT_H
+#pragma once
 
 #include "backends/cpu/kernels/float/gemm.h"
 #include "backends/cpu/lower/float/operands.h"
@@ -59,5 +58,3 @@ static inline const GemmShortcut *bf16_product(const Planner *p) {
 /* True if plan_product would use a GemmShortcut. */
 bool has_shortcut(const Planner *p, Product product);
 void plan_product(Planner *p, const char *name, const Product *product);
-
-#endif

@@ -1,7 +1,6 @@
 /* What the lowerings of quantized nodes share. A node that they decline is offered again in f32,
  * between conversions. */
-#ifndef RUSH_BACKENDS_CPU_LOWER_INT8_INT8_H
-#define RUSH_BACKENDS_CPU_LOWER_INT8_INT8_H
+#pragma once
 
 #include "backends/cpu/kernels/int8/elementwise.h"
 #include "backends/cpu/kernels/int8/product.h"
@@ -94,5 +93,3 @@ bool int8_winograd_pays(const Processor *processor, const Node *node);
 /* NULL if memory runs out. */
 const Cell *int8_winograd_weights(Loader *loader, const Node *conv, const Int8Weights *weights);
 void int8_winograd_lower(Planner *p, const Node *conv, const Cell *weights);
-
-#endif

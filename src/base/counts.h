@@ -1,6 +1,5 @@
 /* Arithmetic on counts of elements, blocks and tasks. */
-#ifndef RUSH_BACKENDS_CPU_KERNELS_COUNTS_H
-#define RUSH_BACKENDS_CPU_KERNELS_COUNTS_H
+#pragma once
 
 #include <stddef.h>
 #include <stdint.h>
@@ -17,6 +16,10 @@ static inline int64_t divide_up(int64_t a, int64_t b) {
     return (a + b - 1) / b;
 }
 
+static inline int64_t round_up(int64_t a, int64_t b) {
+    return divide_up(a, b) * b;
+}
+
 /* Where part `index` begins, when `units` are cut into even `parts`. */
 static inline int64_t share(int64_t units, size_t parts, size_t index) {
     return units * (int64_t)index / (int64_t)parts;
@@ -26,5 +29,3 @@ static inline int64_t share(int64_t units, size_t parts, size_t index) {
 static inline int64_t even_block(int64_t total, int64_t limit) {
     return total ? divide_up(total, divide_up(total, max_int(limit, 1))) : 1;
 }
-
-#endif

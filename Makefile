@@ -20,6 +20,7 @@ ARM_FLAGS := -G Ninja --toolchain $(CURDIR)/cmake/aarch64.cmake -DRUSH_CUDA=OFF 
 	$(filter -DRUSH_WERROR=%,$(CMAKE_FLAGS))
 COVERED := $(abspath $(BUILD))-coverage
 FUZZED := $(abspath $(BUILD))-fuzz
+WIDE_PACKAGES ?= $(abspath $(BUILD))/wide-packages
 FUZZ_TARGETS ?= npy pt2 rush
 FUZZ_SECONDS ?= 1800
 SANITIZED := $(abspath $(BUILD))-sanitize
@@ -30,8 +31,8 @@ unexport PYTHONDONTWRITEBYTECODE
 C_FILES = $(shell git ls-files '*.c' '*.h' 'src/*.cuh')
 
 .PHONY: all dev venv install dist check-packages demo arm emulators test test-isas random-graphs \
-	sanitize fuzz races coverage lint format conformance sweep snapshot scale bench bench-ops zoo nvrtc \
-	gpu-kit gpu-check clean
+	sanitize fuzz races coverage lint format conformance sweep snapshot scale bench bench-ops \
+	bench-wide zoo nvrtc gpu-kit gpu-check clean
 
 all:
 	@scripts/install-packages $(BUILD_PACKAGES)
@@ -173,6 +174,11 @@ bench: dev
 
 bench-ops: dev
 	TORCH_CPP_LOG_LEVEL=ERROR $(PYTHON) -m bench.ops $(ARGS)
+
+bench-wide: dev
+	$(PYTHON) -m uv pip install --quiet --no-deps --compile-bytecode --target $(WIDE_PACKAGES) \
+		--requirement bench/wide/requirements.txt
+	PYTHONPATH=$(PYTHONPATH):$(WIDE_PACKAGES) $(PYTHON) -m bench.wide $(ARGS)
 
 zoo: dev
 	$(PYTHON) -m bench.zoo $(ARGS)

@@ -23,6 +23,8 @@ HEATS, LEAST_ROUNDS = 2, 4  # every recipe takes part in the heats
 CONTENDING = 1.3  # a peer's recipe goes on while it is within this of the best peer's
 LOADS = 3
 
+Start = Callable[[Path, int, list[list[worker.Array]]], contextlib.AbstractContextManager[Worker]]
+
 
 def model_of(case: str) -> str:
     return case.removesuffix("-int8")
@@ -90,7 +92,9 @@ def race(workers: Sequence[Worker], right: Sequence[Worker], seconds: float) -> 
         rounds += 1
 
 
-def measure(case: str, threads: int, options: argparse.Namespace) -> Row:
+def measure(
+    case: str, threads: int, options: argparse.Namespace, start: Start = worker.start_worker
+) -> Row:
     row = Row(case, threads, [])
     count = None if row.quantized else 1
     samples = worker.read_samples(options.cache / row.model, "inputs")[:count]
@@ -110,14 +114,14 @@ def measure(case: str, threads: int, options: argparse.Namespace) -> Row:
                 row.failures[folder.name] = outcome
             for path in sorted(folder.glob(f"*{RUNTIMES[folder.name].suffix}")):
                 try:
-                    workers.append(stack.enter_context(worker.start_worker(path, threads, samples)))
+                    workers.append(stack.enter_context(start(path, threads, samples)))
                 except EOFError:
                     row.failures[folder.name] = f"{path.name} did not run"
         right = [one for one in workers if row.is_right(result_of(one))]
         race(workers, right, options.seconds)
     for _ in range(LOADS - 1 if row.model in START_UP_MODELS else 0):
         for one in contenders(right, lambda w: min(w.loads)):
-            with worker.start_worker(one.path, threads, samples[:1]) as again:
+            with start(one.path, threads, samples[:1]) as again:
                 one.loads += again.loads
     row.results = list(map(result_of, workers))
     return row

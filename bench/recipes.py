@@ -203,7 +203,8 @@ def for_openvino(source: Source, quantized: bool, folder: Path) -> None:
     worker.load_openvino(openvino.Core(), path, threads=1)  # fills its cache
 
 
-CONVERTERS: dict[str, Callable[[Source, bool, Path], None]] = {
+Converters = dict[str, Callable[[Source, bool, Path], None]]
+CONVERTERS: Converters = {
     "rushlight": for_rushlight,
     "onnxruntime": for_onnxruntime,
     "openvino": for_openvino,
@@ -213,8 +214,7 @@ CONVERTERS: dict[str, Callable[[Source, bool, Path], None]] = {
 
 
 @torch.no_grad()
-def prepare(cache: Path, name: str, parts: list[str]) -> None:
-    source = Source(clamp.model() if name == "clamp" else models.build(name), cache / name)
+def convert(source: Source, parts: list[str], converters: Converters) -> None:
     source.folder.mkdir(parents=True, exist_ok=True)
     if not (source.folder / "model.pt2").exists():
         source.save()
@@ -223,11 +223,17 @@ def prepare(cache: Path, name: str, parts: list[str]) -> None:
         shutil.rmtree(folder, ignore_errors=True)  # what an interrupted conversion left
         folder.mkdir(parents=True)
         try:
-            CONVERTERS[folder.name](source, folder.parent.name == "int8", folder)
+            converters[folder.name](source, folder.parent.name == "int8", folder)
         except Exception as error:
             traceback.print_exc()
             outcome = traceback.format_exception_only(error)[0].splitlines()[0]
         (folder / "outcome").write_text(outcome)
+
+
+@torch.no_grad()
+def prepare(cache: Path, name: str, parts: list[str]) -> None:
+    model = clamp.model() if name == "clamp" else models.build(name)
+    convert(Source(model, cache / name), parts, CONVERTERS)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from pathlib import Path
 
 FLOAT_TOLERANCE = 1e-4
 PEER_FLOAT_TOLERANCE = 1e-3  # a near miss must not take a fast peer out of the ratios
+HALF_TOLERANCE = 1e-2  # for a model whose name ends in _f16
 # Below this, an int8 result is not the model's answer, and its time means nothing.
 LEAST_SNR_DB = 3
 CLAMP = "clamp-int8"
@@ -64,6 +65,8 @@ class Row:
             return result.error == 0
         if self.quantized:
             return result.snr_db >= LEAST_SNR_DB
+        if self.case.endswith("_f16"):
+            return result.error <= HALF_TOLERANCE
         ours = result.runtime == "rushlight"
         return result.error <= (FLOAT_TOLERANCE if ours else PEER_FLOAT_TOLERANCE)
 

@@ -18,6 +18,7 @@ import numpy.typing as npt
 
 Array = npt.NDArray[Any]
 Run = Callable[[], Any]
+Clock = Callable[[], float]
 Bind = Callable[[list[Array]], Run]  # puts inputs in the runtime's own form, outside the timing
 
 EXECUTORCH = "executorch.extension.pybindings.portable_lib"
@@ -147,15 +148,13 @@ def peak_without_libraries_mb() -> float:
     return memory_mb("VmHWM") - sum(map(int, libraries)) / 1024
 
 
-def time_call(run: Run, clock: Callable[[], float] = time.perf_counter) -> tuple[float, Any]:
+def time_call(run: Run, clock: Clock = time.perf_counter) -> tuple[float, Any]:
     start = clock()
     result = run()
     return 1e3 * (clock() - start), result
 
 
-def time_runs(
-    run: Run, seconds: float, clock: Callable[[], float] = time.perf_counter
-) -> list[float]:
+def time_runs(run: Run, seconds: float, clock: Clock = time.perf_counter) -> list[float]:
     """Milliseconds, of one call at least."""
     first = time_call(run, clock)[0]
     times = [first] if first > SHORT_CALL_MS else []
@@ -164,7 +163,9 @@ def time_runs(
     return times
 
 
-def serve(pipe: Connection, path: Path, threads: int, samples: list[list[Array]]) -> None:
+def serve(
+    pipe: Connection, path: Path, threads: int, samples: list[list[Array]], clock: Clock
+) -> None:
     """Loads the model and runs each sample. Then runs the first for as long as it is asked to."""
     os.dup2(2, 1)  # standard output is for the results
     os.setpgid(0, 0)  # or a suspended worker is hung up on when the calling shell exits
@@ -182,12 +183,12 @@ def serve(pipe: Connection, path: Path, threads: int, samples: list[list[Array]]
 
     times, outputs = [], [flatten(result)]
     for inputs in samples[1:]:
-        ms, result = time_call(bind(inputs))
+        ms, result = time_call(bind(inputs), clock)
         times.append(ms)
         outputs.append(flatten(result))
     pipe.send((load_ms, peak_mb, times, outputs))
     while True:
-        pipe.send(time_runs(run, pipe.recv()))
+        pipe.send(time_runs(run, pipe.recv(), clock))
 
 
 class Worker:
@@ -211,13 +212,22 @@ class Worker:
 
 
 @contextlib.contextmanager
-def start_worker(path: Path, threads: int, samples: list[list[Array]]) -> Iterator[Worker]:
-    """Raises EOFError if the runtime fails, once that has said why on standard error."""
+def start_worker(
+    path: Path,
+    threads: int,
+    samples: list[list[Array]],
+    method: str = "",
+    clock: Clock = time.perf_counter,
+) -> Iterator[Worker]:
+    """Raises EOFError if the runtime fails, once that has said why on standard error.
+
+    `method` is how multiprocessing starts the process, if not as suits the runtime.
+    """
     forked = RUNTIMES[path.parent.name].forked
-    context: Any = multiprocessing.get_context("forkserver" if forked else "spawn")
+    context: Any = multiprocessing.get_context(method or ("forkserver" if forked else "spawn"))
     context.set_forkserver_preload(SLOW_IMPORTS)
     ours, theirs = context.Pipe()
-    process = context.Process(target=serve, args=(theirs, path, threads, samples))
+    process = context.Process(target=serve, args=(theirs, path, threads, samples, clock))
     process.start()
     theirs.close()
     try:

@@ -144,5 +144,5 @@ Status registry_find(Registry *registry, const char *name, const rush_backend **
     status = status_prefix(status, "the backend `%s` is not built in, and cannot be loaded", name);
     return status_append(status,
                          "\nhelp: `cpu` and `reference` are built in, and `cuda`, `qnn` and "
-                         "`ethos-u` are plug-ins; see docs/backends.md");
+                         "`ethos-u` are plug-ins; --plugin loads any other");
 }

@@ -38,7 +38,7 @@ typedef struct Replay {
     const Value *value;
     bool *needed;     /* by node index */
     const Node *main; /* the node to name: the last heavy one, or else the last */
-    bool repeatable;
+    bool repeatable, rounds;
     Dtype coarsest;
     double inner_step; /* the largest scale that the kernel rounds to without storing the result */
 } Replay;
@@ -71,6 +71,7 @@ static void find_needed(const Comparison *c, const Value *value, Replay *r) {
             r->main = node;
             before_product = true;
         }
+        r->rounds |= node_has(node, TRAIT_ROUNDS_TO_BYTES);
         r->repeatable &= !(node->op->flags & OP_IMPURE);
         r->coarsest = coarser(r->coarsest, result->dtype);
         for (size_t j = 0; j < node->input_count; j++) {
@@ -157,7 +158,8 @@ static Status check_value(Comparison *c, const Value *value, const void *data, A
     const void *recomputed;
     TRY(replay(r, arena, (Jitter){0}, &recomputed));
 
-    c->quantized |= value->quant || r->inner_step > 0 || value->producer->op == &op_quantize;
+    c->quantized |=
+        value->quant || r->inner_step > 0 || r->rounds || value->producer->op == &op_quantize;
     c->coarsest = coarser(c->coarsest, r->coarsest);
     if (c->backend->flags & RUSH_OPAQUE && !((data = levelled(arena, value, data)) &&
                                              (recomputed = levelled(arena, value, recomputed))))

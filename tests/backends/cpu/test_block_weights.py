@@ -244,3 +244,14 @@ def test_torchao_subclasses_are_refused_with_the_remedy():
     ao.quantize_(model, RECIPES["int4"][0])
     with pytest.raises(rushlight.Error, match=r"(?s)'0.weight'.*subclass.*unwrap_tensor_subclass"):
         rushlight.compile(export(model, torch.randn(1, 32)))
+
+
+def test_compare_holds_int4_outputs_to_the_quantized_limit(tmp_path):
+    model, x = nn.Sequential(nn.Linear(256, 64), nn.Sigmoid()).eval(), torch.randn(4, 256)
+    rushlight.compile(export(model, x), quantize="int4").save(tmp_path / "m.rush")
+    np.save(tmp_path / "x.npy", x.numpy())
+    np.savez(tmp_path / "y.npz", model(x).detach().numpy())
+    process = cli("compare", "m.rush", "x.npy", "--expect", "y.npz", "--json", cwd=tmp_path)
+    [output] = json.loads(process.stdout)["outputs"]
+    assert output["limit"] == 0.1
+    assert output["error"] > 1e-4

@@ -5,6 +5,11 @@
 #include "base/macros.h"
 
 #include <stdarg.h>
+#include <string.h>
+
+static inline bool starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
 
 typedef struct Text {
     char *chars;

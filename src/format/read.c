@@ -319,22 +319,22 @@ static void get_module(FileReader *r, Module *module) {
     require(r, r->next == r->end, "the description has trailing bytes");
 }
 
-static bool starts_with(Bytes image, const char *prefix) {
+static bool has_prefix(Bytes image, const char *prefix) {
     return image.count >= strlen(prefix) && memcmp(image.data, prefix, strlen(prefix)) == 0;
 }
 
 static Status read_header(Bytes image, Header *header) {
-    if (starts_with(image, "PK\3\4"))
+    if (has_prefix(image, "PK\3\4"))
         return fail(RUSH_INVALID_FILE, "this is a zip archive, not a .rush file; if it is a .pt2, "
                                        "`rushlight compile` makes one from it");
-    if (starts_with(image, "version https://git-lfs"))
+    if (has_prefix(image, "version https://git-lfs"))
         return fail(RUSH_INVALID_FILE,
                     "this is a Git LFS pointer, not the model; fetch it with `git lfs pull`");
-    if (!starts_with(image, "RUSH"))
+    if (!has_prefix(image, "RUSH"))
         return fail(RUSH_INVALID_FILE, image.count ? "this is not a .rush file" : "it is empty");
     if (image.count < sizeof *header)
         return fail(RUSH_INVALID_FILE, "the file is cut short, inside its header");
-    if (!starts_with(image, FORMAT_MAGIC))
+    if (!has_prefix(image, FORMAT_MAGIC))
         return fail(RUSH_INVALID_FILE, "the file is damaged, as if it had been copied as text");
     memcpy(header, image.data, sizeof *header);
     if (header->version > FORMAT_VERSION)

@@ -6,11 +6,6 @@
 
 enum { MAX_GRAPH_NODES = 1000000 };
 
-/* The dtype that a node computes with: f32 for a quantized value. */
-static inline Dtype real_dtype(const Value *value) {
-    return value->quant ? RUSH_F32 : value->dtype;
-}
-
 /* False while entry `i` of an integer attribute is a size that is yet to be computed. */
 static inline bool attr_known(const Attr *attr, size_t i) {
     return !attr->sizes || !attr->sizes[i];

@@ -54,6 +54,11 @@ View view_row_major(const int64_t *shape, int rank);
 void view_copy(void *to, const View *to_view, const void *from, const View *from_view,
                const int64_t *shape, int rank, size_t element_size);
 
+/* The dtype that a node computes with: f32 for a quantized value. */
+static inline Dtype real_dtype(const rush_value *value) {
+    return value->quant ? RUSH_F32 : value->dtype;
+}
+
 /* Either may be NULL. */
 bool quant_equal(const Quant *a, const Quant *b);
 /* How many blocks cover a shape, or UNKNOWN. */

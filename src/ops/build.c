@@ -48,6 +48,10 @@ Value *build_binary(Builder *b, const char *kind, Value *x, Value *y) {
     return build(b, &op_binary, IN(x, y), ATTRS(A_TEXT("kind", kind)));
 }
 
+Value *build_by(Builder *b, const char *kind, Value *x, double number) {
+    return build_binary(b, kind, x, build_real(b, x->dtype, number));
+}
+
 Value *build_convert(Builder *b, Value *x, Dtype dtype) {
     if (x->dtype == dtype && !x->quant)
         return x;

@@ -15,6 +15,8 @@ Value *build_int(Builder *b, Dtype dtype, int64_t number);
 
 Value *build_unary(Builder *b, const char *kind, Value *x);
 Value *build_binary(Builder *b, const char *kind, Value *x, Value *y);
+/* A binary node whose right operand is a number, cast to x's dtype. */
+Value *build_by(Builder *b, const char *kind, Value *x, double number);
 Value *build_convert(Builder *b, Value *x, Dtype dtype);
 Value *build_bits_as(Builder *b, Value *x, Dtype dtype);
 /* `x` converted to the type of `like`, quantized or not. A constant is converted at once. */

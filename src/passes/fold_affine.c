@@ -1,8 +1,6 @@
 #include "ops/element.h"
 #include "passes/passes.h"
 
-#include <math.h>
-
 /* A product whose result only the node in hand reads, and what that node does to it. */
 typedef struct Folding {
     Node *product;

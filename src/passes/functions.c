@@ -3,8 +3,6 @@
 #include "ops/element.h"
 #include "passes/passes.h"
 
-#include <math.h>
-
 #define HALF_X_TIMES_1_PLUS(y) PRODUCT_OF(PRODUCT_OF(x, NUMBER(0.5)), SUM_OF(y, NUMBER(1)))
 
 static Value *recover_activation(Builder *b, const Value *y) {

@@ -3,8 +3,6 @@
 #include "ops/element.h"
 #include "passes/passes.h"
 
-#include <math.h>
-
 static bool holds(Dtype dtype, int64_t min, int64_t max) {
     return rush_dtype_size(dtype) <= 2 && dtype_min(dtype) <= min && max <= dtype_max(dtype);
 }

@@ -6,24 +6,20 @@
 
 #include <float.h>
 
-static Value *with_number(Builder *b, const char *kind, Value *x, double number) {
-    return build_binary(b, kind, x, build_real(b, x->dtype, number));
-}
-
 /* The least or greatest of each row and 0. */
 static Value *extreme(Builder *b, const char *kind, Value *x) {
     Attrs attrs = ATTRS(A_TEXT("kind", kind), A_INT("axes", x->rank - 1), A_INT("keepdim", 1));
-    return with_number(b, kind, build(b, &op_reduce, IN(x), attrs), 0);
+    return build_by(b, kind, build(b, &op_reduce, IN(x), attrs), 0);
 }
 
 static Value *round_rows(Builder *b, Value *x) {
     Value *low = extreme(b, "min", x), *high = extreme(b, "max", x);
-    Value *scale = with_number(b, "div", build_binary(b, "sub", high, low), UINT8_MAX);
-    scale = with_number(b, "max", scale, FLT_MIN);
+    Value *scale = build_by(b, "div", build_binary(b, "sub", high, low), UINT8_MAX);
+    scale = build_by(b, "max", scale, FLT_MIN);
     Value *steps = build_unary(b, "neg", build_binary(b, "div", low, scale));
     Value *zero_point = build_convert(b, build_unary(b, "round", steps), RUSH_I32);
     /* A row with NaN or infinity has such a scale, and so gives NaN instead of failing the run. */
-    zero_point = with_number(b, "min", with_number(b, "max", zero_point, 0), UINT8_MAX);
+    zero_point = build_by(b, "min", build_by(b, "max", zero_point, 0), UINT8_MAX);
 
     int64_t block[MAX_RANK];
     for (int axis = 0; axis < x->rank; axis++)

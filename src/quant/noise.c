@@ -1,15 +1,10 @@
 #include "quant/noise.h"
 
-#include "ops/element.h"
+#include "ops/kernel.h"
 #include "quant/statistics.h"
 
 #include <math.h>
 #include <stdlib.h>
-
-static double element(const Tensor *tensor, int64_t i) {
-    return tensor->dtype == RUSH_F32 ? ((const float *)tensor->data)[i]
-                                     : load_real(tensor->data, tensor->dtype, i);
-}
 
 Noise noise_of(const Tensor *got, const Tensor *expected, Part part) {
     bool comparable = SAME_SHAPE(got, expected);
@@ -24,7 +19,7 @@ Noise noise_of(const Tensor *got, const Tensor *expected, Part part) {
     Noise sum = {0};
     for (int64_t row = 0; row < count; row += period)
         for (int64_t i = row + first; i < row + end; i++) {
-            double y = element(expected, i), x = comparable ? element(got, i) : 0;
+            double y = get_real(expected, i), x = comparable ? get_real(got, i) : 0;
             if (!isfinite(y) || y < MASKED)
                 continue;
             double error = isfinite(x) ? x - y : y;

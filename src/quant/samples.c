@@ -6,7 +6,6 @@
 #include "base/os/path.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #define INVALID(...) fail(RUSH_INVALID_ARGUMENT, __VA_ARGS__)
 

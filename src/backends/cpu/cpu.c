@@ -15,8 +15,9 @@ static bool cpu_accept(const Node *node, const rush_settings *settings, char *re
 
 static bool cpu_layout(const Node *node, size_t input, const rush_settings *settings,
                        Layout *layout) {
+    (void)settings;
     const Lowering *lowering = lowering_find(node, &(Reason){0});
-    return lowering && lowering->layout && lowering->layout(node, input, settings, layout);
+    return lowering && lowering->layout && lowering->layout(node, input, layout);
 }
 
 static Status record_derived_forms(Recording *r, const Graph *graph, const char *target) {

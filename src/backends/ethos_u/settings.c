@@ -35,19 +35,15 @@ static const struct Family {
      3},
 };
 
-static bool begins_with(const char *text, const char *prefix) {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 bool targets_u85(const rush_settings *given) {
-    return begins_with(given->target, "ethos-u85");
+    return starts_with(given->target, "ethos-u85");
 }
 
 /* The last value that was given for a key, or NULL. */
 static const char *option(const rush_settings *given, const char *key) {
     const char *value = NULL;
     for (const char *const *pair = given->options; *pair; pair++)
-        if (begins_with(*pair, key) && (*pair)[strlen(key)] == '=')
+        if (starts_with(*pair, key) && (*pair)[strlen(key)] == '=')
             value = *pair + strlen(key) + 1;
     return value;
 }
@@ -96,7 +92,7 @@ Status settings_read(const rush_settings *given, Settings *settings) {
     size_t target, system, mode;
     TRY(choose("target", *given->target ? given->target : NULL, targets, &target));
     const struct Family *family = families;
-    while (!begins_with(targets[target], family->prefix))
+    while (!starts_with(targets[target], family->prefix))
         family++;
     TRY(choose("system_config for this target named", option(given, "system_config"),
                family->system_configs, &system));

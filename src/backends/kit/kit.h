@@ -62,10 +62,6 @@ bool same_strides(const rush_value *value, const View *a, const View *b);
 static inline int64_t dtype_bytes(Dtype dtype) {
     return (int64_t)rush_dtype_size(dtype);
 }
-/* The type of the numbers that a value stands for. */
-static inline Dtype real_dtype(const rush_value *value) {
-    return value->quant ? RUSH_F32 : value->dtype;
-}
 
 /* These read a constant that is stored row-major. */
 

@@ -90,7 +90,7 @@ static Status find_library(const char *folder, const char *stem, Path *path) {
     const char *name = stem;
     rush_status_free(folder_list(folder, &arena, &listing));
     for (size_t i = 0; name == stem && i < listing.count; i++)
-        if (strncmp(listing.names[i], stem, strlen(stem)) == 0)
+        if (starts_with(listing.names[i], stem))
             name = listing.names[i];
     Status status = path_join(folder, name, path);
     arena_release(&arena);

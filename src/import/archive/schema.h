@@ -15,10 +15,6 @@ const char *text_of(const json_t *string);
 /* A union is an object with one key. Gives that key, or empty text, and its value. */
 const char *union_tag(const json_t *object, const json_t **payload);
 
-static inline bool starts_with(const char *text, const char *start) {
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 /* ---- Tensors ---- */
 
 /* The five kinds of float8 have consecutive codes. Each is given as uint8, for its bits. */

@@ -10,10 +10,6 @@ Dtype widest_dtype(Dtype dtype) {
     return dtype_is_complex(dtype) ? RUSH_C128 : RUSH_F64;
 }
 
-Value *build_by(Builder *b, const char *kind, Value *x, double number) {
-    return build_binary(b, kind, x, build_real(b, x->dtype, number));
-}
-
 Value *build_where(Builder *b, Value *condition, Value *x, Value *y) {
     return build(b, &op_select, IN(condition, x, y), NO_ATTRS);
 }

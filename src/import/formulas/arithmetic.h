@@ -13,8 +13,6 @@ Dtype widest_dtype(Dtype dtype);
 #define build_mul(b, x, y) build_binary(b, "mul", x, y)
 #define build_div(b, x, y) build_binary(b, "div", x, y)
 #define build_neg(b, x) build_unary(b, "neg", x)
-/* A binary node whose right operand is a number, cast to x's dtype. */
-Value *build_by(Builder *b, const char *kind, Value *x, double number);
 /* 1 - x */
 Value *build_from_one(Builder *b, Value *x);
 Value *build_where(Builder *b, Value *condition, Value *x, Value *y);

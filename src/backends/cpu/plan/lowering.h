@@ -21,7 +21,7 @@ typedef struct Lowering {
     /* Sizes may be unknown, and the answer may not depend on the machine. NULL accepts all. */
     bool (*accept)(const Node *node, Reason *reason);
     /* Optional: see rush_backend.layout. */
-    bool (*layout)(const Node *node, size_t input, const rush_settings *settings, Layout *layout);
+    bool (*layout)(const Node *node, size_t input, Layout *layout);
     /* Optional. Once for each program, when sizes may be unknown: packs weights for all shapes. */
     Status (*prepare)(Loader *loader, const Node *node, const void **prepared);
     /* Once for each plan, with every size known: adds the steps that compute the node's outputs.

@@ -1,8 +1,6 @@
 /* Activation functions, and clamps. Those that are one kind of `unary` are rows of unary.c. */
 #include "import/graph/converter.h"
 
-#include <math.h>
-
 static Value *silu(Call *c) {
     Value *x = arg_operand(c, "self");
     if (dtype_is_complex(x->dtype))

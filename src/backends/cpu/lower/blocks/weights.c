@@ -10,9 +10,7 @@ bool block_weights_accept(const Node *node, Reason *reason) {
            decline(reason, "a block of weights must be a multiple of 8");
 }
 
-bool block_weights_layout(const Node *node, size_t input, const rush_settings *settings,
-                          Layout *layout) {
-    (void)settings;
+bool block_weights_layout(const Node *node, size_t input, Layout *layout) {
     if (input < BLOCK_INTEGERS || input > BLOCK_ZERO_POINTS)
         return false;
     const int64_t *shape = node->inputs[input]->shape;
@@ -33,7 +31,7 @@ Status block_weights_prepare(Loader *loader, const Node *node, const void **prep
     const void *data[BLOCK_BIAS];
     Layout layouts[BLOCK_BIAS];
     for (size_t i = BLOCK_INTEGERS; i <= BLOCK_ZERO_POINTS; i++) {
-        block_weights_layout(node, i, NULL, &layouts[i]);
+        block_weights_layout(node, i, &layouts[i]);
         if (!(data[i] = constant_in_layout(node->inputs[i], &layouts[i], loader->arena)))
             return out_of_memory();
     }

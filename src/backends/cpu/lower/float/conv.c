@@ -80,9 +80,7 @@ static void pack_weights(const WeightPacking *k, float *to, const float *from) {
             }
 }
 
-static bool conv_layout(const Node *node, size_t input, const rush_settings *settings,
-                        Layout *layout) {
-    (void)settings;
+static bool conv_layout(const Node *node, size_t input, Layout *layout) {
     const Value *weight = node->inputs[1];
     WeightPacking packing = packing_of(node);
     /* A layout can pad an axis, but not each of its groups. */
@@ -106,7 +104,7 @@ typedef struct PreparedConv {
 
 static const float *prepare_panels(Loader *loader, const Node *node) {
     Layout layout;
-    if (conv_layout(node, 1, NULL, &layout))
+    if (conv_layout(node, 1, &layout))
         return constant_in_layout(node->inputs[1], &layout, loader->arena);
     WeightPacking packing = packing_of(node);
     bool fresh;
@@ -123,7 +121,7 @@ static const float *prepare_panels(Loader *loader, const Node *node) {
 
 static Status conv_prepare(Loader *loader, const Node *node, const void **result) {
     /* Weights that the file stores in panels need nothing from the cache. */
-    if (!node->inputs[1]->data || (loader->recording && conv_layout(node, 1, NULL, &(Layout){0})))
+    if (!node->inputs[1]->data || (loader->recording && conv_layout(node, 1, &(Layout){0})))
         return NULL;
     PreparedConv prepared = {prepare_panels(loader, node), choose_method(node)};
     *result = prepared.panels ? arena_copy(loader->arena, &prepared, sizeof prepared) : NULL;

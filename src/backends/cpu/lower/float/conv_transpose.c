@@ -66,9 +66,7 @@ static void overlap_task(const void *args, const Worker *w) {
 }
 
 /* Channels-last, each group's weights are a row-major matrix of inputs by taps and outputs. */
-static bool conv_transpose_layout(const Node *node, size_t input, const rush_settings *settings,
-                                  Layout *layout) {
-    (void)settings;
+static bool conv_transpose_layout(const Node *node, size_t input, Layout *layout) {
     const Value *weight = node->inputs[1];
     *layout = (Layout){.count = weight->rank, .levels = {{0, weight->shape[0]}}};
     for (int level = 1; level < weight->rank; level++) {
@@ -83,7 +81,7 @@ static Status conv_transpose_prepare(Loader *loader, const Node *node, const voi
     Layout layout;
     if (!node->inputs[1]->data)
         return NULL;
-    conv_transpose_layout(node, 1, NULL, &layout);
+    conv_transpose_layout(node, 1, &layout);
     *prepared = constant_in_layout(node->inputs[1], &layout, loader->arena);
     return *prepared ? NULL : out_of_memory();
 }

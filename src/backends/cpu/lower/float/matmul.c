@@ -8,9 +8,8 @@ static bool matmul_accept(const Node *node, Reason *reason) {
     return (linear && matrix_format(node, NULL) != NO_FORMAT) || accept_f32(node, reason);
 }
 
-static bool matmul_layout(const Node *node, size_t input, const rush_settings *settings,
-                          Layout *layout) {
-    return rush_attr_int(node, "transpose_b") && layout_matrix(node, input, settings, layout);
+static bool matmul_layout(const Node *node, size_t input, Layout *layout) {
+    return rush_attr_int(node, "transpose_b") && layout_matrix(node, input, layout);
 }
 
 /* The stride of an operand along a batch axis of the result. */

@@ -10,8 +10,7 @@ WeightFormat matrix_format(const Node *node, const void *prepared) {
     return weight_format_find(node->inputs[1]->dtype, prepared ? IN_PANELS : BY_STRIDES);
 }
 
-bool layout_matrix(const Node *node, size_t input, const rush_settings *settings, Layout *layout) {
-    (void)settings;
+bool layout_matrix(const Node *node, size_t input, Layout *layout) {
     const Value *b = node->inputs[1];
     if (input != 1 || b->rank != 2 || b->shape[0] <= 1 || b->shape[1] == 0 ||
         weight_format_find(b->dtype, IN_PANELS) == NO_FORMAT)
@@ -25,8 +24,7 @@ Status prepare_matrix(Loader *loader, const Node *node, const void **prepared) {
     (void)loader;
     const Value *b = node->inputs[1];
     Layout panels;
-    bool packed =
-        b->layout && layout_matrix(node, 1, NULL, &panels) && layout_equal(b->layout, &panels);
+    bool packed = b->layout && layout_matrix(node, 1, &panels) && layout_equal(b->layout, &panels);
     *prepared = packed ? b->data : NULL;
     return NULL;
 }

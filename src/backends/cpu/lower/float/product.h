@@ -18,7 +18,7 @@ static inline const void *weights_data(const Weights *weights, const Worker *w) 
 /* Lowering.layout and Lowering.prepare, for a second operand that is [columns, depth]. Nothing is
  * prepared if the file holds it row-major, as it does a tied embedding: it is read where it lies.
  */
-bool layout_matrix(const Node *node, size_t input, const rush_settings *settings, Layout *layout);
+bool layout_matrix(const Node *node, size_t input, Layout *layout);
 Status prepare_matrix(Loader *loader, const Node *node, const void **prepared);
 /* The format of that operand, given what was prepared. */
 WeightFormat matrix_format(const Node *node, const void *prepared);

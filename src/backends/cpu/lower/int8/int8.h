@@ -72,8 +72,7 @@ typedef struct ProductWeights {
 
 /* The parts of Lowering that conv and matmul share. They prepare a ProductWeights. */
 bool int8_product_accept(const Node *node, Reason *reason);
-bool int8_product_layout(const Node *node, size_t input, const rush_settings *settings,
-                         Layout *layout);
+bool int8_product_layout(const Node *node, size_t input, Layout *layout);
 Status int8_product_prepare(Loader *loader, const Node *node, const void **prepared);
 
 /* Integers whose scale and zero point are found at run time: one of each, or one for each row. */

@@ -57,9 +57,7 @@ static bool panel_layout(const Value *weights, Layout *layout) {
     return weights->shape[1] % 4 == 0 || weights->shape[1] == depth_of(weights);
 }
 
-bool int8_product_layout(const Node *node, size_t input, const rush_settings *settings,
-                         Layout *layout) {
-    (void)settings;
+bool int8_product_layout(const Node *node, size_t input, Layout *layout) {
     return input == 1 && panel_layout(node->inputs[1], layout);
 }
 

@@ -30,6 +30,15 @@ class Leaf(nn.Module):
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
         return pytree.tree_leaves(self.model(*inputs, **self.arguments))[self.index]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A model of transformers registers its outputs in `__init__`, which unpickling skips."""
+        super().__setstate__(state)
+        for part in self.modules():
+            if hasattr(part, "_can_record_outputs"):
+                from transformers.utils.output_capturing import _CAN_RECORD_REGISTRY
+
+                _CAN_RECORD_REGISTRY[part] = part._can_record_outputs
+
 
 def lifelike(module: nn.Module, *inputs: torch.Tensor, transformer: bool = False) -> Model:
     """Weight norms are folded, as they are before a model is deployed."""

@@ -83,16 +83,19 @@ Status command_compare(Job *job) {
     return agrees ? NULL : fail(RUSH_INVALID_ARGUMENT, "the results differ");
 }
 
-static Status read_or_invent_inputs(Job *job, rush_tensor **inputs) {
+/* The inputs are those given, or else the export's example, or else invented. */
+static Status open_with_inputs(Job *job, rush_tensor **inputs) {
+    job->model.keep_piped = job->options.operand_count == 1;
+    TRY(open_context(job));
     if (job->options.operand_count > 1)
         return read_inputs(job->options.operands + 1, job->method, &job->arena, inputs);
-    return invent_inputs(job->method, &job->arena, inputs);
+    TRY(read_example(job, inputs));
+    return *inputs ? NULL : invent_inputs(job->method, &job->arena, inputs);
 }
 
 Status command_bench(Job *job) {
-    TRY(open_context(job));
     rush_tensor *inputs;
-    TRY(read_or_invent_inputs(job, &inputs));
+    TRY(open_with_inputs(job, &inputs));
     rush_trial trial = trial_of(job, inputs);
     return rush_bench(job->context, &trial, format_of(job), &job->report);
 }
@@ -106,9 +109,8 @@ static Status write_page(Job *job) {
     TRY(protect_operands(job));
     if (options->float_model)
         TRY(open_float_model(job));
-    TRY(open_context(job));
     rush_tensor *inputs;
-    TRY(read_or_invent_inputs(job, &inputs));
+    TRY(open_with_inputs(job, &inputs));
     rush_trial trial = trial_of(job, inputs);
     trial.float_program = job->float_program;
     char *page;

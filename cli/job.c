@@ -2,7 +2,9 @@
 
 #include "base/os/path.h"
 #include "base/os/process.h"
+#include "import/archive/examples.h"
 #include "quant/quant.h"
+#include "runtime/program.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -64,7 +66,8 @@ static Status compile_file(ModelFile *file, const rush_compile_options *settings
     Bytes piped = file->piped.bytes;
     Status status = piped.data ? rush_compile_memory(piped.data, piped.count, settings, program)
                                : rush_compile(file->path, settings, program);
-    drop_contents(file);
+    if (!file->keep_piped)
+        drop_contents(file);
     return status;
 }
 
@@ -121,6 +124,24 @@ Status open_context(Job *job) {
         fprintf(stderr, "note: %s\n", rush_program_notice(job->program, i));
     rush_context_options options = {sizeof options, .threads = job->options.threads};
     return rush_context_create(job->program, &options, &job->context);
+}
+
+Status read_example(Job *job, rush_tensor **inputs) {
+    ModelFile *file = &job->model;
+    *inputs = NULL;
+    if (file->compiled)
+        return NULL;
+    const Method *method;
+    TRY(module_find_method(&job->program->module, job->options.method, &method));
+    if (!file->piped.bytes.data)
+        TRY(mapping_open(file->path, &file->piped));
+    Status status = examples_read(file->piped.bytes, method, &job->arena, inputs);
+    if (rush_status_code(status) == RUSH_INVALID_FILE) {
+        rush_status_free(status);
+        status = NULL;
+        *inputs = NULL;
+    }
+    return mapping_close(&file->piped, file->path, status);
 }
 
 Status open_float_model(Job *job) {

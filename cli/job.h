@@ -10,6 +10,7 @@ typedef struct ModelFile {
     const char *path;
     bool compiled; /* by its contents, not its name. The importer says what any other file is */
     Mapping piped;
+    bool keep_piped; /* past compiling */
 } ModelFile;
 
 /* One run of the program. Start from {0}; a command fills in what it needs. */
@@ -39,5 +40,8 @@ Status compile_model(Job *job);
 Status open_model(Job *job);
 /* open_model, and then `method` and `context`. */
 Status open_context(Job *job);
+/* After open_context. Leaves `*inputs` NULL if the model is compiled, or has no example that fits.
+ */
+Status read_example(Job *job, rush_tensor **inputs);
 /* Its outputs are the truth, so it takes none of the options that would change them. */
 Status open_float_model(Job *job);

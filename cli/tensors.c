@@ -82,10 +82,11 @@ Status invent_inputs(const rush_method_info *method, Arena *arena, Tensor **inpu
     for (size_t i = 0; i < method->input_count; i++) {
         const rush_tensor_info *info = method->inputs[i];
         if (!shape_equal(info->min_shape, info->rank, info->max_shape, info->rank))
-            return fail(RUSH_INVALID_ARGUMENT,
-                        "the shape of input %s is not fixed\nhelp: give "
-                        "the inputs as files, or compile with --shape",
-                        info->name);
+            return fail(
+                RUSH_INVALID_ARGUMENT,
+                "the shape of input %s is not fixed\nhelp: give "
+                "the inputs as files, or a .pt2 that has its example, or compile with --shape",
+                info->name);
         Tensor *input = &(*inputs)[i];
         *input = (Tensor){.size = sizeof *input, .dtype = info->dtype, .rank = info->rank};
         memcpy(input->shape, info->min_shape, sizeof input->shape);

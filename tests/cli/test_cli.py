@@ -135,7 +135,6 @@ def test_wrong_usage_exits_with_2(line, message, folder):
         ("run net.rush -o expected.npz", "input image is missing"),
         ("run net.rush image.npy -o /dev/full", "No space left"),
         ("run net.rush image.npy --method decode", "decode"),
-        ("bench dynamic.pt2", "the shape of input image is not fixed"),
         ("ops --backend absent", "absent"),
     ],
 )
@@ -308,3 +307,16 @@ def test_ops_lists_each_operator_once_with_its_backends():
     some = {row["op"] for row in report("ops", *FAULTY)}
     assert "aten.tanh.default" in some
     assert "aten.amax.default" not in some
+
+
+def test_bench_and_the_page_use_the_exports_example(folder):
+    """Ones, which are what is invented, would be refused as offsets."""
+    bag = torch.nn.EmbeddingBag(10, 4)
+    sizes = {0: torch.export.Dim.AUTO}, None
+    archive = export(bag, torch.tensor([1, 9, 3, 4]), torch.tensor([0, 3]), dynamic_shapes=sizes)
+    (folder / "bag.pt2").write_bytes(archive)
+    cli("explain", "bag.pt2", "--html", "bag.html")
+    with (folder / "bag.pt2").open("rb") as stream:
+        assert "median" in cli("bench", "-", stdin=stream).stdout
+    cli("compile", "bag.pt2", "-o", "bag.rush")
+    assert "the shape of input input is not fixed" in cli("bench", "bag.rush", status=1).stderr

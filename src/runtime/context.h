@@ -6,11 +6,16 @@
 
 typedef rush_context Context;
 
-/* A buffer that only grows, so that shapes which have been seen allocate nothing. */
+/* A buffer that only grows, so that shapes which have been seen allocate nothing. The pages that
+ * only an earlier, larger call needed go back to the system. */
 typedef struct Memory {
     void *data;
     size_t capacity;
     rush_device device;
+    size_t touched;     /* the bytes that may have pages */
+    size_t needed, run; /* the most that was reserved in the latest run to use it; that run */
+    /* The runs in a row that have left most of it unused, and how many of those to put up with. */
+    unsigned idle_runs, patience;
 } Memory;
 
 /* Where one output of a graph goes. */
@@ -59,9 +64,11 @@ struct rush_context {
     Memory scratch;    /* the one arena: nothing in it outlives a segment */
     Memory *states;
     Memory *state_copies; /* what rush_state_read lends */
-    bool overwrote;       /* the run in progress has begun to change its inputs */
-    bool planned;         /* it has made a plan, which may hold copies of weights */
-    bool state_lost;      /* a run failed after that */
+    size_t runs;
+    bool has_surplus; /* the run in progress has met a Memory that is far too large */
+    bool overwrote;   /* the run in progress has begun to change its inputs */
+    bool planned;     /* it has made a plan, which may hold copies of weights */
+    bool state_lost;  /* a run failed after that */
 };
 
 /* device.c */
@@ -72,6 +79,8 @@ Status context_session(Context *context, size_t backend_index, void **handle);
 Status device_claim(Context *context, const Tensor *tensor);
 /* Contents are lost if it has to grow or move. */
 Status memory_reserve(Context *context, Memory *memory, rush_device device, size_t bytes);
+/* After a run: gives back pages, if the run used `memory` but needed far less than it has. */
+void memory_trim(const Context *context, Memory *memory);
 void memory_free(Context *context, Memory *memory);
 Status device_copy(Context *context, void *to, rush_device to_device, const Tensor *from);
 /* Copies a tensor into `memory`, which does not hold it yet, and points it there. */
@@ -81,6 +90,7 @@ Status tensor_move(Context *context, Tensor *tensor, Memory *memory, rush_device
 
 Status frame_open(Arena *arena, const Schedule *schedule, Frame *frame);
 void frame_close(Context *context, Frame *frame);
+void frame_trim(const Context *context, Frame *frame);
 /* Runs a graph whose inputs are in its frame's tensors. The results are in its outlets. */
 Status frame_run(Context *context, Frame *frame);
 

@@ -1,6 +1,9 @@
 /* Memory on the host and on backends' devices, and copies between them. */
+#include "base/os/pages.h"
 #include "base/poison.h"
 #include "runtime/context.h"
+
+enum { LEAST_SURPLUS = 8 << 20, MOST_PATIENCE = 63 };
 
 Status context_session(Context *context, size_t backend_index, void **handle) {
     const rush_backend *backend = context->program->registry.backends[backend_index];
@@ -63,13 +66,37 @@ static Status reallocate(Context *context, Memory *memory, rush_device device, s
         TRY(find_device(context, device, &backend, &session));
         TRY(backend->device_allocate(session, capacity, &data));
     }
-    *memory = (Memory){data, capacity, device};
+    *memory = (Memory){.data = data, .capacity = capacity, .device = device};
     return NULL;
+}
+
+static bool has_surplus(const Memory *memory) {
+    return memory->device == RUSH_HOST && memory->touched >= 2 * memory->needed + LEAST_SURPLUS;
+}
+
+/* Pages cost time to get again, so each time it waits longer: large and small calls may alternate.
+ */
+void memory_trim(const Context *context, Memory *memory) {
+    if (memory->run != context->runs || !has_surplus(memory) ||
+        memory->idle_runs++ < memory->patience)
+        return;
+    pages_drop((char *)memory->data + memory->needed, memory->touched - memory->needed);
+    memory->touched = memory->needed;
+    if (memory->patience < MOST_PATIENCE)
+        memory->patience = 2 * memory->patience + 1;
 }
 
 Status memory_reserve(Context *context, Memory *memory, rush_device device, size_t bytes) {
     if (!memory->data || memory->device != device || bytes > memory->capacity)
         TRY(reallocate(context, memory, device, bytes));
+    if (memory->run != context->runs || bytes > memory->needed)
+        memory->needed = bytes;
+    memory->run = context->runs;
+    memory->touched = bytes > memory->touched ? bytes : memory->touched;
+    if (has_surplus(memory))
+        context->has_surplus = true;
+    else
+        memory->idle_runs = 0;
     if (POISONING && device == RUSH_HOST) {
         poison(memory->data, memory->capacity);
         unpoison(memory->data, bytes);

@@ -36,6 +36,14 @@ void frame_close(Context *context, Frame *frame) {
     }
 }
 
+void frame_trim(const Context *context, Frame *frame) {
+    const Graph *graph = frame->schedule->graph;
+    for (size_t i = 0; i < graph->value_count; i++)
+        memory_trim(context, &frame->memories[i]);
+    for (size_t i = 0; i < graph->output_count; i++)
+        memory_trim(context, &frame->outlets[i].own);
+}
+
 /* Brings a value to the host unless it is there, or on `device`, already. */
 static Status bring_within_reach(Context *context, Frame *frame, size_t id, rush_device device) {
     Tensor *tensor = &frame->tensors[id];

@@ -145,6 +145,12 @@ static Status finish(const MethodCall *call) {
     return NULL;
 }
 
+static void trim(Context *context) {
+    memory_trim(context, &context->scratch);
+    for (size_t i = 0; i < context->program->schedule_count; i++)
+        frame_trim(context, &context->frames[i]);
+}
+
 static Status check_count(const Method *method, const char *role, const TensorInfo *infos,
                           size_t expected, size_t given) {
     if (given == expected)
@@ -186,13 +192,16 @@ rush_status rush_run(rush_context *context, const char *name, const rush_tensor 
 
     Visit visit = {0};
     TRY(image_enter(program->image, context->pool, &visit));
-    context->overwrote = context->planned = false;
+    context->runs++;
+    context->overwrote = context->planned = context->has_surplus = false;
     Status status = frame_run(context, call.frame);
     status = image_leave(program->image, context->pool, visit, context->planned, status);
     if (rush_status_code(status) == RUSH_INVALID_ARGUMENT)
         status = append_dynamic_shapes(status, &call);
     if (!status)
         status = finish(&call);
+    if (context->has_surplus)
+        trim(context);
     context->state_lost = status && context->overwrote && method->state_count > 0;
     if (context->state_lost)
         status = status_append(status, "; the state is partly changed, and must be reset");

@@ -146,6 +146,24 @@ def resident_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
+def test_a_context_gives_back_what_one_large_call_took():
+    def model(x):
+        wide = (x[:, None] * torch.arange(4096.0)).softmax(-1)
+        return wide[:, -1], wide
+
+    archive = export(model, torch.ones(3), dynamic_shapes=({0: Dim.AUTO},))
+    small, large = torch.rand(5) / 100, torch.rand(8192) / 100  # 128 MB for each wide value
+    with TARGETS[-1].compile(archive) as program:
+        program(small)
+        before = resident_bytes()
+        for small_calls in 1, 2, 4:  # it waits longer each time
+            assert_close(program(large)[0][:5], model(large[:5])[0])
+            for _ in range(small_calls):
+                assert_close(program(small), model(small))
+            if "ASAN_OPTIONS" not in os.environ:  # which holds on to freed memory
+                assert resident_bytes() - before < 32 << 20
+
+
 @pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer holds on to freed memory")
 def test_memory_stays_flat_over_ten_thousand_new_shapes():
     model = nn.Sequential(nn.Linear(4, 8), nn.GELU(), nn.LayerNorm(8), nn.Linear(8, 2))

@@ -1,4 +1,4 @@
-/* Memory as the system gives it. Only the heap and the arena call these. */
+/* Memory as the system gives it. Only the heap allocates it. */
 #pragma once
 
 #include <stddef.h>

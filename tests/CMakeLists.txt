@@ -16,6 +16,7 @@ foreach(source ${tests})
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
 target_link_options(test_allocation PRIVATE LINKER:--wrap=posix_memalign,--wrap=json_loadb)
+target_link_options(test_pool PRIVATE LINKER:--wrap=allowed_cpus)
 target_link_options(test_isa PRIVATE LINKER:--wrap=syscall)
 target_link_options(test_cpus PRIVATE LINKER:--wrap=fopen,--wrap=sched_getaffinity)
 

@@ -5,6 +5,7 @@
  * or that a fork left behind costs only the help that it would have given. */
 #include "base/pool.h"
 
+#include "base/counts.h"
 #include "base/memory.h"
 #include "base/os/clock.h"
 #include "base/os/cpus.h"
@@ -15,6 +16,9 @@
 #include <string.h>
 
 enum { MAX_THREADS = 1024, CACHE_LINE = 64, SPINS_BEFORE_YIELD = 512 };
+/* Threads beyond the CPUs would only take turns, so they are not started. Work is still divided for
+ * up to this many, which costs little, and lets a small machine try a larger one's plans. */
+enum { FREE_THREADS = 8 };
 /* Longer than the gaps within a run, and too short to show between runs. */
 #define SECONDS_BEFORE_SLEEP 1e-3
 
@@ -27,7 +31,7 @@ typedef struct Seat {
 } Seat;
 
 struct rush_pool {
-    int threads, started;
+    int planned_threads, threads, started;
     int64_t process;
     _Alignas(CACHE_LINE) atomic_uint calls;
     atomic_bool closing;
@@ -107,12 +111,12 @@ static void wake(Pool *pool, size_t threads) {
 }
 
 int pool_threads(const Pool *pool) {
-    return pool ? pool->threads : 1;
+    return pool ? pool->planned_threads : 1;
 }
 
 void pool_run(Pool *pool, size_t count, Task task, void *user) {
     /* A caller that finds the pool in use has a CPU of its own, and works rather than waits. */
-    if (count < 2 || count > UINT32_MAX || pool_threads(pool) == 1 ||
+    if (count < 2 || count > UINT32_MAX || !pool || pool->threads == 1 ||
         atomic_exchange(&pool->in_use, true)) {
         for (size_t index = 0; index < count; index++)
             task(user, index, 0);
@@ -142,11 +146,14 @@ rush_status rush_pool_create(int threads, rush_pool **result) {
                     threads);
     if (threads == 0)
         threads = usable_cpus();
+    int cpus = allowed_cpus(), planned = (int)min_int(threads, max_int(cpus, FREE_THREADS));
+    threads = (int)min_int(threads, cpus);
     size_t bytes = sizeof(Pool) + (size_t)threads * sizeof(Seat);
     Pool *pool = memory_allocate(bytes);
     if (!pool)
         return out_of_memory();
     memset(pool, 0, bytes);
+    pool->planned_threads = planned;
     pool->threads = threads;
     pool->process = process_id();
     for (int i = 1; i < threads; i++, pool->started++) {

@@ -6,7 +6,8 @@
 typedef rush_pool Pool;
 typedef void (*Task)(void *user, size_t index, int thread);
 
-/* The caller's thread included. A NULL pool is that thread alone. */
+/* How many threads to divide work for, the caller's included. A NULL pool is that thread alone.
+ * Fewer may do it, so no task may wait for another. */
 int pool_threads(const Pool *pool);
 
 /* Calls `task` for each index below `count`, and waits for them all. `thread` is below

@@ -11,6 +11,12 @@
 
 enum { THREADS = 5, MOST_TASKS = 70 };
 
+/* The linker puts this in place of the machine's count. */
+int __wrap_allowed_cpus(void);
+int __wrap_allowed_cpus(void) {
+    return THREADS;
+}
+
 typedef struct Tally {
     int runs[MOST_TASKS];
     atomic_int busy[THREADS], faults;
@@ -18,6 +24,7 @@ typedef struct Tally {
 
 static void count_run(void *user, size_t index, int thread) {
     Tally *tally = user;
+    assert_in_range(thread, 0, THREADS - 1);
     tally->faults += tally->busy[thread]++ != 0;
     tally->runs[index]++;
     tally->busy[thread]--;
@@ -77,6 +84,15 @@ static void a_forked_child_can_use_and_destroy_it(void **pool) {
     assert_int_equal(status, 0);
 }
 
+static void threads_beyond_the_cpus_are_not_started(void **unused) {
+    (void)unused;
+    Pool *pool;
+    assert_null(rush_pool_create(64, &pool));
+    assert_in_range(pool_threads(pool), THREADS, 8);
+    assert_null(make_calls(pool)); /* its tally has room for THREADS */
+    rush_pool_destroy(pool);
+}
+
 static void a_negative_count_is_refused(void **unused) {
     (void)unused;
     Pool *pool;
@@ -99,6 +115,7 @@ int main(void) {
         cmocka_unit_test(callers_share_a_pool),
         cmocka_unit_test(sleeping_workers_wake),
         cmocka_unit_test(a_forked_child_can_use_and_destroy_it),
+        cmocka_unit_test(threads_beyond_the_cpus_are_not_started),
         cmocka_unit_test(a_negative_count_is_refused),
     };
     alarm(60); /* a lost wake-up would otherwise hang */

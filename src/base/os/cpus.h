@@ -4,7 +4,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* The CPUs of this thread's affinity mask, within the quota of its cgroup. At least 1. */
+/* The CPUs of this thread's affinity mask; the same within the quota of its cgroup. At least 1. */
+int allowed_cpus(void);
 int usable_cpus(void);
 /* Of one core's data cache at level 1 or 2; `usual` if the system does not say. */
 size_t cpu_cache_bytes(int level, size_t usual);

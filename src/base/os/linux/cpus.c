@@ -47,9 +47,13 @@ static long within_quota(long cpus, const Hierarchy *hierarchy, const char *grou
     return quota > 0 && period > 0 && quota / period < cpus ? (quota + period - 1) / period : cpus;
 }
 
-int usable_cpus(void) {
+int allowed_cpus(void) {
     cpu_set_t set;
-    long cpus = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : CPU_SETSIZE;
+    return sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : CPU_SETSIZE;
+}
+
+int usable_cpus(void) {
+    long cpus = allowed_cpus();
     /* A quota on any group above ours binds too. A container sees its own group as the root. */
     for (size_t i = 0; i < sizeof hierarchies / sizeof *hierarchies; i++) {
         char group[PATH_MAX];

@@ -28,6 +28,7 @@ static const Pass early_passes[] = {
     {"fold_constants", fold_constants, NULL},
     {"normalize_matmuls", normalize_matmuls, NULL},
     {"merge_twins", merge_twins, NULL},
+    {"drop_idle_taps", drop_idle_taps, NULL},
     {"fold_constants", fold_constants, NULL},
     {"recover_functions", recover_functions, NULL},
     {"recover_attention", recover_attention, NULL},

@@ -26,6 +26,8 @@ bool merge_twins(Rewriter *rewriter, Node *node);
 bool recover_functions(Rewriter *rewriter, Node *node);
 /* Moves a per-channel scale or shift, as batch norm is, into the weights before it. */
 bool fold_affine(Rewriter *rewriter, Node *node);
+/* Drops the taps of a dilated convolution that only ever meet its padding. */
+bool drop_idle_taps(Rewriter *rewriter, Node *node);
 /* Computes only the rows that a slice keeps, as when a classifier reads one token. */
 bool hoist_slices(Rewriter *rewriter, Node *node);
 /* Turns quantize and dequantize with constant parameters into converts to and from typed values. */

@@ -196,3 +196,20 @@ def test_the_graph_prints_after_a_pass(monkeypatch):
     text = "".join(str(warning.message) for warning in printed)
     assert "(%0: float32[2, 3]) {" in text
     assert re.search(r"= cond\(.*\{\n    %\d+: float32\[2\] = reduce\(%0\) kind=max axes=1 ", text)
+
+
+def test_taps_that_only_meet_padding_are_dropped(tmp_path):
+    wide = nn.Conv2d(64, 64, 3, padding=12, dilation=12)
+    program = check(wide, torch.randn(1, 64, 12, 9))
+    program.save(tmp_path / "wide.rush")
+    assert cores(program) == {"conv": 1}
+    assert (tmp_path / "wide.rush").stat().st_size < wide.weight.nbytes / 4
+
+    layers = [
+        nn.Conv1d(2, 3, kernel, stride, padding, dilation)
+        for kernel, dilation in [(2, 7), (3, 4), (3, 5), (4, 6), (5, 3)]
+        for stride in (1, 3)
+        for padding in range(kernel * dilation // 2 - 3, kernel * dilation // 2 + 3)
+        if 5 + 2 * padding > (kernel - 1) * dilation
+    ]
+    check(lambda x: [layer(x) for layer in layers], torch.randn(2, 2, 5))

@@ -66,7 +66,7 @@ static const char *random_text(Trial *t, const Op *op, const char *attr) {
           "solve_upper", "ldl",      "ldl_hermitian", "solve_ldl", "solve_ldl_hermitian",
           "qr",          "reflect",  "unreflect",     "svd",       "svdvals",
           "eigh",        "eigvalsh", "eig",           "eigvals",   "exp"}},
-        {&op_random, "kind", {"uniform", "normal"}},
+        {&op_random, "kind", {"uniform", "normal", "permutation"}},
     };
     for (size_t i = 0; i < COUNT_OF(choices); i++) {
         const char *text = NULL;

@@ -38,6 +38,10 @@ static const char *refuse_attention(const rush_node *node) {
     return NULL;
 }
 
+static const char *refuse_distances(const rush_node *node) {
+    return node->inputs[1] ? NULL : "pdist has no GPU kernel";
+}
+
 static const char *refuse_put(const rush_node *node) {
     const rush_value *x = node->inputs[0];
     const rush_value *y = node->outputs[0];
@@ -74,6 +78,8 @@ static const char *refuse_put(const rush_node *node) {
     X("layer_norm", ROLE_ROWS, .generator = generate_layer_norm)                                   \
     X("group_norm", ROLE_ROWS, .generator = generate_group_norm)                                   \
     X("matmul", ROLE_WINDOW, .generator = generate_matmul)                                         \
+    X("distances", ROLE_WINDOW, .generator = generate_distances, .refuse = refuse_distances)       \
+    X("search", ROLE_WINDOW, .generator = generate_search)                                         \
     X("conv", ROLE_WINDOW, .generator = generate_conv)                                             \
     X("conv_transpose", ROLE_WINDOW, .generator = generate_conv)                                   \
     X("pool", ROLE_WINDOW, .generator = generate_pool, .refuse = refuse_fold)                      \

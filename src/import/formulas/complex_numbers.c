@@ -192,10 +192,6 @@ static Value *convert(Builder *b, const Node *node) {
     return build_complex(b, build_convert(b, x, part), build_real(b, part, 0));
 }
 
-static Value *nonzero(Builder *b, const Node *node) {
-    return same_node(b, node, (Value *[]){build_convert(b, node->inputs[0], RUSH_BOOL)});
-}
-
 /* Any node that is linear in each of its first two operands. A third is added to the result. */
 static Value *product(Builder *b, const Node *node) {
     Value *x = node->inputs[0], *y = node->inputs[1], *parts[2];
@@ -277,7 +273,6 @@ static const struct {
     {&op_scan, "sum", on_pairs},       {&op_matmul, NULL, product},
     {&op_conv, NULL, product},         {&op_conv_transpose, NULL, product},
     {&op_index_put, NULL, accumulate}, {&op_scatter, "sum", on_each_part},
-    {&op_nonzero, NULL, nonzero},
 };
 
 Value *complex_respell(Builder *b, const Node *node) {

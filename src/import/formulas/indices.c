@@ -1,4 +1,7 @@
 #include "import/formulas/indices.h"
+#include "ops/element.h"
+
+#include <math.h>
 
 Value *build_take(Builder *b, Value *x, int axis, Value *indices) {
     return build(b, &op_index, IN(x, indices), ATTRS(A_INT("axis", axis)));
@@ -23,7 +26,8 @@ Value *build_add_at(Builder *b, Value *x, int axis, Value *indices, Value *value
 }
 
 Value *build_nonzero(Builder *b, Value *x) {
-    return build(b, &op_nonzero, IN(x), NO_ATTRS);
+    /* A backend compares faster than the runtime, which then reads eight answers at a time. */
+    return build(b, &op_nonzero, IN(build_convert(b, x, RUSH_BOOL)), NO_ATTRS);
 }
 
 Value *build_scatter(Builder *b, const char *kind, Value *x, int axis, Value *indices,
@@ -37,29 +41,31 @@ Value *build_count_marks(Builder *b, Value *marks, Size count) {
     return build_head(b, build_scan(b, "sum", steps, 0), 0, count);
 }
 
-bool are_few(const Value *x) {
-    enum { FEW = 32 };
-    return x->rank && x->shape[x->rank - 1] != UNKNOWN && x->shape[x->rank - 1] <= FEW;
+bool are_few_pairs(const Value *others, const Value *x) {
+    enum { FEW = 32, FEW_PAIRS = 1 << 16 };
+    int64_t count = others->rank ? others->shape[others->rank - 1] : UNKNOWN;
+    return count != UNKNOWN && count <= FEW && ELEMENTS(x) != UNKNOWN &&
+           count * ELEMENTS(x) <= FEW_PAIRS;
 }
 
-/* Sorts both together, and counts the boundaries along the way. The sort is stable, so ties are
- * settled by which comes first. */
-static Value *search_by_sorting(Builder *b, Value *boundaries, Value *x, bool right) {
-    int axis = x->rank - 1;
-    Value *first = right ? boundaries : x, *order;
-    Value *both = build_concat(b, IN(first, right ? x : boundaries), axis);
-    Size split = size_of(b, first, axis);
-    build_sort(b, both, axis, false, size_of(b, both, axis), &order);
-    Value *is_boundary = build_binary(b, right ? "lt" : "ge", order, size_value(b, split));
-    Value *counts = build_scan(b, "sum", build_convert(b, is_boundary, RUSH_I64), axis);
-    counts = build_scatter(b, "set", counts, axis, order, counts);
-    return build_span(b, counts, axis, right ? split : SIZE(0), right ? SIZE(INT64_MAX) : split);
+/* One NaN among the boundaries sends a binary search past smaller ones, and a count never. */
+static bool may_have_nan(const Value *x) {
+    if (!dtype_is_float(x->dtype))
+        return false;
+    for (int64_t i = 0; x->data && i < ELEMENTS(x); i++)
+        if (isnan(load_real(x->data, x->dtype, i)))
+            return true;
+    return !x->data;
 }
 
 Value *build_search(Builder *b, Value *boundaries, Value *x, bool right) {
-    if (!are_few(boundaries)) {
-        Value *lines = boundaries->rank > 1 ? x : build_vector(b, x);
-        return build_reshape_as(b, search_by_sorting(b, boundaries, lines, right), x);
+    if (!are_few_pairs(boundaries, x) || may_have_nan(boundaries)) {
+        Dtype dtype = dtype_is_float(x->dtype) ? working_dtype(x->dtype)
+                      : x->dtype == RUSH_I64   ? RUSH_I64
+                                               : RUSH_I32;
+        return build(b, &op_search,
+                     IN(build_convert(b, boundaries, dtype), build_convert(b, x, dtype)),
+                     ATTRS(A_INT("right", right)));
     }
     if (boundaries->rank > 1)
         boundaries = build_unsqueeze(b, boundaries, boundaries->rank - 1);

@@ -16,8 +16,9 @@ Value *build_tally(Builder *b, Value *bins, Value *amounts, Size count);
 /* For each position below `count`, how many of `marks` are not past it. None may be above count. */
 Value *build_count_marks(Builder *b, Value *marks, Size count);
 
-/* True if the last axis is so short that comparing with each element is cheaper than sorting. */
-bool are_few(const Value *x);
+/* True if it costs little to compare each element of `x` with all along the last axis of `others`.
+ * Every backend can do that, and few can search. */
+bool are_few_pairs(const Value *others, const Value *x);
 /* torch.searchsorted, as int64: how many boundaries lie below each element, or with `right` not
- * above it. They are a vector, or have the shape of `x` but for the last axis. */
+ * above it. They ascend, and are a vector, or have the shape of `x` but for the last axis. */
 Value *build_search(Builder *b, Value *boundaries, Value *x, bool right);

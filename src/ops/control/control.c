@@ -66,38 +66,6 @@ const Op op_item = {
     .reference = item_reference,
 };
 
-static Status nonzero_infer(const Node *node, Value *out) {
-    set_type(out, RUSH_I64, (int64_t[]){UNKNOWN, node->inputs[0]->rank}, 2);
-    return check_dtype(node->inputs[0], REALS);
-}
-
-static Status nonzero_reference(const Node *node, const Evaluation *e) {
-    (void)node;
-    const Tensor *x = e->in[0];
-    int64_t count = ELEMENTS(x), found = 0;
-    for (int64_t i = 0; i < count; i++)
-        found += get_real(x, i) != 0;
-    TRY(allocate_indices(e, (int64_t[]){found, x->rank}, 2));
-    int64_t *row = e->out[0]->data;
-    for (int64_t i = 0; i < count; i++) {
-        if (get_real(x, i) == 0)
-            continue;
-        for (int64_t axis = x->rank - 1, rest = i; axis >= 0; rest /= x->shape[axis--])
-            row[axis] = rest % x->shape[axis];
-        row += x->rank;
-    }
-    return NULL;
-}
-
-const Op op_nonzero = {
-    .name = "nonzero",
-    .flags = OP_DYNAMIC | OP_NO_QUANT,
-    ARITY(1, 1),
-    .attrs = NO_ATTR_SPECS,
-    .infer = nonzero_infer,
-    .reference = nonzero_reference,
-};
-
 static Status check_condition(const Value *condition) {
     REQUIRE(condition->dtype == RUSH_BOOL && sizes_agree(ELEMENTS(condition), 1),
             "a condition is one bool, not %s %s", rush_dtype_name(condition->dtype),

@@ -24,12 +24,13 @@ const Op op_iota = {
     .reference = iota_reference,
 };
 
-enum { UNIFORM, NORMAL };
-static const char *const random_kinds[] = {"uniform", "normal"};
+enum { UNIFORM, NORMAL, PERMUTATION };
+static const char *const random_kinds[] = {"uniform", "normal", "permutation"};
 
 static Status random_infer(const Node *node, Value *out) {
-    TRY(CHECK_CHOICE(node, "kind", random_kinds));
-    TRY(check_dtype_number(rush_attr_int(node, "dtype"), FLOATS));
+    int kind = CHOICE(node, "kind", random_kinds);
+    TRY(check_choice(node, "kind", kind));
+    TRY(check_dtype_number(rush_attr_int(node, "dtype"), kind == PERMUTATION ? INDICES : FLOATS));
     out->dtype = (Dtype)rush_attr_int(node, "dtype");
     return read_shape(node, out);
 }
@@ -42,11 +43,25 @@ static double next_uniform(uint64_t *state, int bits) {
     return ldexp((double)((z ^ z >> 31) >> (64 - bits)), -bits);
 }
 
+/* Fisher-Yates: each number joins at the end, and trades places with any up to itself. */
+static void shuffle(int64_t *order, int64_t count, uint64_t *state) {
+    for (int64_t i = 0; i < count; i++) {
+        int64_t other = (int64_t)(next_uniform(state, 53) * (double)(i + 1));
+        order[i] = order[other];
+        order[other] = i;
+    }
+}
+
 static Status random_reference(const Node *node, const Evaluation *e) {
     /* With no more bits than the dtype holds, nothing rounds up to 1. */
     static const int bits[] = {[RUSH_F32] = 24, [RUSH_F64] = 53, [RUSH_F16] = 11, [RUSH_BF16] = 8};
     const Tensor *y = e->out[0];
-    bool normal = CHOICE(node, "kind", random_kinds) == NORMAL;
+    int kind = CHOICE(node, "kind", random_kinds);
+    if (kind == PERMUTATION) {
+        shuffle(y->data, ELEMENTS(y), e->random_state);
+        return NULL;
+    }
+    bool normal = kind == NORMAL;
     for (int64_t i = 0, count = ELEMENTS(y); i < count; i++) {
         double value = next_uniform(e->random_state, bits[normal ? RUSH_F64 : y->dtype]);
         if (normal) /* Box-Muller */

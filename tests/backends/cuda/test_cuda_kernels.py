@@ -249,3 +249,17 @@ def test_products_that_are_large_enough_for_libraries(gpu, options, nan):
     if nan:
         x[3, 5, 20, 20] = rows[1, 7, 9] = torch.nan
     on_gpu(model, x, rows, **options)
+
+
+def test_distances_and_searches():
+    def model(x, y, rows):
+        return (
+            *(torch.cdist(x, y, p) + 1 for p in (0, 1, 2, 3, torch.inf)),
+            torch.bucketize(y, rows[0]) * 2,
+            torch.searchsorted(rows, x[0, 0], right=True),
+            torch.searchsorted(rows[:, :0], x[0, 0]),
+        )
+
+    x, y, rows = (torch.randint(9, shape).float() for shape in [(2, 1, 5, 4), (3, 8, 4), (5, 37)])
+    y[0, 0, 0] = torch.nan
+    on_gpu(model, x, y, rows.sort().values)

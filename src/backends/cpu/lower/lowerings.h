@@ -32,7 +32,6 @@
     X(convert, PLAIN, elementwise) \
     X(reduce, PLAIN, reduce) \
     X(scan, PLAIN, scan) \
-    X(sort, PLAIN, sort) \
     X(softmax, PLAIN, softmax) \
     X(layer_norm, PLAIN, layer_norm) \
     X(group_norm, PLAIN, group_norm) \
@@ -44,6 +43,11 @@
     X(conv, PLAIN, conv) \
     X(conv_transpose, PLAIN, conv_transpose) \
     X(recurrent, PLAIN, recurrent) \
+    /* select/ */ \
+    X(sort, PLAIN, sort) \
+    X(search, PLAIN, search) \
+    X(distances, PLAIN, distances) \
+    X(random, PLAIN, random) \
     /* int8/ */ \
     X(quantize, PLAIN, dynamic) \
     X(dequantize, PLAIN, dynamic) \

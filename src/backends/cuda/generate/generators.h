@@ -34,7 +34,8 @@ Generator generate_reduce, generate_softmax, generate_layer_norm, generate_group
 
 /* ---- windows.c: plain loops, for any type and layout ---- */
 
-Generator generate_matmul, generate_conv, generate_pool, generate_resize;
+Generator generate_matmul, generate_distances, generate_search, generate_conv, generate_pool,
+    generate_resize;
 
 /* ---- products.c ---- */
 

@@ -1,8 +1,10 @@
 /* Kernels in which each thread loops over the inputs of its own results. These are the fast way for
- * depthwise convolutions and pooling, and the last resort for other products. */
+ * depthwise convolutions, pooling, distances and searches, and the last resort for other
+ * products. */
 #include "generate/generators.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 enum { MAX_UNROLLED_TAPS = 25 };
 
@@ -51,6 +53,55 @@ void generate_matmul(Emitter *e) {
     emit(e, "EACH sum[l] = multiply_add(%s, %s, sum[l]);", left.text, right.text);
     close_block(e, "");
     finish_sum(e, &point, y->rank);
+}
+
+void generate_distances(Emitter *e) {
+    const rush_node *node = e->kernel->core;
+    const rush_value *a = node->inputs[0], *b = node->inputs[1], *y = node->outputs[0];
+    double p = rush_attr_real(node, "p");
+    const char *suffix = y->dtype == RUSH_F64 ? "" : "f", *root = "sum[l]";
+    Point point = spread_over(e, y);
+    start_sum(e, y);
+    const IndexSum *k = open_loop(e, a->shape[a->rank - 1], 4);
+    CodeTerm left = matrix_element(e, a, y->rank, point, point.at[y->rank - 2], k);
+    CodeTerm right = matrix_element(e, b, y->rank, point, point.at[y->rank - 1], k);
+    const char *offset = define(e, term_type(y), left.varies || right.varies, "fabs%s(%s - %s)",
+                                suffix, left.text, right.text)
+                             .text;
+    if (p == 2) {
+        emit(e, "EACH sum[l] += %s * %s;", offset, offset);
+        root = format(e->arena, "sqrt%s(sum[l])", suffix);
+    } else if (p == 1) {
+        emit(e, "EACH sum[l] += %s;", offset);
+    } else if (p == 0) {
+        emit(e, "EACH sum[l] += %s > 0 ? 1 : %s;", offset, offset);
+    } else if (isinf(p)) {
+        emit(e, "EACH sum[l] = %s > sum[l] ? %s : sum[l];", offset, offset);
+    } else {
+        emit(e, "EACH sum[l] += pow%s(%s, %s);", suffix, offset, real_literal(e, p, y->dtype));
+        root = format(e->arena, "pow%s(sum[l], %s)", suffix, real_literal(e, 1 / p, y->dtype));
+    }
+    close_block(e, "");
+    emit(e, "commit(%s);", finish(e, &point, (CodeTerm){root, true}));
+}
+
+void generate_search(Emitter *e) {
+    const rush_node *node = e->kernel->core;
+    const rush_value *boundaries = node->inputs[0];
+    int64_t length = boundaries->shape[boundaries->rank - 1];
+    fit_lanes(e, 1);
+    Point point = spread_over(e, node->outputs[0]), probe = point;
+    CodeTerm sought = evaluate(e, node->inputs[1], &point);
+    emit(e, "i64 low = 0;");
+    if (length) {
+        open_block(e, "for (i64 high = %" PRId64 "; low < high;)", length);
+        emit(e, "const i64 middle = (low + high) / 2;");
+        probe.at[boundaries->rank - 1] = index_define(e, length, "(idx)middle");
+        emit(e, "if (%s %s %s) high = middle; else low = middle + 1;", sought.text,
+             rush_attr_int(node, "right") ? "<" : "<=", evaluate(e, boundaries, &probe).text);
+        close_block(e, "");
+    }
+    emit(e, "commit(%s);", finish(e, &point, (CodeTerm){"low", false}));
 }
 
 static const char *both(Emitter *e, const char *a, const char *b) {

@@ -86,12 +86,10 @@ static Value *geometric(Call *c) {
 
 static Value *random_order(Call *c) {
     Size count = arg_size(c, "n", SIZE(0));
-    Value *order;
-    build_sort(c->b, build_random(c->b, "uniform", RUSH_F64, &count, 1), 0, false, count, &order);
-    return as_result(c, order);
+    return as_result(c, build_random(c->b, "permutation", RUSH_I64, &count, 1));
 }
 
-/* With replacement, each sample is a point on the running total of the weights. Without, the
+/* A lone sample, or one with replacement, is a point on the running total of the weights. Other
  * samples are the order of arrival in a race in which a class takes an exponential time over its
  * weight. */
 static Value *multinomial(Call *c) {
@@ -99,10 +97,11 @@ static Value *multinomial(Call *c) {
     Value *weights = arg_as(c, "self", RUSH_F64), *order;
     Size count = arg_size(c, "num_samples", SIZE(1)), shape[MAX_RANK];
     int last = wrap_axis(c, -1, weights->rank);
-    bool replaces = arg_bool(c, "replacement", false);
+    bool replaces = arg_bool(c, "replacement", false) || (!count.value && count.n == 1);
     build_check(b, build_by(b, "ge", weights, 0), "a probability is negative or NaN");
-    build_check(b, build_by(b, "gt", build_reduce(b, "sum", weights, 1U << last, false), 0),
-                "the probabilities add up to zero");
+    Value *sums = build_reduce(b, "sum", weights, 1U << last, false);
+    build_check(b, build_by(b, "gt", sums, 0), "the probabilities add up to zero");
+    build_check(b, build_by(b, "lt", sums, INFINITY), "the probabilities add up to infinity");
     sizes_of(b, weights, shape);
     if (replaces)
         shape[last] = count;
@@ -137,8 +136,8 @@ const Converter random_converters[] = {
     {OPS("aten.cauchy.default"), cauchy, "random binary unary"},
     {OPS("aten.log_normal.default"), log_normal, "random binary unary"},
     {OPS("aten.geometric.default"), geometric, "random binary unary"},
-    {OPS("aten.randperm.default", "aten.randperm.generator"), random_order, "random sort"},
-    {OPS("aten.multinomial.default"), multinomial, "random binary unary sort reduce"},
+    {OPS("aten.randperm.default", "aten.randperm.generator"), random_order, "random"},
+    {OPS("aten.multinomial.default"), multinomial, "random binary unary sort reduce scan search"},
     {OPS("aten.bernoulli.default"), bernoulli, "random binary convert", .option = true},
     {OPS("aten.bernoulli.p", "aten.bernoulli.Tensor", "aten.bernoulli_.float"), bernoulli,
      "random binary convert"},

@@ -50,7 +50,7 @@ static bool uses_products(Call *c, const Value *x, const Value *y) {
     return mode == ALWAYS || (mode == IF_MANY && many);
 }
 
-/* |x|^2 + |y|^2 - 2 x.y, which needs no tensor of every pair's offsets. */
+/* |x|^2 + |y|^2 - 2 x.y, most of which is one product of matrices. */
 static Value *distances_by_products(Builder *b, Value *x, Value *y) {
     Value *rows = build_reduce(b, "sum", build_squared_length(b, x), 1U << (x->rank - 1), true);
     Value *columns = build_reduce(b, "sum", build_squared_length(b, y), 1U << (y->rank - 1), true);
@@ -59,26 +59,20 @@ static Value *distances_by_products(Builder *b, Value *x, Value *y) {
     return build_unary(b, "sqrt", build_by(b, "max", squares, 0));
 }
 
+static Value *each_distance(Call *c, Value *x, Value *y) {
+    return as_result(c,
+                     build(c->b, &op_distances, IN(x, y), ATTRS(A_REAL("p", arg_real(c, "p", 2)))));
+}
+
 static Value *cross_distances(Call *c) {
     Value *x = arg_working(c, "x1"), *y = arg_as(c, "x2", x->dtype);
     if (uses_products(c, x, y))
         return as_result(c, distances_by_products(c->b, x, y));
-    x = build_unsqueeze(c->b, x, x->rank - 1);
-    return distance(c, build_sub(c->b, x, build_unsqueeze(c->b, y, y->rank - 2)));
+    return each_distance(c, x, y);
 }
 
 static Value *inner_distances(Call *c) {
-    Builder *b = c->b;
-    Value *x = arg_working(c, "self"), *pairs;
-    Size n = size_of(b, x, 0);
-    Size ordered_pairs = size_mul(b, n, size_sub(b, n, SIZE(1)));
-    /* A stable sort brings the cells above the diagonal to the front, in row-major order. */
-    Value *rows = build_iota(b, n),
-          *above = build_binary(b, "lt", build_unsqueeze(b, rows, 1), rows);
-    build_sort(b, build_vector(b, above), 0, true, size_div(b, ordered_pairs, SIZE(2)), &pairs);
-    Value *first = build_take(b, x, 0, build_binary(b, "div_floor", pairs, size_value(b, n)));
-    Value *second = build_take(b, x, 0, build_binary(b, "remainder", pairs, size_value(b, n)));
-    return distance(c, build_sub(b, first, second));
+    return each_distance(c, arg_working(c, "self"), NULL);
 }
 
 /* Scales down the slices along `axis` whose norm is over the limit. */
@@ -111,9 +105,8 @@ const Converter distances_converters[] = {
     {OPS("aten.cosine_similarity.default"), cosine_similarity, "reduce unary binary"},
     {OPS("aten.pairwise_distance.default"), pairwise_distance, "reduce unary binary"},
     {OPS("aten.cdist.default", "aten._cdist_forward.default"), cross_distances,
-     "reduce unary binary"},
-    {OPS("aten.pdist.default", "aten._pdist_forward.default"), inner_distances,
-     "reduce unary binary index"},
+     "distances matmul reduce unary binary"},
+    {OPS("aten.pdist.default", "aten._pdist_forward.default"), inner_distances, "distances"},
     {OPS("aten.dist.default"), whole_distance, "reduce unary binary"},
     {OPS("aten.renorm.default"), renorm, "reduce unary binary select"},
     {OPS("aten.embedding_renorm.default"), renorm_rows,

@@ -35,36 +35,35 @@ static Value *edges_of(Call *c, Value *column, size_t index) {
 }
 
 /* The counts, then the edges of each axis. A row with a kind takes points of several coordinates,
- * and one with the option takes its edges as tensors. A last bin includes its upper edge. */
+ * and one with the option takes its edges as tensors. A last bin includes its upper edge. Until
+ * the end, each axis has a spare bin on either side, for the points that lie outside. */
 static Value *histogram(Call *c) {
     Builder *b = c->b;
     Value *x = arg_tensor(c, "self");
     int rank = c->declared->rank;
     x = c->row->kind ? build_flatten(b, x, 0, x->rank - 2)
                      : build_unsqueeze(b, build_vector(b, x), 1);
-    Value *cells = build_int(b, RUSH_I64, 0), *inside = build_int(b, RUSH_BOOL, true);
-    Value *volumes = build_real(b, c->dtype, 1);
+    Value *cells = build_int(b, RUSH_I64, 0), *volumes = build_real(b, c->dtype, 1);
     Size shape[MAX_RANK], total = SIZE(1);
     for (int axis = 0; axis < rank; axis++) {
         Value *column = build_pick(b, x, 1, SIZE(axis)), *edges = edges_of(c, column, axis);
         give(c, 1 + axis, edges);
         Value *lower = build_head(b, edges, 0, SIZE(-1));
         Value *upper = build_tail(b, edges, 0, SIZE(1));
-        shape[axis] = size_of(b, lower, 0);
+        shape[axis] = size_add(b, size_of(b, lower, 0), SIZE(2));
         total = size_mul(b, total, shape[axis]);
-        Value *bins = build_by(b, "sub", build_search(b, lower, column, true), 1);
         Value *fits = build_binary(b, "le", column, build_pick(b, edges, 0, SIZE(-1)));
-        inside = build_binary(b, "and", inside,
-                              build_binary(b, "and", fits, build_by(b, "ge", bins, 0)));
-        cells = build_add(b, build_mul(b, cells, size_value(b, shape[axis])), bins);
+        Value *bins = build_add(b, build_search(b, lower, column, true),
+                                build_convert(b, build_unary(b, "not", fits), RUSH_I64));
+        cells = axis ? build_add(b, build_mul(b, cells, size_value(b, shape[axis])), bins) : bins;
         volumes = build_mul(b, volumes, build_along(b, build_sub(b, upper, lower), axis, rank));
     }
     /* Counts are added as float64, since float32 stops at 2^24. */
     Value *weights = build_vector(b, arg_scalar(c, "weight", RUSH_F64, 1));
-    Value *outside = build_unary(b, "not", inside);
-    Value *y = build_tally(b, build_masked(b, cells, outside, 0),
-                           build_masked(b, weights, outside, 0), total);
-    y = as_result(c, build_reshape(b, y, shape, rank));
+    Value *y = build_reshape(b, build_tally(b, cells, weights, total), shape, rank);
+    for (int axis = 0; axis < rank; axis++)
+        y = build_span(b, y, axis, SIZE(1), SIZE(-1));
+    y = as_result(c, y);
     if (!arg_bool(c, "density", false))
         return y;
     y = build_div(b, y, build_reduce(b, "sum", y, ~0U, false));
@@ -101,17 +100,18 @@ static Value *count_bins(Call *c) {
         return refuse(c, "this PyTorch exported its weighted counts as integers; use a later one");
     Value *x = arg_as(c, "self", RUSH_I64);
     Value *least = build_vector(b, size_value(b, arg_size(c, "minlength", SIZE(0))));
-    Value *lengths = build_concat(b, IN(least, build_by(b, "add", x, 1)), 0);
+    Value *largest = ELEMENTS(x) > 0 ? build_reduce(b, "max", x, 1, true) : x;
+    Value *lengths = build_concat(b, IN(least, build_by(b, "add", largest, 1)), 0);
     Size count = size_from(b, build_reduce(b, "max", lengths, 1, false));
     return build_tally(b, x, arg_scalar(c, "weights", c->dtype, 1), count);
 }
 
 const Converter histograms_converters[] = {
-    {OPS("aten.histogram.bin_ct"), histogram, "binary reduce index_put"},
-    {OPS("aten.histogram.bins_tensor"), histogram, "binary reduce index_put", NULL, true},
+    {OPS("aten.histogram.bin_ct"), histogram, "binary search index_put"},
+    {OPS("aten.histogram.bins_tensor"), histogram, "binary search index_put", NULL, true},
     {OPS("aten.histogramdd.default", "aten.histogramdd.int_bins"), histogram,
-     "binary reduce index_put", "points"},
-    {OPS("aten.histogramdd.TensorList_bins"), histogram, "binary reduce index_put", "points", true},
+     "binary search index_put", "points"},
+    {OPS("aten.histogramdd.TensorList_bins"), histogram, "binary search index_put", "points", true},
     {OPS("aten.histc.default"), histc, "index_put"},
     {OPS("aten.bincount.default"), count_bins, "reduce index_put"},
     {0},

@@ -1,12 +1,20 @@
 /* Operators that find the runs of equal elements, in sorted order or as they stand. */
 #include "import/graph/converter.h"
 
-/* True where an element along `axis` differs from the one before it, and of the first. */
+/* For each element along `axis` but the first, whether it differs from the one before it. */
+static Value *changes(Builder *b, Value *x, int axis) {
+    return build_binary(b, "ne", build_tail(b, x, axis, SIZE(1)), build_head(b, x, axis, SIZE(-1)));
+}
+
+/* Puts a true for the first element, if there is one, before the changes of `x`. */
+static Value *with_first(Builder *b, Value *changed, Value *x, int axis) {
+    Size before[MAX_RANK] = {0}, after[MAX_RANK] = {0};
+    before[axis] = size_binary(b, "min", size_of(b, x, axis), SIZE(1));
+    return build_pad(b, "constant", changed, build_int(b, RUSH_BOOL, true), before, after);
+}
+
 static Value *run_begins(Builder *b, Value *x, int axis) {
-    Value *numbers = build_iota(b, size_of(b, x, axis));
-    Value *before = build_take(b, x, axis, build_by(b, "max", build_by(b, "sub", numbers, 1), 0));
-    Value *is_first = build_along(b, build_by(b, "eq", numbers, 0), axis, x->rank);
-    return build_binary(b, "or", build_binary(b, "ne", x, before), is_first);
+    return with_first(b, changes(b, x, axis), x, axis);
 }
 
 /* From 0. */
@@ -47,15 +55,20 @@ static Value *unique(Call *c) {
     bool by_slices = arg_given(c, "dim");
     int axis;
     Value *self = arg_tensor(c, "self"), *x = arg_along_dim(c, &axis), *order = NULL;
-    Value *rows = build_transpose(b, build_unsqueeze(b, x, 0), 0, axis + 1);
-    rows = build_flatten(b, rows, 1, x->rank);
-    if (c->row->option) {
-        build_sort(b, row_keys(c, rows), 0, false, size_of(b, rows, 0), &order);
-        rows = build_take(b, rows, 0, order);
+    Value *rows = x;
+    if (by_slices) {
+        rows = build_transpose(b, build_unsqueeze(b, x, 0), 0, axis + 1);
+        rows = build_flatten(b, rows, 1, x->rank);
     }
-    Value *is_first = build_by(b, "eq", build_iota(b, size_of(b, rows, 0)), 0);
-    Value *begins =
-        build_binary(b, "or", build_reduce(b, "sum", run_begins(b, rows, 0), 2, false), is_first);
+    Size count = size_of(b, rows, 0);
+    if (c->row->option) {
+        Value *sorted = build_sort(b, by_slices ? row_keys(c, rows) : x, 0, false, count, &order);
+        rows = by_slices ? build_take(b, rows, 0, order) : sorted;
+    }
+    Value *changed = changes(b, rows, 0);
+    if (by_slices)
+        changed = build_reduce(b, "sum", changed, 2, false);
+    Value *begins = with_first(b, changed, rows, 0);
     Value *starts = build_squeeze(b, build_nonzero(b, begins), 1);
 
     /* Of slices, PyTorch gives both whether or not they are asked for. */
@@ -65,8 +78,10 @@ static Value *unique(Call *c) {
         inverse = order ? unsort(b, runs, order) : runs;
         inverse = by_slices ? inverse : build_reshape_as(b, inverse, self);
     }
-    if (by_slices || arg_bool(c, "return_counts", false))
-        lengths = build_tally(b, runs, build_int(b, RUSH_I64, 1), size_of(b, starts, 0));
+    if (by_slices || arg_bool(c, "return_counts", false)) {
+        Value *bounds = build_concat(b, IN(starts, build_vector(b, size_value(b, count))), 0);
+        lengths = build_sub(b, build_tail(b, bounds, 0, SIZE(1)), starts);
+    }
     if (result_used(c, 1))
         give(c, 1, inverse);
     if (result_used(c, 2))
@@ -95,9 +110,9 @@ static Value *mode(Call *c) {
 
 const Converter unique_converters[] = {
     {OPS("aten._unique.default", "aten._unique2.default", "aten.unique_dim.default"), unique,
-     "sort nonzero scan index index_put scatter", .option = true},
+     "sort nonzero scan index scatter", .option = true},
     {OPS("aten.unique_consecutive.default", "aten.unique_dim_consecutive.default"), unique,
-     "nonzero scan index index_put"},
+     "nonzero scan index"},
     {OPS("aten.mode.default"), mode, "sort scan reduce gather"},
     {0},
 };

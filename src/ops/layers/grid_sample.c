@@ -35,13 +35,16 @@ static double pad_position(const Sampler *s, double position, double size) {
     return s->padding == ZEROS ? position : fmin(fmax(position, 0), size - 1);
 }
 
-/* Multiplies the taps of the axes before by those of one more, and returns how many result. */
+/* Multiplies the taps of the axes before by those of one more, and returns how many result.
+ * As in PyTorch, a blend on two axes at a position that is not finite is NaN: that gives -1. */
 static int add_grid_axis(const Sampler *s, int axis, double coordinate, Tap *taps, int count) {
     double size = (double)s->x->shape[axis], shifted = narrow(s->x, coordinate + 1);
     double position =
         narrow(s->x, s->aligned ? shifted * (size - 1) / 2 : (shifted * size - 1) / 2);
     if (s->kind != CUBIC)
         position = pad_position(s, position, size);
+    if (s->kind != NEAREST && s->x->rank == 4 && !isfinite(position))
+        return -1;
     double whole = s->kind == NEAREST ? rint(position) : floor(position);
     static const int last_step[] = {[NEAREST] = 0, [LINEAR] = 1, [CUBIC] = 2};
     Tap outer[MAX_GRID_TAPS];
@@ -66,12 +69,12 @@ static Status grid_sample_reference(const Node *node, const Evaluation *e) {
         Tap taps[MAX_GRID_TAPS] = {{0, 1}};
         int count = 1;
         /* A grid lists its coordinates from the innermost axis outwards. */
-        for (int axis = 2; axis < x->rank; axis++)
+        for (int axis = 2; axis < x->rank && count >= 0; axis++)
             count = add_grid_axis(&s, axis, get_real(grid, (point + 1) * (x->rank - 2) + 1 - axis),
                                   taps, count);
         for (int64_t c = 0, plane = point / to.inner * to.length; c < to.length; c++, plane++)
             put_real(y, plane * to.inner + point % to.inner,
-                     sum_taps(x, plane * from.inner, taps, count));
+                     count < 0 ? NAN : sum_taps(x, plane * from.inner, taps, count));
     }
     return NULL;
 }

@@ -3,14 +3,12 @@
 
 #include <float.h>
 
-enum { BOX_FIELDS = 5, MAX_SAMPLES = 1 << 14 };
+enum { MAX_SAMPLES = 1 << 14 };
 
-/* The position-sensitive kinds read a channel of their own for each bin. */
-typedef enum BinMethod { MAX, PS_MEAN, PS_ALIGN, ALIGN } BinMethod;
 static const char *const pool_kinds[] = {"max", "ps_mean", "ps_align"};
 
 static BinMethod pooling_of(const Node *node) {
-    return node->op == &op_roi_align ? ALIGN : (BinMethod)CHOICE(node, "kind", pool_kinds);
+    return node->op == &op_roi_align ? BIN_ALIGN : (BinMethod)CHOICE(node, "kind", pool_kinds);
 }
 
 static Status regions_infer(const Node *node, Value *out) {
@@ -24,7 +22,7 @@ static Status regions_infer(const Node *node, Value *out) {
     set_type_of(out, x);
     out->shape[0] = boxes->shape[0];
     TRY(read_sizes(rush_attr_find(node, "size"), 0, 2, out->shape + 2));
-    if (pooling_of(node) == MAX || pooling_of(node) == ALIGN || x->shape[1] == UNKNOWN)
+    if (pooling_of(node) == BIN_MAX || pooling_of(node) == BIN_ALIGN || x->shape[1] == UNKNOWN)
         return NULL;
     int64_t bins = shape_elements(out->shape + 2, 2);
     REQUIRE(bins > 0 && x->shape[1] % bins == 0, "the bins do not divide the channels of %s",
@@ -33,35 +31,73 @@ static Status regions_infer(const Node *node, Value *out) {
     return NULL;
 }
 
-/* One side of a box, cut into bins. For the kinds that align, each holds `samples` evenly spaced
- * points. */
-typedef struct BoxSide {
-    double start, bin, samples;
-    int64_t size;
-} BoxSide;
+Regions regions_of(const Node *node, const int64_t *shape) {
+    const int64_t *bins = rush_attr_ints(node, "size");
+    BinMethod method = pooling_of(node);
+    return (Regions){.method = method,
+                     .aligned = method == BIN_ALIGN ? rush_attr_int(node, "aligned") != 0
+                                                    : method == BIN_PS_ALIGN,
+                     .float64 = real_dtype(node->inputs[0]) == RUSH_F64,
+                     .scale = rush_attr_real(node, "scale"),
+                     .sampling = rush_attr_int(node, "sampling"),
+                     .batch = shape[0],
+                     .sizes = {shape[2], shape[3]},
+                     .bins = {bins[0], bins[1]}};
+}
 
-static Status read_side(const Node *node, const Evaluation *e, int64_t box, int axis,
-                        BoxSide *side) {
-    const Tensor *x = e->in[0];
-    BinMethod pooling = pooling_of(node);
-    int64_t field = box * BOX_FIELDS + 4 - axis, sampling = rush_attr_int(node, "sampling");
-    double scale = narrow(x, rush_attr_real(node, "scale"));
-    double start = narrow(x, get_real(e->in[1], field) * scale);
-    double end = narrow(x, get_real(e->in[1], field + 2) * scale), length;
-    if (pooling == MAX || pooling == PS_MEAN) {
+/* As `narrow`. */
+static double rounded(const Regions *r, double value) {
+    return r->float64 ? value : (float)value;
+}
+
+BoxSide box_side(const Regions *r, const double fields[BOX_FIELDS], int side) {
+    double scale = rounded(r, r->scale), start = rounded(r, fields[2 - side] * scale);
+    double end = rounded(r, fields[4 - side] * scale), length;
+    if (!regions_align(r)) {
         start = round(start);
-        length = fmax(round(end) - start + (pooling == MAX), 1);
-    } else if (pooling == PS_ALIGN || rush_attr_int(node, "aligned")) {
-        start = narrow(x, start - 0.5);
-        length = narrow(x, narrow(x, end - 0.5) - start);
+        length = fmax(round(end) - start + (r->method == BIN_MAX), 1);
+    } else if (r->aligned) {
+        start = rounded(r, start - 0.5);
+        length = rounded(r, rounded(r, end - 0.5) - start);
     } else {
-        length = narrow(x, fmax(end - start, 1));
+        length = rounded(r, fmax(end - start, 1));
     }
-    double bin = narrow(x, length / (double)e->out[0]->shape[axis]);
-    *side = (BoxSide){start, bin, sampling > 0 ? (double)sampling : ceil(bin), x->shape[axis]};
-    REQUIRE(pooling == MAX || pooling == PS_MEAN || !(side->samples > MAX_SAMPLES),
-            "box %" PRId64 " needs over %d samples across a bin", box, MAX_SAMPLES);
+    double bin = rounded(r, length / (double)r->bins[side]);
+    return (BoxSide){start, bin, r->sampling > 0 ? (double)r->sampling : ceil(bin), r->sizes[side]};
+}
+
+Status check_box(const Regions *r, int64_t number, const double fields[BOX_FIELDS]) {
+    REQUIRE(fields[0] > -1 && fields[0] < (double)r->batch,
+            "box %" PRId64 " is in image %.0f of a batch of %" PRId64, number, trunc(fields[0]),
+            r->batch);
+    for (int side = 0; regions_align(r) && side < 2; side++)
+        REQUIRE(!(box_side(r, fields, side).samples > MAX_SAMPLES),
+                "box %" PRId64 " needs over %d samples across a bin", number, MAX_SAMPLES);
     return NULL;
+}
+
+bool sample_taps(const Regions *r, const BoxSide *side, int64_t bin, int64_t sample, Tap taps[2]) {
+    double edge = rounded(r, side->start + rounded(r, side->bin * (double)bin));
+    double inset = rounded(r, rounded(r, ((double)sample + 0.5) * side->bin) / side->samples);
+    double position = rounded(r, edge + inset);
+    int64_t low = clamp_position(position, side->size - 1);
+    double fraction = low == side->size - 1 ? 0 : fmax(position, 0) - (double)low;
+    taps[0] = (Tap){low, 1 - fraction};
+    taps[1] = (Tap){min_int(low + 1, side->size - 1), fraction};
+    return position >= -1 && position <= (double)side->size;
+}
+
+/* torchvision's ps_roi_align gives NaN for a box of no width. */
+double sample_divisor(const Regions *r, const BoxSide sides[2]) {
+    double samples = sides[0].samples * sides[1].samples;
+    return r->method == BIN_ALIGN && !(samples >= 1) ? 1 : samples;
+}
+
+/* torchvision's ps_roi_pool never reads the image's last row and column. */
+void bin_span(const Regions *r, const BoxSide *side, int64_t bin, int64_t span[2]) {
+    int64_t most = side->size - (r->method == BIN_PS_MEAN);
+    span[0] = clamp_position(side->start + floor(rounded(r, (double)bin * side->bin)), most);
+    span[1] = clamp_position(side->start + ceil(rounded(r, (double)(bin + 1) * side->bin)), most);
 }
 
 /* One bin of a box, in `count` channels: the first begins at `plane`, and they lie `stride` apart.
@@ -72,28 +108,15 @@ typedef struct Bin {
     int64_t row, column, plane, stride, count;
 } Bin;
 
-/* False if the point lies more than a pixel outside the image. */
-static bool side_taps(const Tensor *x, const BoxSide *side, int64_t bin, int64_t sample,
-                      Tap taps[2]) {
-    double edge = narrow(x, side->start + narrow(x, side->bin * (double)bin));
-    double inset = narrow(x, narrow(x, ((double)sample + 0.5) * side->bin) / side->samples);
-    double position = narrow(x, edge + inset);
-    int64_t low = clamp_position(position, side->size - 1);
-    double fraction = low == side->size - 1 ? 0 : fmax(position, 0) - (double)low;
-    taps[0] = (Tap){low, 1 - fraction};
-    taps[1] = (Tap){min_int(low + 1, side->size - 1), fraction};
-    return position >= -1 && position <= (double)side->size;
-}
-
-static void sample_bin(const Bin *bin, BinMethod pooling, double *means) {
+static void sample_bin(const Regions *r, const Bin *bin, double *means) {
     const BoxSide *sides = bin->sides;
     int64_t rows = clamp_position(sides[0].samples, MAX_SAMPLES);
     int64_t columns = clamp_position(sides[1].samples, MAX_SAMPLES);
     memset(means, 0, bin->count * sizeof *means);
     for (int64_t sample = 0; sample < rows * columns; sample++) {
         Tap down[2], across[2], taps[4];
-        if (!side_taps(bin->x, &sides[0], bin->row, sample / columns, down) ||
-            !side_taps(bin->x, &sides[1], bin->column, sample % columns, across))
+        if (!sample_taps(r, &sides[0], bin->row, sample / columns, down) ||
+            !sample_taps(r, &sides[1], bin->column, sample % columns, across))
             continue;
         for (int i = 0; i < 4; i++)
             taps[i] = (Tap){down[i / 2].at * sides[1].size + across[i % 2].at,
@@ -101,56 +124,44 @@ static void sample_bin(const Bin *bin, BinMethod pooling, double *means) {
         for (int64_t c = 0; c < bin->count; c++)
             means[c] += sum_taps(bin->x, bin->plane + c * bin->stride, taps, 4);
     }
-    /* torchvision's ps_roi_align gives NaN for a box of no width. */
-    double samples = sides[0].samples * sides[1].samples;
     for (int64_t c = 0; c < bin->count; c++)
-        means[c] /= pooling == ALIGN ? fmax(samples, 1) : samples;
-}
-
-/* The first whole pixel of a bin along one side, and the one after its last. torchvision's
- * ps_roi_pool never reads the image's last row and column. */
-static void bin_span(const Bin *bin, BinMethod pooling, int side, int64_t span[2]) {
-    const BoxSide *s = &bin->sides[side];
-    double place = (double)(side ? bin->column : bin->row);
-    int64_t most = s->size - (pooling == PS_MEAN);
-    span[0] = clamp_position(s->start + floor(narrow(bin->x, place * s->bin)), most);
-    span[1] = clamp_position(s->start + ceil(narrow(bin->x, (place + 1) * s->bin)), most);
+        means[c] /= sample_divisor(r, sides);
 }
 
 /* An empty bin gives 0, and a maximum passes over NaN. */
-static void pool_bin(const Bin *bin, BinMethod pooling, double *results) {
+static void pool_bin(const Regions *r, const Bin *bin, double *results) {
+    bool max = r->method == BIN_MAX;
     int64_t rows[2], columns[2];
-    bin_span(bin, pooling, 0, rows);
-    bin_span(bin, pooling, 1, columns);
+    bin_span(r, &bin->sides[0], bin->row, rows);
+    bin_span(r, &bin->sides[1], bin->column, columns);
     int64_t area = max_int(rows[1] - rows[0], 0) * max_int(columns[1] - columns[0], 0);
     for (int64_t c = 0; c < bin->count; c++) {
-        double total = pooling == MAX ? -FLT_MAX : 0;
+        double total = max ? -FLT_MAX : 0;
         for (int64_t row = rows[0]; row < rows[1]; row++)
             for (int64_t column = columns[0]; column < columns[1]; column++) {
                 double pixel = get_real(bin->x, bin->plane + c * bin->stride +
                                                     row * bin->sides[1].size + column);
-                total = pooling == MAX ? fmax(total, pixel) : total + pixel;
+                total = max ? fmax(total, pixel) : total + pixel;
             }
-        results[c] = !area ? 0 : pooling == MAX ? total : total / (double)area;
+        results[c] = !area ? 0 : max ? total : total / (double)area;
     }
 }
 
 static Status regions_reference(const Node *node, const Evaluation *e) {
     const Tensor *x = e->in[0], *y = e->out[0];
-    BinMethod pooling = pooling_of(node);
-    bool by_position = pooling == PS_MEAN || pooling == PS_ALIGN;
+    const Regions r = regions_of(node, x->shape);
+    bool by_position = regions_by_position(&r);
     Lines from = lines_along(x, 1), to = lines_along(y, 1);
     double *results = ARENA_NEW(e->arena, double, to.length);
     if (!results)
         return out_of_memory();
     for (int64_t box = 0; to.inner && box < to.outer; box++) {
-        int64_t image = get_int(e->in[1], box * BOX_FIELDS);
-        REQUIRE(image >= 0 && image < x->shape[0],
-                "box %" PRId64 " is in image %" PRId64 " of a batch of %" PRId64, box, image,
-                x->shape[0]);
-        BoxSide sides[2];
-        TRY(read_side(node, e, box, 2, &sides[0]));
-        TRY(read_side(node, e, box, 3, &sides[1]));
+        double fields[BOX_FIELDS];
+        for (int i = 0; i < BOX_FIELDS; i++)
+            fields[i] = get_real(e->in[1], box * BOX_FIELDS + i);
+        TRY(check_box(&r, box, fields));
+        int64_t image = (int64_t)fields[0];
+        const BoxSide sides[] = {box_side(&r, fields, 0), box_side(&r, fields, 1)};
         for (int64_t i = 0; to.length && i < to.inner; i++) {
             Bin bin = {.x = x,
                        .sides = sides,
@@ -159,7 +170,7 @@ static Status regions_reference(const Node *node, const Evaluation *e) {
                        .plane = (image * from.length + (by_position ? i : 0)) * from.inner,
                        .stride = (by_position ? to.inner : 1) * from.inner,
                        .count = to.length};
-            (pooling == MAX || pooling == PS_MEAN ? pool_bin : sample_bin)(&bin, pooling, results);
+            (regions_align(&r) ? sample_bin : pool_bin)(&r, &bin, results);
             for (int64_t c = 0; c < to.length; c++)
                 put_real(y, (box * to.length + c) * to.inner + i, results[c]);
         }

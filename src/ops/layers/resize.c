@@ -62,9 +62,14 @@ static double antialias_weight(int kind, double distance) {
     return kind == CUBIC ? cubic_weight(distance, -0.5) : fmax(1 - distance, 0);
 }
 
-static int64_t antialias_taps(const Resizing *r, double center, Tap *taps) {
+/* How far from its centre an output pixel reads. */
+static double antialias_reach(const Resizing *r) {
     static const double radii[] = {[LINEAR] = 1, [CUBIC] = 2, [LANCZOS] = 3};
-    double stretch = fmax(r->step, 1), reach = radii[r->kind] * stretch, total = 0;
+    return radii[r->kind] * fmax(r->step, 1);
+}
+
+static int64_t antialias_taps(const Resizing *r, double center, Tap *taps) {
+    double stretch = fmax(r->step, 1), reach = antialias_reach(r), total = 0;
     int64_t first = clamp_position(center - reach + 0.5, r->from);
     int64_t count = clamp_position(center + reach + 0.5, r->from) - first;
     for (int64_t i = 0; i < count; i++) {
@@ -102,14 +107,6 @@ static int64_t resize_taps(const Resizing *r, int64_t pixel, Tap *taps) {
     return count;
 }
 
-void resize_axis_taps(const Node *node, int axis, int64_t count, Tap *taps) {
-    Tensor x = value_tensor(node->inputs[0], NULL);
-    Resizing r = resizing_of(node, &x, axis, node->outputs[0]->shape[axis]);
-    for (int64_t pixel = 0; pixel < r.to; pixel++, taps += count)
-        for (int64_t t = resize_taps(&r, pixel, taps); t < count; t++)
-            taps[t] = (Tap){taps[0].at, 0};
-}
-
 /* Makes one of the taps that fall on the same pixel, at an edge. `largest` is raised to every
  * weight that is met on the way. */
 static int64_t merge_taps(Tap *taps, int64_t count, double *largest) {
@@ -124,33 +121,54 @@ static int64_t merge_taps(Tap *taps, int64_t count, double *largest) {
     return kept;
 }
 
-/* What stands for 1 in an axis's fixed-point weights: the most that keeps them all in an int16. */
-static double weight_unit(const Resizing *r, Tap *taps) {
+/* 2^bits stands for 1 in an axis's fixed-point weights: the most that keeps them in an int16. */
+static int weight_bits(const Resizing *r, Tap *taps) {
     double largest = 0;
     for (int64_t pixel = 0; pixel < r->to; pixel++)
         merge_taps(taps, resize_taps(r, pixel, taps), &largest);
     int bits = 0;
     while (bits < 22 && round(ldexp(largest, bits + 1)) <= INT16_MAX)
         bits++;
-    return ldexp(1, bits);
+    return bits;
 }
 
-static void resize_axis(const Resizing *r, Lines lines, const double *from, double *to, Tap *taps) {
-    double unit = r->fixed_point ? weight_unit(r, taps) : 0;
+static bool find_axis_taps(const Resizing *r, Arena *arena, AxisTaps *result) {
+    int64_t most = r->antialias ? clamp_position(2 * antialias_reach(r) + 2, r->from) : 4;
+    int64_t *starts = ARENA_NEW(arena, int64_t, r->to + 1);
+    Tap *taps = ARENA_NEW(arena, Tap, shape_elements((int64_t[]){r->to, most}, 2));
+    if (!starts || !taps)
+        return false;
+    *result = (AxisTaps){starts, taps, r->fixed_point ? weight_bits(r, taps) : 0};
     for (int64_t pixel = 0; pixel < r->to; pixel++) {
-        int64_t count = resize_taps(r, pixel, taps);
+        Tap *own = taps + starts[pixel];
+        int64_t count = resize_taps(r, pixel, own);
         if (r->fixed_point)
-            count = merge_taps(taps, count, &(double){0});
+            count = merge_taps(own, count, &(double){0});
         for (int64_t t = 0; r->fixed_point && t < count; t++)
-            taps[t].weight = round(taps[t].weight * unit) / unit;
-        for (int64_t row = 0; row < lines.outer; row++)
-            for (int64_t t = 0; t < count; t++)
+            own[t].weight = round(ldexp(own[t].weight, result->bits));
+        starts[pixel + 1] = starts[pixel] + count;
+    }
+    return true;
+}
+
+bool resize_axis_taps(const Node *node, int axis, Arena *arena, AxisTaps *result) {
+    Tensor x = value_tensor(node->inputs[0], NULL);
+    Resizing r = resizing_of(node, &x, axis, node->outputs[0]->shape[axis]);
+    return find_axis_taps(&r, arena, result);
+}
+
+static void resize_axis(const Resizing *r, Lines lines, const double *from, double *to,
+                        const AxisTaps *axis) {
+    for (int64_t row = 0; row < lines.outer; row++)
+        for (int64_t pixel = 0; pixel < r->to; pixel++)
+            for (int64_t t = axis->starts[pixel]; t < axis->starts[pixel + 1]; t++) {
+                Tap tap = axis->taps[t];
                 for (int64_t i = 0; i < lines.inner; i++)
                     to[(row * r->to + pixel) * lines.inner + i] +=
-                        taps[t].weight * from[(row * r->from + taps[t].at) * lines.inner + i];
-    }
+                        tap.weight * from[(row * r->from + tap.at) * lines.inner + i];
+            }
     for (int64_t i = 0; r->fixed_point && i < lines.outer * r->to * lines.inner; i++)
-        to[i] = (double)clamp_position(to[i] + 0.5, UINT8_MAX);
+        to[i] = (double)clamp_position(ldexp(to[i], -axis->bits) + 0.5, UINT8_MAX);
 }
 
 static Status resize_reference(const Node *node, const Evaluation *e) {
@@ -161,10 +179,11 @@ static Status resize_reference(const Node *node, const Evaluation *e) {
         Lines lines = lines_along(&image, axis);
         image.shape[axis] = r.to;
         double *resized = ARENA_NEW(e->arena, double, ELEMENTS(&image));
-        Tap *taps = ARENA_NEW(e->arena, Tap, r.from + 4);
-        if (!pixels || !resized || !taps || ELEMENTS(&image) > MAX_ELEMENTS)
+        AxisTaps taps;
+        if (!pixels || !resized || ELEMENTS(&image) > MAX_ELEMENTS ||
+            !find_axis_taps(&r, e->arena, &taps))
             return out_of_memory();
-        resize_axis(&r, lines, pixels, resized, taps);
+        resize_axis(&r, lines, pixels, resized, &taps);
         pixels = resized;
     }
     for (int64_t i = 0, count = ELEMENTS(&image); i < count; i++)

@@ -35,9 +35,6 @@
     X(softmax, PLAIN, softmax) \
     X(layer_norm, PLAIN, layer_norm) \
     X(group_norm, PLAIN, group_norm) \
-    X(pool, PLAIN, pool) \
-    X(adaptive_pool, PLAIN, pool) \
-    X(resize, ALL, resize) \
     X(attention, PLAIN, attention) \
     X(matmul, PLAIN, matmul) \
     X(conv, PLAIN, conv) \
@@ -48,6 +45,14 @@
     X(search, PLAIN, search) \
     X(distances, PLAIN, distances) \
     X(random, PLAIN, random) \
+    /* image/ */ \
+    X(pool, PLAIN, pool) \
+    X(adaptive_pool, PLAIN, pool) \
+    X(resize, PLAIN, resize_bytes) \
+    X(resize, ALL, resize) \
+    X(grid_sample, PLAIN, grid_sample) \
+    X(roi_align, PLAIN, regions) \
+    X(roi_pool, PLAIN, regions) \
     /* int8/ */ \
     X(quantize, PLAIN, dynamic) \
     X(dequantize, PLAIN, dynamic) \

@@ -2,27 +2,6 @@
 
 #include "ir/window.h"
 
-static void pool_task(const void *args, const Worker *w) {
-    const Pooling *s = args;
-    const PoolAxis *y = &s->axes[0], *x = &s->axes[1];
-    for (int64_t line = w->first; line < w->end; line++) {
-        PoolSpan down = y->spans[line % y->outputs];
-        int64_t from = line / y->outputs * s->image_stride + down.first * y->stride;
-        int64_t to = line * x->outputs * s->channels;
-        for (int64_t i = 0; i < x->outputs; i++, to += s->channels) {
-            PoolSpan across = x->spans[i];
-            PixelWindow window = {down.count, y->stride * y->dilation, across.count,
-                                  x->stride * x->dilation};
-            s->pixel(args, w, to, from + across.first * x->stride, &window,
-                     (float)(s->divisor ? s->divisor : down.divisor * across.divisor));
-        }
-    }
-}
-
-Step pooling_step(const char *name, const Pooling *pooling) {
-    return (Step){name, pool_task, pooling->lines, .cycles = pooling->line_cycles};
-}
-
 static PoolSpan fixed_span(const Window *window, int axis, int64_t output, bool counts_padding) {
     int64_t size = window->sizes[axis], kernel = window->kernel[axis];
     int64_t padding = window->before[axis], dilation = window->dilation[axis];
@@ -40,39 +19,27 @@ static PoolSpan adaptive_span(int64_t size, int64_t outputs, int64_t output) {
     return (PoolSpan){first, count, count};
 }
 
-Pooling plan_pooling(Planner *p, const Node *node, Strided in) {
+PoolShape plan_pool_shape(Planner *p, const Node *node, const Strided *in, int64_t *area) {
     const Value *x = node->inputs[0];
-    const Window window = window_with_rank(window_of(node), 2);
+    const Window window = window_with_rank(window_of(node), SPATIAL);
     bool fixed = node->op == &op_pool,
          counts_padding = fixed && rush_attr_int(node, "count_padding");
-    Pooling s = {
-        .x = in.at,
-        .image_stride = in.strides[0],
-        .channels = x->shape[1],
-        .divisor = fixed ? rush_attr_int(node, "divisor") : 0,
-    };
-    int64_t area = 1;
-    for (int axis = 0; axis < 2; axis++) {
-        int64_t outputs = window.steps[axis];
+    PoolShape shape = {.channels = x->shape[1],
+                       .divisor = fixed ? rush_attr_int(node, "divisor") : 0};
+    *area = 1;
+    for (int axis = 0; axis < SPATIAL; axis++) {
+        int64_t size = window.sizes[axis], outputs = window.steps[axis];
         PoolSpan *spans = plan_allocate(p, (size_t)outputs * sizeof *spans);
         if (!spans)
-            return s;
+            return shape;
         for (int64_t i = 0; i < outputs; i++)
             spans[i] = fixed ? fixed_span(&window, axis, i, counts_padding)
-                             : adaptive_span(window.sizes[axis], outputs, i);
-        s.axes[axis] =
-            (PoolAxis){spans, outputs, in.strides[x->rank - 2 + axis], window.dilation[axis]};
-        area *= spans[outputs / 2].count;
+                             : adaptive_span(size, outputs, i);
+        int64_t stride = size > 1 ? in->strides[x->rank - SPATIAL + axis] : 0;
+        /* No window has two taps further apart than this, and steps cannot overflow with it. */
+        int64_t dilation = min_int(window.dilation[axis], size);
+        shape.axes[axis] = (PoolAxis){spans, size, outputs, stride, dilation};
+        *area *= spans[outputs / 2].count;
     }
-    s.lines = x->shape[0] * s.axes[0].outputs;
-    s.line_cycles = s.axes[1].outputs * (area * s.channels / 4 + 20);
-    return s;
-}
-
-bool accept_pooling(const Node *node, Reason *reason) {
-    if (node->output_count > 1)
-        return decline(reason, "no kernel gives the positions of the maxima");
-    if (node->inputs[0]->rank > 4)
-        return decline(reason, "no kernel pools over three axes");
-    return true;
+    return shape;
 }

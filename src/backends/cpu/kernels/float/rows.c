@@ -186,29 +186,6 @@ static void standardize(float *to, const float *x, int64_t pixels, int64_t chann
         }
 }
 
-INLINE void blend_some(float *to, const float *x, int64_t pixels, int64_t channels,
-                       const int64_t *offsets, const float *weights, int count) {
-    for (; pixels > 0; pixels--, to += channels, offsets += count, weights += count)
-        for (int64_t c = 0; c < channels; c += LANES) {
-            int64_t part = min_int(LANES, channels - c);
-            Vec sum = vec_load_some(x + offsets[0] + c, part) * weights[0];
-            UNROLL for (int i = 1; i < count; i++) sum =
-                vec_fma(vec_load_some(x + offsets[i] + c, part), vec_splat(weights[i]), sum);
-            vec_store_part(to + c, sum, part);
-        }
-}
-
-static void blend(float *to, const float *x, int64_t pixels, int64_t channels,
-                  const int64_t *offsets, const float *weights, int count) {
-    assert(count == 1 || count == 2 || count == 4);
-    if (count == 1)
-        blend_some(to, x, pixels, channels, offsets, weights, 1);
-    else if (count == 2)
-        blend_some(to, x, pixels, channels, offsets, weights, 2);
-    else
-        blend_some(to, x, pixels, channels, offsets, weights, 4);
-}
-
 const RowKernels ISA_NAME(row_kernels) = {
     .fold_row = {sum_row, max_row, min_row},
     .fold_window = {sum_window, max_window, min_window},
@@ -216,5 +193,4 @@ const RowKernels ISA_NAME(row_kernels) = {
     .layer_norm = layer_norm,
     .moments = moments,
     .standardize = standardize,
-    .blend = blend,
 };

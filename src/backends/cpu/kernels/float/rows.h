@@ -28,10 +28,6 @@ typedef struct RowKernels {
     /* (x - mean) * scale + shift, where `terms` has a row of channels for each of the three. */
     void (*standardize)(float *to, const float *x, int64_t pixels, int64_t channels,
                         const float *terms);
-    /* Each dense pixel is the weighted sum of 1, 2 or 4 others: `count` offsets and weights each.
-     */
-    void (*blend)(float *to, const float *x, int64_t pixels, int64_t channels,
-                  const int64_t *offsets, const float *weights, int count);
 } RowKernels;
 
 ISA_DECLARE(RowKernels, row_kernels);

@@ -3,41 +3,39 @@
 #include "backends/cpu/lower/int8/int8.h"
 #include "backends/cpu/lower/pooling.h"
 
+/* A unit of work is a line of the output. */
 typedef struct Int8Pooling {
-    Pooling pooling;
     const Int8PoolKernels *kernels;
+    bool max;
     Map codings;
+    PoolShape shape;
+    Ref x, out;
+    int64_t image_stride;
 } Int8Pooling;
 
-static void max_pixel(const void *args, const Worker *w, int64_t to, int64_t from,
-                      const PixelWindow *window, float divisor) {
-    (void)divisor;
+static void pool_task(const void *args, const Worker *w) {
     const Int8Pooling *s = args;
-    const Dtype dtype = s->codings.a.dtype;
-    s->kernels->max_pool(element_at(w, s->pooling.out, dtype, to),
-                         element_at(w, s->pooling.x, dtype, from), s->pooling.channels, window,
-                         dtype);
-}
-
-static void average_pixel(const void *args, const Worker *w, int64_t to, int64_t from,
-                          const PixelWindow *window, float divisor) {
-    const Int8Pooling *s = args;
-    s->kernels->average_pool(element_at(w, s->pooling.out, s->codings.y.dtype, to),
-                             element_at(w, s->pooling.x, s->codings.a.dtype, from),
-                             s->pooling.channels, window, &s->codings, divisor);
-}
-
-static void add_step(Planner *p, const Node *node, Pooling pooling) {
-    const Value *y = node->outputs[0];
-    bool max = node_is_kind(node, node->op, "max");
-    Int8Pooling s = {pooling,
-                     ISA_SELECT(int8_pool_kernels, plan_isa(p)),
-                     {.a = coding_of(node->inputs[0]), .y = coding_of(y)}};
-    if (!max)
-        y = absorb_rounding(p, y, &s.codings.y);
-    s.pooling.pixel = max ? max_pixel : average_pixel;
-    s.pooling.out = plan_output(p, y, CHANNELS_LAST).at;
-    plan_step(p, pooling_step(max ? "int8 max_pool" : "int8 average", &pooling), &s, sizeof s);
+    const PoolAxis *y = &s->shape.axes[HEIGHT], *x = &s->shape.axes[WIDTH];
+    int64_t channels = s->shape.channels, divisor = s->shape.divisor;
+    for (int64_t line = w->first; line < w->end; line++) {
+        PoolSpan down = y->spans[line % y->outputs];
+        int64_t start = line / y->outputs * s->image_stride + down.first * y->stride;
+        for (int64_t i = 0; i < x->outputs; i++) {
+            PoolSpan across = x->spans[i];
+            PixelWindow window = {down.count, y->stride * y->dilation, across.count,
+                                  x->stride * x->dilation};
+            void *to =
+                element_at(w, s->out, s->codings.y.dtype, (line * x->outputs + i) * channels);
+            const void *from =
+                element_at(w, s->x, s->codings.a.dtype, start + across.first * x->stride);
+            if (s->max)
+                s->kernels->max_pool(to, from, channels, &window, s->codings.a.dtype);
+            else
+                s->kernels->average_pool(
+                    to, from, channels, &window, &s->codings,
+                    (float)(divisor ? divisor : down.divisor * across.divisor));
+        }
+    }
 }
 
 static bool accept_window(const Node *node, Reason *reason) {
@@ -54,12 +52,28 @@ static bool accept_window(const Node *node, Reason *reason) {
 }
 
 static bool pool_accept(const Node *node, Reason *reason) {
-    return accept_pooling(node, reason) && accept_window(node, reason);
+    if (node->output_count > 1)
+        return decline(reason, "no kernel gives the positions of quantized maxima");
+    if (node->inputs[0]->rank > 4)
+        return decline(reason, "no kernel pools quantized values over three axes");
+    return accept_window(node, reason);
 }
 
 static void pool_lower(Planner *p, const Node *node) {
-    Strided in = plan_input(p, node->inputs[0], CHANNELS_LAST | WITH_SLACK);
-    add_step(p, node, plan_pooling(p, node, in));
+    const Value *x = node->inputs[0], *y = node->outputs[0];
+    Strided in = plan_input(p, x, CHANNELS_LAST | WITH_SLACK);
+    int64_t area;
+    Int8Pooling s = {.kernels = ISA_SELECT(int8_pool_kernels, plan_isa(p)),
+                     .max = node_is_kind(node, node->op, "max"),
+                     .codings = {.a = coding_of(x), .y = coding_of(y)},
+                     .shape = plan_pool_shape(p, node, &in, &area),
+                     .x = in.at,
+                     .image_stride = in.strides[0]};
+    s.out = plan_output(p, s.max ? y : absorb_rounding(p, y, &s.codings.y), CHANNELS_LAST).at;
+    Step step = {s.max ? "int8 max_pool" : "int8 average", pool_task,
+                 x->shape[0] * s.shape.axes[HEIGHT].outputs,
+                 .cycles = s.shape.axes[WIDTH].outputs * (area * x->shape[1] / 4 + 20)};
+    plan_step(p, step, &s, sizeof s);
 }
 
 static bool mean_accept(const Node *node, Reason *reason) {

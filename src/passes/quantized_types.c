@@ -25,8 +25,18 @@ static Quant *parameters(Builder *b, const Node *node, Dtype storage, int64_t mi
     const Value *x = node->inputs[0], *scale = node->inputs[1], *zero = node->inputs[2];
     if (!scale->data || !zero->data || !storage || !holds(storage, min, max))
         return NULL;
+    /* Only type_quantize has a float64 scale, and only one. */
+    const float *scales = scale->data;
+    if (scale->dtype == RUSH_F64) {
+        float rounded = (float)load_real(scale->data, RUSH_F64, 0);
+        scales = arena_copy(b->arena, &rounded, sizeof rounded);
+        if (!scales) {
+            builder_fail(b, out_of_memory());
+            return NULL;
+        }
+    }
     Quant quant = {.count = (size_t)ELEMENTS(scale),
-                   .scales = scale->data,
+                   .scales = scales,
                    .zero_points = zero->data,
                    .min = (int32_t)min,
                    .max = (int32_t)max};
@@ -52,13 +62,24 @@ static Value *with_type(Value *value, Dtype storage, const Quant *quant) {
     return value;
 }
 
+/* A type rounds by a float32 scale, and then adds its zero point. An accelerator needs types and
+ * rounds in its own way, so for one a float64 scale is near enough. */
+static bool rounds_as_a_type(const Placement *placement, const Node *node) {
+    const char *backend = placement->backends[0]->name;
+    bool exact = strcmp(backend, "cpu") == 0 || strcmp(backend, "reference") == 0;
+    return ELEMENTS(node->inputs[1]) == 1 && node->inputs[2]->dtype == RUSH_I32 &&
+           (node->inputs[1]->dtype == RUSH_F32 || !exact);
+}
+
 static bool type_quantize(Rewriter *r, Node *node) {
+    if (!rounds_as_a_type(r->user, node))
+        return true;
     Builder *b = &r->builder;
     Value *integers = node->outputs[0];
     int64_t min = rush_attr_int(node, "min"), max = rush_attr_int(node, "max");
     Dtype storage = storage_for(integers->dtype, min, max);
     const Quant *quant = parameters(b, node, storage, min, max);
-    if (!quant || quant->count != 1 || node->inputs[0]->dtype != RUSH_F32)
+    if (!quant || node->inputs[0]->dtype != RUSH_F32)
         return true;
     Value *typed = build(b, &op_convert, IN(node->inputs[0]), ATTRS(A_INT("dtype", RUSH_F32)));
     Value *plain = build(b, &op_reinterpret, IN(with_type(typed, storage, quant)), NO_ATTRS);

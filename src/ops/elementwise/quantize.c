@@ -23,6 +23,10 @@ Status fail_rounding_nan(void) {
     return fail(RUSH_INVALID_ARGUMENT, "a NaN cannot be quantized");
 }
 
+static int64_t held_to(const Quant *quant, double q) {
+    return q > quant->max ? quant->max : q > quant->min ? (int64_t)q : quant->min;
+}
+
 Status quantize_elements(const Tensor *to, const Tensor *from, const Quant *quant) {
     const float *x = from->data;
     for (int64_t i = 0, count = ELEMENTS(to), run; i < count;) {
@@ -32,7 +36,7 @@ Status quantize_elements(const Tensor *to, const Tensor *from, const Quant *quan
             if (isnan(x[i]) && isfinite(quant->scales[block]))
                 return fail_rounding_nan();
             double q = (double)rintf(x[i] * inverse) + quant->zero_points[block];
-            put_int(to, i, q > quant->max ? quant->max : q > quant->min ? (int64_t)q : quant->min);
+            put_int(to, i, held_to(quant, q));
         }
     }
     return NULL;
@@ -53,8 +57,10 @@ enum { QUANTIZED = INTEGERS & ~INDICES };
 static Status check_parameters(const Node *node, Dtype storage) {
     const Value *x = node->inputs[0], *scale = node->inputs[1], *zero_point = node->inputs[2];
     int64_t min = rush_attr_int(node, "min"), max = rush_attr_int(node, "max"), block[MAX_RANK];
-    TRY(check_dtype(scale, 1 << RUSH_F32));
-    TRY(check_dtype(zero_point, 1 << RUSH_I32));
+    bool quantizes = x->dtype == RUSH_F32;
+    TRY(check_dtype(scale, 1 << RUSH_F32 | (quantizes ? 1 << RUSH_F64 : 0)));
+    TRY(check_dtype(zero_point,
+                    1 << RUSH_I32 | (quantizes && scale->rank ? 1 << scale->dtype : 0)));
     REQUIRE(dtype_min(storage) <= min && min <= max && max <= dtype_max(storage),
             "%" PRId64 " to %" PRId64 " is not a range of %s", min, max, rush_dtype_name(storage));
     TRY(read_sizes(rush_attr_find(node, "block"), 0, x->rank, block));
@@ -81,9 +87,29 @@ static Status quantize_infer(const Node *node, Value *out) {
     return check_parameters(node, out->dtype);
 }
 
+/* x / scale, rounded, and the zero point, with the roundings that PyTorch's type promotion makes.
+ */
+static double steps_of(float x, const Tensor *scales, const Tensor *zero_points, int64_t block) {
+    double inverse = 1 / get_real(scales, block), zero = get_real(zero_points, block);
+    bool in_double = scales->dtype == RUSH_F64 && scales->rank > 0;
+    double steps = in_double ? x * inverse : x * (float)inverse;
+    if (zero_points->dtype == RUSH_I32)
+        return rint(steps) + zero;
+    return in_double ? rint(steps + zero) : rintf((float)steps + (float)zero);
+}
+
 static Status quantize_reference(const Node *node, const Evaluation *e) {
-    Quant quant = read_parameters(node, e);
-    return quantize_elements(e->out[0], e->in[0], &quant);
+    const Quant quant = read_parameters(node, e); /* for its blocks and its range */
+    const float *x = e->in[0]->data;
+    for (int64_t i = 0, count = ELEMENTS(e->out[0]), run; i < count;) {
+        int64_t block = block_at(&quant, e->out[0], i, &run);
+        for (; run; run--, i++) {
+            if (isnan(x[i]) && isfinite(get_real(e->in[1], block)))
+                return fail_rounding_nan();
+            put_int(e->out[0], i, held_to(&quant, steps_of(x[i], e->in[1], e->in[2], block)));
+        }
+    }
+    return NULL;
 }
 
 const Op op_quantize = {

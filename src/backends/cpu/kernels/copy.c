@@ -1,5 +1,6 @@
 #include "backends/cpu/kernels/copy.h"
 
+#include "backends/cpu/kernels/vec_doubles.h"
 #include "backends/cpu/kernels/vec_math.h"
 
 /* A constant `size` makes each memcpy one move. */
@@ -14,15 +15,40 @@ INLINE void copy_each(char *to, const int64_t *to_strides, const char *from,
     }
 }
 
-static void fill_words(float *to, int64_t to_stride, const float *from, int64_t from_stride,
-                       int64_t rows, int64_t columns) {
+/* Each row is one element, repeated. The last vector overlaps the one before it. */
+static void fill(char *to, int64_t to_stride, const char *from, int64_t from_stride, int64_t rows,
+                 int64_t columns, int64_t size) {
+    typedef uint64_t Pairs __attribute__((vector_size(sizeof(Vec))));
+    int64_t last = columns * size - (int64_t)sizeof(Vec);
+    for (int64_t row = 0; row < rows; row++, to += to_stride * size, from += from_stride * size) {
+        VecInt pattern;
+        if (size == 2) {
+            uint16_t half;
+            memcpy(&half, from, sizeof half);
+            pattern = (VecInt)((VecBits){0} + half * 0x10001U);
+        } else if (size == 4) {
+            pattern = ints_splat(from);
+        } else {
+            uint64_t pair;
+            memcpy(&pair, from, sizeof pair);
+            pattern = (VecInt)((Pairs){0} + pair);
+        }
+        for (int64_t i = 0; i < last; i += sizeof pattern)
+            ints_store(to + i, pattern);
+        ints_store(to + last, pattern);
+    }
+}
+
+/* As the real parts of complex numbers are. Nothing after a row's last element is read. */
+static void copy_every_other_word(float *to, int64_t to_stride, const float *from,
+                                  int64_t from_stride, int64_t rows, int64_t columns) {
     for (int64_t row = 0; row < rows; row++, to += to_stride, from += from_stride) {
-        int32_t word;
-        memcpy(&word, from, sizeof word);
-        Vec words = (Vec)((VecInt){0} + word);
-        for (int64_t i = 0; i < columns - LANES; i += LANES)
-            vec_store(to + i, words);
-        vec_store(to + columns - LANES, words);
+        int64_t i = 0;
+        for (; i + LANES < columns; i += LANES)
+            vec_store(to + i, __builtin_shufflevector(vec_load(from + 2 * i),
+                                                      vec_load(from + 2 * i + LANES), EVEN_LANES));
+        for (; i < columns; i++)
+            memcpy(to + i, from + 2 * i, sizeof *to);
     }
 }
 
@@ -57,8 +83,11 @@ static void copy(void *to, const int64_t *to_strides, const void *from, const in
         for (int64_t row = 0; row < rows; row++)
             memset((char *)to + row * to_strides[0], ((const uint8_t *)from)[row * from_strides[0]],
                    (size_t)columns);
-    } else if (words && from_strides[1] == 0) {
-        fill_words(to, to_strides[0], from, from_strides[0], rows, columns);
+    } else if (size <= 8 && to_strides[1] == 1 && from_strides[1] == 0 &&
+               columns * bytes >= (int64_t)sizeof(Vec)) {
+        fill(to, to_strides[0], from, from_strides[0], rows, columns, bytes);
+    } else if (words && from_strides[1] == 2) {
+        copy_every_other_word(to, to_strides[0], from, from_strides[0], rows, columns);
     } else if (words && from_strides[0] == 1 && rows >= LANES) {
         transpose_words(to, to_strides[0], from, from_strides[1], rows, columns);
     } else {

@@ -1,6 +1,6 @@
 # What each instruction set compiles, besides the files in the folder of its name, and how.
 # The first set of each vector width has every portable kernel.
-set(portable *.c float/*.c int8/*.c select/*.c image/*.c)
+set(portable *.c elementwise/*.c float/*.c int8/*.c select/*.c image/*.c)
 
 set(scalar_files ${portable})
 
@@ -8,7 +8,7 @@ set(avx2_files ${portable})
 # The generic tuning splits each unaligned 256-bit access in two.
 set(avx2_options -mavx2 -mfma -mf16c -mbmi -mtune=haswell)
 
-set(avxvnni_files dot/*.c blocks.c peak.c)
+set(avxvnni_files dot/*.c blocks.c plain_product.c peak.c)
 set(avxvnni_vectors KERNELS_AVX2)
 set(avxvnni_options ${avx2_options} -mavxvnni)
 
@@ -24,7 +24,7 @@ set(amx_options ${avx512_options} -mavx512bf16 -mamx-tile -mamx-int8 -mamx-bf16)
 set(neon_files dot/*.c peak.c)
 set(neon_options ${scalar_options})
 
-set(dotprod_files dot/*.c blocks.c peak.c)
+set(dotprod_files dot/*.c blocks.c plain_product.c peak.c)
 set(dotprod_options ${scalar_options} -march=armv8.2-a+dotprod)
 
 set(i8mm_files peak.c)

@@ -36,6 +36,7 @@
     X(layer_norm, PLAIN, layer_norm) \
     X(group_norm, PLAIN, group_norm) \
     X(attention, PLAIN, attention) \
+    X(matmul, PLAIN, plain_matmul) \
     X(matmul, PLAIN, matmul) \
     X(conv, PLAIN, conv) \
     X(conv_transpose, PLAIN, conv_transpose) \
@@ -56,6 +57,8 @@
     /* int8/ */ \
     X(quantize, PLAIN, dynamic) \
     X(dequantize, PLAIN, dynamic) \
+    X(quantize, PLAIN, blockwise) \
+    X(dequantize, PLAIN, blockwise) \
     X(conv, QUANTIZED, int8_depthwise) \
     X(conv, QUANTIZED, int8_conv) \
     X(matmul, QUANTIZED, int8_matmul) \

@@ -182,9 +182,15 @@ CodeTerm express_quantize(Emitter *e, const rush_node *node, const Point *point)
     CodeTerm x = evaluate(e, node->inputs[0], point);
     CodeTerm scale = block_parameter(e, node, 1, point), zero = block_parameter(e, node, 2, point);
     reject_nan(e, node, x);
-    return define(e, "i64", x.varies || scale.varies || zero.varies,
-                  "quantize(%s, 1 / %s, %s, %" PRId64 ", %" PRId64 ")", x.text, scale.text,
-                  zero.text, rush_attr_int(node, "min"), rush_attr_int(node, "max"));
+    bool varies = x.varies || scale.varies || zero.varies;
+    bool in_double = node->inputs[1]->dtype == RUSH_F64 && node->inputs[1]->rank > 0;
+    bool adds_first = node->inputs[2]->dtype != RUSH_I32;
+    if (in_double || adds_first)
+        x = define(e, "float", varies, "(float)rint%s(%s * (1 / %s) + %s)", in_double ? "" : "f",
+                   x.text, scale.text, adds_first ? zero.text : "0");
+    return define(e, "i64", varies, "quantize(%s, 1 / %s, %s, %" PRId64 ", %" PRId64 ")", x.text,
+                  in_double || adds_first ? "1" : scale.text, adds_first ? "0" : zero.text,
+                  rush_attr_int(node, "min"), rush_attr_int(node, "max"));
 }
 
 CodeTerm express_dequantize(Emitter *e, const rush_node *node, const Point *point) {

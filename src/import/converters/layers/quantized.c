@@ -6,6 +6,8 @@
 #include <float.h>
 #include <math.h>
 
+#define PT2E "quantized_decomposed."
+
 /* Which elements share a scale. */
 typedef enum Granularity { PER_TENSOR, PER_CHANNEL, PER_TOKEN, PER_GROUP, PER_BLOCK } Granularity;
 
@@ -31,21 +33,49 @@ static bool has_fractions(const Value *x) {
 }
 
 /* The scale and the zero point follow the input, or for torchao its block size. */
-static void read_parameters(Call *c, Value **scale, Value **zero_point) {
-    Builder *b = c->b;
-    bool later = c->row->option == PER_BLOCK;
-    *scale = number_convert(b, arg_tensor(c, later ? "2" : "1"), RUSH_F32);
-    *zero_point = arg_optional(c, later ? "3" : "2", 0);
-    require(c, !*zero_point || !has_fractions(*zero_point),
+static Value *scale_argument(Call *c) {
+    return arg_tensor(c, c->row->option == PER_BLOCK ? "2" : "1");
+}
+
+static Value *zero_point_as(Call *c, Value *scale, Dtype dtype) {
+    Value *zero_point = arg_optional(c, c->row->option == PER_BLOCK ? "3" : "2", 0);
+    if (!zero_point)
+        return build_expand_as(c->b, build_int(c->b, dtype, 0), scale);
+    require(c, dtype_is_float(dtype) || !has_fractions(zero_point),
             "its zero points are not whole numbers");
-    *zero_point = *zero_point ? number_convert(b, *zero_point, RUSH_I32)
-                              : build_expand_as(b, build_int(b, RUSH_I32, 0), *scale);
+    return number_convert(c->b, zero_point, dtype);
+}
+
+/* True if PyTorch gets from a float64 scale what it would from the nearest float32. */
+static bool rounds_as_float32(const Call *c, const Value *scale) {
+    const Node *cast =
+        scale->producer && scale->producer->op == &op_convert ? scale->producer : NULL;
+    if (c->row->option == PER_TENSOR && scale->data && ELEMENTS(scale) == 1) {
+        double value = load_real(scale->data, RUSH_F64, 0);
+        return (float)(1 / value) == 1 / (float)value;
+    }
+    if (c->row->option == PER_TENSOR)
+        return cast && cast->inputs[0]->dtype == RUSH_F32;
+    /* The archive says that this gives float64, and PyTorch gives float32. */
+    return cast && cast->origin &&
+           strcmp(cast->origin->op, PT2E "choose_qparams_per_token.default") == 0;
+}
+
+/* A tensor's one scale is a Python number. Any other is a tensor, whose type the product takes. */
+static Value *quantizing_scale(Call *c) {
+    Value *scale = scale_argument(c);
+    if (scale->dtype != RUSH_F64 || rounds_as_float32(c, scale))
+        scale = number_convert(c->b, scale, RUSH_F32);
+    if (c->row->option != PER_TENSOR)
+        return scale->rank ? scale : build_vector(c->b, scale);
+    return scale->dtype == RUSH_F64 && scale->rank ? build_reshape(c->b, scale, NULL, 0) : scale;
 }
 
 static Value *quantize(Call *c) {
-    Value *x = arg_as(c, "input", RUSH_F32), *scale, *zero_point;
+    Value *x = arg_as(c, "input", RUSH_F32), *scale = quantizing_scale(c);
+    bool adds_first = c->row->option == PER_TOKEN || c->row->option == PER_GROUP;
+    Value *zero_point = zero_point_as(c, scale, adds_first ? scale->dtype : RUSH_I32);
     int64_t block[MAX_RANK];
-    read_parameters(c, &scale, &zero_point);
     if (!require(c, dtype_is_integer(c->dtype), "only integers are supported"))
         return x;
     return build(
@@ -55,9 +85,9 @@ static Value *quantize(Call *c) {
 }
 
 static Value *dequantize(Call *c) {
-    Value *q = arg_tensor(c, "input"), *scale, *zero_point;
+    Value *q = arg_tensor(c, "input"), *scale = number_convert(c->b, scale_argument(c), RUSH_F32);
+    Value *zero_point = zero_point_as(c, scale, RUSH_I32);
     int64_t block[MAX_RANK];
-    read_parameters(c, &scale, &zero_point);
     if (!require(c, dtype_is_integer(q->dtype), "only integers are supported"))
         return q;
     Value *x = build(c->b, &op_dequantize, IN(q, scale, zero_point),
@@ -270,8 +300,6 @@ static Value *choose_affine(Call *c) {
     Value *middle = build_real(b, RUSH_F32, trunc((max + min + 1) / 2));
     return give_parameters(c, scale, build_expand_as(b, middle, scale));
 }
-
-#define PT2E "quantized_decomposed."
 
 const Converter quantized_converters[] = {
     {OPS(PT2E "quantize_per_tensor.default", PT2E "quantize_per_tensor.tensor",

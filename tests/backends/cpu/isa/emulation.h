@@ -54,6 +54,9 @@ EACH_ELEMENT_IS(_mm512_cvtps_epi32, (__m512 x), __m512i, int32_t, _mm_cvtss_si32
 #define _mm512_cvtps_epi32 model_mm512_cvtps_epi32
 EACH_ELEMENT_IS(_mm512_cvtph_ps, (__m256i x), __m512, float, _cvtsh_ss(((__v16hu)x)[i]))
 #define _mm512_cvtph_ps model_mm512_cvtph_ps
+EACH_ELEMENT_IS(_mm512_cvtps_ph, (__m512 x), __m256i, uint16_t, _cvtss_sh(x[i], 0))
+#undef _mm512_cvtps_ph
+#define _mm512_cvtps_ph(x, to_nearest) model_mm512_cvtps_ph(x)
 EACH_ELEMENT_IS(_mm512_cvtepu16_epi32, (__m256i x), __m512i, int32_t, ((__v16hu)x)[i])
 #define _mm512_cvtepu16_epi32 model_mm512_cvtepu16_epi32
 EACH_ELEMENT_IS(_mm512_cvtepu8_epi32, (__m128i x), __m512i, int32_t, ((__v16qu)x)[i])

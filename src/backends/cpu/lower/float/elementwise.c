@@ -7,92 +7,141 @@
 #include "backends/cpu/lower/lowerings.h"
 #include "backends/cpu/plan/loop.h"
 #include "ops/element.h"
+#include "ops/kernel.h"
 
 enum {
-    TILE = 512, /* elements */
-    /* An odd number of cache lines, so that registers fall on different sets. */
-    REGISTER_BYTES = TILE * 8 + 64,
+    TILE = 512,      /* elements, or more if they are narrow */
+    SHORT_CHAIN = 4, /* one with no more registers than this has room for twice the tile */
     MAX_NODES = 16,
     MAX_PORTS = 12,
-    /* A node takes up to two rows, then narrows and widens; each input widens. */
-    MAX_INSTRUCTIONS = 4 * MAX_NODES + MAX_PORTS,
+    /* A node casts three operands twice at most, takes two rows, and casts its result twice. */
+    MAX_INSTRUCTIONS = 10 * MAX_NODES + MAX_PORTS,
     MAX_REGISTERS = MAX_PORTS + MAX_INSTRUCTIONS,
+    SCALAR_CYCLES = 30, /* of a call for one element */
 };
 
 /* ---- What one node computes ---- */
 
+/* A kernel, or for a kind that has none, the operator's own function of doubles or of int64_t. */
+typedef struct Operation {
+    NamedRow row;
+    rush_function unary;
+    const Combiner *binary;
+    bool on_integers;
+} Operation;
+
 /* Each row takes the running result, which starts as input 0, and then some of the other inputs. */
 typedef struct RowFormula {
+    Dtype dtype; /* that it computes in */
     int count;
     struct {
-        const NamedRow *row;
+        Operation operation;
         size_t first, end;
     } rows[2];
 } RowFormula;
 
-static bool formula_add(RowFormula *formula, const NamedRow *rows, const char *kind, size_t first,
-                        size_t end) {
-    formula->rows[formula->count].row = row_find(rows, kind);
+static bool is_half(Dtype dtype) {
+    return dtype == RUSH_F16 || dtype == RUSH_BF16;
+}
+
+/* The next type that holds every value of this one; 0 if there is none. */
+static Dtype wider(Dtype dtype) {
+    if (dtype_is_float(dtype))
+        return is_half(dtype) ? RUSH_F32 : dtype == RUSH_F32 ? RUSH_F64 : 0;
+    return dtype == RUSH_I64 ? 0 : dtype == RUSH_I32 ? RUSH_I64 : RUSH_I32;
+}
+
+/* Widens the formula's type until it has a kernel, or is the widest. */
+static void formula_add(RowFormula *formula, Isa isa, const char *kind, size_t first, size_t end) {
+    const NamedRow *row;
+    while (!(row = row_find(isa, formula->dtype, kind)) && wider(formula->dtype))
+        formula->dtype = wider(formula->dtype);
+    Operation operation = {.on_integers = formula->dtype == RUSH_I64};
+    if (row)
+        operation.row = *row;
+    else if (first == end)
+        operation.unary = unary_function(kind);
+    else
+        operation.binary = combiner_named(kind);
+    formula->rows[formula->count].operation = operation;
     formula->rows[formula->count].first = first;
-    formula->rows[formula->count].end = end;
-    return formula->rows[formula->count++].row != NULL;
+    formula->rows[formula->count++].end = end;
 }
 
-/* The row that takes one dtype's wide form to another's, or NULL if they are the same. */
-static const char *conversion(Dtype from, Dtype to) {
-    if (to == RUSH_BOOL)
-        return "to_bool";
-    if (dtype_is_integer(from) == dtype_is_integer(to))
-        return NULL;
-    return dtype_is_integer(to) ? "to_integer" : "to_float";
+static Dtype operand_dtype(const Node *node) {
+    return node->inputs[node->op == &op_select]->dtype;
 }
 
-static bool formula_make(const Node *node, Isa isa, RowFormula *formula) {
-    const ElementwiseKernels *kernels = ISA_SELECT(elementwise_kernels, isa);
-    Dtype dtype = node->inputs[node->op == &op_select]->dtype;
-    const NamedRow *rows = dtype_is_integer(dtype) ? kernels->integers : kernels->floats;
-    *formula = (RowFormula){0};
-    if (node->op == &op_select)
-        return formula_add(formula, rows, "select", 1, 3);
-    if (node->op == &op_clamp)
-        return (!node->inputs[1] || formula_add(formula, rows, "max", 1, 2)) &&
-               (!node->inputs[2] || formula_add(formula, rows, "min", 2, 3));
-    if (node->op == &op_convert) {
-        const char *kind = conversion(dtype, node->outputs[0]->dtype);
-        return !kind || formula_add(formula, rows, kind, 1, 1);
-    }
-    const char *kind = rush_attr_text(node, "kind");
-    if (dtype == RUSH_BOOL && strcmp(kind, "add") == 0)
-        kind = "or";
-    return formula_add(formula, rows, kind, 1, node->input_count);
-}
-
-static bool divides_integers(const Node *node) {
-    return dtype_is_integer(node->outputs[0]->dtype) &&
-           (node_is_kind(node, &op_binary, "div_floor") ||
-            node_is_kind(node, &op_binary, "div_trunc") ||
-            node_is_kind(node, &op_binary, "remainder") || node_is_kind(node, &op_binary, "fmod"));
-}
-
-static bool accept_elementwise(const Node *node, Reason *reason) {
-    Dtype dtype = node->inputs[node->op == &op_select]->dtype;
-    if (!has_wide_form(dtype) || !has_wide_form(node->outputs[0]->dtype))
-        return decline(reason, "no kernel for float64 or complex64");
-    RowFormula formula;
-    if (!formula_make(node, ISA_SCALAR, &formula))
-        return decline(reason, "no kernel for %s of %s", rush_attr_text(node, "kind"),
-                       rush_dtype_name(dtype));
-    if (divides_integers(node) &&
-        !(is_one_number(node->inputs[1]) && load_int(node->inputs[1]->data, dtype, 0) > 0))
-        return decline(reason, "an integer divisor must be one positive constant");
-    return true;
+static bool rounds_integers(const Node *node, Isa isa) {
+    return node->op == &op_unary && !dtype_is_float(operand_dtype(node)) &&
+           !row_find(isa, RUSH_I64, rush_attr_text(node, "kind"));
 }
 
 static Status prepare_elementwise(Loader *loader, const Node *node, const void **prepared) {
-    RowFormula formula;
-    formula_make(node, loader->processor.isa, &formula);
+    Isa isa = loader->processor.isa;
+    RowFormula formula = {.dtype = operand_dtype(node)};
+    if (node->op == &op_select) {
+        formula_add(&formula, isa, "select", 1, 3);
+    } else if (node->op == &op_clamp) {
+        if (node->inputs[1])
+            formula_add(&formula, isa, "max", 1, 2);
+        if (node->inputs[2])
+            formula_add(&formula, isa, "min", 2, 3);
+    } else if (node->op != &op_convert && !rounds_integers(node, isa)) {
+        formula_add(&formula, isa, rush_attr_text(node, "kind"), 1, node->input_count);
+    }
     *prepared = arena_copy(loader->arena, &formula, sizeof formula);
     return *prepared ? NULL : out_of_memory();
+}
+
+static bool accept_elementwise(const Node *node, Reason *reason) {
+    return !dtype_is_complex(operand_dtype(node)) ||
+           decline(reason, "no kernel for complex numbers");
+}
+
+/* ---- Integer divisors ---- */
+
+/* True if the node divides by integers that might be 0. */
+static bool has_unknown_divisor(const Node *node) {
+    if (node->op != &op_binary || dtype_is_float(operand_dtype(node)) ||
+        !combiner_named(rush_attr_text(node, "kind"))->divides)
+        return false;
+    const Value *divisor = node->inputs[1];
+    return !is_one_number(divisor) || load_int(divisor->data, divisor->dtype, 0) == 0;
+}
+
+typedef struct Divisors {
+    Ref at;
+    int64_t count;
+    size_t size;
+} Divisors;
+
+/* A constant `size` makes the memcpy one load. */
+static inline bool has_zero(const char *integers, int64_t count, size_t size) {
+    for (int64_t i = 0; i < count; i++) {
+        uint64_t bits = 0;
+        memcpy(&bits, integers + (size_t)i * size, size);
+        if (!bits)
+            return true;
+    }
+    return false;
+}
+
+static Status check_divisors(const void *args, const Worker *w) {
+    const Divisors *d = args;
+    const char *integers = ref_data(w, d->at);
+    bool found = d->size == 1   ? memchr(integers, 0, (size_t)d->count) != NULL
+                 : d->size == 2 ? has_zero(integers, d->count, 2)
+                 : d->size == 4 ? has_zero(integers, d->count, 4)
+                                : has_zero(integers, d->count, 8);
+    REQUIRE(!found, "integer division by zero");
+    return NULL;
+}
+
+static void plan_divisor_check(Planner *p, const Value *divisor) {
+    Divisors d = {plan_input(p, divisor, ROW_MAJOR).at, ELEMENTS(divisor),
+                  rush_dtype_size(divisor->dtype)};
+    plan_step(p, (Step){.name = "check divisors", .check = check_divisors}, &d, sizeof d);
 }
 
 /* ---- Running a chain ---- */
@@ -105,7 +154,7 @@ typedef struct Port {
 } Port;
 
 typedef struct Instruction {
-    NamedRow row;
+    Operation operation;
     uint8_t to, operands[3];
 } Instruction;
 
@@ -113,6 +162,7 @@ typedef struct Chain {
     CopyBlock copy;
     Tiling tiling;
     int port_count, instruction_count, register_count;
+    size_t register_bytes;
     Port ports[MAX_PORTS];
     Instruction instructions[MAX_INSTRUCTIONS];
 } Chain;
@@ -138,26 +188,41 @@ static void *port_tile(const Chain *c, const Port *port, const Worker *w, const 
     return scratch;
 }
 
+static void operate(const Operation *o, void *to, const void *const *operands, int64_t count) {
+    const double *a = operands[0], *b = operands[1];
+    const int64_t *m = operands[0], *n = operands[1];
+    if (o->row.function)
+        o->row.function(to, operands, count);
+    else if (o->row.activation)
+        o->row.activation(to, operands[0], count);
+    else if (o->unary)
+        for (int64_t i = 0; i < count; i++)
+            ((double *)to)[i] = o->unary(a[i]);
+    else if (o->on_integers)
+        for (int64_t i = 0; i < count; i++)
+            ((int64_t *)to)[i] = o->binary->integer(m[i], n[i]);
+    else
+        for (int64_t i = 0; i < count; i++)
+            ((double *)to)[i] = o->binary->real(a[i], b[i]);
+}
+
 static void chain_task(const void *args, const Worker *w) {
     const Chain *c = args;
     char *scratch = w->scratch;
     void *registers[MAX_REGISTERS];
     Gathered held[MAX_PORTS] = {0};
     for (int r = 0; r < c->register_count; r++)
-        registers[r] = scratch + (size_t)r * REGISTER_BYTES;
+        registers[r] = scratch + (size_t)r * c->register_bytes;
     for (int64_t i = w->first; i < w->end; i++) {
         Tile tile = tiling_tile(&c->tiling, i);
         for (int r = 0; r < c->port_count; r++)
             registers[r] = port_tile(c, &c->ports[r], w, &tile,
-                                     scratch + (size_t)r * REGISTER_BYTES, &held[r]);
+                                     scratch + (size_t)r * c->register_bytes, &held[r]);
         for (int k = 0; k < c->instruction_count; k++) {
             const Instruction *in = &c->instructions[k];
             const void *operands[] = {registers[in->operands[0]], registers[in->operands[1]],
                                       registers[in->operands[2]]};
-            if (in->row.activation)
-                in->row.activation(registers[in->to], operands[0], tile.rows * tile.columns);
-            else
-                in->row.function(registers[in->to], operands, tile.rows * tile.columns);
+            operate(&in->operation, registers[in->to], operands, tile.rows * tile.columns);
         }
     }
 }
@@ -166,14 +231,15 @@ static void chain_task(const void *args, const Worker *w) {
 
 typedef struct ChainBuilder {
     Planner *p;
-    const ElementwiseKernels *kernels;
-    int node_count, wide_count;
+    int node_count, form_count, scalar_count;
+    size_t widest; /* the bytes of any register's element */
     const Node *nodes[MAX_NODES];
     const Value *ports[MAX_PORTS];
     struct {
         const Value *value;
+        Dtype dtype;
         uint8_t at;
-    } wide[MAX_PORTS + MAX_NODES]; /* the register with each value's wide form */
+    } forms[MAX_PORTS + 4 * MAX_NODES]; /* the register that has a value in some type */
     Chain chain;
 } ChainBuilder;
 
@@ -208,9 +274,10 @@ static void add_node(ChainBuilder *b, const Node *node) {
     b->nodes[b->node_count++] = node;
 }
 
+/* A node whose divisors are checked starts a chain, since they must be in memory. */
 static bool can_join(const ChainBuilder *b, const Node *node) {
     if (b->node_count == MAX_NODES || plan_lowering(b->p, node) != &lowering_elementwise ||
-        !SAME_SHAPE(node->outputs[0], b->nodes[0]->outputs[0]) ||
+        !SAME_SHAPE(node->outputs[0], b->nodes[0]->outputs[0]) || has_unknown_divisor(node) ||
         b->chain.port_count + output_count(b) + (int)node->input_count > MAX_PORTS)
         return false;
     for (size_t i = 0; i < node->input_count; i++)
@@ -234,65 +301,86 @@ static void gather_nodes(ChainBuilder *b, const Node *first) {
     }
 }
 
-static uint8_t emit(ChainBuilder *b, NamedRow row, const uint8_t operands[3]) {
+static void make_room(ChainBuilder *b, Dtype dtype) {
+    b->widest = rush_dtype_size(dtype) > b->widest ? rush_dtype_size(dtype) : b->widest;
+}
+
+static uint8_t emit(ChainBuilder *b, Operation operation, const uint8_t operands[3]) {
     Instruction *in = &b->chain.instructions[b->chain.instruction_count++];
     *in = (Instruction){
-        row, (uint8_t)b->chain.register_count++, {operands[0], operands[1], operands[2]}};
+        operation, (uint8_t)b->chain.register_count++, {operands[0], operands[1], operands[2]}};
+    b->scalar_count += operation.unary || operation.binary;
     return in->to;
 }
 
-/* `function` may be NULL, for a cast that changes nothing. */
-static uint8_t emit_cast(ChainBuilder *b, RowFunction function, uint8_t from) {
-    return function ? emit(b, (NamedRow){.function = function}, (uint8_t[3]){from}) : from;
-}
-
-static uint8_t remember(ChainBuilder *b, const Value *value, uint8_t at) {
-    b->wide[b->wide_count].value = value;
-    b->wide[b->wide_count++].at = at;
+/* To the same type, this copies. */
+static uint8_t emit_cast(ChainBuilder *b, uint8_t at, Dtype from, Dtype to) {
+    do {
+        Isa isa = plan_isa(b->p);
+        Dtype next = to;
+        if (!cast_find(isa, from, next) && (is_half(from) || is_half(to)))
+            next = RUSH_F32;
+        if (!cast_find(isa, from, next))
+            next = RUSH_I32;
+        at = emit(b, (Operation){.row.function = cast_find(isa, from, next)}, (uint8_t[3]){at});
+        make_room(b, next);
+        from = next;
+    } while (from != to);
     return at;
 }
 
-static uint8_t wide_register(ChainBuilder *b, const Value *value) {
-    for (int i = 0; i < b->wide_count; i++)
-        if (b->wide[i].value == value)
-            return b->wide[i].at;
-    return remember(b, value,
-                    emit_cast(b, b->kernels->widen[value->dtype], (uint8_t)port_of(b, value)));
+static uint8_t remember(ChainBuilder *b, const Value *value, Dtype dtype, uint8_t at) {
+    b->forms[b->form_count].value = value;
+    b->forms[b->form_count].dtype = dtype;
+    b->forms[b->form_count++].at = at;
+    make_room(b, dtype);
+    return at;
 }
 
-static void copy_floats(void *to, const void *const *operands, int64_t count) {
-    memcpy(to, operands[0], (size_t)count * sizeof(float));
+/* -1 if none has it yet. */
+static int register_with(const ChainBuilder *b, const Value *value, Dtype dtype) {
+    for (int i = 0; i < b->form_count; i++)
+        if (b->forms[i].value == value && b->forms[i].dtype == dtype)
+            return b->forms[i].at;
+    return -1;
 }
 
-static void copy_integers(void *to, const void *const *operands, int64_t count) {
-    memcpy(to, operands[0], (size_t)count * sizeof(int64_t));
+static uint8_t register_as(ChainBuilder *b, const Value *value, Dtype dtype) {
+    int at = register_with(b, value, dtype);
+    if (at >= 0)
+        return (uint8_t)at;
+    uint8_t stored = (uint8_t)register_with(b, value, value->dtype);
+    return remember(b, value, dtype, emit_cast(b, stored, value->dtype, dtype));
+}
+
+/* A caller's bool may be any byte. */
+static void emit_input(ChainBuilder *b, uint8_t port) {
+    const Value *input = b->ports[port];
+    remember(b, input, input->dtype,
+             input->dtype == RUSH_BOOL ? emit_cast(b, port, RUSH_BOOL, RUSH_BOOL) : port);
 }
 
 static void emit_node(ChainBuilder *b, const Node *node) {
     const RowFormula *formula = plan_prepared(b->p, node);
     const Value *result = node->outputs[0];
-    uint8_t at = wide_register(b, node->inputs[0]);
+    Dtype dtype = formula->dtype;
+    uint8_t at = register_as(b, node->inputs[0], node->op == &op_select ? RUSH_BOOL : dtype);
     for (int i = 0; i < formula->count; i++) {
         uint8_t operands[3] = {at};
         for (size_t j = formula->rows[i].first, k = 1; j < formula->rows[i].end; j++)
-            operands[k++] = wide_register(b, node->inputs[j]);
-        at = emit(b, *formula->rows[i].row, operands);
+            operands[k++] = register_as(b, node->inputs[j], dtype);
+        at = emit(b, formula->rows[i].operation, operands);
     }
+    if (formula->count && result->dtype == RUSH_BOOL && operand_dtype(node) != RUSH_BOOL)
+        dtype = RUSH_BOOL; /* it was a test */
 
     /* Narrowing rounds or wraps, so it is done even for a value that is never stored. */
+    if (dtype != result->dtype || formula->count == 0)
+        at = emit_cast(b, at, dtype, result->dtype);
     int port = port_of(b, result);
-    RowFunction narrow = b->kernels->narrow[result->dtype];
-    if (port < 0 && result->dtype == RUSH_BOOL) {
-        remember(b, result, at);
-        return;
-    }
-    if (!narrow && port >= 0 && formula->count == 0)
-        narrow = result->dtype == RUSH_F32 ? copy_floats : copy_integers;
-    at = emit_cast(b, narrow, at);
     if (port >= 0)
-        b->chain.instructions[b->chain.instruction_count - 1].to = (uint8_t)port;
-    else
-        remember(b, result, emit_cast(b, b->kernels->widen[result->dtype], at));
+        at = b->chain.instructions[b->chain.instruction_count - 1].to = (uint8_t)port;
+    remember(b, result, result->dtype, at);
 }
 
 static bool is_broadcast(const Strided *where, const Value *value) {
@@ -336,28 +424,36 @@ static void cut_into_tiles(ChainBuilder *b) {
         strides[i] = c->ports[c->port_count - 1 - i].where.strides;
     Loop loop = loop_over(shape->shape, shape->rank);
     loop_simplify(&loop, strides, (size_t)c->port_count);
+    int64_t tile = b->widest < sizeof(float) ? TILE * (int64_t)(sizeof(float) / b->widest) : TILE;
+    if (c->register_count <= SHORT_CHAIN && b->widest <= sizeof(float) && !b->scalar_count)
+        tile *= 2;
+    /* An odd number of cache lines, so that registers fall on different sets. */
+    c->register_bytes = (size_t)tile * b->widest + 64;
     /* Only whole rows share a tile, so each output's part is contiguous. */
-    int64_t columns = min_int(loop.shape[loop.rank - 1], TILE);
-    int64_t rows = min_int(loop.shape[loop.rank - 2], TILE / columns);
+    int64_t columns = min_int(loop.shape[loop.rank - 1], tile);
+    int64_t rows = min_int(loop.shape[loop.rank - 2], tile / columns);
     c->tiling = tiling_make(loop, rows, columns);
 }
 
 static void lower_elementwise(Planner *p, const Node *node) {
-    Isa isa = plan_isa(p);
-    ChainBuilder b = {.p = p,
-                      .kernels = ISA_SELECT(elementwise_kernels, isa),
-                      .chain.copy = ISA_SELECT(copy_kernels, isa)->block};
+    ChainBuilder b = {.p = p, .chain.copy = ISA_SELECT(copy_kernels, plan_isa(p))->block};
+    if (has_unknown_divisor(node))
+        plan_divisor_check(p, node->inputs[1]);
     gather_nodes(&b, node);
     open_ports(&b);
+    for (uint8_t port = 0; !b.chain.ports[port].written; port++)
+        emit_input(&b, port);
     for (int i = 0; i < b.node_count; i++)
         emit_node(&b, b.nodes[i]);
     cut_into_tiles(&b);
     const Tiling *t = &b.chain.tiling;
+    int64_t elements = t->rows * t->columns;
     Step step = {.name = "elementwise",
                  .task = chain_task,
                  .units = t->count,
-                 .cycles = (t->rows * t->columns / 4 + 20) * b.chain.register_count / 2,
-                 .scratch_bytes = (size_t)b.chain.register_count * REGISTER_BYTES};
+                 .cycles = (elements * (int64_t)b.widest / 16 + 20) * b.chain.register_count / 2 +
+                           elements * b.scalar_count * SCALAR_CYCLES,
+                 .scratch_bytes = (size_t)b.chain.register_count * b.chain.register_bytes};
     plan_step(p, step, &b.chain,
               offsetof(Chain, instructions) +
                   (size_t)b.chain.instruction_count * sizeof(Instruction));

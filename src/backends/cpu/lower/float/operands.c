@@ -27,10 +27,11 @@ static void cast_task(const void *args, const Worker *w) {
 
 /* Between the value's own type and f32. */
 static void plan_cast(Planner *p, const Value *value, Ref to, Ref from, bool widens) {
-    const ElementwiseKernels *kernels = ISA_SELECT(elementwise_kernels, plan_isa(p));
+    Isa isa = plan_isa(p);
     int64_t size = (int64_t)rush_dtype_size(value->dtype);
-    FloatCast cast = {(widens ? kernels->widen : kernels->narrow)[value->dtype], to, from,
-                      widens ? 4 : size, widens ? size : 4};
+    FloatCast cast = {widens ? cast_find(isa, value->dtype, RUSH_F32)
+                             : cast_find(isa, RUSH_F32, value->dtype),
+                      to, from, widens ? 4 : size, widens ? size : 4};
     plan_step(p,
               (Step){.name = "convert", .task = cast_task, .units = ELEMENTS(value), .cycles = 1},
               &cast, sizeof cast);

@@ -1,6 +1,6 @@
 /* Reductions, along contiguous rows or across them. */
-#include "backends/cpu/kernels/elementwise.h"
 #include "backends/cpu/lower/rows.h"
+#include "ops/element.h"
 
 #include <math.h>
 
@@ -10,7 +10,7 @@ enum { STRIP = 64, CHUNK = 1024 };
 typedef struct Reduce {
     Rows rows;
     const RowKernels *kernels;
-    RowFunction widen, narrow;
+    Dtype integers;
     Fold fold;
     bool mean, position;
     Dtype dtype;
@@ -48,9 +48,9 @@ static void reduce_integers(const Reduce *r, void *to, const char *x, size_t siz
     int64_t buffer[CHUNK], result = 0, best = 0;
     for (int64_t start = 0; start < r->rows.length; start += CHUNK, x += CHUNK * size) {
         int64_t count = min_int(CHUNK, r->rows.length - start);
-        const int64_t *wide = r->widen ? buffer : (const int64_t *)x;
-        if (r->widen)
-            r->widen(buffer, (const void *[]){x}, count);
+        const int64_t *wide = r->integers == RUSH_I64 ? (const int64_t *)x : buffer;
+        for (int64_t i = 0; wide == buffer && i < count; i++)
+            buffer[i] = load_int(x, r->integers, i);
         for (int64_t i = 0; i < count; i++) {
             if (r->fold == FOLD_SUM) {
                 result = (int64_t)((uint64_t)result + (uint64_t)wide[i]);
@@ -61,8 +61,8 @@ static void reduce_integers(const Reduce *r, void *to, const char *x, size_t siz
             }
         }
     }
-    if (r->narrow && !r->position)
-        r->narrow(to, (const void *[]){&result}, 1);
+    if (!r->position)
+        store_int(to, r->integers, 0, result);
     else
         *(int64_t *)to = r->position ? best : result;
 }
@@ -128,12 +128,10 @@ static bool accept_reduce(const Node *node, Reason *reason) {
 
 static void lower_reduce(Planner *p, const Node *node) {
     const Value *x = node->inputs[0];
-    const ElementwiseKernels *casts = ISA_SELECT(elementwise_kernels, plan_isa(p));
     const char *kind = rush_attr_text(node, "kind");
     Reduce r = {
         .kernels = ISA_SELECT(row_kernels, plan_isa(p)),
-        .widen = casts->widen[x->dtype],
-        .narrow = casts->narrow[x->dtype],
+        .integers = x->dtype,
         .fold = strstr(kind, "max")   ? FOLD_MAX
                 : strstr(kind, "min") ? FOLD_MIN
                                       : FOLD_SUM,

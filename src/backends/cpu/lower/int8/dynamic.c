@@ -57,6 +57,9 @@ static bool dynamic_accept(const Node *node, Reason *reason) {
     if (rush_dtype_size(integers_of(node)->dtype) != 1)
         return decline(reason, "no kernel for %s of %s", node->op_name,
                        rush_dtype_name(integers_of(node)->dtype));
+    if (x->dtype == RUSH_F32 &&
+        (node->inputs[1]->dtype != RUSH_F32 || node->inputs[2]->dtype != RUSH_I32))
+        return decline(reason, "its scales are float64, or its zero points are real");
     const Attr *block = rush_attr_find(node, "block");
     bool whole = true, by_row = true;
     for (int axis = 0; axis < (int)block->count; axis++) {

@@ -1,0 +1,29 @@
+/* Matrix products of float64, int32 and int64, whose weights are not packed ahead of time. */
+#pragma once
+
+#include "backends/cpu/kernels/dispatch.h"
+
+/* to += a @ panel. Strides are in elements, and integers wrap around. */
+typedef struct PanelProduct {
+    void *to;
+    const void *a;
+    void *panel; /* `depth` rows of `panel_bytes`, with room for up to three more */
+    int64_t to_stride, a_stride;
+    int64_t rows, columns, depth;
+} PanelProduct;
+
+typedef struct PlainProduct {
+    void (*multiply)(const PanelProduct *product);
+    /* *to += a . b */
+    void (*dot)(void *to, const void *a, const void *b, int64_t depth);
+} PlainProduct;
+
+typedef struct PlainProductKernels {
+    int64_t panel_bytes;
+    PlainProduct f64, i32, i64;
+    /* As i32.multiply, where `a` is int8, and the panel's values would fit that too. It spoils the
+     * panel, and reads up to 3 bytes past a row of `a`. NULL without byte dot products. */
+    void (*multiply_bytes)(const PanelProduct *product);
+} PlainProductKernels;
+
+ISA_DECLARE(PlainProductKernels, plain_product_kernels);

@@ -109,6 +109,21 @@ def is_pointwise(op, call):
     return shapes == [ramp.shape, ()] and torch.allclose(whole[1, 2], part, equal_nan=True)
 
 
+def wraps_before_it_casts(name):
+    """True if bytes give bytes, which the `out=` form will also cast into floats."""
+    stem, _, overload = name.partition(".")
+    op, out = overloads()[name], overloads().get(f"{stem}.{overload}_out".replace("default_", ""))
+    if not out or name.startswith("_") or any("List" in str(a.type) for a in arguments_of(name)):
+        return False
+    for call in made_up_calls(op, torch.uint8):
+        call = {key: x * 200 if torch.is_tensor(x) else x for key, x in call.items()}
+        result = attempt(op, call)
+        if getattr(result, "dtype", None) == torch.uint8:
+            wide = attempt(out, call | {"out": torch.empty(result.shape, dtype=torch.float64)})
+            return wide is not None and torch.equal(wide, result.double())
+    return False
+
+
 @functools.cache
 def promotion(name):
     """What an operator computes in, before its result is cast into the tensor that takes it."""
@@ -118,7 +133,7 @@ def promotion(name):
     if takes_dtype or torch.Tag.nondeterministic_seeded in op.tags:
         return "TARGET"
     if not is_pointwise(op, calls[0]):
-        return "TARGET"
+        return "OF_TENSORS" if wraps_before_it_casts(name) else "TARGET"
     of_floats, of_integers = (getattr(attempt(op, call), "dtype", None) for call in calls)
     if of_floats not in (torch.float32, None):
         return "TARGET"

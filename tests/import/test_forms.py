@@ -144,3 +144,20 @@ def test_foreach():
         )
 
     check(model, torch.randn(2, 3), torch.randn(4, dtype=torch.float64), torch.arange(3))
+
+
+def test_integers_wrap_before_they_are_cast_into_a_wider_out():
+    def model(x, mask):
+        def into(*shape):
+            return torch.empty(shape, dtype=torch.float64)
+
+        return (
+            torch.diff(x, n=2, out=into(1)),
+            torch.diff(mask, n=2, out=into(1)),
+            torch.outer(x, x, out=into(3, 3)),
+            torch.kron(x, x, out=into(9)),
+            torch.addr(x, x, x, alpha=2, out=into(3, 3)),
+            torch.addr(mask, mask, mask, beta=3, alpha=2, out=into(3, 3)),
+        )
+
+    check(model, torch.tensor([200, 3, 100], dtype=torch.uint8), torch.tensor([True, False, True]))

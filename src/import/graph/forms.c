@@ -7,16 +7,17 @@
 
 enum FormFlags {
     /* What is computed in, before the result is cast into the tensor that takes it. */
-    TARGET = 0,        /* that tensor's dtype */
-    PROMOTED = 1 << 0, /* the operands' common dtype */
-    FLOATED = 1 << 1,  /* the same, or float32 if that is no float */
+    TARGET = 0,          /* that tensor's dtype */
+    PROMOTED = 1 << 0,   /* the operands' common dtype */
+    FLOATED = 1 << 1,    /* the same, or float32 if that is no float */
+    OF_TENSORS = 1 << 2, /* as PROMOTED, but numbers take no part */
 
-    FOREACH = 1 << 2,  /* one call for each element of its lists */
-    RESHAPES = 1 << 3, /* changes how its tensor is seen, and none of the elements */
+    FOREACH = 1 << 3,  /* one call for each element of its lists */
+    RESHAPES = 1 << 4, /* changes how its tensor is seen, and none of the elements */
 
     /* It has a regular form, which needs no row: `abs_.default`; `abs.out` or `add.Scalar_out`. */
-    IN_PLACE = 1 << 4,
-    OUT = 1 << 5,
+    IN_PLACE = 1 << 5,
+    OUT = 1 << 6,
 };
 
 typedef struct OverloadForm {
@@ -138,7 +139,7 @@ static bool can_cast(Dtype from, Dtype to) {
 /* What the functional overload would have given. An argument that cannot be cast to the target had
  * no part in that, or PyTorch would have refused the call. */
 static Dtype natural_dtype(Call *c, unsigned flags, Dtype target) {
-    if (!(flags & (PROMOTED | FLOATED)))
+    if (!(flags & (PROMOTED | FLOATED | OF_TENSORS)))
         return target;
     const char *leader = NULL;
     Dtype dtype = target;
@@ -148,7 +149,7 @@ static Dtype natural_dtype(Call *c, unsigned flags, Dtype target) {
     json_array_foreach(GET(c->node, "inputs"), i, input) {
         const char *name = name_of(input);
         Dtype own = operand_dtype(c, GET(input, "arg"));
-        if (!own || !can_cast(own, target))
+        if (!own || !can_cast(own, target) || ((flags & OF_TENSORS) && arg_is_number(c, name)))
             continue;
         Dtype common = common_dtype(c, leader ? leader : name, name);
         if (!leader || common != common_dtype(c, leader, leader) ||

@@ -79,6 +79,7 @@ def axes(x):
         *(torch.searchsorted(x.sort().values, x), torch.cdist(x, x, 1), torch.pdist(x[0, 0])),
         *(*x.topk(2), x.softmax(1), x.log_softmax(3), F.layer_norm(x, [5]), F.rms_norm(x, [5])),
         *(F.group_norm(x, 2), torch.cat([x, x], 2), torch.view_as_real(torch.fft.fft(x + 0j))),
+        torch.fft.irfft2(torch.fft.rfft2(x, norm="ortho")),
         *(
             F.pad(x, (1, 2, 0, 1), mode)
             for mode in ("constant", "reflect", "replicate", "circular")

@@ -8,6 +8,9 @@
 /* clang-format off */
 #define FUSIONS(X) \
     X(gated_conv, elementwise) \
+    X(complex_product, elementwise) \
+    X(complex_parts, concat) \
+    X(reduced_terms, elementwise) \
     X(strips, conv) \
     X(dynamic_matmul, dynamic) \
     X(sibling_matmuls, block_matmul)

@@ -30,8 +30,6 @@
     X(clamp, PLAIN, elementwise) \
     X(select, PLAIN, elementwise) \
     X(convert, PLAIN, elementwise) \
-    X(reduce, PLAIN, reduce) \
-    X(scan, PLAIN, scan) \
     X(softmax, PLAIN, softmax) \
     X(layer_norm, PLAIN, layer_norm) \
     X(group_norm, PLAIN, group_norm) \
@@ -54,6 +52,13 @@
     X(grid_sample, PLAIN, grid_sample) \
     X(roi_align, PLAIN, regions) \
     X(roi_pool, PLAIN, regions) \
+    /* reduce/ */ \
+    X(reduce, PLAIN, reduce) \
+    X(scan, PLAIN, scan) \
+    /* complex/ */ \
+    X(fft, PLAIN, fft) \
+    X(rfft, PLAIN, fft) \
+    X(irfft, PLAIN, fft) \
     /* int8/ */ \
     X(quantize, PLAIN, dynamic) \
     X(dequantize, PLAIN, dynamic) \

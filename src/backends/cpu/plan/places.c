@@ -111,7 +111,8 @@ static Ref callers_buffer(const Planner *p, const Value *value, Strided where) {
     for (int i = 0; i < MAX_VIEWS && !p->values[value->id].output; i++) {
         const Node *view = plan_sole_reader(p, value);
         if (!view ||
-            (view->op != &op_reshape && view->op != &op_permute && view->op != &op_reinterpret) ||
+            (view->op != &op_reshape && view->op != &op_permute && view->op != &op_reinterpret &&
+             view->op != &op_bitcast) ||
             !strided_view(view, &where, &where))
             break;
         value = view->outputs[0];

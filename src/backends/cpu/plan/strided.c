@@ -46,7 +46,28 @@ bool strided_is(const Strided *where, const Value *value, Storage order) {
     return strided_agree(where, &dense, value, fixed_axes(value, order));
 }
 
+/* A complex number is aligned as its parts are, but is kept at a multiple of its size. */
+static bool strided_bitcast(const Node *node, Strided where, Strided *output) {
+    const Value *x = node->inputs[0], *y = node->outputs[0];
+    bool joins = dtype_is_complex(y->dtype);
+    int last = x->rank - 1;
+    if (x->dtype == y->dtype || dtype_part(x->dtype) != dtype_part(y->dtype) ||
+        (x->shape[last] != 1 && where.strides[last] != 1) ||
+        where.at.offset % (int64_t)rush_dtype_size(y->dtype))
+        return false;
+    for (int axis = 0; axis < last; axis++) {
+        if (joins && x->shape[axis] != 1 && where.strides[axis] % 2)
+            return false;
+        where.strides[axis] = joins ? where.strides[axis] / 2 : where.strides[axis] * 2;
+    }
+    where.strides[last] = 1;
+    *output = where;
+    return true;
+}
+
 bool strided_view(const Node *node, const Strided *input, Strided *output) {
+    if (node->op == &op_bitcast)
+        return strided_bitcast(node, *input, output);
     View from = strided_to_view(input), to = {0};
     if (!node_view(node, &from, &to))
         return false;

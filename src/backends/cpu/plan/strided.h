@@ -39,7 +39,8 @@ Strided strided_rows(Ref at, const Value *value, unsigned inner);
 Strided strided_like(const Value *value, const Strided *like);
 /* The strides of `value`, broadcast to `rank` axes. */
 Strided strided_broadcast(Strided where, const Value *value, int rank);
-/* As node_view. `output` may be `input`. */
+/* As node_view, and also for a bitcast between complex numbers and their pairs of parts. `output`
+ * may be `input`. */
 bool strided_view(const Node *node, const Strided *input, Strided *output);
 /* The axes whose strides an order fixes, as a bit mask. */
 unsigned fixed_axes(const Value *value, Storage order);

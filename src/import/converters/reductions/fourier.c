@@ -1,15 +1,7 @@
 /* Fourier transforms. */
 #include "import/graph/converter.h"
 #include "import/sizes/numbers.h"
-
-#include <math.h>
-
-/* Up to this length a real transform is a product with a constant matrix. That is more arithmetic
- * than an FFT, but in the kernel that every backend runs best. */
-enum { LONGEST_PRODUCT = 1024 };
-
-/* In the order of ATen's `normalization` argument. */
-typedef enum FftScaling { UNSCALED, BY_ROOT, BY_LENGTH } FftScaling;
+#include "ops/reductions/fft.h"
 
 static Size half_spectrum(Builder *b, Size length) {
     return size_add(b, size_div(b, length, SIZE(2)), SIZE(1));
@@ -25,57 +17,22 @@ static Value *times(Builder *b, Value *x, Value *factors) {
     return build_mul(b, x, build_convert(b, factors, x->dtype));
 }
 
-static Value *scale(Builder *b, Value *x, FftScaling scaling, Size length) {
-    if (scaling == UNSCALED)
-        return x;
-    Value *count = number_convert(b, size_value(b, length), dtype_part(x->dtype));
-    return times(b, x, number_unary(b, scaling == BY_ROOT ? "rsqrt" : "reciprocal", count));
-}
+#define FFT_ATTRS A_INT("axis", axis), A_INT("inverse", inverse), A_INT("scaling", scaling)
 
-static Value *complex_to_complex(Builder *b, Value *x, int axis, bool inverse) {
-    return build(b, &op_fft, IN(build_convert(b, x, dtype_complex(x->dtype))),
-                 ATTRS(A_INT("axis", axis), A_INT("inverse", inverse)));
-}
-
-/* A row of cosines and a row of sines for each frequency. */
-static Value *fourier_basis(Builder *b, int64_t length, bool inverse) {
-    int64_t shape[] = {2 * (length / 2 + 1), length};
-    float *basis = arena_data(b->arena, (size_t)(shape[0] * length) * sizeof *basis);
-    for (int64_t row = 0; basis && row < shape[0]; row += 2) {
-        for (int64_t i = 0; i < length; i++) {
-            int64_t turn = row / 2 * i % length;
-            double angle = (inverse ? 2 : -2) * M_PI * (double)turn / (double)length;
-            basis[row * length + i] = (float)cos(angle);
-            basis[(row + 1) * length + i] = 2 * turn % length ? (float)sin(angle) : 0;
-        }
-    }
-    return build_constant(b, RUSH_F32, shape, 2, basis);
+static Value *complex_to_complex(Builder *b, Value *x, int axis, bool inverse, FftScaling scaling) {
+    return build(b, &op_fft, IN(build_convert(b, x, dtype_complex(x->dtype))), ATTRS(FFT_ATTRS));
 }
 
 /* The frequencies from 0 to half the length. */
-static Value *real_to_complex(Builder *b, Value *x, int axis, bool inverse) {
-    Size length = size_of(b, x, axis);
-    if (length.n < 1 || length.n > LONGEST_PRODUCT || x->dtype == RUSH_F64)
-        return build_head(b, complex_to_complex(b, x, axis, inverse), axis,
-                          half_spectrum(b, length));
-    int last = x->rank - 1;
-    Value *rows = build_transpose(b, build_convert(b, x, RUSH_F32), axis, last);
-    rows = last == 0 ? build_unsqueeze(b, rows, 0) : rows;
-    Value *y = build_linear(b, rows, fourier_basis(b, length.n, inverse), NULL);
-    y = build_bits_as(b, y, RUSH_C64);
-    return build_transpose(b, last == 0 ? build_squeeze(b, y, 0) : y, axis, last);
+static Value *real_to_complex(Builder *b, Value *x, int axis, bool inverse, FftScaling scaling) {
+    x = build_convert(b, x, dtype_part(dtype_complex(x->dtype)));
+    return build(b, &op_rfft, IN(x), ATTRS(FFT_ATTRS));
 }
 
-/* A frequency's missing twin adds as much again to the real part. 0 and length / 2 have none. */
-static Value *complex_to_real(Builder *b, Value *x, int axis, Size length, bool inverse) {
-    Size half = half_spectrum(b, length);
-    Value *doubled = build_by(b, "mul", build_iota(b, half), 2);
-    Value *has_twin =
-        build_by(b, "ne", build_binary(b, "remainder", doubled, size_value(b, length)), 0);
-    Value *weights = build_by(b, "add", build_convert(b, has_twin, dtype_part(x->dtype)), 1);
-    x = times(b, fit_length(b, x, axis, half), build_along(b, weights, axis, x->rank));
-    x = complex_to_complex(b, fit_length(b, x, axis, length), axis, inverse);
-    return build_part(b, x, 0);
+static Value *complex_to_real(Builder *b, Value *x, int axis, Size length, bool inverse,
+                              FftScaling scaling) {
+    return build(b, &op_irfft, IN(fit_length(b, x, axis, half_spectrum(b, length))),
+                 ATTRS(FFT_ATTRS, attr_size(b, "length", length)));
 }
 
 typedef struct Transform {
@@ -93,19 +50,16 @@ static Value *transform(Call *c, Value *x, const Transform *t) {
     bool to_real = !dtype_is_complex(c->dtype);
     if (to_real)
         x = build_convert(b, x, dtype_complex(c->dtype));
-    Size total = SIZE(1);
-    for (size_t i = 0; i <= last; i++) {
-        total = size_mul(b, total, t->lengths[i]);
-        if (!to_real || i < last)
-            x = fit_length(b, x, (int)t->axes.items[i], t->lengths[i]);
-    }
+    for (size_t i = 0; i < t->axes.count - to_real; i++)
+        x = fit_length(b, x, (int)t->axes.items[i], t->lengths[i]);
+    int axis = (int)t->axes.items[last];
     if (t->halved && !to_real)
-        x = real_to_complex(b, x, (int)t->axes.items[last], t->inverse);
+        x = real_to_complex(b, x, axis, t->inverse, t->scaling);
     for (size_t i = 0; i < t->axes.count - t->halved; i++)
-        x = complex_to_complex(b, x, (int)t->axes.items[i], t->inverse);
+        x = complex_to_complex(b, x, (int)t->axes.items[i], t->inverse, t->scaling);
     if (to_real)
-        x = complex_to_real(b, x, (int)t->axes.items[last], t->lengths[last], t->inverse);
-    return as_result(c, scale(b, x, t->scaling, total));
+        x = complex_to_real(b, x, axis, t->lengths[last], t->inverse, t->scaling);
+    return as_result(c, x);
 }
 
 enum { INVERSE = 1, HALVED = 2 };
@@ -116,7 +70,7 @@ static Value *primitive(Call *c) {
     Transform t = {.axes = arg_axes(c, "dim", x->rank),
                    .inverse = !arg_bool(c, "forward", !(c->row->option & INVERSE)),
                    .halved = arg_bool(c, "onesided", c->row->option & HALVED),
-                   .scaling = (FftScaling)arg_int(c, "normalization", UNSCALED)};
+                   .scaling = (FftScaling)arg_int(c, "normalization", FFT_UNSCALED)};
     for (size_t i = 0; i < t.axes.count; i++) {
         t.lengths[i] = size_of(c->b, x, (int)t.axes.items[i]);
         if (i + 1 == t.axes.count)
@@ -150,9 +104,9 @@ static Value *function(Call *c) {
             t.lengths[i] = size_mul(b, size_sub(b, t.lengths[i], SIZE(1)), SIZE(2));
     }
     const char *norm = arg_text(c, "norm", "backward");
-    t.scaling = strcmp(norm, "ortho") == 0                     ? BY_ROOT
-                : (strcmp(norm, "backward") == 0) == t.inverse ? BY_LENGTH
-                                                               : UNSCALED;
+    t.scaling = strcmp(norm, "ortho") == 0                     ? FFT_BY_ROOT
+                : (strcmp(norm, "backward") == 0) == t.inverse ? FFT_BY_LENGTH
+                                                               : FFT_UNSCALED;
     return transform(c, x, &t);
 }
 
@@ -226,20 +180,32 @@ static Value *stft(Call *c) {
                       dtype_is_complex(x->dtype) ? dtype_complex(c->dtype) : framing.window->dtype);
     bool halved = arg_bool(c, "onesided", !dtype_is_complex(x->dtype));
     x = times(b, build_unfold(b, x, time, SIZE(framing.length), SIZE(framing.hop)), framing.window);
-    x = (halved ? real_to_complex : complex_to_complex)(b, x, time + 1, false);
-    x = scale(b, x, arg_bool(c, "normalized", false) ? BY_ROOT : UNSCALED, SIZE(framing.length));
+    FftScaling scaling = arg_bool(c, "normalized", false) ? FFT_BY_ROOT : FFT_UNSCALED;
+    x = (halved ? real_to_complex : complex_to_complex)(b, x, time + 1, false, scaling);
     x = build_transpose(b, x, time, time + 1);
     return dtype_is_complex(c->dtype) ? x : build_as_pairs(b, x);
 }
 
-/* Adds [..., frames, length] into [..., total] at `positions`. */
-static Value *overlap(Builder *b, Value *frames, Value *positions, Size total) {
-    int axis = frames->rank > 2 ? frames->rank - 2 : 0;
-    Size shape[MAX_RANK];
+/* Adds [..., frames, length], each a hop after the one before, into [..., total]. Cut into pieces
+ * of one hop, those that meet lie on a diagonal. */
+static Value *overlap(Builder *b, Value *frames, const Framing *framing, Size total) {
+    int time = frames->rank - 2;
+    int64_t hop = framing->hop, pieces = (framing->length - 1) / hop + 1;
+    Size before[MAX_RANK] = {0}, after[MAX_RANK] = {0}, shape[MAX_RANK + 1], strides[MAX_RANK + 1];
+    before[time] = after[time] = SIZE(pieces - 1);
+    after[time + 1] = SIZE(pieces * hop - framing->length);
+    Value *padded = build_pad(b, "constant", frames, NULL, before, after);
     sizes_of(b, frames, shape);
-    shape[axis] = total;
-    Value *zeros = build_zeros(b, frames->dtype, shape, axis + 1);
-    return build_add_at(b, zeros, axis, positions, frames);
+    strides_of(b, padded, strides);
+    shape[time] = size_add(b, shape[time], SIZE(pieces - 1));
+    shape[time + 1] = SIZE(pieces);
+    strides[time + 1] = SIZE((pieces - 1) * hop);
+    shape[time + 2] = SIZE(hop);
+    strides[time + 2] = SIZE(1);
+    Value *diagonals = build_strided(b, padded, shape, strides, time + 3, strides[time + 1]);
+    Value *sums = build_reduce(b, "sum", diagonals, 1U << (time + 1), false);
+    shape[time] = size_mul(b, shape[time], SIZE(hop));
+    return build_head(b, build_reshape(b, sums, shape, time + 1), time, total);
 }
 
 static Value *istft(Call *c) {
@@ -247,17 +213,22 @@ static Value *istft(Call *c) {
     Value *x = arg_as(c, "self", dtype_complex(c->dtype));
     Framing framing = framing_of(c);
     int time = x->rank - 2;
+    if (!require(c, time == 0 || time == 1, "its spectrum must have two or three axes") ||
+        !require(c, framing.hop > 0 && framing.hop <= framing.length,
+                 "`hop_length` must be from 1 to `win_length`"))
+        return x;
     Size length = SIZE(framing.length), hop = SIZE(framing.hop);
     x = build_transpose(b, x, time, time + 1);
-    x = dtype_is_complex(c->dtype) ? complex_to_complex(b, x, time + 1, true)
-                                   : complex_to_real(b, x, time + 1, length, true);
-    x = scale(b, x, arg_bool(c, "normalized", false) ? BY_ROOT : BY_LENGTH, length);
+    FftScaling scaling = arg_bool(c, "normalized", false) ? FFT_BY_ROOT : FFT_BY_LENGTH;
+    x = dtype_is_complex(c->dtype) ? complex_to_complex(b, x, time + 1, true, scaling)
+                                   : complex_to_real(b, x, time + 1, length, true, scaling);
 
-    Size steps = size_sub(b, size_of(b, x, time), SIZE(1));
-    Size total = size_add(b, size_mul(b, steps, hop), length);
-    Value *positions = build_unfold(b, build_iota(b, total), 0, length, hop);
-    Value *signal = overlap(b, times(b, x, framing.window), positions, total);
-    Value *envelope = overlap(b, times(b, framing.window, framing.window), positions, total);
+    Size frames = size_of(b, x, time);
+    Size total = size_add(b, size_mul(b, size_sub(b, frames, SIZE(1)), hop), length);
+    Value *signal = overlap(b, times(b, x, framing.window), &framing, total);
+    Value *squares = times(b, framing.window, framing.window);
+    Value *envelope =
+        overlap(b, build_expand(b, squares, (Size[]){frames, length}, 2), &framing, total);
 
     Size edge = SIZE(arg_bool(c, "center", true) ? framing.length / 2 : 0);
     Size wanted = arg_size(c, "length", size_sub(b, total, SIZE(2 * edge.n)));
@@ -275,18 +246,19 @@ static Value *istft(Call *c) {
 
 const Converter fourier_converters[] = {
     {OPS("aten._fft_c2c.default"), primitive, "fft"},
-    {OPS("aten._fft_r2c.default"), primitive, "fft matmul", NULL, HALVED},
-    {OPS("aten._fft_c2r.default"), primitive, "fft", NULL, HALVED | INVERSE},
+    {OPS("aten._fft_r2c.default"), primitive, "rfft", NULL, HALVED},
+    {OPS("aten._fft_c2r.default"), primitive, "irfft", NULL, HALVED | INVERSE},
     {OPS(EACH_RANK("fft")), function, "fft"},
     {OPS(EACH_RANK("ifft")), function, "fft", NULL, INVERSE},
-    {OPS(EACH_RANK("rfft"), EACH_RANK("hfft")), function, "fft matmul", NULL, HALVED},
-    {OPS(EACH_RANK("irfft"), EACH_RANK("ihfft")), function, "fft matmul", NULL, HALVED | INVERSE},
+    {OPS(EACH_RANK("rfft"), EACH_RANK("hfft")), function, "fft rfft irfft", NULL, HALVED},
+    {OPS(EACH_RANK("irfft"), EACH_RANK("ihfft")), function, "fft rfft irfft", NULL,
+     HALVED | INVERSE},
     {OPS("aten.fft_fftshift.default"), shift, "slice concat"},
     {OPS("aten.fft_ifftshift.default"), shift, "slice concat", NULL, INVERSE},
     {OPS("aten.fft_fftfreq.default"), frequencies, "iota binary select convert"},
     {OPS("aten.fft_rfftfreq.default"), frequencies, "iota binary convert", NULL, HALVED},
-    {OPS("aten.stft.default"), stft, "strided fft matmul"},
-    {OPS("aten.stft.center"), stft, "pad strided fft matmul", NULL, true},
-    {OPS("aten.istft.default"), istft, "fft index_put"},
+    {OPS("aten.stft.default"), stft, "strided rfft"},
+    {OPS("aten.stft.center"), stft, "pad strided rfft", NULL, true},
+    {OPS("aten.istft.default"), istft, "irfft pad strided reduce"},
     {0},
 };

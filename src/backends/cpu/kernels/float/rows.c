@@ -107,6 +107,45 @@ DEFINE_FOLD(sum, FOLD_SUM)
 DEFINE_FOLD(max, FOLD_MAX)
 DEFINE_FOLD(min, FOLD_MIN)
 
+static double sum_squares(const float *x, int64_t count) {
+    return fold_terms(FOLD_SUM, SQUARED_DISTANCE, NULL, x, count, 0);
+}
+
+/* Each row is folded to a vector, and a square of those is transposed. */
+INLINE void fold_short_as(Fold fold, FoldTerm term, float *to, const float *x, int64_t count,
+                          ShortRows rows) {
+    int64_t tail = min_int(rows.length, (rows.length + LANES - 1) % LANES + 1);
+    int64_t whole = rows.length - tail;
+    for (int64_t first = 0; first < count; first += LANES) {
+        Vec square[LANES];
+        for (int64_t j = 0; j < LANES; j++) {
+            const float *row = x + min_int(first + j, count - 1) * rows.stride;
+            Vec total =
+                vec_first(term_of(term, vec_load_part(row + whole, tail), 0), tail, identity(fold));
+            for (int64_t i = 0; i < whole; i += LANES)
+                total = combine(fold, total, term_of(term, vec_load(row + i), 0));
+            square[j] = total;
+        }
+        vec_transpose(square);
+        Vec total = vec_splat(identity(fold));
+        UNROLL for (int j = 0; j < LANES; j++) total = combine(fold, total, square[j]);
+        vec_store_part(to + first, fold == FOLD_SUM ? total / rows.divisor : total,
+                       min_int(LANES, count - first));
+    }
+}
+
+static void fold_short(float *to, const float *x, int64_t count, const ShortRows *rows) {
+    assert(rows->length >= 0 && rows->length <= LONGEST_SHORT_ROW);
+    if (rows->squared)
+        fold_short_as(FOLD_SUM, SQUARED_DISTANCE, to, x, count, *rows);
+    else if (rows->fold == FOLD_SUM)
+        fold_short_as(FOLD_SUM, PLAIN, to, x, count, *rows);
+    else if (rows->fold == FOLD_MAX)
+        fold_short_as(FOLD_MAX, PLAIN, to, x, count, *rows);
+    else
+        fold_short_as(FOLD_MIN, PLAIN, to, x, count, *rows);
+}
+
 /* (x - center) * scale * weight + bias, for one vector. */
 INLINE void affine_part(float *to, const float *x, int64_t i, int64_t part, float center,
                         float scale, const float *weight, const float *bias) {
@@ -139,6 +178,33 @@ static void softmax(float *to, const float *x, int64_t count, bool log) {
     affine(to, to, count, logf(sum / EXP_GAIN), 1, NULL, NULL);
 }
 
+static void softmax_across(float *to, int64_t to_stride, const float *x, int64_t stride,
+                           int64_t count, int64_t columns, bool log) {
+    assert(count > 0 && columns <= SOFTMAX_STRIP);
+    float largest[SOFTMAX_STRIP] = {0}, sums[SOFTMAX_STRIP] = {0};
+    max_window(largest, x, columns, &(PixelWindow){1, 0, count, stride}, 1);
+    for (int64_t i = 0; i < count; i++) {
+        for (int64_t c = 0; c < columns; c += LANES) {
+            int64_t part = min_int(LANES, columns - c);
+            Vec distance = vec_load_some(x + i * stride + c, part) - vec_load(largest + c);
+            Vec power = vec_exp_raised(distance);
+            vec_store(sums + c, vec_load(sums + c) + power);
+            vec_store_part(to + i * to_stride + c, log ? distance : power, part);
+        }
+    }
+    for (int64_t c = 0; log && c < columns; c++)
+        sums[c] = logf(sums[c] / EXP_GAIN);
+    for (int64_t c = 0; !log && c < columns; c += LANES)
+        vec_store(sums + c, 1 / vec_load(sums + c));
+    for (int64_t i = 0; i < count; i++, to += to_stride) {
+        for (int64_t c = 0; c < columns; c += LANES) {
+            int64_t part = min_int(LANES, columns - c);
+            Vec y = vec_load_some(to + c, part), term = vec_load(sums + c);
+            vec_store_part(to + c, log ? y - term : y * term, part);
+        }
+    }
+}
+
 static void layer_norm(float *to, const float *x, int64_t count, const Normalization *n) {
     assert(are_same_or_apart(to, x, count));
     float mean = n->rms ? 0 : (float)(sum_row(x, count) / (double)count);
@@ -152,22 +218,51 @@ static void layer_norm(float *to, const float *x, int64_t count, const Normaliza
         affine(to, x, count, mean, scale, n->weight, n->bias);
 }
 
-/* Welford's method, which reads each pixel once and in order. */
-static void moments(float *to, const float *x, int64_t pixels, int64_t channels) {
-    assert(pixels >= 0 && channels > 0);
-    float *means = to, *spreads = to + channels;
-    memset(to, 0, (size_t)(2 * channels) * sizeof *to);
-    for (int64_t i = 0; i < pixels; i++, x += channels) {
-        Vec weight = vec_splat(1 / (float)(i + 1));
-        for (int64_t c = 0; c < channels; c += LANES) {
-            int64_t part = min_int(LANES, channels - c);
-            Vec value = vec_load_some(x + c, part), mean = vec_load_some(means + c, part);
-            Vec distance = value - mean;
-            mean = vec_fma(distance, weight, mean);
-            vec_store_part(means + c, mean, part);
-            vec_store_part(spreads + c,
-                           vec_fma(distance, value - mean, vec_load_some(spreads + c, part)), part);
+/* `vectors` of channels, of which the last has `part` lanes. Sums are measured from the first
+ * pixel, so that a large offset costs them no precision. */
+INLINE void moments_strip(float *to, const float *x, int64_t pixels, int64_t channels, int vectors,
+                          int64_t part) {
+    Vec means[WIDTH], sums[WIDTH] = {0}, spreads[WIDTH] = {0};
+    UNROLL for (int64_t j = 0; j < vectors; j++) means[j] = vec_load_some(x + j * LANES, part);
+    for (int64_t i = 1; i < pixels; i++) {
+        UNROLL for (int64_t j = 0; j < vectors; j++) sums[j] +=
+            vec_load_some(x + i * channels + j * LANES, part) - means[j];
+    }
+    UNROLL for (int j = 0; j < vectors; j++) means[j] += sums[j] / (float)pixels;
+    for (int64_t i = 0; i < pixels; i++) {
+        UNROLL for (int64_t j = 0; j < vectors; j++) {
+            Vec distance = vec_load_some(x + i * channels + j * LANES, part) - means[j];
+            spreads[j] = vec_fma(distance, distance, spreads[j]);
         }
+    }
+    UNROLL for (int64_t j = 0; j < vectors; j++) {
+        vec_store_part(to + j * LANES, means[j], part);
+        vec_store_part(to + channels + j * LANES, spreads[j], part);
+    }
+}
+
+static void moments(float *to, const float *x, int64_t pixels, int64_t channels) {
+    assert(pixels > 0 && channels > 0);
+    int64_t c = 0;
+    for (; c + (int64_t)WIDTH * LANES <= channels; c += (int64_t)WIDTH * LANES)
+        moments_strip(to + c, x + c, pixels, channels, WIDTH, LANES);
+    for (; c < channels; c += LANES)
+        moments_strip(to + c, x + c, pixels, channels, 1, min_int(LANES, channels - c));
+}
+
+static void row_moments(const float *x, int64_t count, double *mean, double *spread) {
+    assert(count > 0);
+    *mean = sum_row(x, count) / (double)count;
+    *spread = fold_terms(FOLD_SUM, SQUARED_DISTANCE, NULL, x, count, (float)*mean);
+}
+
+static void standardize_row(float *to, const float *x, int64_t count, float mean, float scale,
+                            float shift) {
+    assert(are_same_or_apart(to, x, count));
+    for (int64_t i = 0; i < count; i += LANES) {
+        int64_t part = min_int(LANES, count - i);
+        Vec centered = vec_load_some(x + i, part) - mean;
+        vec_store_part(to + i, vec_fma(centered, vec_splat(scale), vec_splat(shift)), part);
     }
 }
 
@@ -189,8 +284,13 @@ static void standardize(float *to, const float *x, int64_t pixels, int64_t chann
 const RowKernels ISA_NAME(row_kernels) = {
     .fold_row = {sum_row, max_row, min_row},
     .fold_window = {sum_window, max_window, min_window},
+    .sum_squares = sum_squares,
+    .fold_short = fold_short,
     .softmax = softmax,
+    .softmax_across = softmax_across,
     .layer_norm = layer_norm,
     .moments = moments,
+    .row_moments = row_moments,
+    .standardize_row = standardize_row,
     .standardize = standardize,
 };

@@ -1,12 +1,13 @@
-/* Channels-last: the moments of each channel in each block of pixels, then those of each group,
- * then the result. */
+/* A row-major operand is normalized a group at a time. Any other is read channels-last: the moments
+ * of each channel in each block of pixels, then those of each group, then the result. */
 #include "backends/cpu/kernels/float/rows.h"
 #include "backends/cpu/lower/epilogue.h"
 #include "backends/cpu/plan/lowering.h"
 
 #include <math.h>
 
-enum { BLOCK_PIXELS = 64 };
+/* Pixels of few channels are taken several at a time, as one of about FULL_PIXEL. */
+enum { BLOCK_PIXELS = 64, FULL_PIXEL = 64 };
 
 typedef struct GroupNorm {
     const RowKernels *kernels;
@@ -14,6 +15,7 @@ typedef struct GroupNorm {
     Ref moments; /* [batch, blocks, mean and spread, channels] */
     Ref terms;   /* [batch, 3, channels]: see RowKernels.standardize */
     int64_t batch, blocks, pixels, channels, groups;
+    int64_t own_channels; /* of the operand, which `channels` may repeat */
     double epsilon;
     void (*activation)(float *to, const float *from, int64_t count);
 } GroupNorm;
@@ -38,27 +40,33 @@ static void moments_task(const void *args, const Worker *w) {
 static void terms_task(const void *args, const Worker *w) {
     const GroupNorm *g = args;
     const float *weight = ref_data(w, g->weight), *bias = ref_data(w, g->bias);
-    const float *moments =
-        (const float *)ref_data(w, g->moments) + w->first * g->blocks * 2 * g->channels;
-    float *terms = (float *)ref_data(w, g->terms) + w->first * 3 * g->channels;
-    int64_t width = g->channels / g->groups;
-    for (int64_t first = 0; first < g->channels; first += width) {
+    int64_t width = g->own_channels / g->groups, repeats = g->channels / g->own_channels;
+    for (int64_t unit = w->first; unit < w->end; unit++) {
+        int64_t image = unit / g->groups, first = unit % g->groups * width;
+        const float *moments =
+            element_at(w, g->moments, RUSH_F32, image * g->blocks * 2 * g->channels);
         /* Measured from one of the means, so that a large offset does not cancel. */
-        double origin = moments[first], sum = 0, squares = 0, count = (double)(g->pixels * width);
+        double origin = moments[first], sum = 0, squares = 0;
         for (int64_t block = 0; block < g->blocks; block++) {
             const float *mean = moments + block * 2 * g->channels;
             double pixels = (double)min_int(BLOCK_PIXELS, g->pixels - block * BLOCK_PIXELS);
-            for (int64_t c = first; c < first + width; c++) {
-                double distance = mean[c] - origin;
-                sum += pixels * distance;
-                squares += pixels * distance * distance + mean[g->channels + c];
+            for (int64_t start = first; start < g->channels; start += g->own_channels) {
+                for (int64_t c = start; c < start + width; c++) {
+                    double distance = mean[c] - origin;
+                    sum += pixels * distance;
+                    squares += pixels * distance * distance + mean[g->channels + c];
+                }
             }
         }
+        double count = (double)(g->pixels * repeats * width);
         double scale = 1 / sqrt((squares - sum * sum / count) / count + g->epsilon);
-        for (int64_t c = first; c < first + width; c++) {
-            terms[c] = (float)(origin + sum / count);
-            terms[g->channels + c] = (float)(weight ? scale * weight[c] : scale);
-            terms[2 * g->channels + c] = bias ? bias[c] : 0;
+        float *terms = element_at(w, g->terms, RUSH_F32, image * 3 * g->channels);
+        for (int64_t i = 0; i < repeats; i++, terms += g->own_channels) {
+            for (int64_t c = first; c < first + width; c++) {
+                terms[c] = (float)(origin + sum / count);
+                terms[g->channels + c] = (float)(weight ? scale * weight[c] : scale);
+                terms[2 * g->channels + c] = bias ? bias[c] : 0;
+            }
         }
     }
 }
@@ -74,6 +82,43 @@ static void standardize_task(const void *args, const Worker *w) {
         if (g->activation)
             g->activation(out, out, pixels * g->channels);
     }
+}
+
+static void groups_task(const void *args, const Worker *w) {
+    const GroupNorm *g = args;
+    const float *weight = ref_data(w, g->weight), *bias = ref_data(w, g->bias);
+    int64_t width = g->channels / g->groups, count = width * g->pixels;
+    for (int64_t unit = w->first; unit < w->end; unit++) {
+        const float *x = element_at(w, g->x, RUSH_F32, unit * count);
+        float *out = element_at(w, g->out, RUSH_F32, unit * count);
+        double mean, spread;
+        g->kernels->row_moments(x, count, &mean, &spread);
+        double scale = 1 / sqrt(spread / (double)count + g->epsilon);
+        for (int64_t i = 0, c = unit % g->groups * width; i < count; i += g->pixels, c++) {
+            g->kernels->standardize_row(out + i, x + i, g->pixels, (float)mean,
+                                        (float)(weight ? scale * weight[c] : scale),
+                                        bias ? bias[c] : 0);
+            if (g->activation)
+                g->activation(out + i, out + i, g->pixels);
+        }
+    }
+}
+
+static void plan_channels_last(Planner *p, GroupNorm g, const Value *x, const Value *result) {
+    g.own_channels = g.channels;
+    for (; g.channels < FULL_PIXEL && g.pixels % 2 == 0; g.pixels /= 2)
+        g.channels *= 2;
+    g.blocks = divide_up(g.pixels, BLOCK_PIXELS);
+    g.x = plan_input(p, x, CHANNELS_LAST).at;
+    g.moments = plan_buffer(p, (size_t)(g.batch * g.blocks * 2 * g.channels) * sizeof(float));
+    g.terms = plan_buffer(p, (size_t)(g.batch * 3 * g.channels) * sizeof(float));
+    g.out = plan_output(p, result, CHANNELS_LAST).at;
+    int64_t units = g.batch * g.blocks, cycles = BLOCK_PIXELS * g.channels / 2;
+    Step terms = {.task = terms_task, g.batch * g.groups, 4 * g.blocks * g.channels / g.groups};
+    plan_join_steps(p, "group_norm");
+    plan_step(p, (Step){.task = moments_task, units, cycles}, &g, sizeof g);
+    plan_step(p, terms, &g, sizeof g);
+    plan_step(p, (Step){.task = standardize_task, units, cycles}, &g, sizeof g);
 }
 
 static void lower_group_norm(Planner *p, const Node *node) {
@@ -92,18 +137,18 @@ static void lower_group_norm(Planner *p, const Node *node) {
         g.activation = stage.function;
         result = stage.result;
     }
-    g.blocks = divide_up(g.pixels, BLOCK_PIXELS);
-    g.x = plan_input(p, x, CHANNELS_LAST).at;
     g.weight = plan_input(p, node->inputs[1], ROW_MAJOR).at;
     g.bias = plan_input(p, node->inputs[2], ROW_MAJOR).at;
-    g.moments = plan_buffer(p, (size_t)(g.batch * g.blocks * 2 * g.channels) * sizeof(float));
-    g.terms = plan_buffer(p, (size_t)(g.batch * 3 * g.channels) * sizeof(float));
-    g.out = plan_output(p, result, CHANNELS_LAST).at;
-    int64_t units = g.batch * g.blocks, cycles = BLOCK_PIXELS * g.channels / 2;
-    plan_join_steps(p, "group_norm");
-    plan_step(p, (Step){.task = moments_task, units, cycles}, &g, sizeof g);
-    plan_step(p, (Step){.task = terms_task, g.batch, .tasks = (size_t)g.batch}, &g, sizeof g);
-    plan_step(p, (Step){.task = standardize_task, units, cycles}, &g, sizeof g);
+    Strided in = plan_input(p, x, ANY_STRIDES);
+    if (!strided_is(&in, x, ROW_MAJOR) || strided_is(&in, x, CHANNELS_LAST)) {
+        plan_channels_last(p, g, x, result);
+        return;
+    }
+    g.x = in.at;
+    g.out = plan_output_as(p, result, strided_dense((Ref){0}, result, ROW_MAJOR)).at;
+    Step step = {"group_norm", groups_task, g.batch * g.groups,
+                 .cycles = g.pixels * g.channels / g.groups};
+    plan_step(p, step, &g, sizeof g);
 }
 
 const Lowering lowering_group_norm = {.accept = accept_f32, .lower = lower_group_norm};

@@ -15,11 +15,15 @@ static void lower_view(Planner *p, const Node *node) {
 static void lower_bitcast(Planner *p, const Node *node) {
     const Value *x = node->inputs[0], *result = node->outputs[0];
     size_t size = rush_dtype_size(x->dtype);
+    Strided from = plan_input(p, x, ANY_STRIDES), same;
+    if (strided_view(node, &from, &same)) {
+        plan_define(p, result, same);
+        return;
+    }
     if (rush_dtype_size(result->dtype) <= size) {
         plan_define(p, result, strided_dense(plan_input(p, x, ROW_MAJOR).at, result, ROW_MAJOR));
         return;
     }
-    Strided from = plan_input(p, x, ANY_STRIDES);
     Strided to = strided_dense(plan_output(p, result, ROW_MAJOR).at, x, ROW_MAJOR);
     plan_copy(p, to, from, x->shape, x->rank, size);
 }

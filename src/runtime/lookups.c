@@ -1,12 +1,12 @@
 /* A call reads a few rows of an embedding table, so only those are checked for damage. Checking all
  * of it would cost more time and memory than the rest of a small text model does. */
+#include "base/counts.h"
 #include "ir/layout.h"
 #include "ops/blocks.h"
-#include "ops/element.h"
 #include "ops/ops.h"
 #include "runtime/program.h"
 
-enum { FEWEST_TABLE_BYTES = 1 << 20 };
+enum { FEWEST_TABLE_BYTES = 1 << 20, MOST_RUN_BYTES = 1 << 13 };
 
 /* A large constant whose rows a partition chooses by the elements of one of its inputs. */
 typedef struct TableLookup {
@@ -14,6 +14,10 @@ typedef struct TableLookup {
     const uint8_t *table;
     int64_t rows, slab_rows; /* a layout may store several rows together, as a slab */
     size_t slab_bytes;
+    /* A flag for each run of `1 << run_bits` rows that has been checked. Testing it costs far less
+     * than finding the row's blocks, which would take longer than the lookup itself. */
+    atomic_bool *checked;
+    int run_bits;
 } TableLookup;
 
 static Bytes bytes_of(const Value *constant) {
@@ -50,6 +54,8 @@ static bool describe(const Value *table, TableLookup *lookup) {
         .table = table->data, .rows = table->shape[0], .slab_rows = 1, .slab_bytes = bytes / slabs};
     for (int i = 1; layout && i < layout->count; i++)
         lookup->slab_rows *= layout->levels[i].axis == 0 ? layout->levels[i].size : 1;
+    while (bytes / (size_t)lookup->rows < (size_t)MOST_RUN_BYTES >> (lookup->run_bits + 1))
+        lookup->run_bits++;
     return bytes % slabs == 0;
 }
 
@@ -66,7 +72,9 @@ static Status find_in_unit(rush_program *program, Unit *unit, size_t *uses) {
             if (!indices || !describe(node->inputs[k], &lookup))
                 continue;
             lookup.indices = unit->extract.sources[indices->id];
-            if (!ARENA_PUSH(&program->module.arena, unit->lookups, unit->lookup_count, lookup))
+            Arena *arena = &program->module.arena;
+            lookup.checked = ARENA_NEW(arena, atomic_bool, (lookup.rows >> lookup.run_bits) + 1);
+            if (!lookup.checked || !ARENA_PUSH(arena, unit->lookups, unit->lookup_count, lookup))
                 return out_of_memory();
             uses[unit->extract.sources[node->inputs[k]->id]]++;
             image_mark_table(program->image, bytes_of(node->inputs[k]));
@@ -115,18 +123,34 @@ Status lookups_find(rush_program *program) {
     return status;
 }
 
-Status lookups_check(Image *image, const Unit *unit, const Tensor *tensors) {
-    for (size_t k = 0; k < unit->lookup_count; k++) {
-        const TableLookup *lookup = &unit->lookups[k];
-        const Tensor *indices = &tensors[lookup->indices];
-        for (int64_t i = 0, count = ELEMENTS(indices); i < count; i++) {
-            int64_t row = load_int(indices->data, indices->dtype, i);
-            row += row < 0 ? lookup->rows : 0;
-            if (row < 0 || row >= lookup->rows) /* the kernel will say so */
-                continue;
-            size_t offset = (size_t)(row / lookup->slab_rows) * lookup->slab_bytes;
-            TRY(image_check_range(image, (Bytes){lookup->table + offset, lookup->slab_bytes}));
-        }
+static Status check_run(Image *image, const TableLookup *lookup, int64_t run) {
+    int64_t end_row = min_int((run + 1) << lookup->run_bits, lookup->rows);
+    size_t first = (size_t)((run << lookup->run_bits) / lookup->slab_rows) * lookup->slab_bytes;
+    size_t end = (size_t)divide_up(end_row, lookup->slab_rows) * lookup->slab_bytes;
+    TRY(image_check_range(image, (Bytes){lookup->table + first, end - first}));
+    atomic_store_explicit(&lookup->checked[run], true, memory_order_relaxed);
+    return NULL;
+}
+
+static Status check_rows(Image *image, const TableLookup *lookup, const Tensor *indices) {
+    const int64_t *wide = indices->dtype == RUSH_I64 ? indices->data : NULL;
+    const int32_t *narrow = indices->data;
+    const atomic_bool *checked = lookup->checked;
+    int64_t rows = lookup->rows;
+    int run_bits = lookup->run_bits;
+    for (int64_t i = 0, count = ELEMENTS(indices); i < count; i++) {
+        int64_t row = wide ? wide[i] : narrow[i];
+        row += row < 0 ? rows : 0;
+        if ((uint64_t)row < (uint64_t)rows && /* otherwise the kernel will say so */
+            !atomic_load_explicit(&checked[row >> run_bits], memory_order_relaxed))
+            TRY(check_run(image, lookup, row >> run_bits));
     }
+    return NULL;
+}
+
+Status lookups_check(Image *image, const Unit *unit, const Tensor *tensors) {
+    /* Bytes that the compiler has just made have no blocks to check. */
+    for (size_t k = 0; image->blocks && k < unit->lookup_count; k++)
+        TRY(check_rows(image, &unit->lookups[k], &tensors[unit->lookups[k].indices]));
     return NULL;
 }

@@ -147,7 +147,7 @@ static Status run_unit(Context *context, Frame *frame, const Unit *unit, const U
         TRY(tracer->enter(tracer->observer.user, unit->backend->name, graph, call.inputs));
     double start = tracer ? clock_seconds() : 0;
     Status status = unit->backend->run(planned->handle, &call);
-    context->overwrote = context->overwrote || call.overwrote;
+    context->overwrote = context->overwrote || (call.overwrote && !frame->schedule->is_loop_body);
     if (!status && tracer && tracer->leave)
         status = tracer->leave(tracer->observer.user, graph, call.outputs, clock_seconds() - start);
     return status;
@@ -177,9 +177,11 @@ static Status assign(Frame *frame, const Value *value, const Tensor *tensor) {
     return NULL;
 }
 
-/* Likewise, and copies it to memory of the value's own. */
+/* Likewise, and copies it to memory of the value's own, unless it is there. */
 static Status keep(Context *context, Frame *frame, const Value *value, const Tensor *tensor) {
     TRY(assign(frame, value, tensor));
+    if (tensor->data && tensor->data == frame->memories[value->id].data)
+        return NULL;
     return tensor_move(context, &frame->tensors[value->id], &frame->memories[value->id], RUSH_HOST);
 }
 
@@ -219,8 +221,17 @@ static Status run_cond(Context *context, Frame *frame, const Segment *segment, c
     TRY(bring_within_reach(context, frame, node->inputs[0]->id, RUSH_HOST));
     TRY(read_condition(node, &frame->tensors[node->inputs[0]->id], &holds));
     Frame *branch = inner_frame(context, segment, node, holds ? "then" : "else");
+    for (size_t i = 0; i < node->output_count; i++) {
+        size_t output = frame->schedule->output_of[node->outputs[i]->id];
+        const Outlet *wanted = output == NONE ? NULL : &frame->outlets[output];
+        branch->outlets[i].direct = wanted && wanted->device == RUSH_HOST ? wanted->direct : NULL;
+        branch->outlets[i].capacity = wanted ? wanted->capacity : 0;
+    }
     TRY(call_graph(context, frame, node, branch, 1, 0));
-    return keep_results(context, frame, node, branch);
+    /* The results can stay where they are, since only this node runs the branch. */
+    for (size_t i = 0; i < node->output_count; i++)
+        TRY(node_blame(assign(frame, node->outputs[i], &branch->outlets[i].tensor), node));
+    return NULL;
 }
 
 /* The node's outputs carry the loop's values from one turn to the next. */
@@ -305,7 +316,9 @@ Status frame_run(Context *context, Frame *frame) {
     for (size_t i = 0; i < graph->output_count; i++) {
         Outlet *outlet = &frame->outlets[i];
         const Tensor *result = &frame->tensors[graph->outputs[i]->id];
-        if (outlet->replaces && outlet->replaces->data == result->data)
+        const Tensor *old =
+            schedule->is_loop_body ? &frame->tensors[graph->inputs[i]->id] : outlet->replaces;
+        if (old && old->data == result->data)
             outlet->tensor = *result; /* updated in place */
         else
             TRY(fill_outlet(context, outlet, result));

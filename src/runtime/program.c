@@ -41,7 +41,7 @@ static Status load(rush_program *program, const rush_load_options *options, bool
         };
         if (!info->inputs || !info->outputs)
             return out_of_memory();
-        TRY(schedule_graph(program, method->graph, method, &program->method_schedules[i]));
+        TRY(schedule_graph(program, method->graph, method, false, &program->method_schedules[i]));
     }
     return checked ? lookups_find(program) : NULL;
 }

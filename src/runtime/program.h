@@ -35,6 +35,7 @@ typedef struct Segment {
 struct Schedule {
     size_t index; /* among the program's */
     const Graph *graph;
+    bool is_loop_body;       /* each output replaces the input of its number, perhaps in place */
     const size_t *read_ends; /* see graph_read_ends */
     const size_t *output_of; /* for each value, the first graph output that it is, or NONE */
     Segment *segments;
@@ -60,7 +61,7 @@ Status program_open(Bytes image, Ownership ownership, const rush_load_options *o
                     rush_program **program);
 
 /* Loads the partitions of a graph and of those inside it. `method` is NULL for an inner graph. */
-Status schedule_graph(rush_program *program, Graph *graph, const Method *method,
+Status schedule_graph(rush_program *program, Graph *graph, const Method *method, bool is_loop_body,
                       const Schedule **result);
 
 /* Gives each unit its lookups in large tables, and tells the image what they alone read. */

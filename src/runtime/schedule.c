@@ -41,19 +41,31 @@ static Value *overwritten_input(Value *value) {
     return replaced && !value->data ? value : NULL;
 }
 
+/* True if a result of the graph is the next value of an input: a method's update of its state, or
+ * what a loop carries to its next turn. */
+static bool succeeds(const Schedule *schedule, const Method *method, size_t result, size_t input) {
+    const Graph *graph = schedule->graph;
+    for (size_t k = 0; method && k < method->update_count; k++)
+        if (graph->outputs[method->output_count + k]->id == result &&
+            graph->inputs[method->updates[k]]->id == input)
+            return true;
+    for (size_t k = 0; schedule->is_loop_body && k < graph->output_count; k++)
+        if (graph->outputs[k]->id == result && graph->inputs[k]->id == input)
+            return true;
+    return false;
+}
+
 /* Pairs each final value with the input that it replaces, where nothing later reads the old one. */
 static void pair_updates(const Schedule *schedule, const Method *method, Unit *unit) {
-    const Graph *graph = schedule->graph, *own = &unit->extract.graph;
+    const Graph *own = &unit->extract.graph;
     const size_t *sources = unit->extract.sources;
     for (size_t i = 0; i < own->output_count; i++) {
         Value *final = own->outputs[i], *old = overwritten_input(final);
         if (!old || !SAME_SHAPE(old, final) || old->dtype != final->dtype ||
             schedule->read_ends[sources[old->id]] > unit->partition->end)
             continue;
-        for (size_t k = 0; k < method->update_count; k++)
-            if (graph->outputs[method->output_count + k]->id == sources[final->id] &&
-                graph->inputs[method->updates[k]]->id == sources[old->id])
-                final->overwrites = old;
+        if (succeeds(schedule, method, sources[final->id], sources[old->id]))
+            final->overwrites = old;
     }
 }
 
@@ -86,7 +98,9 @@ static Status load_unit(rush_program *program, const Schedule *schedule, const M
                       partition->first, partition->end, &unit->extract));
     TRY(check_nodes(program, unit));
     TRY(check_bits(unit, &program->module.settings));
-    if (method && (unit->backend->flags & RUSH_UPDATES_IN_PLACE))
+    /* What a loop carries is kept on the host. */
+    if ((unit->backend->flags & RUSH_UPDATES_IN_PLACE) &&
+        (method || unit->backend->device == RUSH_HOST))
         pair_updates(schedule, method, unit);
     TRY(image_check_range(program->image, partition->cache)); /* a vendor may trust its own */
     TRY(unit->backend->load(&unit->extract.graph, &program->module.settings, partition->cache.data,
@@ -135,9 +149,11 @@ static Status add_segments(rush_program *program, Schedule *schedule, const Meth
             TRY(load_unit(program, schedule, method, &units[next]));
         }
         for (size_t k = 0; end < graph->node_count && k < COUNT_OF(segment->inner); k++) {
-            Graph *inner = node_subgraph(graph->nodes[end], k);
+            const Node *owner = graph->nodes[end];
+            Graph *inner = node_subgraph(owner, k);
+            bool loops = owner->op == &op_while && inner == rush_attr_find(owner, "body")->graph;
             if (inner)
-                TRY(schedule_graph(program, inner, NULL, &segment->inner[k]));
+                TRY(schedule_graph(program, inner, NULL, loops, &segment->inner[k]));
         }
     }
     return NULL;
@@ -170,7 +186,7 @@ static void expose_operands(const Node *node, Transparency transparent, size_t *
             read_ends[node->inputs[i]->id] = SIZE_MAX;
 }
 
-Status schedule_graph(rush_program *program, Graph *graph, const Method *method,
+Status schedule_graph(rush_program *program, Graph *graph, const Method *method, bool is_loop_body,
                       const Schedule **result) {
     TRY(check_layouts(graph));
     tag_channels_last(graph);
@@ -189,6 +205,7 @@ Status schedule_graph(rush_program *program, Graph *graph, const Method *method,
         expose_operands(graph->nodes[i], program->transparent, read_ends);
     *schedule = (Schedule){.index = program->schedule_count,
                            .graph = graph,
+                           .is_loop_body = is_loop_body,
                            .read_ends = read_ends,
                            .output_of = output_of};
     if (!ARENA_PUSH(arena, program->schedules, program->schedule_count, schedule))

@@ -123,3 +123,36 @@ def test_integer_division_by_zero_names_the_node(function):
     for program in programs(export(lambda a, b: function(a, b), x, x + 1)):
         with pytest.raises(rushlight.Error, match=f"aten.{function.__name__}.*zero"):
             program(x, torch.tensor([2, 2, 0]))
+
+
+def test_a_loop_writes_in_place_only_what_it_alone_holds():
+    def model(x, y):
+        def body(i, a, b, c, d):
+            at = i.view(1)
+            written = a.index_add(0, at, b[:1]), b.index_copy(0, at, a[1:2] + b[2:3])
+            return i + 1, *written, d.index_add(0, at, c[:1]), c.clone()
+
+        start = torch.tensor(0), x, y, x + y, x - y
+        return while_loop(lambda i, *_: i < 4, body, start), x * 2
+
+    check(model, torch.randn(4, 3), torch.randn(4, 3), also=[(torch.ones(4, 3), torch.ones(4, 3))])
+
+
+def test_a_loop_that_fails_leaves_the_state_usable():
+    class Counts(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(3))
+
+        def forward(self, steps):
+            def body(i, x):
+                return i + 1, x.index_add(0, i.view(1), torch.ones(1))
+
+            start = torch.tensor(0), self.total.clone()
+            self.total.copy_(while_loop(lambda i, _: i < steps, body, start)[1])
+            return self.total + 0
+
+    for program in programs(export(Counts(), torch.tensor(2))):
+        with pytest.raises(rushlight.Error, match="out of range"):
+            program(torch.tensor(4))
+        assert_close(program(torch.tensor(2)), torch.tensor([1.0, 1.0, 0.0]))

@@ -12,6 +12,7 @@
     X(complex_parts, concat) \
     X(reduced_terms, elementwise) \
     X(strips, conv) \
+    X(passed_rows, index) \
     X(dynamic_matmul, dynamic) \
     X(sibling_matmuls, block_matmul)
 /* clang-format on */

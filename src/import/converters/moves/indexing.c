@@ -246,9 +246,10 @@ static Value *one_hot(Call *c) {
     Size classes = arg_size(c, "num_classes", SIZE(-1));
     if (!classes.value && classes.n == -1)
         classes.value = build_by(b, "add", build_reduce(b, "max", x, ~0U, false), 1);
-    /* Looking each class up checks its range. */
-    Value *all = build_iota(b, classes), *checked = build_take(b, all, 0, x);
-    return as_result(c, build_binary(b, "eq", build_unsqueeze(b, checked, x->rank), all));
+    Value *places = build_unsqueeze(b, x, x->rank);
+    Value *zeros = build_expand_axis(b, build_filled(b, places, 0), x->rank, classes);
+    return as_result(c,
+                     build_scatter(b, "set", zeros, x->rank, places, build_filled(b, places, 1)));
 }
 
 const Converter indexing_converters[] = {
@@ -270,7 +271,7 @@ const Converter indexing_converters[] = {
     {OPS("aten.where.default"), nonzero_columns, "nonzero", "condition"},
     {OPS("aten.masked_select.default"), masked_select, "nonzero index"},
     {OPS("aten.masked_scatter.default"), masked_scatter, "scan index select"},
-    {OPS("aten.one_hot.default"), one_hot, "iota binary convert"},
+    {OPS("aten.one_hot.default"), one_hot, "scatter"},
     {OPS("aten.put.default"), put, "index_put"},
     {OPS("aten._unsafe_masked_index.default"), masked_index, "clamp index select"},
     {0},

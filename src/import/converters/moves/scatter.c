@@ -3,6 +3,35 @@
 
 #include <math.h>
 
+/* For each element of `x`, `start` plus how many indices name it. Along an axis over which they are
+ * only repeated, that is counted once, and has size 1. */
+static Value *count_arrivals(Builder *b, Value *x, int axis, Value *indices, double start) {
+    const Node *expand = indices->producer;
+    const Value *given = expand && expand->op == &op_expand ? expand->inputs[0] : NULL;
+    Size shape[MAX_RANK];
+    sizes_of(b, x, shape);
+    for (int a = 0; given && given->rank == x->rank && indices->rank == x->rank && a < x->rank; a++)
+        if (a != axis && given->shape[a] == 1 && x->shape[a] > 0 &&
+            indices->shape[a] == x->shape[a]) {
+            indices = build_head(b, indices, a, SIZE(1));
+            shape[a] = SIZE(1);
+        }
+    Value *counts = build_expand(b, build_real(b, x->dtype, start), shape, x->rank);
+    Value *ones = build_expand_as(b, build_real(b, x->dtype, 1), indices);
+    return build_scatter(b, "sum", counts, axis, indices, ones);
+}
+
+/* What a reduction starts from, where the element itself has no part in it. An extreme of integers
+ * takes any of its own values. */
+static Value *starts_of(Builder *b, const char *kind, Value *values) {
+    bool multiplies = strcmp(kind, "prod") == 0;
+    if (multiplies || strcmp(kind, "sum") == 0)
+        return build_filled(b, values, multiplies);
+    if (!dtype_is_float(values->dtype))
+        return values;
+    return build_filled(b, values, strcmp(kind, "max") == 0 ? -INFINITY : INFINITY);
+}
+
 /* Any of PyTorch's reductions, by any of its names. */
 static Value *scatter_reduce(Builder *b, const char *name, bool with_self, Value *x, int axis,
                              Value *indices, Value *values) {
@@ -12,20 +41,13 @@ static Value *scatter_reduce(Builder *b, const char *name, bool with_self, Value
     for (size_t i = 0; i < COUNT_OF(synonyms); i++)
         if (strcmp(name, synonyms[i][0]) == 0)
             kind = synonyms[i][1];
-    Value *y = x;
-    if (!with_self) {
-        /* An extreme may start from any of its own values. */
-        bool adds = strcmp(kind, "sum") == 0, multiplies = strcmp(kind, "prod") == 0;
-        Value *start = adds || multiplies ? build_filled(b, values, multiplies) : values;
-        y = build_scatter(b, "set", y, axis, indices, start);
-    }
+    Value *y =
+        with_self ? x : build_scatter(b, "set", x, axis, indices, starts_of(b, kind, values));
     y = build_scatter(b, kind, y, axis, indices, values);
     if (strcmp(name, "mean") != 0)
         return y;
-    Value *counts = build_scatter(b, "sum", build_filled(b, x, with_self), axis, indices,
-                                  build_filled(b, values, 1));
     return build_binary(b, dtype_is_float(x->dtype) ? "div" : "div_floor", y,
-                        build_by(b, "max", counts, 1));
+                        build_by(b, "max", count_arrivals(b, x, axis, indices, with_self), 1));
 }
 
 static Value *scatter_into_self(Call *c, const char *name, Value *indices, Value *values) {
@@ -56,25 +78,12 @@ static Value *index_reduce(Call *c) {
     return scatter_into_self(c, "", spread_along(c->b, indices, axis, values), values);
 }
 
-/* The other results serve the backward pass alone. With the option, a negative `padding_idx` counts
- * from the end; without, it means none. */
-static Value *embedding_bag(Call *c) {
-    static const char *const modes[] = {"sum", "mean", "amax"};
-    Builder *b = c->b;
-    Value *indices = build_vector(b, arg_as(c, "indices", RUSH_I64));
-    Value *offsets = arg_as(c, "offsets", RUSH_I64);
-    Dtype dtype = working_dtype(c->dtype);
-    uint64_t mode = arg_int(c, "mode", 0);
-    if (mode >= COUNT_OF(modes))
-        return refuse(c, "the mode is unknown");
-    Value *rows = build_convert(b, build_take(b, arg_tensor(c, "weight"), 0, indices), dtype);
-    Value *factors = arg_optional(c, "per_sample_weights", dtype);
-    if (factors)
-        rows = build_mul(b, rows, build_along(b, build_vector(b, factors), 0, 2));
+enum { BAG_SUM, BAG_MEAN, BAG_MAX };
 
-    /* Padding, and whatever follows a last offset, goes to one more bag, which is dropped. */
-    Size count =
-        size_sub(b, size_of(b, offsets, 0), SIZE(arg_bool(c, "include_last_offset", false)));
+/* The bag of each index. Padding, and whatever follows a last offset, goes to the bag `count`. With
+ * the option, a negative `padding_idx` counts from the end; without, it means none. */
+static Value *find_bags(Call *c, int64_t mode, Value *indices, Value *offsets, Size count) {
+    Builder *b = c->b;
     int64_t padding = arg_int(c, "padding_idx", -1);
     if (padding < 0 && c->row->option && arg_given(c, "padding_idx"))
         padding += arg_tensor(c, "weight")->shape[0];
@@ -82,20 +91,49 @@ static Value *embedding_bag(Call *c) {
     if (arg_bool(c, "include_last_offset", false)) {
         /* It ought to be the number of indices. Where it is less, only PyTorch's fast kernel for
          * sums and means heeds it, and that one divides by the wrong count. */
-        if (padding >= 0 || mode == 2 || c->dtype == RUSH_F64)
+        if (padding >= 0 || mode == BAG_MAX || c->dtype == RUSH_F64)
             offsets = build_head(b, offsets, 0, count);
-        else if (mode == 1)
+        else if (mode == BAG_MEAN)
             build_check(b, build_binary(b, "eq", build_pick(b, offsets, 0, SIZE(-1)), length),
                         "the last offset is not the number of indices");
     }
     Value *bags = build_by(b, "sub", build_count_marks(b, offsets, size_of(b, indices, 0)), 1);
-    if (padding >= 0)
-        bags =
-            build_where(b, build_by(b, "eq", indices, (double)padding), size_value(b, count), bags);
-    Size shape[] = {size_add(b, count, SIZE(1)), size_of(b, rows, 1)};
-    Value *y = scatter_reduce(b, modes[mode], false, build_zeros(b, dtype, shape, 2), 0,
-                              spread_along(b, bags, 0, rows), rows);
-    return as_result(c, build_head(b, y, 0, count));
+    if (padding < 0)
+        return bags;
+    return build_where(b, build_by(b, "eq", indices, (double)padding), size_value(b, count), bags);
+}
+
+/* The other results serve the backward pass alone. The rows are looked up last, so that a backend
+ * has all else at hand, and can merge each as it finds it. */
+static Value *embedding_bag(Call *c) {
+    Builder *b = c->b;
+    Value *indices = build_vector(b, arg_as(c, "indices", RUSH_I64));
+    Value *offsets = arg_as(c, "offsets", RUSH_I64), *table = arg_tensor(c, "weight");
+    Dtype dtype = working_dtype(c->dtype);
+    int64_t mode = arg_int(c, "mode", BAG_SUM);
+    if (mode < BAG_SUM || mode > BAG_MAX)
+        return refuse(c, "the mode is unknown");
+    Size count =
+        size_sub(b, size_of(b, offsets, 0), SIZE(arg_bool(c, "include_last_offset", false)));
+    Value *bags = find_bags(c, mode, indices, offsets, count);
+    Value *factors = arg_optional(c, "per_sample_weights", dtype);
+    if (factors)
+        factors = build_along(b, build_vector(b, factors), 0, 2);
+    Size shape[] = {size_add(b, count, SIZE(1)), size_of(b, table, 1)};
+    Value *y = build_expand(b, build_real(b, dtype, mode == BAG_MAX ? -INFINITY : 0), shape, 2);
+
+    Value *rows = build_convert(b, build_take(b, table, 0, indices), dtype);
+    if (factors)
+        rows = build_mul(b, rows, factors);
+    y = build_scatter(b, mode == BAG_MAX ? "max" : "sum", y, 0, spread_along(b, bags, 0, rows),
+                      rows);
+    y = build_head(b, y, 0, count);
+    if (mode == BAG_SUM)
+        return as_result(c, y);
+    Value *sizes = build_tally(b, bags, build_int(b, RUSH_I64, 1), shape[0]);
+    sizes = build_along(b, build_convert(b, build_head(b, sizes, 0, count), dtype), 0, 2);
+    return as_result(c, mode == BAG_MEAN ? build_div(b, y, build_by(b, "max", sizes, 1))
+                                         : build_masked(b, y, build_by(b, "eq", sizes, 0), 0));
 }
 
 /* The offsets of the segments along the last of their axes, from 0 on if lengths are given. */
@@ -126,7 +164,8 @@ static Value *segment_reduce(Call *c) {
     Size shape[MAX_RANK] = {0};
     sizes_of(b, x, shape);
     Value *numbers = build_expand(b, build_iota(b, size_of(b, x, axis)), shape, axis + 1);
-    Value *segments = build_search(b, offsets, numbers, true);
+    Value *segments = axis ? build_search(b, offsets, numbers, true)
+                           : build_count_marks(b, offsets, size_of(b, x, 0));
     while (segments->rank < x->rank && !b->status)
         segments = build_unsqueeze(b, segments, segments->rank);
     segments = build_expand_as(b, segments, x);
@@ -135,8 +174,7 @@ static Value *segment_reduce(Call *c) {
                             x->rank);
     y = build_scatter(b, reductions[which].kind, y, axis, segments, x);
     if (strcmp(name, "mean") == 0) {
-        Value *counts =
-            build_scatter(b, "sum", build_filled(b, y, 0), axis, segments, build_filled(b, x, 1));
+        Value *counts = count_arrivals(b, y, axis, segments, 0);
         y = build_div(b, y, build_by(b, "max", counts, arg_given(c, "initial")));
     }
     return as_result(c, build_span(b, y, axis, SIZE(1), SIZE(-1)));

@@ -1,12 +1,13 @@
 """The elementwise kernels: every kind, type and cast, over the whole range of its values."""
 
+import json
 import math
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from support import TARGETS, assert_close, check, explain, export
+from support import TARGETS, assert_close, check, cli, explain, export
 
 F32, F64 = torch.float32, torch.float64
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
@@ -180,3 +181,34 @@ def test_chains_of_any_size_and_strides(dtype):
         threads=2,
     )
     assert [partition["backend"] for partition in explain(program)["partitions"]] == ["cpu"]
+
+
+def test_a_chain_takes_in_the_other_operands_of_its_nodes():
+    """Some of these have more operands or nodes than one chain holds."""
+
+    def chains(x, others):
+        nested = x
+        for other in others:
+            nested = other.sin() * other.cos() + nested
+        folded = x.neg()
+        for other in reversed(others):
+            folded = other.abs() - folded
+        shared = x.exp()
+        return (
+            F.leaky_relu(x),
+            x.lerp(*others[:2]),
+            (x + 1) * folded,
+            nested,
+            x.tanh() + shared,
+            shared,
+        )
+
+    inputs = torch.randn(3, 700), list(torch.randn(20, 3, 700).clone().unbind())
+    for results in on_cpu(chains, *inputs):
+        assert_close(results, chains(*inputs))
+
+
+def test_both_sides_of_a_select_are_one_step(tmp_path):
+    (tmp_path / "model.pt2").write_bytes(export(F.leaky_relu, torch.randn(3, 700)))
+    profile = cli("bench", tmp_path / "model.pt2", "--profile", "--json")
+    assert [step["kernel"] for step in json.loads(profile.stdout)["layers"]] == ["elementwise"]

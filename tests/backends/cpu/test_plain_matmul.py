@@ -42,7 +42,7 @@ def test_bytes_are_summed_in_int32():
 
     def products(inputs):
         a = inputs[4][0]
-        constants = torch._int_mm(a, weight.T), a.int() @ large
+        constants = torch._int_mm(a, weight.T), torch._int_mm(a[:1], weight.T), a.int() @ large
         return constants, [torch._int_mm(a, b) for a, b in inputs]
 
     inputs = [[sample(torch.int8, m, k), sample(torch.int8, k, n)] for m, k, n in SIZES[:-1]]

@@ -70,30 +70,31 @@ DEFINE_PRODUCT(i64, uint64_t, DoubleBits)
 #define LIFT 0x80808080U
 #endif
 
-/* Each four rows of the panel become one of quads. */
-INLINE void make_quads(VecBits *panel, int64_t depth, VecInt lifts[VECTORS]) {
-    memset(panel + depth * VECTORS, 0, sizeof(Vec) * VECTORS * 3);
+static void make_quads(void *to, const void *from, int64_t depth) {
+    assert(is_aligned(to) && is_aligned(from));
+    const VecBits *panel = from;
     for (int64_t k = 0; k < depth; k += 4)
         EACH_VECTOR {
             VecBits quads = {0};
-            UNROLL for (int i = 0; i < 4; i++) quads |= (panel[(k + i) * VECTORS + v] & 255)
-                                                        << 8 * i;
-            panel[k / 4 * VECTORS + v] = quads;
-            lifts[v] = vec_dot(lifts[v], (VecInt)((VecBits){0} + LIFT), (VecInt)quads);
+            for (int i = 0; i < 4 && k + i < depth; i++)
+                quads |= (panel[(k + i) * VECTORS + v] & 255) << 8 * i;
+            ((VecBits *)to)[k / 4 * VECTORS + v] = quads;
         }
 }
 
 static void multiply_bytes(const PanelProduct *p) {
     assert(is_aligned(p->panel) && p->columns <= (int64_t)VECTORS * LANES);
-    VecInt lifts[VECTORS] = {0};
-    make_quads(p->panel, p->depth, lifts);
     const VecInt *panel = p->panel;
+    VecInt lifts[VECTORS] = {0};
+    for (int64_t k = 0; LIFT && 4 * k < p->depth; k++)
+        EACH_VECTOR lifts[v] =
+            vec_dot(lifts[v], (VecInt)((VecBits){0} + LIFT), panel[k * VECTORS + v]);
     for (int64_t row = 0; row < p->rows; row += ROWS) {
         const char *a[ROWS];
         VecInt sums[ROWS][VECTORS];
         VecBits tile[ROWS * VECTORS];
         EACH_ROW a[r] = row_of(p, row + r, 1);
-        EACH_ROW EACH_VECTOR sums[r][v] = -lifts[v];
+        EACH_ROW EACH_VECTOR sums[r][v] = (VecInt) - (VecBits)lifts[v];
         for (int64_t k = 0; 4 * k < p->depth; k++)
             EACH_ROW {
                 VecInt quad = (VecInt)((VecBits)ints_splat(a[r] + 4 * k) ^ LIFT);
@@ -114,6 +115,7 @@ const PlainProductKernels ISA_NAME(plain_product_kernels) = {
     .i32 = {i32_multiply, i32_dot},
     .i64 = {i64_multiply, i64_dot},
 #ifdef HAS_VEC_DOT
+    .make_quads = make_quads,
     .multiply_bytes = multiply_bytes,
 #endif
 };

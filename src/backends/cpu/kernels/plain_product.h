@@ -7,7 +7,7 @@
 typedef struct PanelProduct {
     void *to;
     const void *a;
-    void *panel; /* `depth` rows of `panel_bytes`, with room for up to three more */
+    const void *panel; /* `depth` rows of `panel_bytes` */
     int64_t to_stride, a_stride;
     int64_t rows, columns, depth;
 } PanelProduct;
@@ -21,8 +21,10 @@ typedef struct PlainProduct {
 typedef struct PlainProductKernels {
     int64_t panel_bytes;
     PlainProduct f64, i32, i64;
-    /* As i32.multiply, where `a` is int8, and the panel's values would fit that too. It spoils the
-     * panel, and reads up to 3 bytes past a row of `a`. NULL without byte dot products. */
+    /* Makes each four rows of an int32 panel one row of quads, of their low bytes. `to` may be
+     * `from`. This and the next are NULL without byte dot products. */
+    void (*make_quads)(void *to, const void *from, int64_t depth);
+    /* As i32.multiply, of int8 and a panel of quads. It reads up to 3 bytes past a row of `a`. */
     void (*multiply_bytes)(const PanelProduct *product);
 } PlainProductKernels;
 

@@ -53,6 +53,17 @@ INLINE Doubles doubles_copy_sign(Doubles size, Doubles sign) {
     return (Doubles)((DoubleBits)doubles_abs(size) | ((DoubleBits)sign & 1ULL << 63));
 }
 
+/* a * b + c, rounded once where the hardware can. */
+INLINE Doubles doubles_fma(Doubles a, Doubles b, Doubles c) {
+#ifdef __FP_FAST_FMA
+    Doubles sum = {0};
+    UNROLL for (int i = 0; i < DOUBLE_LANES; i++) sum[i] = fma(a[i], b[i], c[i]);
+    return sum;
+#else
+    return a * b + c;
+#endif
+}
+
 INLINE Doubles doubles_sqrt(Doubles x) {
     double roots[DOUBLE_LANES];
     ints_store(roots, (VecInt)x);
@@ -78,8 +89,9 @@ INLINE Doubles doubles_round(Doubles x) {
 INLINE Doubles doubles_horner(Doubles x, const double *coefficients, int count) {
     Doubles square = x * x;
     Doubles sums[] = {doubles_splat(coefficients[0]), doubles_splat(coefficients[1])};
-    UNROLL for (int i = 2; i < count; i++) sums[i % 2] = sums[i % 2] * square + coefficients[i];
-    return sums[count % 2] * x + sums[1 - count % 2];
+    UNROLL for (int i = 2; i < count; i++) sums[i % 2] =
+        doubles_fma(sums[i % 2], square, doubles_splat(coefficients[i]));
+    return doubles_fma(sums[count % 2], x, sums[1 - count % 2]);
 }
 #define DOUBLE_POLYNOMIAL(x, ...)                                                                  \
     doubles_horner(x, (const double[]){__VA_ARGS__}, COUNT_OF(((const double[]){__VA_ARGS__})))
@@ -102,8 +114,10 @@ INLINE Doubles expm1_remainder(Doubles x, Doubles n, const Accuracy accuracy) {
         1.0 / 6227020800, 1.0 / 479001600, 1.0 / 39916800, 1.0 / 3628800, 1.0 / 362880, 1.0 / 40320,
         1.0 / 5040,       1.0 / 720,       1.0 / 120,      1.0 / 24,      1.0 / 6,      1.0 / 2};
     int skipped = accuracy == FOR_FLOAT ? 4 : 0;
-    Doubles r = accuracy == FOR_FLOAT ? x - n * M_LN2 : x - n * LN2_HIGH - n * LN2_LOW;
-    return r + r * r * doubles_horner(r, series + skipped, (int)COUNT_OF(series) - skipped);
+    Doubles r = accuracy == FOR_FLOAT ? doubles_fma(n, doubles_splat(-M_LN2), x)
+                                      : x - n * LN2_HIGH - n * LN2_LOW;
+    return doubles_fma(r * r, doubles_horner(r, series + skipped, (int)COUNT_OF(series) - skipped),
+                       r);
 }
 
 INLINE Doubles doubles_exp(Doubles x, const Accuracy accuracy) {

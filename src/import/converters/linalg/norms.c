@@ -21,7 +21,8 @@ static Value *vector_norm(Call *c) {
 static Value *sum_of_powers(Call *c) {
     Builder *b = c->b;
     Value *x = build_unary(b, "abs", arg_measured(c, "self"));
-    Value *powers = build_by(b, "pow", x, arg_real(c, "ord", 2));
+    double order = arg_real(c, "ord", 2);
+    Value *powers = order == 2 ? build_mul(b, x, x) : order == 1 ? x : build_by(b, "pow", x, order);
     Value *y = build_reduce(b, "sum", powers, arg_reduced_axes(c, x), keeps_axes(c));
     return as_result(c, y);
 }

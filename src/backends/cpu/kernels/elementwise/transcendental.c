@@ -92,22 +92,44 @@ INLINE Doubles wide_atanh(Doubles x) {
     return unless_tiny(x, 0.5 * wide_log((1 + x) / (1 - x)));
 }
 
-INLINE Doubles wide_power(Vec size, Vec exponent, int half) {
-    Doubles log = log_of_normal(doubles_from_half(size, half), (Doubles){0}, FOR_FLOAT);
-    return doubles_exp(log * doubles_from_half(exponent, half), FOR_FLOAT);
-}
-
 /* By way of doubles, since powf tells a signaling NaN from a quiet one. */
 static float far_power(float a, float b) {
     return (float)pow(a, (double)b);
 }
 
-INLINE Vec vec_pow(Vec a, Vec b) {
-    Vec size = vec_abs(a), y = vec_from_doubles(wide_power(size, b, 0), wide_power(size, b, 1));
+/* a^b, given y = |a|^b for a finite a other than 0. */
+INLINE Vec signed_power(Vec y, Vec a, Vec b) {
     y = vec_select((a == 0) & (b != 0), (Vec)((b < 0) & (VecInt)vec_splat(INFINITY)), y);
     VecInt whole = vec_round(b) == b, odd = whole & (2 * vec_round(0.5F * b) != b);
     y = vec_select((a < 0) & ~whole, vec_splat(NAN), flip_sign(y, (VecBits)a & (VecBits)odd));
-    return mended(y, ~((size < INFINITY) & (vec_abs(b) < INFINITY)), far_power, a, b);
+    return mended(y, ~((vec_abs(a) < INFINITY) & (vec_abs(b) < INFINITY)), far_power, a, b);
+}
+
+/* In passes over a few vectors, since the whole is too long a wait for the processor to overlap. */
+static void float_pow(void *to, const void *const *operands, int64_t count) {
+    enum { PASS = 16 * LANES };
+    const float *a = operands[0], *b = operands[1];
+    assert(are_same_or_apart(to, a, count) && are_same_or_apart(to, b, count));
+    for (int64_t start = 0; start < count; start += PASS) {
+        int64_t end = min_int(start + PASS, count), halves = 0;
+        Doubles y[PASS / DOUBLE_LANES];
+        for (int64_t i = start; i < end; i += LANES) {
+            int64_t part = min_int(end - i, LANES);
+            Vec size = vec_abs(vec_load_some(a + i, part)), power = vec_load_some(b + i, part);
+            UNROLL for (int half = 0; half < 2; half++) y[halves++] =
+                log_of_normal(doubles_from_half(size, half), (Doubles){0}, FOR_FLOAT) *
+                doubles_from_half(power, half);
+        }
+        for (int64_t half = 0; half < halves; half++)
+            y[half] = doubles_exp(y[half], FOR_FLOAT);
+        for (int64_t i = start, half = 0; half < halves; i += LANES, half += 2) {
+            int64_t part = min_int(end - i, LANES);
+            vec_store_part((float *)to + i,
+                           signed_power(vec_from_doubles(y[half], y[half + 1]),
+                                        vec_load_some(a + i, part), vec_load_some(b + i, part)),
+                           part);
+        }
+    }
 }
 
 /* ---- Trigonometry ---- */
@@ -294,7 +316,7 @@ INLINE Vec vec_div_floor(Vec a, Vec b) {
     X(erfinv, IN_DOUBLES(wide_erfinv, x))                                                          \
     X(ndtri, IN_DOUBLES(wide_ndtri, x))
 
-#define BINARY(X) X(pow) X(atan2) X(fmod) X(remainder) X(div_floor)
+#define BINARY(X) X(atan2) X(fmod) X(remainder) X(div_floor)
 /* clang-format on */
 
 #define DEFINE_UNARY(name, result)                                                                 \
@@ -324,6 +346,6 @@ BINARY(DEFINE_BINARY)
 #define UNARY_ROW(name, result) {#name, NULL, float_##name},
 #define BINARY_ROW(name) {#name, float_##name, NULL},
 
-static const NamedRow rows[] = {UNARY(UNARY_ROW) BINARY(BINARY_ROW){0}};
+static const NamedRow rows[] = {UNARY(UNARY_ROW) BINARY(BINARY_ROW) BINARY_ROW(pow){0}};
 
 const KindKernels ISA_NAME(transcendental_rows) = {{[RUSH_F32] = rows}};

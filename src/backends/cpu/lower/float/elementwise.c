@@ -231,7 +231,7 @@ static void chain_task(const void *args, const Worker *w) {
 
 typedef struct ChainBuilder {
     Planner *p;
-    int node_count, form_count, scalar_count;
+    int node_count, output_count, form_count, scalar_count;
     size_t widest; /* the bytes of any register's element */
     const Node *nodes[MAX_NODES];
     const Value *ports[MAX_PORTS];
@@ -258,10 +258,18 @@ static int port_of(const ChainBuilder *b, const Value *value) {
 }
 
 /* How many of the chain's values something else is going to read. */
-static int output_count(const ChainBuilder *b) {
+static int count_outputs(const ChainBuilder *b) {
     int count = 0;
     for (int i = 0; i < b->node_count; i++)
         count += plan_is_needed(b->p, b->nodes[i]->outputs[0]);
+    return count;
+}
+
+static int new_operands(const ChainBuilder *b, const Node *node) {
+    int count = 0;
+    for (size_t i = 0; i < node->input_count; i++)
+        count +=
+            node->inputs[i] && !computes(b, node->inputs[i]) && port_of(b, node->inputs[i]) < 0;
     return count;
 }
 
@@ -276,13 +284,25 @@ static void add_node(ChainBuilder *b, const Node *node) {
 
 /* A node whose divisors are checked starts a chain, since they must be in memory. */
 static bool can_join(const ChainBuilder *b, const Node *node) {
-    if (b->node_count == MAX_NODES || plan_lowering(b->p, node) != &lowering_elementwise ||
-        !SAME_SHAPE(node->outputs[0], b->nodes[0]->outputs[0]) || has_unknown_divisor(node) ||
-        b->chain.port_count + output_count(b) + (int)node->input_count > MAX_PORTS)
+    return plan_lowering(b->p, node) == &lowering_elementwise &&
+           SAME_SHAPE(node->outputs[0], b->nodes[0]->outputs[0]) && !has_unknown_divisor(node);
+}
+
+/* Adds the node, after the later ones that compute operands for it alone, as both sides of a
+ * `where` do. If it fails, it may have added some of those. */
+static bool join(ChainBuilder *b, const Node *node, int depth) {
+    if (depth == MAX_NODES || !can_join(b, node))
         return false;
-    for (size_t i = 0; i < node->input_count; i++)
-        if (node->inputs[i] && !computes(b, node->inputs[i]) && !plan_has(b->p, node->inputs[i]))
+    for (size_t i = 0; i < node->input_count; i++) {
+        const Value *input = node->inputs[i];
+        if (input && !computes(b, input) && !plan_has(b->p, input) &&
+            !(plan_sole_reader(b->p, input) && join(b, input->producer, depth + 1)))
             return false;
+    }
+    if (b->node_count == MAX_NODES ||
+        b->chain.port_count + b->output_count + new_operands(b, node) >= MAX_PORTS)
+        return false;
+    add_node(b, node);
     return true;
 }
 
@@ -291,10 +311,14 @@ static void gather_nodes(ChainBuilder *b, const Node *first) {
     for (int i = 0; i < b->node_count; i++) {
         const Node *reader;
         for (size_t r = 0; (reader = plan_reader(b->p, b->nodes[i]->outputs[0], r));) {
-            if (can_join(b, reader)) {
-                plan_absorb(b->p, reader);
-                add_node(b, reader);
+            int node_count = b->node_count, port_count = b->chain.port_count;
+            b->output_count = count_outputs(b);
+            if (join(b, reader, 0)) {
+                for (int j = node_count; j < b->node_count; j++)
+                    plan_absorb(b->p, b->nodes[j]);
             } else {
+                b->node_count = node_count;
+                b->chain.port_count = port_count;
                 r++;
             }
         }

@@ -11,6 +11,8 @@ enum { PANEL_DEPTH = 128, UNIT_ROWS = 192, FEW = 4 };
 typedef struct PlainMatmul {
     PlainProduct kernels;
     CopyBlock copy;
+    void (*make_quads)(void *to, const void *from, int64_t depth); /* for int8 */
+    const int8_t *quads; /* every panel of a constant `b` of int8, in its place */
     Strided a, b, y; /* with the result's axes, where those of `b` are its depth and its columns */
     Ref bias;
     Dtype dtype, a_dtype;
@@ -32,7 +34,6 @@ static void plain_matmul_task(const void *args, const Worker *w) {
         Tile a_tile = {.outer = tile.outer, .row = tile.row};
         Tile b_tile = {.outer = tile.outer, .column = tile.column};
         const char *a = element_at(w, s->a.at, s->a_dtype, tile_offset(t, &a_tile, s->a.strides));
-        const char *b = element_at(w, s->b.at, s->dtype, tile_offset(t, &b_tile, s->b.strides));
         const void *bias = element_at(w, s->bias, s->dtype, tile.column);
         PanelProduct p = {
             .to = element_at(w, s->y.at, s->dtype, tile_offset(t, &tile, s->y.strides)),
@@ -44,6 +45,13 @@ static void plain_matmul_task(const void *args, const Worker *w) {
         };
         s->copy(p.to, (int64_t[]){p.to_stride, 1}, bias ? bias : &zero,
                 (int64_t[]){0, bias != NULL}, p.rows, p.columns, (size_t)size);
+        if (s->quads) {
+            p.a = a, p.depth = s->depth;
+            p.panel = s->quads + tile.column * round_up(s->depth, 4);
+            s->kernels.multiply(&p);
+            continue;
+        }
+        const char *b = element_at(w, s->b.at, s->dtype, tile_offset(t, &b_tile, s->b.strides));
         if (s->by_dots) {
             for (int64_t j = 0; s->depth && j < p.columns; j++)
                 for (int64_t i = 0; i < p.rows; i++)
@@ -53,12 +61,14 @@ static void plain_matmul_task(const void *args, const Worker *w) {
             continue;
         }
         if (p.columns < s->panel_width) /* stray subnormals would be slow */
-            memset(p.panel, 0, (size_t)(min_int(s->depth, PANEL_DEPTH) * s->panel_width * size));
+            memset(w->scratch, 0, (size_t)(min_int(s->depth, PANEL_DEPTH) * s->panel_width * size));
         for (int64_t k = 0; k < s->depth; k += PANEL_DEPTH) {
             p.a = a + k * a_size;
             p.depth = min_int(PANEL_DEPTH, s->depth - k);
-            s->copy(p.panel, (int64_t[]){s->panel_width, 1}, b + k * b_strides[0] * size, b_strides,
-                    p.depth, p.columns, (size_t)size);
+            s->copy(w->scratch, (int64_t[]){s->panel_width, 1}, b + k * b_strides[0] * size,
+                    b_strides, p.depth, p.columns, (size_t)size);
+            if (s->make_quads)
+                s->make_quads(w->scratch, w->scratch, p.depth);
             s->kernels.multiply(&p);
         }
     }
@@ -77,11 +87,39 @@ static bool holds_bytes(const Value *x) {
     return true;
 }
 
+typedef struct ByteOperands {
+    const int8_t *quads; /* NULL unless `b` is a constant matrix */
+} ByteOperands;
+
+static const int8_t *pack_quads(Loader *loader, const PlainProductKernels *kernels,
+                                const Value *b) {
+    int64_t columns = b->shape[0], depth = b->shape[1], width = kernels->panel_bytes / 4;
+    int64_t padded = round_up(depth, 4);
+    size_t bytes = (size_t)(round_up(columns, width) * padded);
+    int8_t *quads = arena_data(loader->arena, bytes);
+    if (!quads)
+        return NULL;
+    memset(quads, 0, bytes);
+    const int32_t *integers = b->data;
+    for (int64_t j = 0; j < columns; j++) {
+        int8_t *column = quads + (j - j % width) * padded + j % width * 4;
+        for (int64_t k = 0; k < depth; k++)
+            column[(k - k % 4) * width + k % 4] = (int8_t)integers[j * depth + k];
+    }
+    return quads;
+}
+
+/* Prepares nothing unless bytes can be multiplied. */
 static Status plain_matmul_prepare(Loader *loader, const Node *node, const void **prepared) {
-    bool bytes = node->inputs[0]->dtype == RUSH_I32 && holds_bytes(node->inputs[0]) &&
-                 holds_bytes(node->inputs[1]);
+    const PlainProductKernels *kernels = ISA_SELECT(plain_product_kernels, loader->processor.isa);
+    const Value *a = node->inputs[0], *b = node->inputs[1];
+    *prepared = NULL;
+    if (!kernels->multiply_bytes || a->dtype != RUSH_I32 || !holds_bytes(a) || !holds_bytes(b))
+        return NULL;
+    bool packs = b->data && b->rank == 2 && ELEMENTS(b) && rush_attr_int(node, "transpose_b");
+    ByteOperands bytes = {packs ? pack_quads(loader, kernels, b) : NULL};
     *prepared = arena_copy(loader->arena, &bytes, sizeof bytes);
-    return *prepared ? NULL : out_of_memory();
+    return *prepared && (bytes.quads || !packs) ? NULL : out_of_memory();
 }
 
 typedef struct ToBytes {
@@ -121,7 +159,10 @@ static void plain_matmul_lower(Planner *p, const Node *node) {
         .panel_width = kernels->panel_bytes / (int64_t)rush_dtype_size(y->dtype),
         .by_dots = columns < FEW || (rows < FEW && transposed),
     };
-    if (!s.by_dots && kernels->multiply_bytes && *(const bool *)plan_prepared(p, node)) {
+    const ByteOperands *bytes = plan_prepared(p, node);
+    if (bytes && (bytes->quads || !s.by_dots)) {
+        s.quads = bytes->quads;
+        s.make_quads = kernels->make_quads;
         s.kernels.multiply = kernels->multiply_bytes;
         s.a_dtype = RUSH_I8;
     }
@@ -140,7 +181,7 @@ static void plain_matmul_lower(Planner *p, const Node *node) {
                            min_int(columns, s.panel_width));
     Step step = {"plain matmul", plain_matmul_task, s.tiling.count,
                  (s.tiling.rows + 8) * s.tiling.columns * s.depth / 8 + 50,
-                 .scratch_bytes = (size_t)((PANEL_DEPTH + 3) * kernels->panel_bytes)};
+                 .scratch_bytes = (size_t)(PANEL_DEPTH * kernels->panel_bytes)};
     plan_step(p, step, &s, sizeof s);
 }
 

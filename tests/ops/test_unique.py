@@ -57,3 +57,20 @@ def test_searches_among_many():
 
 def test_distances_between_many_points():
     check(lambda x, y: torch.cdist(x, y), torch.randn(1, 40, 64), torch.randn(2, 30, 64))
+
+
+def test_cosine_similarity_of_every_pair():
+    def model(x, y):
+        similarity = torch.nn.functional.cosine_similarity
+        return (
+            similarity(x[:, None], y, -1),
+            similarity(x[None], y[:, None], -1),
+            similarity(x[None, :, None], torch.stack([y, -y])[:, None], 3),
+            similarity(x[:, None, :1], y, -1),
+            similarity(x[:, None], y, 1),
+        )
+
+    x, y = torch.randn(5, 20), torch.randn(7, 20)
+    x[0], x[1, 3], y[2, 4] = 0, torch.nan, torch.inf
+    shapes = [{0: torch.export.Dim.AUTO}] * 2
+    check(model, x, y, also=[(x[2:3], y[:1])], dynamic_shapes=shapes)

@@ -1,18 +1,40 @@
 /* Distances and similarities between vectors, and limits on their lengths. */
 #include "import/graph/converter.h"
 
+/* True of [..., n, 1, d] and [..., 1, m, d], in which every row of one meets every row of the
+ * other. */
+static bool pairs_all_rows(const Value *x, const Value *y) {
+    return x->rank >= 3 && y->rank == x->rank && x->shape[x->rank - 2] == 1 &&
+           y->shape[y->rank - 3] == 1;
+}
+
+/* The sums of the products along an axis, of operands that have one rank. */
+static Value *dot_products(Builder *b, Value *x, Value *y, int axis) {
+    if (axis == x->rank - 1 && x->shape[axis] == y->shape[axis] && x->shape[axis] != UNKNOWN) {
+        if (pairs_all_rows(x, y))
+            return build_linear(b, build_squeeze(b, x, axis - 1), build_squeeze(b, y, axis - 2),
+                                NULL);
+        if (pairs_all_rows(y, x))
+            return dot_products(b, y, x, axis);
+    }
+    return build_reduce(b, "sum", build_mul(b, x, y), 1U << axis, false);
+}
+
 static Value *cosine_similarity(Call *c) {
     Builder *b = c->b;
     Dtype dtype = working_dtype(c->dtype);
     Value *x[] = {arg_as(c, "x1", dtype), arg_as(c, "x2", dtype)};
     Value *both = build_mul(b, x[0], x[1]);
-    unsigned axes = 1U << arg_axis(c, "dim", 1, both->rank);
+    int axis = arg_axis(c, "dim", 1, both->rank);
     for (int i = 0; i < 2; i++) {
-        Value *length = build_norm(b, build_expand_as(b, x[i], both), 2, axes, true);
+        x[i] = build_with_rank(b, x[i], both->rank);
+        /* A vector that is broadcast along the axis is longer for it. */
+        bool is_whole = !x[i]->rank || (x[i]->shape[axis] != 1 && x[i]->shape[axis] != UNKNOWN);
+        Value *whole = is_whole ? x[i] : build_expand_axis(b, x[i], axis, size_of(b, both, axis));
+        Value *length = build_norm(b, whole, 2, 1U << axis, true);
         x[i] = build_div(b, x[i], build_by(b, "max", length, arg_real(c, "eps", 1e-8)));
     }
-    Value *y = build_reduce(b, "sum", build_mul(b, x[0], x[1]), axes, false);
-    return as_result(c, y);
+    return as_result(c, dot_products(b, x[0], x[1], axis));
 }
 
 /* The length of `offsets` along their last axis. */
@@ -102,7 +124,7 @@ static Value *renorm_rows(Call *c) {
 }
 
 const Converter distances_converters[] = {
-    {OPS("aten.cosine_similarity.default"), cosine_similarity, "reduce unary binary"},
+    {OPS("aten.cosine_similarity.default"), cosine_similarity, "reduce unary binary matmul"},
     {OPS("aten.pairwise_distance.default"), pairwise_distance, "reduce unary binary"},
     {OPS("aten.cdist.default", "aten._cdist_forward.default"), cross_distances,
      "distances matmul reduce unary binary"},

@@ -88,10 +88,12 @@ static Value *histc(Call *c) {
         build_binary(b, "and", build_binary(b, "ge", x, low), build_binary(b, "le", x, high));
     Value *bins =
         build_div(b, build_by(b, "mul", build_sub(b, x, low), count), build_sub(b, high, low));
-    bins = build_where(b, inside, build_by(b, "min", bins, count - 1), build_real(b, dtype, 0));
-    Value *zeros = build_zeros(b, RUSH_I64, &SIZE(arg_int(c, "bins", 100)), 1);
-    Value *ones = build_convert(b, inside, RUSH_I64);
-    return as_result(c, build_add_at(b, zeros, 0, build_convert(b, bins, RUSH_I64), ones));
+    /* What lies outside is counted in a spare bin. */
+    bins = build_where(b, inside, build_by(b, "min", bins, count - 1), build_real(b, dtype, -1));
+    bins = build_by(b, "add", build_convert(b, bins, RUSH_I64), 1);
+    Size total = size_add(b, SIZE(arg_int(c, "bins", 100)), SIZE(1));
+    Value *counts = build_tally(b, bins, build_int(b, RUSH_I64, 1), total);
+    return as_result(c, build_tail(b, counts, 0, SIZE(1)));
 }
 
 static Value *count_bins(Call *c) {

@@ -2,39 +2,44 @@
 #include "backends/cpu/plan/lowering.h"
 
 typedef void SearchRow(int64_t *to, const void *boundaries, int64_t length, const void *x,
-                       int64_t count, bool right);
+                       int64_t count);
 
 typedef struct Searches {
     SearchRow *search;
     Ref boundaries, x, to;
     Dtype dtype;
     int64_t length, row_size; /* how many boundaries a row has, and how many elements of x */
-    bool right;
 } Searches;
 
-enum { SIDE_BY_SIDE = 16 };
+enum { SIDE_BY_SIDE = 32 };
 
-/* A search that has ended probes a boundary that it has seen, and so stays where it is. */
-#define DEFINE_SEARCH(name, Type)                                                                  \
-    static void name(int64_t *to, const void *boundaries, int64_t length, const void *x,           \
-                     int64_t count, bool right) {                                                  \
-        int64_t low[SIDE_BY_SIDE] = {0}, high[SIDE_BY_SIDE];                                       \
-        for (int i = 0; i < SIDE_BY_SIDE; i++)                                                     \
-            high[i] = length;                                                                      \
-        for (int64_t rest = length; rest; rest >>= 1)                                              \
+/* A search has `spans[i]` boundaries left, from `to[i]` on. They are halved as PyTorch halves them,
+ * so all searches have some left until the last round, and then at most one. */
+#define DEFINE_SEARCH(name, Type, BEFORE)                                                          \
+    static void name(int64_t *restrict to, const void *row, int64_t length, const void *elements,  \
+                     int64_t count) {                                                              \
+        const Type *boundaries = row, *x = elements;                                               \
+        int64_t spans[SIDE_BY_SIDE];                                                               \
+        for (int64_t i = 0; i < count; i++) {                                                      \
+            to[i] = 0;                                                                             \
+            spans[i] = length;                                                                     \
+        }                                                                                          \
+        for (int64_t rest = length; rest > 1; rest >>= 1)                                          \
             for (int64_t i = 0; i < count; i++) {                                                  \
-                int64_t middle = min_int((low[i] + high[i]) >> 1, length - 1);                     \
-                Type probe = ((const Type *)boundaries)[middle], sought = ((const Type *)x)[i];    \
-                int64_t before = -(int64_t)(right ? probe > sought : probe >= sought);             \
-                low[i] = (low[i] & before) | ((middle + 1) & ~before);                             \
-                high[i] = (middle & before) | (high[i] & ~before);                                 \
+                int64_t half = spans[i] >> 1, passes = !(x[i] BEFORE boundaries[to[i] + half]);    \
+                to[i] += (half + 1) & -passes;                                                     \
+                spans[i] = (spans[i] - passes) >> 1;                                               \
             }                                                                                      \
-        memcpy(to, low, (size_t)count * sizeof *to);                                               \
+        for (int64_t i = 0; length && i < count; i++)                                              \
+            to[i] += spans[i] & !(x[i] BEFORE boundaries[min_int(to[i], length - 1)]);             \
     }
-DEFINE_SEARCH(search_f32, float)
-DEFINE_SEARCH(search_f64, double)
-DEFINE_SEARCH(search_i32, int32_t)
-DEFINE_SEARCH(search_i64, int64_t)
+#define DEFINE_SEARCHES(name, Type)                                                                \
+    DEFINE_SEARCH(left_##name, Type, <=)                                                           \
+    DEFINE_SEARCH(right_##name, Type, <)
+DEFINE_SEARCHES(f32, float)
+DEFINE_SEARCHES(f64, double)
+DEFINE_SEARCHES(i32, int32_t)
+DEFINE_SEARCHES(i64, int64_t)
 
 static void search_task(const void *args, const Worker *w) {
     const Searches *s = args;
@@ -43,24 +48,22 @@ static void search_task(const void *args, const Worker *w) {
         const void *boundaries = element_at(w, s->boundaries, s->dtype, row * s->length);
         for (int64_t end = min_int(w->end, (row + 1) * s->row_size); at < end;) {
             int64_t count = min_int(end - at, SIDE_BY_SIDE);
-            s->search(to + at, boundaries, s->length, element_at(w, s->x, s->dtype, at), count,
-                      s->right);
+            s->search(to + at, boundaries, s->length, element_at(w, s->x, s->dtype, at), count);
             at += count;
         }
     }
 }
 
 static void lower_search(Planner *p, const Node *node) {
-    static SearchRow *const by_dtype[] = {[RUSH_F32] = search_f32,
-                                          [RUSH_F64] = search_f64,
-                                          [RUSH_I32] = search_i32,
-                                          [RUSH_I64] = search_i64};
+    static SearchRow *const by_dtype[][2] = {[RUSH_F32] = {left_f32, right_f32},
+                                             [RUSH_F64] = {left_f64, right_f64},
+                                             [RUSH_I32] = {left_i32, right_i32},
+                                             [RUSH_I64] = {left_i64, right_i64}};
     const Value *boundaries = node->inputs[0], *x = node->inputs[1];
-    Searches s = {.search = by_dtype[x->dtype],
+    Searches s = {.search = by_dtype[x->dtype][rush_attr_int(node, "right") != 0],
                   .dtype = x->dtype,
                   .length = boundaries->shape[boundaries->rank - 1],
-                  .row_size = boundaries->rank > 1 ? x->shape[x->rank - 1] : ELEMENTS(x),
-                  .right = rush_attr_int(node, "right")};
+                  .row_size = boundaries->rank > 1 ? x->shape[x->rank - 1] : ELEMENTS(x)};
     s.boundaries = plan_input(p, boundaries, ROW_MAJOR).at;
     s.x = plan_input(p, x, ROW_MAJOR).at;
     s.to = plan_output(p, node->outputs[0], ROW_MAJOR).at;

@@ -3,6 +3,7 @@
 #include "backends/cpu/kernels/vec_math.h"
 
 enum { IN = WINOGRAD_IN, OUT = WINOGRAD_OUT, POINTS = WINOGRAD_POINTS, TAPS = 9 };
+enum { WINDOWS = OUT * OUT };
 
 /* ---- The transforms along one axis ----
  *
@@ -49,28 +50,33 @@ INLINE void transform_output(Vec y[OUT], const Vec m[IN]) {
 /* In floats from the start of scratch. Each stride has a line to spare, so that the points of one
  * tile fall in different sets of the cache. */
 typedef struct ScratchOffsets {
-    int64_t weights, weight_stride; /* [IN][depth][PANEL]: one row of points */
-    int64_t sums, sum_stride;       /* [POINTS][tiles][PANEL] */
-    int64_t inputs, input_stride;   /* [channels / depth][POINTS][tiles][depth] */
+    int64_t weights, weight_stride; /* [IN][planes][depth][PANEL]: one row of points */
+    int64_t sums, sum_stride;       /* [POINTS][tiles][layers][PANEL] */
+    int64_t inputs, input_stride;   /* [channels / depth][POINTS][tiles][stack][depth] */
+    int64_t peaks;                  /* [tiles][stack][WINDOWS] */
+    int64_t stack;                  /* how many planes of the input a tile's layers read */
     int64_t end;
 } ScratchOffsets;
 
-static ScratchOffsets lay_out(const Conv *conv, int64_t tiles, int64_t depth) {
-    ScratchOffsets s = {.weight_stride = (depth | 1) * PANEL,
-                        .sum_stride = (tiles | 1) * PANEL,
-                        .input_stride = (divide_up(tiles * depth, PANEL) | 1) * PANEL};
+static ScratchOffsets lay_out(const Conv *conv, int64_t tiles, int64_t layers, int64_t depth) {
+    int64_t planes = conv->kernel[DEPTH], stack = layers + planes - 1;
+    ScratchOffsets s = {.weight_stride = (planes * depth | 1) * PANEL,
+                        .sum_stride = (tiles * layers | 1) * PANEL,
+                        .input_stride = (divide_up(tiles * stack * depth, PANEL) | 1) * PANEL,
+                        .stack = stack};
     s.sums = IN * s.weight_stride;
     s.inputs = s.sums + POINTS * s.sum_stride;
-    s.end = s.inputs + divide_up(conv->inputs, depth) * POINTS * s.input_stride;
+    s.peaks = s.inputs + divide_up(conv->inputs, depth) * POINTS * s.input_stride;
+    s.end = s.peaks + tiles * stack * WINDOWS;
     return s;
 }
 
-static size_t scratch_bytes(const Conv *conv, int64_t tiles, int64_t depth) {
-    return sizeof(float) * lay_out(conv, tiles, depth).end;
+static size_t scratch_bytes(const Conv *conv, int64_t tiles, int64_t layers, int64_t depth) {
+    return sizeof(float) * lay_out(conv, tiles, layers, depth).end;
 }
 
 typedef struct WinogradTile {
-    int64_t image, top, left;
+    int64_t image, front, top, left;
     int64_t offset, height, width; /* of its outputs that exist */
     uint32_t blank;                /* a bit for each of those whose window holds only zeros */
     bool uneven; /* some other window holds only what is far smaller than the tile's largest */
@@ -79,59 +85,110 @@ typedef struct WinogradTile {
 static WinogradTile find_tile(const WinogradBlock *b, int64_t index) {
     const Conv *conv = b->conv;
     int64_t across = divide_up(conv->out[WIDTH], OUT), down = divide_up(conv->out[HEIGHT], OUT);
-    WinogradTile t = {.image = index / across / down,
+    int64_t plane = index / across / down;
+    WinogradTile t = {.image = plane / conv->out[DEPTH],
+                      .front = plane % conv->out[DEPTH] * conv->stride[DEPTH] - conv->before[DEPTH],
                       .top = index / across % down * OUT,
                       .left = index % across * OUT};
-    t.offset = ((t.image * conv->out[HEIGHT] + t.top) * conv->out[WIDTH] + t.left) * b->y_stride;
+    t.offset = ((plane * conv->out[HEIGHT] + t.top) * conv->out[WIDTH] + t.left) * b->y_stride;
     t.height = min_int(OUT, conv->out[HEIGHT] - t.top);
     t.width = min_int(OUT, conv->out[WIDTH] - t.left);
     return t;
 }
 
-static void find_pixels(const WinogradBlock *b, const WinogradTile *t,
+static void find_pixels(const WinogradBlock *b, const WinogradTile *t, int64_t plane,
                         const float *pixels[IN][IN]) {
     const Conv *conv = b->conv;
-    for (int i = 0; i < IN; i++)
-        for (int j = 0; j < IN; j++) {
-            int64_t y = t->top + i - conv->before[HEIGHT], x = t->left + j - conv->before[WIDTH];
-            int64_t pixel = (t->image * conv->in[HEIGHT] + y) * conv->in[WIDTH] + x;
-            bool inside = y >= 0 && y < conv->in[HEIGHT] && x >= 0 && x < conv->in[WIDTH];
-            pixels[i][j] = inside ? b->x + pixel * conv->inputs : b->zeros;
-        }
+    int64_t z = t->front + plane, left = t->left - conv->before[WIDTH];
+    int64_t width = conv->in[WIDTH], channels = conv->inputs;
+    const float *x = b->x, *zeros = b->zeros;
+    for (int i = 0; i < IN; i++) {
+        int64_t y = t->top + i - conv->before[HEIGHT];
+        int64_t line = (t->image * conv->in[DEPTH] + z) * conv->in[HEIGHT] + y;
+        bool inside = z >= 0 && z < conv->in[DEPTH] && y >= 0 && y < conv->in[HEIGHT];
+        UNROLL for (int j = 0; j < IN; j++) pixels[i][j] =
+            inside && (uint64_t)(left + j) < (uint64_t)width
+                ? x + (line * width + left + j) * channels
+                : zeros;
+    }
 }
 
 /* Every output of a tile is rounded to the size of the tile's largest input, even one that its
  * window does not hold. Up to this ratio that costs about 1e-5 of the output's own scale. */
 #define MOST_UNEVEN 32
 
-/* `peaks` has each pixel's largest magnitudes, with the channels folded into one vector. */
-INLINE void judge_windows(WinogradTile *t, Vec peaks[IN][IN]) {
-    Vec rows[IN][OUT], all = {0};
+/* The largest magnitude in each window of a plane. `peaks` has each pixel's, with the channels
+ * folded into one vector. */
+INLINE void measure_windows(float *to, Vec peaks[IN][IN]) {
+    Vec rows[IN][OUT], windows[WINDOWS];
     UNROLL for (int i = 0; i < IN; i++) {
         UNROLL for (int j = 0; j < OUT; j++) rows[i][j] =
             vec_max(vec_max(peaks[i][j], peaks[i][j + 1]), peaks[i][j + 2]);
-        all = vec_max(all, vec_max(rows[i][0], rows[i][OUT - 1]));
+    }
+    UNROLL for (int k = 0; k < WINDOWS; k++) {
+        int i = k / OUT, j = k % OUT;
+        windows[k] = vec_max(vec_max(rows[i][j], rows[i + 1][j]), rows[i + 2][j]);
+    }
+    UNROLL for (int k = 0; k < WINDOWS; k += LANES) {
+        vec_transpose(windows + k);
+        UNROLL for (int i = 1; i < LANES; i++) windows[k] = vec_max(windows[k], windows[k + i]);
+        vec_store(to + k, windows[k]);
+    }
+}
+
+/* `peaks` has what measure_windows found in each of the tile's planes. */
+static void judge_windows(WinogradTile *t, const float *peaks, int64_t planes) {
+    Vec windows[WINDOWS / LANES] = {0}, all = {0};
+    UNROLL for (int64_t v = 0; v < WINDOWS / LANES; v++) {
+        for (int64_t plane = 0; plane < planes; plane++)
+            windows[v] = vec_max(vec_load(peaks + plane * WINDOWS + v * LANES), windows[v]);
+        all = vec_max(all, windows[v]);
     }
     float least = vec_largest(all) * (1.0F / MOST_UNEVEN);
+    uint32_t existing = 0, large = 0, filled = 0;
     for (int i = 0; i < t->height; i++)
-        for (int j = 0; j < t->width; j++) {
-            Vec window = vec_max(vec_max(rows[i][j], rows[i + 1][j]), rows[i + 2][j]);
-            if (vec_any(window > least))
-                continue;
-            if (vec_any(window > 0))
-                t->uneven = true;
-            else
-                t->blank |= 1U << (i * OUT + j);
+        existing |= ((1U << t->width) - 1) << i * OUT;
+    UNROLL for (int v = 0; v < WINDOWS / LANES; v++) {
+        large |= vec_bits(windows[v] > least) << v * LANES;
+        filled |= vec_bits(windows[v] > 0) << v * LANES;
+    }
+    t->blank = existing & ~filled;
+    t->uneven = existing & filled & ~large;
+}
+
+/* `count` floats, from `offset` past an address. They need not exist. */
+INLINE void prefetch_floats(const float *at, int64_t offset, int64_t count) {
+    for (int64_t i = offset; i < offset + count; i += PANEL)
+        __builtin_prefetch((const void *)((uintptr_t)at + sizeof(float) * i), 0, 2);
+}
+
+/* A volume seldom fits the caches, and a tile reads more lines than the processor follows. */
+INLINE void prefetch_next_plane(const Conv *conv, const float *pixels[IN][IN]) {
+    for (int i = 0; i < IN; i++)
+        prefetch_floats(pixels[i][1], conv->in[HEIGHT] * conv->in[WIDTH] * conv->inputs,
+                        (IN - 1) * conv->inputs);
+}
+
+INLINE void prefetch_outputs(const WinogradBlock *b, const WinogradTile *t, int64_t column) {
+    for (int64_t i = 0; i < t->height; i++)
+        for (int64_t j = 0; j < t->width; j++) {
+            int64_t at = t->offset + (i * b->conv->out[WIDTH] + j) * b->y_stride + column;
+            __builtin_prefetch(b->y + at, 1);
+            if (b->finish.residual)
+                __builtin_prefetch(b->finish.residual + at);
         }
 }
 
-static void spread_inputs(const WinogradBlock *b, const ScratchOffsets *s, WinogradTile *t,
-                          int64_t index) {
+/* One plane of the stack that tile `index` heads. */
+static void spread_inputs(const WinogradBlock *b, const ScratchOffsets *s, const WinogradTile *t,
+                          int64_t index, int64_t plane) {
     const float *pixels[IN][IN];
-    find_pixels(b, t, pixels);
+    find_pixels(b, t, plane, pixels);
+    if (plane + 1 < s->stack)
+        prefetch_next_plane(b->conv, pixels);
     Vec peaks[IN][IN];
-    int64_t stride = s->input_stride;
-    float *block = b->scratch + s->inputs + index * b->depth;
+    int64_t stride = s->input_stride, slot = index * s->stack + plane;
+    float *block = b->scratch + s->inputs + slot * b->depth;
     for (int64_t c = 0, within = 0; c < b->conv->inputs; c += LANES, within += LANES) {
         if (within == b->depth) {
             within = 0;
@@ -157,12 +214,12 @@ static void spread_inputs(const WinogradBlock *b, const ScratchOffsets *s, Winog
             }
         }
     }
-    judge_windows(t, peaks);
+    measure_windows(b->scratch + s->peaks + slot * WINDOWS, peaks);
 }
 
-INLINE void spread_weights_at(int row, float *to, int64_t stride, const float *taps,
+INLINE void spread_weights_at(int row, float *to, int64_t stride, const float *taps, int64_t step,
                               int64_t depth) {
-    for (int64_t c = 0; c < depth; c++, taps += TAPS * PANEL, to += PANEL)
+    for (int64_t c = 0; c < depth; c++, taps += step, to += PANEL)
         UNROLL for (int64_t lane = 0; lane < PANEL; lane += LANES) {
             Vec g[3];
             UNROLL for (int64_t j = 0; j < 3; j++) {
@@ -176,34 +233,41 @@ INLINE void spread_weights_at(int row, float *to, int64_t stride, const float *t
         }
 }
 
-/* One row of points, for `depth` input channels of a panel. */
-static void spread_weights(int row, float *to, int64_t stride, const float *taps, int64_t depth) {
+/* One row of points, for `depth` input channels of a panel, whose taps are `step` apart. */
+static void spread_weights(int row, float *to, int64_t stride, const float *taps, int64_t step,
+                           int64_t depth) {
     UNROLL for (int known = 0; known < IN; known++) {
         if (row == known)
-            spread_weights_at(known, to, stride, taps, depth);
+            spread_weights_at(known, to, stride, taps, step, depth);
     }
 }
 
 /* The sums at every point, for one panel. */
 static void multiply_points(const WinogradBlock *b, const ScratchOffsets *s,
                             const float *const *rows, const float *taps) {
-    int64_t channels = b->conv->inputs, run = 0;
-    int64_t share_ahead = b->depth * TAPS * PANEL / POINTS; /* of the taps that come next */
+    int64_t channels = b->conv->inputs, planes = b->conv->kernel[DEPTH];
+    int64_t step = planes * TAPS * PANEL, runs[WINOGRAD_MAX_PLANES], start = 0;
+    int64_t share_ahead = b->depth * step / POINTS; /* of the taps that come next */
     float *weights = b->scratch + s->weights;
     Sweep sweep = {.rows = rows,
-                   .row_count = b->tiles,
+                   .row_count = b->tiles * b->layers,
                    .columns = PANEL,
-                   .run_offsets = &run,
-                   .run_length = b->depth,
+                   .run_offsets = runs,
                    .c_stride = PANEL,
-                   .ahead_step = sweep_pace(b->tiles, b->depth, share_ahead)};
+                   .ahead_step = sweep_pace(b->tiles * b->layers, planes * b->depth, share_ahead)};
     for (int64_t c = 0; c < channels; c += b->depth) {
-        sweep.depth = min_int(b->depth, channels - c);
+        int64_t count = min_int(b->depth, channels - c);
+        sweep.depth = planes * count;
+        sweep.run_length = count == b->depth ? sweep.depth : count; /* whole planes are adjacent */
         sweep.resumes = c > 0;
-        const float *next = taps + sweep.depth * TAPS * PANEL;
-        for (int point = 0; point < POINTS; point++, run += s->input_stride) {
-            if (point % IN == 0)
-                spread_weights(point / IN, weights, s->weight_stride, taps, sweep.depth);
+        const float *next = taps + count * step;
+        for (int point = 0; point < POINTS; point++, start += s->input_stride) {
+            for (int64_t plane = 0; plane < planes; plane++) {
+                runs[plane] = start + plane * b->depth;
+                if (point % IN == 0)
+                    spread_weights(point / IN, weights + plane * count * PANEL, s->weight_stride,
+                                   taps + plane * TAPS * PANEL, step, count);
+            }
             sweep.panel = weights + point % IN * s->weight_stride;
             sweep.c = b->scratch + s->sums + point * s->sum_stride;
             sweep.ahead = (uintptr_t)next + sizeof(float) * point * share_ahead;
@@ -216,17 +280,20 @@ static void multiply_points(const WinogradBlock *b, const ScratchOffsets *s,
 /* For the tiles that the transforms do not suit. */
 static void convolve_plainly(const WinogradBlock *b, const WinogradTile *t, int64_t column,
                              Vec y[OUT][OUT]) {
-    const float *pixels[IN][IN];
-    find_pixels(b, t, pixels);
-    int64_t channels = b->conv->inputs;
-    const float *weights = b->panels + (column & -PANEL) * TAPS * channels + column % PANEL;
+    const float *pixels[WINOGRAD_MAX_PLANES][IN][IN];
+    int64_t channels = b->conv->inputs, planes = b->conv->kernel[DEPTH];
+    for (int64_t plane = 0; plane < planes; plane++)
+        find_pixels(b, t, plane, pixels[plane]);
+    const float *weights =
+        b->panels + (column & -PANEL) * planes * TAPS * channels + column % PANEL;
     memset(y, 0, sizeof(Vec[OUT][OUT]));
     for (int64_t c = 0; c < channels; c++)
-        for (int tap = 0; tap < TAPS; tap++, weights += PANEL)
-            for (int i = 0; i < OUT; i++)
-                for (int j = 0; j < OUT; j++)
-                    y[i][j] = vec_fma(vec_splat(pixels[i + tap / 3][j + tap % 3][c]),
-                                      vec_load(weights), y[i][j]);
+        for (int64_t plane = 0; plane < planes; plane++)
+            for (int tap = 0; tap < TAPS; tap++, weights += PANEL)
+                for (int i = 0; i < OUT; i++)
+                    for (int j = 0; j < OUT; j++)
+                        y[i][j] = vec_fma(vec_splat(pixels[plane][i + tap / 3][j + tap % 3][c]),
+                                          vec_load(weights), y[i][j]);
 }
 
 /* An input may be large only for the weights that it meets, which shows in one channel's outputs:
@@ -292,26 +359,43 @@ static void gather_outputs(const WinogradBlock *b, const WinogradTile *t, const 
 }
 
 static void block(const WinogradBlock *b) {
-    assert(b->tiles > 0 && b->tiles <= WINOGRAD_MAX_TILES && is_aligned(b->scratch));
-    assert(volume(b->conv->kernel) == TAPS && b->conv->inputs % 8 == 0 && b->depth % PANEL == 0);
+    assert(b->tiles > 0 && b->layers > 0 && b->tiles * b->layers <= WINOGRAD_MAX_TILES &&
+           is_aligned(b->scratch));
+    assert(b->conv->kernel[DEPTH] <= WINOGRAD_MAX_PLANES);
+    assert(b->conv->kernel[HEIGHT] * b->conv->kernel[WIDTH] == TAPS && b->conv->inputs % 8 == 0 &&
+           b->depth % PANEL == 0);
     assert(b->first_column % PANEL == 0 && b->end_column <= b->conv->outputs);
     const Conv *conv = b->conv;
-    ScratchOffsets s = lay_out(conv, b->tiles, b->depth);
+    ScratchOffsets s = lay_out(conv, b->tiles, b->layers, b->depth);
     WinogradTile tiles[WINOGRAD_MAX_TILES];
     const float *rows[WINOGRAD_MAX_TILES];
-    for (int64_t t = 0; t < b->tiles; t++) {
-        tiles[t] = find_tile(b, b->first_tile + t);
-        rows[t] = b->scratch + s.inputs + t * b->depth;
-        spread_inputs(b, &s, &tiles[t], t);
-    }
-    for (int64_t column = b->first_column; column < b->end_column; column += PANEL) {
-        multiply_points(b, &s, rows, b->panels + column * TAPS * conv->inputs);
+    int64_t layers = b->layers, count = b->tiles * layers;
+    for (int64_t t = 0; t < b->tiles; t++)
+        tiles[t * layers] = find_tile(b, b->first_tile + t);
+    for (int64_t plane = 0; plane < s.stack; plane++)
         for (int64_t t = 0; t < b->tiles; t++)
+            spread_inputs(b, &s, &tiles[t * layers], t, plane);
+    for (int64_t t = 0; t < b->tiles; t++)
+        for (int64_t z = 0; z < layers; z++) {
+            WinogradTile *tile = &tiles[t * layers + z];
+            *tile = tiles[t * layers];
+            tile->front += z;
+            tile->offset += z * conv->out[HEIGHT] * conv->out[WIDTH] * b->y_stride;
+            rows[t * layers + z] = b->scratch + s.inputs + (t * s.stack + z) * b->depth;
+            judge_windows(tile, b->scratch + s.peaks + (t * s.stack + z) * WINDOWS,
+                          conv->kernel[DEPTH]);
+        }
+    for (int64_t column = b->first_column; column < b->end_column; column += PANEL) {
+        multiply_points(b, &s, rows, b->panels + column * volume(conv->kernel) * conv->inputs);
+        for (int64_t t = 0; t < count; t++) {
+            if (layers > 1 && t + 2 < count)
+                prefetch_outputs(b, &tiles[t + 2], column);
             for (int64_t lane = 0; lane < PANEL && column + lane < b->end_column; lane += LANES)
                 gather_outputs(b, &tiles[t], b->scratch + s.sums + t * PANEL + lane, s.sum_stride,
                                column + lane);
+        }
     }
-    for (int64_t t = 0; b->finish.function && t < b->tiles; t++)
+    for (int64_t t = 0; b->finish.function && t < count; t++)
         for (int64_t i = 0; i < tiles[t].height; i++)
             finish_rows(&b->finish,
                         b->y + tiles[t].offset + i * conv->out[WIDTH] * b->y_stride +

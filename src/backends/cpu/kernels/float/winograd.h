@@ -1,5 +1,5 @@
 /* Winograd's F(4x4, 3x3): a tile of 4 x 4 outputs from 36 products for each pair of channels, in
- * place of 144.
+ * place of 144. On three axes, the planes under a tile are summed as further input channels are.
  *
  * The weights are transformed as they are used, a few at a time inside L1. Stored transformed they
  * would be four times the size, and reading that from memory takes longer than deriving it. */
@@ -14,13 +14,18 @@ enum {
     WINOGRAD_IN = 6,
     WINOGRAD_POINTS = WINOGRAD_IN * WINOGRAD_IN,
     WINOGRAD_MAX_TILES = 54,
+    WINOGRAD_MAX_PLANES = 7,
 };
 
-/* Some tiles, counted in row-major order through the batch, and some of their output channels. */
+/* Some tiles, counted in row-major order through the batch, and some of their output channels.
+ *
+ * Each tile heads a stack of `layers`: itself, and those behind it in the next planes of the
+ * output. They share their transformed inputs. With more than one, the stride between planes is 1.
+ */
 typedef struct WinogradBlock {
-    const Conv *conv;
-    int64_t first_tile, tiles, first_column, end_column;
-    int64_t depth; /* how many input channels are multiplied at a time */
+    const Conv *conv; /* whose planes are not dilated */
+    int64_t first_tile, tiles, layers, first_column, end_column;
+    int64_t depth; /* how many input channels are multiplied at a time, in each plane */
     const float *x, *panels;
     const float *zeros; /* a pixel of them */
     float *y;
@@ -30,7 +35,7 @@ typedef struct WinogradBlock {
 } WinogradBlock;
 
 typedef struct WinogradKernels {
-    size_t (*scratch_bytes)(const Conv *conv, int64_t tiles, int64_t depth);
+    size_t (*scratch_bytes)(const Conv *conv, int64_t tiles, int64_t layers, int64_t depth);
     void (*block)(const WinogradBlock *block);
 } WinogradKernels;
 

@@ -11,6 +11,19 @@ typedef struct GridTap {
     Vec weight;
 } GridTap;
 
+/* Lane i is from[at[i]]. Spelled out, since a gather instruction takes longer on AMD's processors.
+ */
+INLINE Vec load_each(const float *from, const int32_t *at) {
+#define FOUR(i) from[at[i]], from[at[(i) + 1]], from[at[(i) + 2]], from[at[(i) + 3]]
+#if LANES == 16
+    return (Vec){FOUR(0), FOUR(4), FOUR(8), FOUR(12)};
+#elif LANES == 8
+    return (Vec){FOUR(0), FOUR(4)};
+#else
+    return (Vec){FOUR(0)};
+#endif
+}
+
 /* Rounded once on every processor, since that decides which pixel is the nearest. */
 INLINE Vec position_of(const GridShape *s, Vec coordinate, int64_t size) {
     typedef double Doubles __attribute__((vector_size(8 * LANES)));
@@ -73,17 +86,16 @@ INLINE void axis_taps(const GridShape *s, GridKind kind, GridTap *taps, Vec coor
     }
 }
 
-/* Returns how many there are. */
-INLINE int find_taps(const GridShape *s, GridKind kind, int rank, GridTap *taps, const float *grid,
-                     int64_t points) {
+/* Of LANES points. Returns how many there are. */
+INLINE int find_taps(const GridShape *s, GridKind kind, int rank, GridTap *taps,
+                     const float *grid) {
     int count = 1;
     int32_t stride = 1;
     for (int axis = 0; axis < rank; axis++) {
-        float coordinates[LANES] = {0};
-        for (int64_t i = 0; i < points; i++)
-            coordinates[i] = grid[i * rank + axis];
+        int32_t at[LANES];
+        UNROLL for (int i = 0; i < LANES; i++) at[i] = i * rank;
         GridTap own[GRID_CUBIC];
-        axis_taps(s, kind, axis ? own : taps, vec_load(coordinates), s->sizes[axis]);
+        axis_taps(s, kind, axis ? own : taps, load_each(grid + axis, at), s->sizes[axis]);
         /* Each axis multiplies the list; going backwards lets it grow in place. */
         for (int j = (int)kind - 1; axis && j >= 0; j--)
             for (int i = 0; i < count; i++)
@@ -105,14 +117,11 @@ INLINE void sample_planes(const GridShape *s, float *to, const float *x, const G
     for (int axis = 0; axis < s->rank; axis++)
         pixels *= s->sizes[axis];
     for (int64_t c = 0; c < s->channels; c++, x += pixels, to += s->points) {
-        float values[MAX_TAPS][LANES];
-        for (int t = 0; t < count; t++) {
-            const int32_t *at = (const int32_t *)&taps[t].pixel;
-            _Pragma("GCC unroll 4") for (int i = 0; i < LANES; i++) values[t][i] = x[at[i]];
-        }
         Vec sum = vec_splat(-0.0F);
-        for (int t = 0; t < count; t++)
-            sum = vec_fma((Vec)(ints_load(values[t]) & taps[t].inside), taps[t].weight, sum);
+        for (int t = 0; t < count; t++) {
+            Vec values = load_each(x, (const int32_t *)&taps[t].pixel);
+            sum = vec_fma((Vec)((VecInt)values & taps[t].inside), taps[t].weight, sum);
+        }
         vec_store_part(to, sum, points);
     }
 }
@@ -136,10 +145,14 @@ INLINE void sample_pixel(float *to, const float *x, int64_t channels, const Grid
 INLINE void sample_points(const GridShape *s, GridKind kind, int rank, float *to, const float *x,
                           const float *grid, int64_t first, int64_t end) {
     int64_t channels = s->channels;
-    for (; first < end; first += LANES) {
-        int64_t points = min_int(LANES, end - first);
+    int64_t points = min_int(LANES, end - first);
+    float few[3 * LANES] = {0};
+    if (points < LANES)
+        memcpy(few, grid + first * rank, sizeof(float) * points * rank);
+    for (int64_t next = first; next < end; next += LANES) {
+        first = min_int(next, end - points); /* the last vector overlaps the one before it */
         GridTap taps[MAX_TAPS];
-        int count = find_taps(s, kind, rank, taps, grid + first * rank, points);
+        int count = find_taps(s, kind, rank, taps, points < LANES ? few : grid + first * rank);
         if (!s->channels_last) {
             sample_planes(s, to + first, x, taps, count, points);
             continue;

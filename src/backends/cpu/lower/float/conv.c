@@ -308,10 +308,14 @@ static void conv_lower(Planner *p, const Node *node) {
     if (!plan.weights.prepared)
         plan.weights.at = plan_packing(p, node);
     plan.epilogue = absorb_epilogue(p, node, 1);
-    if (plan.method == CONV_DEPTHWISE)
+    if (is_filter(&plan.conv))
+        plan_filter(p, &plan);
+    else if (plan.method == CONV_DEPTHWISE)
         plan_depthwise(p, &plan);
     else if (plan.method == CONV_WINOGRAD && !bf16_product(p))
         plan_winograd(p, &plan);
+    else if (clipping_pays(p, &plan))
+        plan_clipped(p, &plan);
     else
         plan_direct(p, &plan, plan_windows(p, &plan));
 }

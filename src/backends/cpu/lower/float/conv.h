@@ -1,6 +1,6 @@
-/* The f32 convolution, and the ways to compute it that conv.c chooses among. All of them work on
- * channels-last images, and on panels of outputs over [taps][inputs], or for Winograd over
- * [inputs][taps]. */
+/* The f32 convolution, and the ways to compute it that conv.c chooses among. All but the filter
+ * work on channels-last images. All have panels of outputs over [taps][inputs], or for Winograd
+ * over [inputs][taps]. */
 #pragma once
 
 #include "backends/cpu/kernels/float/geometry.h"
@@ -35,8 +35,13 @@ Product plan_windows(Planner *p, const ConvPlan *plan);
 
 /* Sizes may be unknown. */
 bool winograd_pays(const Node *node);
+/* These two choose among ways that read the same panels, so they can wait for the sizes. */
+bool is_filter(const Conv *conv);
+bool clipping_pays(const Planner *p, const ConvPlan *plan);
 
 /* Each adds its steps. */
+void plan_filter(Planner *p, const ConvPlan *plan);
+void plan_clipped(Planner *p, const ConvPlan *plan);
 void plan_depthwise(Planner *p, const ConvPlan *plan);
 void plan_winograd(Planner *p, const ConvPlan *plan);
 /* Completes the product that plan_windows gave. */

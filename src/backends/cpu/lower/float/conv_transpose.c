@@ -1,11 +1,14 @@
 /* A matrix product gives each input pixel's share of every tap, and each output pixel then adds up
- * the shares that land on it. */
+ * the shares that land on it. A depthwise one has no sums over channels, and so needs no product.
+ */
 #include "backends/cpu/lower/float/conv.h"
 
 typedef struct Overlap {
     Conv conv;
-    Ref shares; /* [input pixels][groups][taps][outputs of a group] */
+    Ref shares;  /* [input pixels][groups][taps][outputs of a group] */
+    Ref x, taps; /* in place of the shares, if it is depthwise. The second is [taps][channels] */
     Output output;
+    int64_t piece_width, pieces; /* a unit of work is a piece of an output row */
 } Overlap;
 
 /* The input position that reaches output `position` through `tap`, or -1. */
@@ -15,16 +18,52 @@ static int64_t source(const Conv *conv, int axis, int64_t position, int64_t tap)
     return spread >= 0 && spread % conv->stride[axis] == 0 && at < conv->in[axis] ? at : -1;
 }
 
-/* Adds to a row of the output what a row of the input gives it through a row of taps. */
-static void add_line(const Conv *conv, float *row, const float *shares) {
-    int64_t taps = volume(conv->kernel), outputs = conv->outputs / conv->groups;
-    for (int64_t x = 0; x < conv->in[WIDTH]; x++)
-        for (int64_t k = 0; k < conv->kernel[WIDTH]; k++) {
-            int64_t to = x * conv->stride[WIDTH] + k * conv->dilation[WIDTH] - conv->before[WIDTH];
-            for (int64_t g = 0; to >= 0 && to < conv->out[WIDTH] && g < conv->groups; g++)
-                add_floats(row + to * conv->outputs + g * outputs,
-                           shares + ((x * conv->groups + g) * taps + k) * outputs, outputs);
+static void add_products(float *restrict to, const float *restrict a, const float *restrict b,
+                         int64_t count) {
+    int64_t i = 0;
+    for (; i < (count & -8); i++) /* as in add_floats */
+        to[i] += a[i] * b[i];
+    for (; i < count; i++)
+        to[i] += a[i] * b[i];
+}
+
+/* The pixels from `first` up to `end` of a row of the output. */
+typedef struct RowPiece {
+    float *row;
+    int64_t first, end;
+} RowPiece;
+
+/* Adds what a line of the input gives the piece through the row of taps that begins at `tap`. */
+static void add_line(const Overlap *o, const Worker *w, RowPiece piece, int64_t line, int64_t tap) {
+    const Conv *conv = &o->conv;
+    const int64_t taps = volume(conv->kernel), channels = conv->outputs, groups = conv->groups;
+    const int64_t width = conv->kernel[WIDTH], dilation = conv->dilation[WIDTH];
+    const int64_t stride = conv->stride[WIDTH], before = conv->before[WIDTH];
+    const int64_t outputs = channels / groups;
+    const float *shares = ref_data(w, o->shares), *in = ref_data(w, o->x);
+    const float *weights = ref_data(w, o->taps);
+    int64_t first = divide_up(max_int(piece.first + before - (width - 1) * dilation, 0), stride);
+    int64_t end = min_int(divide_up(max_int(piece.end + before, 0), stride), conv->in[WIDTH]);
+    for (int64_t x = first; x < end; x++) {
+        int64_t pixel = line * conv->in[WIDTH] + x, start = x * stride - before;
+        if (!weights && groups == 1 && dilation == 1) { /* the shares lie as their outputs do */
+            int64_t k = max_int(piece.first - start, 0);
+            add_floats(piece.row + (start + k) * channels,
+                       shares + (pixel * taps + tap + k) * channels,
+                       (min_int(width, piece.end - start) - k) * channels);
+            continue;
         }
+        for (int64_t k = 0, to = start; k < width && to < piece.end; k++, to += dilation) {
+            if (to < piece.first)
+                continue;
+            if (weights)
+                add_products(piece.row + to * channels, in + pixel * channels,
+                             weights + (tap + k) * channels, channels);
+            for (int64_t g = 0; !weights && g < groups; g++)
+                add_floats(piece.row + to * channels + g * outputs,
+                           shares + ((pixel * groups + g) * taps + tap + k) * outputs, outputs);
+        }
+    }
 }
 
 static void finish_row(const Finish *finish, float *row, int64_t pixels, int64_t channels) {
@@ -44,24 +83,23 @@ static void finish_row(const Finish *finish, float *row, int64_t pixels, int64_t
 static void overlap_task(const void *args, const Worker *w) {
     const Overlap *o = args;
     const Conv *conv = &o->conv;
-    const float *shares = ref_data(w, o->shares);
-    int64_t row_floats = conv->out[WIDTH] * conv->outputs;
-    int64_t line_floats = conv->in[WIDTH] * volume(conv->kernel) * conv->outputs;
-    for (int64_t r = w->first; r < w->end; r++) {
-        float *row = (float *)ref_data(w, o->output.at) + r * row_floats;
+    for (int64_t unit = w->first; unit < w->end; unit++) {
+        int64_t r = unit / o->pieces, first = unit % o->pieces * o->piece_width;
         int64_t plane = r / conv->out[HEIGHT], image = plane / conv->out[DEPTH];
-        memset(row, 0, sizeof(float) * row_floats);
+        int64_t count = min_int(o->piece_width, conv->out[WIDTH] - first);
+        int64_t start = r * conv->out[WIDTH] * conv->outputs;
+        RowPiece piece = {ref_data(w, ref_plus(o->output.at, start)), first, first + count};
+        float *pixels = piece.row + first * conv->outputs;
+        memset(pixels, 0, sizeof(float) * count * conv->outputs);
         for (int64_t i = 0; i < conv->kernel[DEPTH] * conv->kernel[HEIGHT]; i++) {
             int64_t z = source(conv, DEPTH, plane % conv->out[DEPTH], i / conv->kernel[HEIGHT]);
             int64_t y = source(conv, HEIGHT, r % conv->out[HEIGHT], i % conv->kernel[HEIGHT]);
-            int64_t line = (image * conv->in[DEPTH] + z) * conv->in[HEIGHT] + y;
             if (z >= 0 && y >= 0)
-                add_line(conv, row,
-                         shares + line * line_floats +
-                             i * conv->kernel[WIDTH] * (conv->outputs / conv->groups));
+                add_line(o, w, piece, (image * conv->in[DEPTH] + z) * conv->in[HEIGHT] + y,
+                         i * conv->kernel[WIDTH]);
         }
-        Finish finish = finish_from(output_finish(&o->output, w), r * row_floats, 0);
-        finish_row(&finish, row, conv->out[WIDTH], conv->outputs);
+        Finish finish = finish_from(output_finish(&o->output, w), start + first * conv->outputs, 0);
+        finish_row(&finish, pixels, count, conv->outputs);
     }
 }
 
@@ -86,13 +124,11 @@ static Status conv_transpose_prepare(Loader *loader, const Node *node, const voi
     return *prepared ? NULL : out_of_memory();
 }
 
-static void conv_transpose_lower(Planner *p, const Node *node) {
+static Ref plan_shares(Planner *p, const Node *node, const Conv *conv) {
     const float *prepared = plan_prepared(p, node);
-    Overlap o = {.conv = conv_geometry(node)};
-    const Conv *conv = &o.conv;
     int64_t pixels = conv->batch * volume(conv->in), inputs = conv->inputs / conv->groups;
     int64_t columns = volume(conv->kernel) * conv->outputs / conv->groups;
-    o.shares = plan_floats(p, (int64_t[]){pixels, conv->groups, columns}, 3);
+    Ref shares = plan_floats(p, (int64_t[]){pixels, conv->groups, columns}, 3);
     Product product = {
         .shape = {.rows = {1, {pixels}, {conv->inputs}},
                   .format = F32_STRIDED,
@@ -103,19 +139,44 @@ static void conv_transpose_lower(Planner *p, const Node *node) {
         .columns = columns,
         .a = plan_input(p, node->inputs[0], CHANNELS_LAST).at,
         .b = {prepared, plan_input(p, prepared ? NULL : node->inputs[1], CHANNELS_LAST).at},
-        .output = {.at = o.shares},
+        .output = {.at = shares},
         .a_batch = {1, {conv->groups}, {inputs}},
         .b_batch = {1, {conv->groups}, {inputs * columns}},
         .c_step = columns,
     };
     gemm_set_depth(&product.shape, inputs);
-    plan_join_steps(p, "conv_transpose");
     if (pixels)
         plan_product(p, "conv_transpose", &product);
+    return shares;
+}
+
+static Ref plan_depthwise_taps(Planner *p, const Node *node, const Conv *conv) {
+    const float *prepared = plan_prepared(p, node);
+    int64_t shape[] = {conv->outputs, volume(conv->kernel)};
+    Ref weights =
+        prepared ? plan_constant(p, prepared) : plan_input(p, node->inputs[1], ROW_MAJOR).at;
+    Strided to = {plan_floats(p, shape, 2), {1, conv->outputs}};
+    plan_copy(p, to, (Strided){weights, {shape[1], 1}}, shape, 2, sizeof(float));
+    return to.at;
+}
+
+static void conv_transpose_lower(Planner *p, const Node *node) {
+    Overlap o = {.conv = conv_geometry(node)};
+    const Conv *conv = &o.conv;
+    plan_join_steps(p, "conv_transpose");
+    if (conv->groups > 1 && conv->inputs == conv->groups && conv->outputs == conv->groups) {
+        o.x = plan_input(p, node->inputs[0], CHANNELS_LAST).at;
+        o.taps = plan_depthwise_taps(p, node, conv);
+    } else {
+        o.shares = plan_shares(p, node, conv);
+    }
+    int64_t l1_pixels = (int64_t)(plan_processor(p)->l1_bytes / sizeof(float)) / conv->outputs;
+    o.piece_width = even_block(conv->out[WIDTH], max_int(l1_pixels / 2, PANEL));
+    o.pieces = divide_up(conv->out[WIDTH], o.piece_width);
 
     Epilogue epilogue = absorb_epilogue(p, node, 1);
     o.output = plan_fused_output(p, &epilogue, CHANNELS_LAST);
-    Step step = {.task = overlap_task, output_rows(conv), conv->out[WIDTH] * conv->outputs};
+    Step step = {.task = overlap_task, output_rows(conv) * o.pieces, o.piece_width * conv->outputs};
     plan_step(p, step, &o, sizeof o);
 }
 

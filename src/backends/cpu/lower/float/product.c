@@ -1,5 +1,6 @@
 #include "backends/cpu/lower/float/product.h"
 
+#include "backends/cpu/kernels/float/thin.h"
 #include "backends/cpu/lower/epilogue.h"
 
 #include <math.h>
@@ -201,7 +202,9 @@ void plan_product(Planner *p, const char *name, const Product *product) {
     const GemmShortcut *shortcut = choose_shortcut(p, &step.product, &scratch);
     bool thin = product->rows <= 4 || product->columns == 1;
     if (thin && gemm_can_dot(shape))
-        step.kernel = kernels->dot;
+        step.kernel = product->columns == 1 && shape->format == F32_STRIDED
+                          ? ISA_SELECT(thin_kernels, plan_isa(p))->one_column
+                          : kernels->dot;
     if (shape->format != F32_PANELS)
         scratch = (size_t)shape->block_depth * PANEL * sizeof(float);
     if (shortcut) {

@@ -1,5 +1,6 @@
 /* Each task takes some sequences of the batch through every step of time. */
 #include "backends/cpu/kernels/elementwise.h"
+#include "backends/cpu/kernels/float/thin.h"
 #include "backends/cpu/lower/float/product.h"
 
 typedef struct Recurrent Recurrent;
@@ -66,6 +67,22 @@ static const struct {
     CellFunction cell;
 } cells[] = {{"lstm", lstm_cell}, {"gru", gru_cell}, {"tanh", tanh_cell}, {"relu", relu_cell}};
 
+/* Every other step takes the columns backwards, and so begins with the weights that the caches
+ * still hold. Going round in one direction, they would hold none of a matrix just too large. */
+static void multiply_state(const Recurrent *r, const Gemm *gemm, bool backwards) {
+    if (r->shape.format != F32_PANELS) {
+        r->kernel(gemm);
+        return;
+    }
+    int64_t parts = divide_up(gemm->columns, THIN_COLUMNS);
+    for (int64_t i = 0; i < parts; i++) {
+        int64_t column = (backwards ? parts - 1 - i : i) * THIN_COLUMNS;
+        Gemm part =
+            gemm_part(gemm, 0, gemm->rows, column, min_int(THIN_COLUMNS, gemm->columns - column));
+        r->kernel(&part);
+    }
+}
+
 static void recurrent_task(const void *args, const Worker *w) {
     const Recurrent *r = args;
     int64_t first = w->first, gates = r->shape.c_stride;
@@ -88,7 +105,7 @@ static void recurrent_task(const void *args, const Worker *w) {
     for (int64_t step = 0; step < r->steps; step++) {
         int64_t row = (r->reverse ? r->steps - 1 - step : step) * r->batch + first;
         const float *x = ref_data(w, ref_plus(r->x, row * gates));
-        r->kernel(&gemm);
+        multiply_state(r, &gemm, step % 2);
         for (int64_t n = 0; n < count; n++)
             r->cell(r, (CellState){gemm.c + n * gates, x + n * gates, h + n * r->width,
                                    c ? c + n * r->width : NULL});
@@ -118,6 +135,8 @@ static void recurrent_lower(Planner *p, const Node *node) {
     for (size_t i = 0; i < COUNT_OF(cells); i++)
         if (strcmp(cells[i].kind, rush_attr_text(node, "kind")) == 0)
             r.cell = cells[i].cell;
+    if (r.batch == 1 && r.shape.format == F32_PANELS)
+        r.kernel = ISA_SELECT(thin_kernels, plan_isa(p))->one_row;
     gemm_set_depth(&r.shape, width);
     gemm_choose_blocks(&r.shape, plan_processor(p));
 

@@ -1,0 +1,26 @@
+/* A convolution of one group whose windows lie largely in the padding, as with a wide dilation on a
+ * small image. Each tap is a product over only the pixels for which it falls inside. */
+#pragma once
+
+#include "backends/cpu/kernels/float/gemm.h"
+#include "backends/cpu/kernels/float/geometry.h"
+
+/* Some output pixels, counted through the batch, and some of their channels. */
+typedef struct ClippedBlock {
+    const Conv *conv;
+    int64_t first_pixel, pixels;      /* at most MAX_BLOCK_ROWS */
+    int64_t first_column, end_column; /* the first begins a panel */
+    const float *x, *panels;          /* dense and channels-last; over [taps][inputs] */
+    float *y;                         /* the whole output, which is not the residual */
+    int64_t y_stride;                 /* between pixels */
+    Finish finish;
+    float *scratch; /* CLIPPED_SCRATCH_FLOATS */
+} ClippedBlock;
+
+enum { CLIPPED_SCRATCH_FLOATS = MAX_BLOCK_ROWS * 2 * PANEL };
+
+typedef struct ClippedKernels {
+    void (*block)(const ClippedBlock *block);
+} ClippedKernels;
+
+ISA_DECLARE(ClippedKernels, clipped_kernels);

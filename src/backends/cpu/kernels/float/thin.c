@@ -1,0 +1,61 @@
+#include "backends/cpu/kernels/float/thin.h"
+
+#include "backends/cpu/kernels/float/sweep.h"
+
+/* Enough sums side by side that none waits for the last of its own. */
+enum { ROW_SUMS = 8, COLUMN_SUMS = 4 };
+
+static void one_row(const Gemm *g) {
+    assert(gemm_is_sound(g) && g->rows == 1 && g->shape->format == F32_PANELS &&
+           g->shape->run_count == 1);
+    const float *a = g->a + axes_offset(&g->shape->rows, g->first_row);
+    int64_t depth = g->shape->run_length;
+    for (int64_t column = 0; column < g->columns; column += (int64_t)ROW_SUMS * LANES) {
+        const float *b[ROW_SUMS];
+        Vec sums[ROW_SUMS] = {0};
+        UNROLL for (int64_t v = 0; v < ROW_SUMS; v++) {
+            int64_t own = column + v * LANES < g->columns ? column + v * LANES : column;
+            b[v] = (const float *)g->b + (own & -PANEL) * depth + own % PANEL;
+        }
+        for (int64_t k = 0; k < depth; k++)
+            UNROLL for (int v = 0; v < ROW_SUMS; v++) sums[v] =
+                vec_fma(vec_splat(a[k]), vec_load(b[v] + k * PANEL), sums[v]);
+        Vec done[ROW_SUMS];
+        UNROLL for (int v = 0; v < ROW_SUMS; v++) done[v] = sums[v];
+        for (int64_t v = 0, at = column; v < ROW_SUMS && at < g->columns; v++, at += LANES) {
+            int64_t count = g->columns - at;
+            Vec bias = g->finish.bias ? load_lanes(g->finish.bias + at, count) : (Vec){0};
+            finish_store(&g->finish, g->c, at, done[v] + bias, count);
+        }
+    }
+    finish_rows(&g->finish, g->c, g->shape->c_stride, 1, g->columns);
+}
+
+INLINE float dot(const float *a, const float *b, int64_t depth) {
+    Vec sums[COLUMN_SUMS] = {0};
+    int64_t k = 0;
+    for (; k + (int64_t)COLUMN_SUMS * LANES <= depth; k += (int64_t)COLUMN_SUMS * LANES)
+        UNROLL for (int64_t v = 0; v < COLUMN_SUMS; v++) sums[v] =
+            vec_fma(vec_load(a + k + v * LANES), vec_load(b + k + v * LANES), sums[v]);
+    for (; k < depth; k += LANES)
+        sums[0] = vec_fma(load_lanes(a + k, depth - k), load_lanes(b + k, depth - k), sums[0]);
+    return vec_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+static void one_column(const Gemm *g) {
+    assert(gemm_is_sound(g) && g->columns == 1 && g->shape->format == F32_STRIDED &&
+           gemm_can_dot(g->shape));
+    const Finish finish = g->finish;
+    const float *rows[MAX_BLOCK_ROWS];
+    for (int64_t first = 0; first < g->rows; first += MAX_BLOCK_ROWS) {
+        int64_t count = min_int(MAX_BLOCK_ROWS, g->rows - first);
+        gemm_find_rows(rows, g, first, count);
+        for (int64_t i = 0; i < count; i++) {
+            float sum = dot(rows[i], g->b, g->shape->run_length) + (finish.bias ? *finish.bias : 0);
+            finish_store(&finish, g->c, (first + i) * g->shape->c_stride, vec_splat(sum), 1);
+        }
+    }
+    finish_rows(&finish, g->c, g->shape->c_stride, g->rows, 1);
+}
+
+const ThinKernels ISA_NAME(thin_kernels) = {one_row, one_column};

@@ -94,10 +94,11 @@ static Value *class_loss_of(Call *c, Value *x) {
         target = build_convert(b, axis ? target : build_reshape(b, target, NULL, 0), RUSH_I64);
         ignored = build_binary(b, "eq", target, arg_scalar(c, "ignore_index", RUSH_I64, -100));
         target = build_masked(b, target, ignored, 0);
-        losses = build_gather(b, costs, axis, build_unsqueeze(b, target, axis));
-        losses = build_squeeze(b, losses, axis);
-        divisor = build_reduce(
-            b, "sum", build_masked(b, build_take(b, weights, 0, target), ignored, 0), ~0U, false);
+        /* Only the targets' costs are computed. */
+        Value *chosen = build_gather(b, x, axis, build_unsqueeze(b, target, axis));
+        Value *shares = build_take(b, weights, 0, target);
+        losses = build_mul(b, build_neg(b, build_squeeze(b, chosen, axis)), shares);
+        divisor = build_reduce(b, "sum", build_masked(b, shares, ignored, 0), ~0U, false);
     }
     double smoothing = arg_real(c, "label_smoothing", 0);
     if (smoothing > 0) {

@@ -211,33 +211,44 @@ static Value *nonzero_columns(Call *c) {
     return build_pick(c->b, found, 1, SIZE(0));
 }
 
-/* `self` and `mask` as vectors, after they are broadcast together. Returns a tensor of that shape.
- */
-static Value *flatten_with_mask(Call *c, Value **x, Value **mask) {
-    Value *self = arg_tensor(c, "self"), *given = arg_as(c, "mask", RUSH_BOOL);
-    Value *both = build_where(c->b, given, self, self);
-    *x = build_vector(c->b, build_expand_as(c->b, self, both));
-    *mask = build_vector(c->b, build_expand_as(c->b, given, both));
-    return both;
-}
-
 static Value *masked_select(Call *c) {
-    Value *x, *mask;
-    flatten_with_mask(c, &x, &mask);
+    Value *x = arg_tensor(c, "self"), *mask = arg_as(c, "mask", RUSH_BOOL);
+    Value *both = build_where(c->b, mask, x, x);
+    x = build_vector(c->b, build_expand_as(c->b, x, both));
+    mask = build_vector(c->b, build_expand_as(c->b, mask, both));
     return build_take(c->b, x, 0, build_squeeze(c->b, build_nonzero(c->b, mask), 1));
 }
 
-/* The n-th place under the mask takes element n of the source, once a spare one stands before it
- * for the other places to read. */
+/* The length of the last axis of `x`, if the mask only repeats along that; or else 1. */
+static int64_t masked_width(const Value *x, const Value *mask) {
+    if (mask->producer && mask->producer->op == &op_expand)
+        mask = mask->producer->inputs[0];
+    bool repeats = x->rank && mask->rank && mask->shape[mask->rank - 1] == 1;
+    return repeats && x->shape[x->rank - 1] > 1 ? x->shape[x->rank - 1] : 1;
+}
+
+/* The n-th row under the mask takes row n of the source, once a spare one stands before it for the
+ * other rows to read. A row is one element, unless whole ones are masked, as an image's tokens are.
+ */
 static Value *masked_scatter(Call *c) {
     Builder *b = c->b;
-    Value *x, *mask, *both = flatten_with_mask(c, &x, &mask);
-    Value *ones = build_convert(b, mask, RUSH_I64);
-    Value *numbers = build_mul(b, build_scan(b, "sum", ones, 0), ones);
-    Value *spare = build_vector(b, build_int(b, x->dtype, 0));
-    Value *source =
-        build(b, &op_concat, IN(spare, build_vector(b, arg_as(c, "source", x->dtype))), NO_ATTRS);
-    return build_reshape_as(b, build_where(b, mask, build_take(b, source, 0, numbers), x), both);
+    Value *x = arg_tensor(c, "self"), *mask = arg_as(c, "mask", RUSH_BOOL);
+    Value *both = build_where(b, mask, x, x);
+    Size width = SIZE(masked_width(both, mask));
+    mask = build_expand_as(b, mask, both);
+    if (width.n > 1)
+        mask = build_head(b, mask, both->rank - 1, SIZE(1));
+    mask = build_vector(b, mask);
+    Value *counts = build_scan(b, "sum", build_convert(b, mask, RUSH_I64), 0);
+    Value *numbers = build_where(b, mask, counts, build_int(b, RUSH_I64, 0));
+
+    Value *source = build_vector(b, arg_as(c, "source", x->dtype));
+    Size rows = size_div(b, size_of(b, source, 0), width);
+    source = build_head(b, source, 0, size_mul(b, rows, width));
+    source = build_concat(b, IN(build_zeros(b, x->dtype, &width, 1), source), 0);
+    Value *taken = build_take(b, build_unflatten(b, source, 0, width), 0, numbers);
+    x = build_unflatten(b, build_vector(b, build_expand_as(b, x, both)), 0, width);
+    return build_reshape_as(b, build_where(b, build_unsqueeze(b, mask, 1), taken, x), both);
 }
 
 static Value *one_hot(Call *c) {

@@ -127,6 +127,19 @@ def test_bags_of_any_size():
     check_on_cpu(Bags(), *call(40, 0, 0, 1, 9, 9, 40), also=also, dynamic_shapes=shapes)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_bags_of_halves_are_summed_in_float32(dtype):
+    def bags(table, ids, offsets, weights):
+        sums = F.embedding_bag(ids, table, offsets, mode="sum", per_sample_weights=weights)
+        return sums, F.embedding_bag(ids, table[:, 3:8], offsets, mode="max")
+
+    table, weights = (torch.randint(-9, 9, shape).to(dtype) for shape in [(30, 149), (600,)])
+    inputs = table, torch.randint(0, 30, (600,)), torch.tensor([0, 0, 5, 590]), weights
+    wanted = [y.to(dtype) for y in bags(table.float(), *inputs[1:3], weights.float())]
+    for program in programs(export(bags, *inputs)):
+        assert_close(list(program(*inputs)), wanted, 0)
+
+
 def pass_messages(x, edges, weights):
     source, target = edges
     messages = weights.unsqueeze(-1) * x.index_select(0, source)
@@ -160,3 +173,20 @@ def test_a_bad_index_is_found_wherever_it_is(bad):
                 spoiled[side, place] = bad
                 with pytest.raises(rushlight.Error, match=rf"{operator}.*{bad} is out of range"):
                     program(x, spoiled, weights)
+
+
+def test_masked_rows_take_the_source_in_order():
+    def model(x, mask, source):
+        forms = mask, mask.expand_as(x), mask[:1], x > 0
+        return [x.masked_scatter(form, source) for form in forms]
+
+    def call(length, share):
+        return (
+            torch.randn(2, length, 5),
+            torch.rand(2, length, 1) < share,
+            torch.randn(10 * length + 3),
+        )
+
+    length = {1: Dim.DYNAMIC}
+    shapes = length, length, {0: Dim.DYNAMIC}
+    check_on_cpu(model, *call(7, 0.5), also=[call(3, 0), call(4, 1)], dynamic_shapes=shapes)

@@ -1,5 +1,5 @@
-/* Rows that `index` looks up, perhaps scales, and that are then merged into other rows: an
- * embedding bag, a sparse product, or the messages of a graph network. They are never stored. */
+/* Rows that `index` looks up, perhaps widened and scaled, and that are then merged into other rows:
+ * an embedding bag, a sparse product, or the messages of a graph network. They are never stored. */
 #include "backends/cpu/fuse/fusions.h"
 #include "backends/cpu/lower/indexed/indexing.h"
 
@@ -66,10 +66,18 @@ static Strided plan_destination(Planner *p, const Node *write, const IndexedMove
 bool fusion_passed_rows(Planner *p, const Node *node) {
     const Value *table = node->inputs[0], *sources = node->inputs[1], *rows = node->outputs[0];
     int axis = (int)rush_attr_int(node, "axis");
-    if (node->input_count != 2 || sources->rank != 1 || !is_plain_f32(table) ||
-        axis == rows->rank - 1 || rows->shape[rows->rank - 1] == 1)
+    if (node->input_count != 2 || sources->rank != 1 || table->quant || axis == rows->rank - 1 ||
+        rows->shape[rows->rank - 1] == 1)
         return false;
     const Node *write = plan_sole_reader(p, rows);
+    Dtype half = dtype_is_half(table->dtype) ? table->dtype : 0;
+    if (half && write && write->op == &op_convert) {
+        plan_absorb(p, write);
+        rows = write->outputs[0];
+        write = plan_sole_reader(p, rows);
+    }
+    if (!is_plain_f32(rows))
+        return false;
     const Value *factor = factor_of(p, write, rows);
     if (factor) {
         plan_absorb(p, write);
@@ -83,6 +91,7 @@ bool fusion_passed_rows(Planner *p, const Node *node) {
 
     IndexedMove m = {.merge = merge_of(write),
                      .dtype = RUSH_F32,
+                     .half = half,
                      .loop = loop_over(rows->shape, rows->rank),
                      .blamed = write->origin == node->origin ? NULL : write};
     Strided from = plan_input(p, table, UNIT_INNER);

@@ -5,10 +5,11 @@
 /* Chosen rows follow no pattern that the processor could foresee, so they are fetched ahead. */
 enum { LINES_AHEAD = 48, CACHE_LINE = 64, MOST_VECTORS = 8, LONG_ROW_BYTES = 1024 };
 
+typedef uint64_t Wide __attribute__((vector_size(4 * LANES)));
+enum { WIDE_LANES = LANES / 2 };
+
 /* An index is in range just if neither of its distances from the bounds has the top bit. */
 static bool within(const int64_t *indices, int64_t count, int64_t least, int64_t end) {
-    typedef uint64_t Wide __attribute__((vector_size(4 * LANES)));
-    enum { WIDE_LANES = LANES / 2 };
     uint64_t first = (uint64_t)least, last = (uint64_t)end - 1, distances = 0;
     Wide all = {0};
     int64_t i = 0;
@@ -21,6 +22,25 @@ static bool within(const int64_t *indices, int64_t count, int64_t least, int64_t
     for (int lane = 0; lane < WIDE_LANES; lane++)
         distances |= all[lane];
     return !(distances >> 63);
+}
+
+static void locate(int64_t *offsets, const RowPlaces *places, int64_t count) {
+    assert(count >= 0);
+    const RowPlaces p = *places;
+    int64_t i = 0;
+    if (!p.indices || p.index_step == sizeof(int64_t)) {
+        Wide starts = {0};
+        UNROLL for (int lane = 0; lane < WIDE_LANES; lane++) starts[lane] = p.first + lane * p.step;
+        for (; i + WIDE_LANES <= count; i += WIDE_LANES, starts += (uint64_t)p.step * WIDE_LANES) {
+            Wide given = p.indices ? (Wide)ints_load(p.indices + i * p.index_step) : (Wide){0};
+            given += -(given >> 63) & (uint64_t)p.wrap;
+            ints_store(offsets + i, (VecInt)(starts + given * (uint64_t)p.stride));
+        }
+    }
+    for (; i < count; i++) {
+        int64_t index = p.indices ? wrapped_index(p.indices + i * p.index_step, p.wrap) : 0;
+        offsets[i] = p.first + i * p.step + index * p.stride;
+    }
 }
 
 /* A constant `piece` makes each memcpy one move. The last overlaps the one before it. */
@@ -133,6 +153,22 @@ static void merge_rows(char *to, const char *from, const RowList *rows, int64_t 
         merge_rows_by(to, from, rows, width, MERGE_MIN, false);
 }
 
+static void widen_rows(float *to, const char *from, const RowList *rows, int64_t width, bool bf16) {
+    assert(width > 0 && width <= WIDENED_COLUMNS && rows->count <= LISTED_ROWS);
+    uint16_t rest[LANES] = {0};
+    for (int64_t i = 0, count = rows->count; i < count; i++, to += WIDENED_COLUMNS) {
+        const uint16_t *source = (const uint16_t *)(from + rows->from[i]);
+        const char *ahead = from + rows->from[min_int(i + LINES_AHEAD / 2, count - 1)];
+        for (int64_t at = 0; at < width; at += LANES) {
+            __builtin_prefetch(ahead + at * sizeof *source);
+            const uint16_t *halves = source + at;
+            if (at + LANES > width)
+                halves = memcpy(rest, halves, (size_t)(width - at) * sizeof *rest);
+            vec_store(to + at, bf16 ? vec_load_bf16(halves) : vec_load_f16(halves));
+        }
+    }
+}
+
 static void reverse(void *to, const void *last, int64_t count) {
     assert(count >= 0);
     int32_t *target = to;
@@ -147,4 +183,5 @@ static void reverse(void *to, const void *last, int64_t count) {
         memcpy(target + i, source - i, sizeof *target);
 }
 
-const IndexedKernels ISA_NAME(indexed_kernels) = {within, copy_rows, merge_rows, reverse};
+const IndexedKernels ISA_NAME(indexed_kernels) = {within,     locate,     copy_rows,
+                                                  merge_rows, widen_rows, reverse};

@@ -80,13 +80,19 @@ static Value *index_reduce(Call *c) {
 
 enum { BAG_SUM, BAG_MEAN, BAG_MAX };
 
-/* The bag of each index. Padding, and whatever follows a last offset, goes to the bag `count`. With
- * the option, a negative `padding_idx` counts from the end; without, it means none. */
-static Value *find_bags(Call *c, int64_t mode, Value *indices, Value *offsets, Size count) {
-    Builder *b = c->b;
+/* The row that no bag holds, or a negative number. With the option, a negative `padding_idx` counts
+ * from the end; without, it means none. */
+static int64_t padding_of(Call *c) {
     int64_t padding = arg_int(c, "padding_idx", -1);
     if (padding < 0 && c->row->option && arg_given(c, "padding_idx"))
         padding += arg_tensor(c, "weight")->shape[0];
+    return padding;
+}
+
+/* The bag of each index. Padding, and whatever follows a last offset, goes to the bag `count`. */
+static Value *find_bags(Call *c, int64_t mode, Value *indices, Value *offsets, Size count) {
+    Builder *b = c->b;
+    int64_t padding = padding_of(c);
     Value *length = build_size(b, indices, 0);
     if (arg_bool(c, "include_last_offset", false)) {
         /* It ought to be the number of indices. Where it is less, only PyTorch's fast kernel for
@@ -113,13 +119,14 @@ static Value *embedding_bag(Call *c) {
     int64_t mode = arg_int(c, "mode", BAG_SUM);
     if (mode < BAG_SUM || mode > BAG_MAX)
         return refuse(c, "the mode is unknown");
-    Size count =
-        size_sub(b, size_of(b, offsets, 0), SIZE(arg_bool(c, "include_last_offset", false)));
+    bool has_last = arg_bool(c, "include_last_offset", false);
+    bool has_spare = has_last || padding_of(c) >= 0;
+    Size count = size_sub(b, size_of(b, offsets, 0), SIZE(has_last));
     Value *bags = find_bags(c, mode, indices, offsets, count);
     Value *factors = arg_optional(c, "per_sample_weights", dtype);
     if (factors)
         factors = build_along(b, build_vector(b, factors), 0, 2);
-    Size shape[] = {size_add(b, count, SIZE(1)), size_of(b, table, 1)};
+    Size shape[] = {has_spare ? size_add(b, count, SIZE(1)) : count, size_of(b, table, 1)};
     Value *y = build_expand(b, build_real(b, dtype, mode == BAG_MAX ? -INFINITY : 0), shape, 2);
 
     Value *rows = build_convert(b, build_take(b, table, 0, indices), dtype);
@@ -127,7 +134,7 @@ static Value *embedding_bag(Call *c) {
         rows = build_mul(b, rows, factors);
     y = build_scatter(b, mode == BAG_MAX ? "max" : "sum", y, 0, spread_along(b, bags, 0, rows),
                       rows);
-    y = build_head(b, y, 0, count);
+    y = has_spare ? build_head(b, y, 0, count) : y;
     if (mode == BAG_SUM)
         return as_result(c, y);
     Value *sizes = build_tally(b, bags, build_int(b, RUSH_I64, 1), shape[0]);

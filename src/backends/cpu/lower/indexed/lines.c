@@ -3,23 +3,32 @@
 #include <math.h>
 #include <string.h>
 
-/* Defines a MoveLine that does `statement` to each `chosen` element of `x`, and that at `other`. */
-#define LINE(name, statement)                                                                      \
-    static void name(const IndexedLine *line, char *x, char *other, const char *indices,           \
+/* Does `statement` to each `chosen` element of `x`, and that at `other`. */
+#define EACH(line, statement)                                                                      \
+    _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++) {                                  \
+        char *chosen =                                                                             \
+            x + i * (line).x_step +                                                                \
+            wrapped_index(indices + i * (line).index_step, (line).wrap) * (line).stride;           \
+        char *other = others + i * (line).other_step;                                              \
+        statement;                                                                                 \
+    }
+
+/* Defines a MoveLine. Along the last axis of dense tensors, constant steps halve its work. */
+#define LINE(name, size, statement)                                                                \
+    static void name(const IndexedLine *line, char *x, char *others, const char *indices,          \
                      int64_t count) {                                                              \
         const IndexedLine own = *line;                                                             \
-        _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; i++) {                              \
-            char *chosen = x + wrapped_index(indices, own.wrap) * own.stride;                      \
-            statement;                                                                             \
-            x += own.x_step;                                                                       \
-            other += own.other_step;                                                               \
-            indices += own.index_step;                                                             \
-        }                                                                                          \
+        const IndexedLine dense = {                                                                \
+            .other_step = (size), .index_step = sizeof(int64_t), .stride = (size)};                \
+        if (memcmp(line, &dense, sizeof dense) == 0)                                               \
+            EACH(dense, statement)                                                                 \
+        else                                                                                       \
+            EACH(own, statement)                                                                   \
     }
 
 #define COPIES(size)                                                                               \
-    LINE(read_##size, memcpy(other, chosen, size))                                                 \
-    LINE(write_##size, memcpy(chosen, other, size))
+    LINE(read_##size, size, memcpy(other, chosen, size))                                           \
+    LINE(write_##size, size, memcpy(chosen, other, size))
 COPIES(1)
 COPIES(2)
 COPIES(4)
@@ -27,7 +36,8 @@ COPIES(8)
 COPIES(16)
 
 #define MERGE(name, Type, result)                                                                  \
-    LINE(name, Type held = *(Type *)chosen; Type value = *(Type *)other; *(Type *)chosen = (result))
+    LINE(name, (int64_t)sizeof(Type), Type held = *(Type *)chosen; Type value = *(Type *)other;    \
+         *(Type *)chosen = (result))
 
 /* A NaN is rare, so only it is a branch. Integers are `Unsigned` where they wrap around. */
 #define MERGES(name, Type, Unsigned, is_nan)                                                       \

@@ -15,11 +15,6 @@ typedef struct IndexedLine {
 typedef void (*MoveLine)(const IndexedLine *line, char *x, char *other, const char *indices,
                          int64_t count);
 
-static inline int64_t wrapped_index(const char *index, int64_t wrap) {
-    int64_t given = *(const int64_t *)index;
-    return given + (given >> 63 & wrap);
-}
-
 /* From `x` to the other tensor, and back. The second is NULL if the dtype cannot be so merged. */
 MoveLine line_reader(Dtype dtype);
 MoveLine line_writer(Dtype dtype, Merge merge);

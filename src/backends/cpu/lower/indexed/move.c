@@ -79,6 +79,7 @@ typedef struct MoveWalk {
     char *bases[MOVE_OPERANDS];
     int64_t offsets[MOVE_OPERANDS];    /* of the line at `position` */
     uint64_t first_index, index_count; /* of the rows that it moves */
+    void *scratch;
 } MoveWalk;
 
 /* False after the last line, when it is back at the first. */
@@ -108,36 +109,73 @@ static void move_elements(const MoveStep *s, MoveWalk *walk) {
     } while (next_line(walk, s->move.operands));
 }
 
-/* Adds the line's rows from `first` to `end` that are this task's. Each is written down, and only
- * then counted or not, since a branch on it could not be predicted. */
-static inline __attribute__((always_inline)) void list_rows(const MoveStep *s, const MoveWalk *walk,
-                                                            int64_t first, int64_t end,
-                                                            RowList *rows, bool looks_up,
-                                                            bool scaled) {
-    const IndexedMove *m = &s->move;
-    const IndexedLine line = s->line;
+/* The places in one operand of the line's rows from `first` on, as another chooses them. */
+static RowPlaces places_of(const MoveStep *s, const MoveWalk *walk, int64_t first, int operand,
+                           int index, const ChosenAxis *axis) {
     int last = walk->loop.rank - 1;
-    int64_t source_step = m->operands[MOVE_SOURCE].strides[last];
-    int64_t factor_step = m->operands[MOVE_FACTOR].strides[last];
-    int64_t source_wrap = wrap_of(&m->source), source_stride = m->source.stride;
-    int64_t x = walk->offsets[MOVE_X] + first * line.x_step;
-    int64_t other = walk->offsets[MOVE_OTHER] + first * line.other_step;
-    const char *indices = walk->bases[MOVE_INDEX] + walk->offsets[MOVE_INDEX];
-    const char *sources = looks_up ? walk->bases[MOVE_SOURCE] + walk->offsets[MOVE_SOURCE] : NULL;
-    const char *factors = scaled ? walk->bases[MOVE_FACTOR] + walk->offsets[MOVE_FACTOR] : NULL;
-    int64_t *in_x = m->reads ? rows->from : rows->to, *in_other = m->reads ? rows->to : rows->from;
-    int64_t count = rows->count;
+    RowPlaces places = {.step = s->move.operands[operand].strides[last],
+                        .stride = axis->stride,
+                        .index_step = s->move.operands[index].strides[last],
+                        .wrap = wrap_of(axis)};
+    places.first = walk->offsets[operand] + first * places.step;
+    if (walk->bases[index])
+        places.indices = walk->bases[index] + walk->offsets[index] + first * places.index_step;
+    return places;
+}
+
+/* Keeps those of the `count` rows after the list's end that are this task's. Each is written down,
+ * and only then counted or not, since a branch on it could not be predicted. */
+static void keep_own_rows(const MoveWalk *walk, const RowPlaces *places, int64_t count,
+                          RowList *rows) {
+    const RowPlaces p = *places;
     uint64_t first_index = walk->first_index, index_count = walk->index_count;
-    for (int64_t i = first; i < end; i++, x += line.x_step, other += line.other_step) {
-        int64_t index = wrapped_index(indices + i * line.index_step, line.wrap);
-        int64_t source = looks_up ? wrapped_index(sources + i * source_step, source_wrap) : 0;
-        in_x[count] = x + index * line.stride;
-        in_other[count] = other + source * source_stride;
-        if (scaled)
-            rows->factors[count] = *(const float *)(factors + i * factor_step);
-        count += (uint64_t)index - first_index < index_count;
+    int64_t start = rows->count, kept = start;
+    for (int64_t i = 0; i < count; i++) {
+        rows->to[kept] = rows->to[start + i];
+        rows->from[kept] = rows->from[start + i];
+        memmove(&rows->factors[kept], &rows->factors[start + i], sizeof(float));
+        int64_t index = wrapped_index(p.indices + i * p.index_step, p.wrap);
+        kept += (uint64_t)index - first_index < index_count;
     }
-    rows->count = count;
+    rows->count = kept;
+}
+
+/* Adds `count` of the line's rows, from `first` on. */
+static void list_rows(const MoveStep *s, const MoveWalk *walk, int64_t first, int64_t count,
+                      RowList *rows) {
+    const IndexedMove *m = &s->move;
+    RowPlaces x = places_of(s, walk, first, MOVE_X, MOVE_INDEX, &m->chosen);
+    RowPlaces other = places_of(s, walk, first, MOVE_OTHER, MOVE_SOURCE, &m->source);
+    s->kernels->locate(rows->to + rows->count, m->reads ? &other : &x, count);
+    s->kernels->locate(rows->from + rows->count, m->reads ? &x : &other, count);
+    if (has(m, MOVE_FACTOR)) {
+        int64_t step = m->operands[MOVE_FACTOR].strides[walk->loop.rank - 1];
+        const char *factors = walk->bases[MOVE_FACTOR] + walk->offsets[MOVE_FACTOR] + first * step;
+        float *listed = rows->factors + rows->count;
+        if (step == sizeof(float))
+            memcpy(listed, factors, (size_t)count * sizeof(float));
+        else
+            for (int64_t i = 0; i < count; i++)
+                listed[i] = *(const float *)(factors + i * step);
+    }
+    if (walk->index_count < (uint64_t)m->chosen.size)
+        keep_own_rows(walk, &x, count, rows);
+    else
+        rows->count += count;
+}
+
+/* The rows pass through the thread's scratch, some columns at a time. */
+static void merge_halves(const MoveStep *s, const MoveWalk *walk, const RowList *rows) {
+    RowList wide = *rows;
+    for (int64_t i = 0; i < rows->count; i++)
+        wide.from[i] = i * WIDENED_COLUMNS * (int64_t)sizeof(float);
+    for (int64_t at = 0; at < s->width; at += WIDENED_COLUMNS) {
+        int64_t width = min_int(s->width - at, WIDENED_COLUMNS);
+        s->kernels->widen_rows(walk->scratch, walk->bases[MOVE_OTHER] + at * sizeof(uint16_t), rows,
+                               width, s->move.half == RUSH_BF16);
+        s->kernels->merge_rows(walk->bases[MOVE_X] + at * sizeof(float), walk->scratch, &wide,
+                               width, s->move.merge, has(&s->move, MOVE_FACTOR));
+    }
 }
 
 static void move_listed(const MoveStep *s, const MoveWalk *walk, RowList *rows) {
@@ -147,6 +185,8 @@ static void move_listed(const MoveStep *s, const MoveWalk *walk, RowList *rows) 
         s->kernels->copy_rows(other, x, rows, bytes);
     else if (s->move.merge == MERGE_SET)
         s->kernels->copy_rows(x, other, rows, bytes);
+    else if (s->move.half)
+        merge_halves(s, walk, rows);
     else
         s->kernels->merge_rows(x, other, rows, s->width, s->move.merge, has(&s->move, MOVE_FACTOR));
     rows->count = 0;
@@ -159,12 +199,7 @@ static void move_rows(const MoveStep *s, MoveWalk *walk) {
     do {
         for (int64_t first = 0, end; first < length; first = end) {
             end = min_int(length, first + LISTED_ROWS - rows.count);
-            if (has(&s->move, MOVE_FACTOR))
-                list_rows(s, walk, first, end, &rows, true, true);
-            else if (has(&s->move, MOVE_SOURCE))
-                list_rows(s, walk, first, end, &rows, true, false);
-            else
-                list_rows(s, walk, first, end, &rows, false, false);
+            list_rows(s, walk, first, end - first, &rows);
             if (rows.count > LISTED_ROWS / 2)
                 move_listed(s, walk, &rows);
         }
@@ -182,7 +217,7 @@ static char *repeated(char *row, const char *element, size_t size, size_t count)
 static void move_task(const void *args, const Worker *w) {
     const MoveStep *s = args;
     const Strided *operands = s->move.operands;
-    MoveWalk walk = {.loop = s->move.loop, .index_count = UINT64_MAX};
+    MoveWalk walk = {.loop = s->move.loop, .index_count = UINT64_MAX, .scratch = w->scratch};
     for (int k = 0; k < MOVE_OPERANDS; k++)
         walk.bases[k] = ref_data(w, operands[k].at);
     if (s->shared_axis == BY_DESTINATION) {
@@ -286,13 +321,16 @@ static void lengthen_lines(MoveStep *s) {
 }
 
 static void count_in_bytes(IndexedMove *m) {
-    int64_t size = (int64_t)rush_dtype_size(m->dtype);
+    const Dtype dtypes[] = {[MOVE_X] = m->dtype,
+                            [MOVE_OTHER] = m->half ? m->half : m->dtype,
+                            [MOVE_INDEX] = RUSH_I64,
+                            [MOVE_SOURCE] = RUSH_I64,
+                            [MOVE_FACTOR] = RUSH_F32};
     for (int k = 0; k < MOVE_OPERANDS; k++)
         for (int axis = 0; axis < m->loop.rank; axis++)
-            m->operands[k].strides[axis] *=
-                k == MOVE_INDEX || k == MOVE_SOURCE ? (int64_t)sizeof(int64_t) : size;
-    m->chosen.stride *= size;
-    m->source.stride *= size;
+            m->operands[k].strides[axis] *= (int64_t)rush_dtype_size(dtypes[k]);
+    m->chosen.stride *= (int64_t)rush_dtype_size(dtypes[MOVE_X]);
+    m->source.stride *= (int64_t)rush_dtype_size(dtypes[MOVE_OTHER]);
 }
 
 /* Tasks share an axis along which no writes can meet: the first that is long enough, or else the
@@ -345,6 +383,8 @@ void plan_indexed_move(Planner *p, const char *name, const IndexedMove *move) {
                  .task = move_task,
                  .scratch_bytes = s.repeats ? (size_t)(s.width * size) : 0,
                  .check = m->checked ? NULL : check_indices};
+    if (m->half)
+        step.scratch_bytes = sizeof(float[LISTED_ROWS][WIDENED_COLUMNS]);
     share_out(p, &s, &step);
     plan_step(p, step, &s, sizeof s);
 }

@@ -24,6 +24,7 @@ typedef struct IndexedMove {
     bool reads;  /* from `x` */
     Merge merge; /* of a write */
     Dtype dtype;
+    Dtype half; /* of the other tensor, if it has a second index and 16-bit floats; or 0 */
     Loop loop;
     Strided operands[MOVE_OPERANDS]; /* over the loop */
     ChosenAxis chosen, source;

@@ -76,6 +76,8 @@ def test_transposed_convolutions_that_are_long_or_depthwise(tmp_path):
     rng = seeded(5)
     cases = [
         conv(rng, (1, 5, 700), 24, (16,), True, stride=8, padding=4),
+        conv(rng, (2, 21, 5, 6), 48, (4, 3), True, constant=True, stride=2, padding=1),
+        conv(rng, (1, 128, 4, 5, 6), 16, (2, 2, 2), True, constant=True, stride=2),
         conv(rng, (1, 6, 400), 34, (3,), True, 2, stride=3, dilation=2, output_padding=2),
         conv(rng, (2, 9, 6, 7), 1, (9, 9), True, stride=3, padding=4, output_padding=2),
         conv(rng, (2, 19, 5, 300), 19, (4, 4), True, 19, stride=2, padding=1),

@@ -103,15 +103,30 @@ static void overlap_task(const void *args, const Worker *w) {
     }
 }
 
-/* Channels-last, each group's weights are a row-major matrix of inputs by taps and outputs. */
+static void add_level(Layout *layout, int axis, int64_t size) {
+    layout->levels[layout->count].axis = axis;
+    layout->levels[layout->count++].size = size;
+}
+
+/* True if each tap's outputs fill whole panels, which a layout can then describe. */
+static bool fills_panels(const Node *node) {
+    return rush_attr_int(node, "groups") == 1 && node->inputs[1]->shape[1] % PANEL == 0;
+}
+
+/* Each group's weights are a matrix of inputs by taps and outputs: in panels, or else row-major. */
 static bool conv_transpose_layout(const Node *node, size_t input, Layout *layout) {
     const Value *weight = node->inputs[1];
-    *layout = (Layout){.count = weight->rank, .levels = {{0, weight->shape[0]}}};
-    for (int level = 1; level < weight->rank; level++) {
-        int axis = level + 1 < weight->rank ? level + 1 : 1;
-        layout->levels[level].axis = axis;
-        layout->levels[level].size = weight->shape[axis];
+    bool panels = fills_panels(node);
+    *layout = (Layout){0};
+    if (!panels)
+        add_level(layout, 0, weight->shape[0]);
+    for (int axis = 2; axis < weight->rank; axis++)
+        add_level(layout, axis, weight->shape[axis]);
+    if (panels) {
+        add_level(layout, 1, weight->shape[1] / PANEL);
+        add_level(layout, 0, weight->shape[0]);
     }
+    add_level(layout, 1, panels ? PANEL : weight->shape[1]);
     return input == 1;
 }
 
@@ -131,7 +146,7 @@ static Ref plan_shares(Planner *p, const Node *node, const Conv *conv) {
     Ref shares = plan_floats(p, (int64_t[]){pixels, conv->groups, columns}, 3);
     Product product = {
         .shape = {.rows = {1, {pixels}, {conv->inputs}},
-                  .format = F32_STRIDED,
+                  .format = prepared && fills_panels(node) ? F32_PANELS : F32_STRIDED,
                   .depth_stride = columns,
                   .column_stride = 1,
                   .c_stride = conv->groups * columns},

@@ -45,15 +45,15 @@ def texts(elements):
     return [element.get_attribute("textContent") for element in elements]
 
 
-class Product(nn.Module):
+class RunningTotal(nn.Module):
     def forward(self, x):
-        return x.cumprod(1)
+        return x.logcumsumexp(1)
 
 
 def network():
     model = nn.Sequential()
     model.add_module("body", nn.Sequential(nn.Linear(32, 64), nn.Tanh(), nn.Linear(64, 32)))
-    model.add_module(MARKUP, Product())
+    model.add_module(MARKUP, RunningTotal())
     return model
 
 
@@ -69,7 +69,7 @@ def test_the_graph_folds_by_module_and_names_stay_text(open_page):
     assert len(find("#graph path")) == 2
 
     layer, operator, source, backend, _ = texts(find("#refusals td"))
-    assert (layer, operator, backend) == (MARKUP, "aten.cumprod.default", "cpu")
+    assert (layer, operator, backend) == (MARKUP, "aten.logcumsumexp.default", "cpu")
     assert source.startswith("test_page.py:")
     find("#refusals button")[0].click()
     assert texts(find("#graph .chosen title")) == [MARKUP]
@@ -95,7 +95,9 @@ def test_five_thousand_nodes_draw_a_screenful_at_a_time(open_page):
     graph = Graph()
     x = graph.input(torch.ones(2, 3))
     for _ in range(2500):
-        x = graph.call(torch.ops.aten.cumprod.default, graph.call(torch.ops.aten.cos.default, x), 1)
+        x = graph.call(
+            torch.ops.aten.logcumsumexp.default, graph.call(torch.ops.aten.cos.default, x), 1
+        )
     graph.outputs.append(x)
     find = open_page(graph.archive(), torch.ones(2, 3))
     assert len(find("#graph g")) == 50

@@ -30,8 +30,8 @@ def layers(graph, x):
 
 
 def partitions(graph, x):
-    """`cpu` leaves `prod` to `reference`, so each node is a partition."""
-    return graph.call(aten.cumprod.default, graph.call(aten.cos.default, x), 1)
+    """`cpu` leaves `logcumsumexp` to `reference`, so each node is a partition."""
+    return graph.call(aten.logcumsumexp.default, graph.call(aten.cos.default, x), 1)
 
 
 def outputs(graph, x):

@@ -103,7 +103,7 @@ def test_a_small_partition_is_not_worth_a_costly_boundary():
 
 def test_the_host_goes_first_so_that_a_costly_backend_is_entered_once():
     def model(x, y):
-        return arithmetic(arithmetic(x, x), y.sin().cumprod(0).cos())
+        return arithmetic(arithmetic(x, x), y.sin().logcumsumexp(0).cos())
 
     x, y = torch.rand(2, 3, 5) / 2
     program = rushlight.compile(export(model, x, y), backend="toy")

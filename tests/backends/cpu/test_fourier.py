@@ -94,6 +94,12 @@ def test_short_time_transforms_at_any_hop():
     check_on_cpu(model, randn(2, 150), torch.hamming_window(24))
 
 
+def test_complex_quotients_neither_overflow_nor_hide_a_zero():
+    z, w = randn(2, 7, 19, dtype=torch.complex64)
+    z[0], w[0], w[1, :2], w[2, 0] = z[0] * 1e30, w[0] * 1e30, 0, 3j
+    check_on_cpu(lambda z, w: [z / w, z[2:].T / w[3, :5], z[3, 3] / w[2:, ::2]], z, w)
+
+
 def test_complex_products_over_remainders_and_layouts():
     turns = randn(5, 1, 19, dtype=torch.complex64)
 

@@ -70,6 +70,10 @@ def test_products_means_and_norms():
     check(model, sample((2, 9, 1030), torch.float32))
 
 
+def test_a_count_after_other_arithmetic():
+    check(lambda x: [(x > 0).sum(), (x + 1).sum(2), (x < 3).sum(0)], sample(SHAPES[2], torch.int8))
+
+
 def test_empty_lines():
     def model(x):
         return [f(x, 1) for f in (torch.sum, torch.prod, torch.mean, torch.any, torch.all)]

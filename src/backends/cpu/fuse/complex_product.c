@@ -1,61 +1,23 @@
 /* Complex numbers are imported as real arithmetic on their parts, which a concat joins again. Here
  * the joining is one pass, and so is a whole product, as in a rotary embedding. */
 #include "backends/cpu/fuse/fusions.h"
-#include "backends/cpu/kernels/complex/product.h"
-#include "backends/cpu/plan/loop.h"
+#include "backends/cpu/lower/complex/pairs.h"
 
-enum { TILE = 2048 };
-
-typedef struct ComplexProduct {
-    const ComplexKernels *kernels;
-    Tiling tiling;
-    Strided to, parts[4]; /* of one factor and then of the other, if there is one */
-    int part_count;
-} ComplexProduct;
-
-static void product_task(const void *args, const Worker *w) {
-    const ComplexProduct *s = args;
-    const Tiling *t = &s->tiling;
-    int down = t->loop.rank - 2;
-    for (int64_t i = w->first; i < w->end; i++) {
-        Tile tile = tiling_tile(t, i);
-        const float *starts[4];
-        for (int k = 0; k < s->part_count; k++)
-            starts[k] =
-                element_at(w, s->parts[k].at, RUSH_F32, tile_offset(t, &tile, s->parts[k].strides));
-        float *to = element_at(w, s->to.at, RUSH_F32, tile_offset(t, &tile, s->to.strides));
-        for (int64_t row = 0; row < tile.rows; row++) {
-            ComplexRow factors[2];
-            for (int k = 0; k < s->part_count; k++) {
-                factors[k / 2].parts[k % 2] = starts[k] + row * s->parts[k].strides[down];
-                factors[k / 2].strides[k % 2] = s->parts[k].strides[down + 1];
-            }
-            s->kernels->multiply(to + row * s->to.strides[down], factors,
-                                 s->part_count > 2 ? factors + 1 : NULL, tile.columns);
-        }
-    }
-}
-
-/* The parts broadcast to `rank` axes of the pairs, which are stored in the order of the first. */
-static void plan_pairs(Planner *p, const char *name, const Value *pairs, const Value *const *parts,
-                       int count, int rank) {
-    ComplexProduct s = {.kernels = ISA_SELECT(complex_kernels, plan_isa(p)), .part_count = count};
-    int64_t *strides[5] = {s.to.strides};
-    for (int k = 0; k < count; k++) {
-        s.parts[k] = strided_broadcast(plan_input(p, parts[k], ANY_STRIDES), parts[k], rank);
-        strides[k + 1] = s.parts[k].strides;
-    }
-    Strided order = s.parts[0];
+/* Two parts are joined, and four are multiplied. They broadcast to `rank` axes of the pairs, which
+ * are stored in the order of the first. */
+static void plan_parts(Planner *p, const Value *pairs, const Value *const *parts, int count,
+                       int rank) {
+    const ComplexKernels *kernels = ISA_SELECT(complex_kernels, plan_isa(p));
+    PairWork work = {count == 2 ? kernels->join : kernels->multiply, .part_count = count};
+    for (int k = 0; k < count; k++)
+        work.parts[k] = strided_broadcast(plan_input(p, parts[k], ANY_STRIDES), parts[k], rank);
+    Strided order = work.parts[0];
     for (int axis = 0; axis < pairs->rank - 1; axis++)
         order.strides[axis] = order.strides[axis] ? order.strides[axis] : INT64_MAX;
     order.strides[pairs->rank - 1] = 0;
-    s.to = plan_output_as(p, pairs, strided_like(pairs, &order));
-
-    Loop loop = loop_over(pairs->shape, pairs->rank - 1);
-    loop_simplify(&loop, strides, (size_t)count + 1);
-    int64_t columns = min_int(loop.shape[loop.rank - 1], TILE);
-    s.tiling = tiling_make(loop, TILE / columns, columns);
-    plan_step(p, (Step){name, product_task, s.tiling.count, .cycles = TILE}, &s, sizeof s);
+    work.to = plan_output_as(p, pairs, strided_like(pairs, &order));
+    plan_pairs(p, count == 2 ? "complex_parts" : "complex_product",
+               loop_over(pairs->shape, pairs->rank - 1), work);
 }
 
 static bool joins_parts(const Planner *p, const Node *node) {
@@ -72,7 +34,7 @@ bool fusion_complex_parts(Planner *p, const Node *node) {
     if (!joins_parts(p, node))
         return false;
     const Value *pairs = node->outputs[0], *parts[] = {node->inputs[0], node->inputs[1]};
-    plan_pairs(p, "complex_parts", pairs, parts, 2, pairs->rank);
+    plan_parts(p, pairs, parts, 2, pairs->rank);
     return true;
 }
 
@@ -132,6 +94,6 @@ bool fusion_complex_product(Planner *p, const Node *ac) {
     for (size_t i = 0; i < COUNT_OF(absorbed); i++)
         plan_absorb(p, absorbed[i]);
     const Value *pairs = join->outputs[0];
-    plan_pairs(p, "complex_product", pairs, (const Value *[]){a, b, c, d}, 4, pairs->rank - 1);
+    plan_parts(p, pairs, (const Value *[]){a, b, c, d}, 4, pairs->rank - 1);
     return true;
 }

@@ -59,6 +59,9 @@
     X(fft, PLAIN, fft) \
     X(rfft, PLAIN, fft) \
     X(irfft, PLAIN, fft) \
+    X(complex, PLAIN, complex_division) \
+    /* linalg/ */ \
+    X(linalg, PLAIN, linalg) \
     /* int8/ */ \
     X(quantize, PLAIN, dynamic) \
     X(dequantize, PLAIN, dynamic) \

@@ -23,23 +23,42 @@ INLINE VecComplex load(const ComplexRow *x, int64_t first, int64_t count) {
     return (VecComplex){load_part(re, x->strides[0], count), load_part(im, x->strides[1], count)};
 }
 
-INLINE void multiply_some(float *to, const ComplexRow *x, const ComplexRow *y, int64_t first,
-                          int64_t count) {
-    VecComplex a = load(x, first, count);
-    if (y) {
-        VecComplex b = load(y, first, count);
-        a = (VecComplex){a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
-    }
-    pairs_store(to + 2 * first, a, count);
+/* Smith's method, in which no square overflows. */
+INLINE VecComplex quotient(VecComplex x, VecComplex y) {
+    VecInt flat = vec_abs(y.re) >= vec_abs(y.im), zero = (y.re == 0) & (y.im == 0);
+    Vec large = vec_select(flat, y.re, y.im), small = vec_select(flat, y.im, y.re);
+    Vec ratio = small / large, scale = vec_select(zero, (Vec){0}, large + small * ratio);
+    Vec re = vec_select(flat, x.re + x.im * ratio, x.re * ratio + x.im);
+    Vec im = vec_select(flat, x.im - x.re * ratio, x.im * ratio - x.re);
+    return (VecComplex){vec_select(zero, x.re, re) / scale, vec_select(zero, x.im, im) / scale};
 }
 
-static void multiply(float *to, const ComplexRow *x, const ComplexRow *y, int64_t count) {
+typedef enum PairOperation { JOIN, MULTIPLY, DIVIDE } PairOperation;
+
+INLINE void compute(PairOperation operation, float *to, const ComplexRow *operands, int64_t count) {
     assert(count >= 0);
-    int64_t i = 0;
-    for (; i + LANES <= count; i += LANES)
-        multiply_some(to, x, y, i, LANES);
-    if (i < count)
-        multiply_some(to, x, y, i, count - i);
+    for (int64_t i = 0; i < count; i += LANES) {
+        int64_t part = min_int(LANES, count - i);
+        VecComplex a = load(operands, i, part);
+        VecComplex b = operation == JOIN ? a : load(operands + 1, i, part);
+        if (operation == MULTIPLY)
+            a = (VecComplex){a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
+        else if (operation == DIVIDE)
+            a = quotient(a, b);
+        pairs_store(to + 2 * i, a, part);
+    }
 }
 
-const ComplexKernels ISA_NAME(complex_kernels) = {multiply};
+static void join(float *to, const ComplexRow *operands, int64_t count) {
+    compute(JOIN, to, operands, count);
+}
+
+static void multiply(float *to, const ComplexRow *operands, int64_t count) {
+    compute(MULTIPLY, to, operands, count);
+}
+
+static void divide(float *to, const ComplexRow *operands, int64_t count) {
+    compute(DIVIDE, to, operands, count);
+}
+
+const ComplexKernels ISA_NAME(complex_kernels) = {join, multiply, divide};

@@ -1,4 +1,4 @@
-/* Elementwise products of complex numbers. */
+/* Elementwise products and quotients of complex numbers. */
 #pragma once
 
 #include "backends/cpu/kernels/dispatch.h"
@@ -9,9 +9,12 @@ typedef struct ComplexRow {
     int64_t strides[2];
 } ComplexRow;
 
+/* Stores dense pairs. */
+typedef void (*ComplexFunction)(float *to, const ComplexRow *operands, int64_t count);
+
 typedef struct ComplexKernels {
-    /* Stores x * y as dense pairs, or with no `y`, x. Each real product is rounded. */
-    void (*multiply)(float *to, const ComplexRow *x, const ComplexRow *y, int64_t count);
+    ComplexFunction join;             /* of one operand */
+    ComplexFunction multiply, divide; /* of two. Each real product is rounded */
 } ComplexKernels;
 
 ISA_DECLARE(ComplexKernels, complex_kernels);

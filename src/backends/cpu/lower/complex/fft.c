@@ -1,7 +1,7 @@
 /* Fourier transforms: chooses a method, and fills its tables. */
 #include "backends/cpu/kernels/complex/fft.h"
 
-#include "backends/cpu/plan/loop.h"
+#include "backends/cpu/lower/complex/pairs.h"
 #include "backends/cpu/plan/lowering.h"
 #include "ops/reductions/fft.h"
 
@@ -163,12 +163,6 @@ static Strided plan_result(Planner *p, const Value *y, const Strided *in) {
     return plan_output_like(p, y, &order);
 }
 
-static Strided in_floats(Strided where, const Value *value) {
-    for (int axis = 0; axis < value->rank; axis++)
-        where.strides[axis] *= dtype_is_complex(value->dtype) ? 2 : 1;
-    return where;
-}
-
 static bool accept_fft(const Node *node, Reason *reason) {
     return node->inputs[0]->dtype == RUSH_C64 || accept_f32(node, reason);
 }
@@ -177,8 +171,8 @@ static void lower_fft(Planner *p, const Node *node) {
     const Value *x = node->inputs[0], *y = node->outputs[0];
     int axis = (int)rush_attr_int(node, "axis");
     Strided in = plan_input(p, x, ANY_STRIDES);
-    FftStep s = {.kernels = ISA_SELECT(fft_kernels, plan_isa(p)), .in = in_floats(in, x)};
-    s.out = in_floats(plan_result(p, y, &in), y);
+    FftStep s = {.kernels = ISA_SELECT(fft_kernels, plan_isa(p)), .in = strided_in_floats(in, x)};
+    s.out = strided_in_floats(plan_result(p, y, &in), y);
     s.in_strides.along = s.in.strides[axis];
     s.out_strides.along = s.out.strides[axis];
 

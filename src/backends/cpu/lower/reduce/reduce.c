@@ -62,25 +62,38 @@ static bool fold_bools(TotalKind kind, const uint8_t *x, size_t count) {
     return kind == TOTAL_MIN ? !memchr(x, 0, count) : x[0] || memcmp(x, x + 1, count - 1) != 0;
 }
 
+/* Contiguous elements that need no widening. */
+static void fold_in_place(const Reduce *r, Total *total, const void *x, int64_t count) {
+    Total part;
+    if (r->to == RUSH_BOOL) {
+        part.integer = fold_bools(r->kind, x, (size_t)count);
+    } else if (r->from == RUSH_F32) {
+        part.real = (r->squarer ? r->rows->sum_squares : r->rows->fold_row[r->fold])(x, count);
+    } else {
+        r->totaler->fold(total, x, count);
+        return;
+    }
+    r->totaler->fold(total, &part, 1);
+}
+
 /* The total of the elements from `first` to before `end` of the line at `start`. */
 static Total fold_line(const Reduce *r, const Worker *w, int64_t start, int64_t first,
                        int64_t end) {
     ReduceScratch *scratch = w->scratch;
-    bool direct = r->stride == 1 && (r->fold != FOLD_COUNT || r->to == RUSH_BOOL);
+    bool are_totals = !r->squarer && rush_dtype_size(r->from) == sizeof(Total);
+    bool direct = r->stride == 1 && (r->fold != FOLD_COUNT || r->to == RUSH_BOOL || are_totals);
     Total total = r->totaler->identity;
     int64_t run = first ? first / r->run : 0, at = first - run * r->run;
     while (first < end) {
         int64_t count = min_int(min_int(end - first, r->run - at), direct ? r->run : TOTAL_CHUNK);
         const void *x =
             element_at(w, r->in.at, r->from, start + run_offset(r, run) + at * r->stride);
-        if (!direct)
+        if (direct) {
+            fold_in_place(r, &total, x, count);
+        } else {
             load_terms(r, scratch->terms, x, r->stride, count);
-        else if (r->to == RUSH_BOOL)
-            scratch->terms[0].integer = fold_bools(r->kind, x, (size_t)count);
-        else
-            scratch->terms[0].real =
-                (r->squarer ? r->rows->sum_squares : r->rows->fold_row[r->fold])(x, count);
-        r->totaler->fold(&total, scratch->terms, direct ? 1 : count);
+            r->totaler->fold(&total, scratch->terms, count);
+        }
         first += count;
         at += count;
         if (at == r->run) {

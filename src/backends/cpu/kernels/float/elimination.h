@@ -1,0 +1,20 @@
+/* The row operations of which factorizations are made, on matrices of doubles. */
+#pragma once
+
+#include "backends/cpu/kernels/dispatch.h"
+
+/* A view, whose strides may be negative. */
+typedef struct DoubleMatrix {
+    double *data;
+    int64_t rows, columns, down, across;
+} DoubleMatrix;
+
+typedef struct EliminationKernels {
+    /* to += factor * a b, where `to` and `b` have contiguous rows, and `to` overlaps neither. Terms
+     * are added in order and each is rounded, so that equal rows cancel exactly. */
+    void (*add_product)(const DoubleMatrix *to, double factor, const DoubleMatrix *a,
+                        const DoubleMatrix *b);
+    void (*divide)(double *x, int64_t count, double divisor);
+} EliminationKernels;
+
+ISA_DECLARE(EliminationKernels, elimination_kernels);

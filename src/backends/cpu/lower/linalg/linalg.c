@@ -1,0 +1,108 @@
+/* Factorizations of real matrices. A unit of work is one matrix of the batch. */
+#include "backends/cpu/lower/linalg/factors.h"
+#include "backends/cpu/plan/loop.h"
+#include "backends/cpu/plan/lowering.h"
+#include "ops/rules.h"
+
+static const struct FactoringKind {
+    const char *name;
+    void (*run)(const Factoring *f);
+    bool option;
+} kinds[] = {
+    {"lu", factor_lu, false},
+    {"swap", factor_swap, false},
+    {"unswap", factor_swap, true},
+    {"cholesky", factor_cholesky, false},
+    {"solve_lower", factor_solve, false},
+    {"solve_upper", factor_solve, true},
+    {"qr", factor_qr, false},
+    {"reflect", factor_reflect, false},
+    {"unreflect", factor_reflect, true},
+    {"exp", factor_exp, false},
+};
+
+typedef struct FactoringStep {
+    void (*run)(const Factoring *f);
+    Factoring first; /* without its data */
+    Loop batch;
+    size_t inputs, outputs;
+    Strided in[3];
+    Ref out[3];
+    int64_t pivots; /* in all, of an exchange */
+} FactoringStep;
+
+static void factoring_task(const void *args, const Worker *w) {
+    const FactoringStep *s = args;
+    Factoring f = s->first;
+    f.scratch = w->scratch;
+    for (int64_t i = w->first; i < w->end; i++) {
+        for (size_t k = 0; k < s->inputs; k++)
+            f.in[k].data = element_at(w, s->in[k].at, RUSH_F64,
+                                      loop_offset(&s->batch, s->batch.rank, s->in[k].strides, i));
+        for (size_t k = 0; k < s->outputs; k++)
+            f.out[k].data =
+                element_at(w, s->out[k], RUSH_F64, i * f.out[k].rows * f.out[k].columns);
+        s->run(&f);
+    }
+}
+
+static Status check_operand_values(const void *args, const Worker *w) {
+    const FactoringStep *s = args;
+    const DoubleMatrix *in = s->first.in;
+    if (s->run == factor_reflect)
+        REQUIRE(in[1].rows <= min_int(in[0].rows, in[0].columns),
+                "there are more scales than reflectors");
+    if (s->run != factor_swap)
+        return NULL;
+    REQUIRE(in[0].rows <= in[1].rows, "there are more pivots than rows");
+    const double *pivots = ref_data(w, s->in[0].at);
+    for (int64_t i = 0; i < s->pivots; i++)
+        REQUIRE(pivots[i] >= 1 && pivots[i] <= (double)in[1].rows,
+                "the pivot %g is not from 1 to %" PRId64, pivots[i], in[1].rows);
+    return NULL;
+}
+
+static DoubleMatrix matrix_of(const Value *x) {
+    const int64_t *sides = x->shape + x->rank - 2;
+    return (DoubleMatrix){NULL, sides[0], sides[1], sides[1], 1};
+}
+
+static bool accept_linalg(const Node *node, Reason *reason) {
+    Dtype dtype = node->inputs[0]->dtype;
+    return (dtype == RUSH_F64 && CHOICE(node, "kind", kinds) >= 0) ||
+           decline(reason, "no kernel for %s of %s", rush_attr_text(node, "kind"),
+                   rush_dtype_name(dtype));
+}
+
+static void lower_linalg(Planner *p, const Node *node) {
+    const struct FactoringKind *kind = &kinds[CHOICE(node, "kind", kinds)];
+    const Value *y = node->outputs[0];
+    FactoringStep s = {
+        .run = kind->run,
+        .first = {ISA_SELECT(elimination_kernels, plan_isa(p)), .option = kind->option},
+        .batch = loop_over(y->shape, y->rank - 2),
+        .inputs = node->input_count,
+        .outputs = node->output_count,
+        .pivots = ELEMENTS(node->inputs[0]),
+    };
+    for (size_t k = 0; k < s.inputs; k++) {
+        const Value *x = node->inputs[k];
+        s.in[k] = strided_broadcast(plan_input(p, x, ROW_MAJOR), x, y->rank);
+        s.first.in[k] = matrix_of(x);
+    }
+    for (size_t k = 0; k < s.outputs; k++) {
+        s.out[k] = plan_output(p, node->outputs[k], ROW_MAJOR).at;
+        s.first.out[k] = matrix_of(node->outputs[k]);
+    }
+    DoubleMatrix result = s.first.out[0];
+    int64_t scratch = !result.rows ? 0 : result.columns * (s.run == factor_exp ? result.rows : 1);
+    Step step = {"linalg",
+                 factoring_task,
+                 ELEMENTS(&s.batch),
+                 .cycles = min_int(result.rows * result.columns, 1 << 20) * 8 + 100,
+                 .scratch_bytes = (size_t)scratch * sizeof(double),
+                 .check = check_operand_values};
+    plan_step(p, step, &s, sizeof s);
+}
+
+const Lowering lowering_linalg = {.accept = accept_linalg, .lower = lower_linalg};

@@ -91,7 +91,7 @@ def test_a_long_sum_does_not_depend_on_the_threads():
 
 def test_softmax_side_by_side():
     def model(x):
-        views = x, x[..., 1:], x.mT
+        views = x, x[..., 1:], x.mT, x[..., :3].mT, x[..., 77:].mT
         return [f(y, axis) for y in views for f in (F.softmax, F.log_softmax) for axis in (0, 1)]
 
     x = torch.randn(5, 21, 141, generator=torch.Generator().manual_seed(0)) * 20

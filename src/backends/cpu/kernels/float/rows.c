@@ -178,6 +178,32 @@ static void softmax(float *to, const float *x, int64_t count, bool log) {
     affine(to, to, count, logf(sum / EXP_GAIN), 1, NULL, NULL);
 }
 
+/* Each stage is done for all the rows, so that none waits for its own maximum or sum. */
+static void softmax_short(float *to, int64_t to_stride, const float *x, int64_t stride,
+                          int64_t count, int64_t rows, bool log) {
+    assert(rows <= SOFTMAX_STRIP && to != x);
+    float largest[SOFTMAX_STRIP], sums[SOFTMAX_STRIP];
+    fold_short(largest, x, rows, &(ShortRows){FOLD_MAX, false, count, stride, 1});
+    for (int64_t row = 0; row < rows; row++) {
+        for (int64_t i = 0; i < count; i += LANES) {
+            int64_t part = min_int(LANES, count - i);
+            Vec distance = vec_load_some(x + row * stride + i, part) - largest[row];
+            vec_store_part(to + row * to_stride + i, vec_exp_raised(distance), part);
+        }
+    }
+    fold_short(sums, to, rows, &(ShortRows){FOLD_SUM, false, count, to_stride, 1});
+    for (int64_t row = 0; row < rows; row++) {
+        float term = log ? logf(sums[row] / EXP_GAIN) : 1 / sums[row];
+        const float *from = log ? x + row * stride : to + row * to_stride;
+        for (int64_t i = 0; i < count; i += LANES) {
+            int64_t part = min_int(LANES, count - i);
+            Vec y = vec_load_some(from + i, part);
+            vec_store_part(to + row * to_stride + i, log ? y - largest[row] - term : y * term,
+                           part);
+        }
+    }
+}
+
 static void softmax_across(float *to, int64_t to_stride, const float *x, int64_t stride,
                            int64_t count, int64_t columns, bool log) {
     assert(count > 0 && columns <= SOFTMAX_STRIP);
@@ -287,6 +313,7 @@ const RowKernels ISA_NAME(row_kernels) = {
     .sum_squares = sum_squares,
     .fold_short = fold_short,
     .softmax = softmax,
+    .softmax_short = softmax_short,
     .softmax_across = softmax_across,
     .layer_norm = layer_norm,
     .moments = moments,

@@ -34,6 +34,9 @@ typedef struct RowKernels {
     double (*sum_squares)(const float *x, int64_t count);
     void (*fold_short)(float *to, const float *x, int64_t count, const ShortRows *rows);
     void (*softmax)(float *to, const float *x, int64_t count, bool log);
+    /* Of at most SOFTMAX_STRIP short `rows`, which lie a stride apart. */
+    void (*softmax_short)(float *to, int64_t to_stride, const float *x, int64_t stride,
+                          int64_t count, int64_t rows, bool log);
     /* Of at most SOFTMAX_STRIP neighbouring `columns`, whose `count` elements lie a stride apart.
      */
     void (*softmax_across)(float *to, int64_t to_stride, const float *x, int64_t stride,

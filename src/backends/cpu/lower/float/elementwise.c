@@ -286,7 +286,8 @@ static void add_node(ChainBuilder *b, const Node *node) {
 /* A node whose divisors are checked starts a chain, since they must be in memory. */
 static bool can_join(const ChainBuilder *b, const Node *node) {
     return plan_lowering(b->p, node) == &lowering_elementwise &&
-           SAME_SHAPE(node->outputs[0], b->nodes[0]->outputs[0]) && !has_unknown_divisor(node) && !reduction_can_cast(b->p, node);
+           SAME_SHAPE(node->outputs[0], b->nodes[0]->outputs[0]) && !has_unknown_divisor(node) &&
+           !reduction_can_cast(b->p, node);
 }
 
 /* Adds the node, after the later ones that compute operands for it alone, as both sides of a

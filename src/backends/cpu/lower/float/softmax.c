@@ -21,12 +21,16 @@ static void softmax_task(const void *args, const Worker *w) {
         const float *x =
             element_at(w, in->at, RUSH_F32, tile_offset(&s->tiling, &tile, in->strides));
         float *to = element_at(w, out->at, RUSH_F32, tile_offset(&s->tiling, &tile, out->strides));
-        if (s->in_stride != 1)
-            s->kernels->softmax_across(to, s->out_stride, x, s->in_stride, s->rows.length,
-                                       tile.columns, s->log);
-        for (int64_t j = 0; s->in_stride == 1 && j < tile.columns; j++)
-            s->kernels->softmax(to + j * out->strides[last], x + j * in->strides[last],
-                                s->rows.length, s->log);
+        int64_t length = s->rows.length, in_step = in->strides[last], out_step = out->strides[last];
+        if (s->in_stride != 1) {
+            s->kernels->softmax_across(to, s->out_stride, x, s->in_stride, length, tile.columns,
+                                       s->log);
+        } else if (length <= LONGEST_SHORT_ROW && tile.columns >= FEWEST_SIDE_BY_SIDE) {
+            s->kernels->softmax_short(to, out_step, x, in_step, length, tile.columns, s->log);
+        } else {
+            for (int64_t j = 0; j < tile.columns; j++)
+                s->kernels->softmax(to + j * out_step, x + j * in_step, length, s->log);
+        }
     }
 }
 
@@ -46,6 +50,8 @@ static void lower_softmax(Planner *p, const Node *node) {
                     .log = rush_attr_int(node, "log")};
     Strided in = plan_input(p, x, ANY_STRIDES);
     int64_t strip = UNIT_ELEMENTS / x->shape[axis] + 1;
+    if (x->shape[axis] <= LONGEST_SHORT_ROW)
+        strip = min_int(SOFTMAX_STRIP, round_up(strip - 1, 16));
     if (lies_side_by_side(x, axis, in)) {
         Strided out = plan_output_as(p, y, strided_like(y, &in));
         s.rows = rows_make(x, 1U << axis, in, out, 1);

@@ -33,7 +33,8 @@ def whole_range(dtype):
     small = 2 ** -(torch.rand(5000, dtype=F64) * 30)
     turns = (2 ** (torch.rand(5000, dtype=F64) * 30)).round() * (math.pi / 2)
     spread = [torch.randn(5000, dtype=F64) * scale for scale in (0.5, 5, 60, 500)]
-    parts = bits, small, 1 - small, 1 + small, small - 1, turns, *spread, edges(dtype)[1:]
+    roots = 2 + small, 2 - small, 1.4616321449683623 + small
+    parts = *roots, bits, small, 1 - small, 1 + small, small - 1, turns, *spread, edges(dtype)[1:]
     return torch.cat([edges(dtype), *(part.to(dtype) for part in parts)])
 
 
@@ -52,7 +53,7 @@ ROUNDED_ONCE = "expm1 log log2 log10 sinh cosh asinh acosh"
 UNITS = {
     F32: dict.fromkeys(ROUNDED_ONCE.split(), 0.52)
     | dict.fromkeys(["log1p", "atanh", "erfc", "erfinv", "ndtri"], 1)
-    | dict.fromkeys(["sin", "cos", "asin", "acos", "atan", "softplus"], 3)
+    | dict.fromkeys(["sin", "cos", "asin", "acos", "atan", "softplus", "lgamma", "digamma"], 3)
     | dict.fromkeys(["exp2", "tan"], 4),
     F64: dict.fromkeys(["exp", "log", "sin", "cos", "tanh", "sigmoid", "silu", "rsqrt", "atan"], 4),
 }

@@ -42,8 +42,8 @@ INLINE Doubles turned_sine(Doubles x, const unsigned turns) {
     X(double, double, sub, double, 2, a - b)                                                       \
     X(double, double, mul, double, 2, a * b)                                                       \
     X(double, double, div, double, 2, a / b)                                                       \
-    X(double, double, max, double, 2, (a >= b) | (a != a) ? a : b)                                 \
-    X(double, double, min, double, 2, (a <= b) | (a != a) ? a : b)                                 \
+    X(double, double, max, double, 2, ((a >= b) | (a != a)) ? a : b)                               \
+    X(double, double, min, double, 2, ((a <= b) | (a != a)) ? a : b)                               \
     X(double, double, abs, double, 1, fabs(a))                                                     \
     X(double, double, neg, double, 1, -a)                                                          \
     X(double, double, sqrt, double, 1, sqrt(a))                                                    \

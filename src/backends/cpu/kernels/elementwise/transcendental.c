@@ -6,6 +6,7 @@
 #include "backends/cpu/kernels/elementwise.h"
 #include "backends/cpu/kernels/vec_doubles.h"
 #include "backends/cpu/kernels/vec_math.h"
+#include "ops/special/special.h"
 
 #define PI_F ((float)M_PI)
 
@@ -254,6 +255,56 @@ INLINE Doubles wide_ndtri(Doubles p) {
     return quantile(2 * p - 1, 4 * p * (1 - p));
 }
 
+/* ---- The gamma function. Stirling's series is taken at x + SHIFT, and the recurrence undone. ----
+ */
+
+enum { SHIFT = 8 };
+
+/* x (x + 1) ... (x + SHIFT - 1), and its derivative. */
+INLINE Doubles rising_product(Doubles x, Doubles *slope) {
+    Doubles product = x;
+    *slope = doubles_splat(1);
+    UNROLL for (int i = 1; i < SHIFT; i++) {
+        *slope = doubles_fma(*slope, x + (double)i, product);
+        product *= x + (double)i;
+    }
+    return product;
+}
+
+/* Near the roots nearly everything cancels, so the logarithms need all their bits. */
+INLINE Doubles precise_log(Doubles x) {
+    return log_of_normal(x, (Doubles){0}, FOR_DOUBLE);
+}
+
+INLINE Doubles wide_lgamma(Doubles x) {
+    const double half_log_two_pi = 0.91893853320467274;
+    Doubles z = x + (double)SHIFT, t = 1 / z, slope;
+    Doubles series = t * DOUBLE_POLYNOMIAL(t * t, 1.0 / 156, -691.0 / 360360, 1.0 / 1188,
+                                           -1.0 / 1680, 1.0 / 1260, -1.0 / 360, 1.0 / 12);
+    Doubles y = (z - 0.5) * precise_log(z) - z - precise_log(rising_product(x, &slope));
+    return DOUBLES_SELECT((x - 1) * (x - 2) == 0, (Doubles){0}, y + half_log_two_pi + series);
+}
+
+INLINE Doubles wide_digamma(Doubles x) {
+    Doubles z = x + (double)SHIFT, t = 1 / z, slope, product = rising_product(x, &slope);
+    Doubles series = DOUBLE_POLYNOMIAL(t * t, -3617.0 / 8160, 1.0 / 12, -691.0 / 32760, 1.0 / 132,
+                                       -1.0 / 240, 1.0 / 252, -1.0 / 120, 1.0 / 12);
+    return precise_log(z) - t * (0.5 + t * series) - slope / product;
+}
+
+static float far_lgamma(float x, __attribute__((unused)) float unused) {
+    return (float)log_gamma(x);
+}
+
+static float far_digamma(float x, __attribute__((unused)) float unused) {
+    return (float)digamma(x);
+}
+
+/* Where the series does not hold, or the product would overflow. */
+INLINE VecInt is_beyond_series(Vec x) {
+    return ~((x > 0) & (x < 0x1p100F));
+}
+
 /* ---- Remainders ---- */
 
 /* Of sizes, and exact while the quotient has at most 28 bits. */
@@ -312,6 +363,8 @@ INLINE Vec vec_div_floor(Vec a, Vec b) {
     X(asin, vec_asin(x))                                                                           \
     X(acos, vec_acos(x))                                                                           \
     X(atan, vec_atan2(x, vec_splat(1)))                                                            \
+    X(lgamma, mended(IN_DOUBLES(wide_lgamma, x), is_beyond_series(x), far_lgamma, x, x))           \
+    X(digamma, mended(IN_DOUBLES(wide_digamma, x), is_beyond_series(x), far_digamma, x, x))        \
     X(erfc, IN_DOUBLES(wide_erfc, x))                                                              \
     X(erfinv, IN_DOUBLES(wide_erfinv, x))                                                          \
     X(ndtri, IN_DOUBLES(wide_ndtri, x))

@@ -11,6 +11,13 @@ typedef struct Overlap {
     int64_t piece_width, pieces; /* a unit of work is a piece of an output row */
 } Overlap;
 
+/* Between input pixels. Shares that are a power of two apart would crowd a few sets of the cache.
+ */
+static int64_t share_stride(const Conv *conv) {
+    int64_t floats = volume(conv->kernel) * conv->outputs;
+    return floats % (4L * PANEL) ? floats : floats + PANEL;
+}
+
 /* The input position that reaches output `position` through `tap`, or -1. */
 static int64_t source(const Conv *conv, int axis, int64_t position, int64_t tap) {
     int64_t spread = position + conv->before[axis] - tap * conv->dilation[axis];
@@ -39,7 +46,7 @@ static void add_line(const Overlap *o, const Worker *w, RowPiece piece, int64_t 
     const int64_t taps = volume(conv->kernel), channels = conv->outputs, groups = conv->groups;
     const int64_t width = conv->kernel[WIDTH], dilation = conv->dilation[WIDTH];
     const int64_t stride = conv->stride[WIDTH], before = conv->before[WIDTH];
-    const int64_t outputs = channels / groups;
+    const int64_t outputs = channels / groups, apart = share_stride(conv);
     const float *shares = ref_data(w, o->shares), *in = ref_data(w, o->x);
     const float *weights = ref_data(w, o->taps);
     int64_t first = divide_up(max_int(piece.first + before - (width - 1) * dilation, 0), stride);
@@ -49,7 +56,7 @@ static void add_line(const Overlap *o, const Worker *w, RowPiece piece, int64_t 
         if (!weights && groups == 1 && dilation == 1) { /* the shares lie as their outputs do */
             int64_t k = max_int(piece.first - start, 0);
             add_floats(piece.row + (start + k) * channels,
-                       shares + (pixel * taps + tap + k) * channels,
+                       shares + pixel * apart + (tap + k) * channels,
                        (min_int(width, piece.end - start) - k) * channels);
             continue;
         }
@@ -61,7 +68,7 @@ static void add_line(const Overlap *o, const Worker *w, RowPiece piece, int64_t 
                              weights + (tap + k) * channels, channels);
             for (int64_t g = 0; !weights && g < groups; g++)
                 add_floats(piece.row + to * channels + g * outputs,
-                           shares + ((pixel * groups + g) * taps + tap + k) * outputs, outputs);
+                           shares + pixel * apart + (g * taps + tap + k) * outputs, outputs);
         }
     }
 }
@@ -143,13 +150,13 @@ static Ref plan_shares(Planner *p, const Node *node, const Conv *conv) {
     const float *prepared = plan_prepared(p, node);
     int64_t pixels = conv->batch * volume(conv->in), inputs = conv->inputs / conv->groups;
     int64_t columns = volume(conv->kernel) * conv->outputs / conv->groups;
-    Ref shares = plan_floats(p, (int64_t[]){pixels, conv->groups, columns}, 3);
+    Ref shares = plan_floats(p, (int64_t[]){pixels, share_stride(conv)}, 2);
     Product product = {
         .shape = {.rows = {1, {pixels}, {conv->inputs}},
                   .format = prepared && fills_panels(node) ? F32_PANELS : F32_STRIDED,
                   .depth_stride = columns,
                   .column_stride = 1,
-                  .c_stride = conv->groups * columns},
+                  .c_stride = share_stride(conv)},
         .rows = pixels,
         .columns = columns,
         .a = plan_input(p, node->inputs[0], CHANNELS_LAST).at,

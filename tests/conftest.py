@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from xdist.workermanage import NodeManager
 
 BUILD = os.environ.setdefault("RUSHLIGHT_BUILD", str(Path(__file__).parent.parent / "build"))
 sys.path.insert(0, str(Path(BUILD) / "python"))
@@ -15,6 +16,8 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 # PyTorch and the model libraries make millions of lasting objects, which collections would visit.
 gc.set_threshold(50_000)
+# A worker writes the counts of `make coverage` as it exits, so it must not be killed early.
+NodeManager.EXIT_TIMEOUT = 300
 pytest.register_assert_rewrite("support", "quantized_cases")
 
 # The files that --emulate applies to, each with its share: the sets that differ most for it.

@@ -57,6 +57,8 @@ def pictures(config, takes):
         for leading in ((1,), (1, 1), (1, frames), (1, 3), (1, 5)):
             yield {name: torch.randn(*leading, channels, *size), **sizes}
     if "pixel_values" in takes:
+        if sizes:
+            yield {"pixel_values": torch.randn(1, channels, *size)}
         yield {"pixel_values": torch.randn(1, channels, 384, 384)}
         yield {"pixel_values": torch.randn(1, 2, channels, 64, 64)}
 

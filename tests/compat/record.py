@@ -76,6 +76,7 @@ def axes(x):
         *(f(x, 1) for f in (torch.sum, torch.mean, torch.prod, torch.amax, torch.amin)),
         *(x.argmax(2), x.argmin(), x.cumsum(2), x.cumprod(1), x.cummax(3)[0], x.cummin(3)[0]),
         x.logcumsumexp(2),
+        torch.histogram(x, 4, range=(-1.0, 1.0))[0],
         *(torch.searchsorted(x.sort().values, x), torch.cdist(x, x, 1), torch.pdist(x[0, 0])),
         *(*x.topk(2), x.softmax(1), x.log_softmax(3), F.layer_norm(x, [5]), F.rms_norm(x, [5])),
         *(F.group_norm(x, 2), torch.cat([x, x], 2), torch.view_as_real(torch.fft.fft(x + 0j))),

@@ -111,6 +111,7 @@ static const char *shape_hint(Trial *t, const Op *op, size_t input) {
         {&op_roi_align, {"abcd", "b5"}},
         {&op_roi_pool, {"abcd", "b5"}},
         {&op_attention, {"abcd", "aecd", "aecb", "cc"}},
+        {&op_histogram, {"ab", "a", "c", "d", "e"}},
         {&op_nms, {"a4", "a"}},
         {&op_grid_sample, {"abcd", "ade2"}},
         {&op_block_matmul, {"ab", "cb", "cd", "cd", "c"}},

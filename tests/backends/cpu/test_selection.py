@@ -90,6 +90,27 @@ def test_searches(dtype):
     assert_on_cpu(program, "search")
 
 
+@pytest.mark.parametrize(
+    ("dtype", "count"), [(torch.float32, 40_001), (torch.float64, 100), (torch.float32, 0)], ids=str
+)
+def test_histograms(dtype, count):
+    def model(x, edges):
+        weights, wide = x[:, 2].nan_to_num(0, 0, 0), torch.cat([edges, edges[-1:] + math.inf])
+        return (
+            torch.histogram(x, edges)[0],
+            torch.histogram(x[:, 0], wide, weight=weights)[0],
+            torch.histogramdd(x[:, :2], [edges, edges[1:]], weight=weights)[0],
+            torch.histogram(x, 8, range=(-4.0, 4.0))[0],
+            torch.histc(x, 8, -4, 4),
+        )
+
+    x = torch.randint(-12, 12, (count, 3)).to(dtype) / 2
+    x = x.where(torch.rand(x.shape) < 0.9, SPECIAL[torch.randint(5, x.shape)])
+    edges = torch.tensor([-3, -1, -1, 0, 0.25, 4], dtype=dtype)
+    program = check(model, x, edges, tolerance=0, threads=2)
+    assert_on_cpu(program, "histogram")
+
+
 def test_a_nan_among_few_boundaries():
     boundaries, x = torch.tensor([1, 2, math.nan]), torch.tensor([0.5, 1.5, 5, math.nan])
     check(lambda x, y: (torch.bucketize(x, y), torch.bucketize(x, boundaries)), x, boundaries)

@@ -42,6 +42,7 @@
     /* select/ */ \
     X(sort, PLAIN, sort) \
     X(search, PLAIN, search) \
+    X(histogram, PLAIN, histogram) \
     X(distances, PLAIN, distances) \
     X(random, PLAIN, random) \
     /* image/ */ \

@@ -35,35 +35,23 @@ static Value *edges_of(Call *c, Value *column, size_t index) {
 }
 
 /* The counts, then the edges of each axis. A row with a kind takes points of several coordinates,
- * and one with the option takes its edges as tensors. A last bin includes its upper edge. Until
- * the end, each axis has a spare bin on either side, for the points that lie outside. */
+ * and one with the option takes its edges as tensors. */
 static Value *histogram(Call *c) {
     Builder *b = c->b;
     Value *x = arg_tensor(c, "self");
     int rank = c->declared->rank;
     x = c->row->kind ? build_flatten(b, x, 0, x->rank - 2)
                      : build_unsqueeze(b, build_vector(b, x), 1);
-    Value *cells = build_int(b, RUSH_I64, 0), *volumes = build_real(b, c->dtype, 1);
-    Size shape[MAX_RANK], total = SIZE(1);
+    Value *weights = arg_optional(c, "weight", x->dtype), *volumes = build_real(b, c->dtype, 1);
+    Value *inputs[2 + MAX_RANK] = {x, weights ? build_vector(b, weights) : NULL};
     for (int axis = 0; axis < rank; axis++) {
-        Value *column = build_pick(b, x, 1, SIZE(axis)), *edges = edges_of(c, column, axis);
+        Value *edges = inputs[2 + axis] = edges_of(c, build_pick(b, x, 1, SIZE(axis)), axis);
         give(c, 1 + axis, edges);
-        Value *lower = build_head(b, edges, 0, SIZE(-1));
-        Value *upper = build_tail(b, edges, 0, SIZE(1));
-        shape[axis] = size_add(b, size_of(b, lower, 0), SIZE(2));
-        total = size_mul(b, total, shape[axis]);
-        Value *fits = build_binary(b, "le", column, build_pick(b, edges, 0, SIZE(-1)));
-        Value *bins = build_add(b, build_search(b, lower, column, true),
-                                build_convert(b, build_unary(b, "not", fits), RUSH_I64));
-        cells = axis ? build_add(b, build_mul(b, cells, size_value(b, shape[axis])), bins) : bins;
-        volumes = build_mul(b, volumes, build_along(b, build_sub(b, upper, lower), axis, rank));
+        Value *widths =
+            build_sub(b, build_tail(b, edges, 0, SIZE(1)), build_head(b, edges, 0, SIZE(-1)));
+        volumes = build_mul(b, volumes, build_along(b, widths, axis, rank));
     }
-    /* Counts are added as float64, since float32 stops at 2^24. */
-    Value *weights = build_vector(b, arg_scalar(c, "weight", RUSH_F64, 1));
-    Value *y = build_reshape(b, build_tally(b, cells, weights, total), shape, rank);
-    for (int axis = 0; axis < rank; axis++)
-        y = build_span(b, y, axis, SIZE(1), SIZE(-1));
-    y = as_result(c, y);
+    Value *y = as_result(c, build(b, &op_histogram, (Inputs){inputs, 2 + rank}, NO_ATTRS));
     if (!arg_bool(c, "density", false))
         return y;
     y = build_div(b, y, build_reduce(b, "sum", y, ~0U, false));
@@ -109,11 +97,11 @@ static Value *count_bins(Call *c) {
 }
 
 const Converter histograms_converters[] = {
-    {OPS("aten.histogram.bin_ct"), histogram, "binary search index_put"},
-    {OPS("aten.histogram.bins_tensor"), histogram, "binary search index_put", NULL, true},
-    {OPS("aten.histogramdd.default", "aten.histogramdd.int_bins"), histogram,
-     "binary search index_put", "points"},
-    {OPS("aten.histogramdd.TensorList_bins"), histogram, "binary search index_put", "points", true},
+    {OPS("aten.histogram.bin_ct"), histogram, "histogram"},
+    {OPS("aten.histogram.bins_tensor"), histogram, "histogram", NULL, true},
+    {OPS("aten.histogramdd.default", "aten.histogramdd.int_bins"), histogram, "histogram",
+     "points"},
+    {OPS("aten.histogramdd.TensorList_bins"), histogram, "histogram", "points", true},
     {OPS("aten.histc.default"), histc, "index_put"},
     {OPS("aten.bincount.default"), count_bins, "reduce index_put"},
     {0},

@@ -1,8 +1,5 @@
-/* Binary searches. Several go side by side and take no branch, so that their loads overlap. */
+#include "backends/cpu/lower/select/search.h"
 #include "backends/cpu/plan/lowering.h"
-
-typedef void SearchRow(int64_t *to, const void *boundaries, int64_t length, const void *x,
-                       int64_t count);
 
 typedef struct Searches {
     SearchRow *search;
@@ -10,8 +7,6 @@ typedef struct Searches {
     Dtype dtype;
     int64_t length, row_size; /* how many boundaries a row has, and how many elements of x */
 } Searches;
-
-enum { SIDE_BY_SIDE = 32 };
 
 /* A search has `spans[i]` boundaries left, from `to[i]` on. They are halved as PyTorch halves them,
  * so all searches have some left until the last round, and then at most one. */
@@ -41,6 +36,14 @@ DEFINE_SEARCHES(f64, double)
 DEFINE_SEARCHES(i32, int32_t)
 DEFINE_SEARCHES(i64, int64_t)
 
+SearchRow *search_row_of(Dtype dtype, bool right) {
+    static SearchRow *const by_dtype[][2] = {[RUSH_F32] = {left_f32, right_f32},
+                                             [RUSH_F64] = {left_f64, right_f64},
+                                             [RUSH_I32] = {left_i32, right_i32},
+                                             [RUSH_I64] = {left_i64, right_i64}};
+    return by_dtype[dtype][right];
+}
+
 static void search_task(const void *args, const Worker *w) {
     const Searches *s = args;
     int64_t *to = ref_data(w, s->to);
@@ -55,12 +58,8 @@ static void search_task(const void *args, const Worker *w) {
 }
 
 static void lower_search(Planner *p, const Node *node) {
-    static SearchRow *const by_dtype[][2] = {[RUSH_F32] = {left_f32, right_f32},
-                                             [RUSH_F64] = {left_f64, right_f64},
-                                             [RUSH_I32] = {left_i32, right_i32},
-                                             [RUSH_I64] = {left_i64, right_i64}};
     const Value *boundaries = node->inputs[0], *x = node->inputs[1];
-    Searches s = {.search = by_dtype[x->dtype][rush_attr_int(node, "right") != 0],
+    Searches s = {.search = search_row_of(x->dtype, rush_attr_int(node, "right")),
                   .dtype = x->dtype,
                   .length = boundaries->shape[boundaries->rank - 1],
                   .row_size = boundaries->rank > 1 ? x->shape[x->rank - 1] : ELEMENTS(x)};

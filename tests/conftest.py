@@ -27,13 +27,23 @@ KERNEL_TESTS = {
     "test_cpu_state": "avx512,neon",
     "test_decoding": "neon",
     "test_delegates": "all",
+    "test_elementwise": "neon",
+    "test_factorizations": "neon",
+    "test_fourier": "neon",
+    "test_images": "neon",
+    "test_indexed_moves": "neon",
     "test_isa": "all",
     "test_outliers": "neon",
+    "test_plain_matmul": "neon",
     "test_products": "avx512,neon",
+    "test_quantize_blocks": "neon",
     "test_quantized": "all",
     "test_quantized_products": "all",
     "test_random_graphs": "avx512,neon",
+    "test_reduction_kernels": "neon",
+    "test_selection": "neon",
     "test_shortcuts": "avx512,neon",
+    "test_thin_products": "neon",
 }
 
 

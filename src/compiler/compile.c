@@ -22,6 +22,7 @@ typedef struct Pass {
 
 static const Pass early_passes[] = {
     {"simplify", simplify, NULL},
+    {"multiply_short_transforms", multiply_short_transforms, NULL},
     {"merge_twins", merge_twins, NULL},
     {"recover_integer_weights", recover_integer_weights, NULL},
     {"normalize_matmuls", normalize_matmuls, NULL}, /* before folding transposes their weights */

@@ -56,6 +56,9 @@ enum { REASON_BYTES = 256 };
 bool placement_accepts(const Placement *placement, size_t rank, const Node *node,
                        char reason[REASON_BYTES]);
 
+/* For a first backend that has no `rfft`: makes a matmul of a short one. The rewriter's `user` is
+ * the Placement. */
+bool multiply_short_transforms(Rewriter *rewriter, Node *node);
 /* For a first backend that has only integers: rounds a clamp's float operand as its result is. The
  * rewriter's `user` is the Placement. */
 bool round_before_clamp(Rewriter *rewriter, Node *node);

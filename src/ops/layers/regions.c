@@ -67,7 +67,7 @@ BoxSide box_side(const Regions *r, const double fields[BOX_FIELDS], int side) {
 }
 
 Status check_box(const Regions *r, int64_t number, const double fields[BOX_FIELDS]) {
-    REQUIRE(fields[0] > -1 && fields[0] < (double)r->batch,
+    REQUIRE(fields[0] > -1 && trunc(fields[0]) < (double)r->batch,
             "box %" PRId64 " is in image %.0f of a batch of %" PRId64, number, trunc(fields[0]),
             r->batch);
     for (int side = 0; regions_align(r) && side < 2; side++)

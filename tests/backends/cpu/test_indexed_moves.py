@@ -127,6 +127,22 @@ def test_bags_of_any_size():
     check_on_cpu(Bags(), *call(40, 0, 0, 1, 9, 9, 40), also=also, dynamic_shapes=shapes)
 
 
+def test_a_maximum_takes_nan_only_from_the_first_row_of_its_bag():
+    table = torch.tensor([[1, math.nan, 3], [math.nan, 2, -math.inf], [5, 1, -math.inf], [9, 9, 9]])
+
+    def bags(given, ids, offsets):
+        return [
+            F.embedding_bag(ids, t, offsets, mode="max", padding_idx=padding)
+            for t in (table, given)
+            for padding in (None, 3)
+        ]
+
+    inputs = table.flip(1), torch.tensor([0, 1, 2, 1, 0, 3, 1, 2]), torch.tensor([0, 3, 3, 5])
+    empty = table, torch.zeros(0, dtype=torch.int64), torch.zeros(4, dtype=torch.int64)
+    shapes = None, {0: Dim("count")}, None
+    check_on_cpu(bags, *inputs, also=[empty], dynamic_shapes=shapes, tolerance=0)
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_bags_of_halves_are_summed_in_float32(dtype):
     def bags(table, ids, offsets, weights):

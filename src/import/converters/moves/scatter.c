@@ -1,5 +1,6 @@
 /* scatter and its reductions, and the bags and segments that are built on them. */
 #include "import/graph/converter.h"
+#include "ops/element.h"
 
 #include <math.h>
 
@@ -109,6 +110,25 @@ static Value *find_bags(Call *c, int64_t mode, Value *indices, Value *offsets, S
     return build_where(b, build_by(b, "eq", indices, (double)padding), size_value(b, count), bags);
 }
 
+static bool is_free_of_nan(const Value *table) {
+    for (int64_t i = 0, count = table->data ? ELEMENTS(table) : 0; i < count; i++)
+        if (isnan(load_real(table->data, table->dtype, i)))
+            return false;
+    return table->data;
+}
+
+/* PyTorch's maximum starts from a bag's first row and takes only what is greater, so a NaN in any
+ * later row is passed over. */
+static Value *without_later_nan(Builder *b, Value *rows, Value *bags, Size bag_count) {
+    Value *places = build_iota(b, size_of(b, bags, 0));
+    Value *firsts = build_expand(b, build_size(b, bags, 0), &bag_count, 1);
+    firsts = build_scatter(b, "min", firsts, 0, bags, places);
+    Value *is_later = build_binary(b, "ne", places, build_take(b, firsts, 0, bags));
+    Value *is_nan = build_unary(b, "isnan", rows);
+    return build_masked(b, rows, build_binary(b, "and", is_nan, build_along(b, is_later, 0, 2)),
+                        -INFINITY);
+}
+
 /* The other results serve the backward pass alone. The rows are looked up last, so that a backend
  * has all else at hand, and can merge each as it finds it. */
 static Value *embedding_bag(Call *c) {
@@ -132,6 +152,8 @@ static Value *embedding_bag(Call *c) {
     Value *rows = build_convert(b, build_take(b, table, 0, indices), dtype);
     if (factors)
         rows = build_mul(b, rows, factors);
+    if (mode == BAG_MAX && !is_free_of_nan(table))
+        rows = without_later_nan(b, rows, bags, shape[0]);
     y = build_scatter(b, mode == BAG_MAX ? "max" : "sum", y, 0, spread_along(b, bags, 0, rows),
                       rows);
     y = has_spare ? build_head(b, y, 0, count) : y;

@@ -26,13 +26,16 @@ typedef struct Sampler {
     bool aligned;
 } Sampler;
 
-/* Brings a position into the image, unless what lies outside it is zeros. */
+/* Brings a position into the image, unless what lies outside it is zeros. As in PyTorch, NaN then
+ * gives the last pixel on three axes, and otherwise the first. */
 static double pad_position(const Sampler *s, double position, double size) {
     if (s->padding == REFLECTION) {
         double edge = s->aligned ? 0 : -0.5, span = s->aligned ? size - 1 : size;
         position = span > 0 ? edge + fabs(remainder(position - edge, 2 * span)) : 0;
     }
-    return s->padding == ZEROS ? position : fmin(fmax(position, 0), size - 1);
+    if (s->padding == ZEROS)
+        return position;
+    return isnan(position) && s->x->rank == 5 ? size - 1 : fmin(fmax(position, 0), size - 1);
 }
 
 /* Multiplies the taps of the axes before by those of one more, and returns how many result.

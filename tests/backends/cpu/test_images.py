@@ -150,8 +150,10 @@ def test_grid_sample(sizes):
     def model(x, grid):
         return [F.grid_sample(y, grid, *option) for y in (x, x[:, :2]) for option in options]
 
-    grid = 1.5 * randn(2, *[7] * len(sizes), len(sizes))
-    check_on_cpu(model, randn(2, 39, *sizes), grid)
+    x, grid = randn(2, 39, *sizes), 1.5 * randn(2, *[7] * len(sizes), len(sizes))
+    lost = grid.clone()
+    lost.view(-1)[:63:7] = torch.tensor([math.nan, math.inf, -math.inf]).repeat_interleave(3)
+    check_on_cpu(model, x, grid, also=[(x, lost)] if len(sizes) == 3 else [])
 
 
 def test_grid_sample_reads_nothing_outside_the_image():

@@ -44,13 +44,16 @@ static Vec reflect(const GridShape *s, Vec position, int64_t size) {
     return edge + vec_min(rest, period - rest);
 }
 
-/* Brings a position into the image, unless what lies outside it is zeros. NaN then gives 0. */
+/* Brings a position into the image, unless what lies outside it is zeros. As in PyTorch, NaN then
+ * gives the last pixel on three axes, and otherwise the first. */
 INLINE Vec pad_position(const GridShape *s, Vec position, int64_t size) {
     if (s->padding == GRID_ZEROS)
         return position;
     if (s->padding == GRID_REFLECTION)
         position = reflect(s, position, size);
-    return vec_min(vec_max(position, (Vec){0}), vec_splat((float)(size - 1)));
+    Vec last = vec_splat((float)(size - 1));
+    return s->rank == 3 ? vec_max(vec_min(position, last), (Vec){0})
+                        : vec_min(vec_max(position, (Vec){0}), last);
 }
 
 INLINE GridTap tap_at(Vec whole, Vec weight, int64_t size) {

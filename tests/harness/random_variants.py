@@ -1,9 +1,9 @@
 """Random graphs that write through views, and ones whose sizes are dynamic."""
 
 import torch
-from aliasing_calls import ALIASING_CALLS
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from aliasing_calls import ALIASING_CALLS
 from random_graphs import STEPS, Generator, aten, require
 from recorded_graph import Graph, Value
 

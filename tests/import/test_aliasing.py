@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from aliasing_calls import ALIASING_CALLS, aten
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import rushlight
+from aliasing_calls import ALIASING_CALLS, aten
 from recorded_graph import Graph
 from support import assert_close, both_forms, check, cli, export, programs
 

@@ -49,7 +49,7 @@ bool are_few_pairs(const Value *others, const Value *x) {
 }
 
 /* One NaN among the boundaries sends a binary search past smaller ones, and a count never. */
-static bool may_have_nan(const Value *x) {
+bool may_have_nan(const Value *x) {
     if (!dtype_is_float(x->dtype))
         return false;
     for (int64_t i = 0; x->data && i < ELEMENTS(x); i++)

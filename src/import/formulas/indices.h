@@ -19,6 +19,8 @@ Value *build_count_marks(Builder *b, Value *marks, Size count);
 /* True if it costs little to compare each element of `x` with all along the last axis of `others`.
  * Every backend can do that, and few can search. */
 bool are_few_pairs(const Value *others, const Value *x);
+/* False of integers, and of a constant that has none. */
+bool may_have_nan(const Value *x);
 /* torch.searchsorted, as int64: how many boundaries lie below each element, or with `right` not
  * above it. They ascend, and are a vector, or have the shape of `x` but for the last axis. */
 Value *build_search(Builder *b, Value *boundaries, Value *x, bool right);

@@ -1,6 +1,5 @@
 /* scatter and its reductions, and the bags and segments that are built on them. */
 #include "import/graph/converter.h"
-#include "ops/element.h"
 
 #include <math.h>
 
@@ -110,13 +109,6 @@ static Value *find_bags(Call *c, int64_t mode, Value *indices, Value *offsets, S
     return build_where(b, build_by(b, "eq", indices, (double)padding), size_value(b, count), bags);
 }
 
-static bool is_free_of_nan(const Value *table) {
-    for (int64_t i = 0, count = table->data ? ELEMENTS(table) : 0; i < count; i++)
-        if (isnan(load_real(table->data, table->dtype, i)))
-            return false;
-    return table->data;
-}
-
 /* PyTorch's maximum starts from a bag's first row and takes only what is greater, so a NaN in any
  * later row is passed over. */
 static Value *without_later_nan(Builder *b, Value *rows, Value *bags, Size bag_count) {
@@ -152,7 +144,7 @@ static Value *embedding_bag(Call *c) {
     Value *rows = build_convert(b, build_take(b, table, 0, indices), dtype);
     if (factors)
         rows = build_mul(b, rows, factors);
-    if (mode == BAG_MAX && !is_free_of_nan(table))
+    if (mode == BAG_MAX && may_have_nan(table))
         rows = without_later_nan(b, rows, bags, shape[0]);
     y = build_scatter(b, mode == BAG_MAX ? "max" : "sum", y, 0, spread_along(b, bags, 0, rows),
                       rows);

@@ -249,6 +249,10 @@ typedef struct rush_call {
 /* A vendor's compiler may get a graph wrong. So compiling runs each partition of fixed sizes
  * against the reference kernels, and takes from the backend the nodes that it gets wrong. */
 #define RUSH_AUDITED 64U
+/* The backend computes in float32, and widens 16-bit weights as it reads them. If it comes first,
+ * it is offered 16-bit layers as float32 ones with such weights, and `round_f16` or `round_bf16`
+ * after them. `--precision` then narrows the weights of float32 layers. */
+#define RUSH_WIDENS_WEIGHTS 128U
 
 /* The forms that the host can give a node. Each gives the same result as the node itself. */
 typedef enum rush_pattern {

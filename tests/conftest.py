@@ -33,6 +33,7 @@ KERNEL_TESTS = {
     "test_images": "neon",
     "test_indexed_moves": "neon",
     "test_isa": "all",
+    "test_narrow_weights": "avx512,amx,neon",
     "test_outliers": "neon",
     "test_plain_matmul": "neon",
     "test_products": "avx512,neon",

@@ -47,6 +47,8 @@ static const Pass late_passes[] = {
     {"absorb_conversions", absorb_conversions, NULL},
     {"merge_twins", merge_twins, NULL},
     {"keep_weights_narrow", keep_weights_narrow, NULL},
+    {"narrow_weights", narrow_weights, NULL},
+    {"widen_activations", widen_activations, NULL},
     {"round_before_clamp", round_before_clamp, NULL},
     {"apply_patterns", apply_patterns, NULL},
     {"partition", NULL, partition_graph},

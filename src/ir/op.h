@@ -89,6 +89,8 @@ enum Trait {
     /* It gives real values to bare integers; it rounds input 0 to 8 bits as it runs. */
     TRAIT_DEQUANTIZES = 1 << 14,
     TRAIT_ROUNDS_TO_BYTES = 1 << 15,
+    /* The input is a layer's weight, which may be a 16-bit float beside float32 operands. */
+    TRAIT_WEIGHT = 1 << 16,
 };
 
 /* Traits, and where they hold. A field that is left out sets no condition. */

@@ -105,6 +105,16 @@ void store_real(void *data, Dtype dtype, int64_t index, double value) {
         store_integer(data, dtype, index, dtype == RUSH_BOOL ? value != 0 : truncate_real(value));
 }
 
+double round_real(Dtype dtype, double number) {
+    union {
+        double f64;
+        float f32;
+        uint16_t f16;
+    } stored;
+    store_real(&stored, dtype, 0, number);
+    return load_real(&stored, dtype, 0);
+}
+
 void store_int(void *data, Dtype dtype, int64_t index, int64_t value) {
     if (!dtype_is_float(dtype))
         store_integer(data, dtype, index, value);

@@ -8,6 +8,9 @@ int64_t load_int(const void *data, Dtype dtype, int64_t index);
 void store_real(void *data, Dtype dtype, int64_t index, double value);
 void store_int(void *data, Dtype dtype, int64_t index, int64_t value);
 
+/* The nearest that a float type holds. */
+double round_real(Dtype dtype, double number);
+
 /* Integers have no NaN, and any step in its place would pass for a result. So rounding one is a
  * failure, except by a scale that is not finite, which carries the NaN on by itself. */
 Status fail_rounding_nan(void);

@@ -25,6 +25,9 @@ bool index_bounds(const Node *node, size_t input, int64_t *least, int64_t *end);
 /* Fails if the input is an index, and one of these is out of its bounds. */
 Status index_check(const Node *node, size_t input, const Tensor *indices);
 
+/* The 16-bit type to whose values the node rounds floats, leaving their own type; or 0. */
+Dtype node_rounds_to(const Node *node);
+
 /* See rush_host.view. */
 bool node_view(const Node *node, const View *input, View *output);
 /* See rush_host.unary_function. */

@@ -28,6 +28,8 @@ Status check_operands(const Node *node, size_t first, size_t end, unsigned allow
     Dtype dtype = real_dtype(node->inputs[first]);
     for (size_t i = first + 1; i < end; i++) {
         const Value *x = node->inputs[i];
+        if (x && dtype == RUSH_F32 && dtype_is_half(x->dtype) && input_has(node, i, TRAIT_WEIGHT))
+            continue;
         REQUIRE(!x || real_dtype(x) == dtype, "the operands are %s and %s", rush_dtype_name(dtype),
                 rush_dtype_name(real_dtype(x)));
     }

@@ -131,7 +131,8 @@ bool fold_affine(Rewriter *r, Node *node) {
         set_operand(&product->inputs[2], build_bias(b, &f, x->dtype));
         /* A cast between them dies with the node, and must not hold back the next folding. */
         x->use_count -= node->inputs[0] != x && node->inputs[node->input_count - 1] != x;
-    } else if (will_be_widened(r, product)) { /* so float32 weights cost nothing */
+    } else if (!widens_weights(r->user) && will_be_widened(r, product)) {
+        /* Its weights will be float32 anyway. */
         Value *input = build_convert(b, product->inputs[0], RUSH_F32);
         Value *weight = build_weight(b, &f, RUSH_F32);
         b->origin = product->origin;

@@ -70,6 +70,15 @@ bool apply_patterns(Rewriter *rewriter, Node *node);
  * Placement. */
 bool keep_weights_narrow(Rewriter *rewriter, Node *node);
 
+/* Whether the first backend has RUSH_WIDENS_WEIGHTS. If not, the next two do nothing. The
+ * rewriter's `user` is the Placement. */
+bool widens_weights(const Placement *placement);
+/* Has a 16-bit model compute in float32, with its weights as they are and its roundings spelled
+ * out. */
+bool widen_activations(Rewriter *rewriter, Node *node);
+/* Rounds float32 weights and embeddings to the type that `--precision` names. */
+bool narrow_weights(Rewriter *rewriter, Node *node);
+
 /* A half-precision or quantized node as it would be in f32, to show to a backend; else NULL. */
 const Node *wide_form(Rewriter *rewriter, const Node *node);
 /* Whether the partitioner will give a backend that form. The rewriter's `user` is the Placement. */

@@ -53,5 +53,5 @@ bool balance_features(Rewriter *rewriter, Node *node);
 bool cancels_an_offset(Builder *b, const Node *node);
 
 /* Each quantizes one graph, a method's or one that a node owns. */
-Status quantize_dynamic(void *recipe, Graph *graph);
-Status quantize_int4(void *recipe, Graph *graph);
+Status quantize_dynamic(void *user, Graph *graph);
+Status quantize_int4(void *user, Graph *graph);

@@ -14,16 +14,6 @@ typedef struct Matcher {
 
 static bool match(Matcher *m, const Value *value, const Term *term);
 
-double round_real(Dtype dtype, double number) {
-    union {
-        double f64;
-        float f32;
-        uint16_t f16;
-    } stored;
-    store_real(&stored, dtype, 0, number);
-    return load_real(&stored, dtype, 0);
-}
-
 bool is_finite_constant(const Value *value) {
     int64_t count = value && value->data && dtype_is_float(value->dtype) ? ELEMENTS(value) : 0;
     for (int64_t i = 0; i < count; i++)

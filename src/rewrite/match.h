@@ -44,9 +44,6 @@ bool matches(const Value *value, const Term *term);
  * a node is seen through casts between the two, and a variable through one that widens. */
 bool matches_in(Dtype dtype, const Value *value, const Term *term);
 
-/* The nearest that a float type holds. */
-double round_real(Dtype dtype, double number);
-
 /* Whether it is a float constant that has elements, all of them finite. */
 bool is_finite_constant(const Value *value);
 

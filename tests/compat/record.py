@@ -262,6 +262,7 @@ def cases():
     calls = [(torch.randn(1, 1, 24, 24),)]
     int8 = {"quantize": "int8", "calibration": calls}
     yield "packed-f32", packed()[-2:], [(torch.randn(1, 32, 2, 2),)], {}, {}
+    yield "packed-f16", packed().half(), [(calls[0][0].half(),)], {}, {}
     for target in ("znver3", "cortex-a76"):
         yield f"packed-{target}", packed(), calls, {}, {**int8, "target": target}
     calls = [(torch.randn(1, 4, 8),) for _ in range(2)]

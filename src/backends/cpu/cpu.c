@@ -117,7 +117,7 @@ static Status cpu_run(void *plan, rush_call *call) {
 const rush_backend backend_cpu = {
     .size = sizeof(rush_backend),
     .name = "cpu",
-    .flags = RUSH_UPDATES_IN_PLACE,
+    .flags = RUSH_UPDATES_IN_PLACE | RUSH_WIDENS_WEIGHTS,
     .ops = lowered_ops,
     .patterns = (const rush_pattern[]){RUSH_PATTERN_REINTERPRET, RUSH_PATTERNS_END},
     .accept = cpu_accept,

@@ -14,6 +14,8 @@ static double hardsigmoid(double x) { return x <= -3 ? 0 : x >= 3 ? 1 : (x + 3) 
 static double hardswish(double x) { return x * hardsigmoid(x); }
 static double softplus(double x) { return x > 0 ? x + log1p(exp(-x)) : log1p(exp(x)); }
 static double mish(double x) { return x * tanh(softplus(x)); }
+static double round_f16(double x) { return round_real(RUSH_F16, x); }
+static double round_bf16(double x) { return round_real(RUSH_BF16, x); }
 static double is_nan(double x) { return isnan(x) != 0; }
 static double is_inf(double x) { return isinf(x) != 0; }
 
@@ -42,6 +44,8 @@ static const struct {
     {"ceil", ceil, .integer = same_int},
     {"round", rint, .integer = same_int},
     {"trunc", trunc, .integer = same_int},
+    {"round_f16", .real = round_f16},
+    {"round_bf16", .real = round_bf16},
     {"sqrt", .real = sqrt},
     {"rsqrt", .real = rsqrt_real},
     {"reciprocal", .real = reciprocal},
@@ -97,6 +101,12 @@ rush_function unary_function(const char *kind) {
         if (strcmp(kinds[i].name, kind) == 0)
             return kinds[i].real;
     return NULL;
+}
+
+Dtype node_rounds_to(const Node *node) {
+    return node_is_kind(node, &op_unary, "round_f16")    ? RUSH_F16
+           : node_is_kind(node, &op_unary, "round_bf16") ? RUSH_BF16
+                                                         : 0;
 }
 
 static Status unary_infer(const Node *node, Value *out) {

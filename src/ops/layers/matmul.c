@@ -66,7 +66,7 @@ const Op op_matmul = {
     ARITY(3, 1),
     .optional_inputs = 1 << 2,
     .attrs = ATTR_SPECS({"transpose_b", ATTR_INT}),
-    .traits = TRAITS({TRAIT_BIAS, .inputs = 1 << 2}),
+    .traits = TRAITS({TRAIT_WEIGHT, .inputs = 1 << 1}, {TRAIT_BIAS, .inputs = 1 << 2}),
     .infer = matmul_infer,
     .reference = matmul_reference,
     .cut_axis = matmul_cut_axis,

@@ -79,7 +79,7 @@ const Op op_recurrent = {
     OUTPUTS(2, 3),
     .optional_inputs = 1 << 2 | 1 << 4,
     .attrs = ATTR_SPECS({"kind", ATTR_TEXT}, {"reverse", ATTR_INT}),
-    .traits = TRAITS({TRAIT_PARAMETER, .inputs = ~1U}),
+    .traits = TRAITS({TRAIT_WEIGHT, .inputs = 1 << 1}, {TRAIT_PARAMETER, .inputs = ~1U}),
     .infer = recurrent_infer,
     .reference = recurrent_reference,
 };

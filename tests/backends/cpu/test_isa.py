@@ -31,7 +31,7 @@ def products():
     """Triples of a function, its input, and its result from operands rounded to bfloat16."""
 
     def case(function, shape, weight_shape, **options):
-        x, weight = torch.randn(shape), torch.randn(weight_shape)
+        x, weight = torch.randn(shape), rounded(torch.randn(weight_shape)).float()
         bias, residual = torch.randn(len(weight)), torch.randn_like(function(x, weight, **options))
         exact = function(rounded(x), rounded(weight), bias.double(), **options) + residual
         return (

@@ -4,7 +4,7 @@
 #include "backends/cpu/lower/float/conv.h"
 
 typedef struct Gate {
-    const float *panels;
+    Weights weights;
     Ref factors, to;
     int64_t inputs, panel_count;
 } Gate;
@@ -18,7 +18,8 @@ static void gate_task(const void *args, const Worker *w) {
     const Gate *g = args;
     for (int64_t i = w->first; i < w->end; i++) {
         const float *factors = ref_data(w, ref_plus(g->factors, i / g->panel_count * g->inputs));
-        const float *from = g->panels + i % g->panel_count * g->inputs * PANEL;
+        const float *from =
+            (const float *)weights_data(&g->weights, w) + i % g->panel_count * g->inputs * PANEL;
         float *to = ref_data(w, ref_plus(g->to, i * g->inputs * PANEL));
         for (int64_t c = 0; c < g->inputs; c++)
             scale_row(to + c * PANEL, from + c * PANEL, factors[c]);
@@ -34,8 +35,15 @@ static bool is_gate(const Value *gate, const Value *x) {
 bool fusion_gated_conv(Planner *p, const Node *node) {
     ConvPlan plan;
     const Conv *conv = &plan.conv;
-    if (!node_is_kind(node, &op_binary, "mul") || !conv_reading(p, node->outputs[0], &plan))
+    if (!node_is_kind(node, &op_binary, "mul"))
         return false;
+    /* In a 16-bit model, the scaled image is not rounded on its way into the sums. */
+    const Node *reader = plan_sole_reader(p, node->outputs[0]);
+    const Node *last = node_rounds_to(reader) ? reader : node;
+    if (!conv_reading(p, last->outputs[0], &plan))
+        return false;
+    if (last != node)
+        plan_absorb(p, last);
     int side = is_gate(node->inputs[1], plan.x);
     const Value *gate = node->inputs[side], *x = node->inputs[!side];
     int64_t pixels = volume(conv->out), panels = divide_up(conv->outputs, PANEL);
@@ -43,7 +51,10 @@ bool fusion_gated_conv(Planner *p, const Node *node) {
         pixels < 2 * panels * PANEL)
         return false;
 
-    Gate g = {.panels = plan.weights.prepared,
+    plan_absorb(p, plan.node);
+    plan.epilogue = absorb_epilogue(p, plan.node, 1);
+    plan_wide_weights(p, &plan);
+    Gate g = {.weights = plan.weights,
               .factors = plan_input(p, gate, ROW_MAJOR).at,
               .to = plan_floats(p, (int64_t[]){conv->batch, panels, conv->inputs, PANEL}, 4),
               .inputs = conv->inputs,
@@ -61,9 +72,7 @@ bool fusion_gated_conv(Planner *p, const Node *node) {
         .b_batch = {1, {conv->batch}, {panels * conv->inputs * PANEL}},
     };
     gemm_set_depth(&product.shape, conv->inputs);
-    plan_absorb(p, plan.node);
-    Epilogue epilogue = absorb_epilogue(p, plan.node, 1);
-    product.output = plan_pixel_output(p, &epilogue, &product.shape.c_stride);
+    product.output = plan_pixel_output(p, &plan.epilogue, &product.shape.c_stride);
     product.c_step = pixels * product.shape.c_stride;
     plan_product(p, "conv", &product);
     return true;

@@ -78,6 +78,14 @@ static bool strips_pay(const Planner *p, const Conv *expand, const Conv *depthwi
            output_rows(depthwise) >= plan_threads(p) * kernel_reach(depthwise);
 }
 
+/* A strip is too small to pay for widening the weights, so that is done once before them all. */
+static void settle_weights(Planner *p, Product *product, ConvPlan *plan) {
+    plan_wide_weights(p, plan);
+    product->b = plan->weights;
+    product->shape.format = plan->format;
+    gemm_choose_blocks(&product->shape, plan_processor(p));
+}
+
 /* The pointwise convolution after `middle`, if there is one. Else it has no columns. */
 static Product plan_projection(Planner *p, const ConvPlan *middle) {
     ConvPlan plan;
@@ -86,7 +94,7 @@ static Product plan_projection(Planner *p, const ConvPlan *middle) {
         return (Product){0};
     Product product = {
         .shape = {.rows = {1, {INT64_MAX}, {conv->inputs}},
-                  .format = F32_PANELS,
+                  .format = plan.format,
                   .c_stride = conv->outputs},
         .rows = conv->batch * volume(conv->out),
         .columns = conv->outputs,
@@ -96,23 +104,22 @@ static Product plan_projection(Planner *p, const ConvPlan *middle) {
     gemm_set_depth(&product.shape, conv->inputs);
     if (has_shortcut(p, product))
         return (Product){0};
-    gemm_choose_blocks(&product.shape, plan_processor(p));
     plan_absorb(p, plan.node);
     plan.epilogue = absorb_epilogue(p, plan.node, 1);
+    settle_weights(p, &product, &plan);
     product.output = plan_fused_output(p, &plan.epilogue, CHANNELS_LAST);
     return product;
 }
 
-static void plan_strips(Planner *p, const ConvPlan *expand, const Product *windows,
-                        ConvPlan middle) {
+static void plan_strips(Planner *p, ConvPlan *expand, const Product *windows, ConvPlan middle) {
     const Conv *conv = &middle.conv;
-    Strips s = {.multiply = ISA_SELECT(gemm_kernels, plan_isa(p))->multiply,
-                .expand = *windows,
-                .depthwise = depthwise_make(p, &middle)};
+    Strips s = {.multiply = ISA_SELECT(gemm_kernels, plan_isa(p))->multiply, .expand = *windows};
     s.expand.output = plan_finish(p, &expand->epilogue, CHANNELS_LAST);
-    gemm_choose_blocks(&s.expand.shape, plan_processor(p));
+    settle_weights(p, &s.expand, expand);
     plan_absorb(p, middle.node);
     middle.epilogue = absorb_epilogue(p, middle.node, 1);
+    plan_wide_weights(p, &middle);
+    s.depthwise = depthwise_make(p, &middle);
     s.project = plan_projection(p, &middle);
     s.depthwise.output = s.project.columns ? plan_finish(p, &middle.epilogue, CHANNELS_LAST)
                                            : plan_fused_output(p, &middle.epilogue, CHANNELS_LAST);

@@ -1,7 +1,7 @@
 /* The matrix product with both operands rounded to bfloat16, and the sums in floats.
  *
  * A block of rows and then two panels at a time are converted in scratch, so the file keeps the
- * float weights that every other processor needs. */
+ * weights as every other processor reads them. */
 #include "backends/cpu/kernels/amx/tiles.h"
 #include "backends/cpu/kernels/float/gemm.h"
 #include "backends/cpu/kernels/float/sweep.h"
@@ -50,22 +50,32 @@ static void convert_row(uint16_t *to, const float *row, const GemmShape *shape, 
 }
 
 /* Likewise. Where taps are innermost, the channels are even, so no pair straddles two taps. */
-static void convert_panel(Halves *to, const float *panel, const GemmShape *shape, int64_t k,
-                          int64_t depth) {
+INLINE void convert_panel_of(Halves *to, const Gemm *g, int64_t column, int64_t k, int64_t depth,
+                             WeightFormat format) {
+    const GemmShape *shape = g->shape;
+    const void *panel = weights_plus(g->b, format, column * gemm_depth(shape));
     const int64_t taps = max_int(shape->inner_taps, 1), channels = gemm_depth(shape) / taps;
     int64_t tap = k / channels, channel = k % channels, pair = 0;
     for (; 2 * pair < depth; pair++, channel += 2) {
         if (channel == channels)
             tap++, channel = 0;
-        const float *from = panel + (channel * taps + tap) * PANEL;
-        Halves x = to_bf16(vec_load(from),
-                           2 * pair + 1 < depth ? vec_load(from + taps * PANEL) : (Vec){0});
+        int64_t at = (channel * taps + tap) * PANEL;
+        Halves x = to_bf16(load_weights(panel, at, format),
+                           2 * pair + 1 < depth ? load_weights(panel, at + taps * PANEL, format)
+                                                : (Vec){0});
         to[pair] =
             __builtin_shufflevector(x, x, 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23, 8,
                                     24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
     }
     for (; pair % TILE_HEIGHT; pair++)
         to[pair] = (Halves){0};
+}
+
+static void convert_panel(Halves *to, const Gemm *g, int64_t column, int64_t k, int64_t depth) {
+    UNROLL for (WeightFormat format = 0; format < NO_FORMAT; format++) {
+        if (weight_formats[format].layout == IN_PANELS && format == g->shape->format)
+            convert_panel_of(to, g, column, k, depth, format);
+    }
 }
 
 /* Adds one block of depth to a part of the product that the tiles hold. Its rows begin at `row` in
@@ -87,7 +97,9 @@ static void add_square(const Gemm *part, int64_t row, int64_t k, int64_t depth) 
     for (int64_t r = 0; r < rows; r++, before += k ? stride : 0)
         for (int64_t j = 0; j < columns; j += LANES)
             finish_store(&finish, c, r * stride + j,
-                         vec_load(s->sums[r] + j) + load_lanes(before + j, columns - j),
+                         vec_fma(vec_load(s->sums[r] + j),
+                                 load_gains(part->finish.gains, j, columns - j),
+                                 load_lanes(before + j, columns - j)),
                          columns - j);
 }
 
@@ -104,8 +116,7 @@ static void multiply_block(const Gemm *g) {
         for (int64_t column = 0; column < g->columns; column += WIDTH) {
             const int64_t columns = min_int(WIDTH, g->columns - column);
             for (int64_t j = 0; j < columns; j += PANEL)
-                convert_panel(s->panels[j / PANEL], (const float *)g->b + (column + j) * all, shape,
-                              k, depth);
+                convert_panel(s->panels[j / PANEL], g, column + j, k, depth);
             for (int64_t r = 0; r < g->rows; r += BLOCK_HEIGHT) {
                 Gemm part = gemm_part(g, r, min_int(BLOCK_HEIGHT, g->rows - r), column, columns);
                 add_square(&part, r, k, depth);
@@ -117,7 +128,7 @@ static void multiply_block(const Gemm *g) {
 }
 
 static void multiply(const Gemm *g) {
-    assert(gemm_is_sound(g) && g->shape->format == F32_PANELS && g->panel);
+    assert(gemm_is_sound(g) && gemm_in_panels(g->shape) && g->panel);
     assert(g->shape->block_depth <= MAX_DEPTH && g->shape->block_rows >= BLOCK_HEIGHT);
     const int64_t block = BLOCK_HEIGHT * even_block(divide_up(g->rows, BLOCK_HEIGHT),
                                                     g->shape->block_rows / BLOCK_HEIGHT);

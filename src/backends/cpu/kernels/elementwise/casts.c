@@ -1,25 +1,11 @@
 /* Casts between the real types. */
+#include "backends/cpu/kernels/elementwise/halves.h"
 #include "backends/cpu/kernels/elementwise/loops.h"
 #include "backends/cpu/kernels/vec_math.h"
-#include "base/bits.h"
 
 #define DEFINE_CAST(name, To, From, result) DEFINE_LOOP(name, To, From, From, 1, result)
 
 /* ---- 16-bit floats ---- */
-
-/* Drops `count` low bits, rounding ties to even. */
-INLINE uint32_t round_off(uint32_t bits, int count) {
-    return (bits + (1U << (count - 1)) - 1 + (bits >> count & 1)) >> count;
-}
-
-INLINE uint32_t f16_of(float x) {
-    float size = fabsf(x);
-    /* Adding 0.5 rounds to a multiple of 2^-24, the step between subnormals. */
-    uint32_t subnormal = float_bits(size + 0.5F) - float_bits(0.5F);
-    uint32_t normal = round_off(float_bits(size) - (112U << 23), 13);
-    uint32_t finite = size < 0x1p-14F ? subnormal : normal;
-    return (float_bits(x) >> 16 & 0x8000) | (size < 0x1p16F ? finite : isnan(x) ? 0x7e00 : 0x7c00);
-}
 
 static void f16_to_f32(void *to, const void *const *operands, int64_t count) {
     assert(to != operands[0] || !count);
@@ -31,12 +17,6 @@ static void f16_to_f32(void *to, const void *const *operands, int64_t count) {
     memcpy(rest, from + i, (size_t)(count - i) * sizeof *from);
     vec_store_part((float *)to + i, vec_load_f16(rest), count - i);
 }
-
-#if defined KERNELS_AVX512
-#include "backends/cpu/kernels/avx512/halves.h"
-#elif defined KERNELS_AVX2
-#include "backends/cpu/kernels/avx2/halves.h"
-#endif
 
 #ifdef HAS_VEC_STORE_F16
 static void f32_to_f16(void *to, const void *const *operands, int64_t count) {

@@ -1,4 +1,5 @@
 /* Arithmetic, comparisons and the common activations, on float32. */
+#include "backends/cpu/kernels/elementwise/halves.h"
 #include "backends/cpu/kernels/elementwise/loops.h"
 #include "backends/cpu/kernels/vec_math.h"
 
@@ -18,6 +19,8 @@ INLINE Vec relu6_of_plus3(Vec x) {
     X(floor, vec_floor(x))                                                                         \
     X(ceil, -vec_floor(-x))                                                                        \
     X(round, vec_round(x))                                                                         \
+    X(round_f16, vec_round_f16(x))                                                                 \
+    X(round_bf16, vec_round_bf16(x))                                                               \
     X(trunc, vec_copy_sign(vec_floor(vec_abs(x)), x))                                              \
     X(sqrt, vec_sqrt(x))                                                                           \
     X(rsqrt, 1 / vec_sqrt(x))                                                                      \

@@ -46,15 +46,23 @@ static void add_tap(const ClippedBlock *b, const WindowCorner *corners, int64_t 
                .run_offsets = &start,
                .run_length = inputs,
                .depth = inputs,
-               .panel_stride = depth * PANEL,
                .c = b->scratch,
                .c_stride = SWEEP_COLUMNS,
-               .ahead_step = sweep_pace(count, inputs, inputs * PANEL)};
+               .ahead_step = sweep_pace(count, inputs, inputs * PANEL, b->format),
+               .ahead_stride = depth * PANEL * weight_formats[b->format].size};
     for (int64_t column = b->first_column; count && column < b->end_column;
          column += SWEEP_COLUMNS) {
         s.columns = min_int(SWEEP_COLUMNS, b->end_column - column);
-        s.panel = b->panels + column * depth + tap * inputs * PANEL;
-        s.ahead = (uintptr_t)s.panel + sizeof(float) * SWEEP_COLUMNS * depth;
+        PanelStretch stretch = {
+            weights_plus(b->panels, b->format, column * depth + tap * inputs * PANEL),
+            b->format,
+            depth * PANEL,
+            inputs,
+            s.columns,
+            finish_from(b->finish, 0, column).gains};
+        s.panel = floats_of(&stretch, b->scratch + (int64_t)MAX_BLOCK_ROWS * SWEEP_COLUMNS,
+                            &s.panel_stride);
+        s.ahead = (uintptr_t)stretch.weights + SWEEP_COLUMNS / PANEL * s.ahead_stride;
         ISA_NAME(gemm_sweep)(&s);
         for (int64_t n = 0; n < count; n++)
             for (int64_t c = 0; c < s.columns; c += LANES) {

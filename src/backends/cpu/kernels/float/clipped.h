@@ -10,14 +10,19 @@ typedef struct ClippedBlock {
     const Conv *conv;
     int64_t first_pixel, pixels;      /* at most MAX_BLOCK_ROWS */
     int64_t first_column, end_column; /* the first begins a panel */
-    const float *x, *panels;          /* dense and channels-last; over [taps][inputs] */
-    float *y;                         /* the whole output, which is not the residual */
-    int64_t y_stride;                 /* between pixels */
+    const float *x;                   /* dense and channels-last */
+    const void *panels;               /* over [taps][inputs] */
+    WeightFormat format;
+    float *y;         /* the whole output, which is not the residual */
+    int64_t y_stride; /* between pixels */
     Finish finish;
-    float *scratch; /* CLIPPED_SCRATCH_FLOATS */
+    float *scratch; /* clipped_scratch_bytes */
 } ClippedBlock;
 
-enum { CLIPPED_SCRATCH_FLOATS = MAX_BLOCK_ROWS * 2 * PANEL };
+/* Two panels' sums, and then their weights for one tap. */
+static inline size_t clipped_scratch_bytes(const Conv *conv) {
+    return sizeof(float[2][PANEL]) * (size_t)(MAX_BLOCK_ROWS + conv->inputs);
+}
 
 typedef struct ClippedKernels {
     void (*block)(const ClippedBlock *block);

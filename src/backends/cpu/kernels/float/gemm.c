@@ -7,26 +7,17 @@
  *
  * The inline functions are given a constant `format`, and so are compiled for each. */
 
-#define FORMAT_LOAD(name, dtype, Element, layout, loader)                                          \
-    if (format == (name))                                                                          \
-        return loader((const Element *)b + at);
-
-INLINE Vec load_whole(const void *b, int64_t at, WeightFormat format) {
-    WEIGHT_FORMATS(FORMAT_LOAD)
-    __builtin_unreachable();
-}
-
 /* `count` neighbours in `b`, from index `at`, where that may be any number. */
 INLINE Vec load_b(const void *b, int64_t at, int64_t count, WeightFormat format) {
     if (weight_formats[format].dtype == RUSH_F32)
         return load_lanes((const float *)b + at, count);
     if (count >= LANES)
-        return load_whole(b, at, format);
+        return load_weights(b, at, format);
     int64_t size = weight_formats[format].size;
     Vec rest = {0};
     if (count > 0)
         memcpy(&rest, (const char *)b + at * size, count * size);
-    return load_whole(&rest, 0, format);
+    return load_weights(&rest, 0, format);
 }
 
 INLINE float load_one(const void *b, int64_t at, WeightFormat format) {
@@ -53,9 +44,7 @@ INLINE void pack_transposed(float *to, const void *b, int64_t across, int64_t de
 
 INLINE void pack_panel(float *to, const void *b, const GemmShape *shape, int64_t depth,
                        int64_t columns, WeightFormat format) {
-    bool in_panels = weight_formats[format].layout == IN_PANELS;
-    int64_t down = in_panels ? PANEL : shape->depth_stride;
-    int64_t across = in_panels ? 1 : shape->column_stride;
+    int64_t down = shape->depth_stride, across = shape->column_stride;
     if (down == 1)
         pack_transposed(to, b, across, depth, columns, format);
     else if (across == 1)
@@ -85,6 +74,46 @@ INLINE Vec dot_products(const float *a, const void *const *b, int64_t depth, Wei
     return vec_sums(sums);
 }
 
+/* Of a row with the columns of a panel. Neighbours in depth have sums of their own, so that none
+ * waits for its last term. */
+INLINE void dot_panel(Vec result[PANEL_VECS], const float *a, const void *panel, int64_t depth,
+                      WeightFormat format) {
+    enum { WAYS = 8 / PANEL_VECS };
+    Vec sums[WAYS][PANEL_VECS] = {0};
+    int64_t k = 0;
+    for (; k + WAYS <= depth; k += WAYS)
+        UNROLL for (int64_t i = 0; i < WAYS; i++) UNROLL for (int64_t v = 0; v < PANEL_VECS; v++) {
+            Vec weights = load_weights(panel, (k + i) * PANEL + v * LANES, format);
+            sums[i][v] = vec_fma(vec_splat(a[k + i]), weights, sums[i][v]);
+        }
+    UNROLL for (int64_t v = 0; v < PANEL_VECS; v++) {
+        result[v] = sums[0][v];
+        UNROLL for (int i = 1; i < WAYS; i++) result[v] += sums[i][v];
+        for (int64_t i = k; i < depth; i++)
+            result[v] = vec_fma(vec_splat(a[i]), load_weights(panel, i * PANEL + v * LANES, format),
+                                result[v]);
+    }
+}
+
+INLINE void dot_panels(const Gemm *g, WeightFormat format) {
+    const GemmShape *shape = g->shape;
+    for (int64_t column = 0; column < g->columns; column += PANEL)
+        for (int64_t row = 0; row < g->rows; row++) {
+            const float *a =
+                g->a + axes_offset(&shape->rows, g->first_row + row) + *shape->run_offsets;
+            Vec sums[PANEL_VECS];
+            dot_panel(sums, a, weights_plus(g->b, format, column * shape->run_length),
+                      shape->run_length, format);
+            UNROLL for (int64_t v = 0, at = column; v < PANEL_VECS; v++, at += LANES) {
+                int64_t count = g->columns - at;
+                Vec bias = g->finish.bias ? load_lanes(g->finish.bias + at, count) : (Vec){0};
+                Vec sum = vec_fma(sums[v], load_gains(g->finish.gains, at, count), bias);
+                finish_store(&g->finish, g->c, row * shape->c_stride + at, sum, count);
+            }
+        }
+    finish_rows(&g->finish, g->c, shape->c_stride, g->rows, g->columns);
+}
+
 INLINE void dot_columns(const Gemm *g, WeightFormat format) {
     const GemmShape *shape = g->shape;
     for (int64_t column = 0; column < g->columns; column += LANES) {
@@ -104,18 +133,21 @@ INLINE void dot_columns(const Gemm *g, WeightFormat format) {
     finish_rows(&g->finish, g->c, shape->c_stride, g->rows, g->columns);
 }
 
-#define DEFINE_READER(name, ...)                                                                   \
+#define DEFINE_READER(name, dtype, Element, layout, loader)                                        \
     static void pack_##name(float *to, const void *b, const GemmShape *shape, int64_t depth,       \
                             int64_t columns) {                                                     \
         pack_panel(to, b, shape, depth, columns, name);                                            \
     }                                                                                              \
     static void dot_##name(const Gemm *g) {                                                        \
-        dot_columns(g, name);                                                                      \
+        if ((layout) == IN_PANELS)                                                                 \
+            dot_panels(g, name);                                                                   \
+        else                                                                                       \
+            dot_columns(g, name);                                                                  \
     }
 WEIGHT_FORMATS(DEFINE_READER)
 
 #define LIST_READER(name, dtype, Element, layout, loader)                                          \
-    {(name) == F32_PANELS ? NULL : pack_##name, (layout) == IN_PANELS ? NULL : dot_##name},
+    {(layout) == IN_PANELS ? NULL : pack_##name, (name) == F32_PANELS ? NULL : dot_##name},
 static const struct {
     void (*pack)(float *to, const void *b, const GemmShape *shape, int64_t depth, int64_t columns);
     void (*dot)(const Gemm *g);
@@ -128,47 +160,64 @@ static void dot(const Gemm *g) {
 
 /* ---- Blocks of panels ---- */
 
+/* The weights that a sweep needs, as floats in panels. */
+static void fetch_panels(Sweep *s, const Gemm *g, int64_t k, int64_t column) {
+    const GemmShape *shape = g->shape;
+    if (shape->format == F32_PANELS) {
+        s->panel = (const float *)g->b + gemm_b_offset(shape, k, column);
+        s->panel_stride = gemm_depth(shape) * PANEL;
+        return;
+    }
+    s->panel = g->panel;
+    s->panel_stride = (gemm_in_panels(shape) ? s->depth : shape->block_depth) * PANEL;
+    if (gemm_in_panels(shape)) {
+        PanelStretch stretch = gemm_stretch(g, k, s->depth, column, s->columns);
+        ISA_NAME(widen_kernels).panels(g->panel, &stretch);
+        return;
+    }
+    for (int64_t j = 0; j < s->columns; j += PANEL)
+        readers[shape->format].pack(g->panel + j * shape->block_depth,
+                                    gemm_b_plus(shape, g->b, gemm_b_offset(shape, k, column + j)),
+                                    shape, s->depth, min_int(PANEL, s->columns - j));
+}
+
 /* Rows from `row`, columns from `first` to `end`. */
 static void multiply_block(const Gemm *g, const float *const *rows, int64_t row, int64_t row_count,
                            int64_t first, int64_t end) {
     const GemmShape *shape = g->shape;
-    bool in_place = shape->format == F32_PANELS;
-    int64_t depth = gemm_depth(shape), k = 0, width = in_place ? SWEEP_COLUMNS : PANEL;
+    bool streams = gemm_in_panels(shape);
+    int64_t depth = gemm_depth(shape), k = 0, size = weight_formats[shape->format].size;
     Sweep s = {.rows = rows,
                .row_count = row_count,
                .run_offsets = shape->run_offsets,
                .run_length = shape->run_length,
-               .panel = g->panel,
-               .panel_stride = depth * PANEL,
                .ahead = (uintptr_t)g->panel,
+               .ahead_stride = streams ? size * depth * PANEL : 0,
                .c_stride = shape->c_stride};
     do {
         s.depth = min_int(shape->block_depth, depth - k);
-        s.ahead_step = in_place ? sweep_pace(row_count, s.depth, s.depth * PANEL) : 0;
+        s.ahead_step = streams ? sweep_pace(row_count, s.depth, s.depth * PANEL, shape->format) : 0;
         s.resumes = k > 0;
         if (s.resumes) {
             s.run_offsets = shape->run_offsets + k / shape->run_length;
             s.skip = k % shape->run_length;
         }
         bool last = k + s.depth == depth;
-        for (int64_t column = first; column < end; column += width) {
+        for (int64_t column = first; column < end; column += SWEEP_COLUMNS) {
             int64_t offset = row * shape->c_stride + column;
-            s.columns = min_int(width, end - column);
+            s.columns = min_int(SWEEP_COLUMNS, end - column);
             s.c = g->c + offset;
             s.finish = finish_from(g->finish, offset, column);
             if (!last)
                 s.finish = (Finish){.bias = s.finish.bias};
-            if (in_place) {
-                /* The panel after the last is often the next task's, or the next layer's. */
-                int64_t next = column + width < end ? (column + width) * depth + k * PANEL
-                               : last               ? (column + width) * depth
-                                                    : first * depth + (k + s.depth) * PANEL;
-                s.panel = (const float *)g->b + column * depth + k * PANEL;
-                s.ahead = (uintptr_t)g->b + sizeof(float) * next;
-            } else {
-                const void *b = gemm_b_plus(shape, g->b, gemm_b_offset(shape, k, column));
-                readers[shape->format].pack(g->panel, b, shape, s.depth, s.columns);
-            }
+            /* The panel after the last is often the next task's, or the next layer's. */
+            int64_t after = column + SWEEP_COLUMNS;
+            int64_t next = after < end ? after * depth + k * PANEL
+                           : last      ? after * depth
+                                       : first * depth + (k + s.depth) * PANEL;
+            if (streams)
+                s.ahead = (uintptr_t)g->b + size * next;
+            fetch_panels(&s, g, k, column);
             ISA_NAME(gemm_sweep)(&s);
         }
         k += s.depth;
@@ -179,7 +228,8 @@ static void multiply_block(const Gemm *g, const float *const *rows, int64_t row,
 
 static void multiply(const Gemm *g) {
     assert(gemm_is_sound(g) && g->shape->block_columns % PANEL == 0 && !g->shape->inner_taps);
-    assert(g->shape->format == F32_PANELS || (g->panel && g->shape->block_depth % LANES == 0));
+    assert(g->shape->format == F32_PANELS || g->panel);
+    assert(gemm_in_panels(g->shape) || (g->shape->block_depth % LANES == 0 && !g->finish.gains));
     const GemmShape *shape = g->shape;
     const float *rows[MAX_BLOCK_ROWS];
     int64_t block =

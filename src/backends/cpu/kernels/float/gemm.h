@@ -6,10 +6,10 @@
 
 #include "backends/cpu/kernels/dispatch.h"
 #include "backends/cpu/kernels/float/finish.h"
-#include "backends/cpu/kernels/float/formats.h"
+#include "backends/cpu/kernels/float/widen.h"
 #include "base/counts.h"
 
-enum { MAX_BLOCK_ROWS = 256 };
+enum { FEW_ROWS = 4, MAX_BLOCK_ROWS = 256 };
 
 /* Several axes counted as one, in row-major order. */
 typedef struct Axes {
@@ -52,11 +52,17 @@ static inline int64_t gemm_b_offset(const GemmShape *shape, int64_t k, int64_t c
 }
 
 static inline const void *gemm_b_plus(const GemmShape *shape, const void *b, int64_t elements) {
-    return (const char *)b + elements * weight_formats[shape->format].size;
+    return weights_plus(b, shape->format, elements);
 }
 
 static inline bool gemm_can_dot(const GemmShape *shape) {
-    return !gemm_in_panels(shape) && shape->depth_stride == 1 && shape->run_count == 1;
+    return shape->run_count == 1 &&
+           (gemm_in_panels(shape) ? shape->format != F32_PANELS : shape->depth_stride == 1);
+}
+
+/* The room in which the weights of a block of depth are widened. */
+static inline size_t gemm_panel_bytes(const GemmShape *shape) {
+    return shape->format == F32_PANELS ? 0 : sizeof(float[2][PANEL]) * (size_t)shape->block_depth;
 }
 
 /* The part of a product that one task computes. `b`, `c` and `finish` begin at its corner. */
@@ -67,7 +73,7 @@ typedef struct Gemm {
     const void *b;
     float *c;
     Finish finish;
-    float *panel; /* room for block_depth * PANEL floats, unless `b` is F32_PANELS */
+    float *panel; /* gemm_panel_bytes */
 } Gemm;
 
 /* What every kernel of the product asserts. */
@@ -78,7 +84,7 @@ static inline bool gemm_is_sound(const Gemm *g) {
            g->columns <= shape->c_stride;
 }
 
-/* Some of its rows and, from the start of a panel, some of its columns. `b` is F32_PANELS. */
+/* Some of its rows and, from the start of a panel, some of its columns. */
 static inline Gemm gemm_part(const Gemm *g, int64_t row, int64_t rows, int64_t column,
                              int64_t columns) {
     int64_t offset = row * g->shape->c_stride + column;
@@ -86,10 +92,22 @@ static inline Gemm gemm_part(const Gemm *g, int64_t row, int64_t rows, int64_t c
     part.first_row += row;
     part.rows = rows;
     part.columns = columns;
-    part.b = (const float *)g->b + column * gemm_depth(g->shape);
+    part.b = gemm_b_plus(g->shape, g->b, gemm_b_offset(g->shape, 0, column));
     part.c += offset;
     part.finish = finish_from(g->finish, offset, column);
     return part;
+}
+
+/* Some of its weights, which are in panels. */
+static inline PanelStretch gemm_stretch(const Gemm *g, int64_t k, int64_t depth, int64_t column,
+                                        int64_t columns) {
+    const GemmShape *shape = g->shape;
+    return (PanelStretch){gemm_b_plus(shape, g->b, gemm_b_offset(shape, k, column)),
+                          shape->format,
+                          gemm_depth(shape) * PANEL,
+                          depth,
+                          columns,
+                          finish_from(g->finish, 0, column).gains};
 }
 
 /* The addresses of some of its rows of `a`. */
@@ -108,13 +126,13 @@ static inline void gemm_find_rows(const float **rows, const Gemm *g, int64_t fir
 typedef struct GemmKernels {
     int64_t tile_rows;
     void (*multiply)(const Gemm *gemm);
-    /* For so few rows that a panel would not pay. Needs gemm_can_dot. */
+    /* For up to FEW_ROWS, for which widening a panel would not pay. Needs gemm_can_dot. */
     void (*dot)(const Gemm *gemm);
 } GemmKernels;
 
 ISA_DECLARE(GemmKernels, gemm_kernels);
 
-/* A way to multiply by F32_PANELS with fewer multiplications. */
+/* A way to multiply by weights in panels with fewer multiplications. */
 typedef struct GemmShortcut {
     const char *name;
     const GemmKernels *rival; /* it is faster than these, but may not be than a later set's */

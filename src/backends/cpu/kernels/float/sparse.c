@@ -13,6 +13,8 @@ enum { CHUNK = 64, MIN_BAND = 8 / PANEL_VECS, MAX_BAND = 12 / PANEL_VECS };
 /* With fewer rows the weights' arrival is the limit. A deeper sum would round too much. */
 enum { MIN_ROWS = 16, MAX_DEPTH = 8192 };
 enum { ROWS_AHEAD = 2, SAMPLED_ROWS = 5 };
+/* Scratch has a chunk of widened weights, then the sums, and then the words. */
+enum { WIDENED_FLOATS = MAX_BAND * CHUNK * PANEL };
 /* The share of elements that are not zero, above which gemm.c is faster. */
 #define MAX_DENSITY (LANES == 16 ? 0.75 : 0.65)
 
@@ -24,7 +26,9 @@ static size_t fit(GemmShape *shape, int64_t rows, int64_t columns, const Process
     shape->block_columns = PANEL * min_int(max_int(panels, MIN_BAND), MAX_BAND);
     shape->block_depth = gemm_depth(shape);
     int64_t chunks = shape->run_count * divide_up(shape->run_length, CHUNK);
-    return shape->block_rows * (sizeof(float[MAX_BAND][PANEL]) + chunks * sizeof(uint64_t));
+    size_t own = WIDENED_FLOATS * sizeof(float) +
+                 shape->block_rows * (sizeof(float[MAX_BAND][PANEL]) + chunks * sizeof(uint64_t));
+    return own > gemm_panel_bytes(shape) ? own : gemm_panel_bytes(shape);
 }
 
 /* A bit for each element of a chunk, set unless it is zero. The row ends after `count`. */
@@ -58,8 +62,10 @@ typedef struct BandChunk {
         length;      /* where it begins in each row, and what is left of the run */
     uint64_t *words; /* nonzero_bits of each row */
     bool marked;     /* by an earlier band */
-    const float *weights, *next_weights;
+    const float *weights;
     int64_t panel_stride;
+    const char *next; /* the weights to prefetch, as they are stored */
+    int64_t next_stride, next_lines;
     const float *from; /* the sums so far */
     float *to;
     int64_t from_stride, to_stride;
@@ -70,7 +76,7 @@ typedef struct BandChunk {
 #define EACH_PANEL UNROLL for (int64_t p = 0; p < panels; p++)
 
 INLINE void add_chunk(const BandChunk c, int64_t panels) {
-    int64_t fetched = 0, pace = divide_up(CHUNK, c.row_count);
+    int64_t fetched = 0, pace = divide_up(c.next_lines, c.row_count);
     const float *residual = c.finish ? c.finish->residual : NULL;
     if (!c.marked)
         c.words[0] = nonzero_bits(c.rows[0] + c.offset, c.length);
@@ -79,9 +85,9 @@ INLINE void add_chunk(const BandChunk c, int64_t panels) {
         UNROLL for (int64_t k = 0; k < CHUNK; k += PANEL) {
             __builtin_prefetch(c.rows[row + ROWS_AHEAD + 1] + c.offset + k);
         }
-        for (int64_t end = min_int(fetched + pace, CHUNK); fetched < end; fetched++)
-            EACH_PANEL __builtin_prefetch(c.next_weights + p * c.panel_stride + fetched * PANEL, 0,
-                                          2);
+        for (int64_t end = min_int(fetched + pace, c.next_lines); fetched < end; fetched++)
+            EACH_PANEL __builtin_prefetch(c.next + p * c.next_stride + fetched * MEMORY_ALIGNMENT,
+                                          0, 2);
         if (c.finish)
             EACH_PANEL __builtin_prefetch(c.to + later + p * PANEL);
         if (residual)
@@ -121,31 +127,34 @@ static __attribute__((noinline)) void add_any_chunk(const BandChunk *chunk, int6
 static void multiply_band(const Gemm *g, const float *const *rows, int64_t column, int64_t panels) {
     static const float zeros[MAX_BAND * PANEL];
     const GemmShape *shape = g->shape;
-    int64_t depth = gemm_depth(shape);
+    int64_t size = weight_formats[shape->format].size;
+    float *sums = g->panel + WIDENED_FLOATS;
     Finish finish = finish_from(g->finish, column, column);
     BandChunk c = {.rows = rows,
                    .row_count = g->rows,
-                   .words = (uint64_t *)(g->panel + g->rows * MAX_BAND * PANEL),
+                   .words = (uint64_t *)(sums + g->rows * MAX_BAND * PANEL),
                    .marked = column > 0,
-                   .weights = (const float *)g->b + column * depth,
-                   .panel_stride = depth * PANEL,
+                   .next_stride = size * gemm_depth(shape) * PANEL,
+                   .next_lines = size * CHUNK * PANEL / MEMORY_ALIGNMENT,
                    .from = zeros,
-                   .to = g->panel,
+                   .to = sums,
                    .to_stride = panels * PANEL};
     for (int64_t run = 0; run < shape->run_count; run++)
         for (int64_t k = 0; k < shape->run_length; k += CHUNK) {
             c.offset = shape->run_offsets[run] + k;
             c.length = shape->run_length - k;
-            c.next_weights = c.weights + min_int(c.length, CHUNK) * PANEL;
+            PanelStretch stretch = gemm_stretch(g, run * shape->run_length + k,
+                                                min_int(c.length, CHUNK), column, panels * PANEL);
+            c.weights = floats_of(&stretch, g->panel, &c.panel_stride);
+            c.next = weights_plus(stretch.weights, stretch.format, stretch.depth * PANEL);
             if (run + 1 == shape->run_count && c.length <= CHUNK) {
-                c.next_weights += (panels - 1) * c.panel_stride;
+                c.next += (panels - 1) * c.next_stride;
                 c.to = g->c + column;
                 c.to_stride = shape->c_stride;
                 c.finish = &finish;
             }
             add_any_chunk(&c, panels);
             c.words += g->rows;
-            c.weights = c.next_weights;
             c.from = c.to;
             c.from_stride = c.to_stride;
         }
@@ -153,7 +162,7 @@ static void multiply_band(const Gemm *g, const float *const *rows, int64_t colum
 }
 
 static void multiply(const Gemm *g) {
-    assert(gemm_is_sound(g) && g->shape->format == F32_PANELS && g->panel);
+    assert(gemm_is_sound(g) && gemm_in_panels(g->shape) && g->panel);
     assert(g->columns % PANEL == 0 && g->shape->run_length >= CHUNK);
     const float *rows[MAX_BLOCK_ROWS + ROWS_AHEAD + 1];
     int64_t height = even_block(g->rows, g->shape->block_rows), panels = g->columns / PANEL;

@@ -30,7 +30,7 @@ static size_t fit(GemmShape *shape, int64_t rows, int64_t columns, const Process
     int64_t pairs = (int64_t)(processor->l2_bytes / sizeof(float[PRODUCTS])) * 3 / 4 / half;
     pairs = min_int(max_int(pairs, 4L * TALL), MAX_BLOCK_ROWS / 2 - TALL);
     shape->block_rows = 2 * pairs;
-    return sizeof(float) * (half * PANEL + PRODUCTS * (pairs + TALL) * (PANEL + half));
+    return sizeof(float) * (half * (PANEL + 2 * PAIR) + PRODUCTS * (pairs + TALL) * (PANEL + half));
 }
 
 /* Pairs of rows, over a stretch of their depth. Short tiles come first, and at least one is. */
@@ -40,6 +40,8 @@ typedef struct PairedRows {
     int64_t pairs, tiles, short_tiles, padded_pairs;
     int64_t offset, start, half; /* where the stretch begins: in a row, and in the depth */
     bool last;                   /* of the stretches */
+    int64_t panel_stride;        /* in the pair of panels that is being multiplied */
+    float *widened;              /* [2][2 * half][PANEL], unless they are floats already */
     float *weights;              /* [half][PANEL] */
     float *results;              /* [PRODUCTS][padded_pairs][PANEL] */
     float *operands;             /* [PRODUCTS][tiles][half / LANES][a tile's pairs][LANES] */
@@ -142,8 +144,9 @@ INLINE void prefetch_outputs(const PairedRows *b, int64_t row, int64_t column) {
 }
 
 static void multiply_halves(const PairedRows *b, int64_t column, const float *b11,
-                            const float *next) {
-    int64_t panel_floats = gemm_depth(b->gemm->shape) * PANEL;
+                            const void *next) {
+    const GemmShape *shape = b->gemm->shape;
+    int64_t panel_floats = b->panel_stride, size = weight_formats[shape->format].size;
     const float *b21 = b11 + b->half * PANEL, *b12 = b11 + panel_floats, *b22 = b21 + panel_floats;
     const struct {
         const float *weights, *other;
@@ -153,9 +156,8 @@ static void multiply_halves(const PairedRows *b, int64_t column, const float *b1
     HalfProduct pass = {.operands = b->operands,
                         .results = b->results,
                         .ahead = (uintptr_t)next,
-                        .ahead_step =
-                            divide_up(sizeof(float[2][LANES][PANEL]), PRODUCTS * b->tiles),
-                        .panel_bytes = sizeof(float) * panel_floats};
+                        .ahead_step = divide_up(size * 2 * LANES * PANEL, PRODUCTS * b->tiles),
+                        .panel_bytes = size * gemm_depth(shape) * PANEL};
     for (int64_t m = 0, row = 0; m < PRODUCTS; m++) {
         pass.weights = terms[m].weights;
         pass.other = terms[m].other;
@@ -219,12 +221,11 @@ INLINE bool combine(Quadrants c, const float *results, int64_t stride) {
         UNROLL for (int64_t v = 0; v < PANEL_VECS; v++)
 
 INLINE void multiply_plainly(Quadrants c, const PairedRows *b, int64_t row, const float *weights) {
-    int64_t panel_floats = gemm_depth(b->gemm->shape) * PANEL;
     EACH_VECTOR c[i][j][v] = (Vec){0};
     for (int64_t k = b->offset; k < b->offset + 2 * b->half; k++, weights += PANEL)
         EACH_VECTOR c[i][j][v] =
             vec_fma(vec_splat(b->rows[row + i][k]),
-                    vec_load(weights + j * panel_floats + v * LANES), c[i][j][v]);
+                    vec_load(weights + j * b->panel_stride + v * LANES), c[i][j][v]);
 }
 
 static void store_results(const PairedRows *b, int64_t column, const float *weights) {
@@ -271,7 +272,7 @@ static bool are_balanced(const float *weights, int64_t panel_floats) {
 }
 
 static void sweep_plainly(const PairedRows *b, int64_t column, const float *weights,
-                          const float *next) {
+                          const void *next) {
     const Gemm *g = b->gemm;
     Finish finish = finish_from(g->finish, column, column);
     int64_t depth = 2 * b->half;
@@ -288,7 +289,7 @@ static void sweep_plainly(const PairedRows *b, int64_t column, const float *weig
               .resumes = b->start > 0,
               .finish = b->last ? finish : (Finish){.bias = finish.bias},
               .ahead = (uintptr_t)next,
-              .ahead_step = sweep_pace(g->rows, depth, depth * PANEL)});
+              .ahead_step = sweep_pace(g->rows, depth, depth * PANEL, g->shape->format)});
 }
 
 /* ---- Blocks ---- */
@@ -296,10 +297,11 @@ static void sweep_plainly(const PairedRows *b, int64_t column, const float *weig
 static void multiply_block(const Gemm *g) {
     const GemmShape *shape = g->shape;
     int64_t depth = gemm_depth(shape);
-    PairedRows b = {.gemm = g, .pairs = divide_up(g->rows, 2), .weights = g->panel};
+    PairedRows b = {.gemm = g, .pairs = divide_up(g->rows, 2), .widened = g->panel};
     b.tiles = divide_up(b.pairs + 1, TALL);
     b.padded_pairs = max_int(b.pairs, b.tiles * SHORT);
     b.short_tiles = b.tiles * TALL - b.padded_pairs;
+    b.weights = b.widened + shape->block_depth * PAIR;
     b.results = b.weights + shape->block_depth / 2 * PANEL;
     b.operands = b.results + PRODUCTS * b.padded_pairs * PANEL;
     gemm_find_rows(b.rows, g, 0, g->rows);
@@ -311,17 +313,20 @@ static void multiply_block(const Gemm *g) {
         b.half = min_int(shape->block_depth, shape->run_length - skip) / 2;
         b.last = b.start + 2 * b.half == depth;
         sum_rows(&b);
-        const float *first = (const float *)g->b + b.start * PANEL;
         for (int64_t column = 0; column < g->columns; column += PAIR) {
-            const float *weights = first + column * depth;
-            const float *next =
-                column + PAIR < g->columns ? weights + PAIR * depth : first + 2 * b.half * PANEL;
-            if (are_balanced(weights, depth * PANEL)) {
+            PanelStretch stretch = gemm_stretch(g, b.start, 2 * b.half, column, PAIR);
+            const float *weights = floats_of(&stretch, b.widened, &b.panel_stride);
+            const void *next = gemm_b_plus(shape, g->b,
+                                           column + PAIR < g->columns
+                                               ? gemm_b_offset(shape, b.start, column + PAIR)
+                                               : gemm_b_offset(shape, b.start + 2 * b.half, 0));
+            if (are_balanced(weights, b.panel_stride)) {
                 multiply_halves(&b, column, weights, next);
                 store_results(&b, column, weights);
             } else {
                 for (int64_t j = 0; j < PAIR; j += PANEL)
-                    sweep_plainly(&b, column + j, weights + j * depth, next + j * depth);
+                    sweep_plainly(&b, column + j, weights + j / PANEL * b.panel_stride,
+                                  gemm_b_plus(shape, next, j * depth));
             }
         }
     }
@@ -329,7 +334,7 @@ static void multiply_block(const Gemm *g) {
 }
 
 static void multiply(const Gemm *g) {
-    assert(gemm_is_sound(g) && g->shape->format == F32_PANELS && g->panel);
+    assert(gemm_is_sound(g) && gemm_in_panels(g->shape) && g->panel);
     assert(g->columns % PAIR == 0);
     assert(g->shape->run_length % DEPTH_UNIT == 0 && g->shape->block_depth % DEPTH_UNIT == 0);
     int64_t height = 2 * even_block(divide_up(g->rows, 2), g->shape->block_rows / 2);

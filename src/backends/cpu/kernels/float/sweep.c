@@ -38,7 +38,7 @@ INLINE void add_products(Sums sums, const Sweep *s, SweepState *shared, int64_t 
         for (int64_t end = k + (count & ~3); k != end; k += 4, b += 4L * PANEL) {
             __builtin_prefetch((const void *)ahead, 0, 2);
             if (vecs > PANEL_VECS)
-                __builtin_prefetch((const float *)ahead + s->panel_stride, 0, 2);
+                __builtin_prefetch((const void *)(ahead + s->ahead_stride), 0, 2);
             ahead += ahead_step;
             UNROLL for (int64_t u = 0; u < 4; u++) {
                 accumulate(sums, a, k + u, b + u * PANEL, s->panel_stride, rows, vecs);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "backends/cpu/kernels/float/finish.h"
-#include "backends/cpu/kernels/float/formats.h"
-#include "backends/cpu/kernels/isa.h"
+#include "backends/cpu/kernels/float/lanes.h"
+#include "backends/cpu/kernels/float/widen.h"
 
 /* A tile of sums fills the registers that a row of the panel and a broadcast leave free. */
 #if LANES == 16 /* rows are limited by the registers for their addresses, so tiles are wide */
@@ -13,7 +13,7 @@
 #else
 #define TILE_ROWS 6
 #endif
-enum { PANEL_VECS = PANEL / LANES, SWEEP_COLUMNS = LANES == 16 ? 2 * PANEL : PANEL };
+enum { SWEEP_COLUMNS = LANES == 16 ? 2 * PANEL : PANEL };
 
 /* Some rows times one panel or two, over a stretch of their depth. */
 typedef struct Sweep {
@@ -27,28 +27,29 @@ typedef struct Sweep {
     float *c;
     int64_t c_stride;
     bool resumes;                /* the sums are added to `c`, which has the bias already */
-    Finish finish;               /* its function is left to the caller */
+    Finish finish;               /* its functions are left to the caller */
     uintptr_t ahead, ahead_step; /* where to prefetch meanwhile: see sweep_pace */
+    uintptr_t ahead_stride;      /* from there to the second panel */
 } Sweep;
 
 void ISA_NAME(gemm_sweep)(const Sweep *sweep);
 
-/* The ahead_step that spreads the prefetching of `floats` evenly over a sweep, as far as it can. */
-static inline uintptr_t sweep_pace(int64_t row_count, int64_t depth, int64_t floats) {
+/* The stretch where it lies, if it is of floats, or else widened into `room`. */
+static inline const float *floats_of(const PanelStretch *stretch, float *room,
+                                     int64_t *panel_stride) {
+    bool in_place = stretch->format == F32_PANELS;
+    *panel_stride = in_place ? stretch->panel_stride : stretch->depth * PANEL;
+    if (!in_place)
+        ISA_NAME(widen_kernels).panels(room, stretch);
+    return in_place ? stretch->weights : room;
+}
+
+/* The ahead_step that spreads the prefetching of `weights` evenly over a sweep, as far as it can.
+ */
+static inline uintptr_t sweep_pace(int64_t row_count, int64_t depth, int64_t weights,
+                                   WeightFormat format) {
     int64_t prefetches = max_int(divide_up(row_count, TILE_ROWS) * (depth / 4), 1);
-    return min_int(divide_up(floats * (int64_t)sizeof(float), prefetches), MEMORY_ALIGNMENT);
-}
-
-/* The first `count` lanes, where that may be any number. */
-INLINE Vec load_lanes(const float *from, int64_t count) {
-    return count >= LANES ? vec_load(from) : count > 0 ? vec_load_part(from, count) : (Vec){0};
-}
-
-INLINE void store_lanes(float *to, Vec x, int64_t count) {
-    if (count >= LANES)
-        vec_store(to, x);
-    else if (count > 0)
-        vec_store_part(to, x, count);
+    return min_int(divide_up(weights * weight_formats[format].size, prefetches), MEMORY_ALIGNMENT);
 }
 
 /* Adds the residual to a sum, clamps it, and stores `count` lanes at to[at]. */
@@ -60,14 +61,14 @@ INLINE void finish_store(const Finish *finish, float *to, int64_t at, Vec sum, i
     store_lanes(to + at, sum, count);
 }
 
-/* Applies the function to rows that are stored. */
+/* Applies the functions to rows that are stored. */
 static inline void finish_rows(const Finish *finish, float *c, int64_t stride, int64_t rows,
                                int64_t columns) {
-    if (!finish->function)
+    if (!finish->functions[0])
         return;
     if (stride == columns)
-        finish->function(c, c, rows * columns);
+        finish_functions(finish, c, rows * columns);
     else
         for (int64_t row = 0; row < rows; row++)
-            finish->function(c + row * stride, c + row * stride, columns);
+            finish_functions(finish, c + row * stride, columns);
 }

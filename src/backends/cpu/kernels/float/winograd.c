@@ -54,6 +54,7 @@ typedef struct ScratchOffsets {
     int64_t sums, sum_stride;       /* [POINTS][tiles][layers][PANEL] */
     int64_t inputs, input_stride;   /* [channels / depth][POINTS][tiles][stack][depth] */
     int64_t peaks;                  /* [tiles][stack][WINDOWS] */
+    int64_t taps;                   /* [depth][planes][TAPS][PANEL], if they must be widened */
     int64_t stack;                  /* how many planes of the input a tile's layers read */
     int64_t end;
 } ScratchOffsets;
@@ -67,7 +68,8 @@ static ScratchOffsets lay_out(const Conv *conv, int64_t tiles, int64_t layers, i
     s.sums = IN * s.weight_stride;
     s.inputs = s.sums + POINTS * s.sum_stride;
     s.peaks = s.inputs + divide_up(conv->inputs, depth) * POINTS * s.input_stride;
-    s.end = s.peaks + tiles * stack * WINDOWS;
+    s.taps = s.peaks + tiles * stack * WINDOWS;
+    s.end = s.taps + depth * planes * TAPS * PANEL;
     return s;
 }
 
@@ -242,9 +244,21 @@ static void spread_weights(int row, float *to, int64_t stride, const float *taps
     }
 }
 
+/* The taps of some input channels, in the panel that begins at `column`. */
+static PanelStretch taps_of(const WinogradBlock *b, int64_t column, int64_t first, int64_t count) {
+    int64_t taps = volume(b->conv->kernel);
+    return (PanelStretch){
+        .weights =
+            weights_plus(b->panels, b->format, (column * b->conv->inputs + first * PANEL) * taps),
+        .format = b->format,
+        .depth = count * taps,
+        .columns = min_int(PANEL, b->conv->outputs - column),
+        .gains = finish_from(b->finish, 0, column).gains};
+}
+
 /* The sums at every point, for one panel. */
 static void multiply_points(const WinogradBlock *b, const ScratchOffsets *s,
-                            const float *const *rows, const float *taps) {
+                            const float *const *rows, int64_t column) {
     int64_t channels = b->conv->inputs, planes = b->conv->kernel[DEPTH];
     int64_t step = planes * TAPS * PANEL, runs[WINOGRAD_MAX_PLANES], start = 0;
     int64_t share_ahead = b->depth * step / POINTS; /* of the taps that come next */
@@ -254,13 +268,16 @@ static void multiply_points(const WinogradBlock *b, const ScratchOffsets *s,
                    .columns = PANEL,
                    .run_offsets = runs,
                    .c_stride = PANEL,
-                   .ahead_step = sweep_pace(b->tiles * b->layers, planes * b->depth, share_ahead)};
+                   .ahead_step =
+                       sweep_pace(b->tiles * b->layers, planes * b->depth, share_ahead, b->format)};
     for (int64_t c = 0; c < channels; c += b->depth) {
         int64_t count = min_int(b->depth, channels - c);
         sweep.depth = planes * count;
         sweep.run_length = count == b->depth ? sweep.depth : count; /* whole planes are adjacent */
         sweep.resumes = c > 0;
-        const float *next = taps + count * step;
+        PanelStretch stretch = taps_of(b, column, c, count);
+        const float *taps = floats_of(&stretch, b->scratch + s->taps, &(int64_t){0});
+        uintptr_t next = (uintptr_t)weights_plus(stretch.weights, b->format, count * step);
         for (int point = 0; point < POINTS; point++, start += s->input_stride) {
             for (int64_t plane = 0; plane < planes; plane++) {
                 runs[plane] = start + plane * b->depth;
@@ -270,10 +287,9 @@ static void multiply_points(const WinogradBlock *b, const ScratchOffsets *s,
             }
             sweep.panel = weights + point % IN * s->weight_stride;
             sweep.c = b->scratch + s->sums + point * s->sum_stride;
-            sweep.ahead = (uintptr_t)next + sizeof(float) * point * share_ahead;
+            sweep.ahead = next + point * share_ahead * weight_formats[b->format].size;
             ISA_NAME(gemm_sweep)(&sweep);
         }
-        taps = next;
     }
 }
 
@@ -284,16 +300,18 @@ static void convolve_plainly(const WinogradBlock *b, const WinogradTile *t, int6
     int64_t channels = b->conv->inputs, planes = b->conv->kernel[DEPTH];
     for (int64_t plane = 0; plane < planes; plane++)
         find_pixels(b, t, plane, pixels[plane]);
-    const float *weights =
-        b->panels + (column & -PANEL) * planes * TAPS * channels + column % PANEL;
+    int64_t at = (column & -PANEL) * planes * TAPS * channels + column % PANEL;
+    Vec gains = load_gains(b->finish.gains, column, b->conv->outputs - column);
     memset(y, 0, sizeof(Vec[OUT][OUT]));
     for (int64_t c = 0; c < channels; c++)
         for (int64_t plane = 0; plane < planes; plane++)
-            for (int tap = 0; tap < TAPS; tap++, weights += PANEL)
+            for (int tap = 0; tap < TAPS; tap++, at += PANEL) {
+                Vec weights = load_weights(b->panels, at, b->format) * gains;
                 for (int i = 0; i < OUT; i++)
                     for (int j = 0; j < OUT; j++)
                         y[i][j] = vec_fma(vec_splat(pixels[plane][i + tap / 3][j + tap % 3][c]),
-                                          vec_load(weights), y[i][j]);
+                                          weights, y[i][j]);
+            }
 }
 
 /* An input may be large only for the weights that it meets, which shows in one channel's outputs:
@@ -386,7 +404,7 @@ static void block(const WinogradBlock *b) {
                           conv->kernel[DEPTH]);
         }
     for (int64_t column = b->first_column; column < b->end_column; column += PANEL) {
-        multiply_points(b, &s, rows, b->panels + column * volume(conv->kernel) * conv->inputs);
+        multiply_points(b, &s, rows, column);
         for (int64_t t = 0; t < count; t++) {
             if (layers > 1 && t + 2 < count)
                 prefetch_outputs(b, &tiles[t + 2], column);
@@ -395,7 +413,7 @@ static void block(const WinogradBlock *b) {
                                column + lane);
         }
     }
-    for (int64_t t = 0; b->finish.function && t < count; t++)
+    for (int64_t t = 0; b->finish.functions[0] && t < count; t++)
         for (int64_t i = 0; i < tiles[t].height; i++)
             finish_rows(&b->finish,
                         b->y + tiles[t].offset + i * conv->out[WIDTH] * b->y_stride +

@@ -7,6 +7,7 @@
 
 #include "backends/cpu/kernels/dispatch.h"
 #include "backends/cpu/kernels/float/finish.h"
+#include "backends/cpu/kernels/float/formats.h"
 #include "backends/cpu/kernels/float/geometry.h"
 
 enum {
@@ -26,7 +27,9 @@ typedef struct WinogradBlock {
     const Conv *conv; /* whose planes are not dilated */
     int64_t first_tile, tiles, layers, first_column, end_column;
     int64_t depth; /* how many input channels are multiplied at a time, in each plane */
-    const float *x, *panels;
+    const float *x;
+    const void *panels;
+    WeightFormat format;
     const float *zeros; /* a pixel of them */
     float *y;
     int64_t y_stride; /* between pixels */

@@ -33,6 +33,7 @@ typedef struct Clipped {
     const ClippedKernels *kernels;
     Ref x;
     Weights weights;
+    WeightFormat format;
     Output output;
     int64_t y_stride, block_pixels, column_parts;
 } Clipped;
@@ -49,6 +50,7 @@ static void clipped_task(const void *args, const Worker *w) {
             .end_column = min_int((w->end - block * parts) * UNIT_COLUMNS, s->conv.outputs),
             .x = ref_data(w, s->x),
             .panels = weights_data(&s->weights, w),
+            .format = s->format,
             .y = ref_data(w, s->output.at),
             .y_stride = s->y_stride,
             .finish = output_finish(&s->output, w),
@@ -65,12 +67,13 @@ void plan_clipped(Planner *p, const ConvPlan *plan) {
         .kernels = ISA_SELECT(clipped_kernels, plan_isa(p)),
         .x = plan_input(p, plan->x, CHANNELS_LAST).at,
         .weights = plan->weights,
+        .format = plan->format,
         .block_pixels = even_block(pixels, min_int(max_int(l2_pixels * 3 / 4, 96), MAX_BLOCK_ROWS)),
         .column_parts = divide_up(conv->outputs, UNIT_COLUMNS),
     };
     s.output = plan_pixel_output(p, &plan->epilogue, &s.y_stride);
     Step step = {"conv_clipped", clipped_task, divide_up(pixels, s.block_pixels) * s.column_parts,
                  s.block_pixels * volume(conv->kernel) * conv->inputs / 2,
-                 .scratch_bytes = sizeof(float) * CLIPPED_SCRATCH_FLOATS};
+                 .scratch_bytes = clipped_scratch_bytes(conv)};
     plan_step(p, step, &s, sizeof s);
 }

@@ -26,6 +26,8 @@ Conv conv_geometry(const Node *node) {
 bool accept_conv(const Node *node, Reason *reason) {
     if (!SHAPE_KNOWN(node->inputs[1]) || ELEMENTS(node->inputs[1]) == 0)
         return decline(reason, "the weight is empty, or its shape is not constant");
+    if (node->inputs[1]->dtype != node->inputs[0]->dtype && !node->inputs[1]->data)
+        return decline(reason, "the weight has 16 bits, and is not constant");
     return accept_f32(node, reason);
 }
 
@@ -51,6 +53,7 @@ static ConvMethod choose_method(const Node *node) {
 typedef struct WeightPacking {
     int64_t groups, outputs, inputs, taps; /* each group has panels of its own */
     bool winograd;
+    size_t size; /* of an element */
     Ref to, from;
 } WeightPacking;
 
@@ -62,22 +65,34 @@ static WeightPacking packing_of(const Node *node) {
                            .outputs = weight->shape[0] / groups,
                            .inputs = weight->shape[1],
                            .taps = shape_elements(weight->shape + 2, weight->rank - 2),
-                           .winograd = method == CONV_WINOGRAD};
+                           .winograd = method == CONV_WINOGRAD,
+                           .size = rush_dtype_size(weight->dtype)};
 }
 
-static int64_t group_floats(const WeightPacking *k) {
+static int64_t group_elements(const WeightPacking *k) {
     return divide_up(k->outputs, PANEL) * PANEL * k->inputs * k->taps;
 }
 
-static void pack_weights(const WeightPacking *k, float *to, const float *from) {
+/* A constant `size` makes each memcpy one move. */
+static inline void pack_elements(const WeightPacking *k, char *to, const char *from, size_t size) {
+    static const float zero;
     int64_t depth = k->inputs * k->taps;
-    for (int64_t g = 0; g < k->groups; g++, from += k->outputs * depth)
+    for (int64_t g = 0; g < k->groups; g++, from += size * k->outputs * depth)
         for (int64_t first = 0; first < k->outputs; first += PANEL)
             for (int64_t d = 0; d < depth; d++) {
                 int64_t at = k->winograd ? d : d % k->inputs * k->taps + d / k->inputs;
-                for (int64_t o = first; o < first + PANEL; o++)
-                    *to++ = o < k->outputs ? from[o * depth + at] : 0;
+                for (int64_t o = first; o < first + PANEL; o++, to += size)
+                    memcpy(to,
+                           o < k->outputs ? from + size * (o * depth + at) : (const char *)&zero,
+                           size);
             }
+}
+
+static void pack_weights(const WeightPacking *k, void *to, const void *from) {
+    if (k->size == sizeof(float))
+        pack_elements(k, to, from, sizeof(float));
+    else
+        pack_elements(k, to, from, sizeof(uint16_t));
 }
 
 static bool conv_layout(const Node *node, size_t input, Layout *layout) {
@@ -98,21 +113,21 @@ static bool conv_layout(const Node *node, size_t input, Layout *layout) {
 }
 
 typedef struct PreparedConv {
-    const float *panels;
+    const void *panels;
     ConvMethod method; /* which their order has settled, for every size of input */
 } PreparedConv;
 
-static const float *prepare_panels(Loader *loader, const Node *node) {
+static const void *prepare_panels(Loader *loader, const Node *node) {
     Layout layout;
     if (conv_layout(node, 1, &layout))
         return constant_in_layout(node->inputs[1], &layout, loader->arena);
     WeightPacking packing = packing_of(node);
     bool fresh;
-    float *panels = loader_derive(loader, node, DERIVED_FLOAT_PANELS,
-                                  sizeof(float) * packing.groups * group_floats(&packing), &fresh);
+    void *panels = loader_derive(loader, node, DERIVED_FLOAT_PANELS,
+                                 packing.size * packing.groups * group_elements(&packing), &fresh);
     if (!panels || !fresh)
         return panels;
-    const float *plain = constant_in_layout(node->inputs[1], NULL, loader->arena);
+    const void *plain = constant_in_layout(node->inputs[1], NULL, loader->arena);
     if (!plain)
         return NULL;
     pack_weights(&packing, panels, plain);
@@ -137,9 +152,38 @@ static void pack_task(const void *args, const Worker *w) {
 static Ref plan_packing(Planner *p, const Node *node) {
     WeightPacking packing = packing_of(node);
     packing.from = plan_input(p, node->inputs[1], ROW_MAJOR).at;
-    packing.to = plan_floats(p, (int64_t[]){packing.groups, group_floats(&packing)}, 2);
+    packing.to = plan_floats(p, (int64_t[]){packing.groups, group_elements(&packing)}, 2);
     plan_step(p, (Step){"pack_weights", pack_task, .units = 1}, &packing, sizeof packing);
     return packing.to;
+}
+
+typedef struct WeightWidening {
+    const WidenKernels *kernels;
+    PanelStretch all;
+    Ref to;
+} WeightWidening;
+
+static void widen_task(const void *args, const Worker *w) {
+    const WeightWidening *s = args;
+    PanelStretch part = s->all;
+    part.weights = weights_plus(part.weights, part.format, w->first * part.panel_stride);
+    part.columns = min_int(w->end * PANEL, part.columns) - w->first * PANEL;
+    part.gains = part.gains ? part.gains + w->first * PANEL : NULL;
+    s->kernels->panels(ref_data(w, ref_plus(s->to, w->first * part.panel_stride)), &part);
+}
+
+void plan_wide_weights(Planner *p, ConvPlan *plan) {
+    if (plan->format == F32_PANELS)
+        return;
+    WeightPacking packing = packing_of(plan->node);
+    int64_t depth = packing.inputs * packing.taps, panels = divide_up(packing.outputs, PANEL);
+    WeightWidening s = {ISA_SELECT(widen_kernels, plan_isa(p)),
+                        {plan->weights.prepared, plan->format, depth * PANEL, depth,
+                         packing.outputs, plan->epilogue.finish.gains},
+                        plan_floats(p, (int64_t[]){panels, depth, PANEL}, 3)};
+    plan_step(p, (Step){"widen_weights", widen_task, panels, .cycles = 3 * depth}, &s, sizeof s);
+    plan->weights = (Weights){.at = s.to};
+    plan->format = F32_PANELS;
 }
 
 /* ---- Padding ---- */
@@ -254,7 +298,7 @@ Product plan_windows(Planner *p, const ConvPlan *plan) {
     WeightPacking packing = packing_of(plan->node);
     bool winograd = plan->method == CONV_WINOGRAD;
     Product product = {
-        .shape = {.format = F32_PANELS,
+        .shape = {.format = plan->format,
                   .inner_taps = winograd ? packing.taps : 0,
                   .c_stride = conv->outputs},
         .rows = conv->batch * volume(conv->out),
@@ -263,7 +307,7 @@ Product plan_windows(Planner *p, const ConvPlan *plan) {
         .rectified = is_rectified(plan->x),
         .b = plan->weights,
         .a_batch = {1, {conv->groups}, {packing.inputs}},
-        .b_batch = {1, {conv->groups}, {group_floats(&packing)}},
+        .b_batch = {1, {conv->groups}, {group_elements(&packing)}},
         .c_step = packing.outputs,
         .bias_step = packing.outputs,
     };
@@ -286,7 +330,8 @@ ConvPlan conv_plan(const Planner *p, const Node *node) {
                       .x = node->inputs[0],
                       .conv = conv_geometry(node),
                       .method = prepared ? prepared->method : choose_method(node),
-                      .weights = {.prepared = prepared ? prepared->panels : NULL}};
+                      .weights = {.prepared = prepared ? prepared->panels : NULL},
+                      .format = weight_format_find(node->inputs[1]->dtype, IN_PANELS)};
 }
 
 bool conv_reading(const Planner *p, const Value *x, ConvPlan *plan) {
@@ -308,6 +353,8 @@ static void conv_lower(Planner *p, const Node *node) {
     if (!plan.weights.prepared)
         plan.weights.at = plan_packing(p, node);
     plan.epilogue = absorb_epilogue(p, node, 1);
+    if (is_filter(&plan.conv) || plan.method == CONV_DEPTHWISE)
+        plan_wide_weights(p, &plan);
     if (is_filter(&plan.conv))
         plan_filter(p, &plan);
     else if (plan.method == CONV_DEPTHWISE)

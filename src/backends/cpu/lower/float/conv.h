@@ -22,6 +22,7 @@ typedef struct ConvPlan {
     Conv conv;
     ConvMethod method;
     Weights weights;
+    WeightFormat format;
     Epilogue epilogue;
 } ConvPlan;
 
@@ -29,6 +30,10 @@ typedef struct ConvPlan {
 ConvPlan conv_plan(const Planner *p, const Node *node);
 /* That of the only reader of a value, if that is a convolution of it with constant weights. */
 bool conv_reading(const Planner *p, const Value *x, ConvPlan *plan);
+
+/* For a kernel that reads only F32_PANELS, of one group: adds a step that widens any others, with
+ * the epilogue's gains. Such weights are few beside the pixels that they meet. */
+void plan_wide_weights(Planner *p, ConvPlan *plan);
 
 /* A direct convolution as a product, but for its output. Adds the step that pads the input. */
 Product plan_windows(Planner *p, const ConvPlan *plan);

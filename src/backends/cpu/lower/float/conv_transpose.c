@@ -34,6 +34,14 @@ static void add_products(float *restrict to, const float *restrict a, const floa
         to[i] += a[i] * b[i];
 }
 
+static void multiply_floats(float *restrict to, const float *restrict factors, int64_t count) {
+    int64_t i = 0;
+    for (; i < (count & -8); i++) /* as in add_floats */
+        to[i] *= factors[i];
+    for (; i < count; i++)
+        to[i] *= factors[i];
+}
+
 /* The pixels from `first` up to `end` of a row of the output. */
 typedef struct RowPiece {
     float *row;
@@ -75,6 +83,8 @@ static void add_line(const Overlap *o, const Worker *w, RowPiece piece, int64_t 
 
 static void finish_row(const Finish *finish, float *row, int64_t pixels, int64_t channels) {
     int64_t count = pixels * channels;
+    for (int64_t x = 0; finish->gains && x < pixels; x++)
+        multiply_floats(row + x * channels, finish->gains, channels);
     for (int64_t x = 0; finish->bias && x < pixels; x++)
         add_floats(row + x * channels, finish->bias, channels);
     if (finish->residual)
@@ -83,8 +93,7 @@ static void finish_row(const Finish *finish, float *row, int64_t pixels, int64_t
         float raised = finish->low > row[i] ? finish->low : row[i];
         row[i] = finish->high < raised ? finish->high : raised;
     }
-    if (finish->function)
-        finish->function(row, row, count);
+    finish_functions(finish, row, count);
 }
 
 static void overlap_task(const void *args, const Worker *w) {
@@ -147,13 +156,13 @@ static Status conv_transpose_prepare(Loader *loader, const Node *node, const voi
 }
 
 static Ref plan_shares(Planner *p, const Node *node, const Conv *conv) {
-    const float *prepared = plan_prepared(p, node);
+    const void *prepared = plan_prepared(p, node);
     int64_t pixels = conv->batch * volume(conv->in), inputs = conv->inputs / conv->groups;
     int64_t columns = volume(conv->kernel) * conv->outputs / conv->groups;
     Ref shares = plan_floats(p, (int64_t[]){pixels, share_stride(conv)}, 2);
     Product product = {
         .shape = {.rows = {1, {pixels}, {conv->inputs}},
-                  .format = prepared && fills_panels(node) ? F32_PANELS : F32_STRIDED,
+                  .format = matrix_format(node, fills_panels(node) ? prepared : NULL),
                   .depth_stride = columns,
                   .column_stride = 1,
                   .c_stride = share_stride(conv)},
@@ -173,10 +182,15 @@ static Ref plan_shares(Planner *p, const Node *node, const Conv *conv) {
 }
 
 static Ref plan_depthwise_taps(Planner *p, const Node *node, const Conv *conv) {
-    const float *prepared = plan_prepared(p, node);
+    const void *prepared = plan_prepared(p, node);
     int64_t shape[] = {conv->outputs, volume(conv->kernel)};
     Ref weights =
         prepared ? plan_constant(p, prepared) : plan_input(p, node->inputs[1], ROW_MAJOR).at;
+    if (node->inputs[1]->dtype != RUSH_F32) {
+        Ref narrow = weights;
+        weights = plan_floats(p, shape, 2);
+        plan_cast(p, weights, RUSH_F32, narrow, node->inputs[1]->dtype, shape[0] * shape[1]);
+    }
     Strided to = {plan_floats(p, shape, 2), {1, conv->outputs}};
     plan_copy(p, to, (Strided){weights, {shape[1], 1}}, shape, 2, sizeof(float));
     return to.at;

@@ -1,7 +1,7 @@
 #include "backends/cpu/lower/float/product.h"
 
-/* A linear layer's weights stay narrow in the file, which halves the memory that a token waits for.
- * Any other narrow matmul is offered again in f32. */
+/* Where another backend comes first, a linear layer may be wholly of 16 bits. Its weights then stay
+ * so, and any other narrow matmul is offered again in f32. */
 static bool matmul_accept(const Node *node, Reason *reason) {
     const Value *b = node->inputs[1];
     bool linear = b->data && b->rank == 2 && rush_attr_int(node, "transpose_b");

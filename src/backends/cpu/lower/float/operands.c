@@ -2,6 +2,9 @@
 
 #include "backends/cpu/kernels/elementwise.h"
 #include "backends/cpu/lower/epilogue.h"
+#include "ops/element.h"
+
+#include <math.h>
 
 Ref plan_floats(Planner *p, const int64_t *shape, int rank) {
     int64_t count = shape_elements(shape, rank);
@@ -25,59 +28,102 @@ static void cast_task(const void *args, const Worker *w) {
     c->function((char *)ref_data(w, c->to) + first * c->to_size, &from, w->end - first);
 }
 
-/* Between the value's own type and f32. */
-static void plan_cast(Planner *p, const Value *value, Ref to, Ref from, bool widens) {
-    Isa isa = plan_isa(p);
-    int64_t size = (int64_t)rush_dtype_size(value->dtype);
-    FloatCast cast = {widens ? cast_find(isa, value->dtype, RUSH_F32)
-                             : cast_find(isa, RUSH_F32, value->dtype),
-                      to, from, widens ? 4 : size, widens ? size : 4};
-    plan_step(p,
-              (Step){.name = "convert", .task = cast_task, .units = ELEMENTS(value), .cycles = 1},
-              &cast, sizeof cast);
+void plan_cast(Planner *p, Ref to, Dtype to_type, Ref from, Dtype from_type, int64_t count) {
+    FloatCast cast = {cast_find(plan_isa(p), from_type, to_type), to, from,
+                      (int64_t)rush_dtype_size(to_type), (int64_t)rush_dtype_size(from_type)};
+    plan_step(p, (Step){"convert", cast_task, count, .cycles = 1}, &cast, sizeof cast);
 }
 
 Strided plan_float_input(Planner *p, const Value *value, Storage order) {
     if (!value || value->dtype == RUSH_F32)
         return plan_input(p, value, order);
     Strided wide = strided_dense(plan_floats(p, value->shape, value->rank), value, ROW_MAJOR);
-    plan_cast(p, value, wide.at, plan_input(p, value, ROW_MAJOR).at, true);
+    plan_cast(p, wide.at, RUSH_F32, plan_input(p, value, ROW_MAJOR).at, value->dtype,
+              ELEMENTS(value));
     return wide;
 }
 
 void plan_rounding(Planner *p, const Output *output) {
     const Value *narrow = output->narrow;
     if (narrow)
-        plan_cast(p, narrow, plan_output(p, narrow, ROW_MAJOR).at, output->at, false);
+        plan_cast(p, plan_output(p, narrow, ROW_MAJOR).at, narrow->dtype, output->at, RUSH_F32,
+                  ELEMENTS(narrow));
 }
 
 /* ---- Epilogues ---- */
 
+typedef struct EpilogueBuilder {
+    Epilogue epilogue;
+    bool has_weights, takes_gains;
+    int function_count;
+    Dtype rounding; /* if that is the only function so far */
+} EpilogueBuilder;
+
+static bool is_finite_f32_constant(const Value *value) {
+    bool finite = value->data && !value->layout && value->dtype == RUSH_F32 && !value->quant;
+    for (int64_t i = 0; finite && i < ELEMENTS(value); i++)
+        finite = isfinite(((const float *)value->data)[i]);
+    return finite;
+}
+
+/* Constants that follow a bias are merged with it when the plan is made. */
+static bool can_merge(const Epilogue *e, const Value *constant) {
+    return !e->shift && is_finite_f32_constant(constant) &&
+           (!e->bias || is_finite_f32_constant(e->bias));
+}
+
+/* A layer with weights rounds to 16 bits once, after all that is added to its sums. Other products
+ * may be attention's scores, where PyTorch's rounding changes its answer. */
+static bool take_affine(EpilogueBuilder *b, const Stage *stage) {
+    Epilogue *e = &b->epilogue;
+    if (e->finish.clamps || e->residual || (b->function_count && !(b->rounding && b->has_weights)))
+        return false;
+    if (stage->kind == STAGE_RESIDUAL)
+        e->residual = stage->operand;
+    else if (stage->kind == STAGE_BIAS && !e->bias && !e->finish.gains && !b->rounding && !e->shift)
+        e->bias = stage->operand;
+    else if (stage->kind == STAGE_BIAS && can_merge(e, stage->operand))
+        e->shift = stage->operand;
+    else if (stage->kind == STAGE_GAIN && b->takes_gains && !e->finish.gains &&
+             can_merge(e, stage->operand))
+        e->finish.gains = stage->operand->data;
+    else
+        return false;
+    e->finish.functions[0] = NULL;
+    b->function_count = 0;
+    b->rounding = 0;
+    return true;
+}
+
+/* It may go before a rounding that leaves its bounds as they are. */
+static bool take_clamp(EpilogueBuilder *b, const Stage *stage) {
+    Finish *finish = &b->epilogue.finish;
+    bool commutes = b->rounding && round_real(b->rounding, stage->low) == stage->low &&
+                    round_real(b->rounding, stage->high) == stage->high;
+    if (finish->clamps || (b->function_count && !commutes))
+        return false;
+    finish->clamps = true;
+    finish->low = stage->low;
+    finish->high = stage->high;
+    return true;
+}
+
 /* False if the stage would come out of a Finish's order. */
-static bool take_stage(Epilogue *e, const Stage *stage) {
-    bool activated = e->finish.clamps || e->finish.function;
+static bool take_stage(EpilogueBuilder *b, const Stage *stage) {
     if (stage->result->quant || (stage->operand && stage->operand->quant))
         return false;
     switch (stage->kind) {
+    case STAGE_GAIN:
     case STAGE_BIAS:
-        if (activated || e->bias || e->residual)
-            return false;
-        e->bias = stage->operand;
-        return true;
     case STAGE_RESIDUAL:
-        if (activated || e->residual)
-            return false;
-        e->residual = stage->operand;
-        return true;
+        return take_affine(b, stage);
     case STAGE_CLAMP:
-        if (activated)
-            return false;
-        e->finish = (Finish){.clamps = true, .low = stage->low, .high = stage->high};
-        return true;
+        return take_clamp(b, stage);
     case STAGE_UNARY:
-        if (e->finish.function)
+        if (b->function_count == MAX_FUNCTIONS)
             return false;
-        e->finish.function = stage->function;
+        b->rounding = b->function_count ? 0 : node_rounds_to(stage->node);
+        b->epilogue.finish.functions[b->function_count++] = stage->function;
         return true;
     default:
         return stage->kind == STAGE_RESHAPE;
@@ -85,19 +131,32 @@ static bool take_stage(Epilogue *e, const Stage *stage) {
 }
 
 Epilogue absorb_epilogue(Planner *p, const Node *node, int axis) {
-    Epilogue epilogue = {.result = node->outputs[0], .bias = node->inputs[2]};
+    const Value *weight = node->inputs[1], *y = node->outputs[0];
+    EpilogueBuilder b = {.epilogue = {.result = y, .bias = node->inputs[2]},
+                         .has_weights = weight->data != NULL,
+                         .takes_gains = dtype_is_half(weight->dtype) && plan_prepared(p, node)};
     Stage stage;
-    while (epilogue_next(p, epilogue.result, axis, &stage) && take_stage(&epilogue, &stage)) {
+    while (epilogue_next(p, b.epilogue.result, axis, &stage) && take_stage(&b, &stage)) {
         plan_absorb(p, stage.node);
-        epilogue.result = stage.result;
+        b.epilogue.result = stage.result;
         axis = stage.axis;
     }
-    return epilogue;
+    return b.epilogue;
+}
+
+static Ref plan_bias(Planner *p, const Epilogue *e) {
+    const float *gains = e->finish.gains;
+    if (!e->bias || (!gains && !e->shift))
+        return plan_float_input(p, e->bias ? e->bias : e->shift, ROW_MAJOR).at;
+    const float *bias = e->bias->data, *shift = e->shift ? e->shift->data : NULL;
+    float *merged = plan_allocate(p, BYTES(e->bias));
+    for (int64_t i = 0; merged && i < ELEMENTS(e->bias); i++)
+        merged[i] = (float)((double)bias[i] * (gains ? gains[i] : 1) + (shift ? shift[i] : 0));
+    return plan_constant(p, merged);
 }
 
 Output plan_finish(Planner *p, const Epilogue *epilogue, Storage order) {
-    Output output = {.finish = epilogue->finish};
-    output.bias = plan_float_input(p, epilogue->bias, ROW_MAJOR).at;
+    Output output = {.finish = epilogue->finish, .bias = plan_bias(p, epilogue)};
     output.residual = plan_input(p, epilogue->residual, order).at;
     return output;
 }

@@ -22,10 +22,14 @@ Ref plan_floats(Planner *p, const int64_t *shape, int rank);
 /* As plan_input, for ROW_MAJOR or UNIT_INNER. A narrow float is converted whole. */
 Strided plan_float_input(Planner *p, const Value *value, Storage order);
 
+/* Appends a step that converts neighbouring elements. */
+void plan_cast(Planner *p, Ref to, Dtype to_type, Ref from, Dtype from_type, int64_t count);
+
 /* The nodes after a product that its kernel applies. */
 typedef struct Epilogue {
     const Value *result, *bias, *residual;
-    Finish finish; /* without its pointers */
+    const Value *shift; /* a second bias, which comes after the gains */
+    Finish finish;      /* without its bias and residual */
 } Epilogue;
 
 /* Absorbs all that it can after a conv or matmul, whose channels are on `axis`. */

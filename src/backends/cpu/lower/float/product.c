@@ -37,16 +37,23 @@ bool is_rectified(const Value *value) {
     float low, high;
     if (node && (node->op->view || node->op == &op_concat || node->op == &op_pool))
         node = node->inputs[0]->producer;
+    if (node_rounds_to(node))
+        node = node->inputs[0]->producer;
     return node && node->op == &op_clamp && clamp_bounds(node, &low, &high) && low == 0;
 }
 
 static bool is_finite(const Value *weight) {
-    const float *elements = weight->data;
     size_t bytes = weight->layout ? layout_bytes(weight->layout, weight) : BYTES(weight);
-    for (size_t i = 0; i < bytes / sizeof(float); i++)
-        if (!isfinite(elements[i]))
-            return false;
-    return true;
+    bool finite = true;
+    if (weight->dtype == RUSH_F32) {
+        for (size_t i = 0; finite && i < bytes / sizeof(float); i++)
+            finite = isfinite(((const float *)weight->data)[i]);
+    } else {
+        uint16_t exponent = weight->dtype == RUSH_F16 ? 0x7c00 : 0x7f80;
+        for (size_t i = 0; finite && i < bytes / sizeof(uint16_t); i++)
+            finite = (((const uint16_t *)weight->data)[i] & exponent) != exponent;
+    }
+    return finite;
 }
 
 bool weights_are_finite(const Graph *graph) {
@@ -55,7 +62,7 @@ bool weights_are_finite(const Graph *graph) {
         if ((node->op != &op_conv && node->op != &op_matmul) || !is_rectified(node->inputs[0]))
             continue;
         const Value *weight = node->inputs[1];
-        if (weight->data && weight->dtype == RUSH_F32 && !is_finite(weight))
+        if (weight->data && matrix_format(node, NULL) != NO_FORMAT && !is_finite(weight))
             return false;
     }
     return true;
@@ -177,7 +184,7 @@ static const GemmShortcut *choose_shortcut(const Planner *p, Product *product, s
         shortcut = bf16_product(p);
     else if (shortcut->rival != ISA_SELECT(gemm_kernels, plan_isa(p)))
         return NULL;
-    if (product->shape.format != F32_PANELS)
+    if (!gemm_in_panels(&product->shape))
         return NULL;
     *bytes = shortcut->fit(&product->shape, product->rows, product->columns, plan_processor(p));
     return *bytes ? shortcut : NULL;
@@ -200,14 +207,14 @@ void plan_product(Planner *p, const char *name, const Product *product) {
     GemmShape *shape = &step.product.shape;
     size_t scratch = 0;
     const GemmShortcut *shortcut = choose_shortcut(p, &step.product, &scratch);
-    bool thin = product->rows <= 4 || product->columns == 1;
+    bool thin = product->rows <= FEW_ROWS || product->columns == 1;
     if (thin && gemm_can_dot(shape))
         step.kernel = product->columns == 1 && shape->format == F32_STRIDED
                           ? ISA_SELECT(thin_kernels, plan_isa(p))->one_column
                           : kernels->dot;
-    if (shape->format != F32_PANELS)
-        scratch = (size_t)shape->block_depth * PANEL * sizeof(float);
-    if (shortcut) {
+    if (!shortcut) {
+        scratch = gemm_panel_bytes(shape);
+    } else {
         name = shortcut->name;
         step.kernel = shortcut->multiply;
         step.tile_rows = shortcut->rows;

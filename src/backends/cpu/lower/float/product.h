@@ -50,7 +50,7 @@ typedef struct Product {
     int64_t c_step, bias_step; /* from one product to the next */
 } Product;
 
-/* What plan_product multiplies F32_PANELS with, or NULL if that is done in f32. */
+/* What plan_product multiplies panels with, or NULL if that is done in f32. */
 static inline const GemmShortcut *bf16_product(const Planner *p) {
     return plan_precision(p) == RUSH_BF16 ? ISA_SELECT(gemm_bf16, plan_isa(p)) : NULL;
 }

@@ -70,7 +70,7 @@ static const struct {
 /* Every other step takes the columns backwards, and so begins with the weights that the caches
  * still hold. Going round in one direction, they would hold none of a matrix just too large. */
 static void multiply_state(const Recurrent *r, const Gemm *gemm, bool backwards) {
-    if (r->shape.format != F32_PANELS) {
+    if (!gemm_in_panels(&r->shape)) {
         r->kernel(gemm);
         return;
     }
@@ -99,7 +99,7 @@ static void recurrent_task(const void *args, const Worker *w) {
                  .columns = gates,
                  .a = h,
                  .b = weights_data(&r->weights, w),
-                 .c = (float *)w->scratch + r->shape.block_depth * PANEL,
+                 .c = (float *)((char *)w->scratch + gemm_panel_bytes(&r->shape)),
                  .finish = {.bias = ref_data(w, r->bias)},
                  .panel = w->scratch};
     for (int64_t step = 0; step < r->steps; step++) {
@@ -137,6 +137,8 @@ static void recurrent_lower(Planner *p, const Node *node) {
             r.cell = cells[i].cell;
     if (r.batch == 1 && r.shape.format == F32_PANELS)
         r.kernel = ISA_SELECT(thin_kernels, plan_isa(p))->one_row;
+    if (r.batch <= FEW_ROWS && r.shape.format != F32_PANELS)
+        r.kernel = kernels->dot;
     gemm_set_depth(&r.shape, width);
     gemm_choose_blocks(&r.shape, plan_processor(p));
 
@@ -151,13 +153,13 @@ static void recurrent_lower(Planner *p, const Node *node) {
         r.c = plan_output(p, node->outputs[2], ROW_MAJOR).at;
     /* A task reads all the weights at each step, so there is no more than one for each thread. */
     int64_t tasks = min_int(r.batch, plan_threads(p));
-    int64_t floats = r.shape.block_depth * PANEL + divide_up(r.batch, tasks) * gates;
+    int64_t floats = divide_up(r.batch, tasks) * gates;
     plan_step(p,
               (Step){.name = "recurrent",
                      .task = recurrent_task,
                      .units = r.batch,
                      .tasks = (size_t)tasks,
-                     .scratch_bytes = sizeof(float) * floats},
+                     .scratch_bytes = gemm_panel_bytes(&r.shape) + sizeof(float) * floats},
               &r, sizeof r);
 }
 

@@ -37,6 +37,7 @@ typedef struct Winograd {
     const WinogradKernels *kernels;
     Ref x;
     Weights weights;
+    WeightFormat format;
     Output output;
     const float *zeros;
     int64_t depth, y_stride;
@@ -81,6 +82,7 @@ static void winograd_task(const void *args, const Worker *w) {
         .depth = g->depth,
         .x = ref_data(w, g->x),
         .panels = weights_data(&g->weights, w),
+        .format = g->format,
         .zeros = g->zeros,
         .y = ref_data(w, g->output.at),
         .y_stride = g->y_stride,
@@ -118,6 +120,7 @@ void plan_winograd(Planner *p, const ConvPlan *plan) {
         .kernels = ISA_SELECT(winograd_kernels, plan_isa(p)),
         .x = plan_input(p, plan->x, CHANNELS_LAST).at,
         .weights = plan->weights,
+        .format = plan->format,
         .zeros = plan_allocate(p, sizeof(float) * conv->inputs),
         .depth = PANEL * even_block(divide_up(conv->inputs, PANEL),
                                     l1_rows / 8 / PANEL / conv->kernel[DEPTH]),

@@ -92,7 +92,7 @@ static Status list_entries(Zip *zip, unzFile directory) {
 
 Status zip_open(Zip *zip, Bytes bytes, Arena *arena) {
     *zip = (Zip){.bytes = bytes, .arena = arena, .index = {.equal = same_name}};
-    ZipStream stream = {.text = {.data = (char *)bytes.data, .length = bytes.count}};
+    ZipStream stream = {.text = {.chars = (char *)bytes.data, .length = bytes.count}};
     zlib_filefunc64_def functions = zip_stream_functions(&stream);
     errno = 0;
     unzFile directory = bytes.count ? unzOpen2_64("", &functions) : NULL;

@@ -52,6 +52,6 @@ bool balance_features(Rewriter *rewriter, Node *node);
  * feature that is far from 0, such as a year, whose rounding would swamp what is left. */
 bool cancels_an_offset(Builder *b, const Node *node);
 
-/* Each quantizes one graph, a method's or one that a node owns. */
+/* Each quantizes one graph, a method's or one that a node owns. `user` is the Recipe. */
 Status quantize_dynamic(void *user, Graph *graph);
 Status quantize_int4(void *user, Graph *graph);

@@ -299,6 +299,11 @@ static Status fill_outlet(Context *context, Outlet *outlet, const Tensor *result
     outlet->tensor = *result;
     if (result->data && (result->data == outlet->direct || result->data == outlet->own.data))
         return NULL;
+    if (outlet->direct && BYTES(result) <= outlet->capacity) {
+        outlet->tensor.data = outlet->direct;
+        outlet->tensor.device = outlet->device;
+        return device_copy(context, outlet->direct, outlet->device, result);
+    }
     rush_device device = outlet->replaces ? result->device : outlet->device;
     return tensor_move(context, &outlet->tensor, &outlet->own, device);
 }

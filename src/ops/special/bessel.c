@@ -48,18 +48,48 @@ static double scaled_k(double order, double x) {
     return sum * step;
 }
 
+/* For x up to 2, from the series of I and the harmonic numbers. */
+static double whole_k_by_series(int order, double x) {
+    double term = 1, weight = -log(x) + M_LN2 - EULER_GAMMA, sum = 0;
+    for (int k = 0; term > DBL_EPSILON; k++) {
+        double inverse = 1.0 / (k + 1);
+        sum += order ? term * inverse * (weight + inverse / 2) : term * weight;
+        weight += inverse;
+        term *= x * x / 4 * inverse * inverse;
+    }
+    return (order ? 1 / x - x / 2 * sum : sum) * exp(x);
+}
+
+/* With u^2 = x cosh t - x, scaled_k's integrand is exp(-u^2) times a function with no exponential.
+ */
+static double scaled_whole_k(int order, double x) {
+    if (!(x > 0) || isinf(x))
+        return scaled_k(order, x);
+    if (x <= 2)
+        return whole_k_by_series(order, x);
+    const double step = 0.3125, inverse = 1 / x;
+    double weight = 1, ratio = exp(-step * step), sum = 0.5;
+    for (int k = 1; weight > DBL_EPSILON; k++) {
+        double excess = k * step * k * step * inverse;
+        weight *= ratio;
+        ratio *= exp(-2 * step * step);
+        sum += weight * (1 + order * excess) / sqrt(1 + excess / 2);
+    }
+    return sum * step * M_SQRT2 / sqrt(x);
+}
+
 double scaled_k0(double x) {
-    return scaled_k(0, x);
+    return scaled_whole_k(0, x);
 }
 
 double scaled_k1(double x) {
-    return x > 0 && x < 1e-20 ? 1 / x : scaled_k(1, x);
+    return scaled_whole_k(1, x);
 }
 
 /* The solution of y'' = x y, from its value and slope at 0. */
 static double airy_by_series(double x) {
     double even = 1 / (cbrt(9) * tgamma(2.0 / 3)), odd = -x / (cbrt(3) * tgamma(1.0 / 3)), sum = 0;
-    for (int k = 3; k < 130; k += 3) {
+    for (int k = 3; k < 130 && fabs(even) + fabs(odd) > 0x1p-60; k += 3) {
         sum += even + odd;
         even *= x * x * x / (k * (k - 1));
         odd *= x * x * x / (k * (k + 1));

@@ -10,8 +10,6 @@ static const double bernoulli[] = {1.0 / 6,       -1.0 / 30, 1.0 / 42,      -1.0
                                    -691.0 / 2730, 7.0 / 6,   -3617.0 / 510, 43867.0 / 798};
 enum { TERMS = sizeof bernoulli / sizeof *bernoulli, LARGE = 12 };
 
-static const double euler = 0.57721566490153286;
-
 double digamma(double x) {
     if (x == 0)
         return -1 / x;
@@ -27,6 +25,16 @@ double digamma(double x) {
     return sum + log(x) - 0.5 / x;
 }
 
+/* q^-s. The polygammas have a small whole `s`, for which pow would take most of their time. */
+static double inverse_power(double q, double s) {
+    if (!(s <= 16 && s == (int)s))
+        return pow(q, -s);
+    double power = 1, factor = 1 / q;
+    for (int n = (int)s; n; n >>= 1, factor *= factor)
+        power *= n & 1 ? factor : 1;
+    return power;
+}
+
 double zeta(double s, double q) {
     if (s <= 1)
         return s == 1 ? INFINITY : NAN;
@@ -38,14 +46,15 @@ double zeta(double s, double q) {
     }
     /* Euler and Maclaurin's formula, for what is left after the first terms. */
     double sum = 0;
-    for (int k = 0; k < LARGE; k++)
-        sum += pow(q++, -s);
-    double term = pow(q, -s);
-    sum += pow(q, 1 - s) / (s - 1) + term / 2;
+    for (int k = 0; k < LARGE && (s > 3 || q < LARGE); k++)
+        sum += inverse_power(q++, s);
+    double term = inverse_power(q, s);
+    sum += inverse_power(q, s - 1) / (s - 1) + term / 2;
     term *= s / q / 2;
+    double inverse = 1 / q;
     for (int k = 1; k <= TERMS && term > 0; k++) {
         sum += bernoulli[k - 1] * term;
-        term *= (s + 2 * k - 1) / q * (s + 2 * k) / q / ((2 * k + 1) * (2 * k + 2));
+        term *= (s + 2 * k - 1) * inverse * (s + 2 * k) * inverse / ((2 * k + 1) * (2 * k + 2));
     }
     return sum;
 }
@@ -100,7 +109,7 @@ static double upper_by_fraction(double a, double x) {
 
 /* For an `a` so small that 1 - P would have few digits left, and x below 2. */
 static double upper_near_zero(double a, double x) {
-    double log_factorial = a < 1e-6 ? a * (M_PI * M_PI / 12 * a - euler) : log_gamma(1 + a);
+    double log_factorial = a < 1e-6 ? a * (M_PI * M_PI / 12 * a - EULER_GAMMA) : log_gamma(1 + a);
     double exponent = a * log(x) - log_factorial, term = 1, sum = 0;
     for (int k = 1; k < 30; k++) {
         term *= -x / k;

@@ -6,6 +6,8 @@
 
 /* ---- gamma.c ---- */
 
+#define EULER_GAMMA 0.57721566490153286
+
 double digamma(double x);
 /* Hurwitz's: the sum of (q + k)^-s. */
 double zeta(double s, double q);

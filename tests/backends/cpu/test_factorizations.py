@@ -28,6 +28,32 @@ def test_factors_over_remainders_and_batches(batch, n):
     assert explain(program)["refusals"] == []
 
 
+@pytest.mark.parametrize(("batch", "n"), [(2, 1), (300, 3), (2, 9), (2, 43)])
+def test_spectra_give_back_their_matrices(batch, n):
+    """Signs are not promised, so the vectors are judged by what they make."""
+
+    def singular(x):
+        u, s, vh = linalg.svd(x, full_matrices=False)
+        return s, linalg.svdvals(x), u * s[:, None] @ vh, u.mT @ u, vh @ vh.mT
+
+    def model(a, x):
+        values, vectors = linalg.eigh(a)
+        symmetric = values, linalg.eigvalsh(a, "U"), vectors * values[:, None] @ vectors.mT
+        return symmetric, singular(x), singular(x.mT * 1e200), singular(x[:, :, :1] @ x[:, :1])
+
+    program = check(model, randn(batch, n, n), randn(batch, n, n + 2), threads=2)
+    assert explain(program)["refusals"] == []
+
+
+def test_only_the_triangle_that_is_read_must_be_finite():
+    a = randn(3, 3)
+    a[0, 2] = torch.nan
+    check(lambda a: linalg.eigvalsh(a), a)
+    for program in programs(export(lambda a: linalg.eigvalsh(a), a)):
+        with pytest.raises(rushlight.Error, match="holds a NaN or an infinity"):
+            program(a.T)
+
+
 def test_failures_are_found_where_lapack_finds_them():
     a = randn(12, 12)
     a[:, 10] = 0

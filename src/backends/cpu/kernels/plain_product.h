@@ -3,6 +3,8 @@
 
 #include "backends/cpu/kernels/dispatch.h"
 
+enum { PLAIN_DEPTH = 128 }; /* of a panel that stays in L1 */
+
 /* to += a @ panel. Strides are in elements, and integers wrap around. */
 typedef struct PanelProduct {
     void *to;

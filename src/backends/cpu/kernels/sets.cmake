@@ -1,6 +1,7 @@
 # What each instruction set compiles, besides the files in the folder of its name, and how.
 # The first set of each vector width has every portable kernel.
-set(portable *.c elementwise/*.c float/*.c int8/*.c select/*.c image/*.c complex/*.c reduce/*.c)
+set(portable *.c elementwise/*.c float/*.c int8/*.c select/*.c image/*.c complex/*.c reduce/*.c
+  doubles/*.c)
 
 set(scalar_files ${portable})
 

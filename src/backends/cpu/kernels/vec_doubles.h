@@ -22,6 +22,20 @@ typedef uint64_t DoubleBits __attribute__((vector_size(4 * LANES)));
 #define EVEN_LANES 0, 2, 4, 6
 #endif
 
+/* Runs a statement for the vector at each `i` of a row, of which `left` elements remain. Whole ones
+ * have a loop of their own. */
+#define EACH_DOUBLES(length, ...)                                                                  \
+    do {                                                                                           \
+        int64_t i = 0;                                                                             \
+        for (const int64_t left = DOUBLE_LANES; i + left <= (length); i += left) {                 \
+            __VA_ARGS__;                                                                           \
+        }                                                                                          \
+        const int64_t left = (length)-i;                                                           \
+        if (left > 0 && left < DOUBLE_LANES) {                                                     \
+            __VA_ARGS__;                                                                           \
+        }                                                                                          \
+    } while (0)
+
 /* The first half of the lanes, or the second. */
 INLINE Doubles doubles_from_half(Vec x, int half) {
     typedef double Both __attribute__((vector_size(8 * LANES)));
@@ -36,6 +50,27 @@ INLINE Vec vec_from_doubles(Doubles low, Doubles high) {
 
 INLINE Doubles doubles_load(const void *from) {
     return (Doubles)ints_load(from);
+}
+
+/* The first `count` lanes, or all of them. The others load as zero. */
+INLINE Doubles doubles_load_some(const double *from, int64_t count) {
+    return count >= DOUBLE_LANES ? doubles_load(from)
+                                 : (Doubles)vec_load_part((const float *)from, 2 * count);
+}
+
+/* Through a copy, since a store of floats may not alias doubles. */
+INLINE void doubles_store_some(double *to, Doubles x, int64_t count) {
+    double lanes[DOUBLE_LANES];
+    ints_store(count >= DOUBLE_LANES ? to : lanes, (VecInt)x);
+    for (int64_t i = 0; count < DOUBLE_LANES && i < DOUBLE_LANES; i++)
+        if (i < count)
+            to[i] = lanes[i];
+}
+
+INLINE double doubles_sum(Doubles x) {
+    double sum = x[0];
+    UNROLL for (int i = 1; i < DOUBLE_LANES; i++) sum += x[i];
+    return sum;
 }
 
 INLINE Doubles doubles_splat(double x) {

@@ -24,6 +24,15 @@
     X(scatter, PLAIN, scatter) \
     X(iota, PLAIN, iota) \
     X(check, PLAIN, check) \
+    /* doubles/ */ \
+    X(softmax, PLAIN, double_softmax) \
+    X(layer_norm, PLAIN, double_layer_norm) \
+    X(group_norm, PLAIN, double_group_norm) \
+    X(attention, PLAIN, double_attention) \
+    X(conv, PLAIN, double_conv) \
+    X(conv_transpose, PLAIN, double_conv) \
+    X(pool, PLAIN, double_pool) \
+    X(adaptive_pool, PLAIN, double_pool) \
     /* float/ */ \
     X(unary, PLAIN, elementwise) \
     X(binary, PLAIN, elementwise) \

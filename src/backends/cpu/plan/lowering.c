@@ -10,10 +10,18 @@ bool decline(Reason *reason, const char *format, ...) {
     return false;
 }
 
-bool accept_f32(const Node *node, Reason *reason) {
+static bool accept_dtype(const Node *node, Dtype wanted, Reason *reason) {
     Dtype dtype = node->inputs[0]->dtype;
-    return dtype == RUSH_F32 ||
+    return dtype == wanted ||
            decline(reason, "no kernel for %s of %s", node->op_name, rush_dtype_name(dtype));
+}
+
+bool accept_f32(const Node *node, Reason *reason) {
+    return accept_dtype(node, RUSH_F32, reason);
+}
+
+bool accept_f64(const Node *node, Reason *reason) {
+    return accept_dtype(node, RUSH_F64, reason);
 }
 
 bool accept_move(const Node *node, size_t count, Reason *reason) {

@@ -12,8 +12,9 @@ typedef struct Reason {
 /* Writes the reason and returns false. */
 bool decline(Reason *reason, const char *format, ...) PRINTF(2);
 
-/* For Lowering.accept: true if the first operand is float32. */
+/* For Lowering.accept: true if the first operand has that type. */
 bool accept_f32(const Node *node, Reason *reason);
+bool accept_f64(const Node *node, Reason *reason);
 /* True if the first `count` operands are stored as the output is, so that bytes can be copied. */
 bool accept_move(const Node *node, size_t count, Reason *reason);
 

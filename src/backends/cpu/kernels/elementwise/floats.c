@@ -45,6 +45,16 @@ INLINE Vec relu6_of_plus3(Vec x) {
     X(max, vec_maximum(a, b))                                                                      \
     X(min, vec_minimum(a, b))
 
+/* What a chain makes of two rows. The bounds of `between` are not NaN. */
+#define VECTOR_FUSED(X)                                                                            \
+    X(between, 3, vec_clamp(a, b, c))                                                              \
+    X(select_eq, 4, vec_select(a == b, c, d))                                                      \
+    X(select_ne, 4, vec_select(a != b, c, d))                                                      \
+    X(select_lt, 4, vec_select(a < b, c, d))                                                       \
+    X(select_le, 4, vec_select(a <= b, c, d))                                                      \
+    X(select_gt, 4, vec_select(a > b, c, d))                                                       \
+    X(select_ge, 4, vec_select(a >= b, c, d))
+
 #define TESTS(X)                                                                                   \
     COMPARISONS(X, float, float)                                                                   \
     X(float, float, isnan, uint8_t, 1, a != a)                                                     \
@@ -97,15 +107,38 @@ VECTOR_UNARY(DEFINE_VECTOR_UNARY)
     }
 VECTOR_BINARY(DEFINE_VECTOR_BINARY)
 
+/* `result` is an expression in a, b, c and d. */
+#define DEFINE_FUSED(name, arity, result)                                                          \
+    INLINE Vec name##_of(Vec a, Vec b, Vec c, __attribute__((unused)) Vec d) {                     \
+        return result;                                                                             \
+    }                                                                                              \
+    static void float_##name(void *to, const void *const *operands, int64_t count) {               \
+        const float *a = operands[0], *b = operands[1], *c = operands[2],                          \
+                    *d = operands[(arity) == 4 ? 3 : 0];                                           \
+        assert(are_same_or_apart(to, a, count));                                                   \
+        int64_t i = 0;                                                                             \
+        _Pragma("GCC unroll 2") for (; i + LANES <= count; i += LANES)                             \
+            vec_store((float *)to + i, name##_of(vec_load(a + i), vec_load(b + i),                 \
+                                                 vec_load(c + i), vec_load(d + i)));               \
+        int64_t part = count - i;                                                                  \
+        if (part)                                                                                  \
+            vec_store_part((float *)to + i,                                                        \
+                           name##_of(vec_load_part(a + i, part), vec_load_part(b + i, part),       \
+                                     vec_load_part(c + i, part), vec_load_part(d + i, part)),      \
+                           part);                                                                  \
+    }
+VECTOR_FUSED(DEFINE_FUSED)
+
 TESTS(DEFINE_KIND)
 DEFINE_SELECT(float, float)
 
 #define UNARY_ROW(name, result) {#name, NULL, float_##name},
-#define BINARY_ROW(name, result) {#name, float_##name, NULL},
+#define BINARY_ROW(name, ...) {#name, float_##name, NULL},
 
 /* clang-format off */
 static const NamedRow rows[] = {
-    VECTOR_BINARY(BINARY_ROW) VECTOR_UNARY(UNARY_ROW) TESTS(KIND_ROW) BINARY_ROW(select, ) {0},
+    VECTOR_BINARY(BINARY_ROW) VECTOR_UNARY(UNARY_ROW) TESTS(KIND_ROW) VECTOR_FUSED(BINARY_ROW)
+    BINARY_ROW(select, ) {0},
 };
 /* clang-format on */
 

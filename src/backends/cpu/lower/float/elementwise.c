@@ -10,11 +10,14 @@
 #include "ops/element.h"
 #include "ops/kernel.h"
 
+#include <stdio.h>
+
 enum {
     TILE = 512,      /* elements, or more if they are narrow */
     SHORT_CHAIN = 4, /* one with no more registers than this has room for twice the tile */
     MAX_NODES = 16,
     MAX_PORTS = 12,
+    MAX_OPERANDS = 4,
     /* A node casts three operands twice at most, takes two rows, and casts its result twice. */
     MAX_INSTRUCTIONS = 10 * MAX_NODES + MAX_PORTS,
     MAX_REGISTERS = MAX_PORTS + MAX_INSTRUCTIONS,
@@ -83,6 +86,9 @@ static Status prepare_elementwise(Loader *loader, const Node *node, const void *
     RowFormula formula = {.dtype = operand_dtype(node)};
     if (node->op == &op_select) {
         formula_add(&formula, isa, "select", 1, 3);
+    } else if (node->op == &op_clamp && node->inputs[1] && node->inputs[2] &&
+               clamp_bounds(node, &(float){0}, &(float){0})) {
+        formula_add(&formula, isa, "between", 1, 3);
     } else if (node->op == &op_clamp) {
         if (node->inputs[1])
             formula_add(&formula, isa, "max", 1, 2);
@@ -156,7 +162,7 @@ typedef struct Port {
 
 typedef struct Instruction {
     Operation operation;
-    uint8_t to, operands[3];
+    uint8_t to, operands[MAX_OPERANDS];
 } Instruction;
 
 typedef struct Chain {
@@ -222,7 +228,7 @@ static void chain_task(const void *args, const Worker *w) {
         for (int k = 0; k < c->instruction_count; k++) {
             const Instruction *in = &c->instructions[k];
             const void *operands[] = {registers[in->operands[0]], registers[in->operands[1]],
-                                      registers[in->operands[2]]};
+                                      registers[in->operands[2]], registers[in->operands[3]]};
             operate(&in->operation, registers[in->to], operands, tile.rows * tile.columns);
         }
     }
@@ -331,10 +337,11 @@ static void make_room(ChainBuilder *b, Dtype dtype) {
     b->widest = rush_dtype_size(dtype) > b->widest ? rush_dtype_size(dtype) : b->widest;
 }
 
-static uint8_t emit(ChainBuilder *b, Operation operation, const uint8_t operands[3]) {
+static uint8_t emit(ChainBuilder *b, Operation operation, const uint8_t operands[MAX_OPERANDS]) {
     Instruction *in = &b->chain.instructions[b->chain.instruction_count++];
-    *in = (Instruction){
-        operation, (uint8_t)b->chain.register_count++, {operands[0], operands[1], operands[2]}};
+    *in = (Instruction){operation,
+                        (uint8_t)b->chain.register_count++,
+                        {operands[0], operands[1], operands[2], operands[3]}};
     b->scalar_count += operation.unary || operation.binary;
     return in->to;
 }
@@ -348,7 +355,8 @@ static uint8_t emit_cast(ChainBuilder *b, uint8_t at, Dtype from, Dtype to) {
             next = RUSH_F32;
         if (!cast_find(isa, from, next))
             next = RUSH_I32;
-        at = emit(b, (Operation){.row.function = cast_find(isa, from, next)}, (uint8_t[3]){at});
+        at = emit(b, (Operation){.row.function = cast_find(isa, from, next)},
+                  (uint8_t[MAX_OPERANDS]){at});
         make_room(b, next);
         from = next;
     } while (from != to);
@@ -386,17 +394,51 @@ static void emit_input(ChainBuilder *b, uint8_t port) {
              input->dtype == RUSH_BOOL ? emit_cast(b, port, RUSH_BOOL, RUSH_BOOL) : port);
 }
 
-static void emit_node(ChainBuilder *b, const Node *node) {
-    const RowFormula *formula = plan_prepared(b->p, node);
-    const Value *result = node->outputs[0];
+/* The row that makes a select's comparison too, if that is of floats and in this chain. */
+static const NamedRow *comparing_select(const ChainBuilder *b, const Node *node) {
+    const Node *test = node->op == &op_select ? node->inputs[0]->producer : NULL;
+    if (!test || test->op != &op_binary || !computes(b, node->inputs[0]) ||
+        operand_dtype(test) != RUSH_F32 || operand_dtype(node) != RUSH_F32)
+        return NULL;
+    char kind[32];
+    (void)snprintf(kind, sizeof kind, "select_%s", rush_attr_text(test, "kind"));
+    return row_find(plan_isa(b->p), RUSH_F32, kind);
+}
+
+/* A cast to 16 bits rounds by itself. */
+static const Value *first_operand(const ChainBuilder *b, const Node *node) {
+    const Value *x = node->inputs[0];
+    bool rounds_again = node->op == &op_convert && computes(b, x) &&
+                        node_rounds_to(x->producer) == node->outputs[0]->dtype;
+    return rounds_again ? x->producer->inputs[0] : x;
+}
+
+static uint8_t emit_rows(ChainBuilder *b, const Node *node, const RowFormula *formula) {
     Dtype dtype = formula->dtype;
-    uint8_t at = register_as(b, node->inputs[0], node->op == &op_select ? RUSH_BOOL : dtype);
+    const NamedRow *row = comparing_select(b, node);
+    if (row) {
+        Value *const *compared = node->inputs[0]->producer->inputs;
+        const Value *values[] = {compared[0], compared[1], node->inputs[1], node->inputs[2]};
+        uint8_t operands[MAX_OPERANDS];
+        for (int i = 0; i < MAX_OPERANDS; i++)
+            operands[i] = register_as(b, values[i], dtype);
+        return emit(b, (Operation){.row = *row}, operands);
+    }
+    uint8_t at = register_as(b, first_operand(b, node), node->op == &op_select ? RUSH_BOOL : dtype);
     for (int i = 0; i < formula->count; i++) {
-        uint8_t operands[3] = {at};
+        uint8_t operands[MAX_OPERANDS] = {at};
         for (size_t j = formula->rows[i].first, k = 1; j < formula->rows[i].end; j++)
             operands[k++] = register_as(b, node->inputs[j], dtype);
         at = emit(b, formula->rows[i].operation, operands);
     }
+    return at;
+}
+
+static void emit_node(ChainBuilder *b, const Node *node) {
+    const RowFormula *formula = plan_prepared(b->p, node);
+    const Value *result = node->outputs[0];
+    Dtype dtype = formula->dtype;
+    uint8_t at = emit_rows(b, node, formula);
     if (formula->count && result->dtype == RUSH_BOOL && operand_dtype(node) != RUSH_BOOL)
         dtype = RUSH_BOOL; /* it was a test */
 
@@ -407,6 +449,41 @@ static void emit_node(ChainBuilder *b, const Node *node) {
     if (port >= 0)
         at = b->chain.instructions[b->chain.instruction_count - 1].to = (uint8_t)port;
     remember(b, result, result->dtype, at);
+}
+
+/* Drops the instructions whose results nothing reads, and lets the others share registers, so that
+ * a tile's few stay in L1. No instruction writes a register that it reads. */
+static void allocate_registers(Chain *c) {
+    int last_read[MAX_REGISTERS], kept = 0;
+    for (int r = 0; r < c->register_count; r++)
+        last_read[r] = r < c->port_count ? MAX_INSTRUCTIONS : -1;
+    for (int k = c->instruction_count - 1; k >= 0; k--)
+        for (int i = 0; last_read[c->instructions[k].to] >= 0 && i < MAX_OPERANDS; i++)
+            if (last_read[c->instructions[k].operands[i]] < 0)
+                last_read[c->instructions[k].operands[i]] = k;
+    uint8_t names[MAX_REGISTERS] = {0};
+    int busy_until[MAX_REGISTERS];
+    c->register_count = c->port_count;
+    for (int r = 0; r < c->port_count; r++)
+        names[r] = (uint8_t)r;
+    for (int k = 0; k < c->instruction_count; k++) {
+        Instruction in = c->instructions[k];
+        if (last_read[in.to] < 0)
+            continue;
+        if (in.to >= c->port_count) {
+            int r = c->port_count;
+            while (r < c->register_count && busy_until[r] >= k)
+                r++;
+            c->register_count += r == c->register_count;
+            busy_until[r] = last_read[in.to];
+            names[in.to] = (uint8_t)r;
+        }
+        in.to = names[in.to];
+        for (int i = 0; i < MAX_OPERANDS; i++)
+            in.operands[i] = names[in.operands[i]];
+        c->instructions[kept++] = in;
+    }
+    c->instruction_count = kept;
 }
 
 static bool is_broadcast(const Strided *where, const Value *value) {
@@ -471,13 +548,15 @@ static void lower_elementwise(Planner *p, const Node *node) {
         emit_input(&b, port);
     for (int i = 0; i < b.node_count; i++)
         emit_node(&b, b.nodes[i]);
+    allocate_registers(&b.chain);
     cut_into_tiles(&b);
     const Tiling *t = &b.chain.tiling;
     int64_t elements = t->rows * t->columns;
     Step step = {.name = "elementwise",
                  .task = chain_task,
                  .units = t->count,
-                 .cycles = (elements * (int64_t)b.widest / 16 + 20) * b.chain.register_count / 2 +
+                 .cycles = (elements * (int64_t)b.widest / 16 + 20) *
+                               (b.chain.port_count + b.chain.instruction_count) / 2 +
                            elements * b.scalar_count * SCALAR_CYCLES,
                  .scratch_bytes = (size_t)b.chain.register_count * b.chain.register_bytes};
     plan_step(p, step, &b.chain,

@@ -6,7 +6,7 @@
 #include "backends/cpu/lower/lowerings.h"
 #include "backends/cpu/plan/loop.h"
 
-enum { PANEL_DEPTH = 128, UNIT_ROWS = 192, FEW = 4 };
+enum { UNIT_ROWS = 192, FEW = 4 };
 
 typedef struct PlainMatmul {
     PlainProduct kernels;
@@ -61,10 +61,10 @@ static void plain_matmul_task(const void *args, const Worker *w) {
             continue;
         }
         if (p.columns < s->panel_width) /* stray subnormals would be slow */
-            memset(w->scratch, 0, (size_t)(min_int(s->depth, PANEL_DEPTH) * s->panel_width * size));
-        for (int64_t k = 0; k < s->depth; k += PANEL_DEPTH) {
+            memset(w->scratch, 0, (size_t)(min_int(s->depth, PLAIN_DEPTH) * s->panel_width * size));
+        for (int64_t k = 0; k < s->depth; k += PLAIN_DEPTH) {
             p.a = a + k * a_size;
-            p.depth = min_int(PANEL_DEPTH, s->depth - k);
+            p.depth = min_int(PLAIN_DEPTH, s->depth - k);
             s->copy(w->scratch, (int64_t[]){s->panel_width, 1}, b + k * b_strides[0] * size,
                     b_strides, p.depth, p.columns, (size_t)size);
             if (s->make_quads)
@@ -181,7 +181,7 @@ static void plain_matmul_lower(Planner *p, const Node *node) {
                            min_int(columns, s.panel_width));
     Step step = {"plain matmul", plain_matmul_task, s.tiling.count,
                  (s.tiling.rows + 8) * s.tiling.columns * s.depth / 8 + 50,
-                 .scratch_bytes = (size_t)(PANEL_DEPTH * kernels->panel_bytes)};
+                 .scratch_bytes = (size_t)(PLAIN_DEPTH * kernels->panel_bytes)};
     plan_step(p, step, &s, sizeof s);
 }
 

@@ -1,15 +1,7 @@
 /* The kinds of `linalg` that `cpu` runs, on one real matrix of each operand. */
 #pragma once
 
-#include "backends/cpu/kernels/float/elimination.h"
-
-/* All are row-major. The results, and the scratch, start with anything in them. */
-typedef struct Factoring {
-    const EliminationKernels *kernels;
-    DoubleMatrix in[3], out[3];
-    double *scratch; /* a row of the first result, or for `exp` all of it */
-    bool option;     /* as in the reference kernels: the reverse order, or the upper triangle */
-} Factoring;
+#include "backends/cpu/lower/linalg/matrices.h"
 
 void factor_lu(const Factoring *f);
 /* The pivots must be in range. */
@@ -19,3 +11,9 @@ void factor_solve(const Factoring *f);
 void factor_qr(const Factoring *f);
 void factor_reflect(const Factoring *f);
 void factor_exp(const Factoring *f);
+
+/* What these two read must be finite. Their values are NaN if the iteration does not converge. */
+void factor_eigh(const Factoring *f);
+void factor_svd(const Factoring *f);
+/* In doubles. */
+int64_t spectrum_scratch(DoubleMatrix a);

@@ -4,6 +4,8 @@
 #include "backends/cpu/plan/lowering.h"
 #include "ops/rules.h"
 
+#include <math.h>
+
 static const struct FactoringKind {
     const char *name;
     void (*run)(const Factoring *f);
@@ -19,6 +21,10 @@ static const struct FactoringKind {
     {"reflect", factor_reflect, false},
     {"unreflect", factor_reflect, true},
     {"exp", factor_exp, false},
+    {"svd", factor_svd, true},
+    {"svdvals", factor_svd, false},
+    {"eigh", factor_eigh, true},
+    {"eigvalsh", factor_eigh, false},
 };
 
 typedef struct FactoringStep {
@@ -28,7 +34,7 @@ typedef struct FactoringStep {
     size_t inputs, outputs;
     Strided in[3];
     Ref out[3];
-    int64_t pivots; /* in all, of an exchange */
+    int64_t elements; /* of the first operand, in all */
 } FactoringStep;
 
 static void factoring_task(const void *args, const Worker *w) {
@@ -46,8 +52,32 @@ static void factoring_task(const void *args, const Worker *w) {
     }
 }
 
+static bool is_spectral(const FactoringStep *s) {
+    return s->run == factor_svd || s->run == factor_eigh;
+}
+
+/* Of a symmetric matrix, only the lower triangle counts. */
+static Status check_finite(const FactoringStep *s, const double *x) {
+    const DoubleMatrix *a = &s->first.in[0];
+    for (int64_t row = 0; row * a->columns < s->elements; row++, x += a->columns)
+        for (int64_t j = 0, end = s->run == factor_eigh ? row % a->rows + 1 : a->columns; j < end;
+             j++)
+            REQUIRE(isfinite(x[j]), "the matrix holds a NaN or an infinity");
+    return NULL;
+}
+
+static Status check_convergence(const void *args, const Worker *w) {
+    const FactoringStep *s = args;
+    const double *values = ref_data(w, s->out[0]);
+    for (int64_t i = 0; i < ELEMENTS(&s->batch); i++)
+        REQUIRE(!isnan(values[i * s->first.out[0].rows]), "the iteration does not converge");
+    return NULL;
+}
+
 static Status check_operand_values(const void *args, const Worker *w) {
     const FactoringStep *s = args;
+    if (is_spectral(s))
+        return check_finite(s, ref_data(w, s->in[0].at));
     const DoubleMatrix *in = s->first.in;
     if (s->run == factor_reflect)
         REQUIRE(in[1].rows <= min_int(in[0].rows, in[0].columns),
@@ -56,7 +86,7 @@ static Status check_operand_values(const void *args, const Worker *w) {
         return NULL;
     REQUIRE(in[0].rows <= in[1].rows, "there are more pivots than rows");
     const double *pivots = ref_data(w, s->in[0].at);
-    for (int64_t i = 0; i < s->pivots; i++)
+    for (int64_t i = 0; i < s->elements; i++)
         REQUIRE(pivots[i] >= 1 && pivots[i] <= (double)in[1].rows,
                 "the pivot %g is not from 1 to %" PRId64, pivots[i], in[1].rows);
     return NULL;
@@ -83,7 +113,7 @@ static void lower_linalg(Planner *p, const Node *node) {
         .batch = loop_over(y->shape, y->rank - 2),
         .inputs = node->input_count,
         .outputs = node->output_count,
-        .pivots = ELEMENTS(node->inputs[0]),
+        .elements = ELEMENTS(node->inputs[0]),
     };
     for (size_t k = 0; k < s.inputs; k++) {
         const Value *x = node->inputs[k];
@@ -96,6 +126,11 @@ static void lower_linalg(Planner *p, const Node *node) {
     }
     DoubleMatrix result = s.first.out[0];
     int64_t scratch = !result.rows ? 0 : result.columns * (s.run == factor_exp ? result.rows : 1);
+    if (is_spectral(&s)) {
+        result = s.first.in[0];
+        scratch = spectrum_scratch(result);
+    }
+    plan_join_steps(p, "linalg");
     Step step = {"linalg",
                  factoring_task,
                  ELEMENTS(&s.batch),
@@ -103,6 +138,8 @@ static void lower_linalg(Planner *p, const Node *node) {
                  .scratch_bytes = (size_t)scratch * sizeof(double),
                  .check = check_operand_values};
     plan_step(p, step, &s, sizeof s);
+    if (is_spectral(&s))
+        plan_step(p, (Step){.check = check_convergence}, &s, sizeof s);
 }
 
 const Lowering lowering_linalg = {.accept = accept_linalg, .lower = lower_linalg};

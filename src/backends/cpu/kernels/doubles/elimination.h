@@ -15,6 +15,10 @@ typedef struct EliminationKernels {
     void (*add_product)(const DoubleMatrix *to, double factor, const DoubleMatrix *a,
                         const DoubleMatrix *b);
     void (*divide)(double *x, int64_t count, double divisor);
+    /* (x, y) = (c x + s y, c y - s x) */
+    void (*rotate)(double *x, double *y, int64_t count, double c, double s);
+    /* m -= tau m v v', where `m` has contiguous rows and does not overlap `v`. */
+    void (*reflect_rows)(const DoubleMatrix *m, const double *v, double tau);
 } EliminationKernels;
 
 ISA_DECLARE(EliminationKernels, elimination_kernels);

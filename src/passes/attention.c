@@ -88,39 +88,134 @@ static Value *scores_of(const Value *weights, bool *guarded) {
     return *guarded || matches_in(weights->dtype, weights, softmax) ? scores : NULL;
 }
 
+/* What lies between the product of the queries and keys and the softmax. */
+enum { MOST_SCORE_STEPS = 6 };
+typedef struct ScorePath {
+    Value *product, *q, *k;
+    double scale;
+    Value *gains; /* NULL, or a constant factor for each head */
+    int count, addend_count;
+    /* From the product on: reshapes, and sums with the addend beside each. */
+    const Node *steps[MOST_SCORE_STEPS];
+    Value *addends[MOST_SCORE_STEPS];
+} ScorePath;
+
+static bool is_gain_on_rows(const Value *value) {
+    return value->rank > 0 && value->rank <= 4 && value->shape[value->rank - 1] == 1 &&
+           is_finite_constant(value);
+}
+
+static bool is_scaled_product(Value *value, ScorePath *path) {
+    ScorePath found = {.scale = 1};
+    Value *plain = NULL;
+    value = unscaled(value, &found.scale);
+    if (matches(value, PRODUCT_OF(ANY(&plain), ANY_THAT(is_gain_on_rows, &found.gains))))
+        value = unscaled(plain, &found.scale);
+    const Term *q_by_k = NAMED(&found.product, NODE(matmul, ANY(&found.q), ANY(&found.k), NULL));
+    if (!matches(value, q_by_k) || found.product->use_count != 1)
+        return false;
+    *path = found;
+    return true;
+}
+
+static bool find_path(Value *scores, int most_steps, ScorePath *path) {
+    if (is_scaled_product(scores, path))
+        return true;
+    const Node *node = scores->producer;
+    int sides =
+        node_is_kind(node, &op_binary, "add") ? 2 : produced_by(scores, &op_reshape) != NULL;
+    for (int i = 0; most_steps && i < sides; i++) {
+        if (!find_path(node->inputs[i], most_steps - 1, path))
+            continue;
+        Value *addend = sides == 2 ? node->inputs[!i] : NULL;
+        path->steps[path->count] = node;
+        path->addends[path->count++] = addend;
+        path->addend_count += addend != NULL;
+        return true;
+    }
+    return false;
+}
+
+/* Without the guard, a row that is masked whole gives NaN, and attention would give zeros. */
+static bool hides_no_row(const ScorePath *path) {
+    double reach = 0;
+    for (int i = 0; i < path->count; i++) {
+        const Value *addend = path->addends[i];
+        if (addend && !is_finite_constant(addend))
+            return false;
+        double largest = 0;
+        for (int64_t j = 0, count = addend ? ELEMENTS(addend) : 0; j < count; j++)
+            largest = fmax(largest, fabs(load_real(addend->data, addend->dtype, j)));
+        reach += largest;
+    }
+    return path->addend_count < 2 || reach <= FLT_MAX;
+}
+
+/* Whether attention can take the path's steps as one mask. Several, as in a shifted window, are
+ * taken again without the product, so they must end where they began. */
+static bool makes_one_mask(const ScorePath *path, Value *scores, const Value *v) {
+    if (path->count == 0)
+        return true;
+    bool same = path->addends[0] != NULL, reshaped = false;
+    for (int i = 0; same && i < path->count; i++) {
+        reshaped = reshaped || !path->addends[i];
+        same = reshaped || only_broadcasts(path->addends[i], path->q, v);
+    }
+    for (int axis = 0; same && reshaped && axis < 4; axis++)
+        same = same_size(scores, axis, path->product, axis);
+    return same;
+}
+
+static Value *build_mask(Builder *b, const ScorePath *path, Value *q, Value *k) {
+    Value *mask = path->addends[0];
+    bool is_whole = false;
+    for (int i = 1; i < path->count; i++) {
+        if (path->addends[i]) {
+            mask = build_binary(b, "add", mask, path->addends[i]);
+            continue;
+        }
+        if (!is_whole)
+            mask = build_expand(
+                b, mask,
+                (Size[]){size_of(b, q, 0), size_of(b, q, 1), size_of(b, q, 2), size_of(b, k, 2)},
+                4);
+        is_whole = true;
+        mask = build_again(b, path->steps[i], IN(mask));
+    }
+    return plainest_mask(mask);
+}
+
 /* The pattern ends in the matmul by the values. */
 bool recover_attention(Rewriter *r, Node *node) {
     if (node->op != &op_matmul || node->inputs[2] || node->inputs[0]->use_count != 1)
         return true;
     bool guarded;
     Value *scores = scores_of(node->inputs[0], &guarded), *v = node->inputs[1];
-    Value *unmasked = NULL, *mask = NULL, *product = NULL, *q = NULL, *k = NULL;
     /* Attention does not round its scores. Where PyTorch rounds them to 16 bits, large ones move by
      * enough to change its answer. */
     if (!scores || dtype_is_half(scores->dtype))
         return true;
-    if (!matches(scores, BINARY("add", ANY(&unmasked), ANY(&mask))))
-        unmasked = scores;
-    double scale = 1;
-    const Term *q_by_k = NAMED(&product, NODE(matmul, ANY(&q), ANY(&k), NULL));
-    if (!matches(unscaled(unmasked, &scale), q_by_k) || product->use_count != 1)
+    /* An NPU would be left to add up constants on every call. */
+    const Placement *placement = r->user;
+    ScorePath path;
+    if (!find_path(scores, placement->backends[0]->flags & RUSH_OPAQUE ? 1 : MOST_SCORE_STEPS,
+                   &path))
         return true;
-    q = unscaled(q, &scale);
-    k = unscaled(k, &scale);
-    if (!same_batch(q, k) || !same_batch(q, v) || (mask && !only_broadcasts(mask, q, v)))
-        return true;
-    /* Without the guard, a row that is masked whole gives NaN, and attention would give zeros. */
-    if (mask && !guarded && !is_finite_constant(mask))
+    Value *q = unscaled(path.q, &path.scale), *k = unscaled(path.k, &path.scale);
+    if (!same_batch(q, k) || !same_batch(q, v) || !makes_one_mask(&path, scores, v) ||
+        (path.gains && !only_broadcasts(path.gains, q, v)) || (!guarded && !hides_no_row(&path)))
         return true;
 
     Builder *b = &r->builder;
-    if (!rush_attr_int(product->producer, "transpose_b"))
+    if (!rush_attr_int(path.product->producer, "transpose_b"))
         k = build_transpose(b, k, 2, 3);
     if (rush_attr_int(node, "transpose_b"))
         v = build_transpose(b, v, 2, 3);
-    Value *y =
-        build(b, &op_attention, IN(q, k, build_convert(b, v, scores->dtype), plainest_mask(mask)),
-              ATTRS(A_REAL("scale", scale)));
+    if (path.gains)
+        q = build_binary(b, "mul", q, path.gains);
+    Value *y = build(b, &op_attention,
+                     IN(q, k, build_convert(b, v, scores->dtype), build_mask(b, &path, q, k)),
+                     ATTRS(A_REAL("scale", path.scale)));
     return replace(r, node->outputs[0], build_convert(b, y, node->outputs[0]->dtype));
 }
 

@@ -12,6 +12,7 @@
 #define UNRELATED 3.0F
 /* A longer softmax needs more than 32 bits of working precision to be right to 16. */
 #define FEW_SCORES 128
+enum { FEW_OUTPUTS = 8, FEW_INPUTS = 16, MANY_PIXELS = 4096 };
 
 static bool is_elementwise(const Node *node) {
     return node->op->flags & OP_ELEMENTWISE;
@@ -65,6 +66,27 @@ static bool needs_floats(const StorageChoice *storage, const Node *node) {
     return false;
 }
 
+/* A CPU spends longer encoding each window of such a layer than it would multiplying it in float.
+ */
+static bool is_narrow_and_long(const Node *node) {
+    if (node->op != &op_conv || rush_attr_int(node, "groups") != 1)
+        return false;
+    const Value *weight = node->inputs[1], *y = node->outputs[0];
+    return weight->shape[0] <= FEW_OUTPUTS && weight->shape[1] <= FEW_INPUTS &&
+           shape_elements(y->shape + 2, y->rank - 2) >= MANY_PIXELS;
+}
+
+/* Unless they are all that there is, since the user has asked for integers. */
+static void spare_narrow_layers(const StorageChoice *storage) {
+    const Graph *graph = storage->graph;
+    bool has_others = false;
+    for (size_t i = 0; i < graph->node_count; i++)
+        has_others |= storage->nodes[i].weighted && !is_narrow_and_long(graph->nodes[i]);
+    for (size_t i = 0; has_others && i < graph->node_count; i++)
+        if (is_narrow_and_long(graph->nodes[i]))
+            storage->nodes[i] = (NodeStorage){0};
+}
+
 static NodeStorage choose_for_node(const StorageChoice *storage, const Node *node) {
     const Recipe *recipe = storage->recipe;
     bool fixed = node->op->flags & (OP_NO_QUANT | OP_DYNAMIC | OP_IMPURE | OP_SIZE | OP_EFFECT);
@@ -112,6 +134,8 @@ static bool stays_in_registers(const StorageChoice *storage, const Value *value)
     if (value->use_count != 1 || !reader || !is_elementwise(reader) ||
         !(is_elementwise(producer) || producer->op->flags & OP_HEAVY))
         return false;
+    if (reader->op == &op_select && is_elementwise(producer)) /* one side of an activation */
+        return true;
     for (size_t i = 0; i < reader->input_count; i++) {
         const Value *other = reader->inputs[i];
         if (other && other->producer && other->producer->index > producer->index)
@@ -279,6 +303,8 @@ Status choose_storage(const Recipe *recipe, const Module *module, size_t method,
         return out_of_memory();
     for (size_t i = 0; i < graph->node_count; i++)
         storage->nodes[i] = choose_for_node(storage, graph->nodes[i]);
+    if (!integers_only(recipe))
+        spare_narrow_layers(storage);
     for (size_t i = 0; i < storage->method->output_count; i++)
         storage->values[graph->outputs[i]->id].needs_float = true;
     for (size_t i = graph->node_count; i-- > 0;) {

@@ -193,6 +193,13 @@ def explain(program, method=None):
     return json.loads(program.explain(method, json=True))
 
 
+def kernels(program, folder):
+    """The name of each step in its profile."""
+    program.save(folder / "model.rush")
+    profile = cli("bench", folder / "model.rush", "--profile", "--json", "--threads", 1)
+    return [step["kernel"] for step in json.loads(profile.stdout)["layers"]]
+
+
 def cli(*arguments, status=0, program="rushlight", **options):
     """Runs the command, checks its exit status unless that is None, and returns the process."""
     command = [BUILD / program, *map(str, arguments)]

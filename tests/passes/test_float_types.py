@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from support import check, explain
+import rushlight
+from support import both_forms, check, explain, export
 
 HALVES = [torch.float16, torch.bfloat16]
 halves = pytest.mark.parametrize("dtype", HALVES, ids=str)
@@ -44,7 +45,9 @@ def test_each_function_is_one_node(dtype):
         return x * x.sigmoid(), ramp / 6, x * ramp / 6, gelu(x), gelu_tanh(x), norm
 
     x = torch.linspace(-5, 5, 60, dtype=dtype).view(12, 5)
-    assert cores(check(model, x)) == {"unary": 5, "layer_norm": 1}
+    check(model, x)
+    plain = rushlight.compile(export(model, x), backend="reference")
+    assert cores(plain) == {"unary": 5, "layer_norm": 1}
 
 
 def test_a_float64_function_that_is_only_near_one_keeps_its_own_constants():
@@ -78,6 +81,23 @@ def test_attention_is_one_node(dtype):
     assert not cores(program).keys() & {"matmul", "softmax"}
 
 
+@both_forms
+def test_attention_in_shifted_windows_is_one_node(decompose):
+    """As in Swin: a factor and a bias for each head, and a mask for each window of an image."""
+    gains, bias = torch.rand(3, 1, 1) * 4, torch.randn(1, 3, 5, 5)
+    mask = -100.0 * (torch.rand(1, 2, 1, 5, 5) < 0.4)
+    lowest = torch.full((5, 5), torch.finfo(torch.float32).min).tril(1)
+
+    def model(q, k, v):
+        scores = q @ k.transpose(2, 3) * gains + bias
+        shifted = (scores.view(-1, 2, 3, 5, 5) + mask).view(-1, 3, 5, 5)
+        twice_hidden = lowest + (k @ q.transpose(2, 3) + lowest)  # NaN, where attention gives 0
+        return shifted.softmax(-1) @ v, twice_hidden.softmax(-1) @ v
+
+    found = cores(check(model, *(torch.randn(4, 3, 5, 6) for _ in "qkv"), decompose=decompose))
+    assert (found["attention"], found["softmax"]) == (1, 1)
+
+
 @halves
 def test_scores_that_are_rounded_to_16_bits_still_are(dtype):
     """The first two keys score 4096 and 4097, which neither type tells apart."""
@@ -89,7 +109,7 @@ def test_scores_that_are_rounded_to_16_bits_still_are(dtype):
 
 @every_type
 def test_scales_and_shifts_fold(dtype):
-    """In 16 bits a convolution takes any, and a linear layer those that round nothing."""
+    """In 16 bits, only those that round nothing. The batch norm is left to the kernel."""
     layers = nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), nn.Linear(4, 4, bias=False))
     layers[1].running_mean.normal_()
     layers[1].running_var.uniform_(0.5, 2)
@@ -97,7 +117,8 @@ def test_scales_and_shifts_fold(dtype):
     scale = 4 if dtype in HALVES else torch.randn(4, dtype=dtype)
     shift = torch.randn(4).to(dtype)
     x = torch.randn(2, 3, 4, 4).to(dtype)
-    assert cores(check(lambda x: layers(x) * scale + shift, x)) == {"conv": 1, "matmul": 1}
+    found = cores(check(lambda x: layers(x) * scale + shift, x))
+    assert (found["conv"], found["matmul"], found["binary"]) == (1, 1, 2 if dtype in HALVES else 0)
 
 
 @halves

@@ -8,7 +8,7 @@ from quantizing import Case, Residual, compile_in, printed_figure, quantized, sn
 from torch import nn
 
 import rushlight
-from support import cli, explain, export, programs
+from support import cli, explain, export, kernels, programs
 
 
 def linear_layers():
@@ -229,3 +229,12 @@ def test_a_query_that_attends_to_nothing_gives_zeros_on_an_npu(tmp_path):
     (got,), _ = case.run_on_integers(tmp_path, "--quantize", "int8")
     assert not got[:, :, :2].any()
     assert snr(got, case.expected) > 25
+
+
+def test_a_vocoder_gets_integers_only_where_they_pay(tmp_path):
+    layers = nn.Conv1d(32, 32, 3), nn.LeakyReLU(0.1), nn.Conv1d(32, 8, 3), nn.Conv1d(8, 8, 3)
+    model, x = nn.Sequential(*layers).eval(), torch.randn(1, 32, 4200)
+    program = rushlight.compile(export(model, x), quantize="int8", calibration=[x])
+    assert snr(program(x), model(x)) > 30
+    steps = [name for name in kernels(program, tmp_path) if "conv" in name or name == "elementwise"]
+    assert [name for name in steps if name != "int8 convert"] == ["int8 conv", "int8 conv", "conv"]

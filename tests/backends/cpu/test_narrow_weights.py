@@ -5,12 +5,12 @@ import copy
 import numpy as np
 import pytest
 import torch
-from test_products import Each, kernels
+from test_products import Each
 from torch import nn
 from torch.nn import functional as F
 
 import rushlight
-from support import assert_close, check, cli, explain, export
+from support import assert_close, check, cli, explain, export, kernels
 
 HALVES = {"f16": torch.float16, "bf16": torch.bfloat16}
 precisions = pytest.mark.parametrize("precision", HALVES)

@@ -5,12 +5,11 @@ import json
 import numpy as np
 import pytest
 import torch
-from test_products import kernels
 from torch import nn
 from torch.nn import functional as F
 
 import support
-from support import TARGETS, cli, export, programs
+from support import TARGETS, cli, export, kernels, programs
 
 on_each = pytest.mark.parametrize("target", [t for t in TARGETS if t.backend == "cpu"], ids=str)
 OUTLIERS = [300, -9999, 65535, 1e8, 1e20]

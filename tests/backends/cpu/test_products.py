@@ -1,6 +1,5 @@
 """Float convolutions, matmuls and recurrent layers, over the edges of their tiles and blocks."""
 
-import json
 import random
 
 import numpy as np
@@ -9,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from support import TARGETS, Target, assert_close, check, cli, explain, export, programs
+from support import TARGETS, Target, assert_close, check, cli, explain, export, kernels, programs
 
 # On both sides of a vector, of a panel and of two panels.
 CHANNELS = [1, 3, 4, 7, 8, 9, 15, 16, 17, 24, 33]
@@ -32,12 +31,6 @@ def check_each(cases):
     program = check(Each(functions), list(inputs))
     assert not explain(program)["refusals"]
     return program
-
-
-def kernels(program, folder):
-    program.save(folder / "model.rush")
-    profile = cli("bench", folder / "model.rush", "--profile", "--json", "--threads", 1)
-    return [step["kernel"] for step in json.loads(profile.stdout)["layers"]]
 
 
 def seeded(seed):
@@ -173,9 +166,10 @@ def test_winograd(tmp_path):
             ((1, 136, 11, 12), 40, 1),
             ((2, 24, 30, 33), 19, (2, 1)),
             ((1, 200, 8, 7), 64, 1),
+            ((1, 70, 12, 16), 60, 1),
         ]
     )
-    assert kernels(program, tmp_path).count("winograd") == 5
+    assert kernels(program, tmp_path).count("winograd") == 6
 
 
 def test_one_order_of_weights_serves_every_size():

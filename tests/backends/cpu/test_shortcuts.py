@@ -2,13 +2,13 @@
 
 import pytest
 import torch
-from test_products import check_each, conv, kernels, layer, seeded
+from test_products import check_each, conv, layer, seeded
 from torch import nn
 from torch.nn import functional as F
 
 import rushlight
 from checksums import with_data_resealed
-from support import TARGETS, assert_close, check, export
+from support import TARGETS, assert_close, check, export, kernels
 
 on_each = pytest.mark.parametrize("target", [t for t in TARGETS if t.backend == "cpu"], ids=str)
 

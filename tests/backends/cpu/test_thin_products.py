@@ -4,12 +4,12 @@ import math
 
 import pytest
 import torch
-from test_products import Each, check_each, conv, kernels, seeded
+from test_products import Each, check_each, conv, seeded
 from torch import nn
 from torch.nn import functional as F
 
 import rushlight
-from support import assert_close, check, export
+from support import assert_close, check, export, kernels
 
 
 def check_kernel(name, cases, folder):

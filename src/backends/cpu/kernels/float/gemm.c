@@ -78,11 +78,15 @@ INLINE Vec dot_products(const float *a, const void *const *b, int64_t depth, Wei
  * waits for its last term. */
 INLINE void dot_panel(Vec result[PANEL_VECS], const float *a, const void *panel, int64_t depth,
                       WeightFormat format) {
-    enum { WAYS = 8 / PANEL_VECS };
+    enum { WAYS = 8 / PANEL_VECS, AHEAD_BYTES = 2048 };
+    const int64_t size = weight_formats[format].size;
     Vec sums[WAYS][PANEL_VECS] = {0};
     int64_t k = 0;
     for (; k + WAYS <= depth; k += WAYS)
         UNROLL for (int64_t i = 0; i < WAYS; i++) UNROLL for (int64_t v = 0; v < PANEL_VECS; v++) {
+            if (v == 0 && i * PANEL * size % MEMORY_ALIGNMENT == 0)
+                __builtin_prefetch(
+                    (const void *)((uintptr_t)panel + (k + i) * PANEL * size + AHEAD_BYTES));
             Vec weights = load_weights(panel, (k + i) * PANEL + v * LANES, format);
             sums[i][v] = vec_fma(vec_splat(a[k + i]), weights, sums[i][v]);
         }
@@ -97,10 +101,12 @@ INLINE void dot_panel(Vec result[PANEL_VECS], const float *a, const void *panel,
 
 INLINE void dot_panels(const Gemm *g, WeightFormat format) {
     const GemmShape *shape = g->shape;
+    assert(g->rows <= FEW_ROWS);
+    const float *rows[FEW_ROWS];
+    gemm_find_rows(rows, g, 0, g->rows);
     for (int64_t column = 0; column < g->columns; column += PANEL)
         for (int64_t row = 0; row < g->rows; row++) {
-            const float *a =
-                g->a + axes_offset(&shape->rows, g->first_row + row) + *shape->run_offsets;
+            const float *a = rows[row] + *shape->run_offsets;
             Vec sums[PANEL_VECS];
             dot_panel(sums, a, weights_plus(g->b, format, column * shape->run_length),
                       shape->run_length, format);
@@ -147,7 +153,7 @@ INLINE void dot_columns(const Gemm *g, WeightFormat format) {
 WEIGHT_FORMATS(DEFINE_READER)
 
 #define LIST_READER(name, dtype, Element, layout, loader)                                          \
-    {(layout) == IN_PANELS ? NULL : pack_##name, (name) == F32_PANELS ? NULL : dot_##name},
+    {(layout) == IN_PANELS ? NULL : pack_##name, dot_##name},
 static const struct {
     void (*pack)(float *to, const void *b, const GemmShape *shape, int64_t depth, int64_t columns);
     void (*dot)(const Gemm *g);

@@ -56,8 +56,7 @@ static inline const void *gemm_b_plus(const GemmShape *shape, const void *b, int
 }
 
 static inline bool gemm_can_dot(const GemmShape *shape) {
-    return shape->run_count == 1 &&
-           (gemm_in_panels(shape) ? shape->format != F32_PANELS : shape->depth_stride == 1);
+    return shape->run_count == 1 && (gemm_in_panels(shape) || shape->depth_stride == 1);
 }
 
 /* The room in which the weights of a block of depth are widened. */

@@ -199,8 +199,7 @@ static void spread_inputs(const WinogradBlock *b, const ScratchOffsets *s, const
         Vec columns[IN][IN], d[IN], v[IN];
         for (int j = 0; j < IN; j++) {
             UNROLL for (int i = 0; i < IN; i++) {
-                d[i] = LANES <= 8 ? vec_load(pixels[i][j] + c) /* the channels come in eights */
-                                  : vec_load_part(pixels[i][j] + c, b->conv->inputs - c);
+                d[i] = load_lanes(pixels[i][j] + c, b->conv->inputs - c);
                 peaks[i][j] = c ? vec_max(peaks[i][j], vec_abs(d[i])) : vec_abs(d[i]);
             }
             transform_input(columns[j], d);
@@ -380,8 +379,7 @@ static void block(const WinogradBlock *b) {
     assert(b->tiles > 0 && b->layers > 0 && b->tiles * b->layers <= WINOGRAD_MAX_TILES &&
            is_aligned(b->scratch));
     assert(b->conv->kernel[DEPTH] <= WINOGRAD_MAX_PLANES);
-    assert(b->conv->kernel[HEIGHT] * b->conv->kernel[WIDTH] == TAPS && b->conv->inputs % 8 == 0 &&
-           b->depth % PANEL == 0);
+    assert(b->conv->kernel[HEIGHT] * b->conv->kernel[WIDTH] == TAPS && b->depth % PANEL == 0);
     assert(b->first_column % PANEL == 0 && b->end_column <= b->conv->outputs);
     const Conv *conv = b->conv;
     ScratchOffsets s = lay_out(conv, b->tiles, b->layers, b->depth);

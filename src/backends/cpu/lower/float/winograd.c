@@ -13,7 +13,7 @@ bool winograd_pays(const Node *node) {
             return false;
     bool slides = conv.stride[DEPTH] == 1 && conv.dilation[DEPTH] == 1;
     if (conv.kernel[DEPTH] > (slides ? WINOGRAD_MAX_PLANES : 1) || conv.groups != 1 ||
-        conv.inputs % 8)
+        conv.inputs < 8 || conv.inputs % 2)
         return false;
     /* A size that is not known yet is taken to be a modest one. */
     conv.batch = conv.batch == UNKNOWN ? 1 : conv.batch;

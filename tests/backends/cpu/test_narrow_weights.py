@@ -47,7 +47,7 @@ def layer(dtype, function, shape, weight_shape, rectified=False, **options):
 def layers(dtype):
     conv, transposed = F.conv2d, F.conv_transpose2d
     return {
-        "matmul": [layer(dtype, F.linear, (rows, 601), (35, 601)) for rows in (1, 3, 9)],
+        "matmul": [layer(dtype, F.linear, (rows, 601), (35, 601)) for rows in (1, 2, 9)],
         "strassen": [layer(dtype, F.linear, (97, 400), (160, 400))],
         "sparse": [
             layer(dtype, F.linear, (33, 200), (208, 200), rectified=True),

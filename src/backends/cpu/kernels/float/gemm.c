@@ -74,52 +74,6 @@ INLINE Vec dot_products(const float *a, const void *const *b, int64_t depth, Wei
     return vec_sums(sums);
 }
 
-/* Of a row with the columns of a panel. Neighbours in depth have sums of their own, so that none
- * waits for its last term. */
-INLINE void dot_panel(Vec result[PANEL_VECS], const float *a, const void *panel, int64_t depth,
-                      WeightFormat format) {
-    enum { WAYS = 8 / PANEL_VECS, AHEAD_BYTES = 2048 };
-    const int64_t size = weight_formats[format].size;
-    Vec sums[WAYS][PANEL_VECS] = {0};
-    int64_t k = 0;
-    for (; k + WAYS <= depth; k += WAYS)
-        UNROLL for (int64_t i = 0; i < WAYS; i++) UNROLL for (int64_t v = 0; v < PANEL_VECS; v++) {
-            if (v == 0 && i * PANEL * size % MEMORY_ALIGNMENT == 0)
-                __builtin_prefetch(
-                    (const void *)((uintptr_t)panel + (k + i) * PANEL * size + AHEAD_BYTES));
-            Vec weights = load_weights(panel, (k + i) * PANEL + v * LANES, format);
-            sums[i][v] = vec_fma(vec_splat(a[k + i]), weights, sums[i][v]);
-        }
-    UNROLL for (int64_t v = 0; v < PANEL_VECS; v++) {
-        result[v] = sums[0][v];
-        UNROLL for (int i = 1; i < WAYS; i++) result[v] += sums[i][v];
-        for (int64_t i = k; i < depth; i++)
-            result[v] = vec_fma(vec_splat(a[i]), load_weights(panel, i * PANEL + v * LANES, format),
-                                result[v]);
-    }
-}
-
-INLINE void dot_panels(const Gemm *g, WeightFormat format) {
-    const GemmShape *shape = g->shape;
-    assert(g->rows <= FEW_ROWS);
-    const float *rows[FEW_ROWS];
-    gemm_find_rows(rows, g, 0, g->rows);
-    for (int64_t column = 0; column < g->columns; column += PANEL)
-        for (int64_t row = 0; row < g->rows; row++) {
-            const float *a = rows[row] + *shape->run_offsets;
-            Vec sums[PANEL_VECS];
-            dot_panel(sums, a, weights_plus(g->b, format, column * shape->run_length),
-                      shape->run_length, format);
-            UNROLL for (int64_t v = 0, at = column; v < PANEL_VECS; v++, at += LANES) {
-                int64_t count = g->columns - at;
-                Vec bias = g->finish.bias ? load_lanes(g->finish.bias + at, count) : (Vec){0};
-                Vec sum = vec_fma(sums[v], load_gains(g->finish.gains, at, count), bias);
-                finish_store(&g->finish, g->c, row * shape->c_stride + at, sum, count);
-            }
-        }
-    finish_rows(&g->finish, g->c, shape->c_stride, g->rows, g->columns);
-}
-
 INLINE void dot_columns(const Gemm *g, WeightFormat format) {
     const GemmShape *shape = g->shape;
     for (int64_t column = 0; column < g->columns; column += LANES) {
@@ -139,21 +93,18 @@ INLINE void dot_columns(const Gemm *g, WeightFormat format) {
     finish_rows(&g->finish, g->c, shape->c_stride, g->rows, g->columns);
 }
 
-#define DEFINE_READER(name, dtype, Element, layout, loader)                                        \
+#define DEFINE_READER(name, ...)                                                                   \
     static void pack_##name(float *to, const void *b, const GemmShape *shape, int64_t depth,       \
                             int64_t columns) {                                                     \
         pack_panel(to, b, shape, depth, columns, name);                                            \
     }                                                                                              \
     static void dot_##name(const Gemm *g) {                                                        \
-        if ((layout) == IN_PANELS)                                                                 \
-            dot_panels(g, name);                                                                   \
-        else                                                                                       \
-            dot_columns(g, name);                                                                  \
+        dot_columns(g, name);                                                                      \
     }
 WEIGHT_FORMATS(DEFINE_READER)
 
 #define LIST_READER(name, dtype, Element, layout, loader)                                          \
-    {(layout) == IN_PANELS ? NULL : pack_##name, dot_##name},
+    {(layout) == IN_PANELS ? NULL : pack_##name, (layout) == IN_PANELS ? NULL : dot_##name},
 static const struct {
     void (*pack)(float *to, const void *b, const GemmShape *shape, int64_t depth, int64_t columns);
     void (*dot)(const Gemm *g);

@@ -56,7 +56,7 @@ static inline const void *gemm_b_plus(const GemmShape *shape, const void *b, int
 }
 
 static inline bool gemm_can_dot(const GemmShape *shape) {
-    return shape->run_count == 1 && (gemm_in_panels(shape) || shape->depth_stride == 1);
+    return !gemm_in_panels(shape) && shape->depth_stride == 1 && shape->run_count == 1;
 }
 
 /* The room in which the weights of a block of depth are widened. */
@@ -125,7 +125,7 @@ static inline void gemm_find_rows(const float **rows, const Gemm *g, int64_t fir
 typedef struct GemmKernels {
     int64_t tile_rows;
     void (*multiply)(const Gemm *gemm);
-    /* For up to FEW_ROWS, for which widening a panel would not pay. Needs gemm_can_dot. */
+    /* For up to FEW_ROWS, for which a panel would not pay. Needs gemm_can_dot. */
     void (*dot)(const Gemm *gemm);
 } GemmKernels;
 

@@ -5,30 +5,39 @@
 /* Enough sums side by side that none waits for the last of its own. */
 enum { ROW_SUMS = 8, COLUMN_SUMS = 4 };
 
-static void one_row(const Gemm *g) {
-    assert(gemm_is_sound(g) && g->rows == 1 && g->shape->format == F32_PANELS &&
-           g->shape->run_count == 1);
-    const float *a = g->a + axes_offset(&g->shape->rows, g->first_row);
-    int64_t depth = g->shape->run_length;
-    for (int64_t column = 0; column < g->columns; column += (int64_t)ROW_SUMS * LANES) {
-        const float *b[ROW_SUMS];
-        Vec sums[ROW_SUMS] = {0};
-        UNROLL for (int64_t v = 0; v < ROW_SUMS; v++) {
-            int64_t own = column + v * LANES < g->columns ? column + v * LANES : column;
-            b[v] = (const float *)g->b + (own & -PANEL) * depth + own % PANEL;
-        }
-        for (int64_t k = 0; k < depth; k++)
-            UNROLL for (int v = 0; v < ROW_SUMS; v++) sums[v] =
-                vec_fma(vec_splat(a[k]), vec_load(b[v] + k * PANEL), sums[v]);
-        Vec done[ROW_SUMS];
-        UNROLL for (int v = 0; v < ROW_SUMS; v++) done[v] = sums[v];
-        for (int64_t v = 0, at = column; v < ROW_SUMS && at < g->columns; v++, at += LANES) {
-            int64_t count = g->columns - at;
-            Vec bias = g->finish.bias ? load_lanes(g->finish.bias + at, count) : (Vec){0};
-            finish_store(&g->finish, g->c, at, done[v] + bias, count);
-        }
+/* The panels are read side by side, and so arrive sooner than they would one after another. */
+INLINE void multiply_row(const Gemm *g, int64_t row, int64_t column, WeightFormat format) {
+    const GemmShape *shape = g->shape;
+    const float *a = g->a + axes_offset(&shape->rows, g->first_row + row) + *shape->run_offsets;
+    int64_t depth = shape->run_length;
+    const void *b[ROW_SUMS];
+    Vec sums[ROW_SUMS] = {0};
+    UNROLL for (int64_t v = 0; v < ROW_SUMS; v++) {
+        int64_t own = column + v * LANES < g->columns ? column + v * LANES : column;
+        b[v] = weights_plus(g->b, format, (own & -PANEL) * depth + own % PANEL);
     }
-    finish_rows(&g->finish, g->c, g->shape->c_stride, 1, g->columns);
+    for (int64_t k = 0; k < depth; k++)
+        UNROLL for (int v = 0; v < ROW_SUMS; v++) sums[v] =
+            vec_fma(vec_splat(a[k]), load_weights(b[v], k * PANEL, format), sums[v]);
+    Vec done[ROW_SUMS];
+    UNROLL for (int v = 0; v < ROW_SUMS; v++) done[v] = sums[v];
+    for (int64_t v = 0, at = column; v < ROW_SUMS && at < g->columns; v++, at += LANES) {
+        int64_t count = g->columns - at;
+        Vec bias = g->finish.bias ? load_lanes(g->finish.bias + at, count) : (Vec){0};
+        Vec sum = vec_fma(done[v], load_gains(g->finish.gains, at, count), bias);
+        finish_store(&g->finish, g->c, row * shape->c_stride + at, sum, count);
+    }
+}
+
+static void few_rows(const Gemm *g) {
+    assert(gemm_is_sound(g) && gemm_in_panels(g->shape) && g->shape->run_count == 1);
+    for (int64_t column = 0; column < g->columns; column += (int64_t)ROW_SUMS * LANES)
+        for (int64_t row = 0; row < g->rows; row++)
+            UNROLL for (WeightFormat format = 0; format < NO_FORMAT; format++) {
+                if (weight_formats[format].layout == IN_PANELS && format == g->shape->format)
+                    multiply_row(g, row, column, format);
+            }
+    finish_rows(&g->finish, g->c, g->shape->c_stride, g->rows, g->columns);
 }
 
 INLINE float dot(const float *a, const float *b, int64_t depth) {
@@ -58,4 +67,4 @@ static void one_column(const Gemm *g) {
     finish_rows(&finish, g->c, g->shape->c_stride, g->rows, 1);
 }
 
-const ThinKernels ISA_NAME(thin_kernels) = {one_row, one_column};
+const ThinKernels ISA_NAME(thin_kernels) = {few_rows, one_column};

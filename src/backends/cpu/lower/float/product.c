@@ -207,9 +207,9 @@ void plan_product(Planner *p, const char *name, const Product *product) {
     GemmShape *shape = &step.product.shape;
     size_t scratch = 0;
     const GemmShortcut *shortcut = choose_shortcut(p, &step.product, &scratch);
-    bool thin = shape->format == F32_PANELS ? product->rows == 1
-                                            : product->rows <= FEW_ROWS ||
-                                                  (product->columns == 1 && !gemm_in_panels(shape));
+    bool thin = product->rows <= FEW_ROWS || product->columns == 1;
+    if (has_few_rows(shape, product->rows))
+        step.kernel = ISA_SELECT(thin_kernels, plan_isa(p))->few_rows;
     if (thin && gemm_can_dot(shape))
         step.kernel = product->columns == 1 && shape->format == F32_STRIDED
                           ? ISA_SELECT(thin_kernels, plan_isa(p))->one_column

@@ -135,11 +135,9 @@ static void recurrent_lower(Planner *p, const Node *node) {
     for (size_t i = 0; i < COUNT_OF(cells); i++)
         if (strcmp(cells[i].kind, rush_attr_text(node, "kind")) == 0)
             r.cell = cells[i].cell;
-    if (r.batch == 1 && r.shape.format == F32_PANELS)
-        r.kernel = ISA_SELECT(thin_kernels, plan_isa(p))->one_row;
-    if (r.batch <= FEW_ROWS && r.shape.format != F32_PANELS)
-        r.kernel = kernels->dot;
     gemm_set_depth(&r.shape, width);
+    if (has_few_rows(&r.shape, r.batch))
+        r.kernel = ISA_SELECT(thin_kernels, plan_isa(p))->few_rows;
     gemm_choose_blocks(&r.shape, plan_processor(p));
 
     r.x = plan_input(p, x, ROW_MAJOR).at;

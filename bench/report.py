@@ -76,8 +76,7 @@ def generation_ratios(generation: Generation, phase: str) -> list[float]:
     ]
 
 
-def targets(results: Results, generation: Generation) -> str:
-    """A row without a ratio counts as missing its target."""
+def summary(results: Results, generation: Generation) -> str:
     rows, mean = group(results), statistics.geometric_mean
     start_up = [row for row in rows["models"] if row.model in START_UP_MODELS]
 
@@ -85,29 +84,28 @@ def targets(results: Results, generation: Generation) -> str:
         return [row.ratio(figure) for row in chosen]
 
     worse = sum(map(is_less_accurate, rows["int8"]))
-    measures: list[tuple[str, Any, Sequence[float | None], float, int]] = [
-        ("f32, geometric mean", mean, ratios(rows["f32"]), 1.2, 0),
-        ("int8, geometric mean, with no more error", mean, ratios(rows["int8"]), 1.15, worse),
-        ("The worst single row", min, ratios(rows["f32"] + rows["int8"]), 1, 0),
-        ("Further models, geometric mean", mean, ratios(rows["further"]), 1.1, 0),
+    measures: list[tuple[str, Any, Sequence[float | None], int]] = [
+        ("f32, geometric mean", mean, ratios(rows["f32"]), 0),
+        ("int8, geometric mean, with no more error", mean, ratios(rows["int8"]), worse),
+        ("The worst single row", min, ratios(rows["f32"] + rows["int8"]), 0),
+        ("Further models, geometric mean", mean, ratios(rows["further"]), 0),
         *(
-            (f"{title} in int4, at worst", min, generation_ratios(generation, key), 1, 0)
+            (f"{title} in int4, at worst", min, generation_ratios(generation, key), 0)
             for key, title in PHASES.items()
         ),
-        ("Load plus first result, at worst", min, ratios(start_up, "load_ms"), 2, 0),
-        ("Peak memory, at worst", min, ratios(rows["models"], "peak_mb"), 1, 0),
-        ("Quantized clamp, at worst", min, ratios(rows["clamp"]), 1, 0),
+        ("Load plus first result, at worst", min, ratios(start_up, "load_ms"), 0),
+        ("Peak memory, at worst", min, ratios(rows["models"], "peak_mb"), 0),
+        ("Quantized clamp, at worst", min, ratios(rows["clamp"]), 0),
     ]
     lines = []
-    for title, combine, figures, target, less_accurate in measures:
+    for title, combine, figures, less_accurate in measures:
         if not (known := [figure for figure in figures if figure is not None]):
             continue
-        faults = ["too low"] if combine(known) < target else []
-        faults += [f"{less_accurate} less accurate"] if less_accurate else []
+        faults = [f"{less_accurate} less accurate"] if less_accurate else []
         faults += [f"{len(figures) - len(known)} failed"] if None in figures else []
-        verdict = f"**No**: {', '.join(faults)}" if faults else "Yes"
-        lines.append([title, len(figures), f"{target:.2f}", f"{combine(known):.2f}", verdict])
-    return table(["Measure", "Rows", "Target", "Ratio", "Met"], lines)
+        ratio = ", ".join([lead_text(combine(known)), *(f"**{fault}**" for fault in faults)])
+        lines.append([title, len(figures), ratio])
+    return table(["Measure", "Rows", "Ratio"], lines)
 
 
 def cell(row: Row, runtime: str) -> str:
@@ -174,7 +172,7 @@ def sections(results: Results, generation: Generation) -> dict[str, str]:
     start_up = [row for row in rows["models"] if row.model in START_UP_MODELS]
     return {
         "machine": f"The CPU is {results.cpu}.\nThe versions are {', '.join(versions)}.",
-        "targets": targets(results, generation),
+        "summary": summary(results, generation),
         **{name: by_case(rows[name], cell, ratio_text) for name in ("f32", "int8", "further")},
         "generation": tokens(generation) if generation else "",
         "start-up": load_times(start_up),
@@ -182,7 +180,7 @@ def sections(results: Results, generation: Generation) -> dict[str, str]:
 
 
 def publish(path: Path, page: Path) -> None:
-    """Fills each part of the page from <!-- NAME --> to <!-- end -->."""
+    """Fills each part of the page from <!-- NAME --> to <!-- end -->, if it was measured."""
     from bench import chart
 
     results, beside = Results.read(path), path.with_name("generation.json")
@@ -191,7 +189,9 @@ def publish(path: Path, page: Path) -> None:
         re.sub(
             r"<!-- ([\w-]+) -->\n.*?<!-- end -->",
             lambda found: (
-                f"<!-- {found[1]} -->\n{parts[found[1]] or 'Not measured.'}\n<!-- end -->"
+                f"<!-- {found[1]} -->\n{parts[found[1]]}\n<!-- end -->"
+                if parts[found[1]]
+                else found[0]
             ),
             page.read_text(),
             flags=re.DOTALL,

@@ -213,3 +213,22 @@ def test_both_sides_of_a_select_are_one_step(tmp_path):
     (tmp_path / "model.pt2").write_bytes(export(F.leaky_relu, torch.randn(3, 700)))
     profile = cli("bench", tmp_path / "model.pt2", "--profile", "--json")
     assert [step["kernel"] for step in json.loads(profile.stdout)["layers"]] == ["elementwise"]
+
+
+def test_rows_that_stand_for_several_nodes():
+    """A comparison with its select, a leak and a clamp. Their parts may have other readers."""
+
+    def model(x, y):
+        tests = torch.eq, torch.ne, torch.lt, torch.le, torch.gt, torch.ge
+        larger, scaled = x > y, x * y
+        return [
+            *(torch.where(test(x, y), y, -x) for test in tests),
+            *(F.leaky_relu(x, -2), F.prelu(x, torch.linspace(-1, 1, len(x))), x.clamp(-1, 0.5)),
+            *(torch.where(larger, x, scaled), larger, scaled, y.clamp(3, 1)),
+        ]
+
+    check(
+        model,
+        *(grid.clone() for grid in torch.meshgrid(edges(F32), edges(F32), indexing="ij")),
+        tolerance=0,
+    )

@@ -39,6 +39,21 @@ static void fill(char *to, int64_t to_stride, const char *from, int64_t from_str
     }
 }
 
+/* For rows of at least a vector. memcpy would take longer to start than to copy a short one, and
+ * uses string instructions for the longer, which some processors run slowly. */
+static void copy_rows(char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                      int64_t rows, int64_t bytes) {
+    int64_t last = bytes - (int64_t)sizeof(Vec);
+    for (int64_t row = 0; row < rows; row++, to += to_stride, from += from_stride) {
+        _Pragma("GCC unroll 2") for (int64_t i = 0; i < last; i += sizeof(Vec)) {
+            Vec x = (Vec)ints_load(from + i);
+            VEC_PIN(x); /* or the compiler calls memcpy after all */
+            ints_store(to + i, (VecInt)x);
+        }
+        ints_store(to + last, ints_load(from + last));
+    }
+}
+
 /* As the real parts of complex numbers are. Nothing after a row's last element is read. */
 static void copy_every_other_word(float *to, int64_t to_stride, const float *from,
                                   int64_t from_stride, int64_t rows, int64_t columns) {
@@ -75,7 +90,10 @@ static void copy(void *to, const int64_t *to_strides, const void *from, const in
     assert(size == 1 || size == 2 || size == 4 || size == 8 || size == 16);
     int64_t bytes = (int64_t)size;
     bool words = size == 4 && to_strides[1] == 1 && columns >= LANES;
-    if (to_strides[1] == 1 && from_strides[1] == 1 && columns >= 4) {
+    bool dense = to_strides[1] == 1 && from_strides[1] == 1;
+    if (dense && rows > 1 && columns * bytes >= (int64_t)sizeof(Vec)) {
+        copy_rows(to, to_strides[0] * bytes, from, from_strides[0] * bytes, rows, columns * bytes);
+    } else if (dense && columns >= 4) {
         for (int64_t row = 0; row < rows; row++)
             memcpy((char *)to + row * to_strides[0] * bytes,
                    (const char *)from + row * from_strides[0] * bytes, (size_t)columns * size);

@@ -33,12 +33,13 @@
     X(conv_transpose, PLAIN, double_conv) \
     X(pool, PLAIN, double_pool) \
     X(adaptive_pool, PLAIN, double_pool) \
-    /* float/ */ \
+    /* elementwise/ */ \
     X(unary, PLAIN, elementwise) \
     X(binary, PLAIN, elementwise) \
     X(clamp, PLAIN, elementwise) \
     X(select, PLAIN, elementwise) \
     X(convert, PLAIN, elementwise) \
+    /* float/ */ \
     X(softmax, PLAIN, softmax) \
     X(layer_norm, PLAIN, layer_norm) \
     X(group_norm, PLAIN, group_norm) \

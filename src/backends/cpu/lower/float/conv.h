@@ -31,6 +31,11 @@ ConvPlan conv_plan(const Planner *p, const Node *node);
 /* That of the only reader of a value, if that is a convolution of it with constant weights. */
 bool conv_reading(const Planner *p, const Value *x, ConvPlan *plan);
 
+/* Lowering.layout and Lowering.prepare. */
+bool conv_layout(const Node *node, size_t input, Layout *layout);
+Status conv_prepare(Loader *loader, const Node *node, const void **result);
+/* Adds a step that packs weights that the model computes. */
+Ref plan_packing(Planner *p, const Node *node);
 /* For a kernel that reads only F32_PANELS, of one group: adds a step that widens any others, with
  * the epilogue's gains. Such weights are few beside the pixels that they meet. */
 void plan_wide_weights(Planner *p, ConvPlan *plan);

@@ -2,12 +2,19 @@
 #include "backends/cpu/plan/lowering.h"
 
 static void lower_view(Planner *p, const Node *node) {
-    Strided input = plan_input(p, node->inputs[0], ANY_STRIDES), output = {0};
-    if (!strided_view(node, &input, &output)) {
-        input = plan_input(p, node->inputs[0], ROW_MAJOR);
+    const Value *x = node->inputs[0], *result = node->outputs[0];
+    Strided input = plan_input(p, x, ANY_STRIDES), output = {0};
+    if (strided_view(node, &input, &output)) {
+        plan_define(p, result, output);
+    } else if (node->op == &op_reshape && x->use_count == 1) {
+        /* No other reader would share the copy, so it may be the caller's own. */
+        Strided to = strided_dense(plan_output(p, result, ROW_MAJOR).at, x, ROW_MAJOR);
+        plan_copy(p, to, input, x->shape, x->rank, rush_dtype_size(x->dtype));
+    } else {
+        input = plan_input(p, x, ROW_MAJOR);
         strided_view(node, &input, &output);
+        plan_define(p, result, output);
     }
-    plan_define(p, node->outputs[0], output);
 }
 
 /* Narrower elements are as aligned as those they come from. Wider ones need a buffer of their own.

@@ -1,240 +1,15 @@
-/* Neighbouring elementwise nodes of one shape become one chain: a short program of row functions,
- * run on a tile at a time. Values that only the chain reads never leave L1. */
-#include "backends/cpu/kernels/elementwise.h"
-
-#include "backends/cpu/kernels/copy.h"
-#include "backends/cpu/lower/epilogue.h"
+/* Neighbouring elementwise nodes of one shape become one chain. */
+#include "backends/cpu/lower/elementwise/chain.h"
 #include "backends/cpu/lower/lowerings.h"
 #include "backends/cpu/lower/reduce/totals.h"
-#include "backends/cpu/plan/loop.h"
-#include "ops/element.h"
-#include "ops/kernel.h"
 
 #include <stdio.h>
 
 enum {
-    TILE = 512,      /* elements, or more if they are narrow */
-    SHORT_CHAIN = 4, /* one with no more registers than this has room for twice the tile */
-    MAX_NODES = 16,
-    MAX_PORTS = 12,
-    MAX_OPERANDS = 4,
-    /* A node casts three operands twice at most, takes two rows, and casts its result twice. */
-    MAX_INSTRUCTIONS = 10 * MAX_NODES + MAX_PORTS,
-    MAX_REGISTERS = MAX_PORTS + MAX_INSTRUCTIONS,
+    TILE = 512,         /* elements, or more if they are narrow */
+    SHORT_CHAIN = 4,    /* one with no more registers than this has room for twice the tile */
     SCALAR_CYCLES = 30, /* of a call for one element */
 };
-
-/* ---- What one node computes ---- */
-
-/* A kernel, or for a kind that has none, the operator's own function of doubles or of int64_t. */
-typedef struct Operation {
-    NamedRow row;
-    rush_function unary;
-    const Combiner *binary;
-    bool on_integers;
-} Operation;
-
-/* Each row takes the running result, which starts as input 0, and then some of the other inputs. */
-typedef struct RowFormula {
-    Dtype dtype; /* that it computes in */
-    int count;
-    struct {
-        Operation operation;
-        size_t first, end;
-    } rows[2];
-} RowFormula;
-
-static bool is_half(Dtype dtype) {
-    return dtype == RUSH_F16 || dtype == RUSH_BF16;
-}
-
-/* The next type that holds every value of this one; 0 if there is none. */
-static Dtype wider(Dtype dtype) {
-    if (dtype_is_float(dtype))
-        return is_half(dtype) ? RUSH_F32 : dtype == RUSH_F32 ? RUSH_F64 : 0;
-    return dtype == RUSH_I64 ? 0 : dtype == RUSH_I32 ? RUSH_I64 : RUSH_I32;
-}
-
-/* Widens the formula's type until it has a kernel, or is the widest. */
-static void formula_add(RowFormula *formula, Isa isa, const char *kind, size_t first, size_t end) {
-    const NamedRow *row;
-    while (!(row = row_find(isa, formula->dtype, kind)) && wider(formula->dtype))
-        formula->dtype = wider(formula->dtype);
-    Operation operation = {.on_integers = formula->dtype == RUSH_I64};
-    if (row)
-        operation.row = *row;
-    else if (first == end)
-        operation.unary = unary_function(kind);
-    else
-        operation.binary = combiner_named(kind);
-    formula->rows[formula->count].operation = operation;
-    formula->rows[formula->count].first = first;
-    formula->rows[formula->count++].end = end;
-}
-
-static Dtype operand_dtype(const Node *node) {
-    return node->inputs[node->op == &op_select]->dtype;
-}
-
-static bool rounds_integers(const Node *node, Isa isa) {
-    return node->op == &op_unary && !dtype_is_float(operand_dtype(node)) &&
-           !row_find(isa, RUSH_I64, rush_attr_text(node, "kind"));
-}
-
-static Status prepare_elementwise(Loader *loader, const Node *node, const void **prepared) {
-    Isa isa = loader->processor.isa;
-    RowFormula formula = {.dtype = operand_dtype(node)};
-    if (node->op == &op_select) {
-        formula_add(&formula, isa, "select", 1, 3);
-    } else if (node->op == &op_clamp && node->inputs[1] && node->inputs[2] &&
-               clamp_bounds(node, &(float){0}, &(float){0})) {
-        formula_add(&formula, isa, "between", 1, 3);
-    } else if (node->op == &op_clamp) {
-        if (node->inputs[1])
-            formula_add(&formula, isa, "max", 1, 2);
-        if (node->inputs[2])
-            formula_add(&formula, isa, "min", 2, 3);
-    } else if (node->op != &op_convert && !rounds_integers(node, isa)) {
-        formula_add(&formula, isa, rush_attr_text(node, "kind"), 1, node->input_count);
-    }
-    *prepared = arena_copy(loader->arena, &formula, sizeof formula);
-    return *prepared ? NULL : out_of_memory();
-}
-
-static bool accept_elementwise(const Node *node, Reason *reason) {
-    return !dtype_is_complex(operand_dtype(node)) ||
-           decline(reason, "no kernel for complex numbers");
-}
-
-/* ---- Integer divisors ---- */
-
-/* True if the node divides by integers that might be 0. */
-static bool has_unknown_divisor(const Node *node) {
-    if (node->op != &op_binary || dtype_is_float(operand_dtype(node)) ||
-        !combiner_named(rush_attr_text(node, "kind"))->divides)
-        return false;
-    const Value *divisor = node->inputs[1];
-    return !is_one_number(divisor) || load_int(divisor->data, divisor->dtype, 0) == 0;
-}
-
-typedef struct Divisors {
-    Ref at;
-    int64_t count;
-    size_t size;
-} Divisors;
-
-/* A constant `size` makes the memcpy one load. */
-static inline bool has_zero(const char *integers, int64_t count, size_t size) {
-    for (int64_t i = 0; i < count; i++) {
-        uint64_t bits = 0;
-        memcpy(&bits, integers + (size_t)i * size, size);
-        if (!bits)
-            return true;
-    }
-    return false;
-}
-
-static Status check_divisors(const void *args, const Worker *w) {
-    const Divisors *d = args;
-    const char *integers = ref_data(w, d->at);
-    bool found = d->size == 1   ? memchr(integers, 0, (size_t)d->count) != NULL
-                 : d->size == 2 ? has_zero(integers, d->count, 2)
-                 : d->size == 4 ? has_zero(integers, d->count, 4)
-                                : has_zero(integers, d->count, 8);
-    REQUIRE(!found, "integer division by zero");
-    return NULL;
-}
-
-static void plan_divisor_check(Planner *p, const Value *divisor) {
-    Divisors d = {plan_input(p, divisor, ROW_MAJOR).at, ELEMENTS(divisor),
-                  rush_dtype_size(divisor->dtype)};
-    plan_step(p, (Step){.name = "check divisors", .check = check_divisors}, &d, sizeof d);
-}
-
-/* ---- Running a chain ---- */
-
-/* A tensor in memory. Port i is register i, which points into that tensor wherever it can. */
-typedef struct Port {
-    Strided where;
-    size_t size;
-    bool written;
-} Port;
-
-typedef struct Instruction {
-    Operation operation;
-    uint8_t to, operands[MAX_OPERANDS];
-} Instruction;
-
-typedef struct Chain {
-    CopyBlock copy;
-    Tiling tiling;
-    int port_count, instruction_count, register_count;
-    size_t register_bytes;
-    Port ports[MAX_PORTS];
-    Instruction instructions[MAX_INSTRUCTIONS];
-} Chain;
-
-/* What a port's scratch register holds, so that a broadcast operand is spread out only once. */
-typedef struct Gathered {
-    const char *from;
-    int64_t rows, columns;
-} Gathered;
-
-static void *port_tile(const Chain *c, const Port *port, const Worker *w, const Tile *tile,
-                       void *scratch, Gathered *held) {
-    const int64_t *strides = port->where.strides + c->tiling.loop.rank - 2;
-    char *from = (char *)ref_data(w, port->where.at) +
-                 tile_offset(&c->tiling, tile, port->where.strides) * (int64_t)port->size;
-    if (port->written || (strides[1] == 1 && (tile->rows == 1 || strides[0] == tile->columns)))
-        return from;
-    if (held->from != from || held->rows < tile->rows || held->columns != tile->columns) {
-        c->copy(scratch, (int64_t[]){tile->columns, 1}, from, strides, tile->rows, tile->columns,
-                port->size);
-        *held = (Gathered){from, tile->rows, tile->columns};
-    }
-    return scratch;
-}
-
-static void operate(const Operation *o, void *to, const void *const *operands, int64_t count) {
-    const double *a = operands[0], *b = operands[1];
-    const int64_t *m = operands[0], *n = operands[1];
-    if (o->row.function)
-        o->row.function(to, operands, count);
-    else if (o->row.activation)
-        o->row.activation(to, operands[0], count);
-    else if (o->unary)
-        for (int64_t i = 0; i < count; i++)
-            ((double *)to)[i] = o->unary(a[i]);
-    else if (o->on_integers)
-        for (int64_t i = 0; i < count; i++)
-            ((int64_t *)to)[i] = o->binary->integer(m[i], n[i]);
-    else
-        for (int64_t i = 0; i < count; i++)
-            ((double *)to)[i] = o->binary->real(a[i], b[i]);
-}
-
-static void chain_task(const void *args, const Worker *w) {
-    const Chain *c = args;
-    char *scratch = w->scratch;
-    void *registers[MAX_REGISTERS];
-    Gathered held[MAX_PORTS] = {0};
-    for (int r = 0; r < c->register_count; r++)
-        registers[r] = scratch + (size_t)r * c->register_bytes;
-    for (int64_t i = w->first; i < w->end; i++) {
-        Tile tile = tiling_tile(&c->tiling, i);
-        for (int r = 0; r < c->port_count; r++)
-            registers[r] = port_tile(c, &c->ports[r], w, &tile,
-                                     scratch + (size_t)r * c->register_bytes, &held[r]);
-        for (int k = 0; k < c->instruction_count; k++) {
-            const Instruction *in = &c->instructions[k];
-            const void *operands[] = {registers[in->operands[0]], registers[in->operands[1]],
-                                      registers[in->operands[2]], registers[in->operands[3]]};
-            operate(&in->operation, registers[in->to], operands, tile.rows * tile.columns);
-        }
-    }
-}
-
-/* ---- Building a chain ---- */
 
 typedef struct ChainBuilder {
     Planner *p;
@@ -351,7 +126,7 @@ static uint8_t emit_cast(ChainBuilder *b, uint8_t at, Dtype from, Dtype to) {
     do {
         Isa isa = plan_isa(b->p);
         Dtype next = to;
-        if (!cast_find(isa, from, next) && (is_half(from) || is_half(to)))
+        if (!cast_find(isa, from, next) && (dtype_is_half(from) || dtype_is_half(to)))
             next = RUSH_F32;
         if (!cast_find(isa, from, next))
             next = RUSH_I32;
@@ -405,6 +180,15 @@ static const NamedRow *comparing_select(const ChainBuilder *b, const Node *node)
     return row_find(plan_isa(b->p), RUSH_F32, kind);
 }
 
+/* The slope, if such a select gives x where that is greater, and a multiple of x elsewhere. */
+static const Value *leak_of(const ChainBuilder *b, const Node *node) {
+    const Value *x = node->inputs[1];
+    const Node *test = node->inputs[0]->producer, *product = node->inputs[2]->producer;
+    bool leaks = node_is_kind(test, &op_binary, "gt") && test->inputs[0] == x &&
+                 computes(b, node->inputs[2]) && node_is_kind(product, &op_binary, "mul");
+    return leaks && product->inputs[0] == x ? product->inputs[1] : NULL;
+}
+
 /* A cast to 16 bits rounds by itself. */
 static const Value *first_operand(const ChainBuilder *b, const Node *node) {
     const Value *x = node->inputs[0];
@@ -419,6 +203,11 @@ static uint8_t emit_rows(ChainBuilder *b, const Node *node, const RowFormula *fo
     if (row) {
         Value *const *compared = node->inputs[0]->producer->inputs;
         const Value *values[] = {compared[0], compared[1], node->inputs[1], node->inputs[2]};
+        const Value *slope = leak_of(b, node);
+        if (slope) {
+            row = row_find(plan_isa(b->p), dtype, "leaky");
+            values[2] = values[3] = slope;
+        }
         uint8_t operands[MAX_OPERANDS];
         for (int i = 0; i < MAX_OPERANDS; i++)
             operands[i] = register_as(b, values[i], dtype);
@@ -449,41 +238,6 @@ static void emit_node(ChainBuilder *b, const Node *node) {
     if (port >= 0)
         at = b->chain.instructions[b->chain.instruction_count - 1].to = (uint8_t)port;
     remember(b, result, result->dtype, at);
-}
-
-/* Drops the instructions whose results nothing reads, and lets the others share registers, so that
- * a tile's few stay in L1. No instruction writes a register that it reads. */
-static void allocate_registers(Chain *c) {
-    int last_read[MAX_REGISTERS], kept = 0;
-    for (int r = 0; r < c->register_count; r++)
-        last_read[r] = r < c->port_count ? MAX_INSTRUCTIONS : -1;
-    for (int k = c->instruction_count - 1; k >= 0; k--)
-        for (int i = 0; last_read[c->instructions[k].to] >= 0 && i < MAX_OPERANDS; i++)
-            if (last_read[c->instructions[k].operands[i]] < 0)
-                last_read[c->instructions[k].operands[i]] = k;
-    uint8_t names[MAX_REGISTERS] = {0};
-    int busy_until[MAX_REGISTERS];
-    c->register_count = c->port_count;
-    for (int r = 0; r < c->port_count; r++)
-        names[r] = (uint8_t)r;
-    for (int k = 0; k < c->instruction_count; k++) {
-        Instruction in = c->instructions[k];
-        if (last_read[in.to] < 0)
-            continue;
-        if (in.to >= c->port_count) {
-            int r = c->port_count;
-            while (r < c->register_count && busy_until[r] >= k)
-                r++;
-            c->register_count += r == c->register_count;
-            busy_until[r] = last_read[in.to];
-            names[in.to] = (uint8_t)r;
-        }
-        in.to = names[in.to];
-        for (int i = 0; i < MAX_OPERANDS; i++)
-            in.operands[i] = names[in.operands[i]];
-        c->instructions[kept++] = in;
-    }
-    c->instruction_count = kept;
 }
 
 static bool is_broadcast(const Strided *where, const Value *value) {
@@ -564,5 +318,10 @@ static void lower_elementwise(Planner *p, const Node *node) {
                   (size_t)b.chain.instruction_count * sizeof(Instruction));
 }
 
+static bool accept_elementwise(const Node *node, Reason *reason) {
+    return !dtype_is_complex(operand_dtype(node)) ||
+           decline(reason, "no kernel for complex numbers");
+}
+
 const Lowering lowering_elementwise = {
-    .accept = accept_elementwise, .prepare = prepare_elementwise, .lower = lower_elementwise};
+    .accept = accept_elementwise, .prepare = prepare_formula, .lower = lower_elementwise};

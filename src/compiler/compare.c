@@ -59,6 +59,7 @@ static bool is_exact(Dtype dtype) {
 static void find_needed(const Comparison *c, const Value *value, Replay *r) {
     r->main = value->producer;
     r->needed[r->main->index] = !c->stored[value->id];
+    r->repeatable = value == r->main->outputs[0] || !node_has(r->main, TRAIT_CHOOSES_BASIS);
     bool before_product = false;
     for (size_t i = r->main->index + 1; i-- > 0;) {
         if (!r->needed[i])
@@ -203,7 +204,7 @@ static Status record(Comparison *c, const Value *value, Dtype dtype, const void 
         return NULL;
     }
     Arena arena = {0};
-    Replay r = {c, value, .repeatable = true, .coarsest = coarser(c->precision, dtype)};
+    Replay r = {c, value, .coarsest = coarser(c->precision, dtype)};
     Status status = check_value(c, value, copy, &arena, &r);
     arena_release(&arena);
     c->stored[value->id] = copy;

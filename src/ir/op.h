@@ -91,6 +91,9 @@ enum Trait {
     TRAIT_ROUNDS_TO_BYTES = 1 << 15,
     /* The input is a layer's weight, which may be a 16-bit float beside float32 operands. */
     TRAIT_WEIGHT = 1 << 16,
+    /* The outputs after the first are vectors, whose signs and bases two right kernels may choose
+       apart. */
+    TRAIT_CHOOSES_BASIS = 1 << 17,
 };
 
 /* Traits, and where they hold. A field that is left out sets no condition. */

@@ -8,10 +8,14 @@ typedef struct Rotation {
     double c, s, length;
 } Rotation;
 
+/* The band is normalized, so no square overflows. */
 static Rotation rotation_of(double x, double y) {
-    /* The band is normalized, so no square overflows. One may vanish. */
-    double square = x * x + y * y, length = square > 0x1p-900 ? sqrt(square) : hypot(x, y);
-    return length == 0 ? (Rotation){1, 0, 0} : (Rotation){x / length, y / length, length};
+    bool faint = fabs(x) + fabs(y) < BAND_FAINT;
+    if (faint)
+        x *= BAND_LIFT, y *= BAND_LIFT;
+    double length = sqrt(x * x + y * y);
+    return length == 0 ? (Rotation){1, 0, 0}
+                       : (Rotation){x / length, y / length, faint ? length / BAND_LIFT : length};
 }
 
 static void rotate(Rotation r, double *x, double *y) {

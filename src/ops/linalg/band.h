@@ -5,6 +5,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* What a matrix of low rank leaves behind shrinks with every step, until it is subnormal and has
+ * too few bits to make a true rotation or reflection. So below BAND_FAINT it is first multiplied by
+ * BAND_LIFT. */
+#define BAND_FAINT 0x1p-450
+#define BAND_LIFT 0x1p600
+
 /* One vector for each element of the diagonal, end to end. A complex one is twice as many doubles,
  * and those that are not wanted have no length. */
 typedef struct BandVectors {

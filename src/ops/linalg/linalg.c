@@ -132,6 +132,7 @@ const Op op_linalg = {
     INPUTS(1, 3),
     OUTPUTS(1, 3),
     .attrs = ATTR_SPECS({"kind", ATTR_TEXT}),
+    .traits = TRAITS({TRAIT_CHOOSES_BASIS, .kinds = "svd eigh eig"}),
     .infer = linalg_infer,
     .reference = linalg_reference,
 };

@@ -1,5 +1,7 @@
 #include "ops/linalg/matrix.h"
 
+#include "ops/linalg/band.h"
+
 #define EACH(m)                                                                                    \
     for (int64_t j = 0; (m).rows && j < (m).columns; j++)                                          \
         for (int64_t i = 0; i < (m).rows; i++)
@@ -88,6 +90,12 @@ Complex make_reflector(Matrix x) {
     double rest = vector_length(corner(x, 1, 0));
     if (rest == 0 && cimag(first) == 0)
         return 0;
+    if (magnitude(first) + rest < BAND_FAINT) {
+        matrix_divide(x, 1 / BAND_LIFT);
+        Complex tau = make_reflector(x);
+        AT(x, 0, 0) /= BAND_LIFT;
+        return tau;
+    }
     double result = -copysign(hypot(cabs(first), rest), creal(first));
     matrix_divide(corner(x, 1, 0), first - result);
     AT(x, 0, 0) = result;

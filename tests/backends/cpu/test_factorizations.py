@@ -1,11 +1,12 @@
 """The CPU backend's factorizations of real matrices."""
 
+import numpy as np
 import pytest
 import torch
 from torch import linalg
 
 import rushlight
-from support import check, explain, export, programs
+from support import check, cli, explain, export, programs
 
 
 def randn(*shape):
@@ -43,6 +44,28 @@ def test_spectra_give_back_their_matrices(batch, n):
 
     program = check(model, randn(batch, n, n), randn(batch, n, n + 2), threads=2)
     assert explain(program)["refusals"] == []
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=str)
+def test_the_vectors_of_repeated_rows_are_orthonormal(dtype):
+    """What each step leaves of such a matrix is 1e-16 of the last, and so becomes subnormal."""
+
+    def model(matrices):
+        factors = []
+        for a in matrices:
+            u, _, vh = linalg.svd(a, full_matrices=False)
+            factors += [u, vh.mH, linalg.qr(a).Q, linalg.eigh(a[: a.shape[1]]).eigenvectors]
+        return [q.mH @ q for q in factors]
+
+    ones = [torch.ones(shape, dtype=dtype) for shape in [(70, 70), (150, 150), (200, 12)]]
+    check(model, [*ones, randn(1, 25).repeat(25, 1).to(dtype)])
+
+
+def test_compare_leaves_the_choice_of_vectors_alone(tmp_path):
+    a = torch.eye(20) - 0.05
+    (tmp_path / "model.pt2").write_bytes(export(lambda a: tuple(linalg.eigh(a)), a))
+    np.save(tmp_path / "a.npy", a)
+    assert "steps that differ: 0" in cli("compare", "model.pt2", "a.npy", cwd=tmp_path).stdout
 
 
 def test_only_the_triangle_that_is_read_must_be_finite():

@@ -3,6 +3,7 @@
 
 #include "backends/cpu/kernels/doubles/elimination.h"
 #include "base/counts.h"
+#include "ops/linalg/band.h"
 
 #include <math.h>
 #include <string.h>
@@ -75,6 +76,13 @@ static inline double make_real_reflector(DoubleMatrix x) {
     double first = *x.data, length = length_of(trailing(x, 1, 0));
     if (length == 0)
         return 0;
+    if (fabs(first) + length < BAND_FAINT) {
+        for (int64_t i = 0; i < x.rows; i++)
+            *entry(x, i, 0) *= BAND_LIFT;
+        double tau = make_real_reflector(x);
+        *x.data /= BAND_LIFT;
+        return tau;
+    }
     double result = -copysign(hypot(first, length), first);
     for (int64_t i = 1; i < x.rows; i++)
         *entry(x, i, 0) /= first - result;

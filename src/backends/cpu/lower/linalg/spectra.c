@@ -1,7 +1,6 @@
 /* Singular values, and the eigenvalues of a symmetric matrix, by way of a Band. Until the end the
  * vectors are rows, so that reflections and rotations follow them. */
 #include "backends/cpu/lower/linalg/factors.h"
-#include "ops/linalg/band.h"
 
 enum { SPARE_ROWS = 3, SIDES = 4 };
 

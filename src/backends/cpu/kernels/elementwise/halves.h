@@ -1,7 +1,7 @@
 /* Rounds floats to 16 bits. */
 #pragma once
 
-#include "backends/cpu/kernels/isa.h"
+#include "backends/cpu/kernels/vec_math.h"
 #include "base/bits.h"
 
 #include <math.h>
@@ -43,6 +43,6 @@ INLINE Vec vec_round_f16(Vec x) {
 INLINE Vec vec_round_bf16(Vec x) {
     typedef uint32_t Words __attribute__((vector_size(sizeof(Vec))));
     Words bits = (Words)x;
-    return vec_select(x != x, vec_splat(NAN),
+    return vec_select(vec_is_nan(x), vec_splat(NAN),
                       (Vec)((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000));
 }

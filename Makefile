@@ -133,9 +133,10 @@ races:
 	cmake --build $(BUILD)-races --target test_pool test_threads
 	ctest --test-dir $(BUILD)-races --output-on-failure --tests-regex 'test_(pool|threads)'
 
-# Leaves out the C that needs a GPU, or an instruction set above AVX2.
+# Leaves out the C that needs a GPU, or an instruction set above AVX2. With ivopts, GCC 12 may end a
+# loop by one of the counters, which the threads race on.
 coverage:
-	$(MAKE) dev BUILD=$(COVERED) CMAKE_FLAGS="-DCMAKE_C_FLAGS=--coverage \
+	$(MAKE) dev BUILD=$(COVERED) CMAKE_FLAGS="-DCMAKE_C_FLAGS='--coverage -fno-ivopts' \
 		$(if $(ON_X86),-DRUSH_ISAS=avx2) $(CMAKE_FLAGS)"
 	find $(COVERED) -name '*.gcda' -delete
 	ctest --test-dir $(COVERED) --output-on-failure --parallel 4

@@ -14,7 +14,7 @@ import torch
 
 import rushlight
 from bench import models, report
-from bench.turns import error_of, median_ms
+from bench.turns import error_of, least_ms
 
 MODELS = ("resnet50", "mobilenetv2", "efficientnet_b0", "minilm", "vit")
 FORMS: dict[str, tuple[torch.dtype, Any]] = {
@@ -42,7 +42,7 @@ def measure(name: str, folder: Path) -> list[str]:
         errors[form], sizes[form] = error_of(calls[form](), expected), path.stat().st_size
         if not errors[form] <= LARGEST_ERROR:
             sys.exit(f"error: {name} as {form} is off by {errors[form]:.2g}")
-    times, (plain, *narrow) = median_ms(calls), FORMS
+    times, (plain, *narrow) = least_ms(calls), FORMS
     cells = [f"{times[form] / times[plain]:.2f} ({errors[form]:.0e})" for form in narrow]
     return [name, *cells, f"{max(sizes[form] for form in narrow) / sizes[plain]:.2f}"]
 

@@ -17,7 +17,7 @@ import torch
 import rushlight
 from bench import gpu, report
 from bench.results import FLOAT_TOLERANCE
-from bench.turns import error_of, median_ms
+from bench.turns import error_of, least_ms
 
 MODELS = ("resnet50", "mobilenetv2", "minilm", "vit")
 CPUS = len(os.sched_getaffinity(0))
@@ -38,7 +38,7 @@ def measure(name: str, quantized: bool, path: Path) -> list[str]:
         sys.exit(f"error: {name} is wrong")
     if any(error_of(call(), alone) != 0 for call in calls.values()):
         sys.exit(f"error: the result of {name} depends on the threads")
-    times = median_ms(calls)
+    times = least_ms(calls)
     speeds = [f"{times[1] / times[n]:.2f}" for n in COUNTS[1:]]
     return [name + "-int8" * quantized, report.figure_text(times[1]), *speeds]
 

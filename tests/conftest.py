@@ -27,7 +27,7 @@ KERNEL_TESTS = {
     "test_cpu_state": "avx512,neon",
     "test_decoding": "neon",
     "test_delegates": "all",
-    "test_doubles": "neon",
+    "test_doubles": "avx512,neon",
     "test_elementwise": "neon",
     "test_factorizations": "neon",
     "test_fourier": "neon",

@@ -130,6 +130,11 @@ def conditioned(*shape: int, symmetric: bool = False) -> Tensor:
 
 
 @recipe
+def near_identity(side: int) -> Tensor:
+    return torch.eye(side) + torch.randn(side, side) / side
+
+
+@recipe
 def result_of(operator: str, index: int, data: Data, *arguments: Any) -> Tensor:
     """One result of an operator. The seed is its own, so that the results belong together."""
     state = torch.default_generator.get_state()

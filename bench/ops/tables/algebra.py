@@ -10,6 +10,7 @@ from ..data import (
     conditioned,
     grown,
     integers,
+    near_identity,
     normal,
     result_of,
     steps,
@@ -95,7 +96,7 @@ def factorizations(n: int) -> Iterator[Row]:
     side = grown(128, n)
     a, b, definite = conditioned(side), normal(side, side), conditioned(side, symmetric=True)
     yield Row(
-        """det linalg_det slogdet linalg_slogdet inverse linalg_inv linalg_inv_ex linalg_lu
+        """slogdet linalg_slogdet inverse linalg_inv linalg_inv_ex linalg_lu
         linalg_lu_factor linalg_lu_factor_ex _lu_with_info linalg_qr geqrf linalg_svdvals pinverse
         linalg_polar matrix_exp linalg_matrix_exp matrix_power linalg_matrix_power linalg_solve
         linalg_solve_ex linalg_cond.default nuclear_norm.default""",
@@ -103,7 +104,10 @@ def factorizations(n: int) -> Iterator[Row]:
         n=4,
     )
     yield Row("linalg_tensorsolve", a, other=normal(side))
-    yield Row("_linalg_det _linalg_slogdet _linalg_solve_ex", a, keep=1)
+    # The product of another large matrix's pivots underflows on its way, in eager's float32.
+    yield Row("det linalg_det", near_identity(side))
+    yield Row("_linalg_det", near_identity(side), keep=1)
+    yield Row("_linalg_slogdet _linalg_solve_ex", a, keep=1)
     yield Row("linalg_pinv linalg_matrix_rank", a, rcond=1e-4, tol=1e-4, rtol=1e-4)
     yield Row("linalg_cond nuclear_norm linalg_tensorinv", a, p="fro", dim=[0, 1], ind=1)
     yield Row("svd linalg_svd _linalg_svd", a, check=MAGNITUDES)

@@ -91,7 +91,7 @@ static void copy(void *to, const int64_t *to_strides, const void *from, const in
     int64_t bytes = (int64_t)size;
     bool words = size == 4 && to_strides[1] == 1 && columns >= LANES;
     bool dense = to_strides[1] == 1 && from_strides[1] == 1;
-    if (dense && rows > 1 && columns * bytes >= (int64_t)sizeof(Vec)) {
+    if (dense && columns * bytes >= (int64_t)sizeof(Vec)) {
         copy_rows(to, to_strides[0] * bytes, from, from_strides[0] * bytes, rows, columns * bytes);
     } else if (dense && columns >= 4) {
         for (int64_t row = 0; row < rows; row++)

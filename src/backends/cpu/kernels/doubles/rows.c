@@ -6,7 +6,7 @@
 #define STORE(row, value) doubles_store_some((row) + i, value, left)
 
 /* `x` in its first `count` lanes, and `rest` in the others. */
-INLINE Doubles first_lanes(Doubles x, int64_t count, double rest) {
+INLINE Doubles first_doubles(Doubles x, int64_t count, double rest) {
     return count >= DOUBLE_LANES
                ? x
                : DOUBLES_SELECT((Doubles){LOW_LANES} < (double)count, x, doubles_splat(rest));
@@ -16,7 +16,7 @@ INLINE Doubles first_lanes(Doubles x, int64_t count, double rest) {
 static double largest(const double *x, int64_t length) {
     Doubles peaks = doubles_splat(-INFINITY);
     EACH_DOUBLES(length, {
-        Doubles next = first_lanes(LOAD(x), left, -INFINITY);
+        Doubles next = first_doubles(LOAD(x), left, -INFINITY);
         peaks = DOUBLES_SELECT(next > peaks, next, peaks);
     });
     double peak = peaks[0];
@@ -32,7 +32,7 @@ static void softmax(double *to, const double *x, int64_t length, SoftmaxForm for
         peak = 0;
     Doubles sums = {0};
     EACH_DOUBLES(length, {
-        Doubles e = first_lanes(doubles_exp(LOAD(x) - peak, FOR_DOUBLE), left, 0);
+        Doubles e = first_doubles(doubles_exp(LOAD(x) - peak, FOR_DOUBLE), left, 0);
         sums += e;
         if (form != LOG_SOFTMAX)
             STORE(to, e);
@@ -51,7 +51,7 @@ static RowMoments measure(const double *x, int64_t length, double epsilon, bool 
         EACH_DOUBLES(length, sums += LOAD(x));
     double mean = doubles_sum(sums) / (double)length;
     EACH_DOUBLES(length, {
-        Doubles offset = first_lanes(LOAD(x) - mean, left, 0);
+        Doubles offset = first_doubles(LOAD(x) - mean, left, 0);
         squares += offset * offset;
     });
     return (RowMoments){mean, 1 / sqrt(doubles_sum(squares) / (double)length + epsilon)};

@@ -215,3 +215,15 @@ def test_threads_change_nothing_and_compare_agrees(dtype, tmp_path):
     (tmp_path / "model.pt2").write_bytes(archive)
     np.savez(tmp_path / "inputs.npz", image=inputs[0].float(), tokens=inputs[1])
     cli("compare", tmp_path / "model.pt2", tmp_path / "inputs.npz")
+
+
+@halves
+def test_a_float32_layer_keeps_a_rounding_that_the_model_spells_out(dtype):
+    weight = torch.randint(-9, 9, (16, 8, 1, 1)).float()  # so that the sums are exact
+
+    def model(x, residual, gate):
+        summed = F.conv2d(x, weight).to(dtype).float() + residual
+        return summed, F.conv2d((x * gate).to(dtype).float(), weight)
+
+    inputs = torch.randn(1, 8, 8, 8), torch.randn(1, 16, 8, 8), torch.rand(1, 8, 1, 1)
+    check(model, *((x * 64).round() / 64 + 2**-12 for x in inputs), tolerance=3e-5)

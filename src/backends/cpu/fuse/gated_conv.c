@@ -40,7 +40,7 @@ bool fusion_gated_conv(Planner *p, const Node *node) {
     /* In a 16-bit model, the scaled image is not rounded on its way into the sums. */
     const Node *reader = plan_sole_reader(p, node->outputs[0]);
     const Node *last = node_rounds_to(reader) ? reader : node;
-    if (!conv_reading(p, last->outputs[0], &plan))
+    if (!conv_reading(p, last->outputs[0], &plan) || (last != node && plan.format == F32_PANELS))
         return false;
     if (last != node)
         plan_absorb(p, last);

@@ -72,7 +72,7 @@ static bool can_merge(const Epilogue *e, const Value *constant) {
            (!e->bias || is_finite_f32_constant(e->bias));
 }
 
-/* A layer with weights rounds to 16 bits once, after all that is added to its sums. Other products
+/* A layer with 16-bit weights rounds once, after all that is added to its sums. Other products
  * may be attention's scores, where PyTorch's rounding changes its answer. */
 static bool take_affine(EpilogueBuilder *b, const Stage *stage) {
     Epilogue *e = &b->epilogue;
@@ -133,7 +133,7 @@ static bool take_stage(EpilogueBuilder *b, const Stage *stage) {
 Epilogue absorb_epilogue(Planner *p, const Node *node, int axis) {
     const Value *weight = node->inputs[1], *y = node->outputs[0];
     EpilogueBuilder b = {.epilogue = {.result = y, .bias = node->inputs[2]},
-                         .has_weights = weight->data != NULL,
+                         .has_weights = weight->data && dtype_is_half(weight->dtype),
                          .takes_gains = dtype_is_half(weight->dtype) && plan_prepared(p, node)};
     Stage stage;
     while (epilogue_next(p, b.epilogue.result, axis, &stage) && take_stage(&b, &stage)) {

@@ -115,9 +115,23 @@ void reflect_columns(Matrix m, Matrix v, Complex tau) {
 }
 
 void reflect_rows(Matrix m, Matrix v, Complex tau) {
-    matrix_conjugate(v);
-    reflect_columns(transposed(m), v, tau);
-    matrix_conjugate(v);
+    enum { BAND = 32 }; /* rows at a time, since it is the columns that are contiguous */
+    for (int64_t first = 0; tau != 0 && first < m.rows; first += BAND) {
+        Matrix band = block(m, first, 0, min_int(BAND, m.rows - first), m.columns);
+        Complex sums[BAND];
+        for (int64_t i = 0; i < band.rows; i++)
+            sums[i] = AT(band, i, 0);
+        for (int64_t j = 1; j < band.columns; j++)
+            for (int64_t i = 0; i < band.rows; i++)
+                sums[i] += times(AT(v, j, 0), AT(band, i, j));
+        for (int64_t i = 0; i < band.rows; i++) {
+            sums[i] = times(sums[i], tau);
+            AT(band, i, 0) -= sums[i];
+        }
+        for (int64_t j = 1; j < band.columns; j++)
+            for (int64_t i = 0; i < band.rows; i++)
+                AT(band, i, j) -= times(conj(AT(v, j, 0)), sums[i]);
+    }
 }
 
 Complex clear_column(Matrix a, int64_t k) {

@@ -25,6 +25,8 @@ typedef struct KindKernels {
 ISA_DECLARE(KindKernels, float_rows);
 ISA_DECLARE(KindKernels, transcendental_rows);
 ISA_DECLARE(KindKernels, double_rows);
+ISA_DECLARE(KindKernels, polynomial_rows);
+ISA_DECLARE(KindKernels, half_rows);
 ISA_DECLARE(KindKernels, integer_rows);
 
 typedef struct CastKernels {
@@ -42,9 +44,10 @@ static inline RowFunction cast_find(Isa isa, Dtype from, Dtype to) {
 
 /* NULL if no kernel has this kind of node, on operands of this type. */
 static inline const NamedRow *row_find(Isa isa, Dtype dtype, const char *kind) {
-    const KindKernels *tables[] = {ISA_SELECT(float_rows, isa),
-                                   ISA_SELECT(transcendental_rows, isa),
-                                   ISA_SELECT(double_rows, isa), ISA_SELECT(integer_rows, isa)};
+    const KindKernels *tables[] = {
+        ISA_SELECT(float_rows, isa),  ISA_SELECT(transcendental_rows, isa),
+        ISA_SELECT(double_rows, isa), ISA_SELECT(polynomial_rows, isa),
+        ISA_SELECT(half_rows, isa),   ISA_SELECT(integer_rows, isa)};
     for (size_t i = 0; i < sizeof tables / sizeof(KindKernels *); i++)
         for (const NamedRow *row = tables[i]->rows[dtype]; row && row->kind; row++)
             if (strcmp(row->kind, kind) == 0)

@@ -89,21 +89,32 @@ static Value *eye(Call *c) {
     return build_identity(c->b, c->dtype, rows, arg_size(c, "m", rows));
 }
 
-/* The cells of a triangle: their rows, and under those their columns. */
+/* The cells of a triangle: their rows, and under those their columns. Both are running totals, of
+ * steps that are out of the ordinary only where a row begins. The option is set for the upper. */
 static Value *triangle_indices(Call *c) {
     Builder *b = c->b;
-    Size rows = arg_size(c, "row", SIZE(0)), columns = arg_size(c, "col", SIZE(0));
-    Value *kept = build_compare_diagonals(b, c->row->kind, rows, columns,
-                                          arg_size(c, "offset", SIZE(0))),
-          *cells;
     if (!require(c, c->declared->rank == 2 && SHAPE_KNOWN(c->declared), "its size must be fixed"))
-        return kept;
-    /* A stable sort brings them to the front, in row-major order. */
-    build_sort(b, build_vector(b, kept), 0, true, SIZE(c->declared->shape[1]), &cells);
-    cells = build_unsqueeze(b, cells, 0);
-    Value *row = build_binary(b, "div_floor", cells, size_value(b, columns));
-    Value *column = build_binary(b, "remainder", cells, size_value(b, columns));
-    return as_result(c, build_concat(b, IN(row, column), 0));
+        return NULL;
+    Size shape[] = {SIZE(2), SIZE(c->declared->shape[1])};
+    if (shape[1].n == 0)
+        return build_zeros(b, c->dtype, shape, 2);
+    bool upper = c->row->option;
+    Value *rows = build_iota(b, arg_size(c, "row", SIZE(0))), *zero = build_int(b, RUSH_I64, 0);
+    Value *columns = arg_as(c, "col", RUSH_I64);
+    Value *edges = build_add(b, rows, arg_scalar(c, "offset", RUSH_I64, 0));
+    edges = build_clamp(b, build_by(b, "add", edges, !upper), zero, columns);
+    Value *lengths = upper ? build_sub(b, columns, edges) : edges;
+    Value *starts = build_sub(b, build_scan(b, "sum", lengths, 0), lengths);
+
+    Value *lags = build_by(b, "add", upper ? build_sub(b, starts, edges) : starts, 1);
+    Value *earlier = build_pad_axis(b, lags, 0, SIZE(1), SIZE(-1));
+    Value *jumps[] = {build_unsqueeze(b, build_by(b, "min", rows, 1), 0),
+                      build_unsqueeze(b, build_sub(b, earlier, lags), 0)};
+    Value *past = build_by(b, "ge", starts, (double)shape[1].n);
+    Value *steps = build_expand(b, build_unsqueeze(b, build_iota(b, SIZE(2)), 1), shape, 2);
+    steps = build_add_at(b, steps, 1, build_masked(b, starts, past, 0),
+                         build_masked(b, build_concat(b, (Inputs){jumps, 2}, 0), past, 0));
+    return as_result(c, build_scan(b, "sum", steps, 1));
 }
 
 static Value *triangle(Call *c) {
@@ -134,7 +145,8 @@ const Converter ranges_converters[] = {
     {OPS("aten.eye.default", "aten.eye.m"), eye, "iota binary convert"},
     {OPS("aten.tril.default"), triangle, "iota binary select", "le"},
     {OPS("aten.triu.default"), triangle, "iota binary select", "ge"},
-    {OPS("aten.tril_indices.default"), triangle_indices, "iota binary sort concat", "le"},
-    {OPS("aten.triu_indices.default"), triangle_indices, "iota binary sort concat", "ge"},
+    {OPS("aten.tril_indices.default"), triangle_indices, "iota binary index_put scan"},
+    {OPS("aten.triu_indices.default"), triangle_indices, "iota binary index_put scan",
+     .option = true},
     {0},
 };

@@ -94,10 +94,12 @@ static Value *log_sigmoid(Call *c) {
 static Value *shrink(Call *c) {
     Builder *b = c->b;
     double width = arg_real(c, "lambd", 0.5);
-    Value *x = arg_tensor(c, "self"), *y = x;
+    Value *x = arg_tensor(c, "self");
     if (c->row->option)
-        y = build_sub(b, x, build_by(b, "mul", build_unary(b, "sign", x), width));
-    return build_masked(b, y, build_by(b, "le", build_unary(b, "abs", x), width), 0);
+        return build_sub(
+            b, x,
+            build_clamp(b, x, build_real(b, x->dtype, -width), build_real(b, x->dtype, width)));
+    return build_masked(b, x, build_by(b, "le", build_unary(b, "abs", x), width), 0);
 }
 
 static Value *threshold(Call *c) {
@@ -147,7 +149,7 @@ const Converter activations_converters[] = {
     {OPS("aten.softplus.default"), softplus, "unary binary select"},
     {OPS("aten.log_sigmoid.default", "aten.log_sigmoid_forward.default"), log_sigmoid, "unary"},
     {OPS("aten.hardshrink.default"), shrink, "unary binary select"},
-    {OPS("aten.softshrink.default"), shrink, "unary binary select", .option = true},
+    {OPS("aten.softshrink.default"), shrink, "clamp binary", .option = true},
     {OPS("aten.threshold.default"), threshold, "binary select"},
     {OPS("aten.glu.default"), glu, "slice unary binary"},
     {OPS("aten.rrelu.default"), randomized_relu, "binary select"},

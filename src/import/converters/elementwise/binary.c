@@ -1,5 +1,6 @@
 /* Functions of several tensors that broadcast together. */
 #include "import/graph/converter.h"
+#include "ops/element.h"
 
 #include <math.h>
 
@@ -147,10 +148,12 @@ static Value *lerp(Call *c) {
     Dtype dtype = working_dtype(c->dtype);
     Value *start = arg_as(c, "self", dtype), *end = arg_as(c, "end", dtype);
     Value *weight = arg_as(c, "weight", dtype), *span = build_sub(b, end, start);
+    Value *forwards = build_add(b, start, build_mul(b, weight, span));
+    Value *backwards = build_add(b, end, build_mul(b, build_by(b, "sub", weight, 1), span));
+    if (weight->data && weight->rank == 0 && dtype_is_float(dtype))
+        return as_result(c, fabs(load_real(weight->data, dtype, 0)) < 0.5 ? forwards : backwards);
     Value *near_start = build_by(b, "lt", build_unary(b, "abs", weight), 0.5);
-    weight = build_where(b, near_start, weight, build_by(b, "sub", weight, 1));
-    Value *base = build_where(b, near_start, start, end);
-    return as_result(c, build_add(b, base, build_mul(b, weight, span)));
+    return as_result(c, build_where(b, near_start, forwards, backwards));
 }
 
 static Value *is_close(Call *c) {

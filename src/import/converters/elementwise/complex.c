@@ -36,8 +36,9 @@ static Value *polar(Call *c) {
 static Value *angle(Call *c) {
     Value *x = arg_tensor(c, "self");
     if (!dtype_is_complex(x->dtype)) {
-        x = build_by(c->b, "add", arg_operand(c, "self"), 0); /* -0 counts as 0 */
-        return build_binary(c->b, "atan2", build_real(c->b, c->dtype, 0), x);
+        x = arg_operand(c, "self"); /* -0 counts as 0, and NaN stays */
+        Value *y = build_masked(c->b, x, build_by(c->b, "ge", x, 0), 0);
+        return build_masked(c->b, y, build_by(c->b, "lt", x, 0), M_PI);
     }
     Value *real = build_part(c->b, x, 0);
     return build_binary(c->b, "atan2", build_part(c->b, x, 1), real);
@@ -116,7 +117,7 @@ const Converter complex_converters[] = {
     {OPS("aten.imag.default"), part, "bitcast slice", NULL, 1, ALIASES},
     {OPS("aten.complex.default"), from_parts, "concat bitcast"},
     {OPS("aten.polar.default"), polar, "unary binary concat bitcast"},
-    {OPS("aten.angle.default"), angle, "binary"},
+    {OPS("aten.angle.default"), angle, "binary select"},
     {OPS("aten.isreal.default"), is_real, "binary"},
     {OPS("aten.conj.default", "aten._conj.default"), conjugate, "binary bitcast", .flags = ALIASES},
     {OPS("aten.mH.default", "aten.matrix_H.default", "aten.adjoint.default"), adjoint, "permute",

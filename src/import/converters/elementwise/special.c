@@ -22,10 +22,10 @@ static Value *of_two(Call *c) {
 /* From the scaled function. The option is the sign of the exponent that undoes the scaling. */
 static Value *modified_bessel(Call *c) {
     Builder *b = c->b;
-    Value *x = wide(c, "0");
-    Value *exponent = build_by(b, "mul", build_unary(b, "abs", x), (double)c->row->option);
-    return as_result(
-        c, build_mul(b, build_unary(b, c->row->kind, x), build_unary(b, "exp", exponent)));
+    Value *scaled = build_convert(b, build_unary(b, c->row->kind, arg_working(c, "0")), RUSH_F64);
+    Value *exponent =
+        build_by(b, "mul", build_unary(b, "abs", wide(c, "0")), (double)c->row->option);
+    return as_result(c, build_mul(b, scaled, build_unary(b, "exp", exponent)));
 }
 
 static Value *spherical_bessel(Call *c) {
@@ -39,11 +39,11 @@ static Value *spherical_bessel(Call *c) {
 static Value *polygamma(Call *c) {
     Builder *b = c->b;
     int64_t order = arg_int(c, "n", 0);
-    Value *x = wide(c, "self");
+    Value *x = order <= 4 ? arg_working(c, "self") : wide(c, "self"); /* as the factor grows */
     if (!require(c, order >= 0, "its order is negative") || order == 0)
         return as_result(c, build_unary(b, "digamma", x));
     double next = (double)order + 1, factor = (order % 2 ? 1 : -1) * exp(log_gamma(next));
-    Value *sum = build_binary(b, "zeta", build_real(b, RUSH_F64, next), x);
+    Value *sum = build_binary(b, "zeta", build_real(b, x->dtype, next), x);
     return as_result(c, build_by(b, "mul", sum, factor));
 }
 

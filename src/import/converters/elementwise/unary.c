@@ -85,7 +85,7 @@ static Value *nan_to_num(Call *c) {
     if (!dtype_is_float(x->dtype))
         return x;
     double most = largest[x->dtype];
-    Value *y = build_masked(b, x, build_unary(b, "isnan", x), arg_real(c, "nan", 0));
+    Value *y = build_masked(b, x, build_binary(b, "ne", x, x), arg_real(c, "nan", 0));
     y = build_masked(b, y, build_by(b, "eq", x, INFINITY), arg_real(c, "posinf", most));
     y = build_masked(b, y, build_by(b, "eq", x, -INFINITY), arg_real(c, "neginf", -most));
     return is_complex ? build_from_pairs(b, y) : y;

@@ -1,4 +1,5 @@
 /* Losses, which a model that is given its labels returns beside its predictions. */
+#include "base/counts.h"
 #include "import/graph/converter.h"
 
 #include <math.h>
@@ -74,31 +75,30 @@ static Value *binary_cross_entropy_of_logits(Call *c) {
     return two_class_loss(c, yes, build_unary(b, "softplus", x));
 }
 
-/* Negative log likelihood. With the row's option, `x` holds logits: that is cross entropy. */
-static Value *class_loss_of(Call *c, Value *x) {
+/* Negative log likelihood, and for targets that are classes, each one's share in a mean. With the
+ * row's option, `x` holds logits: that is cross entropy. */
+static Value *class_losses(Call *c, Value *x, Value *target, Value **shares) {
     Builder *b = c->b;
-    Value *target = arg_tensor(c, "target");
     int axis = x->rank > 1;
     Size classes = size_of(b, x, axis);
     if (c->row->option)
         x = build(b, &op_softmax, IN(x), ATTRS(A_INT("axis", axis), A_INT("log", true)));
     Value *weights = build_expand(b, arg_scalar(c, "weight", x->dtype, 1), &classes, 1);
-    Value *costs = build_neg(b, x), *losses, *divisor = NULL, *ignored = NULL;
+    Value *costs = build_neg(b, x), *losses, *ignored = NULL;
     if (arg_given(c, "weight"))
         costs = build_mul(b, costs, build_along(b, weights, axis, x->rank));
 
     if (dtype_is_float(target->dtype)) {
-        losses = build_reduce(b, "sum", build_mul(b, costs, arg_working(c, "target")), 1U << axis,
-                              false);
+        losses = build_reduce(b, "sum", build_mul(b, costs, build_convert(b, target, x->dtype)),
+                              1U << axis, false);
     } else {
         target = build_convert(b, axis ? target : build_reshape(b, target, NULL, 0), RUSH_I64);
         ignored = build_binary(b, "eq", target, arg_scalar(c, "ignore_index", RUSH_I64, -100));
         target = build_masked(b, target, ignored, 0);
         /* Only the targets' costs are computed. */
         Value *chosen = build_gather(b, x, axis, build_unsqueeze(b, target, axis));
-        Value *shares = build_take(b, weights, 0, target);
-        losses = build_mul(b, build_neg(b, build_squeeze(b, chosen, axis)), shares);
-        divisor = build_reduce(b, "sum", build_masked(b, shares, ignored, 0), ~0U, false);
+        *shares = build_masked(b, build_take(b, weights, 0, target), ignored, 0);
+        losses = build_mul(b, build_neg(b, build_squeeze(b, chosen, axis)), *shares);
     }
     double smoothing = arg_real(c, "label_smoothing", 0);
     if (smoothing > 0) {
@@ -106,16 +106,39 @@ static Value *class_loss_of(Call *c, Value *x) {
             build_by(b, "mul", build_reduce(b, "mean", costs, 1U << axis, false), smoothing);
         losses = build_add(b, build_by(b, "mul", losses, 1 - smoothing), spread);
     }
-    return reduced(c, ignored ? build_masked(b, losses, ignored, 0) : losses, divisor);
+    return ignored ? build_masked(b, losses, ignored, 0) : losses;
+}
+
+static Value *weighed(Call *c, Value *losses, Value *shares) {
+    return reduced(c, losses, shares ? build_reduce(c->b, "sum", shares, ~0U, false) : NULL);
 }
 
 static Value *class_loss(Call *c) {
-    return class_loss_of(c, arg_working(c, "self"));
+    Value *shares = NULL;
+    Value *losses = class_losses(c, arg_working(c, "self"), arg_tensor(c, "target"), &shares);
+    return weighed(c, losses, shares);
 }
 
+/* Its purpose is that the logits are never all in memory, so the rows go in pieces. */
 static Value *linear_class_loss(Call *c) {
+    enum { MOST_PIECES = 16, FEWEST_ROWS = 256 };
+    Builder *b = c->b;
     Value *x = arg_working(c, "input"), *bias = arg_optional(c, "linear_bias", x->dtype);
-    return class_loss_of(c, build_linear(c->b, x, arg_working(c, "linear_weight"), bias));
+    Value *weights = arg_working(c, "linear_weight"), *target = arg_tensor(c, "target");
+    Value *losses[MOST_PIECES], *shares[MOST_PIECES] = {0};
+    int64_t rows = x->rank == 2 && target->rank ? x->shape[0] : 0;
+    size_t pieces = (size_t)min_int(max_int(rows / FEWEST_ROWS, 1), MOST_PIECES);
+    for (size_t i = 0; i < pieces; i++) {
+        Value *parts[] = {x, target};
+        for (int k = 0; pieces > 1 && k < 2; k++)
+            parts[k] = build_span(b, parts[k], 0, SIZE(share(rows, pieces, i)),
+                                  SIZE(share(rows, pieces, i + 1)));
+        losses[i] = class_losses(c, build_linear(b, parts[0], weights, bias), parts[1], &shares[i]);
+    }
+    if (pieces == 1)
+        return weighed(c, losses[0], shares[0]);
+    return weighed(c, build_concat(b, (Inputs){losses, pieces}, 0),
+                   shares[0] ? build_concat(b, (Inputs){shares, pieces}, 0) : NULL);
 }
 
 static Value *divergence(Call *c) {
@@ -243,8 +266,9 @@ static Value *labels_margin(Call *c) {
     Value *labels = as_rows(b, arg_as(c, "target", RUSH_I64));
     Value *ended = build_by(b, "lt", build_scan(b, "min", labels, 1), 0);
     labels = build_masked(b, labels, ended, 0);
-    Value *none = build_filled(b, ended, 0);
-    Value *is_label = build_scatter(b, "max", none, 1, labels, build_unary(b, "not", ended));
+    Value *counted = build_convert(b, build_unary(b, "not", ended), RUSH_I32);
+    Value *is_label = build_scatter(b, "max", build_filled(b, counted, 0), 1, labels, counted);
+    is_label = build_convert(b, is_label, RUSH_BOOL);
     Value *others = build_masked(b, build_neg(b, x), is_label, INFINITY);
     others = build_sort(b, others, 1, false, size_of(b, x, 1), &order);
     Value *totals = build_pad_axis(b, build_scan(b, "sum", others, 1), 1, SIZE(1), SIZE(0));

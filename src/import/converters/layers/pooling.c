@@ -69,7 +69,8 @@ static Value *fractional_starts(Builder *b, Value *samples, Size last_start, int
     return build_where(b, build_by(b, "eq", numbers, (double)(count - 1)), last, starts);
 }
 
-/* Looks up each window's pixels, whose positions are [batch, channels, window, pixel]. */
+/* Looks up a line of each window at a time. The positions of their pixels are [batch, channels,
+ * window, pixel]. */
 static Value *fractional_pool(Call *c) {
     Builder *b = c->b;
     int n = (int)c->row->option;
@@ -87,21 +88,38 @@ static Value *fractional_pool(Call *c) {
         Size size = size_of(b, x, 2 + i);
         Value *starts =
             fractional_starts(b, sample, size_sub(b, size, SIZE(kernel.items[i])), counts.items[i]);
-        Value *own =
-            build_add(b, build_unsqueeze(b, starts, 3), build_iota(b, SIZE(kernel.items[i])));
+        Value *own = build_add(b, build_unsqueeze(b, starts, 3),
+                               build_iota(b, SIZE(i == n - 1 ? kernel.items[i] : 1)));
         own = build_unsqueeze(b, build_unsqueeze(b, own, 3), 2);
         positions = build_mul(b, positions, size_value(b, size));
         positions = build_add(b, build_unsqueeze(b, build_unsqueeze(b, positions, 4), 3), own);
         positions = build_flatten(b, build_flatten(b, positions, 4, 5), 2, 3);
         shape[2 + i] = SIZE(counts.items[i]);
     }
-    Value *pixels = build_flatten(b, x, 2, n + 1);
-    pixels = build_gather(b, pixels, 2, build_flatten(b, positions, 2, 3));
-    pixels = build_reshape_as(b, pixels, positions);
-    positions = build_gather(b, positions, 3, build_reduce(b, "argmax", pixels, 1 << 3, true));
-    give(c, 1, without_batch(c, build_reshape(b, positions, shape, n + 2)));
-    return without_batch(
-        c, build_reshape(b, build_reduce(b, "max", pixels, 1 << 3, false), shape, n + 2));
+    Value *image = build_flatten(b, x, 2, n + 1), *best = NULL, *places = NULL;
+    int64_t height = kernel.items[n - 2], depth = n == 3 ? kernel.items[0] : 1;
+    if (!require(c, height > 0 && depth > 0 && height <= 1000 / depth,
+                 "a window may have 1 to 1,000 lines"))
+        return NULL;
+    for (int64_t line = 0; line < depth * height; line++) {
+        Size row =
+            size_add(b, size_mul(b, size_of(b, x, n), SIZE(line / height)), SIZE(line % height));
+        Value *own = build_add(b, positions, size_value(b, size_mul(b, row, size_of(b, x, n + 1))));
+        Value *pixels =
+            build_reshape_as(b, build_gather(b, image, 2, build_flatten(b, own, 2, 3)), own);
+        Value *peak = build_reduce(b, "max", pixels, 1 << 3, true);
+        own = build_gather(b, own, 3, build_reduce(b, "argmax", pixels, 1 << 3, true));
+        if (best) {
+            Value *stays = build_binary(b, "and", build_binary(b, "eq", peak, peak),
+                                        build_unary(b, "not", build_binary(b, "gt", peak, best)));
+            own = build_where(b, stays, places, own);
+            peak = build_where(b, stays, best, peak);
+        }
+        best = peak;
+        places = own;
+    }
+    give(c, 1, without_batch(c, build_reshape(b, places, shape, n + 2)));
+    return without_batch(c, build_reshape(b, best, shape, n + 2));
 }
 
 static Value *max_unpool(Call *c) {

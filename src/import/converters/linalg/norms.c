@@ -20,8 +20,10 @@ static Value *vector_norm(Call *c) {
 
 static Value *sum_of_powers(Call *c) {
     Builder *b = c->b;
-    Value *x = build_unary(b, "abs", arg_measured(c, "self"));
+    Value *x = arg_measured(c, "self");
     double order = arg_real(c, "ord", 2);
+    if (order != 2 || dtype_is_complex(x->dtype))
+        x = build_unary(b, "abs", x);
     Value *powers = order == 2 ? build_mul(b, x, x) : order == 1 ? x : build_by(b, "pow", x, order);
     Value *y = build_reduce(b, "sum", powers, arg_reduced_axes(c, x), keeps_axes(c));
     return as_result(c, y);

@@ -227,9 +227,9 @@ static int64_t masked_width(const Value *x, const Value *mask) {
     return repeats && x->shape[x->rank - 1] > 1 ? x->shape[x->rank - 1] : 1;
 }
 
-/* The n-th row under the mask takes row n of the source, once a spare one stands before it for the
- * other rows to read. A row is one element, unless whole ones are masked, as an image's tokens are.
- */
+/* The n-th row under the mask takes the n-th of the source. The other rows read one too, so a
+ * source that may be empty gets a spare. A row is one element, unless whole ones are masked, as an
+ * image's tokens are. */
 static Value *masked_scatter(Call *c) {
     Builder *b = c->b;
     Value *x = arg_tensor(c, "self"), *mask = arg_as(c, "mask", RUSH_BOOL);
@@ -239,13 +239,17 @@ static Value *masked_scatter(Call *c) {
     if (width.n > 1)
         mask = build_head(b, mask, both->rank - 1, SIZE(1));
     mask = build_vector(b, mask);
-    Value *counts = build_scan(b, "sum", build_convert(b, mask, RUSH_I64), 0);
-    Value *numbers = build_where(b, mask, counts, build_int(b, RUSH_I64, 0));
+    bool few = ELEMENTS(mask) != UNKNOWN && ELEMENTS(mask) <= INT32_MAX;
+    Value *numbers = build_scan(b, "sum", build_convert(b, mask, few ? RUSH_I32 : RUSH_I64), 0);
 
     Value *source = build_vector(b, arg_as(c, "source", x->dtype));
     Size rows = size_div(b, size_of(b, source, 0), width);
     source = build_head(b, source, 0, size_mul(b, rows, width));
-    source = build_concat(b, IN(build_zeros(b, x->dtype, &width, 1), source), 0);
+    if (ELEMENTS(source) > 0)
+        numbers = build_by(b, "max", build_by(b, "sub", numbers, 1), 0);
+    else
+        source = build_concat(b, IN(build_zeros(b, x->dtype, &width, 1), source), 0);
+    numbers = build_convert(b, numbers, RUSH_I64);
     Value *taken = build_take(b, build_unflatten(b, source, 0, width), 0, numbers);
     x = build_unflatten(b, build_vector(b, build_expand_as(b, x, both)), 0, width);
     return build_reshape_as(b, build_where(b, build_unsqueeze(b, mask, 1), taken, x), both);

@@ -1,7 +1,8 @@
 /* Tensors that are put together from every pairing or block of others. */
 #include "import/graph/converter.h"
 
-/* One axis at a time, since all at once would need twice as many axes. */
+/* Each axis is spread out in turn, since all at once would need twice as many. The last is only
+ * broadcast. */
 static Value *kronecker(Call *c) {
     Builder *b = c->b;
     int rank = c->declared->rank;
@@ -11,11 +12,14 @@ static Value *kronecker(Call *c) {
         Size sizes[] = {size_of(b, x[0], axis), size_of(b, x[1], axis)};
         for (int i = 0; i < 2; i++) {
             Value *wide = build_unsqueeze(b, x[i], axis + !i);
-            x[i] =
-                build_flatten(b, build_expand_axis(b, wide, axis + !i, sizes[!i]), axis, axis + 1);
+            x[i] = axis == rank - 1
+                       ? wide
+                       : build_flatten(b, build_expand_axis(b, wide, axis + !i, sizes[!i]), axis,
+                                       axis + 1);
         }
     }
-    return build_binary(b, c->dtype == RUSH_BOOL ? "and" : "mul", x[0], x[1]);
+    Value *y = build_binary(b, c->dtype == RUSH_BOOL ? "and" : "mul", x[0], x[1]);
+    return rank ? build_flatten(b, y, rank - 1, rank) : y;
 }
 
 static Value *block_diagonal(Call *c) {

@@ -24,7 +24,10 @@ static Value *trapezoids(Call *c) {
     }
     /* Integers wrap around here, as they do in PyTorch. */
     y = build_convert(b, y, working_dtype(y->dtype));
-    Value *heights = build_add(b, trimmed(b, y, axis, 1, 0), trimmed(b, y, axis, 0, 1));
+    Value *sides[] = {trimmed(b, y, axis, 1, 0), trimmed(b, y, axis, 0, 1)};
+    for (int i = 0; i < 2 && !x && !c->row->option && y->dtype == dtype; i++) /* of one width */
+        sides[i] = build_reduce(b, "sum", sides[i], 1U << axis, true);
+    Value *heights = build_add(b, sides[0], sides[1]);
     Dtype common = x ? working_dtype(common_dtype(c, "y", "x")) : dtype;
     Value *areas =
         build_mul(b, build_convert(b, heights, common), build_convert(b, widths, common));

@@ -2,38 +2,57 @@
 
 #include "backends/cpu/kernels/vec_doubles.h"
 
-enum { WIDTH = 4 };
+/* DEPTH rows of a strip of `b` stay in L1. */
+enum { WIDTH = 4, DEPTH = 96 };
 
-/* From `column` on: `vectors` of each row, of which the last has `part` lanes. */
+#define EACH_ROW UNROLL for (int64_t r = 0; r < rows; r++)
+#define EACH_VECTOR UNROLL for (int64_t j = 0; j < vectors; j++)
+
+/* Of `rows` rows from row `i`, and from `column` on: `vectors` of each, the last of `part` lanes.
+ */
+INLINE void add_tile(DoubleMatrix to, double factor, DoubleMatrix a, DoubleMatrix b, int64_t i,
+                     int rows, int64_t column, int vectors, int64_t part) {
+    double *corner = to.data + i * to.down + column;
+    Doubles sums[2][WIDTH];
+    EACH_ROW EACH_VECTOR sums[r][j] =
+        doubles_load_some(corner + r * to.down + j * DOUBLE_LANES, part);
+    for (int64_t k = 0; k < a.columns; k++) {
+        const double *terms = b.data + k * b.down + column;
+        EACH_ROW {
+            Doubles weight = factor * doubles_splat(a.data[(i + r) * a.down + k * a.across]);
+            EACH_VECTOR sums[r][j] += weight * doubles_load_some(terms + j * DOUBLE_LANES, part);
+        }
+    }
+    EACH_ROW EACH_VECTOR doubles_store_some(corner + r * to.down + j * DOUBLE_LANES, sums[r][j],
+                                            part);
+}
+
 INLINE void add_strip(DoubleMatrix to, double factor, DoubleMatrix a, DoubleMatrix b,
                       int64_t column, int vectors, int64_t part) {
-    for (int64_t i = 0; i < to.rows; i++) {
-        double *row = to.data + i * to.down + column;
-        Doubles sums[WIDTH];
-        UNROLL for (int64_t j = 0; j < vectors; j++) sums[j] =
-            doubles_load_some(row + j * DOUBLE_LANES, part);
-        for (int64_t k = 0; k < a.columns; k++) {
-            double weight = factor * a.data[i * a.down + k * a.across];
-            const double *terms = b.data + k * b.down + column;
-            UNROLL for (int64_t j = 0; j < vectors; j++) sums[j] +=
-                weight * doubles_load_some(terms + j * DOUBLE_LANES, part);
-        }
-        UNROLL for (int64_t j = 0; j < vectors; j++)
-            doubles_store_some(row + j * DOUBLE_LANES, sums[j], part);
-    }
+    int64_t i = 0;
+    for (; i + 2 <= to.rows; i += 2)
+        add_tile(to, factor, a, b, i, 2, column, vectors, part);
+    if (i < to.rows)
+        add_tile(to, factor, a, b, i, 1, column, vectors, part);
 }
 
 static void add_product(const DoubleMatrix *to, double factor, const DoubleMatrix *a,
                         const DoubleMatrix *b) {
     assert(to->across == 1 && b->across == 1 && a->rows == to->rows && a->columns == b->rows);
-    const int64_t strip = (int64_t)WIDTH * DOUBLE_LANES, columns = a->columns ? to->columns : 0;
-    int64_t c = 0;
-    for (; c + strip <= columns; c += strip)
-        add_strip(*to, factor, *a, *b, c, WIDTH, DOUBLE_LANES);
-    for (; c + DOUBLE_LANES <= columns; c += DOUBLE_LANES)
-        add_strip(*to, factor, *a, *b, c, 1, DOUBLE_LANES);
-    if (c < columns)
-        add_strip(*to, factor, *a, *b, c, 1, columns - c);
+    const int64_t strip = (int64_t)WIDTH * DOUBLE_LANES, columns = to->columns;
+    for (int64_t k = 0; k < a->columns; k += DEPTH) {
+        DoubleMatrix left = *a, right = *b;
+        left.data += k * a->across;
+        right.data += k * b->down;
+        left.columns = min_int(DEPTH, a->columns - k);
+        int64_t c = 0;
+        for (; c + strip <= columns; c += strip)
+            add_strip(*to, factor, left, right, c, WIDTH, DOUBLE_LANES);
+        for (; c + DOUBLE_LANES <= columns; c += DOUBLE_LANES)
+            add_strip(*to, factor, left, right, c, 1, DOUBLE_LANES);
+        if (c < columns)
+            add_strip(*to, factor, left, right, c, 1, columns - c);
+    }
 }
 
 static void divide(double *x, int64_t count, double divisor) {
@@ -53,8 +72,6 @@ static void rotate(double *x, double *y, int64_t count, double c, double s) {
         doubles_store_some(y + i, doubles_fma(cosine, b, -s * a), left);
     });
 }
-
-#define EACH_ROW UNROLL for (int64_t r = 0; r < rows; r++)
 
 /* Several rows at a time, so that no sum waits for its last term. */
 INLINE void reflect_some_rows(double *m, int64_t down, int rows, const double *v, int64_t count,

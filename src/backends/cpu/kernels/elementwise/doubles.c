@@ -11,6 +11,25 @@ INLINE Doubles doubles_tanh(Doubles x) {
     return doubles_copy_sign(e / (e + 2), x);
 }
 
+/* 2^n is applied in two halves, so that overflow and subnormals come by themselves. */
+INLINE Doubles doubles_exp2(Doubles x) {
+    x = doubles_clamp(x, -1076, 1025);
+    Doubles n = doubles_round(x), half = doubles_round(n * 0.5);
+    return (expm1_remainder((x - n) * M_LN2, (Doubles){0}, FOR_DOUBLE) + 1) *
+           doubles_power_of_two(half) * doubles_power_of_two(n - half);
+}
+
+/* Of any size. Ties go to the even number. */
+INLINE Doubles nearest_whole(Doubles x) {
+    Doubles size = doubles_abs(x);
+    return doubles_copy_sign(DOUBLES_SELECT(size < 0x1p52, size + 0x1p52 - 0x1p52, size), x);
+}
+
+INLINE Doubles doubles_floor(Doubles x) {
+    Doubles whole = nearest_whole(x);
+    return DOUBLES_SELECT(whole > x, whole - 1, whole);
+}
+
 /* sin(x + turns * pi/2), by Taylor's series. */
 INLINE Doubles turned_sine(Doubles x, const unsigned turns) {
     Doubles quarters, r = reduce_angle(x, &quarters), square = r * r;
@@ -52,6 +71,11 @@ INLINE Doubles turned_sine(Doubles x, const unsigned turns) {
 
 #define SERIES(X)                                                                                  \
     X(exp, doubles_exp(x, FOR_DOUBLE))                                                             \
+    X(exp2, doubles_exp2(x))                                                                       \
+    X(round, nearest_whole(x))                                                                     \
+    X(floor, doubles_floor(x))                                                                     \
+    X(ceil, -doubles_floor(-x))                                                                    \
+    X(trunc, doubles_copy_sign(doubles_floor(doubles_abs(x)), x))                                  \
     X(log, doubles_log(x, FOR_DOUBLE))                                                             \
     X(sin, turned_sine(x, 0))                                                                      \
     X(cos, turned_sine(x, 1))                                                                      \

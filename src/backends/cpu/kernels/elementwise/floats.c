@@ -48,6 +48,7 @@ INLINE Vec relu6_of_plus3(Vec x) {
 /* What a chain makes of several rows. The bounds of `between` are not NaN. */
 #define VECTOR_FUSED(X)                                                                            \
     X(between, 3, vec_clamp(a, b, c))                                                              \
+    X(mul_add, 3, a * b + c)                                                                       \
     X(leaky, 3, vec_select(a > b, a, a * c))                                                       \
     X(select_eq, 4, vec_select(a == b, c, d))                                                      \
     X(select_ne, 4, vec_select(a != b, c, d))                                                      \

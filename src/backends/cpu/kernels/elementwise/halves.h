@@ -28,15 +28,17 @@ INLINE uint32_t f16_of(float x) {
     return (float_bits(x) >> 16 & 0x8000) | (size < 0x1p16F ? finite : isnan(x) ? 0x7e00 : 0x7c00);
 }
 
+#ifndef HAS_VEC_STORE_F16
+INLINE void vec_store_f16(uint16_t *to, Vec x) {
+    for (int i = 0; i < LANES; i++)
+        to[i] = (uint16_t)f16_of(x[i]);
+}
+#endif
+
 /* The nearest float that each type has. */
 INLINE Vec vec_round_f16(Vec x) {
     uint16_t halves[LANES];
-#ifdef HAS_VEC_STORE_F16
     vec_store_f16(halves, x);
-#else
-    for (int i = 0; i < LANES; i++)
-        halves[i] = (uint16_t)f16_of(x[i]);
-#endif
     return vec_load_f16(halves);
 }
 
@@ -45,4 +47,10 @@ INLINE Vec vec_round_bf16(Vec x) {
     Words bits = (Words)x;
     return vec_select(vec_is_nan(x), vec_splat(NAN),
                       (Vec)((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000));
+}
+
+INLINE void vec_store_bf16(uint16_t *to, Vec x) {
+    typedef uint16_t Halves __attribute__((vector_size(2 * LANES)));
+    Halves halves = __builtin_convertvector((VecBits)vec_round_bf16(x) >> 16, Halves);
+    memcpy(to, &halves, sizeof halves);
 }

@@ -24,6 +24,8 @@ INLINE int64_t i64_rest(int64_t a, int64_t b) {
 /* 1 if the quotient was rounded up, towards zero. */
 #define ROUNDED_UP(prefix) ((prefix##_rest(a, b) != 0) & ((a ^ b) < 0))
 #define LAST_BIT(Type) (8 * sizeof(Type) - 1)
+/* Its top bit, in every place. AVX2 has no arithmetic shift of 64 bits. */
+#define SIGNS(bits) -((bits) >> LAST_BIT(bits))
 
 /* clang-format off */
 /* These are the same with a sign and without, so Type has none. */
@@ -46,7 +48,7 @@ INLINE int64_t i64_rest(int64_t a, int64_t b) {
     X(prefix, Type, abs, Bits, 1, a < 0 ? -(Bits)a : (Bits)a)                                      \
     X(prefix, Type, sign, Type, 1, (a > 0) - (a < 0))                                              \
     X(prefix, Bits, shift_left, Bits, 2, a << (b & LAST_BIT(Type)) & -(Bits)(b <= LAST_BIT(Type))) \
-    X(prefix, Type, shift_right, Type, 2, a >> ((Bits)b < LAST_BIT(Type) ? b : (Type)LAST_BIT(Type))) \
+    X(prefix, Bits, shift_right, Bits, 2, ((a ^ SIGNS(a)) >> (b & LAST_BIT(Type)) & -(Bits)(b <= LAST_BIT(Type))) ^ SIGNS(a)) \
     X(prefix, Type, div_trunc, Type, 2, prefix##_quotient(a, b))                                   \
     X(prefix, Type, div_floor, Type, 2, prefix##_quotient(a, b) - ROUNDED_UP(prefix))              \
     X(prefix, Type, fmod, Type, 2, prefix##_rest(a, b))                                            \

@@ -109,8 +109,8 @@ INLINE void compete(bool real, TotalKind kind, Total *totals, Total *positions, 
     static void name##_fold(Total *total, const Total *x, int64_t count) {                         \
         fold(real, kind, total, x, count);                                                         \
     }                                                                                              \
-    static void name##_run(Total *total, Total *x, int64_t count) {                                \
-        run(real, kind, total, x, x, count);                                                       \
+    static void name##_run(Total *total, Total *to, const Total *x, int64_t count) {               \
+        run(real, kind, total, to, x, count);                                                      \
     }                                                                                              \
     static void name##_merge(Total *totals, const Total *x, int64_t count) {                       \
         merge(real, kind, totals, x, count);                                                       \

@@ -20,9 +20,9 @@ typedef struct Totaler {
     Total identity;
     /* Takes all of `x` into one total. */
     void (*fold)(Total *total, const Total *x, int64_t count);
-    /* The same, and replaces each element by the total so far. Of equal extremes the last counts.
+    /* The same, and writes each total so far. `to` may be `x`. Of equal extremes the last counts.
      */
-    void (*run)(Total *total, Total *x, int64_t count);
+    void (*run)(Total *total, Total *to, const Total *x, int64_t count);
     /* Takes each element into its own total, which stays if it is an equal extreme. */
     void (*merge)(Total *totals, const Total *x, int64_t count);
     /* As `merge`, for extremes, and writes `position` wherever the element wins. */

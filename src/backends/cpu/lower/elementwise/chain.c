@@ -28,6 +28,8 @@ static void operate(const Operation *o, void *to, const void *const *operands, i
         o->row.function(to, operands, count);
     else if (o->row.activation)
         o->row.activation(to, operands[0], count);
+    else if (o->curve)
+        curve_apply(o->curve, to, operands[o->of_second], count);
     else if (o->unary)
         for (int64_t i = 0; i < count; i++)
             ((double *)to)[i] = o->unary(a[i]);
@@ -37,6 +39,19 @@ static void operate(const Operation *o, void *to, const void *const *operands, i
     else
         for (int64_t i = 0; i < count; i++)
             ((double *)to)[i] = o->binary->real(a[i], b[i]);
+}
+
+/* One of `parts` of what follows this tile, in each tensor that it uses in place. */
+static void fetch_ahead(const Chain *c, void *const *registers, const char *scratch,
+                        int64_t elements, size_t part, size_t parts) {
+    for (int r = 0; r < c->port_count; r++) {
+        if (registers[r] == scratch + (size_t)r * c->register_bytes)
+            continue;
+        size_t bytes = (size_t)elements * c->ports[r].size;
+        uintptr_t next = (uintptr_t)registers[r] + bytes;
+        for (size_t at = part * 64; at < bytes; at += parts * 64)
+            __builtin_prefetch((const void *)(next + at), 0, 2); /* NOLINT(*-int-to-ptr) */
+    }
 }
 
 void chain_task(const void *args, const Worker *w) {
@@ -55,6 +70,9 @@ void chain_task(const void *args, const Worker *w) {
             const Instruction *in = &c->instructions[k];
             const void *operands[] = {registers[in->operands[0]], registers[in->operands[1]],
                                       registers[in->operands[2]], registers[in->operands[3]]};
+            if (c->streams)
+                fetch_ahead(c, registers, scratch, tile.rows * tile.columns, (size_t)k,
+                            (size_t)c->instruction_count);
             operate(&in->operation, registers[in->to], operands, tile.rows * tile.columns);
         }
     }
@@ -68,11 +86,11 @@ void allocate_registers(Chain *c) {
         for (int i = 0; last_read[c->instructions[k].to] >= 0 && i < MAX_OPERANDS; i++)
             if (last_read[c->instructions[k].operands[i]] < 0)
                 last_read[c->instructions[k].operands[i]] = k;
-    uint8_t names[MAX_REGISTERS] = {0};
+    Register names[MAX_REGISTERS] = {0};
     int busy_until[MAX_REGISTERS];
     c->register_count = c->port_count;
     for (int r = 0; r < c->port_count; r++)
-        names[r] = (uint8_t)r;
+        names[r] = (Register)r;
     for (int k = 0; k < c->instruction_count; k++) {
         Instruction in = c->instructions[k];
         if (last_read[in.to] < 0)
@@ -83,7 +101,7 @@ void allocate_registers(Chain *c) {
                 r++;
             c->register_count += r == c->register_count;
             busy_until[r] = last_read[in.to];
-            names[in.to] = (uint8_t)r;
+            names[in.to] = (Register)r;
         }
         in.to = names[in.to];
         for (int i = 0; i < MAX_OPERANDS; i++)

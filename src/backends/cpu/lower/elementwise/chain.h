@@ -7,8 +7,8 @@
 #include "backends/cpu/plan/loop.h"
 
 enum {
-    MAX_NODES = 16,
-    MAX_PORTS = 12,
+    MAX_NODES = 24,
+    MAX_PORTS = 16,
     MAX_OPERANDS = 4,
     /* A node casts three operands twice at most, takes two rows, and casts its result twice. */
     MAX_INSTRUCTIONS = 10 * MAX_NODES + MAX_PORTS,
@@ -22,9 +22,11 @@ typedef struct Port {
     bool written;
 } Port;
 
+typedef uint16_t Register;
+
 typedef struct Instruction {
     Operation operation;
-    uint8_t to, operands[MAX_OPERANDS];
+    Register to, operands[MAX_OPERANDS];
 } Instruction;
 
 typedef struct Chain {
@@ -32,6 +34,7 @@ typedef struct Chain {
     Tiling tiling;
     int port_count, instruction_count, register_count;
     size_t register_bytes;
+    bool streams; /* its tensors lie beyond L2, and its instructions would take turns to wait */
     Port ports[MAX_PORTS];
     Instruction instructions[MAX_INSTRUCTIONS];
 } Chain;

@@ -20,7 +20,7 @@ typedef struct ChainBuilder {
     struct {
         const Value *value;
         Dtype dtype;
-        uint8_t at;
+        Register at;
     } forms[MAX_PORTS + 4 * MAX_NODES]; /* the register that has a value in some type */
     Chain chain;
 } ChainBuilder;
@@ -64,9 +64,19 @@ static void add_node(ChainBuilder *b, const Node *node) {
     b->nodes[b->node_count++] = node;
 }
 
+/* Its register is that of its operand. */
+static bool renames_bits(const Node *node) {
+    const Value *x = node->inputs[0], *y = node->outputs[0];
+    return node->op == &op_bitcast && rush_dtype_size(x->dtype) == rush_dtype_size(y->dtype) &&
+           rush_dtype_size(x->dtype) > 1 && !dtype_is_complex(x->dtype) &&
+           !dtype_is_complex(y->dtype) && !x->quant && !y->quant;
+}
+
 /* A node whose divisors are checked starts a chain, since they must be in memory. */
 static bool can_join(const ChainBuilder *b, const Node *node) {
-    return plan_lowering(b->p, node) == &lowering_elementwise &&
+    const Lowering *lowering = plan_lowering(b->p, node);
+    return (lowering == &lowering_elementwise ||
+            (lowering == &lowering_bitcast && renames_bits(node))) &&
            SAME_SHAPE(node->outputs[0], b->nodes[0]->outputs[0]) && !has_unknown_divisor(node) &&
            !reduction_can_cast(b->p, node);
 }
@@ -112,17 +122,17 @@ static void make_room(ChainBuilder *b, Dtype dtype) {
     b->widest = rush_dtype_size(dtype) > b->widest ? rush_dtype_size(dtype) : b->widest;
 }
 
-static uint8_t emit(ChainBuilder *b, Operation operation, const uint8_t operands[MAX_OPERANDS]) {
+static Register emit(ChainBuilder *b, Operation operation, const Register operands[MAX_OPERANDS]) {
     Instruction *in = &b->chain.instructions[b->chain.instruction_count++];
     *in = (Instruction){operation,
-                        (uint8_t)b->chain.register_count++,
+                        (Register)b->chain.register_count++,
                         {operands[0], operands[1], operands[2], operands[3]}};
-    b->scalar_count += operation.unary || operation.binary;
+    b->scalar_count += operation.unary || operation.binary || operation.curve;
     return in->to;
 }
 
 /* To the same type, this copies. */
-static uint8_t emit_cast(ChainBuilder *b, uint8_t at, Dtype from, Dtype to) {
+static Register emit_cast(ChainBuilder *b, Register at, Dtype from, Dtype to) {
     do {
         Isa isa = plan_isa(b->p);
         Dtype next = to;
@@ -131,14 +141,14 @@ static uint8_t emit_cast(ChainBuilder *b, uint8_t at, Dtype from, Dtype to) {
         if (!cast_find(isa, from, next))
             next = RUSH_I32;
         at = emit(b, (Operation){.row.function = cast_find(isa, from, next)},
-                  (uint8_t[MAX_OPERANDS]){at});
+                  (Register[MAX_OPERANDS]){at});
         make_room(b, next);
         from = next;
     } while (from != to);
     return at;
 }
 
-static uint8_t remember(ChainBuilder *b, const Value *value, Dtype dtype, uint8_t at) {
+static Register remember(ChainBuilder *b, const Value *value, Dtype dtype, Register at) {
     b->forms[b->form_count].value = value;
     b->forms[b->form_count].dtype = dtype;
     b->forms[b->form_count++].at = at;
@@ -154,16 +164,16 @@ static int register_with(const ChainBuilder *b, const Value *value, Dtype dtype)
     return -1;
 }
 
-static uint8_t register_as(ChainBuilder *b, const Value *value, Dtype dtype) {
+static Register register_as(ChainBuilder *b, const Value *value, Dtype dtype) {
     int at = register_with(b, value, dtype);
     if (at >= 0)
-        return (uint8_t)at;
-    uint8_t stored = (uint8_t)register_with(b, value, value->dtype);
+        return (Register)at;
+    Register stored = (Register)register_with(b, value, value->dtype);
     return remember(b, value, dtype, emit_cast(b, stored, value->dtype, dtype));
 }
 
 /* A caller's bool may be any byte. */
-static void emit_input(ChainBuilder *b, uint8_t port) {
+static void emit_input(ChainBuilder *b, Register port) {
     const Value *input = b->ports[port];
     remember(b, input, input->dtype,
              input->dtype == RUSH_BOOL ? emit_cast(b, port, RUSH_BOOL, RUSH_BOOL) : port);
@@ -197,7 +207,24 @@ static const Value *first_operand(const ChainBuilder *b, const Node *node) {
     return rounds_again ? x->producer->inputs[0] : x;
 }
 
-static uint8_t emit_rows(ChainBuilder *b, const Node *node, const RowFormula *formula) {
+/* The product, if the node adds one of floats that this chain computes. */
+static const Value *added_product(const ChainBuilder *b, const Node *node) {
+    bool adds = node_is_kind(node, &op_binary, "add") && operand_dtype(node) == RUSH_F32;
+    for (int i = 0; adds && i < 2; i++)
+        if (computes(b, node->inputs[i]) &&
+            node_is_kind(node->inputs[i]->producer, &op_binary, "mul"))
+            return node->inputs[i];
+    return NULL;
+}
+
+static Register emit_fused(ChainBuilder *b, const NamedRow *row, const Value *const *values) {
+    Register operands[MAX_OPERANDS];
+    for (int i = 0; i < MAX_OPERANDS; i++)
+        operands[i] = register_as(b, values[i], RUSH_F32);
+    return emit(b, (Operation){.row = *row}, operands);
+}
+
+static Register emit_rows(ChainBuilder *b, const Node *node, const RowFormula *formula) {
     Dtype dtype = formula->dtype;
     const NamedRow *row = comparing_select(b, node);
     if (row) {
@@ -208,14 +235,19 @@ static uint8_t emit_rows(ChainBuilder *b, const Node *node, const RowFormula *fo
             row = row_find(plan_isa(b->p), dtype, "leaky");
             values[2] = values[3] = slope;
         }
-        uint8_t operands[MAX_OPERANDS];
-        for (int i = 0; i < MAX_OPERANDS; i++)
-            operands[i] = register_as(b, values[i], dtype);
-        return emit(b, (Operation){.row = *row}, operands);
+        return emit_fused(b, row, values);
     }
-    uint8_t at = register_as(b, first_operand(b, node), node->op == &op_select ? RUSH_BOOL : dtype);
+    const Value *product = added_product(b, node);
+    if (product) {
+        Value *const *factors = product->producer->inputs;
+        const Value *term = node->inputs[node->inputs[0] == product];
+        return emit_fused(b, row_find(plan_isa(b->p), dtype, "mul_add"),
+                          (const Value *[]){factors[0], factors[1], term, term});
+    }
+    Register at =
+        register_as(b, first_operand(b, node), node->op == &op_select ? RUSH_BOOL : dtype);
     for (int i = 0; i < formula->count; i++) {
-        uint8_t operands[MAX_OPERANDS] = {at};
+        Register operands[MAX_OPERANDS] = {at};
         for (size_t j = formula->rows[i].first, k = 1; j < formula->rows[i].end; j++)
             operands[k++] = register_as(b, node->inputs[j], dtype);
         at = emit(b, formula->rows[i].operation, operands);
@@ -223,20 +255,31 @@ static uint8_t emit_rows(ChainBuilder *b, const Node *node, const RowFormula *fo
     return at;
 }
 
-static void emit_node(ChainBuilder *b, const Node *node) {
+/* The last instruction gives the result, unless it is a bitcast that nothing outside reads. */
+static Register emit_result(ChainBuilder *b, const Node *node) {
+    const Value *x = node->inputs[0], *result = node->outputs[0];
+    if (node->op == &op_bitcast) {
+        Register at = register_as(b, x, x->dtype);
+        return port_of(b, result) < 0 ? at : emit_cast(b, at, x->dtype, x->dtype);
+    }
     const RowFormula *formula = plan_prepared(b->p, node);
-    const Value *result = node->outputs[0];
     Dtype dtype = formula->dtype;
-    uint8_t at = emit_rows(b, node, formula);
+    Register at = emit_rows(b, node, formula);
     if (formula->count && result->dtype == RUSH_BOOL && operand_dtype(node) != RUSH_BOOL)
         dtype = RUSH_BOOL; /* it was a test */
 
     /* Narrowing rounds or wraps, so it is done even for a value that is never stored. */
     if (dtype != result->dtype || formula->count == 0)
         at = emit_cast(b, at, dtype, result->dtype);
+    return at;
+}
+
+static void emit_node(ChainBuilder *b, const Node *node) {
+    const Value *result = node->outputs[0];
+    Register at = emit_result(b, node);
     int port = port_of(b, result);
     if (port >= 0)
-        at = b->chain.instructions[b->chain.instruction_count - 1].to = (uint8_t)port;
+        at = b->chain.instructions[b->chain.instruction_count - 1].to = (Register)port;
     remember(b, result, result->dtype, at);
 }
 
@@ -290,6 +333,7 @@ static void cut_into_tiles(ChainBuilder *b) {
     int64_t columns = min_int(loop.shape[loop.rank - 1], tile);
     int64_t rows = min_int(loop.shape[loop.rank - 2], tile / columns);
     c->tiling = tiling_make(loop, rows, columns);
+    c->streams = c->instruction_count > 1 && BYTES(shape) > plan_processor(b->p)->l2_bytes;
 }
 
 static void lower_elementwise(Planner *p, const Node *node) {
@@ -298,7 +342,7 @@ static void lower_elementwise(Planner *p, const Node *node) {
         plan_divisor_check(p, node->inputs[1]);
     gather_nodes(&b, node);
     open_ports(&b);
-    for (uint8_t port = 0; !b.chain.ports[port].written; port++)
+    for (Register port = 0; !b.chain.ports[port].written; port++)
         emit_input(&b, port);
     for (int i = 0; i < b.node_count; i++)
         emit_node(&b, b.nodes[i]);

@@ -32,6 +32,27 @@ static bool rounds_integers(const Node *node, Isa isa) {
            !row_find(isa, RUSH_I64, rush_attr_text(node, "kind"));
 }
 
+/* Unless the operand is known to be too small to pay for the fitting. */
+static bool wants_curve(const Node *node, const RowFormula *formula) {
+    enum { FEWEST_ELEMENTS = 64 };
+    const Operation *o = &formula->rows[0].operation;
+    int64_t elements = ELEMENTS(node->outputs[0]);
+    bool of_one = o->unary || (o->binary && !o->on_integers && is_one_number(node->inputs[0]));
+    return of_one && operand_dtype(node) != RUSH_F64 &&
+           (elements == UNKNOWN || elements >= FEWEST_ELEMENTS);
+}
+
+static bool fit_curve(Loader *loader, const Node *node, RowFormula *formula) {
+    Operation *o = &formula->rows[0].operation;
+    CurveSource source = {.unary = o->unary};
+    if (o->binary)
+        source = (CurveSource){.binary = o->binary->real,
+                               .first = load_real(node->inputs[0]->data, operand_dtype(node), 0)};
+    *o = (Operation){.curve = curve_fit(loader->arena, source), .of_second = o->binary};
+    formula->dtype = RUSH_F32;
+    return o->curve;
+}
+
 Status prepare_formula(Loader *loader, const Node *node, const void **prepared) {
     Isa isa = loader->processor.isa;
     RowFormula formula = {.dtype = operand_dtype(node)};
@@ -48,6 +69,8 @@ Status prepare_formula(Loader *loader, const Node *node, const void **prepared) 
     } else if (node->op != &op_convert && !rounds_integers(node, isa)) {
         formula_add(&formula, isa, rush_attr_text(node, "kind"), 1, node->input_count);
     }
+    if (wants_curve(node, &formula) && !fit_curve(loader, node, &formula))
+        return out_of_memory();
     *prepared = arena_copy(loader->arena, &formula, sizeof formula);
     return *prepared ? NULL : out_of_memory();
 }

@@ -2,12 +2,16 @@
 #pragma once
 
 #include "backends/cpu/kernels/elementwise.h"
+#include "backends/cpu/lower/elementwise/curve.h"
 #include "backends/cpu/plan/lowering.h"
 #include "ops/kernel.h"
 
-/* A kernel, or for a kind that has none, the operator's own function of doubles or of int64_t. */
+/* A kernel; or for a kind that has none, a curve, or the operator's own function of doubles or of
+ * int64_t. */
 typedef struct Operation {
     NamedRow row;
+    const Curve *curve;
+    bool of_second; /* the curve is a function of that operand */
     rush_function unary;
     const Combiner *binary;
     bool on_integers;

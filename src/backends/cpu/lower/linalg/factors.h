@@ -15,5 +15,8 @@ void factor_exp(const Factoring *f);
 /* What these two read must be finite. Their values are NaN if the iteration does not converge. */
 void factor_eigh(const Factoring *f);
 void factor_svd(const Factoring *f);
-/* In doubles. */
+
+/* In doubles, for those two, for the exponential, and for the first result of the reflectors. */
 int64_t spectrum_scratch(DoubleMatrix a);
+int64_t exp_scratch(DoubleMatrix a);
+int64_t reflector_scratch(DoubleMatrix x);

@@ -125,7 +125,9 @@ static void lower_linalg(Planner *p, const Node *node) {
         s.first.out[k] = matrix_of(node->outputs[k]);
     }
     DoubleMatrix result = s.first.out[0];
-    int64_t scratch = !result.rows ? 0 : result.columns * (s.run == factor_exp ? result.rows : 1);
+    int64_t scratch = s.run == factor_exp             ? exp_scratch(result)
+                      : result.rows && result.columns ? reflector_scratch(result)
+                                                      : 0;
     if (is_spectral(&s)) {
         result = s.first.in[0];
         scratch = spectrum_scratch(result);

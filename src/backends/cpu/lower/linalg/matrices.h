@@ -12,7 +12,7 @@
 typedef struct Factoring {
     const EliminationKernels *kernels;
     DoubleMatrix in[3], out[3];
-    double *scratch; /* a row of the first result; for `exp` all of it; or spectrum_scratch */
+    double *scratch; /* as much as factors.h says */
     bool option;     /* the reverse order, the upper triangle, or that vectors are wanted */
 } Factoring;
 

@@ -1,6 +1,7 @@
 /* Reductions, which read their operand where it lies. A line is the elements of one result, and is
  * made of runs along the nearest of the reduced axes. float32 has kernels of its own for the usual
  * layouts, and all else is widened to totals a little at a time. */
+#include "backends/cpu/kernels/elementwise.h"
 #include "backends/cpu/lower/lowerings.h"
 #include "backends/cpu/lower/reduce/totals.h"
 #include "backends/cpu/lower/rows.h"
@@ -21,7 +22,9 @@ typedef struct Reduce {
     TotalLoad load;
     TotalStore store;
     Dtype from, to;
-    Fold fold; /* FOLD_COUNT unless the float32 kernels apply */
+    Fold fold;         /* FOLD_COUNT unless the float32 kernels apply */
+    RowFunction widen; /* likewise, from 16 bits, and then to fold as this says */
+    Fold widened_fold;
     TotalKind kind;
     bool real, mean, position;
     Tiling lines;
@@ -35,6 +38,7 @@ typedef struct Reduce {
 
 typedef struct ReduceScratch {
     Total terms[TOTAL_CHUNK], totals[TOTAL_STRIP], positions[TOTAL_STRIP];
+    float floats[TOTAL_CHUNK];
 } ReduceScratch;
 
 static int64_t run_offset(const Reduce *r, int64_t run) {
@@ -90,6 +94,10 @@ static Total fold_line(const Reduce *r, const Worker *w, int64_t start, int64_t 
             element_at(w, r->in.at, r->from, start + run_offset(r, run) + at * r->stride);
         if (direct) {
             fold_in_place(r, &total, x, count);
+        } else if (r->widen && r->stride == 1) {
+            r->widen(scratch->floats, &x, count);
+            Total part = {.real = r->rows->fold_row[r->widened_fold](scratch->floats, count)};
+            r->totaler->fold(&total, &part, 1);
         } else {
             load_terms(r, scratch->terms, x, r->stride, count);
             r->totaler->fold(&total, scratch->terms, count);
@@ -230,6 +238,10 @@ static Reduce reduce_make(const Planner *p, const Node *node, const Value *x, bo
     r.load = kernels->loads[r.real][r.from];
     r.store = kernels->stores[r.to];
     r.fold = r.from == RUSH_F32 && node->inputs[0]->dtype == RUSH_F32 ? folds[r.kind] : FOLD_COUNT;
+    r.widened_fold = folds[r.kind];
+    if (dtype_is_half(r.from) && node->inputs[0]->dtype == RUSH_F32 && r.kind != TOTAL_PROD &&
+        !squared)
+        r.widen = cast_find(plan_isa(p), r.from, RUSH_F32);
     return r;
 }
 

@@ -19,11 +19,16 @@ static void along_task(const void *args, const Worker *w) {
         int64_t from = tile_offset(&s->lines, &tile, s->in.strides);
         int64_t to = tile_offset(&s->lines, &tile, s->out.strides);
         Total total = s->totaler->identity;
+        if (rush_dtype_size(s->dtype) == sizeof total && s->in_stride == 1 && s->out_stride == 1) {
+            s->totaler->run(&total, element_at(w, s->out.at, s->dtype, to),
+                            element_at(w, s->in.at, s->dtype, from), s->length);
+            continue;
+        }
         for (int64_t i = 0; i < s->length; i += TOTAL_CHUNK) {
             int64_t count = min_int(TOTAL_CHUNK, s->length - i);
             s->load(chunk, element_at(w, s->in.at, s->dtype, from + i * s->in_stride), s->in_stride,
                     count);
-            s->totaler->run(&total, chunk, count);
+            s->totaler->run(&total, chunk, chunk, count);
             s->store(element_at(w, s->out.at, s->dtype, to + i * s->out_stride), s->out_stride,
                      chunk, count);
         }

@@ -101,6 +101,7 @@ Status compile_model(Job *job) {
         .min_snr = options->min_snr,
         .threads = options->threads,
         .progress = print_progress,
+        .kv_cache = options->kv_cache,
     };
     TRY(misuse(job, quantize_check(&settings)));
     return compile_file(&job->model, &settings, &job->program);

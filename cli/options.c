@@ -96,18 +96,31 @@ static Status parse_decibels(const char *argument, void *field, Arena *arena) {
     return NULL;
 }
 
-static Status parse_precision(const char *argument, void *field, Arena *arena) {
-    (void)arena;
-    static const struct {
-        const char *name;
-        rush_dtype dtype;
-    } precisions[] = {{"f32", RUSH_F32}, {"bf16", RUSH_BF16}, {"f16", RUSH_F16}};
-    for (size_t i = 0; i < COUNT_OF(precisions); i++)
-        if (strcmp(argument, precisions[i].name) == 0) {
-            *(rush_dtype *)field = precisions[i].dtype;
+typedef struct TypeName {
+    const char *name;
+    rush_dtype dtype;
+} TypeName;
+
+static Status choose_type(const char *argument, rush_dtype *field, const TypeName types[3]) {
+    for (int i = 0; i < 3; i++)
+        if (strcmp(argument, types[i].name) == 0) {
+            *field = types[i].dtype;
             return NULL;
         }
-    return fail(RUSH_INVALID_ARGUMENT, "it must be f32, bf16 or f16");
+    return fail(RUSH_INVALID_ARGUMENT, "it must be %s, %s or %s", types[0].name, types[1].name,
+                types[2].name);
+}
+
+static Status parse_precision(const char *argument, void *field, Arena *arena) {
+    (void)arena;
+    return choose_type(argument, field,
+                       (TypeName[]){{"f32", RUSH_F32}, {"bf16", RUSH_BF16}, {"f16", RUSH_F16}});
+}
+
+static Status parse_storage(const char *argument, void *field, Arena *arena) {
+    (void)arena;
+    return choose_type(argument, field,
+                       (TypeName[]){{"f32", RUSH_F32}, {"f16", RUSH_F16}, {"int8", RUSH_I8}});
 }
 
 typedef struct Option {
@@ -163,7 +176,9 @@ static const Option table[] = {
     {"precision", "f32|bf16|f16", OPTIONS_COMPILE, 0, parse_precision, FIELD(precision),
      "Allow narrower floats (default: f32)"},
     {"quantize", "SCHEME", OPTIONS_COMPILE, 0, parse_text, FIELD(quantize),
-     "int8, int16x8, dynamic or int4"},
+     "int8, int16x8, dynamic, int6 or int4"},
+    {"kv-cache", "f32|f16|int8", OPTIONS_COMPILE, 0, parse_storage, FIELD(kv_cache),
+     "How to store attention's cached keys and values"},
     {"calibration", "DATA", OPTIONS_COMPILE, 0, parse_text, FIELD(calibration),
      "Real inputs: a .npz, or a folder of them"},
     {"keep-float", "GLOB", OPTIONS_COMPILE, 0, parse_item, FIELD(keep_float),

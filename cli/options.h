@@ -35,6 +35,7 @@ typedef struct Options {
     int threads;
     size_t max_memory;
     double min_snr;
+    rush_dtype kv_cache;
     rush_dtype precision;
     const char *compile_option; /* the name of one that was given, which a .rush cannot obey */
 } Options;

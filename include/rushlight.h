@@ -180,6 +180,10 @@ typedef struct rush_context_options {
 RUSH_API rush_status rush_context_create(const rush_program *program,
                                          const rush_context_options *options,
                                          rush_context **context);
+/* A new context of the same program, with a copy of the state as it is now. Of a KV cache, only the
+ * slots in use are copied. `source` may not be running. */
+RUSH_API rush_status rush_context_clone(rush_context *source, const rush_context_options *options,
+                                        rush_context **context);
 RUSH_API void rush_context_destroy(rush_context *context);
 
 /* Runs a method; NULL names "forward", or the only one. Set `size` in every tensor.
@@ -225,6 +229,7 @@ typedef struct rush_compile_options {
     /* Told how far a stage of quantizing has come or, with a `total` of 0, what it has found.
      * Returns false to cancel. */
     bool (*progress)(void *user, const char *message, size_t done, size_t total);
+    rush_dtype kv_cache; /* --kv-cache: RUSH_F32, RUSH_F16 or RUSH_I8 */
 } rush_compile_options;
 
 /* Compiles a .pt2 archive. */

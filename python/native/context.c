@@ -22,10 +22,12 @@ static void destroy_context(PyObject *capsule) {
 static PyObject *create_context(PyObject *Py_UNUSED(module), PyObject *arguments) {
     PyObject *owner = NULL;
     rush_context_options options = {.size = sizeof options};
-    if (!PyArg_ParseTuple(arguments, "Oi", &owner, &options.threads) || !program_of(owner))
+    rush_context *source = NULL, *context = NULL;
+    if (!PyArg_ParseTuple(arguments, "Oi|O&", &owner, &options.threads, parse_context, &source) ||
+        !program_of(owner))
         return NULL;
-    rush_context *context = NULL;
-    rush_status status = rush_context_create(program_of(owner), &options, &context);
+    rush_status status = source ? rush_context_clone(source, &options, &context)
+                                : rush_context_create(program_of(owner), &options, &context);
     if (status)
         return raise_status(status);
     PyObject *capsule = PyCapsule_New(context, CONTEXT_CAPSULE, destroy_context);

@@ -170,12 +170,13 @@ static PyObject *compile_program(PyObject *Py_UNUSED(module), PyObject *argument
     int is_path = 0, no_fallback = 0;
     rush_status status = NULL;
     bool parsed = PyArg_ParseTuple(
-        arguments, "y#pO&O&O&zO&O&pO&O&zz#O&diOO", &source, &length, &is_path, parse_strings,
+        arguments, "y#pO&O&O&zO&O&pO&O&zz#O&diOO|O&", &source, &length, &is_path, parse_strings,
         &program->load.plugins, parse_custom_ops, program, parse_strings, &options.backends,
         &options.target, parse_strings, &options.backend_options, parse_strings, &options.exclude,
         &no_fallback, parse_strings, &options.shapes, parse_dtype, &options.precision,
         &options.quantize, &options.calibration, &path_length, parse_strings, &options.keep_float,
-        &options.min_snr, &options.threads, &listeners.warnings, &listeners.progress);
+        &options.min_snr, &options.threads, &listeners.warnings, &listeners.progress, parse_dtype,
+        &options.kv_cache);
     if (parsed) {
         options.no_fallback = no_fallback;
         /* The compiled program points into the custom operators, but not into the archive. */

@@ -1,5 +1,6 @@
 """Shares out the C library's contexts among the threads that call a program."""
 
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -12,11 +13,18 @@ T = TypeVar("T")
 class Contexts:
     """Each call in progress has a context to itself. With state there is only one to be had."""
 
-    def __init__(self, program: "_native.ProgramHandle", threads: int, has_state: bool) -> None:
+    def __init__(
+        self,
+        program: "_native.ProgramHandle",
+        threads: int,
+        has_state: bool,
+        source: "Contexts | None" = None,
+    ) -> None:
         self._program = program
         self._threads = threads
         self._turn = threading.Lock() if has_state else None
-        self._idle = [_native.create_context(program, threads)]
+        create = functools.partial(_native.create_context, program, threads)
+        self._idle: list[_native.ContextHandle] = [source.use(create) if source else create()]
 
     def use(self, action: Callable[..., T], *arguments: Any) -> T:
         """Calls `action(context, *arguments)`."""

@@ -20,6 +20,7 @@ Path: TypeAlias = str | os.PathLike[str]
 CustomOps: TypeAlias = Mapping[str, Callable[..., Any]]
 
 _PRECISIONS = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
+_CACHE_TYPES = {"f32": "float32", "f16": "float16", "int8": "int8"}
 
 
 def _strings(option: Path | Iterable[Path]) -> tuple[bytes, ...]:
@@ -69,7 +70,8 @@ def compile(
     no_fallback: bool = False,
     shape: str | Iterable[str] | Mapping[str, Sequence[int]] = (),
     precision: Literal["f32", "bf16", "f16"] = "f32",
-    quantize: Literal["int8", "int16x8", "dynamic", "int4"] | None = None,
+    quantize: Literal["int8", "int16x8", "dynamic", "int6", "int4"] | None = None,
+    kv_cache: Literal["f32", "f16", "int8"] | None = None,
     calibration: Path | Iterable[Any] | None = None,
     keep_float: str | Iterable[str] = (),
     min_snr: float | None = None,
@@ -86,6 +88,8 @@ def compile(
     """
     if precision not in _PRECISIONS:
         raise Error(f"precision must be one of {list(_PRECISIONS)}, not {precision!r}")
+    if kv_cache not in (None, *_CACHE_TYPES):
+        raise Error(f"kv_cache must be one of {list(_CACHE_TYPES)}, not {kv_cache!r}")
     if not isinstance(quantize, str | None):
         raise Error(f"quantize must name a scheme, such as 'int8', not {quantize!r}")
     if "torch" in sys.modules and isinstance(model, sys.modules["torch"].export.ExportedProgram):
@@ -120,6 +124,7 @@ def compile(
             threads,
             messages,
             log_progress,
+            *([_CACHE_TYPES[kv_cache]] if kv_cache else []),
         )
     for message in messages:
         warnings.warn(message.decode(errors="replace"), stacklevel=2)

@@ -29,13 +29,15 @@ class Settings(NamedTuple):
 class Program:
     """A compiled model, from `rushlight.compile` or `rushlight.load`."""
 
-    def __init__(self, handle: "_native.ProgramHandle", settings: Settings) -> None:
+    def __init__(
+        self, handle: "_native.ProgramHandle", settings: Settings, source: Contexts | None = None
+    ) -> None:
         self._handle = handle
         self._settings = settings
         for notice in _native.notices(handle):
             warnings.warn(notice, stacklevel=3)
         states = [TensorInfo(*info) for info in _native.states(handle)]
-        self._contexts = Contexts(handle, settings.threads, has_state=bool(states))
+        self._contexts = Contexts(handle, settings.threads, bool(states), source)
         self.state = State(self._contexts, states)
         methods = {
             name: Method(
@@ -91,9 +93,7 @@ class Program:
 
     def clone(self) -> "Program":
         """A program with the same weights, and a copy of the state as it is now."""
-        other = Program(self._handle, self._settings)
-        other.__setstate__(self.state._snapshot())
-        return other
+        return Program(self._handle, self._settings, self._contexts)
 
     def __copy__(self) -> "Program":
         return self.clone()

@@ -121,6 +121,17 @@ void arena_discard(const Arena *arena, const void *data, size_t bytes) {
         drop_pages((char *)block + MEMORY_ALIGNMENT, block->bytes, data, bytes);
 }
 
+bool bytes_are_zero(const void *data, size_t count) {
+    const uint8_t *bytes = data;
+    return count == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, count - 1) == 0);
+}
+
+bool arena_is_zero(const Arena *arena, const void *data, size_t bytes) {
+    bool zero = bytes_are_zero(data, bytes);
+    arena_page_out(arena, data, bytes);
+    return zero;
+}
+
 void arena_release(Arena *arena) {
     for (struct ArenaBlock *block = arena->blocks, *next; block; block = next) {
         next = block->next;

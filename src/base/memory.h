@@ -30,6 +30,8 @@ bool arena_reserve(Arena *arena, size_t bytes);
  * mapping alone. The second also acts on the arena's own blocks, whose contents are then lost. */
 void arena_page_out(const Arena *arena, const void *data, size_t bytes);
 void arena_discard(const Arena *arena, const void *data, size_t bytes);
+/* As bytes_are_zero. What it reads of the mapping is paged out again. */
+bool arena_is_zero(const Arena *arena, const void *data, size_t bytes);
 #define WORTH_PAGING (1 << 20)
 /* Frees everything; the arena can be used again. */
 void arena_release(Arena *arena);
@@ -41,6 +43,8 @@ void arena_release(Arena *arena);
          ? ((items)[count] = (__VA_ARGS__), (count)++, true)                                       \
          : false)
 bool arena_grow(Arena *arena, void *items_address, size_t count, size_t element_size);
+
+bool bytes_are_zero(const void *data, size_t count);
 
 static inline size_t align_up(size_t bytes, size_t alignment) {
     return (bytes + alignment - 1) / alignment * alignment;

@@ -75,6 +75,8 @@ static void find_needed(const Comparison *c, const Value *value, Replay *r) {
         r->rounds |= node_has(node, TRAIT_ROUNDS_TO_BYTES);
         r->repeatable &= !(node->op->flags & OP_IMPURE);
         r->coarsest = coarser(coarser(r->coarsest, result->dtype), node_rounds_to(node));
+        if (node_has(node, TRAIT_COARSE))
+            r->coarsest = coarser(r->coarsest, RUSH_F16);
         for (size_t j = 0; j < node->input_count; j++) {
             const Value *input = node->inputs[j];
             if (input && input->producer && !c->stored[input->id])

@@ -37,11 +37,13 @@ static const Pass early_passes[] = {
     {"share_heads", share_heads, NULL},
     {"simplify", simplify, NULL},
     {"fold_affine", fold_affine, NULL},
-    {"hoist_slices", hoist_slices, NULL},
     {0},
 };
 
-/* `--quantize` comes between the two lists. */
+/* These end them, unless calibration is to see every token at every layer. */
+static const Pass sparing_passes[] = {{"hoist_slices", hoist_slices, NULL}, {0}};
+
+/* `--quantize` and store_caches come before these. */
 static const Pass late_passes[] = {
     {"type_quantization", type_quantization, NULL},
     {"absorb_conversions", absorb_conversions, NULL},
@@ -83,7 +85,7 @@ static Status warn(const Compilation *c, Text *text) {
 }
 
 static Status after_pass(const Compilation *c, const char *name, const Graph *graph) {
-    if (c->print_after && strcmp(c->print_after, name) == 0) {
+    if (c->print_after && *name && strcmp(c->print_after, name) == 0) {
         Text text = {0};
         text_add(&text, "the graph after %s:\n", name);
         graph_print(&text, graph);
@@ -107,6 +109,10 @@ static Status run_passes(Compilation *c, const char *after, const Pass *passes, 
 
 static Status run_early_passes(void *compilation, Graph *graph) {
     return run_passes(compilation, "import", early_passes, graph);
+}
+
+static Status run_sparing_passes(void *compilation, Graph *graph) {
+    return run_passes(compilation, "", sparing_passes, graph);
 }
 
 static Status run_late_passes(void *compilation, Graph *graph) {
@@ -169,6 +175,13 @@ static Status choose_settings(Compilation *c) {
     };
     if (!dtype_is_float(settings->precision) || settings->precision == RUSH_F64)
         return fail(RUSH_INVALID_ARGUMENT, "the precision must be f32, bf16 or f16");
+    const char *first = c->placement.backends[0]->name;
+    Dtype cache = options->kv_cache;
+    if (cache && cache != RUSH_F32 && cache != RUSH_F16 && cache != RUSH_I8)
+        return fail(RUSH_INVALID_ARGUMENT, "a KV cache must be f32, f16 or int8");
+    if (cache && strcmp(first, "cpu") != 0 && strcmp(first, "reference") != 0)
+        return fail(RUSH_UNSUPPORTED,
+                    "--kv-cache is for `cpu`; `%s` keeps a cache as it was exported", first);
     /* Any other target is for a plug-in to judge. */
     bool built_in_only = c->registry.backend_count == 2;
     if (built_in_only)
@@ -251,7 +264,9 @@ static Status open_copy(const rush_load_options *load, Module *copy, rush_progra
     Compilation c = {.module = *copy, .placement = {built_in, 2, .named = 1, .module = &c.module}};
     c.module.settings = (rush_settings){"", RUSH_F32, (const char *const[]){NULL}};
     Bytes image = {0};
-    Status status = module_each_graph(&c.module, run_late_passes, &c);
+    Status status = c.module.cache_storage ? store_caches(&c.placement) : NULL;
+    if (!status)
+        status = module_each_graph(&c.module, run_late_passes, &c);
     if (!status)
         status = format_write(&c.module, &image);
     copy->arena = c.module.arena;
@@ -333,7 +348,12 @@ static Status translate(Compilation *c, Bytes archive, const char *name, rush_pr
     if (!matched)
         return out_of_memory();
     TRY(module_each_graph(&c->module, run_early_passes, c));
+    bool spares_later = quantize_sees_all_rows(&c->options);
+    TRY(spares_later ? NULL : module_each_graph(&c->module, run_sparing_passes, c));
+    c->module.cache_storage = c->options.kv_cache;
     TRY(quantize_module(&(Request){&c->options, &c->placement, open_copy, matched}));
+    TRY(spares_later ? module_each_graph(&c->module, run_sparing_passes, c) : NULL);
+    TRY(store_caches(&c->placement));
     for (size_t i = 0; i < c->placement.count; i++)
         if (c->placement.backends[i]->flags & RUSH_AUDITED)
             return compile_audited(c, archive, program);

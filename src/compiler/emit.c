@@ -168,6 +168,9 @@ static Status generate(void *emission) {
     for (size_t i = 0; i < method->state_count; i++) {
         const State *state = &e->module->states[method->states[i]];
         initials[i] = state_initial(state);
+        if (!initials[i].data &&
+            !(initials[i].data = arena_array(&e->arena, 1, state_bytes(state))))
+            return out_of_memory();
         states[i] = (rush_port){&state->info, .initial = &initials[i]};
     }
     TRY(connect_inputs(e, inputs));

@@ -24,4 +24,7 @@ static inline size_t format_blocks(size_t data_bytes) {
     return (data_bytes + FORMAT_BLOCK_BYTES - 1) / FORMAT_BLOCK_BYTES;
 }
 
+enum StateForm { STATE_PLAIN, STATE_QUANTIZED, STATE_CACHE };
+enum { NO_DATA = -1 }; /* in place of the offset of a state of zeros */
+
 enum ValueFlags { VALUE_QUANTIZED = 1, VALUE_CONSTANT = 2 };

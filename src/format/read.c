@@ -68,10 +68,13 @@ static Dtype get_dtype(FileReader *r) {
     return dtype;
 }
 
-static const void *get_data(FileReader *r, size_t bytes) {
-    size_t offset = (size_t)get_between(r, 0, (int64_t)r->data.count);
+static const void *data_at(FileReader *r, size_t offset, size_t bytes) {
     bool inside = offset % FORMAT_ALIGNMENT == 0 && bytes <= r->data.count - offset;
     return require(r, inside, "data lies outside the file") ? r->data.data + offset : NULL;
+}
+
+static const void *get_data(FileReader *r, size_t bytes) {
+    return data_at(r, (size_t)get_between(r, 0, (int64_t)r->data.count), bytes);
 }
 
 static const Quant *get_quant(FileReader *r, const Value *value) {
@@ -279,12 +282,23 @@ static void get_state(FileReader *r, State *state) {
     get_info(r, info);
     require(r, shape_equal(info->min_shape, info->rank, info->max_shape, info->rank),
             "the size of a state is not fixed");
-    if (get_between(r, 0, info->dtype == RUSH_F32)) {
+    require(r, shape_elements(info->min_shape, info->rank) <= MAX_ELEMENTS, "a state is too large");
+    int64_t form = get_between(r, STATE_PLAIN, STATE_CACHE);
+    if (form == STATE_QUANTIZED &&
+        require(r, info->dtype == RUSH_F32, "a quantized state is not float32")) {
         Value element = {.dtype = state->storage = get_dtype(r)};
         element.quant = state->quant = get_quant(r, &element);
         check(r, r->status ? NULL : value_verify(&element));
+    } else if (form == STATE_CACHE) {
+        Dtype storage = get_dtype(r);
+        CacheAxes axes;
+        axes.head = (int)get_between(r, -1, info->rank - 1);
+        axes.slot = (int)get_between(r, 0, info->rank - 1);
+        axes.width = (int)get_between(r, 0, info->rank - 1);
+        require(r, state_set_cache(state, axes, storage), "a cache is invalid");
     }
-    state->initial = get_data(r, state_bytes(state));
+    int64_t offset = get_between(r, NO_DATA, (int64_t)r->data.count);
+    state->initial = offset == NO_DATA ? NULL : data_at(r, (size_t)offset, state_bytes(state));
 }
 
 static void get_module(FileReader *r, Module *module) {

@@ -182,6 +182,22 @@ static void put_indices(Writer *w, const size_t *indices, size_t count) {
         put_size(w, indices[i]);
 }
 
+static void put_state(Writer *w, const State *state) {
+    put_infos(w, &state->info, 1);
+    put_int(w, state->quant ? STATE_QUANTIZED : state->cache.rows ? STATE_CACHE : STATE_PLAIN);
+    if (state->quant) {
+        put_int(w, state->storage);
+        put_quant(w, state->quant, 0);
+    } else if (state->cache.rows) {
+        const CacheAxes *axes = &state->cache_axes;
+        put_ints(w, (int64_t[]){state->cache.dtype, axes->head, axes->slot, axes->width}, 4);
+    }
+    if (!state->initial || arena_is_zero(&w->module->arena, state->initial, state_bytes(state)))
+        put_int(w, NO_DATA);
+    else
+        put_data(w, state->initial, state_bytes(state));
+}
+
 static void put_module(Writer *w, const Module *module) {
     const rush_settings *settings = &module->settings;
     put_text(w, settings->target);
@@ -192,16 +208,8 @@ static void put_module(Writer *w, const Module *module) {
         put_text(w, settings->options[i]);
 
     put_size(w, module->state_count);
-    for (size_t i = 0; i < module->state_count; i++) {
-        const State *state = &module->states[i];
-        put_infos(w, &state->info, 1);
-        put_int(w, state->quant != NULL);
-        if (state->quant) {
-            put_int(w, state->storage);
-            put_quant(w, state->quant, 0);
-        }
-        put_data(w, state->initial, state_bytes(state));
-    }
+    for (size_t i = 0; i < module->state_count; i++)
+        put_state(w, &module->states[i]);
     put_size(w, module->method_count);
     for (size_t i = 0; i < module->method_count; i++) {
         const Method *method = &module->methods[i];

@@ -4,19 +4,14 @@
 #include "import/method/inputs.h"
 #include "import/method/method.h"
 
-static bool all_zero(const State *state) {
-    const uint8_t *bytes = state->initial;
-    size_t count = (size_t)shape_elements(state->info.min_shape, state->info.rank) *
-                   rush_dtype_size(state->info.dtype);
-    return count == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, count - 1) == 0);
-}
-
 static Status warn_of_used_state(Importer *importer) {
     const Module *module = importer->module;
     const char *first = NULL;
     size_t count = 0;
     for (size_t i = 0; i < module->state_count; i++)
-        if (!all_zero(&module->states[i]) && count++ == 0)
+        if (!arena_is_zero(&module->arena, module->states[i].initial,
+                           state_bytes(&module->states[i])) &&
+            count++ == 0)
             first = module->states[i].info.name;
     if (!first)
         return NULL;

@@ -6,7 +6,34 @@ Tensor state_initial(const State *state) {
                      .dtype = state->quant ? state->storage : state->info.dtype,
                      .rank = state->info.rank};
     memcpy(tensor.shape, state->info.min_shape, sizeof tensor.shape);
+    if (state->cache.rows) {
+        tensor.dtype = RUSH_U8;
+        tensor.rank = 1;
+        tensor.shape[0] = cache_bytes(&state->cache);
+    }
     return tensor;
+}
+
+bool state_set_cache(State *state, CacheAxes axes, Dtype storage) {
+    const TensorInfo *info = &state->info;
+    int64_t others[MAX_RANK], sizes[3] = {1, 0, 0};
+    const int roles[] = {axes.head, axes.slot, axes.width};
+    for (int axis = 0; axis < info->rank; axis++) {
+        others[axis] = info->min_shape[axis];
+        for (int i = 0; i < 3; i++)
+            if (axis == roles[i]) {
+                sizes[i] = others[axis];
+                others[axis] = 1;
+            }
+    }
+    CacheShape cache = {shape_elements(others, info->rank), sizes[0], sizes[1], sizes[2], storage};
+    bool apart = axes.head != axes.slot && axes.head != axes.width && axes.slot != axes.width;
+    if (!apart || !cache_is_valid(&cache) ||
+        (info->dtype != RUSH_F32 && !dtype_is_half(info->dtype)))
+        return false;
+    state->cache = cache;
+    state->cache_axes = axes;
+    return true;
 }
 
 /* An input's range must pin every size that the graph takes for known. */
@@ -26,8 +53,10 @@ Status method_verify(const Module *module, const Method *method) {
         fits = describes(&method->inputs[i], graph->inputs[i], true);
     for (size_t i = 0; fits && i < method->state_count; i++) {
         const State *state = &module->states[method->states[i]];
-        TensorInfo stored = state->info;
-        stored.dtype = state_initial(state).dtype;
+        Tensor first = state_initial(state);
+        TensorInfo stored = {.dtype = first.dtype, .rank = first.rank};
+        memcpy(stored.min_shape, first.shape, sizeof first.shape);
+        memcpy(stored.max_shape, first.shape, sizeof first.shape);
         fits = describes(&stored, graph->inputs[method->input_count + i], true);
         for (size_t earlier = 0; earlier < i; earlier++)
             fits = fits && method->states[earlier] != method->states[i];

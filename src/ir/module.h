@@ -2,16 +2,24 @@
 #pragma once
 
 #include "base/os/file.h"
+#include "ir/cache.h"
 #include "ir/graph.h"
 
 typedef rush_tensor_info TensorInfo;
 
+/* Of the tensor that a cache stands for. Its other axes, in their order, count the rows. */
+typedef struct CacheAxes {
+    int head /* or -1 */, slot, width;
+} CacheAxes;
+
 /* A tensor that persists between calls. Methods share it. Its shape is fixed. */
 typedef struct State {
     TensorInfo info;     /* as the caller sees it */
-    const void *initial; /* row-major, as it is stored */
+    const void *initial; /* row-major, as it is stored; in a program, NULL stands for zeros */
     const Quant *quant;  /* NULL, or its one scale: graphs then see bare integers of `storage` */
     Dtype storage;
+    CacheShape cache; /* has no rows, unless graphs see the bytes of this */
+    CacheAxes cache_axes;
 } State;
 
 /* The graph's inputs are the caller's `input_count`, then one for each entry of `states`. Its
@@ -49,10 +57,14 @@ typedef struct Rewrite {
     const char *reason; /* why it was not used; empty if it was */
 } Rewrite;
 
+/* For Module.cache_storage: float16, unless the cache has 16 bits already. */
+#define NARROW_CACHE RUSH_U16
+
 /* Start from {0}; release its arena. While it is compiled, every array grows by ARENA_PUSH. */
 typedef struct Module {
     Arena arena;
     rush_settings settings;
+    Dtype cache_storage; /* while it is compiled: of its caches, or 0 for their own type */
     size_t method_count, state_count, partition_count, refusal_count, rewrite_count;
     Method *methods;
     State *states;
@@ -61,7 +73,10 @@ typedef struct Module {
     Rewrite *rewrites;
 } Module;
 
+/* Of the type that graphs see. */
 Tensor state_initial(const State *state);
+/* Gives the state a cache, from its axes. False if those do not describe one. */
+bool state_set_cache(State *state, CacheAxes axes, Dtype storage);
 
 static inline size_t state_bytes(const State *state) {
     Tensor initial = state_initial(state);

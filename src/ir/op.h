@@ -94,6 +94,11 @@ enum Trait {
     /* The outputs after the first are vectors, whose signs and bases two right kernels may choose
        apart. */
     TRAIT_CHOOSES_BASIS = 1 << 17,
+    /* A kernel may round the operands of its products to about 12 bits. */
+    TRAIT_COARSE = 1 << 18,
+    /* It changes only the slots of a cache that it is given, and does the same if it runs again. So
+     * a call that fails after it leaves the state usable. */
+    TRAIT_FILLS_SLOTS = 1 << 19,
 };
 
 /* Traits, and where they hold. A field that is left out sets no condition. */

@@ -36,6 +36,12 @@ static inline void copy_elements(const Tensor *to, int64_t to_index, const Tenso
                count * size);
 }
 
+/* The output of an operator that overwrites starts as its input, unless it is that already. */
+static inline void start_from_input(const Evaluation *e) {
+    if (e->out[0]->data != e->in[0]->data)
+        copy_elements(e->out[0], 0, e->in[0], 0, ELEMENTS(e->in[0]));
+}
+
 /* Gives the int64 output of an OP_DYNAMIC node its shape and its memory. */
 Status allocate_indices(const Evaluation *e, const int64_t *shape, int rank);
 

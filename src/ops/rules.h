@@ -73,6 +73,8 @@ Status read_shape(const Node *node, Value *out);
 /* Widens out's shape so that `shape` broadcasts to it. Start from rank 0. */
 Status broadcast_with(Value *out, const int64_t *shape, int rank);
 
+/* The attribute "start" or "end", as Python reads it on an axis of this size. */
+int64_t slice_bound(const Node *node, const char *name, int64_t size);
 /* The shape of the slice that a node's attributes cut from `x`, and its place. */
 Status slice_shape(const Node *node, const Value *x, Value *out);
 View slice_view(const Node *node, const int64_t *shape, const View *whole);

@@ -79,6 +79,10 @@ bool widen_activations(Rewriter *rewriter, Node *node);
 /* Rounds float32 weights and embeddings to the type that `--precision` names. */
 bool narrow_weights(Rewriter *rewriter, Node *node);
 
+/* Stores each state that is a KV cache as one, if the first backend is `cpu` or `reference`. Fails
+ * if the module's `cache_storage` names a type, and there is none. */
+Status store_caches(const Placement *placement);
+
 /* A half-precision or quantized node as it would be in f32, to show to a backend; else NULL. */
 const Node *wide_form(Rewriter *rewriter, const Node *node);
 /* Whether the partitioner will give a backend that form. The rewriter's `user` is the Placement. */

@@ -20,25 +20,34 @@ static int ascending(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
+double positive_median(const double *numbers, int64_t count, double *room) {
+    size_t positive = 0;
+    for (int64_t i = 0; i < count; i++)
+        if (numbers[i] > 0)
+            room[positive++] = numbers[i];
+    qsort(room, positive, sizeof *room, ascending);
+    return positive ? room[positive / 2] : 0;
+}
+
+bool is_in_other_units(double octaves, int64_t rows) {
+    return octaves < -MOST_BELOW - BY_CHANCE / (double)rows || octaves > MOST_ABOVE;
+}
+
 /* A power of two for each feature, of at most 1, so that nothing is rounded and nothing overflows.
  * False if they would all be 1. */
 static bool find_gains(const Value *weights, double *squares, double *sorted, float *gains) {
-    int64_t depth = weights->shape[1], live = 0;
+    int64_t depth = weights->shape[1];
     const float *row = weights->data;
     for (int64_t n = 0; n < weights->shape[0]; n++, row += depth)
         for (int64_t k = 0; k < depth; k++)
             squares[k] += (double)row[k] * row[k];
-    for (int64_t k = 0; k < depth; k++)
-        if (squares[k] > 0)
-            sorted[live++] = squares[k];
-    qsort(sorted, (size_t)live, sizeof *sorted, ascending);
+    double median = positive_median(squares, depth, sorted);
     enum { FURTHEST = 40 };
     bool any = false;
     float largest = 1;
-    for (int64_t k = 0; live && k < depth; k++) {
-        double octaves = fmin(fmax(log2(squares[k] / sorted[live / 2]) / 2, -FURTHEST), FURTHEST);
-        bool apart =
-            octaves < -MOST_BELOW - BY_CHANCE / (double)weights->shape[0] || octaves > MOST_ABOVE;
+    for (int64_t k = 0; median > 0 && k < depth; k++) {
+        double octaves = fmin(fmax(log2(squares[k] / median) / 2, -FURTHEST), FURTHEST);
+        bool apart = is_in_other_units(octaves, weights->shape[0]);
         gains[k] = apart ? exp2f(rintf((float)octaves)) : 1;
         largest = fmaxf(largest, gains[k]);
         any |= apart;

@@ -1,12 +1,9 @@
 /* Runs the float model on its fast kernels, and looks at each value where the kernel left it. */
+#include "quant/probes.h"
 #include "quant/quantizer.h"
 #include "quant/storage.h"
 #include "quant/weights.h"
 #include "runtime/runtime.h"
-
-#include <stdlib.h>
-
-#define PROBE "probe" /* the origin's operator; its node is the id of the value */
 
 /* Over twice the calls, a counter's range grows by 2, and that of a state that has settled by 1. */
 #define STILL_GROWING 1.5F
@@ -18,87 +15,19 @@ typedef struct Calibration {
     size_t method; /* that is running */
     size_t calls;
     float *midway; /* by state: its growth after half of the calls */
-    float *dense;
-    size_t capacity;
-    bool out_of_memory;
+    ProbeRows rows;
 } Calibration;
-
-/* A probe is a view that names its value. An output that takes none of its elements keeps it alive,
- * and the value out of any fused kernel, at no cost. */
-static void add_probe(Builder *b, const Statistics *const *statistics, Value *value) {
-    if (!statistics[value->id])
-        return;
-    Origin *origin = ARENA_NEW(b->arena, Origin, 1);
-    const char *id = arena_format(b->arena, "%zu", value->id);
-    if (!origin || !id) {
-        builder_fail(b, out_of_memory());
-        return;
-    }
-    *origin = (Origin){id, PROBE, "", ""};
-    b->origin = origin;
-    Attrs whole = ATTRS(A_INT("end", INT64_MAX), A_INT("step", 1));
-    Value *probe = value->rank ? build(b, &op_slice, IN(value), whole)
-                               : build(b, &op_reshape, IN(value), ATTRS(A_INT("shape", 1)));
-    b->origin = NULL;
-    build_output(b, build(b, &op_slice, IN(probe), ATTRS(A_INT("step", 1))));
-}
-
-/* The probes' outputs go between the method's own and the final values. */
-static Status add_probes(Arena *arena, Method *method, const Statistics *const *statistics) {
-    Graph *graph = method->graph, before = *graph;
-    Builder b = {.arena = arena, .graph = graph};
-    graph->nodes = NULL;
-    graph->outputs = NULL;
-    graph->node_count = graph->output_count = 0;
-    for (size_t i = 0; i < method->output_count; i++)
-        build_output(&b, before.outputs[i]);
-    for (size_t i = 0; i < graph->input_count; i++)
-        add_probe(&b, statistics, graph->inputs[i]);
-    for (size_t i = 0; !b.status && i < before.node_count; i++) {
-        b.status = graph_add_node(arena, graph, before.nodes[i]);
-        for (size_t k = 0; k < before.nodes[i]->output_count; k++)
-            add_probe(&b, statistics, before.nodes[i]->outputs[k]);
-    }
-    size_t count = graph->output_count;
-    for (size_t i = method->output_count; i < before.output_count; i++)
-        build_output(&b, before.outputs[i]);
-    TRY(b.status);
-    TensorInfo *infos = ARENA_NEW(arena, TensorInfo, count);
-    if (!infos)
-        return out_of_memory();
-    for (size_t i = 0; i < count; i++)
-        infos[i] = (TensorInfo){sizeof *infos, "", graph->outputs[i]->dtype,
-                                .rank = graph->outputs[i]->rank};
-    method->outputs = infos;
-    method->output_count = count;
-    graph_refresh(graph);
-    return NULL;
-}
 
 static void observe(void *user, const Value *value, Dtype dtype, const void *data,
                     const View *view) {
     Calibration *c = user;
-    const Origin *origin = value->producer ? value->producer->origin : NULL;
-    if (!origin || strcmp(origin->op, PROBE) != 0 || !ELEMENTS(value))
+    size_t id;
+    if (!is_probe(value, &id))
         return;
-    if (BYTES(value) > c->capacity) {
-        memory_release(c->dense);
-        c->dense = memory_allocate(c->capacity = BYTES(value));
-    }
-    c->out_of_memory |= !c->dense;
-    if (c->out_of_memory)
-        return;
-    Statistics *s = c->statistics[c->method][strtoul(origin->node, NULL, 10)];
-    View from = view ? *view : view_row_major(value->shape, value->rank), moved = from;
-    int64_t shape[MAX_RANK];
-    for (int axis = 0, last = value->rank - 1; axis <= last; axis++) {
-        int source = axis == last ? s->axis : axis + (axis >= s->axis);
-        shape[axis] = value->shape[source];
-        moved.strides[axis] = from.strides[source];
-    }
-    View to = view_row_major(shape, value->rank);
-    view_copy(c->dense, &to, data, &moved, shape, value->rank, rush_dtype_size(dtype));
-    statistics_add(s, c->dense, ELEMENTS(value) / value->shape[s->axis], value->shape[s->axis]);
+    Statistics *s = c->statistics[c->method][id];
+    const float *rows = probe_rows(&c->rows, value, dtype, data, view, s->axis);
+    if (rows)
+        statistics_add(s, rows, ELEMENTS(value) / value->shape[s->axis], value->shape[s->axis]);
 }
 
 static Range first_range(const State *state) {
@@ -129,7 +58,7 @@ static Status run_call(void *user, size_t method, const Tensor *inputs) {
     if (++c->calls == (c->quantizer->samples.call_count + 1) / 2)
         for (size_t i = 0; i < c->quantizer->module->state_count; i++)
             c->midway[i] = growth_of(c, i);
-    return c->out_of_memory ? out_of_memory() : NULL;
+    return c->rows.out_of_memory ? out_of_memory() : NULL;
 }
 
 /* The value that a softmax's scores are first stored in, or NULL if others read them too. */
@@ -195,8 +124,7 @@ static Status run(Quantizer *quantizer, Calibration *c, const char *stage, size_
         if (!(c->statistics[i] = ARENA_NEW(arena, Statistics *, storage.graph->value_count)))
             return out_of_memory();
         TRY(watch(arena, &storage, c->statistics[i]));
-        TRY(add_probes(&module->arena, &module->methods[i],
-                       (const Statistics *const *)c->statistics[i]));
+        TRY(add_probes(&module->arena, &module->methods[i], (const void *const *)c->statistics[i]));
     }
     TRY(runner_open(&c->runner, quantizer->request, quantizer->pool));
     context_set_tracer(c->runner.context, &(Tracer){.observer = {.user = c, .value = observe}});
@@ -212,6 +140,6 @@ Status calibrate(Quantizer *quantizer, const char *stage, size_t limit) {
     Calibration c = {.quantizer = quantizer};
     Status status = run(quantizer, &c, stage, limit);
     runner_close(&c.runner);
-    memory_release(c.dense);
+    memory_release(c.rows.data);
     return status;
 }

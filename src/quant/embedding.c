@@ -3,12 +3,11 @@
 #include "quant/scheme.h"
 #include "quant/weights.h"
 
-/* A small table saves little, and is as likely to hold positions or angles. */
-enum { FEWEST_ELEMENTS = 1 << 20, FEWEST_COLUMNS = 32 };
+enum { FEWEST_COLUMNS = 32 };
 
 bool quantize_embedding(Rewriter *r, Node *node) {
     const Value *table = node->op == &op_index ? matrix_of(node) : NULL;
-    if (!table || ELEMENTS(table) < FEWEST_ELEMENTS || table->shape[1] < FEWEST_COLUMNS ||
+    if (!table || ELEMENTS(table) < LARGE_TABLE || table->shape[1] < FEWEST_COLUMNS ||
         keeps_float(r->user, node))
         return true;
     Builder *b = &r->builder;

@@ -17,5 +17,7 @@ Status quantize_check(const rush_compile_options *options);
 Status quantize_prepare(const rush_compile_options *options, Module *module);
 /* Which globs of --keep-float match a node, before any is folded away; NULL if memory ran out. */
 const bool *quantize_match_globs(const rush_compile_options *options, Module *module);
+/* Whether calibration gains from the rows that a model computes and then drops. */
+bool quantize_sees_all_rows(const rush_compile_options *options);
 /* Does nothing unless the options name a scheme. */
 Status quantize_module(const Request *request);

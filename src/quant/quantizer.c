@@ -6,18 +6,28 @@
 
 #define INVALID(...) fail(RUSH_INVALID_ARGUMENT, __VA_ARGS__)
 #define POOR_SNR 15.0 /* decibels: the error is then a sixth of the signal */
+#define FINE_SNR 50.0 /* from here on, the noise of 16-bit attention and caches would count */
+/* A model of more weights takes minutes over GLANCE calls in float. */
+enum { MANY_WEIGHTS = 1 << 28, BRIEF_GLANCE = 2 };
 
 static const Scheme schemes[] = {
-    {"int8", 8, NULL, "convolutions and linear layers"},
-    {"int16x8", 16, NULL, "convolutions and linear layers"},
-    {"dynamic", 0, quantize_dynamic, "linear layers and large embeddings"},
-    {"int4", 0, quantize_int4, "linear layers and embeddings with rows of 32 or more"},
+    {"int8", 8, 8, NULL, "convolutions and linear layers"},
+    {"int16x8", 16, 8, NULL, "convolutions and linear layers"},
+    {"dynamic", 0, 8, quantize_dynamic, "linear layers and large embeddings"},
+    {"int4", 0, 4, NULL, "linear layers and embeddings with rows of 32 or more"},
+    {"int6", 0, 6, NULL, "linear layers and embeddings with rows of 32 or more"},
 };
 
+static const Scheme *scheme_named(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(schemes); i++)
+        if (strcmp(schemes[i].name, name) == 0)
+            return &schemes[i];
+    return NULL;
+}
+
 static Status find_scheme(const char *name, const Scheme **scheme) {
-    for (*scheme = schemes; *scheme < schemes + COUNT_OF(schemes); ++*scheme)
-        if (strcmp((*scheme)->name, name) == 0)
-            return NULL;
+    if ((*scheme = scheme_named(name)))
+        return NULL;
     Status status = INVALID("there is no quantization scheme `%s`", name);
     for (size_t i = 0; i < COUNT_OF(schemes); i++)
         status = status_append(status, "%s %s", i ? "," : "; there are", schemes[i].name);
@@ -52,6 +62,11 @@ Status quantize_prepare(const rush_compile_options *options, Module *module) {
                : NULL;
 }
 
+bool quantize_sees_all_rows(const rush_compile_options *options) {
+    const Scheme *scheme = options->calibration ? scheme_named(options->quantize) : NULL;
+    return scheme && scheme->weight_bits < 8;
+}
+
 bool is_raised(const Recipe *recipe, const Node *node) {
     for (const char *const *layer = recipe->raised; layer && *layer; layer++)
         if (strcmp(*layer, layer_of(node)) == 0)
@@ -59,19 +74,49 @@ bool is_raised(const Recipe *recipe, const Node *node) {
     return false;
 }
 
-bool keeps_float(const Recipe *recipe, const Node *node) {
+bool is_exempt(const Recipe *recipe, const Node *node) {
     for (const char *const *glob = recipe->keep_float; glob && *glob; glob++)
         if (glob_matches(*glob, node))
             return true;
     return is_raised(recipe, node) && !integers_only(recipe);
 }
 
+bool keeps_float(const Recipe *recipe, const Node *node) {
+    return is_exempt(recipe, node) || planned_matrix(recipe->plan, node, &(Layer){0});
+}
+
+static bool is_for_cpu(const Recipe *recipe) {
+    const char *backend = recipe->placement->backends[0]->name;
+    return strcmp(backend, "cpu") == 0 || strcmp(backend, "reference") == 0;
+}
+
+static bool coarsen_attention(Rewriter *r, Node *node) {
+    if (node->op != &op_attention || is_exempt(r->user, node))
+        return true;
+    Attr attrs[] = {*rush_attr_find(node, "scale"), *rush_attr_find(node, "causal"),
+                    A_INT("coarse", 1)};
+    Status status = node_set_attrs(r->builder.arena, node, attrs, COUNT_OF(attrs));
+    if (status)
+        builder_fail(&r->builder, status);
+    return true;
+}
+
+static Status coarsen_graph(void *user, Graph *graph) {
+    Recipe *recipe = user;
+    return rewrite(recipe->arena, graph, coarsen_attention, recipe);
+}
+
 Status quantizer_apply(const Quantizer *quantizer, Module *module) {
     const Scheme *scheme = quantizer->scheme;
     Recipe recipe = quantizer->recipe;
     recipe.arena = &module->arena;
-    return scheme->activation_bits ? quantize_static(&recipe, module)
-                                   : module_each_graph(module, scheme->quantize, &recipe);
+    TRY(scheme->activation_bits ? quantize_static(&recipe, module) : NULL);
+    TRY(scheme->quantize ? module_each_graph(module, scheme->quantize, &recipe) : NULL);
+    TRY(recipe.plan ? module_each_graph(module, apply_plan, &recipe) : NULL);
+    const rush_compile_options *options = quantizer->request->options;
+    bool coarse = is_for_cpu(&recipe) && options->min_snr < FINE_SNR;
+    module->cache_storage = options->kv_cache ? options->kv_cache : coarse ? NARROW_CACHE : 0;
+    return coarse ? module_each_graph(module, coarsen_graph, &recipe) : NULL;
 }
 
 /* ---- What the user is told ---- */
@@ -139,8 +184,7 @@ static Status report_figure(Quantizer *quantizer, Figure figure, size_t calls) {
     const char *precision = integers_only(&quantizer->recipe) ? "16 bits" : "float";
     for (const char *const *layer = quantizer->recipe.raised; layer && *layer; layer++)
         TRY(tell(quantizer, arena_format(arena, "kept in %s: %s", precision, *layer)));
-    const char *backend = quantizer->recipe.placement->backends[0]->name;
-    bool elsewhere = strcmp(backend, "cpu") != 0 && strcmp(backend, "reference") != 0;
+    bool elsewhere = !is_for_cpu(&quantizer->recipe);
     if (!figure.output)
         return tell(quantizer, "the noise was not measured: no output holds a finite float but 0");
     TRY(tell(quantizer,
@@ -182,9 +226,6 @@ static Status find_ranges(Quantizer *quantizer) {
 
 static Status study_samples(Quantizer *quantizer) {
     const rush_compile_options *options = quantizer->request->options;
-    TRY(samples_open(options, quantizer->module, &quantizer->arena, &quantizer->samples));
-    TRY(survey_samples(quantizer));
-    TRY(rush_pool_create(options->threads, &quantizer->pool));
     if (quantizer->scheme->activation_bits)
         TRY(find_ranges(quantizer));
     TRY(runner_copy(&quantizer->reference, quantizer->module));
@@ -195,7 +236,8 @@ static Status study_samples(Quantizer *quantizer) {
     if (options->min_snr > 0) {
         TRY(reach_figure(quantizer, &figure));
     } else {
-        calls = calls < GLANCE ? calls : GLANCE;
+        size_t most = quantizer->plan.weight_count > MANY_WEIGHTS ? BRIEF_GLANCE : GLANCE;
+        calls = calls < most ? calls : most;
         TRY(measure(quantizer, "measuring", calls, &figure));
     }
     runner_close(&quantizer->reference);
@@ -213,6 +255,13 @@ static Status run_quantizer(Quantizer *quantizer) {
                                  .keep_float = options->keep_float,
                                  .bits = quantizer->scheme->activation_bits};
     TRY(warn_of_idle_globs(quantizer));
+    if (options->calibration) {
+        TRY(samples_open(options, quantizer->module, &quantizer->arena, &quantizer->samples));
+        TRY(survey_samples(quantizer));
+    }
+    TRY(rush_pool_create(options->threads, &quantizer->pool));
+    if (quantizer->scheme->weight_bits < 8 || is_for_cpu(&quantizer->recipe))
+        TRY(rotate_weights(quantizer));
     if (options->calibration)
         TRY(study_samples(quantizer));
     TRY(quantizer_apply(quantizer, quantizer->module));

@@ -1,6 +1,7 @@
 /* The stages of one `--quantize`, and what they share. */
 #pragma once
 
+#include "quant/rotated/plan.h"
 #include "quant/runner.h"
 #include "quant/samples.h"
 #include "quant/scheme.h"
@@ -13,6 +14,7 @@ typedef struct Quantizer {
     Arena arena;
     const Scheme *scheme;
     Recipe recipe;
+    WeightPlan plan;
     Samples samples;
     rush_pool *pool;
     Runner reference; /* the float model */
@@ -29,6 +31,9 @@ Status survey_samples(Quantizer *quantizer);
 
 /* calibrate.c: runs the float module on at most `limit` calls, and sets the recipe's statistics. */
 Status calibrate(Quantizer *quantizer, const char *stage, size_t limit);
+
+/* rotated/stages.c: makes the plan, by the samples if they are open, and gives it to the recipe. */
+Status rotate_weights(Quantizer *quantizer);
 
 /* smooth.c: changes the float module, but not what it computes. Calibrate afterwards. */
 Status smooth_outliers(Quantizer *quantizer);

@@ -51,6 +51,8 @@ static Graph *copy_graph(Arena *arena, const Graph *source) {
 Status runner_copy(Runner *runner, const Module *module) {
     Module *copy = &runner->module;
     Arena *arena = &copy->arena;
+    arena->mapping = module->arena.mapping;
+    arena->mapping_bytes = module->arena.mapping_bytes;
     copy->settings = module->settings;
     copy->method_count = module->method_count;
     copy->state_count = module->state_count;

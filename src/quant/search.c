@@ -36,7 +36,11 @@ static bool reads_state(const Module *module, const Node *node) {
 /* Whether raising the node could take away some rounding. */
 static bool is_candidate(const Quantizer *quantizer, const Node *node) {
     const Recipe *recipe = &quantizer->recipe;
-    if (keeps_float(recipe, node) || !node->output_count)
+    if (is_exempt(recipe, node) || !node->output_count)
+        return false;
+    if (planned_matrix(recipe->plan, node, &(Layer){0}))
+        return true;
+    if (quantizer->plan.whole)
         return false;
     if (!recipe->bits)
         return matrix_of(node) && matrix_of(node)->data && dtype_is_float(node->outputs[0]->dtype);

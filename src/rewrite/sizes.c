@@ -52,6 +52,8 @@ static SizeSource trace(SizeSource source, int *steps) {
         return attr_known(shape, axis) ? source
                                        : trace((SizeSource){shape->sizes[axis], -1}, steps);
     }
+    if (node->op == &op_iota)
+        return trace((SizeSource){rush_attr_find(node, "count")->sizes[0], -1}, steps);
     if (node->op == &op_permute)
         return trace((SizeSource){node->inputs[0], (int)rush_attr_ints(node, "axes")[axis]}, steps);
     if (node_has(node, TRAIT_KEEPS_SIZES) ||

@@ -35,6 +35,17 @@ rush_status rush_context_create(const rush_program *program, const rush_context_
     return status;
 }
 
+rush_status rush_context_clone(rush_context *source, const rush_context_options *options,
+                               rush_context **context) {
+    TRY(rush_context_create(source->program, options, context));
+    Status status = state_copy_all(*context, source);
+    if (status) {
+        rush_context_destroy(*context);
+        *context = NULL;
+    }
+    return status;
+}
+
 void rush_context_destroy(rush_context *context) {
     if (!context)
         return;

@@ -100,6 +100,8 @@ Tensor state_tensor(const Context *context, size_t index);
 /* If the tensor is a state, moves that state to `device` for good. */
 Status state_move(Context *context, Tensor *tensor, rush_device device);
 Status state_check_usable(const Context *context);
+/* Between two contexts of one program. */
+Status state_copy_all(Context *to, Context *from);
 
 /* tensor.c */
 

@@ -4,6 +4,7 @@
 #include "ir/layout.h"
 #include "ops/blocks.h"
 #include "ops/ops.h"
+#include "ops/rotated.h"
 #include "runtime/program.h"
 
 enum { FEWEST_TABLE_BYTES = 1 << 20, MOST_RUN_BYTES = 1 << 13 };
@@ -28,6 +29,8 @@ static Bytes bytes_of(const Value *constant) {
 static const Value *row_indices(const Node *node, size_t operand) {
     if (node->op == &op_block_index && operand >= BLOCK_INTEGERS)
         return node->inputs[0];
+    if (node->op == &op_rotated_index && operand == ROTATED_WEIGHTS)
+        return node->inputs[0];
     bool by_rows = node->op == &op_index && operand == 0 && rush_attr_int(node, "axis") == 0;
     return by_rows ? node->inputs[1] : NULL;
 }
@@ -44,7 +47,7 @@ static const Value *input_behind(const Value *indices) {
     return indices && !indices->data && !indices->quant ? indices : NULL;
 }
 
-static bool describe(const Value *table, TableLookup *lookup) {
+static bool describe(const Node *node, const Value *table, TableLookup *lookup) {
     const Layout *layout = table->layout;
     size_t bytes = table->data ? bytes_of(table).count : 0;
     if (bytes < FEWEST_TABLE_BYTES || (layout && layout->levels[0].axis != 0))
@@ -52,6 +55,10 @@ static bool describe(const Value *table, TableLookup *lookup) {
     size_t slabs = (size_t)(layout ? layout->levels[0].size : table->shape[0]);
     *lookup = (TableLookup){
         .table = table->data, .rows = table->shape[0], .slab_rows = 1, .slab_bytes = bytes / slabs};
+    if (node->op == &op_rotated_index) { /* it has a row for each panel */
+        lookup->rows = rush_attr_int(node, "columns");
+        lookup->slab_rows = ROTATED_PANEL;
+    }
     for (int i = 1; layout && i < layout->count; i++)
         lookup->slab_rows *= layout->levels[i].axis == 0 ? layout->levels[i].size : 1;
     while (bytes / (size_t)lookup->rows < (size_t)MOST_RUN_BYTES >> (lookup->run_bits + 1))
@@ -69,7 +76,7 @@ static Status find_in_unit(rush_program *program, Unit *unit, size_t *uses) {
         for (size_t k = 0; k < node->input_count; k++) {
             const Value *indices = input_behind(row_indices(node, k));
             TableLookup lookup;
-            if (!indices || !describe(node->inputs[k], &lookup))
+            if (!indices || !describe(node, node->inputs[k], &lookup))
                 continue;
             lookup.indices = unit->extract.sources[indices->id];
             Arena *arena = &program->module.arena;
@@ -117,7 +124,8 @@ Status lookups_find(rush_program *program) {
     arena_release(&temporary);
     for (size_t i = 0; i < program->module.state_count; i++) {
         const State *state = &program->module.states[i];
-        image_mark_needed(program->image, (Bytes){state->initial, state_bytes(state)});
+        if (state->initial)
+            image_mark_needed(program->image, (Bytes){state->initial, state_bytes(state)});
         mark_quant(program->image, state->quant);
     }
     return status;

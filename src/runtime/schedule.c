@@ -55,6 +55,19 @@ static bool succeeds(const Schedule *schedule, const Method *method, size_t resu
     return false;
 }
 
+/* Beside a cache, a small state is not written in place, so that a cancelled call loses neither. */
+static bool waits_for_success(const Method *method, const Value *old, const Value *final) {
+    enum { SMALL = 4 << 20 };
+    const Op *op = final->producer->op;
+    if (!method || op == &op_cache_write || op == &op_cache_reorder || BYTES(old) > SMALL)
+        return false;
+    const Graph *graph = method->graph;
+    for (size_t i = method->output_count; i < graph->output_count; i++)
+        if (graph->outputs[i]->producer && graph->outputs[i]->producer->op == &op_cache_write)
+            return true;
+    return false;
+}
+
 /* Pairs each final value with the input that it replaces, where nothing later reads the old one. */
 static void pair_updates(const Schedule *schedule, const Method *method, Unit *unit) {
     const Graph *own = &unit->extract.graph;
@@ -64,7 +77,8 @@ static void pair_updates(const Schedule *schedule, const Method *method, Unit *u
         if (!old || !SAME_SHAPE(old, final) || old->dtype != final->dtype ||
             schedule->read_ends[sources[old->id]] > unit->partition->end)
             continue;
-        if (succeeds(schedule, method, sources[final->id], sources[old->id]))
+        if (succeeds(schedule, method, sources[final->id], sources[old->id]) &&
+            !waits_for_success(method, old, final))
             final->overwrites = old;
     }
 }

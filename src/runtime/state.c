@@ -1,3 +1,6 @@
+#include "base/os/pages.h"
+#include "ops/caches/exchange.h"
+#include "ops/caches/records.h"
 #include "ops/element.h"
 #include "runtime/context.h"
 
@@ -61,11 +64,39 @@ static Status recode(Context *context, const State *state, Tensor *tensor, Memor
     return status;
 }
 
+/* A cache as the tensor that the caller knows, in `memory`. */
+static Status unpack_cache(Context *context, const State *state, Tensor *tensor, Memory *memory) {
+    const void *cache = tensor->data;
+    tensor->dtype = state->info.dtype;
+    tensor->rank = state->info.rank;
+    memcpy(tensor->shape, state->info.min_shape, sizeof tensor->shape);
+    TRY(memory_reserve(context, memory, RUSH_HOST, BYTES(tensor)));
+    tensor->data = memory->data;
+    return cache_to_tensor(state, cache, tensor->data);
+}
+
+/* The cache is replaced only once the new one is whole. */
+static Status pack_cache(Context *context, size_t index, Tensor *source, Memory *fetched) {
+    const State *state = &context->program->module.states[index];
+    if (source->device != RUSH_HOST)
+        TRY(tensor_move(context, source, fetched, RUSH_HOST));
+    Memory packed = {0};
+    TRY(memory_reserve(context, &packed, RUSH_HOST, state_bytes(state)));
+    pages_clear(packed.data, state_bytes(state));
+    Status status = cache_from_tensor(state, packed.data, source->data);
+    memory_free(context, status ? &packed : &context->states[index]);
+    if (!status)
+        context->states[index] = packed;
+    return status;
+}
+
 static Status give_state(Context *context, size_t index, Memory *reals, Tensor *value) {
     const State *state = &context->program->module.states[index];
     Tensor tensor = state_tensor(context, index);
     if (state->quant)
         TRY(recode(context, state, &tensor, reals));
+    if (state->cache.rows)
+        TRY(unpack_cache(context, state, &tensor, reals));
     TRY(tensor_check_room(&tensor, state->info.name, value));
     if (value->data)
         return device_copy(context, value->data, value->device, &tensor);
@@ -92,21 +123,53 @@ rush_status rush_state_write(rush_context *context, const char *name, const rush
     const State *state = &context->program->module.states[index];
     TRY(tensor_accept(value, &state->info, "state", &source));
     Memory integers = {0}, *stored = &context->states[index];
-    Status status = state->quant ? recode(context, state, &source, &integers) : NULL;
-    if (!status)
+    Status status = state->quant        ? recode(context, state, &source, &integers)
+                    : state->cache.rows ? pack_cache(context, index, &source, &integers)
+                                        : NULL;
+    if (!status && !state->cache.rows)
         status = device_copy(context, stored->data, stored->device, &source);
     memory_free(context, &integers);
+    return status;
+}
+
+/* Makes a state a copy of `value`, which is on the host, and all zeros if it has no data. */
+static Status set_state(Context *context, size_t index, Tensor value) {
+    const State *state = &context->program->module.states[index];
+    Memory *memory = &context->states[index];
+    if (value.data && !state->cache.rows)
+        return tensor_move(context, &value, memory, memory->device);
+    Memory zeros = {0}, *host = memory->device == RUSH_HOST ? memory : &zeros;
+    TRY(memory_reserve(context, host, RUSH_HOST, BYTES(&value)));
+    pages_clear(host->data, BYTES(&value));
+    if (value.data)
+        cache_copy(&state->cache, host->data, value.data);
+    value.data = host->data;
+    Status status = tensor_move(context, &value, memory, memory->device);
+    memory_free(context, &zeros);
     return status;
 }
 
 static Status fill_states(Context *context) {
     const Module *module = &context->program->module;
     TRY(image_check_most(context->program->image, context->pool));
-    for (size_t i = 0; i < module->state_count; i++) {
-        Tensor initial = state_initial(&module->states[i]);
-        TRY(tensor_move(context, &initial, &context->states[i], context->states[i].device));
-    }
+    for (size_t i = 0; i < module->state_count; i++)
+        TRY(set_state(context, i, state_initial(&module->states[i])));
     return NULL;
+}
+
+Status state_copy_all(Context *to, Context *from) {
+    TRY(state_check_usable(from));
+    Memory fetched = {0};
+    Status status = NULL;
+    for (size_t i = 0; !status && i < from->program->module.state_count; i++) {
+        Tensor value = state_tensor(from, i);
+        if (value.device != RUSH_HOST)
+            status = tensor_move(from, &value, &fetched, RUSH_HOST);
+        if (!status)
+            status = set_state(to, i, value);
+    }
+    memory_free(from, &fetched);
+    return status;
 }
 
 /* Every context begins with this, so here is where the first has the weights checked. */

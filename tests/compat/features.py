@@ -58,12 +58,14 @@ class Reader:
 
     def state(self):
         self.info()
-        if self.note("quantized state", self.int()):
+        form = self.int()
+        self.note(["state", "quantized state", "state that is a cache"][form])
+        if form == 1:
             self.int()
             self.quant(0)
-        else:
-            self.note("state")
-        self.int()
+        elif form == 2:
+            self.ints(4)
+        self.note("state of zeros", self.int() == -1)
 
     def info(self):
         _, dtype, rank = self.text(), self.int(), self.int()

@@ -208,3 +208,13 @@ def cli(*arguments, status=0, program="rushlight", **options):
     process = subprocess.run(command, capture_output=True, text=True, check=False, **options)
     assert status in (None, process.returncode), process.stderr
     return process
+
+
+def operators(program):
+    partitions = explain(program)["partitions"]
+    return [node["core"] for partition in partitions for node in partition["nodes"]]
+
+
+def file_bytes(program, folder):
+    program.save(folder / "model.rush")
+    return (folder / "model.rush").stat().st_size

@@ -2,8 +2,10 @@
  * damaged file's would be: the sanitizers see to it that whatever `infer` passes, the kernel
  * survives. */
 #include "ir/builder.h"
+#include "ir/cache.h"
 #include "ops/element.h"
 #include "ops/ops.h"
+#include "ops/rotated.h"
 
 #include <math.h>
 #include <setjmp.h>
@@ -123,7 +125,70 @@ static const char *shape_hint(Trial *t, const Op *op, size_t input) {
     return NULL;
 }
 
+/* ---- Operands of bytes, whose sizes follow from the attributes ---- */
+
+static int64_t nearly(Trial *t, int64_t number) {
+    return below(t, 40) ? number : random_int(t);
+}
+
+static Value *operand(Trial *t, Dtype dtype, int rank, const int64_t *sizes) {
+    int64_t shape[MAX_RANK];
+    for (int axis = 0; axis < rank; axis++)
+        shape[axis] = below(t, 40) ? sizes[axis] : below(t, 4);
+    return build_input(&t->b, below(t, 40) ? dtype : RUSH_I32, shape, rank);
+}
+#define OPERAND(dtype, ...)                                                                        \
+    operand(t, dtype, COUNT_OF(((int64_t[]){__VA_ARGS__})), (int64_t[]){__VA_ARGS__})
+
+static Value *rotated_node(Trial *t, const Op *op) {
+    int64_t bits = 4 + 2 * below(t, 3), columns = 1 + below(t, 20), depth = 1 + below(t, 300);
+    int64_t rows = below(t, 4), matrices = op == &op_rotated_matmul ? 1 + below(t, 3) : 1;
+    Value *weights =
+        OPERAND(RUSH_U8, matrices * divide_up(columns, ROTATED_PANEL), rotated_bytes(bits, depth));
+    Attr b = A_INT("bits", nearly(t, bits)), c = A_INT("columns", nearly(t, columns));
+    Attr d = A_INT("depth", nearly(t, depth));
+    Value *gains = OPERAND(RUSH_F32, depth);
+    if (op == &op_rotated_index)
+        return build(&t->b, op, IN(OPERAND(RUSH_I64, rows), weights, gains),
+                     ATTRS(b, c, d, A_INT("wrap", below(t, 2))));
+    Value *x = OPERAND(RUSH_F32, rows, depth),
+          *bias = below(t, 2) ? OPERAND(RUSH_F32, columns) : NULL;
+    return build(&t->b, op,
+                 IN(x, weights, gains, bias, matrices > 1 ? OPERAND(RUSH_I64, rows) : NULL),
+                 ATTRS(b, c, d, A_INT("matrices", nearly(t, matrices))));
+}
+
+static Value *cache_node(Trial *t, const Op *op) {
+    static const Dtype types[] = {RUSH_F32, RUSH_F16, RUSH_BF16, RUSH_I8};
+    CacheShape c = {1 + below(t, 3), 1 + below(t, 2), 1 + below(t, 70), 1 + below(t, 5),
+                    ONE_OF(t, types)};
+    int64_t ints[] = {nearly(t, c.rows), nearly(t, c.heads), nearly(t, c.slots), nearly(t, c.width),
+                      nearly(t, c.dtype)};
+    Value *cache = OPERAND(RUSH_U8, cache_bytes(&c));
+    int64_t count = below(t, 4);
+    if (op == &op_cache_reorder)
+        return build(&t->b, op, IN(cache, OPERAND(RUSH_I64, c.rows)),
+                     ATTRS(A_INTS("cache", ints, 5)));
+    Value *rows = OPERAND(RUSH_I64, count), *more = OPERAND(RUSH_I64, count);
+    if (op == &op_cache_write)
+        return build(&t->b, op, IN(cache, OPERAND(RUSH_F32, count, c.heads, c.width), rows, more),
+                     ATTRS(A_INTS("cache", ints, 5), A_INT("wrap", below(t, 2))));
+    Value *q = OPERAND(RUSH_F32, count, 2 * c.heads, 3, c.width);
+    Value *mask = below(t, 2) ? OPERAND(RUSH_BOOL, 3, 1) : NULL;
+    return build(&t->b, op, IN(q, cache, OPERAND(RUSH_U8, cache_bytes(&c)), mask, rows, more),
+                 ATTRS(A_REAL("scale", random_real(t)), A_INT("causal", below(t, 2)),
+                       A_INTS("keys", ints, 5), A_INTS("values", ints, 5),
+                       A_INT("start", random_int(t)), A_INT("end", nearly(t, c.slots))));
+}
+
+/* ---- Any node ---- */
+
 static Node *random_node(Trial *t, const Op *op) {
+    bool rotated = op == &op_rotated_matmul || op == &op_rotated_index;
+    if (rotated || op == &op_cache_write || op == &op_cache_reorder || op == &op_cache_attention) {
+        Value *result = rotated ? rotated_node(t, op) : cache_node(t, op);
+        return t->b.status ? NULL : result->producer;
+    }
     static const int64_t sizes[] = {0, 1, 1, 1, 2, 2, 2, 3, 4};
     static const Dtype usual[] = {RUSH_F32, RUSH_F32, RUSH_I64, RUSH_BOOL};
     Dtype dtype = below(t, 2) ? ONE_OF(t, usual) : (Dtype)(1 + below(t, RUSH_C128));

@@ -138,7 +138,7 @@ def test_balanced_weights_stay_tied(order):
 
     program = rushlight.compile(export(forward, x, ids), quantize="int4")
     assert snr(program(x, ids)[0][:, 5], weight[ids, 5]) > 10
-    assert types(explain(program), "block_index")
+    assert types(explain(program), "rotated_index")
 
 
 @pytest.mark.parametrize(("scheme", "least"), [("dynamic", 30), ("int4", 15)])

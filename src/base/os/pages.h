@@ -10,3 +10,6 @@ size_t pages_size(void *memory);
 void pages_release(void *memory);
 /* Gives back the whole pages of a range. A mapped file's are read again; others are lost. */
 void pages_drop(const void *data, size_t bytes);
+/* Zeroes a part of an allocation. Its whole pages then take no memory until they are written, and
+ * come back one at a time. */
+void pages_clear(void *data, size_t bytes);

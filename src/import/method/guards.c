@@ -170,7 +170,8 @@ static void check_guard(Guards *g, const char *guard) {
         const char *term = builder_format(b, "%.*s", (int)(end - start), start);
         start = *end ? end + strlen(conjunction) : end;
         /* Every input is dense here, and the converted graph depends on no strides. */
-        if (strstr(term, ".stride()") || strstr(term, ".storage_offset()"))
+        if (strstr(term, ".stride()") || strstr(term, ".storage_offset()") ||
+            strstr(term, "IsNonOverlappingAndDenseIndicator("))
             continue;
         Value *condition = build_term(g, term);
         if (condition)

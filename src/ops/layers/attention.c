@@ -1,10 +1,9 @@
 /* Scaled dot-product attention. */
-#include "ops/kernel.h"
+#include "ops/layers/attention.h"
 
-static Status attention_infer(const Node *node, Value *out) {
-    const Value *q = node->inputs[0], *k = node->inputs[1], *v = node->inputs[2];
-    const Value *mask = node->inputs[3];
-    TRY(check_operands(node, 0, mask && mask->dtype == RUSH_BOOL ? 3 : 4, FLOATS));
+Status attention_shape(const Value *q, const Value *k, const Value *v, const Value *mask,
+                       Value *out) {
+    TRY(mask ? check_dtype(mask, BOOLS | 1U << real_dtype(q)) : NULL);
     REQUIRE(q->rank == 4, "the query is %s, not [batch, heads, length, width]", SHAPE_TEXT(q));
     TRY(check_shape(k, "key", (int64_t[]){q->shape[0], UNKNOWN, UNKNOWN, q->shape[3]}, 4));
     TRY(check_shape(v, "value", (int64_t[]){q->shape[0], k->shape[1], k->shape[2], UNKNOWN}, 4));
@@ -17,6 +16,11 @@ static Status attention_infer(const Node *node, Value *out) {
         TRY(check_broadcasts_to(mask, out->shape, 4));
     out->shape[3] = v->shape[3];
     return NULL;
+}
+
+static Status attention_infer(const Node *node, Value *out) {
+    TRY(check_operands(node, 0, 3, FLOATS));
+    return attention_shape(node->inputs[0], node->inputs[1], node->inputs[2], node->inputs[3], out);
 }
 
 /* Turns scores into their softmax, or into zeros if all are hidden. */
@@ -87,8 +91,9 @@ const Op op_attention = {
     .flags = OP_HEAVY,
     ARITY(4, 1),
     .optional_inputs = 1 << 3,
-    .attrs = ATTR_SPECS({"scale", ATTR_REAL}, {"causal", ATTR_INT}),
-    .traits = TRAITS({TRAIT_READS_MASK | TRAIT_ABSORBS_INFINITY, .inputs = 1 << 3}),
+    .attrs = ATTR_SPECS({"scale", ATTR_REAL}, {"causal", ATTR_INT}, {"coarse", ATTR_INT}),
+    .traits = TRAITS({TRAIT_READS_MASK | TRAIT_ABSORBS_INFINITY, .inputs = 1 << 3},
+                     {TRAIT_COARSE, .with = "coarse"}),
     .infer = attention_infer,
     .reference = attention_reference,
     .cut_axis = attention_cut_axis,

@@ -30,12 +30,6 @@ Status index_check(const Node *node, size_t input, const Tensor *indices) {
     return NULL;
 }
 
-/* The output of an operator that overwrites starts as its input, unless it is that already. */
-static void start_from_input(const Evaluation *e) {
-    if (e->out[0]->data != e->in[0]->data)
-        copy_elements(e->out[0], 0, e->in[0], 0, ELEMENTS(e->in[0]));
-}
-
 /* The shape that the indices, which are the inputs from `first` on, select from input 0. */
 static Status indexed_shape(const Node *node, size_t first, Value *out) {
     const Value *x = node->inputs[0];

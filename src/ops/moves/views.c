@@ -103,7 +103,7 @@ const Op op_permute = {
     .cut_axis = permute_cut_axis,
 };
 
-static int64_t slice_bound(const Node *node, const char *name, int64_t size) {
+int64_t slice_bound(const Node *node, const char *name, int64_t size) {
     int64_t bound = rush_attr_int(node, name);
     return bound < 0 ? max_int(bound + size, 0) : min_int(bound, size);
 }

@@ -14,7 +14,8 @@
     X(strips, conv) \
     X(passed_rows, index) \
     X(dynamic_matmul, dynamic) \
-    X(sibling_matmuls, block_matmul)
+    X(sibling_matmuls, block_matmul) \
+    X(sibling_matmuls, rotated_matmul)
 /* clang-format on */
 
 #define DECLARE_FUSION(name, first) bool fusion_##name(Planner *p, const Node *node);

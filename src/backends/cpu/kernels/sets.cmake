@@ -1,20 +1,21 @@
 # What each instruction set compiles, besides the files in the folder of its name, and how.
 # The first set of each vector width has every portable kernel.
 set(portable *.c elementwise/*.c float/*.c int8/*.c select/*.c image/*.c complex/*.c reduce/*.c
-  doubles/*.c)
+  doubles/*.c attention/*.c narrow/*.c)
 
 set(scalar_files ${portable})
+set(scalar_omits attention/words.c)
 
 set(avx2_files ${portable})
 # The generic tuning splits each unaligned 256-bit access in two.
 set(avx2_options -mavx2 -mfma -mf16c -mbmi -mtune=haswell)
 
-set(avxvnni_files dot/*.c blocks.c plain_product.c peak.c)
+set(avxvnni_files dot/*.c narrow/blocks.c narrow/rotated.c plain_product.c peak.c)
 set(avxvnni_vectors KERNELS_AVX2)
 set(avxvnni_options ${avx2_options} -mavxvnni)
 
 set(avx512_files ${portable} dot/*.c)
-set(avx512_omits copy.c float/decoding.c float/strassen.c int8/winograd.c)
+set(avx512_omits narrow/fitting.c copy.c attention/decoding.c float/strassen.c int8/winograd.c)
 set(avx512_options -mfma -mf16c -mbmi -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
   -mtune=icelake-server -mprefer-vector-width=512)
 
@@ -25,7 +26,7 @@ set(amx_options ${avx512_options} -mavx512bf16 -mamx-tile -mamx-int8 -mamx-bf16)
 set(neon_files dot/*.c peak.c)
 set(neon_options ${scalar_options})
 
-set(dotprod_files dot/*.c blocks.c plain_product.c peak.c)
+set(dotprod_files dot/*.c narrow/blocks.c narrow/rotated.c plain_product.c peak.c)
 set(dotprod_options ${scalar_options} -march=armv8.2-a+dotprod)
 
 set(i8mm_files peak.c)

@@ -43,12 +43,16 @@
     X(softmax, PLAIN, softmax) \
     X(layer_norm, PLAIN, layer_norm) \
     X(group_norm, PLAIN, group_norm) \
-    X(attention, PLAIN, attention) \
     X(matmul, PLAIN, plain_matmul) \
     X(matmul, PLAIN, matmul) \
     X(conv, PLAIN, conv) \
     X(conv_transpose, PLAIN, conv_transpose) \
     X(recurrent, PLAIN, recurrent) \
+    /* attention/ */ \
+    X(attention, PLAIN, attention) \
+    X(cache_attention, PLAIN, cache_attention) \
+    X(cache_write, PLAIN, cache_write) \
+    X(cache_reorder, PLAIN, cache_reorder) \
     /* select/ */ \
     X(sort, PLAIN, sort) \
     X(search, PLAIN, search) \
@@ -98,7 +102,9 @@
     X(concat, QUANTIZED, int8_concat) \
     /* blocks/ */ \
     X(block_matmul, PLAIN, block_matmul) \
-    X(block_index, PLAIN, block_index)
+    X(block_index, PLAIN, block_index) \
+    X(rotated_matmul, PLAIN, rotated_matmul) \
+    X(rotated_index, PLAIN, rotated_index)
 /* clang-format on */
 
 #define DECLARE_LOWERING(op, takes, name) extern const Lowering lowering_##name;

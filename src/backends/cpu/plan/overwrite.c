@@ -70,7 +70,8 @@ Strided plan_overwrite(Planner *p, const Node *node) {
     const Value *result = node->outputs[0];
     Strided x = plan_input(p, node->inputs[0], ANY_STRIDES);
     if (!p->status && planner_may_overwrite(p, node)) {
-        p->overwriting = p->plan->buffers[x.at.buffer].kind == BUFFER_STATE;
+        p->overwriting = p->plan->buffers[x.at.buffer].kind == BUFFER_STATE &&
+                         !node_has(node, TRAIT_FILLS_SLOTS);
         plan_define(p, result, x);
         return x;
     }

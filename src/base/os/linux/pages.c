@@ -5,10 +5,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { HUGE_PAGE = 2 << 20 };
+enum { HUGE_PAGE = 2 << 20, WORTH_CLEARING = 1 << 16 };
 
 void *pages_allocate(size_t bytes, size_t alignment) {
     bool huge = bytes >= 2UL * HUGE_PAGE;
@@ -32,4 +33,17 @@ void pages_drop(const void *data, size_t bytes) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)data % page;
     if (bytes > skipped)
         madvise((char *)data + skipped, (bytes - skipped) / page * page, MADV_DONTNEED);
+}
+
+void pages_clear(void *data, size_t bytes) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)data % page;
+    size_t whole = bytes >= skipped + WORTH_CLEARING ? (bytes - skipped) / page * page : 0;
+    char *first = (char *)data + skipped;
+    if (!whole || madvise(first, whole, MADV_DONTNEED) != 0) { /* as when they are locked */
+        memset(data, 0, bytes);
+        return;
+    }
+    madvise(first, whole, MADV_NOHUGEPAGE);
+    memset(data, 0, skipped);
+    memset(first + whole, 0, bytes - skipped - whole);
 }

@@ -196,10 +196,12 @@ static Value *narrow(Call *c) {
     Value *x = self(c);
     int axis = arg_axis(c, "dim", 0, x->rank);
     Size start = arg_size(c, "start", SIZE(0)), length = arg_size(c, "length", SIZE(0));
-    if (!start.value && start.n >= 0)
-        return build_span(c->b, x, axis, start, size_add(c->b, start, length));
-    x = build_tail(c->b, x, axis, start);
-    return build_head(c->b, x, axis, length);
+    Builder *b = c->b;
+    if (start.value || start.n < 0) { /* one that is negative counts from the end */
+        Size sign = size_binary(b, "max", size_binary(b, "min", start, SIZE(0)), SIZE(-1));
+        start = size_binary(b, "sub", start, size_binary(b, "mul", sign, size_of(b, x, axis)));
+    }
+    return build_span(b, x, axis, start, size_add(b, start, length));
 }
 
 static Value *select_index(Call *c) {

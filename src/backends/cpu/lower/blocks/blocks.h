@@ -2,7 +2,7 @@
  * once. */
 #pragma once
 
-#include "backends/cpu/kernels/blocks.h"
+#include "backends/cpu/kernels/narrow/blocks.h"
 #include "backends/cpu/plan/lowering.h"
 
 /* The parts of Lowering. They prepare a BlockWeights. */

@@ -3,7 +3,7 @@
 #include "backends/cpu/kernels/copy.h"
 #include "backends/cpu/kernels/doubles/rows.h"
 #include "backends/cpu/kernels/plain_product.h"
-#include "backends/cpu/lower/float/decoding.h"
+#include "backends/cpu/lower/attention/decoding.h"
 #include "backends/cpu/plan/lowering.h"
 
 #include <math.h>

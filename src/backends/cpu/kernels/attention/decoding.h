@@ -1,10 +1,14 @@
 /* Attention of one query over a cache, a chunk of keys at a time. */
 #pragma once
 
-#include "backends/cpu/kernels/float/attention.h"
+#include "backends/cpu/kernels/attention/attention.h"
 
 /* The keys are cut into chunks of this many, whatever the number of threads. */
-enum { CHUNK_KEYS = 64 };
+enum { CHUNK_KEYS = CACHE_PAGE };
+
+typedef struct KeyChunk {
+    Records k, v;
+} KeyChunk;
 
 /* One head's softmax over one chunk: its sums are relative to `largest`. */
 typedef struct Partial {
@@ -18,9 +22,9 @@ static inline Partial *partial_at(void *partials, const Head *h, int64_t index) 
 
 typedef struct DecodingKernels {
     int64_t lanes; /* both widths must be multiples of it */
-    /* The "queries" here are the heads that share these keys, and each gets a Partial. The first
-     * `ahead` keys and values of the next chunk are fetched meanwhile. */
-    void (*attend)(const Head *chunk, void *partials, int64_t ahead);
+    /* The "queries" here are the heads that share these keys, and each gets a Partial. The mask
+     * begins with the chunk. The `next` one, which may be empty, is fetched meanwhile. */
+    void (*attend)(const Head *head, const KeyChunk *chunk, const KeyChunk *next, void *partials);
     /* Into `head->out`, from `count` partials that are `step` apart. */
     void (*merge)(const Head *head, void *partials, int64_t step, int64_t count);
 } DecodingKernels;

@@ -1,7 +1,8 @@
 /* Weights are unpacked in registers, so memory only ever sees them narrow. Each lane is a column.
  */
-#include "backends/cpu/kernels/blocks.h"
+#include "backends/cpu/kernels/narrow/blocks.h"
 
+#include "backends/cpu/kernels/narrow/dots.h"
 #include "backends/cpu/kernels/vec_math.h"
 
 #include <float.h>
@@ -11,54 +12,6 @@ enum { VECTORS = BLOCK_PANEL / LANES, BLOCK_WORDS = X_BLOCK / 8 };
 enum { ROUNDED_ROWS = VECTORS == 1 ? 3 * BLOCK_TILE_ROWS : BLOCK_TILE_ROWS };
 /* A single row waits on memory, and the processor's own prefetcher stops at each page. */
 enum { PREFETCH_WORDS = 512 };
-
-/* ---- The sums of one X_BLOCK ----
- *
- * dots_add adds to each lane the products of its four bytes, which are below 16, with the four
- * signed bytes of `x`. Each half of a lane takes 16 products of at most 15 * 127, which 16 bits
- * hold, so they are widened only once, by dots_total. */
-
-#ifdef HAS_VEC_DOT
-typedef VecInt NibbleDots;
-#else
-typedef int16_t NibbleDots __attribute__((vector_size(4 * LANES)));
-#endif
-
-#if defined HAS_VEC_DOT
-
-INLINE NibbleDots dots_add(NibbleDots sums, VecBits nibbles, VecInt x) {
-    return vec_dot(sums, (VecInt)nibbles, x);
-}
-
-INLINE VecInt dots_total(NibbleDots sums) {
-    return sums;
-}
-
-#elif defined KERNELS_AVX2
-
-INLINE NibbleDots dots_add(NibbleDots sums, VecBits nibbles, VecInt x) {
-    sums += (NibbleDots)_mm256_maddubs_epi16((__m256i)nibbles, (__m256i)x);
-    __asm__("" : "+x"(sums)); /* or the compiler finds all the products first, and spills them */
-    return sums;
-}
-
-INLINE VecInt dots_total(NibbleDots sums) {
-    return (VecInt)_mm256_madd_epi16((__m256i)sums, _mm256_set1_epi16(1));
-}
-
-#else
-
-INLINE NibbleDots dots_add(NibbleDots sums, VecBits nibbles, VecInt x) {
-    NibbleDots weights = (NibbleDots)nibbles, even = (NibbleDots)((VecBits)x << 8) >> 8,
-               odd = (NibbleDots)x >> 8;
-    return sums + (weights & 15) * even + (weights >> 8) * odd;
-}
-
-INLINE VecInt dots_total(NibbleDots sums) {
-    return ((VecInt)((VecBits)sums << 16) >> 16) + ((VecInt)sums >> 16);
-}
-
-#endif
 
 /* ---- Reading weights ---- */
 
@@ -145,7 +98,8 @@ static void round_row(RoundedBlock *to, const float *from, int64_t depth) {
     }
 }
 
-INLINE void add_dots(int rows, NibbleDots dots[][VECTORS], const uint32_t *words,
+/* Each half of a lane takes 16 products of at most 15 * 127. */
+INLINE void add_dots(int rows, NarrowDots dots[][VECTORS], const uint32_t *words,
                      const RoundedBlock *x, int64_t x_stride) {
     UNROLL for (int64_t quad = 0; quad < X_BLOCK / 4; quad++) {
         VecBits nibbles[VECTORS];
@@ -172,7 +126,7 @@ INLINE void rounded_tile(int rows, const BlockProduct *p, int64_t row) {
             UNROLL for (int64_t i = 0; i < BLOCK_WORDS; i++)
                 __builtin_prefetch(words + PREFETCH_WORDS + i * BLOCK_PANEL);
         }
-        NibbleDots dots[ROUNDED_ROWS][VECTORS] = {0};
+        NarrowDots dots[ROUNDED_ROWS][VECTORS] = {0};
         add_dots(rows, dots, words, x, x_stride);
         UNROLL for (int v = 0; v < VECTORS; v++) {
             Vec scale = load_scales(w, at, v * LANES);

@@ -1,0 +1,207 @@
+"""`int4` and `int6`, and the tied weights of other schemes."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from quantizing import snr
+from torch import nn
+
+import rushlight
+from support import assert_close, check, cli, export, file_bytes, operators, programs
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* dB is poor")
+
+ANY_ROWS = {0: torch.export.Dim("rows", max=1000)}
+# The best even grid of 4 bits gives a normal variable 19.4 dB, and one of 6 bits 29.8. A scale for
+# each block does better.
+LEAST_SNR = {"int4": 19.4, "int6": 29.8}
+
+
+class Tied(nn.Module):
+    """Its look-up shows the weights that its product uses."""
+
+    def __init__(self, weights):
+        super().__init__()
+        self.weights, self.bias = nn.Parameter(weights), nn.Parameter(torch.randn(len(weights)))
+
+    def forward(self, x, ids):
+        return nn.functional.linear(x, self.weights, self.bias), nn.functional.embedding(
+            ids, self.weights
+        )
+
+
+def export_tied(model):
+    inputs = torch.zeros(2, model.weights.shape[1]), torch.arange(len(model.weights))
+    return export(model, *inputs, dynamic_shapes=(ANY_ROWS, None)), inputs[1]
+
+
+@settings(max_examples=8)
+@given(
+    st.sampled_from(list(LEAST_SNR)),
+    st.integers(20, 110),
+    st.integers(32, 600),
+    st.sampled_from([1e-12, 0.02, 1e9]),
+)
+@example(scheme="int4", columns=48, depth=1024, size=1)
+@example(scheme="int6", columns=33, depth=481, size=1)
+def test_rounded_rows_meet_the_weights_that_are_looked_up(scheme, columns, depth, size):
+    model = Tied(torch.randn(columns, depth) * size)
+    model.weights.data[0] = 0
+    model.bias.data *= size
+    archive, ids = export_tied(model)
+    x = torch.randn(101, depth) * torch.randn(101, depth).exp()
+    x[1] = 0
+    results = []
+    for program in programs(archive, quantize=scheme, threads=3):
+        assert operators(program) == ["rotated_matmul", "rotated_index"]
+        y, weights = program(x, ids)
+        assert snr(y, x @ weights.T + model.bias) > 38
+        assert snr(weights, model.weights) > LEAST_SNR[scheme]
+        assert not weights[0].any()
+        for rows in 1, 2, 3, 4, 5, 7, 13:
+            assert_close(program(x[:rows], ids)[0], y[:rows], 1e-6)
+        results.append(y)
+    assert all(snr(y, results[0]) > 30 for y in results)
+
+
+@pytest.mark.parametrize("scheme", ["int4", "int6", "dynamic"])
+def test_every_kernel_agrees_with_the_definition_on_the_largest_products(scheme, tmp_path):
+    """Rows of one element rotate to the ends of every grid, where narrow sums would overflow."""
+    model = Tied(torch.eye(256).repeat(16, 1) * torch.randn(4096, 1).sign())
+    archive, ids = export_tied(model)
+    x = torch.cat([torch.eye(256)[:9], -torch.eye(256)[:9]])
+    for program in programs(archive, quantize=scheme):
+        assert operators(program) == ["rotated_matmul", "rotated_index"]
+        y, weights = program(x, ids)
+        assert_close(y, x @ weights.T + model.bias, 1e-5)
+        assert snr(weights, model.weights) > LEAST_SNR.get(scheme, 40)
+
+
+def test_what_is_not_a_number_is_passed_on_and_indices_are_checked():
+    archive, ids = export_tied(Tied(torch.randn(20, 40)))
+    x = torch.randn(3, 40)
+    x[0, 5], x[1, 39] = torch.nan, torch.inf
+    for program in programs(archive, quantize="int4"):
+        assert program(x, ids)[0].isnan().sum(-1).tolist() == [20, 20, 0]
+        with pytest.raises(rushlight.Error, match="index 20 is out of range"):
+            program(x, ids + 1)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "bits"), [("int4", 4.3), ("int6", 6.3), ("dynamic", 8.3), ("int8", 8.3)]
+)
+def test_tied_weights_are_stored_once(scheme, bits, tmp_path):
+    model, x = Tied(torch.randn(2048, 512)), torch.randn(9, 512)
+    archive, ids = export_tied(model)
+    calibration = [(x, ids)] if scheme == "int8" else None
+    program = rushlight.compile(archive, quantize=scheme, calibration=calibration)
+    assert file_bytes(program, tmp_path) < 2048 * 512 * bits / 8
+    assert snr(program(x, ids)[0], model(x, ids)[0]) > 19
+    np.savez(tmp_path / "inputs.npz", x=x, ids=ids)
+    report = cli("compare", tmp_path / "model.rush", tmp_path / "inputs.npz", "--json").stdout
+    assert all(layer["agrees"] for layer in json.loads(report)["layers"])
+
+
+def test_what_it_is_told_to_or_cannot_help_is_left_alone():
+    model = nn.Sequential(nn.Linear(8, 32), *(nn.Linear(32, 32) for _ in range(3)))
+    model[3].weight.data[0, 0] = torch.inf
+    program = rushlight.compile(export(model, torch.randn(2, 8)), quantize="int4", keep_float=["1"])
+    assert operators(program) == ["matmul", "matmul", "rotated_matmul", "matmul"]
+
+
+def test_tables_of_positions_are_left_alone():
+    words, positions, angles = nn.Embedding(9, 32), nn.Embedding(9, 32), torch.randn(9, 32)
+
+    def embed(ids, start):
+        return words(ids), positions(torch.arange(3) + start), angles[start]
+
+    inputs = torch.tensor([4, 0, 8]), torch.tensor([2])
+    results = rushlight.compile(export(embed, *inputs), quantize="int4")(*inputs)
+    assert [a.equal(b) for a, b in zip(results, embed(*inputs), strict=True)] == [False, True, True]
+
+
+def test_value_projections_and_routers_get_more_bits():
+    q, k, v, router, rest = (nn.Linear(64, n, bias=False) for n in (64, 64, 64, 4, 256))
+    nn.init.zeros_(q.weight)  # it attends evenly, so the result shows the values' precision
+
+    def forward(x):
+        heads = [f(x).view(1, -1, 4, 16).transpose(1, 2) for f in (q, k, v)]
+        return nn.functional.scaled_dot_product_attention(*heads), router(x), rest(x)
+
+    x = torch.randn(1, 50, 64)
+    results = rushlight.compile(export(forward, x), quantize="int4")(x)
+    values, routes, others = map(snr, results, forward(x))
+    assert routes > 36
+    assert values > 28 > others
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("scheme", ["int4", "int6"])
+def test_a_16_bit_model_is_taken(scheme, dtype):
+    model = nn.Sequential(nn.Embedding(50, 64), nn.Linear(64, 40)).to(dtype)
+    ids = torch.arange(50)[None]
+    for calibration in None, [(ids,)]:
+        program = check(model, ids, quantize=scheme, calibration=calibration, tolerance=0.2)
+        assert {"rotated_index", "rotated_matmul"} <= set(operators(program))
+
+
+def test_compare_holds_int4_outputs_to_the_quantized_limit(tmp_path):
+    model, x = nn.Sequential(nn.Linear(256, 64), nn.Sigmoid()).eval(), torch.randn(4, 256)
+    rushlight.compile(export(model, x), quantize="int4").save(tmp_path / "m.rush")
+    np.save(tmp_path / "x.npy", x.numpy())
+    np.savez(tmp_path / "y.npz", model(x).detach().numpy())
+    process = cli("compare", "m.rush", "x.npy", "--expect", "y.npz", "--json", cwd=tmp_path)
+    [output] = json.loads(process.stdout)["outputs"]
+    assert output["limit"] == 0.1
+    assert output["error"] > 1e-4
+
+
+# ---- Calibration ----
+
+
+def calibrated(model, samples):
+    archive = export(model, samples[0])
+    calibration = [(x,) for x in samples]
+    return [rushlight.compile(archive, quantize="int4", calibration=c) for c in (None, calibration)]
+
+
+@pytest.mark.parametrize("depth", [70, 256, 700])
+def test_error_feedback_gains_where_features_move_together(depth):
+    model, mixing = nn.Linear(depth, 40, bias=False), torch.randn(8, depth)
+    *samples, x = (torch.randn(300, 8) @ mixing + 0.1 * torch.randn(300, depth) for _ in range(9))
+    plain, learnt = calibrated(model, samples)
+    assert snr(learnt(x), model(x)) > snr(plain(x), model(x)) + 6
+    # Other inputs still get a usable answer.
+    other = torch.randn_like(x)
+    assert snr(learnt(other), model(other)) > 17
+
+
+def test_calibration_sees_the_rows_that_the_last_layer_drops():
+    layer, mixing = nn.Linear(256, 40, bias=False), torch.randn(8, 256)
+    *samples, x = (torch.randn(2000, 8) @ mixing for _ in range(3))
+
+    def forward(x):
+        return layer(x[-8:])
+
+    plain, learnt = calibrated(forward, samples)
+    assert snr(learnt(x), forward(x)) > snr(plain(x), forward(x)) + 8
+
+
+@pytest.mark.parametrize("kind", ["zeros", "one row", "half unused", "huge", "tiny"])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_poor_samples_cost_less_than_a_bit(kind):
+    model, x = nn.Linear(300, 40, bias=False), torch.randn(50, 300)
+    noise = torch.randn_like(x)
+    sample = {
+        "zeros": 0 * noise,
+        "one row": noise[:1].expand_as(x).contiguous(),
+        "half unused": noise * (torch.arange(300) % 2),
+        "huge": noise * 1e25,
+        "tiny": noise * 1e-21,
+    }[kind]
+    plain, learnt = calibrated(model, [sample])
+    assert snr(learnt(x), model(x)) > snr(plain(x), model(x)) - 6

@@ -239,9 +239,29 @@ def from_hugging_face(name: str) -> Model:
     return text_encoder(Keywords(module, ["input_ids", "attention_mask"]), tokenizer)
 
 
+def at_random(model: Model) -> Model:
+    """With fresh weights, and noise for inputs. A mask stays as it is."""
+
+    def noise(inputs: Inputs) -> Inputs:
+        first, *rest = inputs
+        if first.is_floating_point():
+            return (torch.randn_like(first), *rest)
+        return (torch.randint_like(first, int(first.max())), *rest)
+
+    for part in model.module.modules():
+        getattr(part, "reset_parameters", lambda: None)()
+    calibration, more = (
+        list(map(noise, calls)) for calls in (model.calibration, model.more_inputs)
+    )
+    module = make_lifelike(model.module, noise(model.inputs))
+    return Model(module, noise(model.inputs), calibration, model.transformer, more)
+
+
 def build(name: str) -> Model:
-    """`name` is one of MODELS, timm/ARCHITECTURE, or a repository on Hugging Face."""
+    """`name` is one of MODELS, random/MODEL, timm/ARCHITECTURE, or a repository on Hugging Face."""
     torch.manual_seed(0)
+    if name.startswith("random/"):
+        return at_random(build(name.removeprefix("random/")))
     if name.startswith("timm/"):
         return from_timm(name.removeprefix("timm/"))
     return from_hugging_face(name) if "/" in name else MODELS[name]()

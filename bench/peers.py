@@ -155,8 +155,8 @@ def open_results(path: Path) -> Results:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description="Time Rushlight beside other runtimes.",
-        epilog=f"A model is one of {', '.join(MODELS)}; or timm/NAME; or a repository on "
-        "Hugging Face.",
+        epilog=f"A model is one of {', '.join(MODELS)}; or random/MODEL, with fresh weights; "
+        "or timm/NAME; or a repository on Hugging Face.",
     )
     add = parser.add_argument
     add("cases", nargs="*", help=f"MODEL, MODEL-int8 or {CLAMP} (default: all that are built in)")

@@ -2,8 +2,10 @@
 
 import ctypes
 import re
+import struct
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +53,7 @@ def version(prefix: Path) -> str:
 
 
 def write_float(model: Any, path: Path) -> None:
-    """A Hugging Face Llama as float32 GGUF. Like a .rush file, it holds no tokenizer."""
+    """A Hugging Face Llama, with bfloat16 matrices. Like a .rush file, it holds no tokenizer."""
     import gguf
 
     config = model.config
@@ -73,40 +75,54 @@ def write_float(model: Any, path: Path) -> None:
             # llama.cpp rotates neighbours, where Hugging Face pairs the two halves of a head.
             halves = weights.reshape(-1, 2, config.head_dim // 2, weights.shape[1])
             weights = halves.swapaxes(1, 2).reshape(weights.shape)
-        writer.add_tensor(str(names.get_name(name, try_suffixes=[".weight"])), weights)
+        kind = gguf.GGMLQuantizationType["BF16" if weights.ndim > 1 else "F32"]
+        name = str(names.get_name(name, try_suffixes=[".weight"]))
+        writer.add_tensor(name, gguf.quantize(weights, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
 
 
-def quantize(prefix: Path, source: Path, path: Path) -> None:
-    command = [prefix / "bin/llama-quantize", source, path]
-    subprocess.run([*command, "Q4_0"], check=True, capture_output=True)
+def write_importance(model: Any, mean_squares: Mapping[str, Any], path: Path) -> None:
+    """llama-imatrix would need a tokenizer, so this writes its file: a count, then the entries."""
+    import gguf
+
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, model.config.num_hidden_layers)
+    parts = [struct.pack("<i", len(mean_squares))]
+    for layer, squares in mean_squares.items():
+        name = f"{names.get_name(layer)}.weight".encode()
+        parts.append(struct.pack(f"<i{len(name)}sii", len(name), name, 1, len(squares)))
+        parts.append(squares.numpy().tobytes())
+    path.write_bytes(b"".join(parts))
+
+
+def quantize(prefix: Path, source: Path, path: Path, kind: str, importance: Path | None) -> None:
+    options = ["--imatrix", importance] if importance else []
+    partial = path.with_suffix(".partial")
+    command = [prefix / "bin/llama-quantize", *options, source, partial, kind]
+    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+    partial.rename(path)
 
 
 class Llama:
     """A model with a cache of its own."""
 
-    def __init__(
-        self, prefix: Path, path: Path, slots: int, threads: int, flash: bool, half_cache: bool
-    ) -> None:
+    def __init__(self, prefix: Path, path: Path, slots: int, threads: int, flash: bool) -> None:
         self.shim = shim = ctypes.CDLL(str(prefix / "shim.so"))
         for function in shim.shim_load, shim.shim_open, shim.llama_model_get_vocab:
             function.restype = ctypes.POINTER(ctypes.c_char)
         shim.shim_decode.restype = ctypes.POINTER(ctypes.c_float)
         model = shim.shim_load(bytes(path))
-        self.context = model and shim.shim_open(model, slots, threads, flash, half_cache)
+        self.context = model and shim.shim_open(model, slots, threads, flash)
         if not self.context:
             raise RuntimeError(f"llama.cpp cannot open {path}")
         self.words = shim.llama_vocab_n_tokens(shim.llama_model_get_vocab(model))
 
-    def __call__(
-        self, tokens: NDArray[np.int64], position: int, each: bool = False
-    ) -> NDArray[np.float32]:
-        """The scores, which last until the next call."""
+    def __call__(self, tokens: NDArray[np.int64], position: int, scored: int) -> NDArray[Any]:
+        """The scores after the last few tokens, which last until the next call."""
         narrow = tokens.astype(np.int32)
-        scores = self.shim.shim_decode(self.context, narrow.ctypes, len(tokens), position, each)
+        scores = self.shim.shim_decode(self.context, narrow.ctypes, len(tokens), position, scored)
         if not scores:
             raise RuntimeError("llama.cpp failed to decode")
-        return np.ctypeslib.as_array(scores, (len(tokens), self.words) if each else (self.words,))
+        return np.ctypeslib.as_array(scores, (scored, self.words))

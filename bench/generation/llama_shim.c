@@ -15,21 +15,18 @@ struct llama_model *shim_load(const char *path) {
     return llama_model_load_from_file(path, llama_model_default_params());
 }
 
-struct llama_context *shim_open(struct llama_model *model, int slots, int threads, bool flash,
-                                bool half_cache) {
+struct llama_context *shim_open(struct llama_model *model, int slots, int threads, bool flash) {
     struct llama_context_params params = llama_context_default_params();
     params.n_ctx = slots;
     params.n_threads = params.n_threads_batch = threads;
     params.flash_attn_type = flash ? LLAMA_FLASH_ATTN_TYPE_ENABLED : LLAMA_FLASH_ATTN_TYPE_DISABLED;
-    params.type_k = params.type_v = half_cache ? GGML_TYPE_F16 : GGML_TYPE_F32;
     return llama_init_from_model(model, params);
 }
 
-/* The scores after each token or after the last alone, or NULL. Position 0 empties the cache. */
+/* The scores after the last few tokens, or NULL. The cache forgets all from `position` on. */
 const float *shim_decode(struct llama_context *context, const int32_t *tokens, int count,
-                         int position, bool each) {
-    if (position == 0)
-        llama_memory_clear(llama_get_memory(context), false);
+                         int position, int scored) {
+    llama_memory_seq_rm(llama_get_memory(context), 0, position, -1);
     struct llama_batch batch = llama_batch_init(count, 0, 1);
     batch.n_tokens = count;
     for (int i = 0; i < count; i++) {
@@ -37,7 +34,7 @@ const float *shim_decode(struct llama_context *context, const int32_t *tokens, i
         batch.pos[i] = position + i;
         batch.n_seq_id[i] = 1;
         batch.seq_id[i][0] = 0;
-        batch.logits[i] = each || i == count - 1;
+        batch.logits[i] = i >= count - scored;
     }
     int failed = llama_decode(context, batch);
     llama_batch_free(batch);

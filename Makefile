@@ -32,7 +32,7 @@ C_FILES = $(shell git ls-files '*.c' '*.h' 'src/*.cuh')
 
 .PHONY: all dev venv install dist check-packages demo arm emulators test test-isas random-graphs \
 	sanitize fuzz races coverage lint format conformance sweep snapshot scale bench bench-ops \
-	bench-wide zoo nvrtc gpu-kit gpu-check clean
+	bench-wide bench-generation zoo nvrtc gpu-kit gpu-check clean
 
 all:
 	@scripts/install-packages $(BUILD_PACKAGES)
@@ -180,6 +180,10 @@ bench-wide: dev
 	$(PYTHON) -m uv pip install --quiet --no-deps --compile-bytecode --target $(WIDE_PACKAGES) \
 		--requirement bench/wide/requirements.txt
 	PYTHONPATH=$(PYTHONPATH):$(WIDE_PACKAGES) $(PYTHON) -m bench.wide $(ARGS)
+
+bench-generation: dev
+	@scripts/install-packages fortunes-min
+	$(PYTHON) -m bench.generation $(ARGS)
 
 zoo: dev
 	$(PYTHON) -m bench.zoo $(ARGS)

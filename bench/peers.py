@@ -202,7 +202,7 @@ def main() -> None:
             print_row(row)
             if "rushlight" in options.runtimes and not row.all_ours_right:
                 wrong.append(case)
-    print(f"\n{report.summary(results, None)}")
+    print(f"\n{report.summary(results)}")
     if options.page:
         report.publish(options.json, options.page)
     if wrong:

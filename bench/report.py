@@ -1,11 +1,8 @@
 """Writes the benchmark's results into their page, and draws the chart beside it.
 
-    python -m bench.report build/bench.json docs/performance.md
-
-The results of bench.generation are taken from generation.json, beside the first file.
+python -m bench.report build/bench.json docs/performance.md
 """
 
-import json
 import re
 import statistics
 import sys
@@ -15,9 +12,6 @@ from typing import Any
 
 from bench.results import CASES, CLAMP, MODELS, START_UP_MODELS, Result, Results, Row
 from bench.worker import RUNTIMES
-
-Generation = dict[str, Any] | None
-PHASES = {"prompt_tokens_per_s": "Prompt", "generated_tokens_per_s": "Generation"}
 
 
 def table(titles: Sequence[str], lines: Sequence[Sequence[object]], left: int = 1) -> str:
@@ -61,22 +55,7 @@ def group(results: Results) -> dict[str, list[Row]]:
     }
 
 
-def best_rate(generation: dict[str, Any], phase: str, threads: int, ours: bool) -> float:
-    side = [r for r in generation["results"] if (r["runtime"] == "rushlight") == ours]
-    return float(max(r[phase] for r in side if r["threads"] == threads))
-
-
-def generation_ratios(generation: Generation, phase: str) -> list[float]:
-    """For each number of threads, our best rate over llama.cpp's."""
-    if not generation:
-        return []
-    return [
-        best_rate(generation, phase, count, True) / best_rate(generation, phase, count, False)
-        for count in {r["threads"] for r in generation["results"]}
-    ]
-
-
-def summary(results: Results, generation: Generation) -> str:
+def summary(results: Results) -> str:
     rows, mean = group(results), statistics.geometric_mean
     start_up = [row for row in rows["models"] if row.model in START_UP_MODELS]
 
@@ -89,10 +68,6 @@ def summary(results: Results, generation: Generation) -> str:
         ("int8, geometric mean, with no more error", mean, ratios(rows["int8"]), worse),
         ("The worst single row", min, ratios(rows["f32"] + rows["int8"]), 0),
         ("Further models, geometric mean", mean, ratios(rows["further"]), 0),
-        *(
-            (f"{title} in int4, at worst", min, generation_ratios(generation, key), 0)
-            for key, title in PHASES.items()
-        ),
         ("Load plus first result, at worst", min, ratios(start_up, "load_ms"), 0),
         ("Peak memory, at worst", min, ratios(rows["models"], "peak_mb"), 0),
         ("Quantized clamp, at worst", min, ratios(rows["clamp"]), 0),
@@ -151,30 +126,14 @@ def load_times(rows: list[Row]) -> str:
     return by_case(rows, text, lambda row: lead_text(row.ratio("load_ms")))
 
 
-def tokens(generation: dict[str, Any]) -> str:
-    columns = [(phase, ours) for phase in PHASES for ours in (True, False)]
-    titles = [f"{PHASES[phase]}, {'Rushlight' if ours else 'llama.cpp'}" for phase, ours in columns]
-    lines = [
-        [
-            count,
-            *(figure_text(best_rate(generation, phase, count, ours)) for phase, ours in columns),
-        ]
-        for count in sorted({r["threads"] for r in generation["results"]})
-    ]
-    release = generation["versions"]["llama.cpp"].split()[0]
-    caption = f"The model is {generation['model']}, and llama.cpp is {release}."
-    return f"{caption}\n\n{table(['Threads', *titles], lines)}"
-
-
-def sections(results: Results, generation: Generation) -> dict[str, str]:
+def sections(results: Results) -> dict[str, str]:
     rows = group(results)
     versions = [f"{RUNTIMES[name].title} {version}" for name, version in results.versions.items()]
     start_up = [row for row in rows["models"] if row.model in START_UP_MODELS]
     return {
         "machine": f"The CPU is {results.cpu}.\nThe versions are {', '.join(versions)}.",
-        "summary": summary(results, generation),
+        "summary": summary(results),
         **{name: by_case(rows[name], cell, ratio_text) for name in ("f32", "int8", "further")},
-        "generation": tokens(generation) if generation else "",
         "start-up": load_times(start_up),
     }
 
@@ -183,8 +142,8 @@ def publish(path: Path, page: Path) -> None:
     """Fills each part of the page from <!-- NAME --> to <!-- end -->, if it was measured."""
     from bench import chart
 
-    results, beside = Results.read(path), path.with_name("generation.json")
-    parts = sections(results, json.loads(beside.read_text()) if beside.exists() else None)
+    results = Results.read(path)
+    parts = sections(results)
     page.write_text(
         re.sub(
             r"<!-- ([\w-]+) -->\n.*?<!-- end -->",

@@ -64,6 +64,8 @@ struct rush_value {
     /* Its elements reach nothing but scores that a softmax weighs, unscaled. So one that is far
      * below the rest only hides a score, and any other such number would serve as well. */
     bool is_mask;
+    /* For the compiler: inputs' axes that share a number here, other than 0, have one size. */
+    uint8_t size_groups[RUSH_MAX_RANK];
 };
 
 typedef enum rush_attr_kind {

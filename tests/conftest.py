@@ -23,6 +23,7 @@ pytest.register_assert_rewrite("support", "quantized_cases")
 # The files that --emulate applies to, each with its share: the sets that differ most for it.
 KERNEL_TESTS = {
     "test_block_weights": "avxvnni,avx512,neon,dotprod",
+    "test_caches": "avx512,neon",
     "test_cpu_kernels": "avx512,neon",
     "test_cpu_state": "avx512,neon",
     "test_decoding": "neon",
@@ -41,8 +42,10 @@ KERNEL_TESTS = {
     "test_quantize_blocks": "neon",
     "test_quantized": "all",
     "test_quantized_products": "all",
+    "test_quantizer_attention": "avxvnni,avx512,neon",
     "test_random_graphs": "avx512,neon",
     "test_reduction_kernels": "neon",
+    "test_rotated_kernels": "avxvnni,avx512,neon,dotprod",
     "test_selection": "neon",
     "test_shortcuts": "avx512,neon",
     "test_thin_products": "neon",

@@ -1,4 +1,4 @@
-"""Language models beside llama.cpp: `make bench-generation`. docs/language-models.md has the method."""
+"""A language model beside llama.cpp. docs/language-models.md has the method."""
 
 import argparse
 import contextlib

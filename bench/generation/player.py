@@ -28,7 +28,7 @@ def timed(work: Callable[[], object]) -> float:
 
 
 class Player:
-    """Is fed the text's next token, not its own choice, so that every runtime does the same work."""
+    """Is fed the text's next token, not its own choice, so that all do the same work."""
 
     def __init__(self, folder: Path, threads: int) -> None:
         self.folder, self.threads = folder, threads

@@ -8,7 +8,8 @@ enum { MOST_STEPS = 256 };
 static SizeSource trace(SizeSource source, int *steps);
 
 static bool equal(SizeSource a, SizeSource b) {
-    return a.value == b.value && a.axis == b.axis;
+    int group = a.axis >= 0 && b.axis >= 0 ? a.value->size_groups[a.axis] : 0;
+    return group ? group == b.value->size_groups[b.axis] : a.value == b.value && a.axis == b.axis;
 }
 
 /* Traces a broadcast axis through the first `count` inputs: all that can decide it must agree. */
@@ -36,6 +37,16 @@ static SizeSource trace_matmul(const Node *node, SizeSource source, int *steps) 
     return trace((SizeSource){b, b->rank - 1 - (int)rush_attr_int(node, "transpose_b")}, steps);
 }
 
+/* Of an `index` with one tensor of indices, whose axes take the place of the one that it indexes.
+ */
+static SizeSource trace_index(const Node *node, int axis, int *steps) {
+    int own = axis - (int)rush_attr_int(node, "axis"), added = node->inputs[1]->rank;
+    return trace(own >= 0 && own < added
+                     ? (SizeSource){node->inputs[1], own}
+                     : (SizeSource){node->inputs[0], own < 0 ? axis : axis - added + 1},
+                 steps);
+}
+
 static SizeSource trace(SizeSource source, int *steps) {
     const Node *node = source.value->producer;
     int axis = source.axis;
@@ -54,6 +65,8 @@ static SizeSource trace(SizeSource source, int *steps) {
     }
     if (node->op == &op_iota)
         return trace((SizeSource){rush_attr_find(node, "count")->sizes[0], -1}, steps);
+    if (node->op == &op_index && node->input_count == 2)
+        return trace_index(node, axis, steps);
     if (node->op == &op_permute)
         return trace((SizeSource){node->inputs[0], (int)rush_attr_ints(node, "axes")[axis]}, steps);
     if (node_has(node, TRAIT_KEEPS_SIZES) ||

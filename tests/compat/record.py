@@ -200,6 +200,18 @@ class Stream(nn.Module):
         return self.conv(window)
 
 
+class Beams(nn.Module):
+    def __init__(self):
+        super().__init__()
+        for name in "keys", "values":
+            self.register_buffer(name, torch.zeros(2, 2, 3, 8))
+
+    def forward(self, x, place, order):
+        for cache in self.buffers():
+            cache.copy_(cache[order]).index_copy_(2, place, x)
+        return F.scaled_dot_product_attention(x, self.keys, self.values)
+
+
 Pair = collections.namedtuple("Pair", "low high")
 _register_namedtuple(Pair, serialized_type_name="golden.Pair")
 
@@ -257,8 +269,10 @@ def cases():
     yield "pt2e", rounded_by_pytorch, [(image,)], {}, {}
     yield "rewrites", rescaled, [(image,)], {}, {"precision": "bf16"}
     calls = [(torch.randint(9, (1, 4)),) for _ in range(2)]
-    for scheme in ("int8", "int16x8", "dynamic", "int4"):
+    for scheme in ("int8", "int16x8", "dynamic", "int6", "int4"):
         yield scheme, Quantizable(), calls, {}, {"quantize": scheme, "calibration": calls}
+    calls = [(torch.randn(2, 2, 1, 8), torch.tensor([i]), torch.tensor([1, i])) for i in range(2)]
+    yield "cache", Beams(), calls, {}, {}
     calls = [(torch.randn(1, 1, 24, 24),)]
     int8 = {"quantize": "int8", "calibration": calls}
     yield "packed-f32", packed()[-2:], [(torch.randn(1, 32, 2, 2),)], {}, {}

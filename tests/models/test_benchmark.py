@@ -43,7 +43,7 @@ def test_int8_counts_our_fastest_recipe_with_no_more_error():
     ]
     rows = [against(5), against(35), Row("minilm-int8", 1, [result("openvino", 8)])]
     line = "| 3 | 4.00, **1 less accurate**, **1 failed** |"
-    assert line in report.summary(Results("", {}, rows), None)
+    assert line in report.summary(Results("", {}, rows))
 
 
 def test_every_recipe_is_run_checked_kept_and_published(tmp_path):

@@ -1,4 +1,4 @@
-"""The demo, the C example, and the four exports of docs/exporting.md."""
+"""The demo, the C example, and the exports of docs/exporting.md."""
 
 import copy
 import itertools
@@ -9,12 +9,12 @@ import subprocess
 import numpy as np
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 import rushlight
 from bench import catalog, models
-from examples.export import detector, embeddings, generation, streaming
-from support import BUILD, ROOT, assert_close, cli, export
+from examples.export import conversations, detector, embeddings, generation, streaming
+from support import BUILD, ROOT, assert_close, cli, export, operators
 
 DIGITS = ROOT / "examples/digits"
 
@@ -99,3 +99,16 @@ def test_generation_gives_pytorchs_first_64_tokens():
     assert len(expected) == 64
     program = rushlight.compile(generation.export(generation.Decoder(model)))
     assert list(itertools.islice(generation.generate(program, prompt), 64)) == expected
+
+
+@torch.no_grad()
+def test_conversations_step_together_as_each_would_alone():
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2}
+    config = LlamaConfig(vocab_size=50, num_attention_heads=4, num_key_value_heads=2, **sizes)
+    config.initializer_range = 0.3
+    model, prompts = LlamaForCausalLM(config).eval(), [[3, 9, 4, 4, 17], [8], [21, 5, 30]]
+    options = {"max_length": 21, "do_sample": False, "eos_token_id": -1, "pad_token_id": 0}
+    expected = [model.generate(torch.tensor([p]), **options)[0, len(p) :].tolist() for p in prompts]
+    program = rushlight.compile(conversations.export(model, slots=20))
+    assert conversations.answer(program, prompts, -1, slots=20) == expected
+    assert "cache_attention" in operators(program)

@@ -92,3 +92,23 @@ class Case:
 
 def compile_in(folder, *options, status=0):
     return cli("compile", "model.pt2", "-o", "q.rush", *options, status=status, cwd=folder).stderr
+
+
+class Tied(nn.Module):
+    """Its look-up shows the weights that its product uses."""
+
+    def __init__(self, weights):
+        super().__init__()
+        self.weights, self.bias = nn.Parameter(weights), nn.Parameter(torch.randn(len(weights)))
+
+    def forward(self, x, ids):
+        return nn.functional.linear(x, self.weights, self.bias), nn.functional.embedding(
+            ids, self.weights
+        )
+
+
+def export_tied(model):
+    inputs = torch.zeros(2, model.weights.shape[1]), torch.arange(len(model.weights))
+    return export(
+        model, *inputs, dynamic_shapes=({0: torch.export.Dim("rows", max=1000)}, None)
+    ), inputs[1]

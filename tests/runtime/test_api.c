@@ -183,6 +183,16 @@ static void a_cancel_between_runs_is_forgotten(void **state) {
     assert_true(recognizes(fixture, fixture->context, 0, 1));
 }
 
+static void a_clone_outlives_its_source(void **state) {
+    Fixture *fixture = *state;
+    rush_context *source = NULL, *clone = NULL;
+    assert_ok(rush_context_create(fixture->program, NULL, &source));
+    assert_ok(rush_context_clone(source, NULL, &clone));
+    rush_context_destroy(source);
+    assert_true(recognizes(fixture, clone, 0, 1));
+    rush_context_destroy(clone);
+}
+
 static void a_saved_program_opens_again(void **state) {
     Fixture *fixture = *state;
     char path[] = "/tmp/rushlight-XXXXXX";
@@ -276,6 +286,7 @@ int main(void) {
         cmocka_unit_test(two_outputs_cannot_share_a_place),
         cmocka_unit_test(a_wrong_call_fails_and_leaves_the_context_usable),
         cmocka_unit_test(a_cancel_between_runs_is_forgotten),
+        cmocka_unit_test(a_clone_outlives_its_source),
         cmocka_unit_test(a_saved_program_opens_again),
         cmocka_unit_test(a_programs_bytes_outlast_its_file),
         cmocka_unit_test(memory_opens_at_any_alignment_but_not_cut_short),

@@ -3,9 +3,12 @@
 import copy
 import functools
 import io
+import os
 import re
+import signal
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -13,6 +16,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch._higher_order_ops import while_loop
 from torch.export import Dim
 from torch.export.pt2_archive._package import package_pt2
 from torch.nn.functional import scaled_dot_product_attention as attend
@@ -183,6 +187,27 @@ def test_a_call_that_fails_keeps_the_earlier_slots():
     program(*first)
     with pytest.raises(rushlight.Error, match="out of range"):
         program(*step(SLOTS - 2, 5))
+    model(*first)
+    assert_close(program(*last), model(*last))
+
+
+def test_a_cancelled_call_keeps_the_earlier_slots():
+    class Slow(Layer):
+        def forward(self, q, k, v, start):
+            y = super().forward(q, k, v, start)
+            limit = torch.where((start[0] == 40) & y.isfinite().all(), 2**62, 0)
+            return y + while_loop(lambda i: i < limit, lambda i: (i + 1,), (torch.tensor(0),))[0]
+
+    model, first, last = Layer(), step(0, 40), step(39, 2)
+    program = rushlight.compile(export_layer(Slow()), kv_cache="f32")
+    program(*first)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt):
+            program(*step(40, 9))
+    finally:
+        signal.signal(signal.SIGINT, previous)
     model(*first)
     assert_close(program(*last), model(*last))
 

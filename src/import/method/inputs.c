@@ -252,6 +252,14 @@ static void check_number(Solver *s, const Extent *extent) {
         builder_format(s->b, "%s must be %s", describe(s, extent), describe_range(s, range)));
 }
 
+static void group_sizes(const Solver *s, const Extent *extent, const Extent *source) {
+    ptrdiff_t group = 1 + (source - s->extents);
+    if (extent->axis != WHOLE && source->axis != WHOLE && group <= UINT8_MAX &&
+        starts_with(source->expression, "Symbol("))
+        extent->input->value->size_groups[extent->axis] =
+            source->input->value->size_groups[source->axis] = (uint8_t)group;
+}
+
 /* That an extent agrees with the others that share its symbols. */
 static void check_extent(Solver *s, const Extent *extent) {
     Value *expected = evaluate(s, extent, NULL);
@@ -264,6 +272,8 @@ static void check_extent(Solver *s, const Extent *extent) {
     const char *self = describe(s, extent), *other = describe(s, s->source), *message;
     Solver fresh = {.b = s->b};
     Derivation line;
+    if (plain)
+        group_sizes(s, extent, s->source);
     if (plain)
         message = builder_format(s->b, "%s must equal %s", self, other);
     else if (!as_line(&fresh, extent, &line))

@@ -75,6 +75,34 @@ def test_functions_over_the_whole_range(dtype):
             assert_within(units, results[name], exact[name], name)
 
 
+CURVES = """bessel_j0 bessel_j1 bessel_y0 bessel_y1 i0e i1e erfcx scaled_modified_bessel_k0
+    scaled_modified_bessel_k1"""
+
+
+def test_slow_functions_of_many_elements_agree_with_their_definitions():
+    """So many elements take a fitted curve, and a few take the function itself."""
+
+    def functions(x):
+        special = [getattr(torch.special, name)(x) for name in CURVES.split()]
+        return torch.stack([*special, torch.special.zeta(3, x)])
+
+    x = torch.cat([edges(F32), torch.randn(150_000) * torch.randn(150_000).mul(2).exp()])
+    x = x[x.abs() < 1e3]  # zeta adds a term for each integer up to 0
+    for many in on_cpu(functions, x):
+        assert_close(many[:, :3000], functions(x[:3000].double()).float(), 2e-6)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_16_bit_arithmetic_is_pytorchs(dtype):
+    def functions(x, y):
+        return x + y, x - y, x * y, x / y, -x, x.abs(), x.relu(), x.maximum(y), x.minimum(y)
+
+    x = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype)[3:]
+    y = x[torch.randperm(len(x))]
+    for results in on_cpu(functions, x, y):
+        assert_close(results, functions(x, y), 0)
+
+
 def test_functions_of_two_floats():
     def functions(a, b):
         return a**b, torch.atan2(a, b), torch.fmod(a, b), a % b, a // b

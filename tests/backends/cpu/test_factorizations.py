@@ -14,7 +14,7 @@ def randn(*shape):
     return torch.randn(*shape, dtype=torch.float64, generator=generator)
 
 
-@pytest.mark.parametrize(("batch", "n"), [(2, 1), (300, 3), (2, 9), (2, 43)])
+@pytest.mark.parametrize(("batch", "n"), [(2, 1), (300, 3), (2, 9), (2, 43), (1, 131)])
 def test_factors_over_remainders_and_batches(batch, n):
     def model(a, x):
         square = a @ a.mT + torch.eye(n)

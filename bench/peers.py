@@ -9,7 +9,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -66,9 +66,9 @@ def prepare(model: str, options: argparse.Namespace) -> None:
             compile_recipe(recipe)
 
 
-def read_through(folder: Path) -> None:
+def read_through(paths: Iterable[Path]) -> None:
     """Into the page cache afresh, since how a file was written decides the size of its pages."""
-    for path in filter(Path.is_file, folder.rglob("*")):
+    for path in filter(Path.is_file, paths):
         with path.open("rb") as file:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -189,7 +189,7 @@ def main() -> None:
     for case in options.cases:
         counts = [threads for threads in options.threads if (case, threads) not in done]
         for folder in folders_of(case, options) if counts else []:
-            read_through(folder)
+            read_through(folder.rglob("*"))
         for threads in counts:
             try:
                 row = measure(case, threads, options)

@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import rushlight
+from bench import peers
 from bench.generation import llama, sizes
 
 Ask = Callable[..., Any]
 Figures = dict[str, float]
 
-TURN = 12  # tokens that are generated in one
+TURN = 8  # tokens that are generated in one
 MOST_DIVERGENCE = 1.0  # a wrong graph or position gives many times this
 
 
@@ -109,6 +110,7 @@ def take_turns(players: Mapping[str, Ask], rounds: int, *request: Any) -> Figure
 
 def race(entries: Mapping[str, Entry], options: argparse.Namespace) -> dict[str, Figures]:
     """By measure, and then by name."""
+    peers.read_through({options.folder / entry.file for entry in entries.values()})
     with contextlib.ExitStack() as stack:
         players = {
             name: stack.enter_context(start_player(e, options)) for name, e in entries.items()
@@ -116,14 +118,15 @@ def race(entries: Mapping[str, Entry], options: argparse.Namespace) -> dict[str,
         for name, ask in players.items():
             ask("open", entries[name].file, entries[name].flash)
         results = {"prompt": take_turns(players, options.rounds, "read", 0, sizes.WINDOW)}
-        results["short"] = take_turns(players, 2 * options.rounds, "write", sizes.WINDOW, TURN)
+        results["short"] = take_turns(players, 5 * options.rounds, "write", sizes.WINDOW, TURN)
         results["peak_mb"] = take_turns(players, 1, "peak_mb")
         results["long_prompt"] = take_turns(players, 1, "read", sizes.WINDOW, sizes.LONG)
-        results["long"] = take_turns(players, 2 * options.rounds, "write", sizes.LONG, TURN)
+        results["long"] = take_turns(players, 5 * options.rounds, "write", sizes.LONG, TURN)
     return results
 
 
 def converse(entry: Entry, options: argparse.Namespace) -> Figures:
+    peers.read_through([options.folder / entry.file])
     with start_player(entry, options) as ask:
         ask("open", entry.file, entry.flash)
         ask("converse", sizes.CONVERSATIONS, 0, sizes.WINDOW, 1)
@@ -131,7 +134,7 @@ def converse(entry: Entry, options: argparse.Namespace) -> Figures:
             "one": lambda: ask("converse", 1, sizes.WINDOW, 1, TURN),
             "all": lambda: ask("converse", sizes.CONVERSATIONS, sizes.WINDOW, 1, TURN),
         }
-        return take_turns(sides, 3 * options.rounds)
+        return take_turns(sides, 5 * options.rounds)
 
 
 COLUMNS = {

@@ -72,6 +72,14 @@ def test_a_16_bit_model_is_taken(scheme, dtype):
         assert {"rotated_index", "rotated_matmul"} <= set(operators(program))
 
 
+def test_a_feature_with_a_huge_weight_may_be_huge():
+    model, x = nn.Linear(512, 1024, bias=False), torch.zeros(1, 512)
+    model.weight.data.normal_()[7, 100] = 70
+    x[0, 100] = 1000
+    program = rushlight.compile(export(model, x), quantize="int4")
+    assert snr(program(x)[0, 8:], model(x)[0, 8:]) > 28
+
+
 def test_compare_holds_int4_outputs_to_the_quantized_limit(tmp_path):
     model, x = nn.Sequential(nn.Linear(256, 64), nn.Sigmoid()).eval(), torch.randn(4, 256)
     rushlight.compile(export(model, x), quantize="int4").save(tmp_path / "m.rush")

@@ -20,7 +20,7 @@ static void survey_matrix(void *user, size_t index, int thread) {
     float *row = s->rooms + 2 * s->most_depth * thread;
     for (int64_t i = 0; i < w->count * w->columns; i++) {
         read_weights(s->plan, w, i / w->columns, i % w->columns, row, row + s->most_depth);
-        ISA_SELECT(fitting_kernels, s->plan->isa)->add_squares(m->squares, row, w->depth);
+        ISA_SELECT(fitting_kernels, s->plan->isa)->add_squares(m->squares, m->peaks, row, w->depth);
     }
     for (int64_t k = 0; k < w->depth; k++)
         m->refused |= !(m->squares[k] < 0x1p220); /* or a rotation could overflow */
@@ -32,7 +32,9 @@ Status survey_weights(WeightPlan *plan) {
     for (size_t i = 0; i < plan->matrix_count; i++) {
         Matrix *m = plan->matrices[i];
         survey.most_depth = max_int(survey.most_depth, m->weights.depth);
-        if (!(m->squares = ARENA_NEW(plan->arena, double, (size_t)m->weights.depth)))
+        m->squares = ARENA_NEW(plan->arena, double, (size_t)m->weights.depth);
+        m->peaks = ARENA_NEW(plan->arena, float, (size_t)m->weights.depth);
+        if (!m->squares || !m->peaks)
             return out_of_memory();
     }
     size_t room = (size_t)(2 * survey.most_depth * pool_threads(plan->pool));
@@ -53,12 +55,30 @@ static void set_gains(Family *family, const double *sizes) {
     }
 }
 
+#define ORDINARY_PEAK 1.3 /* times the median feature's */
+
+/* In a trained model, a feature with one weight far above its others is apt to be huge for a few
+ * inputs, such as a text's first token. Raises each guess at a feature's size accordingly. */
+static void find_spikes(const Matrix *m, double *spikes, double *room) {
+    int64_t depth = m->weights.depth;
+    for (int64_t k = 0; k < depth; k++)
+        room[k] = m->squares[k] > 0 ? m->peaks[k] / sqrt(m->squares[k]) : 0;
+    double median = positive_median(room, depth, room + depth);
+    for (int64_t k = 0; median > 0 && k < depth; k++)
+        spikes[k] = fmax(spikes[k], room[k] / median / ORDINARY_PEAK);
+}
+
 /* Half of the difference between ordinary features is evened out, and all of that between units. A
  * table's error counts alike in each column. */
 Status guess_gains(Family *family) {
-    double *sizes = memory_allocate((size_t)family->depth * sizeof *sizes);
-    if (!sizes)
+    double *spikes = memory_allocate(3 * (size_t)family->depth * sizeof *spikes);
+    if (!spikes)
         return out_of_memory();
+    double *sizes = spikes + family->depth;
+    for (int64_t k = 0; k < family->depth; k++)
+        spikes[k] = 1;
+    for (size_t i = 0; !family->looked_up && i < family->matrix_count; i++)
+        find_spikes(family->matrices[i], spikes, sizes);
     double median = positive_median(family->squares, family->depth, sizes);
     int64_t rows = 0;
     for (size_t i = 0; i < family->matrix_count; i++)
@@ -66,9 +86,10 @@ Status guess_gains(Family *family) {
     for (int64_t k = 0; k < family->depth; k++) {
         double size = median > 0 ? sqrt(family->squares[k] / median) : 0;
         sizes[k] = is_in_other_units(log2(size), rows) ? size : family->looked_up ? 1 : sqrt(size);
+        sizes[k] /= spikes[k];
     }
     set_gains(family, sizes);
-    memory_release(sizes);
+    memory_release(spikes);
     return NULL;
 }
 

@@ -23,7 +23,8 @@ typedef struct Matrix {
     FloatMatrices weights;
     Family *family;
     bool multiplied, looked_up, stacked, makes_values, refused;
-    double *squares;
+    double *squares; /* summed over each feature's weights */
+    float *peaks;    /* their largest magnitude */
     int64_t bits;
     uint8_t *codes;
 } Matrix;

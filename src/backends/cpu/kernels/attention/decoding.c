@@ -8,21 +8,26 @@
 
 enum { LINE_BYTES = 64, STRIP = 8 };
 
-/* Records to bring into cache, a few at a time, so that memory is busy while the arithmetic is. */
+/* Records to bring into cache, a few at a time, so that memory is busy while the arithmetic is. It
+ * serves keys and values side by side faster than one after the other. */
 typedef struct Fetch {
-    const Records *records;
+    const KeyChunk *chunk;
     int64_t next, bytes, at_a_time;
 } Fetch;
 
-INLINE Fetch fetch_of(const Records *records, int64_t queries) {
-    return (Fetch){records, 0, records->width * element_bytes(records->dtype),
-                   divide_up(LANES, queries)};
+INLINE Fetch fetch_of(const KeyChunk *chunk, int64_t queries) {
+    return (Fetch){chunk, 0,
+                   max_int(chunk->k.width * element_bytes(chunk->k.dtype),
+                           chunk->v.width * element_bytes(chunk->v.dtype)),
+                   divide_up(LANES, 2 * queries)};
 }
 
 INLINE void fetch_some(Fetch *f) {
-    for (int64_t end = min_int(f->next + f->at_a_time, f->records->count); f->next < end; f->next++)
-        for (int64_t at = 0; at < f->bytes; at += LINE_BYTES)
-            __builtin_prefetch((const char *)f->records->at[f->next] + at, 0, 2);
+    for (int64_t end = min_int(f->next + f->at_a_time, f->chunk->k.count); f->next < end; f->next++)
+        for (int64_t at = 0; at < f->bytes; at += LINE_BYTES) {
+            __builtin_prefetch((const char *)f->chunk->k.at[f->next] + at, 0, 2);
+            __builtin_prefetch((const char *)f->chunk->v.at[f->next] + at, 0, 2);
+        }
 }
 
 /* Past the last key, up to a whole vector, the scores repeat its own. */
@@ -80,13 +85,13 @@ INLINE void weigh_as(Dtype dtype, float *out, const Records *v, const float *wei
 static void attend(const Head *h, const KeyChunk *chunk, const KeyChunk *next, void *partials) {
     const int64_t keys = chunk->k.count;
     assert(keys > 0 && keys <= CHUNK_KEYS && h->width % LANES == 0 && h->v_width % LANES == 0);
-    Fetch next_keys = fetch_of(&next->k, h->queries), next_values = fetch_of(&next->v, h->queries);
+    Fetch fetch = fetch_of(next, h->queries);
     float bias[CHUNK_KEYS], weights[CHUNK_KEYS];
     for (int64_t query = 0; query < h->queries; query++) {
         if (query == 0 || h->mask_stride)
             read_mask(bias, h, query, keys);
-        FOR_RECORD_TYPE(chunk->k.dtype, score_as(dtype, weights, h->q + query * h->q_stride,
-                                                 &chunk->k, &next_keys));
+        FOR_RECORD_TYPE(chunk->k.dtype,
+                        score_as(dtype, weights, h->q + query * h->q_stride, &chunk->k, &fetch));
         Vec top = vec_splat(-FLT_MAX), sums = {0};
         for (int64_t i = 0; i < keys; i += LANES) {
             Vec scores = vec_load(weights + i) * h->scale + vec_load(bias + i);
@@ -101,8 +106,7 @@ static void attend(const Head *h, const KeyChunk *chunk, const KeyChunk *next, v
             sums += weight;
         }
         partial->sum = vec_sum(sums);
-        FOR_RECORD_TYPE(chunk->v.dtype,
-                        weigh_as(dtype, partial->out, &chunk->v, weights, &next_values));
+        FOR_RECORD_TYPE(chunk->v.dtype, weigh_as(dtype, partial->out, &chunk->v, weights, &fetch));
     }
 }
 

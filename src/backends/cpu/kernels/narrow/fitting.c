@@ -145,12 +145,18 @@ static void add_scaled(float *to, const float *from, float factor, int64_t count
     }
 }
 
-static void add_squares(double *sums, const float *x, int64_t count) {
+static void add_squares(double *sums, float *peaks, const float *x, int64_t count) {
     assert(count >= 0);
     EACH_DOUBLES(count, {
         Doubles wide = doubles_from_half(vec_load_part(x + i, left), 0);
         doubles_store_some(sums + i, wide * wide + doubles_load_some(sums + i, left), left);
     });
+    for (int64_t i = 0; i < count; i += LANES) {
+        int64_t part = min_int(LANES, count - i);
+        vec_store_part(peaks + i,
+                       vec_max(vec_abs(vec_load_some(x + i, part)), vec_load_some(peaks + i, part)),
+                       part);
+    }
 }
 
 const FittingKernels ISA_NAME(fitting_kernels) = {fit, add_scaled, add_squares};

@@ -21,8 +21,8 @@ typedef struct FittingKernels {
     void (*fit)(const GroupFit *group);
     /* to += factor * from */
     void (*add_scaled)(float *to, const float *from, float factor, int64_t count);
-    /* sums += x * x */
-    void (*add_squares)(double *sums, const float *x, int64_t count);
+    /* sums += x * x, and peaks = max(peaks, |x|) */
+    void (*add_squares)(double *sums, float *peaks, const float *x, int64_t count);
 } FittingKernels;
 
 ISA_DECLARE(FittingKernels, fitting_kernels);

@@ -13,7 +13,7 @@ enum {
     VECTORS = ROTATED_PANEL / LANES,
     QUADS = ROTATED_BLOCK / 4,
     BLOCKS = ROTATED_GROUP / ROTATED_BLOCK,
-    FEW_ROWS = 4,
+    FEW_ROWS = FEW_ROTATED_ROWS,
     TILE_ROWS = VECTORS == 1 ? 12 : 6,
     PREFETCH_BYTES = 2048, /* the processor's own prefetcher stops at each page */
 };
@@ -185,27 +185,43 @@ INLINE void fetch_block(int bits, const uint8_t *group, int64_t block) {
                            (line == bits) * 32);
 }
 
-INLINE void multiply_few(int bits, int rows, const RotatedProduct *p, Vec totals[][VECTORS]) {
-    const RoundedGroup *x = p->x;
-    const uint8_t *group = p->panel;
-    for (int64_t k = 0; k < p->depth;
-         k += ROTATED_GROUP, x += p->x_stride, group += rotated_bytes(bits, ROTATED_GROUP)) {
-        VecInt sums[FEW_ROWS][VECTORS];
-        EACH_ROW EACH_VECTOR sums[r][v] = (VecInt){0};
-        for (int64_t block = 0, end = rotated_length(p->depth, k) / ROTATED_BLOCK; block < end;
-             block++) {
-            fetch_block(bits, group, block);
-            UNROLL for (int pass = 0; pass < passes_of(bits); pass++)
-                add_pass(bits, rows, sums, x, block, pass, group, NULL);
-        }
-        add_sums(rows, totals, sums, x, group);
-    }
+/* A share of the next group of every stream. They must advance line by line together, or memory
+ * sees only one at a time. */
+INLINE void fetch_streams(int bits, const uint8_t *group, int64_t step, int64_t share) {
+    const int64_t bytes = rotated_bytes(bits, ROTATED_GROUP),
+                  each = bytes / (MOST_STREAMS * BLOCKS);
+    UNROLL for (int64_t line = 0; line < divide_up(each, 64); line++)
+        UNROLL for (int64_t i = 0; i < MOST_STREAMS; i++)
+            __builtin_prefetch(group + bytes + i * step + share * each + line * 64);
 }
 
-INLINE void multiply_many(int bits, const RotatedProduct *p, Vec totals[][VECTORS]) {
+INLINE int64_t stream_bytes(const RotatedProduct *p) {
+    return p->apart / ROTATED_PANEL * rotated_bytes(p->bits, p->depth);
+}
+
+INLINE void multiply_few(int bits, int rows, const RotatedProduct *p, Vec totals[][VECTORS]) {
+    const RoundedGroup *x = p->x;
+    int64_t streams = divide_up(p->columns, p->apart), step = stream_bytes(p);
+    for (int64_t k = 0; k < p->depth; k += ROTATED_GROUP, x += p->x_stride)
+        for (int64_t stream = 0; stream < streams; stream++) {
+            const uint8_t *group =
+                p->panel + stream * step + k / ROTATED_GROUP * rotated_bytes(bits, ROTATED_GROUP);
+            VecInt sums[FEW_ROWS][VECTORS];
+            EACH_ROW EACH_VECTOR sums[r][v] = (VecInt){0};
+            for (int64_t block = 0, end = rotated_length(p->depth, k) / ROTATED_BLOCK; block < end;
+                 block++) {
+                fetch_streams(bits, group - stream * step, step, stream * BLOCKS + block);
+                UNROLL for (int pass = 0; pass < passes_of(bits); pass++)
+                    add_pass(bits, rows, sums, x, block, pass, group, NULL);
+            }
+            add_sums(rows, totals + stream * FEW_ROWS, sums, x, group);
+        }
+}
+
+INLINE void multiply_many(int bits, const RotatedProduct *p, const uint8_t *group,
+                          Vec totals[][VECTORS]) {
     const int rows = TILE_ROWS;
     const RoundedGroup *x = p->x;
-    const uint8_t *group = p->panel;
     Unpacked unpacked[BLOCKS][2];
     for (int64_t k = 0; k < p->depth;
          k += ROTATED_GROUP, x += p->x_stride, group += rotated_bytes(bits, ROTATED_GROUP)) {
@@ -237,35 +253,46 @@ INLINE void multiply_many(int bits, const RotatedProduct *p, Vec totals[][VECTOR
     }
 }
 
-INLINE void multiply_as(int bits, const RotatedProduct *p, Vec totals[][VECTORS]) {
+static void store_totals(const RotatedProduct *p, int64_t column, Vec totals[][VECTORS]) {
+    for (int64_t v = 0; v < VECTORS && column < p->columns; v++, column += LANES) {
+        int64_t count = min_int(LANES, p->columns - column);
+        Vec bias = p->bias ? vec_load_some(p->bias + column, count) : (Vec){0};
+        for (int64_t row = 0; row < p->rows; row++)
+            vec_store_part(p->y + (p->places ? p->places[row] : row) * p->y_stride + column,
+                           totals[row][v] + bias, count);
+    }
+}
+
+INLINE void multiply_as(int bits, const RotatedProduct *p) {
+    Vec totals[MOST_ROTATED_ROWS][VECTORS];
+    int64_t streams = divide_up(p->columns, p->apart);
+    if (p->rows > FEW_ROWS) {
+        for (int64_t i = 0; i < streams; i++) {
+            memset(totals, 0, (size_t)round_up(p->rows, TILE_ROWS) * sizeof *totals);
+            multiply_many(bits, p, p->panel + i * stream_bytes(p), totals);
+            store_totals(p, i * p->apart, totals);
+        }
+        return;
+    }
+    memset(totals, 0, sizeof *totals * MOST_STREAMS * FEW_ROWS);
     if (p->rows == 1)
         multiply_few(bits, 1, p, totals);
     else if (p->rows == 2)
         multiply_few(bits, 2, p, totals);
-    else if (p->rows <= FEW_ROWS)
-        multiply_few(bits, FEW_ROWS, p, totals);
     else
-        multiply_many(bits, p, totals);
+        multiply_few(bits, FEW_ROWS, p, totals);
+    for (int64_t i = 0; i < streams; i++)
+        store_totals(p, i * p->apart, totals + i * FEW_ROWS);
 }
 
 static void multiply(const RotatedProduct *p) {
-    assert(p->rows > 0 && p->rows <= MOST_ROTATED_ROWS && p->columns <= ROTATED_PANEL);
-    Vec totals[MOST_ROTATED_ROWS][VECTORS];
-    memset(totals, 0,
-           (size_t)round_up(p->rows, p->rows > FEW_ROWS ? TILE_ROWS : FEW_ROWS) * sizeof *totals);
+    assert(p->rows > 0 && p->rows <= MOST_ROTATED_ROWS && p->columns <= MOST_STREAMS * p->apart);
     if (p->bits == 4)
-        multiply_as(4, p, totals);
+        multiply_as(4, p);
     else if (p->bits == 6)
-        multiply_as(6, p, totals);
+        multiply_as(6, p);
     else
-        multiply_as(8, p, totals);
-    for (int64_t v = 0; v * LANES < p->columns; v++) {
-        int64_t count = min_int(LANES, p->columns - v * LANES);
-        Vec bias = p->bias ? vec_load_some(p->bias + v * LANES, count) : (Vec){0};
-        for (int64_t row = 0; row < p->rows; row++)
-            vec_store_part(p->y + (p->places ? p->places[row] : row) * p->y_stride + v * LANES,
-                           totals[row][v] + bias, count);
-    }
+        multiply_as(8, p);
 }
 
 const RotatedKernels ISA_NAME(rotated_kernels) = {rotate, round_group, multiply};

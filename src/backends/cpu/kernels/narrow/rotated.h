@@ -18,11 +18,15 @@ typedef struct RoundedGroup {
 /* A product reads as many rows as make a multiple of the first. */
 enum { ROTATED_ROW_SLACK = 12, MOST_ROTATED_ROWS = 8 * ROTATED_ROW_SLACK };
 
-/* y = x @ w' + bias, for one panel. */
+/* A few rows wait on memory, which serves several streams faster than one. */
+enum { FEW_ROTATED_ROWS = 4, MOST_STREAMS = 4 };
+
+/* y = x @ w' + bias, for one panel, and for each that is a multiple of `apart` columns after it. */
 typedef struct RotatedProduct {
     const uint8_t *panel;
-    int64_t bits, depth, columns; /* the last is at most a panel's */
-    const RoundedGroup *x;        /* [group][row] */
+    int64_t bits, depth;
+    int64_t columns, apart; /* the first count to the end of the matrix */
+    const RoundedGroup *x;  /* [group][row] */
     int64_t rows, x_stride;
     const float *bias; /* may be NULL */
     float *y;

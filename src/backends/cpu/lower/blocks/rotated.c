@@ -7,14 +7,14 @@ typedef struct RotatedStep {
     const RotatedKernels *kernels;
     Ref reals, gains, x; /* `x` has their RoundedGroups, by group and then by row */
     int64_t rows, depth, groups, strip_rows;
-    int64_t panels; /* of one matrix of each sibling */
+    int64_t units; /* of all siblings. Each is a panel, or a few that are read side by side */
     /* With experts, the rows of `x` are sorted by those. These are each one's place in `reals`, and
      * where each expert's rows end. */
     Ref experts, places, ends;
     int64_t matrices;
     struct RotatedSibling {
         Ref weights, bias, y;
-        int64_t bits, columns;
+        int64_t bits, columns, units;
     } siblings[MOST_SIBLINGS];
 } RotatedStep;
 
@@ -52,16 +52,17 @@ static void round_task(const void *args, const Worker *w) {
 static void multiply_panel(const RotatedStep *s, const Worker *w, int64_t matrix, int64_t panel,
                            int64_t row, int64_t end) {
     const struct RotatedSibling *sibling = s->siblings;
-    for (; panel * ROTATED_PANEL >= sibling->columns; sibling++)
-        panel -= divide_up(sibling->columns, ROTATED_PANEL);
-    int64_t column = panel * ROTATED_PANEL;
+    for (; panel >= sibling->units; sibling++)
+        panel -= sibling->units;
+    int64_t column = panel * ROTATED_PANEL, panels = divide_up(sibling->columns, ROTATED_PANEL);
     const int64_t *places = element_at(w, s->places, RUSH_I64, row);
     s->kernels->multiply(&(RotatedProduct){
         .panel = element_at(w, sibling->weights, RUSH_U8,
-                            (matrix * s->panels + panel) * rotated_bytes(sibling->bits, s->depth)),
+                            (matrix * panels + panel) * rotated_bytes(sibling->bits, s->depth)),
         .bits = sibling->bits,
         .depth = s->depth,
-        .columns = min_int(ROTATED_PANEL, sibling->columns - column),
+        .columns = sibling->columns - column,
+        .apart = sibling->units * ROTATED_PANEL,
         .x = (const RoundedGroup *)ref_data(w, s->x) + row,
         .rows = min_int(s->strip_rows, end - row),
         .x_stride = s->rows,
@@ -72,14 +73,14 @@ static void multiply_panel(const RotatedStep *s, const Worker *w, int64_t matrix
     });
 }
 
-/* A unit is one panel on one strip of rows. */
+/* Of one strip of rows after another. */
 static void product_task(const void *args, const Worker *w) {
     const RotatedStep *s = args;
     for (int64_t unit = w->first; unit < w->end; unit++)
-        multiply_panel(s, w, 0, unit % s->panels, unit / s->panels * s->strip_rows, s->rows);
+        multiply_panel(s, w, 0, unit % s->units, unit / s->units * s->strip_rows, s->rows);
 }
 
-/* A unit is one panel of every expert, since only the run shows which of them have rows. */
+/* Each takes its units of every expert, since only the run shows which of them have rows. */
 static void experts_task(const void *args, const Worker *w) {
     const RotatedStep *s = args;
     const int64_t *ends = ref_data(w, s->ends);
@@ -100,6 +101,8 @@ void plan_rotated_matmuls(Planner *p, const Node *const *siblings, size_t count)
         .depth = x->shape[x->rank - 1],
         .experts = plan_input(p, experts, ROW_MAJOR).at,
     };
+    s.matrices = experts ? rush_attr_int(first, "matrices") : 1;
+    int64_t streams = s.rows <= FEW_ROTATED_ROWS * s.matrices ? MOST_STREAMS : 1;
     for (size_t i = 0; i < count; i++) {
         struct RotatedSibling *sibling = &s.siblings[i];
         sibling->weights = plan_input(p, siblings[i]->inputs[ROTATED_WEIGHTS], ROW_MAJOR).at;
@@ -107,13 +110,12 @@ void plan_rotated_matmuls(Planner *p, const Node *const *siblings, size_t count)
         sibling->y = plan_output(p, siblings[i]->outputs[0], ROW_MAJOR).at;
         sibling->bits = rush_attr_int(siblings[i], "bits");
         sibling->columns = rush_attr_int(siblings[i], "columns");
-        s.panels += divide_up(sibling->columns, ROTATED_PANEL);
+        s.units += sibling->units = divide_up(sibling->columns, streams * ROTATED_PANEL);
     }
     s.groups = divide_up(s.depth, ROTATED_GROUP);
     s.x = plan_buffer(p, (size_t)(s.groups * s.rows + ROTATED_ROW_SLACK) * sizeof(RoundedGroup));
     s.strip_rows = round_up(even_block(s.rows, MOST_ROTATED_ROWS), ROTATED_ROW_SLACK);
     if (experts) {
-        s.matrices = rush_attr_int(first, "matrices");
         s.places = plan_buffer(p, (size_t)s.rows * sizeof(int64_t));
         s.ends = plan_buffer(p, (size_t)(s.matrices + 1) * sizeof(int64_t));
     }
@@ -125,8 +127,8 @@ void plan_rotated_matmuls(Planner *p, const Node *const *siblings, size_t count)
     Step step = {s.siblings[0].bits == 4   ? "int4 matmul"
                  : s.siblings[0].bits == 6 ? "int6 matmul"
                                            : "int8 matmul",
-                 experts ? experts_task : product_task, strips * s.panels,
-                 .cycles = (s.rows / strips + 3) * s.depth / 2};
+                 experts ? experts_task : product_task, strips * s.units,
+                 .cycles = streams * (s.rows / strips + 3) * s.depth / 2};
     plan_step(p, step, &s, sizeof s);
 }
 

@@ -185,6 +185,52 @@ static Value *build_mask(Builder *b, const ScorePath *path, Value *q, Value *k) 
     return plainest_mask(mask);
 }
 
+/* What `masked_fill` or `where` does to scores, with a number that leaves them no weight. */
+typedef struct Filling {
+    Value *condition; /* NULL if there is none */
+    bool hides;       /* where the condition is true */
+    double number;
+} Filling;
+
+static bool is_hiding(const Value *value) {
+    return uniform_number(value) <= -1e8;
+}
+
+static Value *before_filling(Value *scores, Filling *filling) {
+    const Node *node = produced_by(scores, &op_select);
+    if (!node || !(is_hiding(node->inputs[1]) || is_hiding(node->inputs[2])))
+        return scores;
+    bool hides = is_hiding(node->inputs[1]);
+    if (!SAME_SHAPE(node->inputs[1 + hides], scores) || node->inputs[0]->rank == 0)
+        return scores;
+    *filling = (Filling){node->inputs[0], hides, uniform_number(node->inputs[2 - hides])};
+    return node->inputs[1 + hides];
+}
+
+static Value *largest_of_rows(Builder *b, Value *mask) {
+    return build(b, &op_reduce, IN(mask),
+                 ATTRS(A_TEXT("kind", "max"), A_INT("axes", mask->rank - 1), A_INT("keepdim", 1)));
+}
+
+/* A row that is filled whole weighs all keys alike, or with -inf gives NaN. So does a row that sees
+ * them all with a query of zeros, or of NaN. */
+static Value *build_filled_mask(Builder *b, const Filling *filling, Value **q) {
+    Value *visible =
+        filling->hides ? build_unary(b, "not", filling->condition) : filling->condition;
+    Value *any = largest_of_rows(b, visible);
+    Value *blank = build_real(b, (*q)->dtype, isinf(filling->number) ? NAN : 0);
+    *q = build(b, &op_select, IN(any, *q, blank), NO_ATTRS);
+    return build_binary(b, "or", visible, build_unary(b, "not", any));
+}
+
+/* Adds NaN to the rows that the mask hides whole. */
+static Value *spoil_hidden_rows(Builder *b, Value *y, Value *mask) {
+    Value *largest = largest_of_rows(b, mask);
+    if (mask->dtype != RUSH_BOOL)
+        return build_binary(b, "add", y, build_binary(b, "sub", largest, largest));
+    return build(b, &op_select, IN(largest, y, build_real(b, y->dtype, NAN)), NO_ATTRS);
+}
+
 /* The pattern ends in the matmul by the values. */
 bool recover_attention(Rewriter *r, Node *node) {
     if (node->op != &op_matmul || node->inputs[2] || node->inputs[0]->use_count != 1)
@@ -197,13 +243,25 @@ bool recover_attention(Rewriter *r, Node *node) {
         return true;
     /* An NPU would be left to add up constants on every call. */
     const Placement *placement = r->user;
+    /* Only `cpu` gains enough, by its caches, to pay for mending the rows that are hidden whole. */
+    bool mends = !guarded && (strcmp(placement->backends[0]->name, "cpu") == 0 ||
+                              strcmp(placement->backends[0]->name, "reference") == 0);
+    Filling filling = {0};
+    scores = mends ? before_filling(scores, &filling) : scores;
     ScorePath path;
-    if (!find_path(scores, placement->backends[0]->flags & RUSH_OPAQUE ? 1 : MOST_SCORE_STEPS,
+    if (!find_path(scores,
+                   filling.condition                             ? 0
+                   : placement->backends[0]->flags & RUSH_OPAQUE ? 1
+                                                                 : MOST_SCORE_STEPS,
                    &path))
         return true;
     Value *q = unscaled(path.q, &path.scale), *k = unscaled(path.k, &path.scale);
     if (!same_batch(q, k) || !same_batch(q, v) || !makes_one_mask(&path, scores, v) ||
-        (path.gains && !only_broadcasts(path.gains, q, v)) || (!guarded && !hides_no_row(&path)))
+        (path.gains && !only_broadcasts(path.gains, q, v)) ||
+        (filling.condition && !only_broadcasts(filling.condition, q, v)))
+        return true;
+    bool may_hide_rows = !guarded && !hides_no_row(&path);
+    if (may_hide_rows && (!mends || path.addends[0]->rank == 0))
         return true;
 
     Builder *b = &r->builder;
@@ -213,9 +271,11 @@ bool recover_attention(Rewriter *r, Node *node) {
         v = build_transpose(b, v, 2, 3);
     if (path.gains)
         q = build_binary(b, "mul", q, path.gains);
-    Value *y = build(b, &op_attention,
-                     IN(q, k, build_convert(b, v, scores->dtype), build_mask(b, &path, q, k)),
+    Value *mask =
+        filling.condition ? build_filled_mask(b, &filling, &q) : build_mask(b, &path, q, k);
+    Value *y = build(b, &op_attention, IN(q, k, build_convert(b, v, scores->dtype), mask),
                      ATTRS(A_REAL("scale", path.scale)));
+    y = may_hide_rows ? spoil_hidden_rows(b, y, mask) : y;
     return replace(r, node->outputs[0], build_convert(b, y, node->outputs[0]->dtype));
 }
 
@@ -233,13 +293,24 @@ static Value *distinct_heads(Value *value) {
     return fits && single->shape[1] == repeated->shape[1] && !single->quant ? single : NULL;
 }
 
+/* A 16-bit model may widen them after it has repeated them. */
+static Value *before_widening(Value *value) {
+    return produced_by(value, &op_convert) && !value->quant && value->dtype == RUSH_F32 &&
+                   dtype_is_half(value->producer->inputs[0]->dtype)
+               ? value->producer->inputs[0]
+               : value;
+}
+
 bool share_heads(Rewriter *r, Node *node) {
     if (node->op != &op_attention)
         return true;
-    Value *keys = distinct_heads(node->inputs[1]), *values = distinct_heads(node->inputs[2]);
+    Value *keys = distinct_heads(before_widening(node->inputs[1]));
+    Value *values = distinct_heads(before_widening(node->inputs[2]));
     if (keys && values && keys->shape[1] == values->shape[1]) {
-        set_operand(&node->inputs[1], build_squeeze(&r->builder, keys, 2));
-        set_operand(&node->inputs[2], build_squeeze(&r->builder, values, 2));
+        Builder *b = &r->builder;
+        Dtype dtype = real_dtype(node->inputs[0]);
+        set_operand(&node->inputs[1], build_convert(b, build_squeeze(b, keys, 2), dtype));
+        set_operand(&node->inputs[2], build_convert(b, build_squeeze(b, values, 2), dtype));
     }
     return true;
 }

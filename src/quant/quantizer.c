@@ -268,10 +268,12 @@ static Status run_quantizer(Quantizer *quantizer) {
     TRY(report_growing_states(quantizer));
     if (count_in(quantizer->module, NULL))
         return NULL;
-    return INVALID("nothing was quantized: `%s` changes %s, in floats of 16 or 32 bits, and the "
-                   "model has none%s",
-                   options->quantize, quantizer->scheme->changes,
-                   list_length(options->keep_float) ? " outside --keep-float" : "");
+    return INVALID(
+        "nothing was quantized: `%s` changes %s, in floats of 16 or 32 bits, and the "
+        "model has none%s\nhelp: one also stays float if a weight is not finite, or if its "
+        "bias may cancel an offset, as is likely with one output",
+        options->quantize, quantizer->scheme->changes,
+        list_length(options->keep_float) ? " outside --keep-float" : "");
 }
 
 Status quantize_module(const Request *request) {

@@ -254,6 +254,14 @@ static bool outgrows_integers(const StorageChoice *storage, size_t input) {
            storage->recipe->growing[method->states[input - method->input_count]];
 }
 
+/* On a CPU attention reads floats, and store_caches narrows them. */
+static void spare_cache(const StorageChoice *storage, const Value *value) {
+    while (value->producer && node_has(value->producer, TRAIT_PICKS))
+        value = value->producer->inputs[0];
+    if (!value->producer)
+        storage->values[value->id].bits = 0;
+}
+
 /* State is stored as integers unless a node that stays float touches it. */
 static void choose_for_states(const StorageChoice *storage) {
     const Method *method = storage->method;
@@ -272,6 +280,9 @@ static void choose_for_states(const StorageChoice *storage) {
             writer ? storage->nodes[writer->index].bits : storage->recipe->bits;
         storage->values[final->id].watched = is_activation(final);
     }
+    for (size_t i = 0; !integers_only(storage->recipe) && i < graph->node_count; i++)
+        for (size_t k = 1; graph->nodes[i]->op == &op_attention && k <= 2; k++)
+            spare_cache(storage, graph->nodes[i]->inputs[k]);
     for (size_t i = 0; i < graph->node_count; i++)
         for (size_t k = 0; !storage->nodes[i].bits && k < graph->nodes[i]->input_count; k++)
             if (graph->nodes[i]->inputs[k] && graph->nodes[i]->op != &op_size)

@@ -95,7 +95,7 @@ def test_attention_in_shifted_windows_is_one_node(decompose):
         return shifted.softmax(-1) @ v, twice_hidden.softmax(-1) @ v
 
     found = cores(check(model, *(torch.randn(4, 3, 5, 6) for _ in "qkv"), decompose=decompose))
-    assert (found["attention"], found["softmax"]) == (1, 1)
+    assert (found["attention"], found["softmax"]) == (2, 0)
 
 
 @halves

@@ -136,7 +136,7 @@ def test_attention_by_hand_keeps_its_nan_and_its_broadcasts():
     mask = torch.zeros(5, 5)
     mask[1] = -torch.inf
     program = check(model, *torch.randn(3, 2, 3, 5, 4), mask)
-    assert cores(program)["attention"] == 1
+    assert cores(program)["attention"] == 2
 
 
 class OneToken(nn.Module):

@@ -77,7 +77,10 @@ class Layer(nn.Module):
         places = start + torch.arange(q.shape[2])
         k, v = (self.write(c, new, places) for c, new in zip(self.caches(), (k, v), strict=True))
         ages = places[:, None] - torch.arange(self.slots)
-        return attend(q, k, v, (ages >= 0) & (ages < (self.window or self.slots)), enable_gqa=True)
+        return self.attend(q, k, v, (ages >= 0) & (ages < (self.window or self.slots)))
+
+    def attend(self, q, k, v, seen):
+        return attend(q, k, v, seen, enable_gqa=True)
 
 
 class Stacked(Layer):
@@ -124,6 +127,59 @@ def hold(model, archive, tolerance=None, dtype=torch.float32, width=WIDTH, **opt
 def test_each_way_to_write_a_cache(write, layout, decompose):
     model = Layer(write, layout)
     hold(model, export_layer(model, decompose=decompose))
+
+
+MASKINGS = {
+    "added": lambda scores, seen: scores + torch.where(seen, 0, torch.finfo(torch.float32).min),
+    "added infinity": lambda scores, seen: scores + torch.where(seen, 0, -torch.inf),
+    "added anything": lambda scores, seen: scores + (seen * 1.5).log(),
+    "filled": lambda scores, seen: scores.masked_fill(~seen, -1e9),
+    "filled infinity": lambda scores, seen: scores.masked_fill(~seen, -torch.inf),
+    "chosen": lambda scores, seen: torch.where(seen, scores, torch.finfo(torch.float32).min),
+}
+
+
+@pytest.mark.parametrize("masking", MASKINGS)
+def test_attention_may_be_spelled_out(masking):
+    class Spelled(Layer):
+        def attend(self, q, k, v, seen):
+            k, v = (x.repeat_interleave(HEADS // GROUPS, 1) for x in (k, v))
+            seen = seen & (seen.sum(-1, keepdim=True) != 5)  # one query sees nothing
+            return MASKINGS[masking](q @ k.mT / 5, seen).softmax(-1) @ v
+
+    hold(Spelled(), export_layer(Spelled()))
+
+
+@both_forms
+def test_a_16_bit_model_may_repeat_its_heads(decompose):
+    class Repeating(Layer):
+        def attend(self, q, k, v, seen):
+            return attend(q, *(x.repeat_interleave(HEADS // GROUPS, 1) for x in (k, v)), seen)
+
+    model = Repeating().bfloat16()
+    hold(model, export_layer(model, torch.bfloat16, decompose=decompose), dtype=torch.bfloat16)
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int16x8", "dynamic", "int4"])
+def test_every_scheme_keeps_the_cache(scheme):
+    class Projected(Layer):
+        def __init__(self):
+            super().__init__(width=32)
+            self.projection = nn.Linear(32, 32, bias=False)
+
+        def forward(self, q, k, v, start):
+            return super().forward(q, self.projection(k), self.projection(v), start)
+
+    model = Projected().requires_grad_(False)
+    calibration = [step(0, 100, width=32)]
+    hold(
+        model,
+        export_layer(model, width=32),
+        0.4,
+        width=32,
+        quantize=scheme,
+        calibration=calibration,
+    )
 
 
 def test_one_buffer_may_hold_several_caches():
@@ -236,7 +292,7 @@ def test_kv_cache_says_why_it_finds_none():
         def forward(self, q, k, v, start):
             return super().forward(q, k, v, start) + self.keys.sum() + self.values.sum()
 
-    with pytest.raises(rushlight.Error, match=r"`keys` is none, since something other.*sum"):
+    with pytest.raises(rushlight.Error, match=r"`keys` is not one, since something other.*sum"):
         rushlight.compile(export_layer(Leaky()), kv_cache="f16")
     with pytest.raises(rushlight.Error, match="the model has no state"):
         rushlight.compile(export(nn.ReLU(), torch.ones(1)), kv_cache="f16")

@@ -66,12 +66,14 @@ static Status explain_absence(const Module *module, const Candidate *candidates)
         largest =
             state_bytes(&module->states[i]) > state_bytes(&module->states[largest]) ? i : largest;
     Text text = {0};
-    text_add(&text, "--kv-cache has no cache to store: `%s` is none, since %s",
+    text_add(&text, "--kv-cache has no cache to store: `%s` is not one, since %s",
              module->states[largest].info.name, candidates[largest].objection);
     if (candidates[largest].origin) {
         text_add(&text, ": ");
         origin_print(&text, candidates[largest].origin);
     }
+    text_add(&text, "\nhelp: attention that is spelled out is not always recognized; call "
+                    "scaled_dot_product_attention, as attn_implementation=\"sdpa\" does");
     char *message = text_finish(&text);
     Status status = message ? fail(RUSH_INVALID_ARGUMENT, "%s", message) : out_of_memory();
     memory_release(message);

@@ -59,18 +59,18 @@ static Value *row_numbers(Builder *b, const State *state, Value *const *position
 }
 
 /* Whatever is written, laid out on `rank` axes as PyTorch indexes it. */
-typedef struct Entries {
+typedef struct CacheEntries {
     int rank;
     int head, width;            /* among those axes; the first may be -1 */
     Value *positions[MAX_RANK]; /* by axis of the state, but for those two */
     bool wrap;                  /* of the slots */
-} Entries;
+} CacheEntries;
 
 /* The view's `count` axes from `first` on give way to `added` others, for the caller to fill in. */
-static Entries entries_around(CacheRewrite *r, const StateView *view, int view_rank, int first,
-                              int count, int added) {
+static CacheEntries entries_around(CacheRewrite *r, const StateView *view, int view_rank, int first,
+                                   int count, int added) {
     const State *state = state_of(r, view);
-    Entries e = {.rank = view_rank - count + added, .head = -1};
+    CacheEntries e = {.rank = view_rank - count + added, .head = -1};
     for (int axis = 0; axis < state->info.rank; axis++) {
         int own = view_rank - 1;
         while (own >= 0 && view->axes[own] != axis)
@@ -87,7 +87,7 @@ static Entries entries_around(CacheRewrite *r, const StateView *view, int view_r
     return e;
 }
 
-static void index_entries(CacheRewrite *r, Entries *e, const StateView *view, const Node *node,
+static void index_entries(CacheRewrite *r, CacheEntries *e, const StateView *view, const Node *node,
                           int axis, Value *indices) {
     if (axis == state_of(r, view)->cache_axes.slot && !view->cuts[axis])
         e->wrap = node->op == &op_index_put && rush_attr_int(node, "wrap");
@@ -96,7 +96,7 @@ static void index_entries(CacheRewrite *r, Entries *e, const StateView *view, co
     e->positions[axis] = indices;
 }
 
-static Value *write_entries(CacheRewrite *r, const StateView *view, const Entries *e,
+static Value *write_entries(CacheRewrite *r, const StateView *view, const CacheEntries *e,
                             Value *values) {
     Builder *b = &r->b;
     const State *state = state_of(r, view);
@@ -130,11 +130,11 @@ static Value *build_write(CacheRewrite *r, const StateView *given, const Node *n
     int first = (int)rush_attr_int(node, "axis"), rank = node->inputs[0]->rank, added = 0;
     if (node->op == &op_slice_put) {
         view.cuts[view.axes[first]] = node;
-        Entries e = entries_around(r, &view, rank, rank, 0, 0);
+        CacheEntries e = entries_around(r, &view, rank, rank, 0, 0);
         return write_entries(r, &view, &e, node->inputs[1]);
     }
     if (node->op == &op_scatter) {
-        Entries e = entries_around(r, &view, rank, first, 1, 1);
+        CacheEntries e = entries_around(r, &view, rank, first, 1, 1);
         Size count = size_of(b, node->inputs[1], first);
         Value *indices =
             build_expand_axis(b, build_with_rank(b, scatter_indices(node), rank), first, count);
@@ -145,7 +145,7 @@ static Value *build_write(CacheRewrite *r, const StateView *given, const Node *n
     int count = (int)node->input_count - 2;
     for (int i = 0; i < count; i++)
         added = node->inputs[2 + i]->rank > added ? node->inputs[2 + i]->rank : added;
-    Entries e = entries_around(r, &view, rank, first, count, added);
+    CacheEntries e = entries_around(r, &view, rank, first, count, added);
     for (int i = 0; i < count; i++) {
         Value *indices = node->inputs[2 + i];
         for (int later = first + count; later < rank; later++)
@@ -255,7 +255,7 @@ Status rewrite_for_caches(Arena *arena, const Trace *trace, const Method *method
         if (trace->views[(*final)->id]) {
             *final = trace->views[(*final)->id]->version->bytes;
         } else { /* all of it is replaced */
-            Entries e = entries_around(&r, old, (*final)->rank, (*final)->rank, 0, 0);
+            CacheEntries e = entries_around(&r, old, (*final)->rank, (*final)->rank, 0, 0);
             *final = write_entries(&r, old, &e, *final);
         }
     }

@@ -7,12 +7,12 @@
 #define CALIBRATED_SHARE (1 / 16.0)
 #define GUESSED_SHARE (3 / 16.0)
 
-static int64_t size_in_weights(const Matrix *m) {
+static int64_t size_in_weights(const PlannedMatrix *m) {
     return m->weights.count * m->weights.columns * m->weights.depth;
 }
 
 /* What an error in one of its weights costs, roughly, beside one of an ordinary matrix. */
-static double harm_of(const Matrix *m) {
+static double harm_of(const PlannedMatrix *m) {
     const FloatMatrices *w = &m->weights;
     double harm = m->makes_values                               ? 3
                   : !m->multiplied                              ? 0.5
@@ -23,41 +23,41 @@ static double harm_of(const Matrix *m) {
 }
 
 /* Such as the router of a mixture, where a small error changes the choice. */
-static bool is_narrow_and_small(const WeightPlan *plan, const Matrix *m) {
+static bool is_narrow_and_small(const WeightPlan *plan, const PlannedMatrix *m) {
     return 16 * m->weights.columns <= m->weights.depth &&
            64 * size_in_weights(m) <= plan->weight_count;
 }
 
-typedef struct Candidate {
-    Matrix *matrix;
+typedef struct RankedMatrix {
+    PlannedMatrix *matrix;
     double harm;
     size_t order;
-} Candidate;
+} RankedMatrix;
 
 static int most_harm_first(const void *first, const void *second) {
-    const Candidate *a = first, *b = second;
+    const RankedMatrix *a = first, *b = second;
     return a->harm != b->harm ? (a->harm < b->harm) - (a->harm > b->harm)
                               : (a->order < b->order) - (a->order > b->order);
 }
 
 Status share_bits(const WeightPlan *plan, Family *const *families, size_t count, bool calibrated) {
-    Candidate *candidates = ARENA_NEW(plan->arena, Candidate, plan->matrix_count);
+    RankedMatrix *candidates = ARENA_NEW(plan->arena, RankedMatrix, plan->matrix_count);
     if (!candidates)
         return out_of_memory();
     size_t found = 0;
     double left = 0;
     for (size_t i = 0; i < count; i++)
         for (size_t k = 0; k < families[i]->matrix_count; k++) {
-            Matrix *m = families[i]->matrices[k];
+            PlannedMatrix *m = families[i]->matrices[k];
             m->bits = is_narrow_and_small(plan, m) ? 8 : plan->bits;
             if (m->bits != 4)
                 continue;
             left += (double)size_in_weights(m) * (calibrated ? CALIBRATED_SHARE : GUESSED_SHARE);
-            candidates[found] = (Candidate){m, harm_of(m), found};
+            candidates[found] = (RankedMatrix){m, harm_of(m), found};
             found++;
         }
     qsort(candidates, found, sizeof *candidates, most_harm_first);
-    for (const Candidate *c = candidates; c < candidates + found; c++)
+    for (const RankedMatrix *c = candidates; c < candidates + found; c++)
         if ((double)size_in_weights(c->matrix) <= left) {
             left -= (double)size_in_weights(c->matrix);
             c->matrix->bits = 6;

@@ -91,14 +91,14 @@ void covariance_add(Covariance *c, const float *rows, int64_t count) {
 
 /* ---- Factoring ---- */
 
-typedef struct Factoring {
+typedef struct TileFactoring {
     const Covariance *c;
     const float *gains;
     double unit;    /* the gains are multiplied by it */
     int64_t across; /* the column of tiles that is being eliminated */
     float *inverse; /* of its top one */
     float *rooms;   /* a tile for each thread */
-} Factoring;
+} TileFactoring;
 
 static float *diagonal(const Covariance *c, int64_t k) {
     return covariance_tile(c, k / GROUP, k / GROUP) + k % GROUP * (c->side + 1);
@@ -110,7 +110,7 @@ static void transpose_tile(float *to, const float *from, int64_t side) {
 }
 
 /* Multiplies each row by the gains of a group, rotates it, and transposes the tile. */
-static void rotate_rows(const Factoring *f, float *to, float *from, int64_t group) {
+static void rotate_rows(const TileFactoring *f, float *to, float *from, int64_t group) {
     const Covariance *c = f->c;
     float gains[GROUP] = {0};
     for (int64_t k = 0; k < min_int(GROUP, c->depth - group * GROUP); k++)
@@ -124,7 +124,7 @@ static void rotate_rows(const Factoring *f, float *to, float *from, int64_t grou
 }
 
 static void rotate_tiles(void *user, size_t index, int thread) {
-    const Factoring *f = user;
+    const TileFactoring *f = user;
     float *room = f->rooms + thread * f->c->side * f->c->side;
     int64_t down = f->c->groups - 1 - (int64_t)index;
     for (int64_t across = 0; across <= down; across++) {
@@ -134,7 +134,7 @@ static void rotate_tiles(void *user, size_t index, int thread) {
 }
 
 /* Cholesky's factor of the top tile, and its inverse. False if a pivot is not positive. */
-static bool factor_top(const Factoring *f) {
+static bool factor_top(const TileFactoring *f) {
     const Covariance *c = f->c;
     const FittingKernels *kernels = ISA_SELECT(fitting_kernels, c->plan->isa);
     int64_t side = c->side, length = group_length(c->depth, f->across);
@@ -161,7 +161,7 @@ static bool factor_top(const Factoring *f) {
 }
 
 static void solve_tile(void *user, size_t index, int thread) {
-    const Factoring *f = user;
+    const TileFactoring *f = user;
     int64_t side = f->c->side, down = f->across + 1 + (int64_t)index;
     float *tile = covariance_tile(f->c, down, f->across), *room = f->rooms + thread * side * side;
     memcpy(room, tile, (size_t)(side * side) * sizeof *tile);
@@ -171,7 +171,7 @@ static void solve_tile(void *user, size_t index, int thread) {
 }
 
 static void update_tiles(void *user, size_t index, int thread) {
-    const Factoring *f = user;
+    const TileFactoring *f = user;
     const Covariance *c = f->c;
     int64_t side = c->side, down = c->groups - 1 - (int64_t)index;
     const float *tile = covariance_tile(c, down, f->across);
@@ -187,7 +187,7 @@ static void update_tiles(void *user, size_t index, int thread) {
 }
 
 /* Makes the diagonal of a finished column of tiles 1, and gives the sum of its part of D. */
-static double normalize_column(const Factoring *f) {
+static double normalize_column(const TileFactoring *f) {
     const Covariance *c = f->c;
     float factors[GROUP] = {0};
     double sum = 0;
@@ -205,7 +205,7 @@ static double normalize_column(const Factoring *f) {
     return sum;
 }
 
-static bool factor_tiles(Factoring *f, double *pivots) {
+static bool factor_tiles(TileFactoring *f, double *pivots) {
     for (f->across = 0; f->across < f->c->groups; f->across++) {
         if (!factor_top(f))
             return false;
@@ -224,8 +224,8 @@ static Status factor(Family *family, Arena *arena, bool *usable) {
     int64_t depth = c->depth, padded = round_up(depth, ROTATED_BLOCK);
     size_t tile = (size_t)(c->side * c->side);
     double *energies = ARENA_NEW(arena, double, 2 * (size_t)depth);
-    Factoring f = {c, family->gains, .inverse = ARENA_NEW(arena, float, tile),
-                   ARENA_NEW(arena, float, tile *(size_t)pool_threads(c->plan->pool))};
+    TileFactoring f = {c, family->gains, .inverse = ARENA_NEW(arena, float, tile),
+                       ARENA_NEW(arena, float, tile *(size_t)pool_threads(c->plan->pool))};
     if (!energies || !f.inverse || !f.rooms)
         return out_of_memory();
     for (int64_t k = 0; k < depth; k++)

@@ -21,7 +21,7 @@ void read_weights(const WeightPlan *plan, const FloatMatrices *w, int64_t matrix
 
 typedef struct MatrixFit {
     const WeightPlan *plan;
-    const Matrix *matrix;
+    const PlannedMatrix *matrix;
     float *inverses; /* of the gains */
     int64_t stride;  /* of a strip's rows */
     float *rooms;    /* for each thread: a strip, a group of its targets, and a row */
@@ -64,7 +64,7 @@ static void find_targets(const MatrixFit *f, float *targets, const float *strip,
 
 static void fit_strip(void *user, size_t index, int thread) {
     const MatrixFit *f = user;
-    const Matrix *m = f->matrix;
+    const PlannedMatrix *m = f->matrix;
     const FloatMatrices *w = &m->weights;
     const Covariance *c = m->stacked ? NULL : m->family->covariance;
     int64_t strips = divide_up(w->columns, STRIP), padded = round_up(w->columns, ROTATED_PANEL);
@@ -95,7 +95,7 @@ static Status fit_matrices(MatrixFit *f, const Family *family, Arena *arena) {
     for (int64_t k = 0; k < family->depth; k++)
         f->inverses[k] = family->gains[k] != 0 ? 1 / family->gains[k] : 0;
     for (size_t i = 0; i < family->matrix_count; i++) {
-        Matrix *m = family->matrices[i];
+        PlannedMatrix *m = family->matrices[i];
         const FloatMatrices *w = &m->weights;
         int64_t panels = w->count * divide_up(w->columns, ROTATED_PANEL);
         if (!(m->codes = arena_data(arena, (size_t)(panels * rotated_bytes(m->bits, w->depth)))))

@@ -15,7 +15,7 @@ typedef struct WeightSurvey {
 
 static void survey_matrix(void *user, size_t index, int thread) {
     const WeightSurvey *s = user;
-    Matrix *m = s->plan->matrices[index];
+    PlannedMatrix *m = s->plan->matrices[index];
     const FloatMatrices *w = &m->weights;
     float *row = s->rooms + 2 * s->most_depth * thread;
     for (int64_t i = 0; i < w->count * w->columns; i++) {
@@ -30,7 +30,7 @@ static void survey_matrix(void *user, size_t index, int thread) {
 Status survey_weights(WeightPlan *plan) {
     WeightSurvey survey = {.plan = plan};
     for (size_t i = 0; i < plan->matrix_count; i++) {
-        Matrix *m = plan->matrices[i];
+        PlannedMatrix *m = plan->matrices[i];
         survey.most_depth = max_int(survey.most_depth, m->weights.depth);
         m->squares = ARENA_NEW(plan->arena, double, (size_t)m->weights.depth);
         m->peaks = ARENA_NEW(plan->arena, float, (size_t)m->weights.depth);
@@ -59,7 +59,7 @@ static void set_gains(Family *family, const double *sizes) {
 
 /* In a trained model, a feature with one weight far above its others is apt to be huge for a few
  * inputs, such as a text's first token. Raises each guess at a feature's size accordingly. */
-static void find_spikes(const Matrix *m, double *spikes, double *room) {
+static void find_spikes(const PlannedMatrix *m, double *spikes, double *room) {
     int64_t depth = m->weights.depth;
     for (int64_t k = 0; k < depth; k++)
         room[k] = m->squares[k] > 0 ? m->peaks[k] / sqrt(m->squares[k]) : 0;

@@ -45,19 +45,20 @@ static bool is_layer(const Node *node, Layer *layer) {
            (layer->x || (!rush_attr_int(node, "wrap") && !are_positions(node->inputs[1], 6)));
 }
 
-Matrix *planned_matrix(const WeightPlan *plan, const Node *node, Layer *layer) {
+PlannedMatrix *planned_matrix(const WeightPlan *plan, const Node *node, Layer *layer) {
     if (!plan || !plan->matrix_count || !find_layer(node, layer))
         return NULL;
-    Matrix *matrix = table_find(&plan->table, hash_weights(&layer->weights), &layer->weights);
+    PlannedMatrix *matrix =
+        table_find(&plan->table, hash_weights(&layer->weights), &layer->weights);
     return matrix && !matrix->refused ? matrix : NULL;
 }
 
 /* ---- Listing ---- */
 
-typedef struct Listing {
+typedef struct LayerListing {
     WeightPlan *plan;
     const Recipe *recipe;
-} Listing;
+} LayerListing;
 
 static Family *root_of(Family *family) {
     while (family->merged)
@@ -65,16 +66,16 @@ static Family *root_of(Family *family) {
     return family;
 }
 
-static Status add_matrix(WeightPlan *plan, const FloatMatrices *weights, Matrix **found) {
+static Status add_matrix(WeightPlan *plan, const FloatMatrices *weights, PlannedMatrix **found) {
     uint64_t hash = hash_weights(weights);
     if ((*found = table_find(&plan->table, hash, weights)))
         return NULL;
-    Matrix *matrix = *found = ARENA_NEW(plan->arena, Matrix, 1);
+    PlannedMatrix *matrix = *found = ARENA_NEW(plan->arena, PlannedMatrix, 1);
     Family *family = ARENA_NEW(plan->arena, Family, 1);
     if (!matrix || !family)
         return out_of_memory();
     family->depth = weights->depth;
-    *matrix = (Matrix){*weights, .family = family};
+    *matrix = (PlannedMatrix){*weights, .family = family};
     return table_intern(&plan->table, plan->arena, hash, matrix) &&
                    ARENA_PUSH(plan->arena, plan->matrices, plan->matrix_count, matrix)
                ? NULL
@@ -94,14 +95,14 @@ static void mark_values(const WeightPlan *plan, const Node *attention) {
             return;
     }
     Layer layer;
-    Matrix *matrix = node ? planned_matrix(plan, node, &layer) : NULL;
+    PlannedMatrix *matrix = node ? planned_matrix(plan, node, &layer) : NULL;
     if (matrix && matrix->weights.columns <= values->shape[1] * values->shape[3])
         matrix->makes_values = true;
 }
 
 /* `readers` has a family that multiplies each value. */
-static Status list_layer(const Listing *l, const Layer *layer, Family **readers) {
-    Matrix *matrix;
+static Status list_layer(const LayerListing *l, const Layer *layer, Family **readers) {
+    PlannedMatrix *matrix;
     TRY(add_matrix(l->plan, &layer->weights, &matrix));
     matrix->multiplied |= layer->x != NULL;
     matrix->looked_up |= !layer->x;
@@ -118,7 +119,7 @@ static Status list_layer(const Listing *l, const Layer *layer, Family **readers)
 }
 
 static Status list_layers(void *user, Graph *graph) {
-    const Listing *l = user;
+    const LayerListing *l = user;
     Family **readers = ARENA_NEW(l->plan->arena, Family *, graph->value_count);
     if (!readers)
         return out_of_memory();
@@ -141,7 +142,7 @@ static void drop_refused(WeightPlan *plan) {
     plan->matrix_count = count;
 }
 
-static Status join_family(WeightPlan *plan, Matrix *matrix) {
+static Status join_family(WeightPlan *plan, PlannedMatrix *matrix) {
     Family *family = matrix->family = root_of(matrix->family);
     size_t depth = (size_t)family->depth;
     if (!family->matrix_count &&
@@ -162,9 +163,9 @@ static Status join_family(WeightPlan *plan, Matrix *matrix) {
 
 Status plan_weights(WeightPlan *plan, const Recipe *recipe) {
     plan->table = (Table){.equal = same_weights};
-    TRY(module_each_graph(plan->module, list_layers, &(Listing){plan, recipe}));
+    TRY(module_each_graph(plan->module, list_layers, &(LayerListing){plan, recipe}));
     for (size_t i = 0; !plan->whole && i < plan->matrix_count; i++) {
-        Matrix *m = plan->matrices[i];
+        PlannedMatrix *m = plan->matrices[i];
         bool large = m->weights.columns * m->weights.depth >= LARGE_TABLE;
         m->refused |= !m->stacked && !(large && m->looked_up && m->multiplied);
     }
@@ -189,7 +190,7 @@ static Value *share_constant(Rewriter *r, Dtype dtype, const int64_t *shape, int
 static bool rotate_layer(Rewriter *r, Node *node) {
     const Recipe *recipe = r->user;
     Layer layer;
-    const Matrix *m = planned_matrix(recipe->plan, node, &layer);
+    const PlannedMatrix *m = planned_matrix(recipe->plan, node, &layer);
     if (!m || is_exempt(recipe, node))
         return true;
     const FloatMatrices *w = &m->weights;

@@ -12,14 +12,14 @@ typedef struct Family {
     struct Family *merged; /* into; NULL once the plan is made */
     int64_t depth;
     size_t matrix_count;
-    struct Matrix **matrices;
+    struct PlannedMatrix **matrices;
     bool looked_up;
     double *squares; /* of each feature's weights, relative to its matrix's */
     float *gains;
     struct Covariance *covariance; /* of the input, while that is known */
 } Family;
 
-typedef struct Matrix {
+typedef struct PlannedMatrix {
     FloatMatrices weights;
     Family *family;
     bool multiplied, looked_up, stacked, makes_values, refused;
@@ -27,7 +27,7 @@ typedef struct Matrix {
     float *peaks;    /* their largest magnitude */
     int64_t bits;
     uint8_t *codes;
-} Matrix;
+} PlannedMatrix;
 
 typedef struct WeightPlan {
     Arena *arena;
@@ -38,7 +38,7 @@ typedef struct WeightPlan {
     bool whole; /* or else it has only what the int8 kernels cannot take: see plan_weights */
     Table table;
     size_t matrix_count, family_count;
-    Matrix **matrices;
+    PlannedMatrix **matrices;
     Family **families;
     int64_t weight_count;
 } WeightPlan;
@@ -47,7 +47,7 @@ typedef struct WeightPlan {
  * those are stacks, and large tables that are tied to a linear layer. */
 Status plan_weights(WeightPlan *plan, const Recipe *recipe);
 /* NULL if the node is no layer, or its matrix is not in the plan. */
-Matrix *planned_matrix(const WeightPlan *plan, const Node *node, Layer *layer);
+PlannedMatrix *planned_matrix(const WeightPlan *plan, const Node *node, Layer *layer);
 /* After they have been read, so that a large model is never all in memory. */
 void page_out_weights(const WeightPlan *plan, const FloatMatrices *weights);
 /* `user` is a Recipe whose plan has its codes. */

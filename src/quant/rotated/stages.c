@@ -10,12 +10,12 @@ enum { DRAFT_BITS = 6 };
 /* Families take turns, so that their covariances fit in this. A deeper one goes without. */
 #define MOST_COVARIANCE_BYTES ((size_t)9 << 29)
 
-typedef struct Draft {
+typedef struct DraftModel {
     Runner runner;
     Family ***families; /* by method and value id */
     size_t method;      /* that is running */
     ProbeRows rows;
-} Draft;
+} DraftModel;
 
 /* All of a batch or a sequence, where the layer takes only some of it. */
 static const Value *before_selection(const Value *x) {
@@ -32,7 +32,7 @@ static const Value *before_selection(const Value *x) {
     return x;
 }
 
-static Status watch_inputs(Quantizer *quantizer, Draft *d, size_t index) {
+static Status watch_inputs(Quantizer *quantizer, DraftModel *d, size_t index) {
     Method *method = &d->runner.module.methods[index];
     const Graph *graph = method->graph;
     Family **families = d->families[index] =
@@ -41,7 +41,7 @@ static Status watch_inputs(Quantizer *quantizer, Draft *d, size_t index) {
         return out_of_memory();
     for (size_t i = 0; i < graph->node_count; i++) {
         Layer layer;
-        const Matrix *matrix = planned_matrix(&quantizer->plan, graph->nodes[i], &layer);
+        const PlannedMatrix *matrix = planned_matrix(&quantizer->plan, graph->nodes[i], &layer);
         if (!matrix || !layer.x || layer.x->data || matrix->stacked)
             continue;
         Family **whole = &families[before_selection(layer.x)->id];
@@ -52,7 +52,7 @@ static Status watch_inputs(Quantizer *quantizer, Draft *d, size_t index) {
 
 static void observe(void *user, const Value *value, Dtype dtype, const void *data,
                     const View *view) {
-    Draft *d = user;
+    DraftModel *d = user;
     size_t id;
     if (!is_probe(value, &id) || !d->families[d->method][id]->covariance)
         return;
@@ -63,13 +63,13 @@ static void observe(void *user, const Value *value, Dtype dtype, const void *dat
 }
 
 static Status run_call(void *user, size_t method, const Tensor *inputs) {
-    Draft *d = user;
+    DraftModel *d = user;
     d->method = method;
     TRY(runner_call(&d->runner, method, inputs));
     return d->rows.out_of_memory ? out_of_memory() : NULL;
 }
 
-static Status open_draft(Quantizer *quantizer, Draft *d) {
+static Status open_draft(Quantizer *quantizer, DraftModel *d) {
     const WeightPlan *plan = &quantizer->plan;
     Module *module = &d->runner.module;
     TRY(runner_copy(&d->runner, quantizer->module));
@@ -102,13 +102,14 @@ static Status fit_families(Quantizer *quantizer, size_t first, size_t end, bool 
 }
 
 static size_t bytes_to_watch(const Family *family) {
-    const Matrix *m = family->matrices[0];
+    const PlannedMatrix *m = family->matrices[0];
     size_t bytes = covariance_bytes(family->depth);
     return m->multiplied && !m->stacked && bytes <= MOST_COVARIANCE_BYTES ? bytes : 0;
 }
 
 /* Of the families from `first` on that fit, which end at `end`. */
-static Status take_turn(Quantizer *quantizer, Draft *d, Arena *arena, size_t first, size_t *end) {
+static Status take_turn(Quantizer *quantizer, DraftModel *d, Arena *arena, size_t first,
+                        size_t *end) {
     const WeightPlan *plan = &quantizer->plan;
     for (size_t bytes = 0; *end < plan->family_count; ++*end) {
         Family *family = plan->families[*end];
@@ -129,7 +130,7 @@ static Status take_turn(Quantizer *quantizer, Draft *d, Arena *arena, size_t fir
 
 static Status fit_by_samples(Quantizer *quantizer) {
     const WeightPlan *plan = &quantizer->plan;
-    Draft draft = {0};
+    DraftModel draft = {0};
     Status status = open_draft(quantizer, &draft);
     for (size_t first = 0, end = 0; !status && end < plan->family_count;) {
         Arena arena = {0};

@@ -31,7 +31,7 @@ static void attention_task(const void *args, const Worker *w) {
         h.mask = row_at(w, &a->at.mask, batch, head, first, h.mask_is_bool ? 1 : sizeof(float));
         h.queries = min_int(a->run, h.queries - first);
         h.horizon += first;
-        const Extent *extents = row_at(w, &a->at.extents, batch, head, first, sizeof *extents);
+        const KeyExtent *extents = row_at(w, &a->at.extents, batch, head, first, sizeof *extents);
         for (int64_t i = 0; extents && i < h.queries; i++)
             h.keys = max_int(i ? h.keys : 0, extents[i * a->at.extents.strides[2]].end);
         if (!a->words || !a->words->many(&h, w->scratch))

@@ -11,10 +11,10 @@ typedef struct Extents {
     bool is_bool;
 } Extents;
 
-static Extent bool_extent(const uint8_t *mask, int64_t keys) {
+static KeyExtent bool_extent(const uint8_t *mask, int64_t keys) {
     static const uint8_t hidden[64];
     const int64_t run = sizeof hidden;
-    Extent e = {0, keys};
+    KeyExtent e = {0, keys};
     while (e.end >= run && !memcmp(mask + e.end - run, hidden, run))
         e.end -= run;
     while (e.end > 0 && !mask[e.end - 1])
@@ -24,12 +24,12 @@ static Extent bool_extent(const uint8_t *mask, int64_t keys) {
     return e;
 }
 
-static Extent float_extent(const float *mask, int64_t keys) {
-    Extent e = {0, keys};
+static KeyExtent float_extent(const float *mask, int64_t keys) {
+    KeyExtent e = {0, keys};
     while (e.end > 0 && mask[e.end - 1] <= HIDING)
         e.end--;
     if (e.end == 0 || !(mask[e.end - 1] > LOWEST_ORDINARY))
-        return (Extent){0, keys};
+        return (KeyExtent){0, keys};
     while (mask[e.first] <= HIDING)
         e.first++;
     return e;
@@ -37,7 +37,7 @@ static Extent float_extent(const float *mask, int64_t keys) {
 
 static void extents_task(const void *args, const Worker *w) {
     const Extents *s = args;
-    Extent *to = ref_data(w, s->to);
+    KeyExtent *to = ref_data(w, s->to);
     for (int64_t i = w->first; i < w->end; i++) {
         const void *mask =
             row_at(w, &s->mask, i / s->shape[2] / s->shape[1], i / s->shape[2] % s->shape[1],
@@ -60,7 +60,7 @@ Strided plan_extents(Planner *p, const Node *attention, const Strided *where, in
         extents.strides[axis] = where->strides[axis] ? rows : 0;
         rows *= s.shape[axis];
     }
-    s.to = extents.at = plan_buffer(p, (size_t)rows * sizeof(Extent));
+    s.to = extents.at = plan_buffer(p, (size_t)rows * sizeof(KeyExtent));
     plan_step(p, (Step){"attention", extents_task, rows, .cycles = s.is_bool ? keys / 16 : keys},
               &s, sizeof s);
     return extents;
@@ -86,10 +86,10 @@ typedef struct ChunksInUse {
 } ChunksInUse;
 
 static ChunksInUse chunks_in_use(const Decoding *d, const Worker *w, int64_t batch) {
-    Extent all = {0, d->head.keys};
+    KeyExtent all = {0, d->head.keys};
     for (int64_t head = 0; d->at.extents.at.buffer && head < d->key_heads * d->group; head++) {
-        const Extent *own = row_at(w, &d->at.extents, batch, head, 0, sizeof *own);
-        all = head ? (Extent){min_int(all.first, own->first), max_int(all.end, own->end)} : *own;
+        const KeyExtent *own = row_at(w, &d->at.extents, batch, head, 0, sizeof *own);
+        all = head ? (KeyExtent){min_int(all.first, own->first), max_int(all.end, own->end)} : *own;
     }
     int64_t first = all.first / CHUNK_KEYS;
     return (ChunksInUse){first, divide_up(all.end, CHUNK_KEYS) - first, all.end};

@@ -14,9 +14,9 @@ typedef struct AttentionOperands {
 } AttentionOperands;
 
 /* The keys from the first that a row of the mask shows to the last. */
-typedef struct Extent {
+typedef struct KeyExtent {
     int64_t first, end;
-} Extent;
+} KeyExtent;
 
 static inline void *row_at(const Worker *w, const Strided *where, int64_t batch, int64_t head,
                            int64_t row, size_t size) {
@@ -36,7 +36,7 @@ static inline RecordSource source_at(const Worker *w, const AttentionOperands *a
                           .head = head, .first_slot = at->first_slot};
 }
 
-/* An Extent for each row of the mask, which is at `where` when broadcast to the scores. {0} if
+/* An KeyExtent for each row of the mask, which is at `where` when broadcast to the scores. {0} if
  * there is no mask, or too few keys for this to pay. */
 Strided plan_extents(Planner *p, const Node *attention, const Strided *where, int64_t keys);
 

@@ -10,7 +10,7 @@ enum { TERMS = 8, LOW_BITS = 20, FIRST_PIECE = (127 - 14) * 8, PIECES = 22 * 8 }
 #define TOLERANCE 0x1p-30
 #define NEAR_A_ROOT 0x1p-6
 
-struct Curve {
+struct FittedCurve {
     CurveSource source;
     double terms[2][PIECES][TERMS]; /* by sign; from the constant up, which is NaN if none fits */
 };
@@ -48,8 +48,8 @@ static void fit_piece(const CurveSource *f, const double *points, double start, 
     }
 }
 
-const Curve *curve_fit(Arena *arena, CurveSource source) {
-    Curve *curve = ARENA_NEW(arena, Curve, 1);
+const FittedCurve *curve_fit(Arena *arena, CurveSource source) {
+    FittedCurve *curve = ARENA_NEW(arena, FittedCurve, 1);
     if (!curve)
         return NULL;
     curve->source = source;
@@ -65,7 +65,7 @@ const Curve *curve_fit(Arena *arena, CurveSource source) {
     return curve;
 }
 
-void curve_apply(const Curve *curve, float *to, const float *from, int64_t count) {
+void curve_apply(const FittedCurve *curve, float *to, const float *from, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
         uint32_t bits = float_bits(from[i]), piece = (bits << 1 >> (LOW_BITS + 1)) - FIRST_PIECE;
         double t = (bits & ((1U << LOW_BITS) - 1)) * (2.0 / (1 << LOW_BITS)) - 1;

@@ -11,8 +11,8 @@ typedef struct CurveSource {
     double first;
 } CurveSource;
 
-typedef struct Curve Curve;
+typedef struct FittedCurve FittedCurve;
 
 /* NULL if memory ran out. */
-const Curve *curve_fit(Arena *arena, CurveSource source);
-void curve_apply(const Curve *curve, float *to, const float *from, int64_t count);
+const FittedCurve *curve_fit(Arena *arena, CurveSource source);
+void curve_apply(const FittedCurve *curve, float *to, const float *from, int64_t count);

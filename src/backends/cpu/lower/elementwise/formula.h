@@ -10,7 +10,7 @@
  * int64_t. */
 typedef struct Operation {
     NamedRow row;
-    const Curve *curve;
+    const FittedCurve *curve;
     bool of_second; /* the curve is a function of that operand */
     rush_function unary;
     const Combiner *binary;

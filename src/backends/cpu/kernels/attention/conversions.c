@@ -1,3 +1,4 @@
+/* Turns records into floats, and floats into records. */
 #include "ops/caches/records.h"
 
 #include "backends/cpu/kernels/attention/formats.h"

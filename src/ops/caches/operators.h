@@ -16,7 +16,7 @@ CacheShape cache_shape_of(const Node *node, const char *attr);
 typedef struct SlotRange {
     int64_t first, count;
 } SlotRange;
-SlotRange cache_slots_read(const Node *attention);
+SlotRange cache_slots_read(const Node *node);
 
 Status cache_check_rows(const CacheShape *c, const int64_t *rows, int64_t count);
 /* Checks every index of a cache_write, and only then claims their slots. */

@@ -61,6 +61,8 @@ EACH_ELEMENT_IS(_mm512_cvtepu16_epi32, (__m256i x), __m512i, int32_t, ((__v16hu)
 #define _mm512_cvtepu16_epi32 model_mm512_cvtepu16_epi32
 EACH_ELEMENT_IS(_mm512_cvtepu8_epi32, (__m128i x), __m512i, int32_t, ((__v16qu)x)[i])
 #define _mm512_cvtepu8_epi32 model_mm512_cvtepu8_epi32
+EACH_ELEMENT_IS(_mm512_cvtepi8_epi32, (__m128i x), __m512i, int32_t, ((__v16qs)x)[i])
+#define _mm512_cvtepi8_epi32 model_mm512_cvtepi8_epi32
 EACH_ELEMENT_IS(_mm512_cvtepi32_epi8, (__m512i x), __m128i, uint8_t, ((__v16si)x)[i])
 #define _mm512_cvtepi32_epi8 model_mm512_cvtepi32_epi8
 EACH_ELEMENT_IS(_mm512_cvtne2ps_pbh, (__m512 high, __m512 low), __m512i, uint16_t,

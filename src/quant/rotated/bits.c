@@ -11,14 +11,18 @@ static int64_t size_in_weights(const PlannedMatrix *m) {
     return m->weights.count * m->weights.columns * m->weights.depth;
 }
 
+static bool is_output_layer(const PlannedMatrix *m) {
+    return m->multiplied && (m->looked_up || m->weights.columns >= 16 * m->weights.depth);
+}
+
 /* What an error in one of its weights costs, roughly, beside one of an ordinary matrix. */
 static double harm_of(const PlannedMatrix *m) {
     const FloatMatrices *w = &m->weights;
-    double harm = m->makes_values                               ? 3
-                  : !m->multiplied                              ? 0.5
-                  : m->looked_up || w->columns >= 16 * w->depth ? 1.7
-                  : w->depth >= 2 * w->columns                  ? 1.3
-                                                                : 1;
+    double harm = m->makes_values              ? 3
+                  : !m->multiplied             ? 0.5
+                  : is_output_layer(m)         ? 1.7
+                  : w->depth >= 2 * w->columns ? 1.3
+                                               : 1;
     return m->family->covariance ? harm * m->family->covariance->share_left : harm;
 }
 
@@ -26,6 +30,12 @@ static double harm_of(const PlannedMatrix *m) {
 static bool is_narrow_and_small(const WeightPlan *plan, const PlannedMatrix *m) {
     return 16 * m->weights.columns <= m->weights.depth &&
            64 * size_in_weights(m) <= plan->weight_count;
+}
+
+/* A small model's, which no share has room for, though it has much of the error. */
+static bool is_large_output_layer(const WeightPlan *plan, const PlannedMatrix *m) {
+    return is_output_layer(m) && 10 * size_in_weights(m) > plan->weight_count &&
+           2 * size_in_weights(m) < plan->weight_count;
 }
 
 typedef struct RankedMatrix {
@@ -49,7 +59,9 @@ Status share_bits(const WeightPlan *plan, Family *const *families, size_t count,
     for (size_t i = 0; i < count; i++)
         for (size_t k = 0; k < families[i]->matrix_count; k++) {
             PlannedMatrix *m = families[i]->matrices[k];
-            m->bits = is_narrow_and_small(plan, m) ? 8 : plan->bits;
+            m->bits = is_narrow_and_small(plan, m)     ? 8
+                      : is_large_output_layer(plan, m) ? max_int(plan->bits, 6)
+                                                       : plan->bits;
             if (m->bits != 4)
                 continue;
             left += (double)size_in_weights(m) * (calibrated ? CALIBRATED_SHARE : GUESSED_SHARE);

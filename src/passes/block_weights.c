@@ -10,13 +10,21 @@ Value *matrix_of(const Node *node) {
     return matrix && matrix->rank == 2 && ELEMENTS(matrix) > 0 ? matrix : NULL;
 }
 
+/* The operands that stand for one matrix. A rule keeps it as a memo, so tied weights stay tied. */
+typedef struct BlockMatrix {
+    int64_t bits, block;
+    Value *integers, *scales, *zero_points;
+} BlockMatrix;
+
 static Value *blank_matrix(Builder *b, Dtype dtype, int64_t rows, int64_t columns) {
     void *data = arena_data(b->arena, (size_t)(rows * columns) * rush_dtype_size(dtype));
     return data ? build_constant(b, dtype, (int64_t[]){rows, columns}, 2, data)
                 : builder_fail(b, out_of_memory());
 }
 
-bool block_matrix_allocate(Builder *b, BlockMatrix *m, const int64_t shape[2], Dtype scale_dtype) {
+/* For one that has its `bits` and `block`. False, after failing the builder, if memory ran out. */
+static bool block_matrix_allocate(Builder *b, BlockMatrix *m, const int64_t shape[2],
+                                  Dtype scale_dtype) {
     int64_t blocks = (shape[1] + m->block - 1) / m->block;
     m->integers = blank_matrix(b, RUSH_U8, shape[0], shape[1]);
     m->scales = blank_matrix(b, scale_dtype, shape[0], blocks);
@@ -28,7 +36,7 @@ static Value *as_float(Builder *b, Value *x) {
     return x ? build_convert(b, x, RUSH_F32) : NULL;
 }
 
-Value *build_with_blocks(Builder *b, const Node *node, const BlockMatrix *m, int64_t x_block) {
+static Value *build_with_blocks(Builder *b, const Node *node, const BlockMatrix *m) {
     Attr bits = A_INT("bits", m->bits), block = A_INT("block", m->block);
     if (node->op == &op_index)
         return build(b, &op_block_index,
@@ -36,7 +44,7 @@ Value *build_with_blocks(Builder *b, const Node *node, const BlockMatrix *m, int
                      ATTRS(bits, block, *rush_attr_find(node, "wrap")));
     Value *x = as_float(b, node->inputs[0]), *bias = as_float(b, node->inputs[2]);
     return build(b, &op_block_matmul, IN(x, m->integers, m->scales, m->zero_points, bias),
-                 ATTRS(bits, block, A_INT("x_block", x_block)));
+                 ATTRS(bits, block));
 }
 
 bool replace_with_blocks(Rewriter *r, Node *node, Value *result) {
@@ -130,7 +138,7 @@ bool keep_weights_narrow(Rewriter *r, Node *node) {
     BlockMatrix *m = memo_for(r, weights, sizeof *m);
     if (m && !m->integers)
         restate(b, m, weights);
-    Value *result = b->status ? NULL : build_with_blocks(b, node, m, 0);
+    Value *result = b->status ? NULL : build_with_blocks(b, node, m);
     char reason[REASON_BYTES];
     if (b->status || !placement_accepts(r->user, 0, result->producer, reason))
         return true;

@@ -41,8 +41,12 @@ static inline void records_find(Records *r, const RecordSource *s, int64_t first
         RecordOffsets offsets = cache_record(c, place, s->head, slot);
         for (int64_t j = 0; j < run; j++)
             r->at[i + j] = s->data + offsets.elements + j * bytes;
-        if (cache_is_scaled(c))
-            memcpy(r->scales + i, s->data + offsets.scale, (size_t)run * sizeof(float));
+        if (!cache_is_scaled(c))
+            continue;
+        memcpy(r->scales + i, s->data + offsets.scale, (size_t)run * sizeof(float));
+        /* One query takes the next head next, and would wait for its scales. */
+        for (int64_t j = 0; j < run; j += 16)
+            __builtin_prefetch(s->data + offsets.scale + cache_page_bytes(c) + 4 * j);
     }
 }
 

@@ -175,13 +175,13 @@ static Status choose_settings(Compilation *c) {
     };
     if (!dtype_is_float(settings->precision) || settings->precision == RUSH_F64)
         return fail(RUSH_INVALID_ARGUMENT, "the precision must be f32, bf16 or f16");
-    const char *first = c->placement.backends[0]->name;
     Dtype cache = options->kv_cache;
     if (cache && cache != RUSH_F32 && cache != RUSH_F16 && cache != RUSH_I8)
         return fail(RUSH_INVALID_ARGUMENT, "a KV cache must be f32, f16 or int8");
-    if (cache && strcmp(first, "cpu") != 0 && strcmp(first, "reference") != 0)
+    if (cache && !is_for_cpu(&c->placement))
         return fail(RUSH_UNSUPPORTED,
-                    "--kv-cache is for `cpu`; `%s` keeps a cache as it was exported", first);
+                    "--kv-cache is for `cpu`; `%s` keeps a cache as it was exported",
+                    c->placement.backends[0]->name);
     /* Any other target is for a plug-in to judge. */
     bool built_in_only = c->registry.backend_count == 2;
     if (built_in_only)

@@ -244,8 +244,7 @@ bool recover_attention(Rewriter *r, Node *node) {
     /* An NPU would be left to add up constants on every call. */
     const Placement *placement = r->user;
     /* Only `cpu` gains enough, by its caches, to pay for mending the rows that are hidden whole. */
-    bool mends = !guarded && (strcmp(placement->backends[0]->name, "cpu") == 0 ||
-                              strcmp(placement->backends[0]->name, "reference") == 0);
+    bool mends = !guarded && is_for_cpu(placement);
     Filling filling = {0};
     scores = mends ? before_filling(scores, &filling) : scores;
     ScorePath path;

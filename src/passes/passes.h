@@ -48,6 +48,12 @@ typedef struct Placement {
     Module *module;
 } Placement;
 
+/* Whether the first backend is one of the two built in. */
+static inline bool is_for_cpu(const Placement *placement) {
+    const char *name = placement->backends[0]->name;
+    return strcmp(name, "cpu") == 0 || strcmp(name, "reference") == 0;
+}
+
 /* Whether a glob names the node, its operator, or a module that it is inside. */
 bool glob_matches(const char *glob, const Node *node);
 

@@ -65,8 +65,7 @@ static Value *with_type(Value *value, Dtype storage, const Quant *quant) {
 /* A type rounds by a float32 scale, and then adds its zero point. An accelerator needs types and
  * rounds in its own way, so for one a float64 scale is near enough. */
 static bool rounds_as_a_type(const Placement *placement, const Node *node) {
-    const char *backend = placement->backends[0]->name;
-    bool exact = strcmp(backend, "cpu") == 0 || strcmp(backend, "reference") == 0;
+    bool exact = is_for_cpu(placement);
     return ELEMENTS(node->inputs[1]) == 1 && node->inputs[2]->dtype == RUSH_I32 &&
            (node->inputs[1]->dtype == RUSH_F32 || !exact);
 }

@@ -85,11 +85,6 @@ bool keeps_float(const Recipe *recipe, const Node *node) {
     return is_exempt(recipe, node) || planned_matrix(recipe->plan, node, &(Layer){0});
 }
 
-static bool is_for_cpu(const Recipe *recipe) {
-    const char *backend = recipe->placement->backends[0]->name;
-    return strcmp(backend, "cpu") == 0 || strcmp(backend, "reference") == 0;
-}
-
 static bool coarsen_attention(Rewriter *r, Node *node) {
     if (node->op != &op_attention || is_exempt(r->user, node))
         return true;
@@ -114,7 +109,7 @@ Status quantizer_apply(const Quantizer *quantizer, Module *module) {
     TRY(scheme->quantize ? module_each_graph(module, scheme->quantize, &recipe) : NULL);
     TRY(recipe.plan ? module_each_graph(module, apply_plan, &recipe) : NULL);
     const rush_compile_options *options = quantizer->request->options;
-    bool coarse = is_for_cpu(&recipe) && options->min_snr < FINE_SNR;
+    bool coarse = is_for_cpu(recipe.placement) && options->min_snr < FINE_SNR;
     module->cache_storage = options->kv_cache ? options->kv_cache : coarse ? NARROW_CACHE : 0;
     return coarse ? module_each_graph(module, coarsen_graph, &recipe) : NULL;
 }
@@ -184,7 +179,7 @@ static Status report_figure(Quantizer *quantizer, Figure figure, size_t calls) {
     const char *precision = integers_only(&quantizer->recipe) ? "16 bits" : "float";
     for (const char *const *layer = quantizer->recipe.raised; layer && *layer; layer++)
         TRY(tell(quantizer, arena_format(arena, "kept in %s: %s", precision, *layer)));
-    bool elsewhere = !is_for_cpu(&quantizer->recipe);
+    bool elsewhere = !is_for_cpu(quantizer->recipe.placement);
     if (!figure.output)
         return tell(quantizer, "the noise was not measured: no output holds a finite float but 0");
     TRY(tell(quantizer,
@@ -260,7 +255,7 @@ static Status run_quantizer(Quantizer *quantizer) {
         TRY(survey_samples(quantizer));
     }
     TRY(rush_pool_create(options->threads, &quantizer->pool));
-    if (quantizer->scheme->weight_bits < 8 || is_for_cpu(&quantizer->recipe))
+    if (quantizer->scheme->weight_bits < 8 || is_for_cpu(quantizer->recipe.placement))
         TRY(rotate_weights(quantizer));
     if (options->calibration)
         TRY(study_samples(quantizer));

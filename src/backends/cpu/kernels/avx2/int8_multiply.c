@@ -98,6 +98,40 @@ INLINE void multiply_bytes(const EncodedTile *tile, const uint8_t *x, const int8
     }
 }
 
+/* With a run of 1, the 32-bit sums are what stays in the registers. */
+INLINE void multiply_pairs(const EncodedTile *tile, const uint8_t *x, const int8_t *panel,
+                           int64_t quads, VecInt *sums, const int rows, const ByteForm form) {
+    static const Bits ones = {0x0001000100010001, 0x0001000100010001, 0x0001000100010001,
+                              0x0001000100010001};
+    const int64_t row_bytes = tile->row_bytes;
+    Lanes lanes;
+    EACH_ROW(rows)
+    EACH_HALF lanes[r][h] =
+        form == SIGNED ? (Bits)ints_splat(x + r * row_bytes + tile->plane) : (Bits){0};
+    for (const uint8_t *end = x + 4 * quads; x < end; x += 4, panel += INT8_QUAD_BYTES) {
+        __builtin_prefetch(panel + INT8_PREFETCH_BYTES);
+        Quads q = quads_from(x, row_bytes);
+        Bits w[2], raise = form == SIGNED ? reloaded(&top_bits) : (Bits){0};
+        EACH_HALF {
+            w[h] = load(panel + h * CHUNK) ^ raise;
+            PIN(w[h]);
+        }
+        EACH_ROW(rows) {
+            Bits quad = quad_of(q, r, 0), pairs[2];
+            EACH_HALF {
+                pairs[h] = form == SIGNED ? _mm256_maddubs_epi16(w[h], quad)
+                                          : _mm256_maddubs_epi16(quad, w[h]);
+                __asm__ volatile("vpmaddwd %1, %0, %0" : "+x"(pairs[h]) : "m"(ones));
+            }
+            EACH_HALF {
+                lanes[r][h] = _mm256_add_epi32(lanes[r][h], pairs[h]);
+                PIN(lanes[r][h]);
+            }
+        }
+    }
+    EACH_ROW(rows) EACH_HALF sums[r * STRIDE + h] = (VecInt)lanes[r][h];
+}
+
 INLINE void multiply_widened(const EncodedTile *tile, const uint8_t *x, const int8_t *panel,
                              int64_t quads, VecInt *sums, const int rows) {
     const int64_t row_bytes = tile->row_bytes;
@@ -157,6 +191,10 @@ INLINE void multiply_rows(const EncodedTile *tile, int64_t first, const int8_t *
 #define EACH_PANEL for (int64_t p = 0; p < count; p++, panel += quads * INT8_QUAD_BYTES, sums += 2)
     if (form == WIDENED)
         EACH_PANEL multiply_widened(tile, x, panel, quads, sums, rows);
+    else if (tile->method.run == 1 && form == SIGNED)
+        EACH_PANEL multiply_pairs(tile, x, panel, quads, sums, rows, SIGNED);
+    else if (tile->method.run == 1)
+        EACH_PANEL multiply_pairs(tile, x, panel, quads, sums, rows, UNSIGNED);
     else if (tile->centre && paired)
         EACH_PANEL multiply_bytes(tile, x, panel, quads, centre + 2 * p, sums, rows, SIGNED, 2);
     else if (form == SIGNED && paired)

@@ -2,12 +2,12 @@
 #include "backends/cpu/kernels/avx2/int8_tile.h"
 
 /* Two ladders, each from its fastest method down. */
-enum { ONE_SIDED = 0, TWO_SIDED = 5 };
+enum { ONE_SIDED = 0, TWO_SIDED = 6 };
 static const ByteMethod methods[] = {
     {UNSIGNED, 16, 112, false}, {UNSIGNED, 8, 119, false}, {UNSIGNED, 4, 133, false},
-    {UNSIGNED, 2, 160, false},  {WIDENED, 1, 245, false},  {SIGNED, 16, 122, false},
-    {SIGNED, 8, 132, false},    {SIGNED, 4, 153, false},   {SIGNED, 4, 153, true},
-    {SIGNED, 2, 195, false},    {WIDENED, 1, 245, false},
+    {UNSIGNED, 2, 160, false},  {UNSIGNED, 1, 175, false}, {WIDENED, 1, 245, false},
+    {SIGNED, 16, 122, false},   {SIGNED, 8, 132, false},   {SIGNED, 4, 153, false},
+    {SIGNED, 4, 153, true},     {SIGNED, 1, 180, false},   {WIDENED, 1, 245, false},
 };
 
 enum {
@@ -174,14 +174,18 @@ INLINE Bits put_chunk(uint8_t *to, int64_t plane, Bits raw, Bits zero_point, Bit
     if (form == UNSIGNED) {
         Bits x = _mm256_subs_epu8(raw, zero_point);
         *(Bits *)to = x;
-        return _mm256_cmpgt_epi16(limit, energy(x, run)) | _mm256_subs_epu8(zero_point, raw);
+        Bits large = run == 1 ? _mm256_cmpgt_epi16(_mm256_maddubs_epi16(x, _mm256_set1_epi8(1)),
+                                                   _mm256_set1_epi16(256))
+                              : _mm256_cmpgt_epi16(limit, energy(x, run));
+        return large | _mm256_subs_epu8(zero_point, raw);
     }
     const Bits top_bit = _mm256_set1_epi8(-128);
     Bits x = _mm256_sub_epi8(raw, zero_point), sizes = sizes_of(raw, zero_point);
     Bits excess = _mm256_maddubs_epi16(top_bit, x);
     *(Bits *)to = x;
     *(Bits *)(to + plane) = _mm256_sub_epi16((Bits){0}, total(excess, run, false));
-    return _mm256_cmpgt_epi16(limit, energy(sizes, run)) | (sizes & top_bit) |
+    return (run == 1 ? (Bits){0} : _mm256_cmpgt_epi16(limit, energy(sizes, run))) |
+           (sizes & top_bit) |
            _mm256_cmpgt_epi16(_mm256_abs_epi16(excess), _mm256_set1_epi16(128 * 128));
 }
 
@@ -202,11 +206,25 @@ INLINE Bits limit_of(Bits limit, bool halved) {
     return halved ? _mm256_srai_epi16(_mm256_add_epi16(limit, _mm256_set1_epi16(3)), 2) : limit;
 }
 
+/* Replaces the start of each SIGNED row's second plane with the total of that plane. */
+static void total_the_starts(uint8_t *values, const EncodedTile *tile) {
+    for (int64_t r = 0; r < tile->rows; r++) {
+        uint8_t *starts = values + r * tile->row_bytes + tile->plane;
+        VecBits sums = {0};
+        for (int64_t k = 0; k < tile->plane; k += CHUNK)
+            sums += (VecBits)_mm256_madd_epi16(load(starts + k), _mm256_set1_epi16(1));
+        uint32_t sum = 0;
+        UNROLL for (int i = 0; i < LANES; i++) sum += sums[i];
+        memcpy(starts, &sum, sizeof sum);
+    }
+}
+
 /* False if there are more than `budget` strays. */
 INLINE bool encode_bytes(const Int8Weights *weights, const Int8Rows *rows, EncodedTile *tile,
                          int64_t budget, const ByteForm form, const int run) {
     Reader in = reader_of(rows);
-    const Bits *limits = (const Bits *)weights->facts + limits_index(weights, form, run);
+    const Bits *limits =
+        (const Bits *)weights->facts + limits_index(weights, form, run == 1 ? 2 : run);
     const uint8_t *centre = form == SIGNED ? tile->centre : NULL;
     const bool halved = run == 8 && tile->method.run == 16;
     const int64_t plane = tile->plane, row_bytes = tile->row_bytes;
@@ -255,6 +273,8 @@ INLINE bool encode_bytes(const Int8Weights *weights, const Int8Rows *rows, Encod
         }
     }
     tile->stray_count = found;
+    if (form == SIGNED && run == 1 && found <= budget)
+        total_the_starts(values, tile);
     return found <= budget;
 }
 
@@ -262,7 +282,9 @@ INLINE bool encode_form(const Int8Weights *weights, const Int8Rows *rows, Encode
                         int64_t budget, const ByteForm form) {
     return tile->method.run >= 8   ? encode_bytes(weights, rows, tile, budget, form, 8)
            : tile->method.run == 4 ? encode_bytes(weights, rows, tile, budget, form, 4)
-                                   : encode_bytes(weights, rows, tile, budget, form, 2);
+           : form == UNSIGNED && tile->method.run == 2
+               ? encode_bytes(weights, rows, tile, budget, form, 2)
+               : encode_bytes(weights, rows, tile, budget, form, 1);
 }
 
 /* Each quad is stored in the order 0, 2, 1, 3, to meet the weights' even and odd bytes. */

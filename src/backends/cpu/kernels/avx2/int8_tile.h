@@ -9,7 +9,8 @@
  * `encode` holds each run of activations to its limit by taking out the largest ones, the strays,
  * which are multiplied singly. Real activations are mostly small, so strays are few. A tile that
  * has too many tries a shorter run, or to have its rows centred, and in the end is widened to 16
- * bits. Every way gives the exact sums. */
+ * bits. A run of 1 needs only that no pair saturates, whatever the weights. Every way gives the
+ * exact sums. */
 #pragma once
 
 #include "backends/cpu/kernels/int8/group.h"
@@ -46,7 +47,8 @@ typedef struct Stray {
 } Stray;
 
 /* After this header come the rows, and then the strays. A row is a plane of bytes; SIGNED
- * adds a plane with each quad's starting lanes; WIDENED is two planes long. */
+ * adds a plane with each quad's starting lanes, or for a run of 1 the row's starting sum; WIDENED
+ * is two planes long. */
 typedef struct EncodedTile {
     _Alignas(64) ByteMethod method;
     int64_t rows, plane, row_bytes;

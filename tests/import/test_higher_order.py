@@ -1,5 +1,6 @@
 """The operators that hold a graph or another operator, beside branches and loops."""
 
+import pytest
 import torch
 from torch._higher_order_ops import invoke_quant
 from torch._higher_order_ops.associative_scan import associative_scan
@@ -13,7 +14,8 @@ from support import assert_close, both_forms, check, export, programs
 aten = torch.ops.aten
 
 
-def test_associative_scans():
+@pytest.mark.parametrize("width", [4, 260])
+def test_associative_scans(width):
     def recur(earlier, later):
         return earlier[0] * later[0], earlier[1] * later[0] + later[1]
 
@@ -30,8 +32,9 @@ def test_associative_scans():
             states.insert(0, states[0] * x[:, -1 - i].sigmoid() + x[:, -1 - i])
         return torch.stack(states, 1), torch.complex(x[0], x[1]).cumprod(0)
 
-    for program in programs(export(model, torch.rand(2, 5, 4), dynamic_shapes=({1: Dim.DYNAMIC},))):
-        for x in (torch.rand(2, count, 4) for count in (1, 2, 8, 13)):
+    archive = export(model, torch.rand(2, 5, width), dynamic_shapes=({1: Dim.DYNAMIC},))
+    for program in programs(archive):
+        for x in (torch.rand(2, count, width) for count in (1, 2, 8, 13)):
             assert_close(program(x), expected(x))
 
 

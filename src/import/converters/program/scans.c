@@ -161,6 +161,15 @@ static void combine_one_row(Call *c, Builder *b, const Passed *operands, Value *
         build_output(b, build(b, &op_index_put, IN(values[1 + i], outputs[i], step), NO_ATTRS));
 }
 
+/* Such a row pays for a turn of the loop, so it need not be combined more than once. */
+static bool has_wide_rows(const Value *sequence) {
+    enum { WIDE_ROW = 256 };
+    int64_t elements = 1;
+    for (int axis = 1; axis < sequence->rank && elements < WIDE_ROW; axis++)
+        elements *= sequence->shape[axis] == UNKNOWN ? 1 : sequence->shape[axis];
+    return elements >= WIDE_ROW;
+}
+
 static Value *associative_scan(Call *c) {
     size_t count = c->result_count, problems = c->scope->problems->node_count;
     Passed given = read_operands(c, 1, 0);
@@ -178,7 +187,7 @@ static Value *associative_scan(Call *c) {
     require(c, c->scope->problems->node_count == problems, "its graph cannot run");
     Builder b;
     Value **values = begin_graph(c, &b, &operands);
-    if (values && is_elementwise(combiner))
+    if (values && is_elementwise(combiner) && !has_wide_rows(given.values[0]))
         combine_all_rows(c, &b, combiner, &operands, values, inputs);
     else if (values)
         combine_one_row(c, &b, &operands, values, inputs);

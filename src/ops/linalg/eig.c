@@ -170,7 +170,7 @@ static bool is_real(Matrix a) {
     return true;
 }
 
-Status linalg_eig(const LinalgProblem *p) {
+Status linalg_eig_by(const LinalgProblem *p, RealSplitter split, const void *user) {
     Matrix a = p->in[0], vectors = p->out[1], z = p->out[2];
     bool real = is_real(a);
     double scale, balanced_scale;
@@ -178,8 +178,12 @@ Status linalg_eig(const LinalgProblem *p) {
     matrix_set_identity(z);
     balance(a, z);
     TRY(matrix_normalize(a, &balanced_scale));
-    reduce_to_hessenberg(a, z);
-    TRY(split_into_blocks(a, z, real));
+    if (real && split) {
+        TRY(split(a, z, user));
+    } else {
+        reduce_to_hessenberg(a, z);
+        TRY(split_into_blocks(a, z, real));
+    }
     triangularize_blocks(a, z, real);
     for (int64_t k = 0; k < a.rows; k++)
         AT(p->out[0], k, 0) = AT(a, k, k) * balanced_scale * scale;
@@ -195,4 +199,8 @@ Status linalg_eig(const LinalgProblem *p) {
         normalize_vector(v, real && cimag(AT(a, k, k)) == 0);
     }
     return NULL;
+}
+
+Status linalg_eig(const LinalgProblem *p) {
+    return linalg_eig_by(p, NULL, NULL);
 }

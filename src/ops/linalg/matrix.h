@@ -91,4 +91,9 @@ Status linalg_reflect(const LinalgProblem *p);
 Status linalg_svd(const LinalgProblem *p);
 Status linalg_eigh(const LinalgProblem *p);
 Status linalg_eig(const LinalgProblem *p);
+/* Changes the basis until a real `a` has only blocks of one or two rows on its diagonal. If `z` has
+ * no rows, nothing else of `a` counts. */
+typedef Status (*RealSplitter)(Matrix a, Matrix z, const void *user);
+/* linalg_eig, which leaves the longest part of a real matrix's work to `split`. */
+Status linalg_eig_by(const LinalgProblem *p, RealSplitter split, const void *user);
 Status linalg_exp(const LinalgProblem *p);

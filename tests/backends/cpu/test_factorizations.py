@@ -61,6 +61,36 @@ def test_the_vectors_of_repeated_rows_are_orthonormal(dtype):
     check(model, [*ones, randn(1, 25).repeat(25, 1).to(dtype)])
 
 
+@pytest.mark.parametrize(("batch", "n"), [(2, 1), (50, 3), (2, 13), (2, 70)])
+def test_indefinite_matrices_are_factored_as_lapack_does(batch, n):
+    def model(a, x):
+        results = []
+        for symmetric in (a + a.mT, a @ a.mT + torch.eye(n), a + a.mT + 3 * torch.eye(n)):
+            factors, pivots, info = linalg.ldl_factor_ex(symmetric)
+            results += [factors, pivots, info, linalg.ldl_solve(factors, pivots, x)]
+        return results
+
+    program = check(model, randn(batch, n, n), randn(batch, n, n + 2), threads=2)
+    assert explain(program)["refusals"] == []
+
+
+@pytest.mark.parametrize("n", [3, 12, 45])
+def test_eigenvectors_of_any_matrix_satisfy_their_equation(n):
+    def model(matrices):
+        results = []
+        for a in matrices:
+            values, vectors = linalg.eig(a)
+            lengths = linalg.vector_norm(vectors, dim=-2)
+            results += [1 + a.to(vectors.dtype) @ vectors - vectors * values, lengths]
+            results += [v.abs().sort().values for v in (values, linalg.eigvals(a))]
+        return results
+
+    a = randn(n, n)
+    cycle = torch.eye(n, dtype=torch.float64).roll(1, 0)
+    program = check(model, [a, a + a.T, a.triu(), cycle, torch.complex(a, a.T @ a)])
+    assert "linalg" not in str(explain(program)["refusals"])
+
+
 def test_compare_leaves_the_choice_of_vectors_alone(tmp_path):
     a = torch.eye(20) - 0.05
     (tmp_path / "model.pt2").write_bytes(export(lambda a: tuple(linalg.eigh(a)), a))

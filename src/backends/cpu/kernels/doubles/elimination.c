@@ -97,5 +97,20 @@ static void reflect_rows(const DoubleMatrix *m, const double *v, double tau) {
         reflect_some_rows(m->data + row * m->down, m->down, 1, v, m->columns, tau);
 }
 
-const EliminationKernels ISA_NAME(elimination_kernels) = {add_product, divide, rotate,
-                                                          reflect_rows};
+static void reflect_three(const DoubleMatrix *m, const double *tail, double tau) {
+    assert(m->across == 1 && m->rows == 3);
+    double *x = m->data, *y = x + m->down, *z = y + m->down;
+    const Doubles second = doubles_splat(tail[0]), third = doubles_splat(tail[1]);
+    const int64_t count = m->columns;
+    EACH_DOUBLES(count, {
+        Doubles a = doubles_load_some(x + i, left), b = doubles_load_some(y + i, left);
+        Doubles c = doubles_load_some(z + i, left);
+        Doubles change = -tau * doubles_fma(third, c, doubles_fma(second, b, a));
+        doubles_store_some(x + i, a + change, left);
+        doubles_store_some(y + i, doubles_fma(second, change, b), left);
+        doubles_store_some(z + i, doubles_fma(third, change, c), left);
+    });
+}
+
+const EliminationKernels ISA_NAME(elimination_kernels) = {add_product, divide, rotate, reflect_rows,
+                                                          reflect_three};

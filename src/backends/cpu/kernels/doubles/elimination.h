@@ -19,6 +19,8 @@ typedef struct EliminationKernels {
     void (*rotate)(double *x, double *y, int64_t count, double c, double s);
     /* m -= tau m v v', where `m` has contiguous rows and does not overlap `v`. */
     void (*reflect_rows)(const DoubleMatrix *m, const double *v, double tau);
+    /* m -= tau v v' m, where `m` has three contiguous rows, and `v` is a 1 and then `tail`. */
+    void (*reflect_three)(const DoubleMatrix *m, const double *tail, double tau);
 } EliminationKernels;
 
 ISA_DECLARE(EliminationKernels, elimination_kernels);

@@ -1,29 +1,5 @@
 #include "backends/cpu/lower/linalg/factors.h"
 
-/* The columns or rows that are finished before the rest are brought up to date. */
-enum { PANEL_COLUMNS = 16 };
-
-/* These three take whole matrices. */
-static void copy(DoubleMatrix to, DoubleMatrix from) {
-    if (to.rows && to.columns)
-        memcpy(to.data, from.data, (size_t)(to.rows * to.columns) * sizeof(double));
-}
-
-static void set_diagonal(DoubleMatrix m, double value) {
-    if (m.rows)
-        memset(m.data, 0, (size_t)(m.rows * m.columns) * sizeof(double));
-    for (int64_t i = 0; i < m.rows; i++)
-        *entry(m, i, i) = value;
-}
-
-static void exchange(DoubleMatrix m, int64_t row, int64_t other) {
-    for (int64_t j = 0; row != other && j < m.columns; j++) {
-        double kept = *entry(m, row, j);
-        *entry(m, row, j) = *entry(m, other, j);
-        *entry(m, other, j) = kept;
-    }
-}
-
 /* ---- Triangles ---- */
 
 /* Gives the row that was exchanged with row k. */
@@ -36,7 +12,7 @@ static int64_t take_pivot(DoubleMatrix a, int64_t k) {
             pivot = i;
         }
     }
-    exchange(a, k, pivot);
+    exchange_rows(a, k, pivot);
     double divisor = *entry(a, k, k);
     for (int64_t i = k + 1; divisor != 0 && i < a.rows; i++)
         *entry(a, i, k) /= divisor;
@@ -46,7 +22,7 @@ static int64_t take_pivot(DoubleMatrix a, int64_t k) {
 void factor_lu(const Factoring *f) {
     DoubleMatrix a = f->out[0], pivots = f->out[1];
     double *info = f->out[2].data;
-    copy(a, f->in[0]);
+    copy_whole(a, f->in[0]);
     *info = 0;
     for (int64_t first = 0; first < pivots.rows; first += PANEL_COLUMNS) {
         int64_t end = min_int(first + PANEL_COLUMNS, pivots.rows), later = a.columns - end;
@@ -69,10 +45,10 @@ void factor_lu(const Factoring *f) {
 
 void factor_swap(const Factoring *f) {
     DoubleMatrix pivots = f->in[0];
-    copy(f->out[0], f->in[1]);
+    copy_whole(f->out[0], f->in[1]);
     for (int64_t step = 0; step < pivots.rows; step++) {
         int64_t k = f->option ? pivots.rows - 1 - step : step;
-        exchange(f->out[0], k, (int64_t)pivots.data[k] - 1);
+        exchange_rows(f->out[0], k, (int64_t)pivots.data[k] - 1);
     }
 }
 
@@ -110,12 +86,10 @@ void factor_cholesky(const Factoring *f) {
 }
 
 /* The upper triangle is the lower one from the other end. */
-void factor_solve(const Factoring *f) {
-    DoubleMatrix a = f->in[0], x = f->out[0];
+void solve_triangle(const Factoring *f, DoubleMatrix a, DoubleMatrix x, bool upper) {
     int64_t n = a.rows;
-    copy(x, f->in[1]);
-    if (f->option) {
-        a = (DoubleMatrix){entry(a, n - 1, n - 1), n, n, -a.down, -1};
+    if (upper) {
+        a = (DoubleMatrix){entry(a, n - 1, n - 1), n, n, -a.down, -a.across};
         x = (DoubleMatrix){entry(x, n - 1, 0), n, x.columns, -x.down, 1};
     }
     for (int64_t k = 0; k < n; k++) {
@@ -127,6 +101,11 @@ void factor_solve(const Factoring *f) {
                     submatrix(x, first, 0, k - first, x.columns));
         f->kernels->divide(entry(x, k, 0), x.columns, *entry(a, k, k));
     }
+}
+
+void factor_solve(const Factoring *f) {
+    copy_whole(f->out[0], f->in[1]);
+    solve_triangle(f, f->in[0], f->out[0], f->option);
 }
 
 /* ---- Reflectors ---- */
@@ -171,7 +150,7 @@ static void reflect_panel(const Factoring *f, DoubleMatrix x, DoubleMatrix packe
 
 void factor_qr(const Factoring *f) {
     DoubleMatrix a = f->out[0], taus = f->out[1];
-    copy(a, f->in[0]);
+    copy_whole(a, f->in[0]);
     for (int64_t first = 0; first < taus.rows; first += PANEL_COLUMNS) {
         int64_t count = min_int(PANEL_COLUMNS, taus.rows - first);
         DoubleMatrix panel = submatrix(a, first, first, a.rows - first, count);
@@ -186,7 +165,7 @@ void factor_qr(const Factoring *f) {
 
 void factor_reflect(const Factoring *f) {
     DoubleMatrix packed = f->in[0], taus = f->in[1], x = f->out[0];
-    copy(x, f->in[2]);
+    copy_whole(x, f->in[2]);
     for (int64_t step = 0, panels = divide_up(taus.rows, PANEL_COLUMNS); step < panels; step++) {
         int64_t k = (f->option ? step : panels - 1 - step) * PANEL_COLUMNS;
         reflect_panel(f, trailing(x, k, 0),
@@ -242,11 +221,11 @@ void factor_exp(const Factoring *f) {
     for (int first = EXP_TERMS - 2 * POWERS; first >= 0; first -= POWERS) {
         sum_terms(next, powers, first);
         add_product(f, next, 1, powers[POWERS - 1], y);
-        copy(y, next);
+        copy_whole(y, next);
     }
     for (; halvings > 0; halvings--) {
         set_diagonal(next, 0);
         add_product(f, next, 1, y, y);
-        copy(y, next);
+        copy_whole(y, next);
     }
 }

@@ -16,7 +16,10 @@ typedef struct Factoring {
     bool option;     /* the reverse order, the upper triangle, or that vectors are wanted */
 } Factoring;
 
-enum { FEW_COLUMNS = 4 };
+enum {
+    FEW_COLUMNS = 4,
+    PANEL_COLUMNS = 16, /* or rows, that are finished before the rest are brought up to date */
+};
 
 static inline double *entry(DoubleMatrix m, int64_t row, int64_t column) {
     return m.data + row * m.down + column * m.across;
@@ -35,6 +38,30 @@ static inline DoubleMatrix trailing(DoubleMatrix m, int64_t row, int64_t column)
 
 static inline DoubleMatrix flipped(DoubleMatrix m) {
     return (DoubleMatrix){m.data, m.columns, m.rows, m.across, m.down};
+}
+
+/* These two take matrices whose rows follow each other. */
+static inline void copy_whole(DoubleMatrix to, DoubleMatrix from) {
+    if (to.rows && to.columns)
+        memcpy(to.data, from.data, (size_t)(to.rows * to.columns) * sizeof(double));
+}
+
+static inline void set_diagonal(DoubleMatrix m, double value) {
+    if (m.rows)
+        memset(m.data, 0, (size_t)(m.rows * m.columns) * sizeof(double));
+    for (int64_t i = 0; i < m.rows; i++)
+        *entry(m, i, i) = value;
+}
+
+static inline void trade_doubles(double *a, double *b) {
+    double kept = *a;
+    *a = *b;
+    *b = kept;
+}
+
+static inline void exchange_rows(DoubleMatrix m, int64_t row, int64_t other) {
+    for (int64_t j = 0; row != other && j < m.columns; j++)
+        trade_doubles(entry(m, row, j), entry(m, other, j));
 }
 
 /* As the kernel, which a few columns are not worth. */

@@ -3,6 +3,16 @@
 #include "ops/ops.h"
 #include "ops/special/special.h"
 
+/* At an infinity PyTorch has NaN, where the C library has the limit. */
+#define FINITE_BESSEL(name)                                                                        \
+    static double finite_##name(double x) {                                                        \
+        return isinf(x) ? NAN : bessel_##name(x);                                                  \
+    }
+FINITE_BESSEL(j0)
+FINITE_BESSEL(j1)
+FINITE_BESSEL(y0)
+FINITE_BESSEL(y1)
+
 /* clang-format off */
 static double negate(double x) { return -x; }
 static double sign(double x) { return (x > 0) - (x < 0); }
@@ -75,10 +85,10 @@ static const struct {
     {"erfcx", .real = scaled_erfc},
     {"erfinv", .real = inverse_erf},
     {"ndtri", .real = normal_quantile},
-    {"j0", .real = bessel_j0},
-    {"j1", .real = bessel_j1},
-    {"y0", .real = bessel_y0},
-    {"y1", .real = bessel_y1},
+    {"j0", .real = finite_j0},
+    {"j1", .real = finite_j1},
+    {"y0", .real = finite_y0},
+    {"y1", .real = finite_y1},
     {"i0e", .real = scaled_i0},
     {"i1e", .real = scaled_i1},
     {"k0e", .real = scaled_k0},

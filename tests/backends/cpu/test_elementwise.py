@@ -92,6 +92,14 @@ def test_slow_functions_of_many_elements_agree_with_their_definitions():
         assert_close(many[:, :3000], functions(x[:3000].double()).float(), 2e-6)
 
 
+@pytest.mark.parametrize("count", [1, 50_000])
+def test_bessel_functions_at_their_poles_and_at_infinity(count):
+    def functions(x):
+        return [getattr(torch.special, name)(x) for name in CURVES.split()[:4]]
+
+    check(functions, torch.tensor([0, torch.inf, -torch.inf]).repeat(count))
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_16_bit_arithmetic_is_pytorchs(dtype):
     def functions(x, y):

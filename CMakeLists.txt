@@ -7,16 +7,20 @@ project(rushlight VERSION ${version} LANGUAGES C
 option(RUSH_WERROR "Treat warnings as errors" OFF)
 option(RUSH_SANITIZE "Build with AddressSanitizer and UBSan, and verify after each pass" OFF)
 option(RUSH_FUZZ "Link the fuzz targets with libFuzzer; needs clang, RUSH_SANITIZE and RUSH_TESTS" OFF)
+option(RUSH_COMPILER "Build the compiler, the command and the plug-ins, besides the runtime" ON)
 option(RUSH_TESTS "Build the C tests" OFF)
 option(RUSH_PYTHON "Build the Python extension" OFF)
+option(RUSH_JAVA "Build the Java binding's native half" OFF)
 option(RUSH_CUDA "Build the cuda backend, if NVIDIA's libraries are there" ON)
 set(RUSH_LINKED_BACKENDS "" CACHE STRING "The plug-ins to link into the libraries and the command")
 set(RUSH_BACKEND_FOLDERS "" CACHE STRING "Folders of further plug-ins to build")
+set(RUSH_DEPENDENCY_SOURCES "" CACHE PATH "Sources to build in place of the system's libraries")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 set(CMAKE_C_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_C_FLAGS_QUICK "-O0 -DRUSH_COMPILE_QUICKLY") # only shows that it builds
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
@@ -30,16 +34,24 @@ if(SKBUILD)
   set(CMAKE_INSTALL_LIBDIR ${SKBUILD_PLATLIB_DIR}/rushlight)
 endif()
 include(GNUInstallDirs)
+include(cmake/system.cmake)
+if(ANDROID OR WEB)
+  set(RUSH_COMPILER OFF)
+endif()
+include(cmake/dependencies.cmake)
 # Backends that are loaded by name lie beside whatever loads them, or in the lib/ beside its bin/.
 # The build uses the same paths: a path that is rewritten on install is padded with empty entries,
 # and those would search the working folder.
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
-set(CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/../lib")
+set(CMAKE_INSTALL_RPATH "${origin}" "${origin}/../lib")
 
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes
   -Werror=implicit-function-declaration -ffp-contract=off -fno-math-errno
   -ffunction-sections -fdata-sections -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
-add_link_options(LINKER:--gc-sections LINKER:--as-needed)
+if(CMAKE_C_COMPILER_ID MATCHES Clang)
+  # A struct's later fields are left out to make them zero.
+  add_compile_options(-Wno-missing-field-initializers)
+endif()
 if(RUSH_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -52,10 +64,6 @@ if(RUSH_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp
     -D__SANITIZE_ADDRESS__)
 endif()
-
-find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(ARCHIVES REQUIRED IMPORTED_TARGET jansson minizip zlib)
 
 # The C files under the given folders of src/.
 function(rush_sources result)
@@ -85,18 +93,18 @@ rush_list(core_ops.def ops "const Op op_([a-z0-9_]+)")
 rush_list(converter_tables.def import/converters "const Converter ([a-z0-9_]+)_converters")
 include_directories(${PROJECT_BINARY_DIR}/generated)
 
-rush_sources(runtime_sources base ir ops rewrite format backends/reference runtime)
-add_library(rush_runtime STATIC ${runtime_sources})
+file(GLOB base_sources CONFIGURE_DEPENDS src/base/*.c)
+rush_sources(runtime_sources ir ops rewrite format backends/reference runtime)
+add_library(rush_runtime STATIC ${system_sources} ${base_sources} ${runtime_sources})
 target_include_directories(rush_runtime PUBLIC include src)
-target_link_libraries(rush_runtime PUBLIC m Threads::Threads ${CMAKE_DL_LIBS})
-
-rush_sources(compiler_sources arrays import passes quant compiler)
-add_library(rush_compiler STATIC ${compiler_sources})
-rush_embed(rush_compiler page_markup src/compiler/page/page.html)
-rush_embed(rush_compiler page_script src/compiler/page/page.js)
-target_link_libraries(rush_compiler PUBLIC rush_runtime PkgConfig::ARCHIVES)
+target_compile_definitions(rush_runtime PUBLIC RUSH_BUILDING)
+target_link_libraries(rush_runtime PUBLIC ${system_libraries})
 
 add_subdirectory(src/backends/cpu)
+if(WEB)
+  add_subdirectory(bindings/js)
+  return()
+endif()
 
 # A shared library with all that the given static ones export.
 function(rush_shared_library name)
@@ -104,27 +112,45 @@ function(rush_shared_library name)
   add_library(${name} SHARED ${objects})
   target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(${name} PRIVATE ${ARGN})
-  target_link_options(${name} PRIVATE LINKER:--no-undefined)
-  # The interface only grows, so what is linked against one release loads every later one.
-  set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+  target_link_options(${name} PRIVATE ${link_completely})
+  if(NOT WIN32)
+    # The interface only grows, so what is linked against one release loads every later one.
+    set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+  endif()
   install(TARGETS ${name} EXPORT rushlight COMPONENT libraries
     INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 endfunction()
 
 rush_shared_library(rushlight rush_runtime)
-rush_shared_library(rushlight-compiler rush_compiler rush_runtime)
 install(DIRECTORY include/ TYPE INCLUDE COMPONENT libraries)
+if(RUSH_JAVA OR ANDROID)
+  add_subdirectory(bindings/java)
+endif()
+if(NOT RUSH_COMPILER)
+  rush_link_backends(rush_runtime)
+  return()
+endif()
+
+rush_sources(compiler_sources arrays import passes quant compiler)
+add_library(rush_compiler STATIC ${compiler_sources})
+rush_embed(rush_compiler page_markup src/compiler/page/page.html)
+rush_embed(rush_compiler page_script src/compiler/page/page.js)
+target_link_libraries(rush_compiler PUBLIC rush_runtime rush_archives)
+rush_shared_library(rushlight-compiler rush_compiler rush_runtime)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(rush_cli ${cli_sources})
-set_target_properties(rush_cli PROPERTIES OUTPUT_NAME rushlight)
+set_target_properties(rush_cli PROPERTIES OUTPUT_NAME rushlight
+  ARCHIVE_OUTPUT_NAME rushlight-command) # or on Windows it would replace the runtime's .lib
 target_link_libraries(rush_cli PRIVATE rush_compiler)
 install(TARGETS rush_cli COMPONENT command)
 
 add_subdirectory(src/backends/kit)
-add_subdirectory(src/backends/qnn)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  add_subdirectory(src/backends/qnn)
+endif()
 add_subdirectory(src/backends/ethos_u)
-if(RUSH_CUDA)
+if(RUSH_CUDA AND CMAKE_SYSTEM_NAME STREQUAL Linux)
   add_subdirectory(src/backends/cuda)
 endif()
 foreach(folder ${RUSH_BACKEND_FOLDERS})

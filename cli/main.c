@@ -1,6 +1,7 @@
 #include "commands.h"
 
 #include "base/os/error.h"
+#include "base/os/process.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -110,6 +111,7 @@ static Status run_bare(const char *word, Job *job) {
 }
 
 int main(int argc, char **argv) {
+    process_begin(&argc, &argv);
     if (argc < 2) {
         print_overview(stderr);
         return EXIT_MISUSED;

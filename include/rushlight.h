@@ -5,7 +5,7 @@
  *
  * A struct that the caller fills begins with its own size, so that it can grow: set `size` to
  * sizeof the struct and zero the rest. Zero is every field's default, and NULL may stand for a
- * struct of options. The library never prints, exits or aborts. */
+ * struct of options. Paths are UTF-8 on Windows. The library never prints, exits or aborts. */
 #ifndef RUSHLIGHT_H
 #define RUSHLIGHT_H
 
@@ -17,11 +17,23 @@
 extern "C" {
 #endif
 
+#if defined _WIN32
+#define RUSH_EXPORT __declspec(dllexport)
+#elif defined __GNUC__
+#define RUSH_EXPORT __attribute__((visibility("default")))
+#else
+#define RUSH_EXPORT
+#endif
+
+#if defined _WIN32 && !defined RUSH_BUILDING
+#define RUSH_API
+#else
+#define RUSH_API RUSH_EXPORT
+#endif
+
 #ifdef __GNUC__
-#define RUSH_API __attribute__((visibility("default")))
 #define RUSH_PRINTF(position) __attribute__((format(printf, position, (position) + 1)))
 #else
-#define RUSH_API
 #define RUSH_PRINTF(position)
 #endif
 
@@ -118,6 +130,12 @@ typedef struct rush_load_options {
  * place, calls fail. See docs/safety.md. */
 RUSH_API rush_status rush_program_open(const char *path, const rush_load_options *options,
                                        rush_program **program);
+/* The same for `length` bytes of an open file, as an APK holds a model; 0 is all after `offset`.
+ * They are mapped if `offset` is a multiple of 64, and copied if not. The descriptor stays the
+ * caller's, who may close it at once. */
+RUSH_API rush_status rush_program_open_descriptor(int descriptor, uint64_t offset, uint64_t length,
+                                                  const rush_load_options *options,
+                                                  rush_program **program);
 /* `bytes` must outlive the program. They are used in place if aligned to 64, and copied if not. */
 RUSH_API rush_status rush_program_open_memory(const void *bytes, size_t byte_count,
                                               const rush_load_options *options,
@@ -163,7 +181,8 @@ RUSH_API rush_status rush_program_find_method(const rush_program *program, const
 
 typedef struct rush_pool rush_pool;
 
-/* `threads` counts the caller's own; 0 takes every CPU that this process may use. */
+/* `threads` counts the caller's own; 0 takes every CPU that this process may use, but for slow
+ * cores. */
 RUSH_API rush_status rush_pool_create(int threads, rush_pool **pool);
 RUSH_API void rush_pool_destroy(rush_pool *pool);
 

@@ -377,7 +377,7 @@ typedef struct rush_plugin {
 } rush_plugin;
 
 /* Defined by each plug-in. `host` lasts as long as the process. */
-RUSH_API const rush_plugin *rush_plugin_open(const rush_host *host);
+RUSH_EXPORT const rush_plugin *rush_plugin_open(const rush_host *host);
 
 #ifdef __cplusplus
 }

@@ -54,7 +54,8 @@ def _main_thread() -> int | None:
     return threading.main_thread().ident
 
 
-os.register_at_fork(after_in_child=_main_thread.cache_clear)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_main_thread.cache_clear)
 
 
 def _ctrl_c_would_raise() -> bool:

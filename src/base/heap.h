@@ -3,12 +3,18 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #define MEMORY_ALIGNMENT 64
 
 /* Aligned to MEMORY_ALIGNMENT and not cleared. A request for 0 bytes succeeds. */
 void *memory_allocate(size_t bytes);
 void memory_release(void *memory);
+
+/* A count of bytes as a request: on a 32-bit system, one that is refused if it does not fit. */
+static inline size_t request_of(uint64_t bytes) {
+    return SIZE_MAX > UINT32_MAX || bytes <= PTRDIFF_MAX ? (size_t)bytes : (size_t)PTRDIFF_MAX + 1;
+}
 
 /* What the last request that failed would have brought the total to; 0 unless rush_limit_memory's
  * cap was what refused it. */

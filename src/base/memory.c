@@ -49,11 +49,11 @@ static void *take(Arena *arena, size_t bytes, size_t alignment) {
     return memory;
 }
 
-void *arena_data(Arena *arena, size_t bytes) {
-    return take(arena, bytes, MEMORY_ALIGNMENT);
+void *arena_data(Arena *arena, uint64_t bytes) {
+    return take(arena, request_of(bytes), MEMORY_ALIGNMENT);
 }
 
-void *arena_array(Arena *arena, size_t count, size_t element_size) {
+void *arena_array(Arena *arena, uint64_t count, size_t element_size) {
     size_t bytes;
     if (__builtin_mul_overflow(count, element_size, &bytes))
         return NULL;

@@ -16,10 +16,10 @@ typedef struct Arena {
 } Arena;
 
 /* Zeroed, and aligned for any scalar. */
-void *arena_array(Arena *arena, size_t count, size_t element_size);
+void *arena_array(Arena *arena, uint64_t count, size_t element_size);
 #define ARENA_NEW(arena, Type, count) ((Type *)arena_array(arena, count, sizeof(Type)))
 /* For tensor data: aligned to MEMORY_ALIGNMENT and not cleared. */
-void *arena_data(Arena *arena, size_t bytes);
+void *arena_data(Arena *arena, uint64_t bytes);
 void *arena_copy(Arena *arena, const void *bytes, size_t count);
 char *arena_format(Arena *arena, const char *format, ...) PRINTF(2);
 char *arena_format_with(Arena *arena, const char *format, va_list args);

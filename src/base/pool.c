@@ -85,7 +85,7 @@ static void await_call(Seat *seat, unsigned seen) {
             atomic_store(&seat->asleep, true);
             /* Whoever clears the flag decides: if the caller does, it also posts. */
             if (atomic_load(&seat->pool->calls) == seen || !atomic_exchange(&seat->asleep, false))
-                semaphore_wait(&seat->alarm);
+                semaphore_await(&seat->alarm);
             return;
         }
     }
@@ -106,7 +106,8 @@ static void worker_main(void *argument) {
 static void wake(Pool *pool, size_t threads) {
     atomic_fetch_add(&pool->calls, 1);
     for (size_t i = 1; i < threads; i++)
-        if (atomic_load(&pool->seats[i].asleep) && atomic_exchange(&pool->seats[i].asleep, false))
+        if (atomic_load(&pool->seats[i].asleep) && atomic_exchange(&pool->seats[i].asleep, false) &&
+            pool->process == process_id())
             semaphore_post(&pool->seats[i].alarm);
 }
 

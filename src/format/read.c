@@ -77,12 +77,19 @@ static const void *get_data(FileReader *r, size_t bytes) {
     return data_at(r, (size_t)get_between(r, 0, (int64_t)r->data.count), bytes);
 }
 
+/* What a 64-bit system could hold is no sign of damage. */
+static bool require_room(FileReader *r, const int64_t *shape, int rank) {
+    return SIZE_MAX > UINT32_MAX || shape_elements(shape, rank) <= MAX_ELEMENTS ||
+           check(r, fail(RUSH_UNSUPPORTED, "a tensor of shape %s is past " ELEMENT_LIMIT,
+                         shape_text(shape, rank).text));
+}
+
 static const Quant *get_quant(FileReader *r, const Value *value) {
     Quant quant = {0};
     quant.min = (int32_t)get_between(r, INT32_MIN, INT32_MAX);
     quant.max = (int32_t)get_between(r, INT32_MIN, INT32_MAX);
     for (int axis = 0; axis < value->rank; axis++)
-        quant.block[axis] = get_between(r, 0, MAX_ELEMENTS);
+        quant.block[axis] = get_between(r, 0, MAX_SIZE);
     int64_t count = quant_block_count(quant.block, value->shape, value->rank);
     quant.count = require(r, count >= 0, "blocks lie along an unknown size") ? (size_t)count : 0;
     quant.scales = get_data(r, quant.count * sizeof *quant.scales);
@@ -112,7 +119,8 @@ static void get_value(FileReader *r, Graph *graph) {
     Value like = {.dtype = get_dtype(r)};
     like.rank = (int32_t)get_between(r, 0, MAX_RANK);
     for (int axis = 0; axis < like.rank; axis++)
-        like.shape[axis] = get_between(r, UNKNOWN, MAX_ELEMENTS);
+        like.shape[axis] = get_between(r, UNKNOWN, MAX_SIZE);
+    require_room(r, like.shape, like.rank);
     int64_t flags = get_between(r, 0, VALUE_QUANTIZED | VALUE_CONSTANT);
     if (flags & VALUE_QUANTIZED)
         like.quant = get_quant(r, &like);
@@ -206,7 +214,7 @@ static void get_partitions(FileReader *r, const Graph *graph) {
         Partition partition = {.graph = graph, .backend = get_text(r)};
         partition.first = (size_t)get_between(r, (int64_t)covered, (int64_t)graph->node_count);
         partition.end = (size_t)get_between(r, 0, (int64_t)graph->node_count);
-        partition.cache.count = (size_t)get_between(r, 0, INT64_MAX);
+        partition.cache.count = (size_t)get_between(r, 0, PTRDIFF_MAX);
         partition.cache.data = get_data(r, partition.cache.count);
         require_placed(r, graph, covered, partition.first, false);
         require_placed(r, graph, partition.first, partition.end, true);
@@ -242,7 +250,7 @@ static void get_info(FileReader *r, TensorInfo *info) {
     info->dtype = get_dtype(r);
     info->rank = (int32_t)get_between(r, 0, MAX_RANK);
     for (int axis = 0; axis < info->rank; axis++)
-        info->min_shape[axis] = get_between(r, 0, MAX_ELEMENTS);
+        info->min_shape[axis] = get_between(r, 0, MAX_SIZE);
     for (int axis = 0; axis < info->rank; axis++)
         info->max_shape[axis] = get_between(r, info->min_shape[axis], INT64_MAX);
 }
@@ -282,6 +290,7 @@ static void get_state(FileReader *r, State *state) {
     get_info(r, info);
     require(r, shape_equal(info->min_shape, info->rank, info->max_shape, info->rank),
             "the size of a state is not fixed");
+    require_room(r, info->min_shape, info->rank);
     require(r, shape_elements(info->min_shape, info->rank) <= MAX_ELEMENTS, "a state is too large");
     int64_t form = get_between(r, STATE_PLAIN, STATE_CACHE);
     if (form == STATE_QUANTIZED &&
@@ -295,7 +304,8 @@ static void get_state(FileReader *r, State *state) {
         axes.head = (int)get_between(r, -1, info->rank - 1);
         axes.slot = (int)get_between(r, 0, info->rank - 1);
         axes.width = (int)get_between(r, 0, info->rank - 1);
-        require(r, state_set_cache(state, axes, storage), "a cache is invalid");
+        if (require(r, state_set_cache(state, axes, storage), "a cache is invalid"))
+            require_room(r, (int64_t[]){cache_bytes(&state->cache)}, 1);
     }
     int64_t offset = get_between(r, NO_DATA, (int64_t)r->data.count);
     state->initial = offset == NO_DATA ? NULL : data_at(r, (size_t)offset, state_bytes(state));
@@ -359,6 +369,8 @@ static Status read_header(Bytes image, Header *header) {
     if (header->version == 0 || header->description_bytes > INT64_MAX / 2 ||
         header->data_bytes > INT64_MAX / 2)
         return fail(RUSH_INVALID_FILE, "the file is damaged: its header is invalid");
+    if (header->description_bytes + header->data_bytes > PTRDIFF_MAX)
+        return fail(RUSH_UNSUPPORTED, "the model is too large for a 32-bit system");
     return NULL;
 }
 
@@ -419,7 +431,9 @@ Status format_read(Bytes image, Module *module, Checksums *checksums) {
     if (require(&r, hashes_match(&header, description, checksums->hashes),
                 "its checksum does not match"))
         get_module(&r, module);
-    if (!r.status || rush_status_code(r.status) == RUSH_OUT_OF_MEMORY)
+    rush_code code = rush_status_code(r.status);
+    if (!r.status || code == RUSH_OUT_OF_MEMORY ||
+        (code == RUSH_UNSUPPORTED && SIZE_MAX == UINT32_MAX))
         return r.status;
     Status status =
         fail(RUSH_INVALID_FILE, "the file is damaged: %s", rush_status_message(r.status));

@@ -81,6 +81,6 @@ static inline bool cache_is_valid(const CacheShape *c) {
     bool typed = c->dtype == RUSH_F32 || c->dtype == RUSH_I8 || dtype_is_half(c->dtype);
     return typed && c->rows > 0 && c->rows <= MAX_CACHE_ROWS && c->heads > 0 && c->slots > 0 &&
            c->width > 0 &&
-           shape_elements((int64_t[]){c->rows, c->heads, c->slots, c->width, 16}, 5) <=
-               MAX_ELEMENTS;
+           shape_elements((int64_t[]){c->rows, c->heads, c->slots, c->width}, 4) <=
+               min_int(MAX_SIZE / 16, MAX_ELEMENTS);
 }

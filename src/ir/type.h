@@ -11,7 +11,14 @@ typedef rush_view View;
 
 enum { MAX_RANK = RUSH_MAX_RANK, UNKNOWN = RUSH_UNKNOWN };
 /* No tensor has more elements, so that offsets in bytes cannot overflow. */
-#define MAX_ELEMENTS ((int64_t)1 << 40)
+#define MAX_SIZE ((int64_t)1 << 40) /* of an axis, on any system */
+#if SIZE_MAX > UINT32_MAX
+#define MAX_ELEMENTS MAX_SIZE
+#define ELEMENT_LIMIT "the limit of 2^40 elements"
+#else /* so that the bytes of any tensor fit a size_t, with room for padding */
+#define MAX_ELEMENTS (((int64_t)1 << 28) - 1024)
+#define ELEMENT_LIMIT "a 32-bit system's limit of 2^28 elements"
+#endif
 
 bool dtype_is_float(Dtype dtype); /* f16, bf16, f32, f64 */
 static inline bool dtype_is_half(Dtype dtype) {

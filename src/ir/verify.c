@@ -19,7 +19,7 @@ static Status check_shape(const Value *value) {
         sizes[axis] = value->shape[axis] > 0 ? value->shape[axis] : 1;
     }
     if (shape_elements(sizes, value->rank) > MAX_ELEMENTS)
-        return fail(RUSH_UNSUPPORTED, "a tensor of shape %s is past the limit of 2^40 elements",
+        return fail(RUSH_UNSUPPORTED, "a tensor of shape %s is past " ELEMENT_LIMIT,
                     SHAPE_TEXT(value));
     return NULL;
 }

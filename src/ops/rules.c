@@ -80,7 +80,7 @@ Status read_sizes(const Attr *attr, size_t first, size_t count, int64_t *sizes) 
     for (size_t i = 0; i < count; i++) {
         bool known = attr_known(attr, first + i);
         sizes[i] = known ? attr->ints[first + i] : UNKNOWN;
-        REQUIRE(!known || (sizes[i] >= 0 && sizes[i] <= MAX_ELEMENTS),
+        REQUIRE(!known || (sizes[i] >= 0 && sizes[i] <= MAX_SIZE),
                 "`%s` holds %" PRId64 ", which is not a size", attr->name, sizes[i]);
     }
     return NULL;

@@ -95,11 +95,8 @@ Status program_open_transparent(const rush_program *program, Transparency transp
     return close_if_failed(program_visit(program, reopen, &reopening), copy);
 }
 
-rush_status rush_program_open(const char *path, const rush_load_options *options,
-                              rush_program **program) {
-    *program = NULL;
-    Mapping mapping;
-    TRY(mapping_open(path, &mapping));
+static Status open_mapping(Mapping mapping, const char *path, const rush_load_options *options,
+                           rush_program **program) {
     TRY(create(mapping.bytes, mapping, program));
     Image *image = (*program)->image;
     image->name = arena_format(&(*program)->module.arena, "%s", path);
@@ -107,6 +104,23 @@ rush_status rush_program_open(const char *path, const rush_load_options *options
     if (!image->fault) /* whose message has the name */
         status = status_prefix(status, "%s", path);
     return close_if_failed(mapping_rest(&image->mapping, path, status), program);
+}
+
+rush_status rush_program_open(const char *path, const rush_load_options *options,
+                              rush_program **program) {
+    *program = NULL;
+    Mapping mapping;
+    TRY(mapping_open(path, &mapping));
+    return open_mapping(mapping, path, options, program);
+}
+
+rush_status rush_program_open_descriptor(int descriptor, uint64_t offset, uint64_t length,
+                                         const rush_load_options *options, rush_program **program) {
+    static const char name[] = "the descriptor's file";
+    *program = NULL;
+    Mapping mapping;
+    TRY(mapping_open_part((FilePart){descriptor, offset, length}, name, &mapping));
+    return open_mapping(mapping, name, options, program);
 }
 
 rush_status rush_program_open_memory(const void *bytes, size_t byte_count,

@@ -58,7 +58,7 @@ static Status check_tensor(const Tensor *tensor, const TensorInfo *info) {
         return INVALID("its rank is %d", tensor->rank);
     TRY(check_shape(tensor, info));
     if (ELEMENTS(tensor) > MAX_ELEMENTS)
-        return INVALID("the shape %s is past the limit of 2^40 elements", SHAPE_TEXT(tensor));
+        return INVALID("the shape %s is past " ELEMENT_LIMIT, SHAPE_TEXT(tensor));
     if (!tensor->data && ELEMENTS(tensor))
         return INVALID("it has no data");
     size_t alignment = rush_dtype_size(dtype_part(tensor->dtype));

@@ -38,14 +38,18 @@ int __wrap_sched_getaffinity(pid_t process, size_t bytes, cpu_set_t *set) {
 #define GROUPS "/proc/self/cgroup"
 #define V2 "/sys/fs/cgroup"
 #define V1 "/sys/fs/cgroup/cpu"
+#define CORE(number, capacity) "/sys/devices/system/cpu/cpu" #number "/cpu_capacity", #capacity "\n"
 
 static void the_default_respects_affinity_and_quotas(void **state) {
     (void)state;
     static const struct {
         int threads;
-        const char *files[7];
+        const char *files[13];
     } cases[] = {
         {ALLOWED_CPUS, {NULL}},
+        /* A phone's little cores are left out, and its middling ones are not. */
+        {3, {CORE(1, 280), CORE(3, 280), CORE(5, 280), CORE(7, 498), CORE(9, 855), CORE(11, 1024)}},
+        {6, {CORE(1, 280), CORE(3, 280), CORE(5, 280), CORE(7, 280), CORE(9, 280), CORE(11, 280)}},
         {ALLOWED_CPUS, {GROUPS, "0::/\n", V2 "/cpu.max", "max 100000\n"}},
         {ALLOWED_CPUS, {GROUPS, "0::/\n", V2 "/cpu.max", "900000 100000\n"}},
         {3, {GROUPS, "0::/\n", V2 "/cpu.max", "250000 100000\n"}},

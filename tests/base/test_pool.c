@@ -1,21 +1,21 @@
-#include "base/pool.h"
-
-#include <pthread.h>
-#include <setjmp.h>
-#include <stdatomic.h>
-#include <sys/wait.h>
-#include <time.h>
-#include <unistd.h>
-
-#include <cmocka.h>
+#include "../harness/scratch.h"
 
 enum { THREADS = 5, MOST_TASKS = 70 };
 
-/* The linker puts this in place of the machine's count. */
-int __wrap_allowed_cpus(void);
-int __wrap_allowed_cpus(void) {
+/* In place of the machine's count. */
+#define allowed_cpus pretended_cpus
+#include "base/pool.c" /* NOLINT(bugprone-suspicious-include) */
+int pretended_cpus(void) {
     return THREADS;
 }
+
+#include <setjmp.h>
+#ifndef _WIN32
+#include <sys/wait.h>
+#include <unistd.h>
+#endif
+
+#include <cmocka.h>
 
 typedef struct Tally {
     int runs[MOST_TASKS];
@@ -43,17 +43,38 @@ static void *make_calls(void *pool) {
     return NULL;
 }
 
+static void call_from_a_thread(void *pool) {
+    if (make_calls(pool))
+        abort();
+}
+
 static void callers_share_a_pool(void **pool) {
-    pthread_t other;
-    void *fault;
-    assert_int_equal(pthread_create(&other, NULL, make_calls, *pool), 0);
+    Thread other;
+    assert_null(thread_start(&other, call_from_a_thread, *pool));
     assert_null(make_calls(*pool));
-    pthread_join(other, &fault);
-    assert_null(fault);
+    thread_join(&other);
 }
 
 static void pause_briefly(void) {
-    nanosleep(&(struct timespec){.tv_nsec = 5000000}, NULL);
+    wait_seconds(0.005);
+}
+
+/* The first task that a worker takes lasts until all the others are done. */
+static void dawdle(void *user, size_t index, int thread) {
+    atomic_int *counts = user; /* of the tasks that are done, and that workers took */
+    (void)index;
+    if (thread > 0 && counts[1]++ == 0)
+        while (counts[0] < MOST_TASKS - 1)
+            thread_yield();
+    while (!counts[1])
+        thread_yield();
+    counts[0]++;
+}
+
+static void the_others_take_over_a_slow_threads_share(void **pool) {
+    atomic_int counts[2] = {0, 0};
+    pool_run(*pool, MOST_TASKS, dawdle, counts);
+    assert_int_equal(counts[0], MOST_TASKS);
 }
 
 /* Ends only when every thread holds a task. */
@@ -73,6 +94,11 @@ static void sleeping_workers_wake(void **pool) {
 }
 
 static void a_forked_child_can_use_and_destroy_it(void **pool) {
+#ifdef _WIN32
+    (void)pool;
+    print_message("Windows has no fork\n");
+    skip();
+#else
     pid_t child = fork();
     if (child == 0) {
         bool failed = make_calls(*pool) != NULL;
@@ -82,6 +108,7 @@ static void a_forked_child_can_use_and_destroy_it(void **pool) {
     int status = -1;
     assert_int_equal(waitpid(child, &status, 0), child);
     assert_int_equal(status, 0);
+#endif
 }
 
 static void threads_beyond_the_cpus_are_not_started(void **unused) {
@@ -113,11 +140,11 @@ static int destroy(void **pool) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(callers_share_a_pool),
+        cmocka_unit_test(the_others_take_over_a_slow_threads_share),
         cmocka_unit_test(sleeping_workers_wake),
         cmocka_unit_test(a_forked_child_can_use_and_destroy_it),
         cmocka_unit_test(threads_beyond_the_cpus_are_not_started),
         cmocka_unit_test(a_negative_count_is_refused),
     };
-    alarm(60); /* a lost wake-up would otherwise hang */
     return cmocka_run_group_tests(tests, create, destroy);
 }

@@ -1,4 +1,5 @@
 /* The contract of rushlight.h, on the demo's classifier of digits. */
+#include "../harness/scratch.h"
 #include "rushlight.h"
 
 #include <setjmp.h>
@@ -195,8 +196,7 @@ static void a_clone_outlives_its_source(void **state) {
 
 static void a_saved_program_opens_again(void **state) {
     Fixture *fixture = *state;
-    char path[] = "/tmp/rushlight-XXXXXX";
-    assert_int_equal(close(mkstemp(path)), 0);
+    const char *path = scratch_path("saved.rush");
     rush_program *program = NULL;
     assert_ok(rush_program_save(fixture->program, path));
     assert_ok(rush_program_open(path, NULL, &program));
@@ -207,11 +207,43 @@ static void a_saved_program_opens_again(void **state) {
     assert_fails(rush_compile(IMAGES, NULL, &program), RUSH_INVALID_FILE, "digits.npy");
 }
 
+/* The file has other bytes on either side, as an APK has. Those within the length are ignored too,
+ * and make it large enough to be mapped. */
+static void a_program_opens_from_any_part_of_a_file(void **state) {
+    enum { PADDED = 2 << 20 };
+    Fixture *fixture = *state;
+    size_t count = 0;
+    const void *bytes = rush_program_bytes(fixture->program, &count);
+    const size_t offsets[] = {0, 4, 64, 70001, 70016};
+    for (size_t i = 0; i < sizeof offsets / sizeof *offsets; i++) {
+        FILE *file = fopen(scratch_path("bundle"), "w+b");
+        assert_int_equal(fseek(file, (long)offsets[i], SEEK_SET), 0);
+        assert_int_equal(fwrite(bytes, 1, count, file), count);
+        assert_int_equal(fseek(file, PADDED, SEEK_CUR) || fputc(1, file) != 1 || fclose(file), 0);
+        file = fopen(scratch_path("bundle"), "rb");
+        int descriptor = fileno(file);
+        const size_t lengths[] = {count, PADDED, 0};
+        rush_program *programs[3], *none;
+        for (size_t j = 0; j < 3; j++)
+            assert_ok(rush_program_open_descriptor(descriptor, offsets[i], lengths[j], NULL,
+                                                   &programs[j]));
+        assert_fails(rush_program_open_descriptor(descriptor, offsets[i], count - 1, NULL, &none),
+                     RUSH_INVALID_FILE, "cut short");
+        assert_fails(rush_program_open_descriptor(descriptor, offsets[i], UINT64_MAX, NULL, &none),
+                     RUSH_INVALID_ARGUMENT, "and so not");
+        assert_int_equal(lseek(descriptor, 0, SEEK_CUR), 0);
+        assert_int_equal(fclose(file), 0);
+        assert_fails(rush_program_open_descriptor(descriptor + 100, 0, 0, NULL, &none), RUSH_SYSTEM,
+                     "descriptor");
+        for (size_t j = 0; j < 3; j++)
+            assert_works_and_close(fixture, programs[j]);
+    }
+}
+
 /* Bytes past a file's end are ignored, and make this one large enough to be mapped. */
 static void a_programs_bytes_outlast_its_file(void **state) {
     Fixture *fixture = *state;
-    char path[] = "/tmp/rushlight-XXXXXX";
-    assert_int_equal(close(mkstemp(path)), 0);
+    const char *path = scratch_path("large.rush");
     rush_program *early = NULL, *late = NULL;
     assert_ok(rush_program_save(fixture->program, path));
     assert_int_equal(truncate(path, 2 << 20), 0);
@@ -219,10 +251,15 @@ static void a_programs_bytes_outlast_its_file(void **state) {
     assert_ok(rush_program_open(path, NULL, &late));
     size_t count = 0;
     const void *bytes = rush_program_bytes(early, &count);
+#ifdef _WIN32 /* which lets nobody write to it */
+    assert_int_not_equal(truncate(path, 0), 0);
+    assert_non_null(rush_program_bytes(late, &count));
+#else
     assert_int_equal(truncate(path, 0), 0);
     assert_int_equal(unlink(path), 0);
     assert_null(rush_program_bytes(late, &count));
     assert_int_equal(count, 0);
+#endif
     const void *expected = rush_program_bytes(fixture->program, &count);
     assert_true(memcmp(bytes, expected, count) == 0);
     rush_program_close(early);
@@ -288,6 +325,7 @@ int main(void) {
         cmocka_unit_test(a_cancel_between_runs_is_forgotten),
         cmocka_unit_test(a_clone_outlives_its_source),
         cmocka_unit_test(a_saved_program_opens_again),
+        cmocka_unit_test(a_program_opens_from_any_part_of_a_file),
         cmocka_unit_test(a_programs_bytes_outlast_its_file),
         cmocka_unit_test(memory_opens_at_any_alignment_but_not_cut_short),
         cmocka_unit_test(compiling_twice_gives_the_same_bytes),

@@ -5,13 +5,14 @@
 #include <setjmp.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #undef fail
 #include <cmocka.h>
 
 #if POISONING
+
+#include <sys/wait.h>
+#include <unistd.h>
 
 /* The write is made by a child, whose report comes back through a pipe. */
 static void assert_caught(const void *address) {

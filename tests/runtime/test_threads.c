@@ -1,13 +1,11 @@
 /* Many contexts share one program. */
+#include "../harness/scratch.h"
 #include "runtime/runtime.h"
 
-#include <malloc.h>
-#include <pthread.h>
 #include <setjmp.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -21,7 +19,7 @@ enum { CALLS = 100000 };
 typedef struct Shared {
     rush_program *program;
     rush_pool *pool;
-    pthread_barrier_t stage;
+    atomic_int arrivals;
     uint8_t pixels[IMAGES][8][8];
     float first[IMAGES][IMAGES]; /* the confidences, by batch size less one */
 } Shared;
@@ -29,7 +27,7 @@ typedef struct Shared {
 typedef struct Caller {
     Shared *shared;
     rush_context_options options;
-    pthread_t thread;
+    Thread thread;
     int wrong;
 } Caller;
 
@@ -52,8 +50,15 @@ static void call_in_turn(Caller *caller, rush_context *context, int count) {
     }
 }
 
+/* A barrier for the callers and the test. */
+static void meet(Shared *shared) {
+    int everyone = (shared->arrivals++ / (CALLERS + 1) + 1) * (CALLERS + 1);
+    while (shared->arrivals < everyone)
+        thread_yield();
+}
+
 /* The test looks at the heap while every caller stands between two barriers. */
-static void *work(void *user) {
+static void work(void *user) {
     Caller *caller = user;
     rush_context *context = NULL;
     Status status = rush_context_create(caller->shared->program, &caller->options, &context);
@@ -61,19 +66,22 @@ static void *work(void *user) {
     for (int stage = 0; stage < 2; stage++) {
         if (!status)
             call_in_turn(caller, context, stage ? CALLS / CALLERS : IMAGES);
-        pthread_barrier_wait(&caller->shared->stage);
-        pthread_barrier_wait(&caller->shared->stage);
+        meet(caller->shared);
+        meet(caller->shared);
     }
     rush_status_free(status);
     rush_context_destroy(context);
-    return NULL;
 }
 
+/* A request that the limit refuses says how much is in use. */
 static size_t heap_at_rest(Shared *shared) {
-    pthread_barrier_wait(&shared->stage);
-    struct mallinfo2 heap = mallinfo2();
-    pthread_barrier_wait(&shared->stage);
-    return heap.uordblks + heap.hblkhd;
+    meet(shared);
+    rush_limit_memory(1);
+    assert_null(memory_allocate(1));
+    size_t bytes = memory_shortfall().needed;
+    rush_limit_memory(0);
+    meet(shared);
+    return bytes;
 }
 
 static void callers_get_identical_results_in_flat_memory(void **state) {
@@ -91,17 +99,16 @@ static void callers_get_identical_results_in_flat_memory(void **state) {
 
     /* One works alone, one has a pool of its own, and two share one. */
     Caller callers[CALLERS];
-    pthread_barrier_init(&shared.stage, NULL, CALLERS + 1);
     for (int i = 0; i < CALLERS; i++) {
         rush_context_options options = {sizeof options, i < 2 ? i + 1 : 0,
                                         i < 2 ? NULL : shared.pool};
         callers[i] = (Caller){&shared, .options = options};
-        assert_int_equal(pthread_create(&callers[i].thread, NULL, work, &callers[i]), 0);
+        assert_null(thread_start(&callers[i].thread, work, &callers[i]));
     }
     size_t warm = heap_at_rest(&shared);
     assert_int_equal(heap_at_rest(&shared), warm);
     for (int i = 0; i < CALLERS; i++) {
-        pthread_join(callers[i].thread, NULL);
+        thread_join(&callers[i].thread);
         assert_int_equal(callers[i].wrong, 0);
     }
     rush_pool_destroy(shared.pool);
@@ -110,7 +117,7 @@ static void callers_get_identical_results_in_flat_memory(void **state) {
 
 typedef struct Counter {
     rush_context *context;
-    pthread_t thread;
+    Thread thread;
     atomic_bool done;
     int wrong;
 } Counter;
@@ -119,7 +126,7 @@ enum { COUNTS = 100, WIDTH = 4, CACHE_ROWS = 6, MOST_OUTPUTS = 16 };
 
 /* Each run of the golden model adds 1 to the first row of its cache. One that is cancelled either
  * leaves the state alone or asks for a reset, so after it the count starts again. */
-static void *count_runs(void *user) {
+static void count_runs(void *user) {
     Counter *counter = user;
     float x[WIDTH] = {1, 2, 3, 4}, cache[CACHE_ROWS][WIDTH];
     int64_t row = 1;
@@ -143,7 +150,6 @@ static void *count_runs(void *user) {
         rush_status_free(status);
     }
     counter->done = true;
-    return NULL;
 }
 
 static void each_context_has_its_own_state_and_is_cancelled_alone(void **state) {
@@ -156,14 +162,14 @@ static void each_context_has_its_own_state_and_is_cancelled_alone(void **state) 
     Counter counters[CALLERS] = {0};
     for (Counter *c = counters; c < counters + CALLERS; c++) {
         assert_null(rush_context_create(program, &options, &c->context));
-        assert_int_equal(pthread_create(&c->thread, NULL, count_runs, c), 0);
+        assert_null(thread_start(&c->thread, count_runs, c));
     }
     for (int i = 0; i < COUNTS && !counters[0].done; i++) {
         rush_context_cancel(counters[0].context);
-        usleep(100);
+        wait_seconds(1e-4);
     }
     for (Counter *c = counters; c < counters + CALLERS; c++) {
-        pthread_join(c->thread, NULL);
+        thread_join(&c->thread);
         assert_int_equal(c->wrong, 0);
         rush_tensor cache = {.size = sizeof cache};
         assert_null(rush_state_read(c->context, "cache", &cache));

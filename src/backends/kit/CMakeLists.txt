@@ -1,7 +1,7 @@
 # The host's own sources, less those that bridge.c stands in for and those that only a host needs.
 set(src ${PROJECT_SOURCE_DIR}/src)
-file(GLOB system CONFIGURE_DEPENDS ${src}/base/os/linux/*.c)
-list(FILTER system EXCLUDE REGEX "(bus_errors|mapping)\\.c$")
+set(system ${system_sources})
+list(FILTER system EXCLUDE REGEX "/(bus_errors|contents|isa|mapping|unchanging)\\.c$")
 add_library(rushlight-kit STATIC bridge.c tools.c values.c ${system} ${src}/base/memory.c
   ${src}/base/status.c ${src}/base/text.c ${src}/ir/type.c ${src}/ir/window.c)
 add_library(rushlight::kit ALIAS rushlight-kit)
@@ -9,9 +9,11 @@ set(headers ${CMAKE_INSTALL_INCLUDEDIR}/rushlight-kit)
 target_include_directories(rushlight-kit PUBLIC
   "$<BUILD_INTERFACE:${src};${PROJECT_SOURCE_DIR}/include>"
   "$<INSTALL_INTERFACE:${headers};${CMAKE_INSTALL_INCLUDEDIR}>")
-target_link_libraries(rushlight-kit PUBLIC m -pthread ${CMAKE_DL_LIBS})
+target_link_libraries(rushlight-kit PUBLIC ${system_libraries})
 # A plug-in exports none of the kit, so that it never binds to another release's copy.
-target_link_options(rushlight-kit INTERFACE LINKER:--exclude-libs,librushlight-kit.a)
+if(link_privately)
+  target_link_options(rushlight-kit INTERFACE LINKER:--exclude-libs,librushlight-kit.a)
+endif()
 set_target_properties(rushlight-kit PROPERTIES EXPORT_NAME kit)
 install(TARGETS rushlight-kit EXPORT rushlight COMPONENT libraries)
 foreach(header backends/kit/kit backends/kit/tools ir/type ir/window
@@ -36,9 +38,9 @@ function(rush_plugin name component)
 
   add_library(rushlight-${name} MODULE)
   target_link_libraries(rushlight-${name} PRIVATE rush_${id})
-  target_link_options(rushlight-${name} PRIVATE LINKER:--no-undefined LINKER:--exclude-libs,ALL)
-  install(TARGETS rushlight-${name} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}
-    COMPONENT ${component})
+  target_link_options(rushlight-${name} PRIVATE ${link_completely} ${link_privately})
+  install(TARGETS rushlight-${name} COMPONENT ${component}
+    DESTINATION $<IF:$<BOOL:${WIN32}>,${CMAKE_INSTALL_BINDIR},${CMAKE_INSTALL_LIBDIR}>)
 
   add_custom_command(OUTPUT linked.o DEPENDS rush_${id} $<TARGET_OBJECTS:rush_${id}> rushlight-kit
     COMMAND ${CMAKE_LINKER} -r -o linked.o $<TARGET_OBJECTS:rush_${id}> $<TARGET_FILE:rushlight-kit>
@@ -47,5 +49,5 @@ function(rush_plugin name component)
     COMMAND_EXPAND_LISTS)
   add_library(rush_linked_${id} STATIC EXCLUDE_FROM_ALL linked.o)
   set_target_properties(rush_linked_${id} PROPERTIES LINKER_LANGUAGE C)
-  target_link_libraries(rush_linked_${id} INTERFACE ${ARGN} m -pthread ${CMAKE_DL_LIBS})
+  target_link_libraries(rush_linked_${id} INTERFACE ${ARGN} ${system_libraries})
 endfunction()

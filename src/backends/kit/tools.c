@@ -4,7 +4,7 @@
 #include "base/os/file.h"
 #include "base/os/library.h"
 
-#include <stdlib.h>
+#include <stdio.h>
 
 static bool path_print(Path *path, const char *format, ...) PRINTF(2);
 static bool path_print(Path *path, const char *format, ...) {
@@ -63,26 +63,36 @@ static Status ask_python(const char *python, const char *name, Package *package,
     return status;
 }
 
-/* A wheel puts the plug-in under the lib/python3.N/site-packages of its environment. */
+/* A wheel puts the plug-in under the site-packages of its environment. */
 static bool python_beside_plugin(Path *python) {
     const char *plugin = library_path_of(&host);
     const char *site = plugin ? strstr(plugin, "/site-packages/") : NULL;
-    return site && path_print(python, "%.*s/../../bin/python3", (int)(site - plugin), plugin);
+    return site && path_print(python, "%.*s/site-packages/" PYTHON_FROM_PACKAGES,
+                              (int)(site - plugin), plugin);
 }
 
-Status package_find(const char *name, const char *requirement, Package *package) {
-    const char *chosen = getenv("RUSHLIGHT_PYTHON");
-    bool is_chosen = chosen && *chosen, found = false;
+static Status find_with(const char *chosen, const char *name, const char *requirement,
+                        Package *package) {
+    const char *python = chosen ? chosen : PYTHON_COMMAND;
+    bool found = false;
     Path beside;
-    if (!is_chosen && python_beside_plugin(&beside))
+    if (!chosen && python_beside_plugin(&beside))
         TRY(ask_python(beside.text, name, package, &found));
     if (!found)
-        TRY(ask_python(is_chosen ? chosen : "python3", name, package, &found));
+        TRY(ask_python(python, name, package, &found));
     if (found)
         return NULL;
     return fail(RUSH_UNSUPPORTED,
                 "%s cannot be run, or does not have the package `%s`\n"
                 "help: pip install '%s', or set RUSHLIGHT_PYTHON to a Python "
                 "that has it",
-                is_chosen ? chosen : "python3", name, requirement);
+                python, name, requirement);
+}
+
+Status package_find(const char *name, const char *requirement, Package *package) {
+    Arena arena = {0};
+    Status status =
+        find_with(environment_get(&arena, "RUSHLIGHT_PYTHON"), name, requirement, package);
+    arena_release(&arena);
+    return status;
 }

@@ -4,8 +4,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* The CPUs of this thread's affinity mask; the same within the quota of its cgroup. At least 1. */
+/* The CPUs that this thread may run on. At least 1. */
 int allowed_cpus(void);
+/* Those worth a thread: within the process's quota, and not the slow cores of a phone or a Mac. */
 int usable_cpus(void);
 /* Of one core's data cache at level 1 or 2; `usual` if the system does not say. */
 size_t cpu_cache_bytes(int level, size_t usual);

@@ -10,9 +10,11 @@ typedef void (*LibraryFunction)(void);
 Status library_open(const char *path, Library **library);
 /* The same, and drops what the library prints to standard output as it loads. */
 Status library_open_quietly(const char *path, Library **library);
-/* Searches for libNAME.so where the system does, and beside the library that this code is in. */
+/* Searches for libNAME.so, or .dll, where the system does, and beside the library that this code is
+ * in. */
 Status library_find(const char *name, Library **library);
 /* To be cast to its type. NULL if there is none. */
 LibraryFunction library_function(Library *library, const char *name);
-/* Of the library or program that holds a static object; NULL if that is unknown. */
+/* Of the library or program that holds a static object; NULL if that is unknown. It has forward
+ * slashes, and lasts until this thread's next call. */
 const char *library_path_of(const void *address);

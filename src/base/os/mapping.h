@@ -24,13 +24,21 @@ typedef struct Visit {
 typedef struct Mapping {
     Bytes bytes;           /* aligned to MEMORY_ALIGNMENT */
     struct Region *region; /* NULL for a copy, which needs no visits */
-    int file;
+    intptr_t file;
     Visit first;
     bool resting;
 } Mapping;
 
 /* Begins the first visit. Start from {0}, which may be closed too. */
 Status mapping_open(const char *path, Mapping *mapping);
+/* A part of an open file. A `length` of 0 is all that follows the offset. */
+typedef struct FilePart {
+    int descriptor;
+    uint64_t offset, length;
+} FilePart;
+
+/* Likewise, and leaves the descriptor as it was. Only an aligned part can be mapped. */
+Status mapping_open_part(FilePart part, const char *name, Mapping *mapping);
 /* Ends it, and gives `status`; or in its place, a failure if the file has changed. */
 Status mapping_close(Mapping *mapping, const char *path, Status status);
 /* Ends it, and keeps the mapping for later visits, which may overlap. */
@@ -38,6 +46,11 @@ Status mapping_rest(Mapping *mapping, const char *path, Status status);
 
 /* An empty arena that may give the mapping's pages back; see arena_page_out. */
 Arena mapping_arena(const Mapping *mapping);
+
+/* What each system's are made of. The first gives the length of a part that lies in the file. */
+Status file_part_measure(FilePart part, uint64_t file_bytes, const char *name, size_t *bytes);
+Status bytes_enlarge(Bytes *bytes, size_t capacity);
+enum { FEWEST_MAPPED_BYTES = 1 << 20, FIRST_STREAM_BYTES = 1 << 16 };
 
 /* The rest are for a mapping that has a region. */
 

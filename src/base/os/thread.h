@@ -35,8 +35,8 @@ typedef struct Semaphore {
     uint64_t opaque[4];
 } Semaphore;
 
-/* Its count starts at 0. */
+/* Its count starts at 0. A fork may not use it. */
 void semaphore_open(Semaphore *semaphore);
 void semaphore_close(Semaphore *semaphore);
 void semaphore_post(Semaphore *semaphore);
-void semaphore_wait(Semaphore *semaphore);
+void semaphore_await(Semaphore *semaphore);

@@ -5,8 +5,6 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -119,6 +117,11 @@ static void a_fusion_that_declines_gives_its_nodes_back(void **state) {
     assert_true(run_chain(fusions, 2, 1) == 20);
 }
 
+#if POISONING
+
+#include <sys/wait.h>
+#include <unistd.h>
+
 static bool is_caught(Target target, int64_t offset, int threads) {
     pid_t child = fork();
     if (child == 0) {
@@ -136,10 +139,6 @@ static bool is_caught(Target target, int64_t offset, int threads) {
 
 static void the_sanitizer_sees_an_overrun_of_one_byte(void **state) {
     (void)state;
-    if (!POISONING) {
-        print_message("needs a build with RUSH_SANITIZE\n");
-        skip();
-    }
     const int64_t sizes[] = {[INPUT] = TENSOR_BYTES,
                              [INPUT_WITH_SLACK] = TENSOR_BYTES + SLACK_BYTES,
                              [OUTPUT] = TENSOR_BYTES,
@@ -152,6 +151,16 @@ static void the_sanitizer_sees_an_overrun_of_one_byte(void **state) {
             assert_true(is_caught(target, sizes[target], threads));
         }
 }
+
+#else
+
+static void the_sanitizer_sees_an_overrun_of_one_byte(void **state) {
+    (void)state;
+    print_message("needs a build with RUSH_SANITIZE\n");
+    skip();
+}
+
+#endif
 
 int main(void) {
     const struct CMUnitTest tests[] = {

@@ -12,7 +12,8 @@
 #include <math.h>
 #include <string.h>
 
-#ifdef __SANITIZE_ADDRESS__ /* which takes minutes over a kernel that is spelled out */
+/* The sanitizer takes minutes over a kernel that is spelled out. */
+#if defined __SANITIZE_ADDRESS__ || defined RUSH_COMPILE_QUICKLY
 #define INLINE static inline
 #define UNROLL
 #else
@@ -22,7 +23,8 @@
 #endif
 
 /* A set also defines the KERNELS_ macro of the one whose vectors it uses. Every AArch64 processor
- * has NEON, so there even the scalar kernels use it. */
+ * has NEON, so there even the scalar kernels use it. A WebAssembly module has one set, in the place
+ * of the scalar one. */
 #if defined KERNELS_AVX512
 #include <immintrin.h>
 #define LANES 16
@@ -31,6 +33,9 @@
 #define LANES 8
 #elif defined __aarch64__
 #include <arm_neon.h>
+#define LANES 4
+#elif defined __wasm__
+#include <wasm_simd128.h>
 #define LANES 4
 #else
 #define LANES 4
@@ -117,6 +122,8 @@ INLINE Vec vec_abs(Vec x) {
 #include "backends/cpu/kernels/avx2/vec.h"
 #elif defined __aarch64__
 #include "backends/cpu/kernels/neon/vec.h"
+#elif defined __wasm__
+#include "backends/cpu/kernels/web/vec.h"
 #else
 #include "backends/cpu/kernels/scalar/vec.h"
 #endif
@@ -126,6 +133,8 @@ INLINE Vec vec_abs(Vec x) {
 #define VEC_PIN(x) __asm__ volatile("" : "+w"(x))
 #elif defined __x86_64__ && (LANES < 16 || defined __AVX512F__)
 #define VEC_PIN(x) __asm__ volatile("" : "+v"(x))
+#elif defined __wasm__
+#define VEC_PIN(x) __asm__ volatile("" : "+r"(x))
 #else
 #define VEC_PIN(x) __asm__ volatile("" : "+m"(x))
 #endif
@@ -147,6 +156,8 @@ INLINE uint32_t vec_bits(VecInt mask) {
     return _mm512_movepi32_mask((__m512i)mask);
 #elif defined KERNELS_AVX2
     return _mm256_movemask_ps((Vec)mask);
+#elif defined __wasm__
+    return wasm_i32x4_bitmask(mask);
 #else
     uint32_t bits = 0;
     UNROLL for (int i = 0; i < LANES; i++) bits |= mask[i] & 1U << i;
@@ -162,6 +173,8 @@ INLINE Vec vec_pick(Vec x, VecInt lanes) {
     return _mm256_permutevar_ps(x, (__m256i)lanes);
 #elif defined __aarch64__
     return (Vec)vqtbl1q_u8((uint8x16_t)x, (uint8x16_t)(lanes * 0x04040404 + 0x03020100));
+#elif defined __wasm__
+    return (Vec)wasm_i8x16_swizzle((v128_t)x, lanes * 0x04040404 + 0x03020100);
 #else
     return (Vec){x[lanes[0]], x[lanes[1]], x[lanes[2]], x[lanes[3]]};
 #endif

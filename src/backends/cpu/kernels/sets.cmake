@@ -3,21 +3,42 @@
 set(portable *.c elementwise/*.c float/*.c int8/*.c select/*.c image/*.c complex/*.c reduce/*.c
   doubles/*.c attention/*.c narrow/*.c)
 
+# Each driver of clang spells a processor in its own way, but all pass -Xclang on.
+if(CMAKE_C_COMPILER_ID MATCHES Clang)
+  set(tune "SHELL:-Xclang -tune-cpu -Xclang ")
+else()
+  set(tune -mtune=)
+endif()
+
+function(arm_options result)
+  list(TRANSFORM ARGN PREPEND +)
+  if(CMAKE_C_COMPILER_ID MATCHES Clang)
+    list(TRANSFORM ARGN PREPEND "SHELL:-Xclang -target-feature -Xclang ")
+    set(${result} ${ARGN} PARENT_SCOPE)
+  else()
+    string(JOIN "" features ${ARGN})
+    set(${result} ${scalar_options} -march=armv8.2-a${features} PARENT_SCOPE)
+  endif()
+endfunction()
+
 set(scalar_files ${portable})
 set(scalar_omits attention/words.c)
 
+set(web_files ${portable})
+set(web_omits ${scalar_omits} float/strassen.c)
+
 set(avx2_files ${portable})
 # The generic tuning splits each unaligned 256-bit access in two.
-set(avx2_options -mavx2 -mfma -mf16c -mbmi -mtune=haswell)
+set(avx2_options -mavx2 -mfma -mf16c -mbmi ${tune}haswell)
 
-set(avxvnni_files dot/*.c narrow/blocks.c narrow/rotated.c plain_product.c peak.c)
+set(avxvnni_files dot/*.c narrow/blocks.c narrow/rotated_matmul.c plain_product.c peak.c)
 set(avxvnni_vectors KERNELS_AVX2)
 set(avxvnni_options ${avx2_options} -mavxvnni)
 
 set(avx512_files ${portable} dot/*.c)
 set(avx512_omits narrow/fitting.c copy.c attention/decoding.c float/strassen.c int8/winograd.c)
 set(avx512_options -mfma -mf16c -mbmi -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
-  -mtune=icelake-server -mprefer-vector-width=512)
+  ${tune}icelake-server -mprefer-vector-width=512)
 
 set(amx_files peak.c)
 set(amx_vectors KERNELS_AVX512)
@@ -26,16 +47,17 @@ set(amx_options ${avx512_options} -mavx512bf16 -mamx-tile -mamx-int8 -mamx-bf16)
 set(neon_files dot/*.c peak.c)
 set(neon_options ${scalar_options})
 
-set(dotprod_files dot/*.c narrow/blocks.c narrow/rotated.c plain_product.c peak.c)
-set(dotprod_options ${scalar_options} -march=armv8.2-a+dotprod)
+set(dotprod_files dot/*.c narrow/blocks.c narrow/rotated_matmul.c plain_product.c peak.c)
+arm_options(dotprod_options dotprod)
 
-set(i8mm_files peak.c)
-set(i8mm_options ${scalar_options} -march=armv8.2-a+dotprod+i8mm)
+set(i8mm_files narrow/rotated_matmul.c peak.c)
+arm_options(i8mm_options dotprod i8mm)
 
 # An object library of one set's kernels, to which the caller adds options.
-function(rush_kernels target isa)
-  set(files ${${isa}_files} ${isa}/*.c)
-  set(omitted ${${isa}_omits})
+function(rush_kernels target set)
+  set(files ${${set}_files} ${set}/*.c)
+  set(omitted ${${set}_omits})
+  string(REPLACE web scalar isa ${set})
   list(TRANSFORM files PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
   list(TRANSFORM omitted PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
   file(GLOB files CONFIGURE_DEPENDS ${files})
@@ -78,7 +100,7 @@ function(rush_link_kernels target)
     endif()
     string(APPEND code "const void *const ${name}_tables[ISA_COUNT] = {${${name}_entries}};\n")
   endforeach()
-  file(CONFIGURE OUTPUT kernel_tables.c CONTENT "${code}")
+  file(CONFIGURE OUTPUT ${target}_tables.c CONTENT "${code}")
   list(TRANSFORM ARGN REPLACE "(.+)" "$<TARGET_OBJECTS:\\1>" OUTPUT_VARIABLE objects)
-  target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/kernel_tables.c ${objects})
+  target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${target}_tables.c ${objects})
 endfunction()

@@ -29,7 +29,7 @@ PoolShape plan_pool_shape(Planner *p, const Node *node, const Strided *in, int64
     *area = 1;
     for (int axis = 0; axis < SPATIAL; axis++) {
         int64_t size = window.sizes[axis], outputs = window.steps[axis];
-        PoolSpan *spans = plan_allocate(p, (size_t)outputs * sizeof *spans);
+        PoolSpan *spans = plan_allocate(p, (uint64_t)outputs * sizeof *spans);
         if (!spans)
             return shape;
         for (int64_t i = 0; i < outputs; i++)

@@ -15,13 +15,13 @@ static Ref note_access(Planner *p, Ref at, bool slack) {
     return at;
 }
 
-static Ref scratch_buffer(Planner *p, size_t bytes) {
+static Ref scratch_buffer(Planner *p, uint64_t bytes) {
     size_t now = p->plan->group_count;
-    rush_buffer scratch = {.bytes = bytes + SLACK_BYTES, .first = now, .last = now};
+    rush_buffer scratch = {.bytes = request_of(bytes + SLACK_BYTES), .first = now, .last = now};
     return add_buffer(p, (PlannedBuffer){.kind = BUFFER_SCRATCH, .scratch = scratch});
 }
 
-Ref plan_buffer(Planner *p, size_t bytes) {
+Ref plan_buffer(Planner *p, uint64_t bytes) {
     return note_access(p, scratch_buffer(p, bytes), true);
 }
 

@@ -36,7 +36,7 @@ typedef struct Step {
     void (*task)(const void *args, const Worker *w);
     int64_t units, cycles;
     size_t tasks; /* in place of `cycles`. With no units there are no tasks, whatever this says */
-    size_t scratch_bytes;
+    uint64_t scratch_bytes;
     /* Optional. Runs first, on one thread, without `scratch`; its failure is the node's. */
     Status (*check)(const void *args, const Worker *w);
 } Step;
@@ -55,7 +55,7 @@ int plan_threads(const Planner *p);
 size_t plan_tasks(const Planner *p, int64_t units, int64_t cycles);
 
 /* Zeroed memory that lasts as long as the plan. NULL, after failing the plan, if there is none. */
-void *plan_allocate(Planner *p, size_t bytes);
+void *plan_allocate(Planner *p, uint64_t bytes);
 /* A task that rounds a NaN to an integer sets this, and the run fails when its step ends. */
 bool *plan_nan_flag(const Planner *p);
 void plan_fail(Planner *p, Status status);
@@ -88,7 +88,7 @@ Strided plan_overwrite(Planner *p, const Node *node);
 void plan_may_share(Planner *p, Ref output, Ref input);
 /* Uncleared memory, aligned to 64 and followed by slack. It lasts through this lowering's steps, or
  * as long as a value that is defined in it. */
-Ref plan_buffer(Planner *p, size_t bytes);
+Ref plan_buffer(Planner *p, uint64_t bytes);
 /* Read-only memory that outlives the plan. */
 Ref plan_constant(Planner *p, const void *data);
 /* In place of plan_output: the value will be here, as within a padded plan_buffer. */

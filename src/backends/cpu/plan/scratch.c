@@ -97,6 +97,7 @@ Status planner_place_buffers(Planner *p) {
             buffer->scratch = buffer->over ? plan->buffers[buffer->over].scratch : *requests++;
     }
     plan->thread_bytes += GAP_BYTES;
-    plan->scratch_bytes = plan->buffer_bytes + (size_t)p->threads * plan->thread_bytes;
+    plan->scratch_bytes =
+        request_of(plan->buffer_bytes + (uint64_t)p->threads * plan->thread_bytes);
     return NULL;
 }

@@ -32,8 +32,8 @@ void plan_fail(Planner *p, Status status) {
     p->status = status_first(p->status, status);
 }
 
-void *plan_allocate(Planner *p, size_t bytes) {
-    void *memory = arena_array(&p->plan->arena, 1, bytes);
+void *plan_allocate(Planner *p, uint64_t bytes) {
+    void *memory = arena_array(&p->plan->arena, bytes, 1);
     allocated(p, memory != NULL);
     return memory;
 }
@@ -52,7 +52,7 @@ void plan_step(Planner *p, Step step, const void *args, size_t args_bytes) {
     PlannedStep planned = {step, arena_copy(arena, args, args_bytes), p->overwriting,
                            p->joined_name != NULL};
     allocated(p, planned.args && ARENA_PUSH(arena, p->group.steps, p->group.step_count, planned));
-    size_t bytes = align_up(step.scratch_bytes, MEMORY_ALIGNMENT);
+    size_t bytes = align_up(request_of(step.scratch_bytes), MEMORY_ALIGNMENT);
     if (bytes > p->plan->thread_bytes)
         p->plan->thread_bytes = bytes;
 }

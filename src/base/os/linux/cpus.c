@@ -52,8 +52,33 @@ int allowed_cpus(void) {
     return sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : CPU_SETSIZE;
 }
 
+/* Of the allowed CPUs, those that have over two fifths of the fastest one's capacity. 0 if the
+ * system does not rate them. */
+static int count_fast_cpus(void) {
+    cpu_set_t set;
+    long capacities[CPU_SETSIZE], most = 0;
+    int count = 0, fast = 0;
+    if (sched_getaffinity(0, sizeof set, &set) != 0)
+        return 0;
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (!CPU_ISSET(cpu, &set))
+            continue;
+        char path[64], text[PATH_MAX];
+        snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%d/cpu_capacity", cpu);
+        read_after(path, "", text);
+        long capacity = capacities[count++] = strtol(text, NULL, 10);
+        if (capacity <= 0)
+            return 0;
+        most = capacity > most ? capacity : most;
+    }
+    for (int i = 0; i < count; i++)
+        fast += 5 * capacities[i] > 2 * most;
+    return fast;
+}
+
 int usable_cpus(void) {
-    long cpus = allowed_cpus();
+    int fast = count_fast_cpus();
+    long cpus = fast ? fast : allowed_cpus();
     /* A quota on any group above ours binds too. A container sees its own group as the root. */
     for (size_t i = 0; i < sizeof hierarchies / sizeof *hierarchies; i++) {
         char group[PATH_MAX];
@@ -81,12 +106,15 @@ bool cpu_request_tiles(void) {
 
 #elif defined __aarch64__
 
+/* As the kernel numbers them, which older C libraries do not know. */
+enum { CAPABILITY_DOTPROD = 1 << 20, SECOND_CAPABILITY_I8MM = 1 << 13 };
+
 bool cpu_has_dotprod(void) {
-    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+    return getauxval(AT_HWCAP) & CAPABILITY_DOTPROD;
 }
 
 bool cpu_has_i8mm(void) {
-    return getauxval(AT_HWCAP2) & HWCAP2_I8MM;
+    return getauxval(AT_HWCAP2) & SECOND_CAPABILITY_I8MM;
 }
 
 #endif

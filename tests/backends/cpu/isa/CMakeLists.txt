@@ -2,7 +2,7 @@ if(NOT CMAKE_CROSSCOMPILING AND NOT avx2 IN_LIST RUSH_ISAS)
   return() # the wider sets are emulated on AVX2
 endif()
 
-# The runner that tests/harness/emulated.py talks to. A cross build gives the one for qemu-aarch64.
+# The runner that tests/harness/emulated.py talks to. A cross build gives the one for QEMU or Wine.
 add_executable(isa_runner EXCLUDE_FROM_ALL runner.c)
 if(CMAKE_CROSSCOMPILING)
   target_link_libraries(isa_runner PRIVATE rush_runtime)
@@ -23,5 +23,5 @@ rush_link_kernels(isa_runner
 target_sources(isa_runner PRIVATE amx_model.c any_isa.c)
 target_include_directories(isa_runner PRIVATE
   ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(isa_runner PRIVATE $<TARGET_FILE:rush_runtime> m Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(isa_runner PRIVATE $<TARGET_FILE:rush_runtime> ${system_libraries})
 add_dependencies(isa_runner rush_runtime)

@@ -4,6 +4,7 @@
  * inputs and all state. Each reply is a message; if that is empty, the outputs and the inputs; and
  * all state. Numbers are int64; a text is its length and its bytes; a tensor is its
  * rank, its shape and its bytes. A context lasts until another path is named. */
+#include "base/os/process.h"
 #include "base/processor.h"
 #include "rushlight.h"
 
@@ -65,13 +66,25 @@ static void write_tensor(const rush_tensor *tensor) {
         fwrite(tensor->data, 1, tensor_bytes(tensor), stdout);
 }
 
+/* The custom operator of the golden files. */
+static const char *twice(void *user, const rush_tensor *const *inputs, size_t input_count,
+                         rush_tensor *const *outputs, size_t output_count) {
+    (void)user, (void)input_count, (void)output_count;
+    for (size_t i = 0; i < tensor_bytes(inputs[0]) / sizeof(float); i++)
+        ((float *)outputs[0]->data)[i] = 2 * ((const float *)inputs[0]->data)[i];
+    return NULL;
+}
+
 static void load(Loaded *loaded) {
     char *path = read_bytes((size_t)read_number());
     rush_context_options options = {.size = sizeof options, .threads = (int)read_number()};
     if (!loaded->path || strcmp(loaded->path, path) != 0) {
         rush_context_destroy(loaded->context);
         rush_program_close(loaded->program);
-        must(rush_program_open(path, NULL, &loaded->program));
+        static const rush_custom_op op = {sizeof op, "golden.twice.default", .run = twice};
+        rush_load_options known = {sizeof known,
+                                   .custom_ops = (const rush_custom_op *[]){&op, NULL}};
+        must(rush_program_open(path, &known, &loaded->program));
         must(rush_context_create(loaded->program, &options, &loaded->context));
     }
     free(loaded->path);
@@ -127,7 +140,8 @@ static void call(const Loaded *loaded) {
     free(name);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    process_begin(&argc, &argv);
     Processor processor;
     must(processor_detect(&processor));
     write_number(processor.isa);

@@ -1,6 +1,10 @@
 /* Attention in floats. */
 #include "backends/cpu/kernels/attention/panels.h"
 
+#ifdef __aarch64__
+#include "backends/cpu/kernels/neon/ordered.h"
+#endif
+
 /* ---- Many queries ---- */
 
 /* to[r] = to[r] * keep + the sum over i of a[r][i] * b[i], where rows of `to` and `b` are panels.
@@ -12,6 +16,23 @@ INLINE void multiply_rows(int rows, float *to, const Vec *keep, const float *a, 
         UNROLL for (int64_t j = 0; j < 2; j++) sums[r][j] =
             keep ? vec_load(to + r * PANEL + j * LANES) * keep[j] : (Vec){0};
     }
+#ifdef HAS_ORDERED_LOOPS
+    enum { STEPS = 2 * COLUMN_STEPS };
+    const LaneTile lanes = lane_tile(rows, 2, keep ? 4 : 2);
+    const float *const last = b + (rows < LANES ? 0 : depth / STEPS * STEPS) * PANEL;
+    depth -= (last - b) / PANEL;
+    for (; b != last; a += STEPS * step, b += STEPS * PANEL) {
+        if (keep) { /* the rows are the values' columns */
+            UNROLL for (int64_t i = 0; i < STEPS; i += COLUMN_STEPS)
+                add_columns(lanes, (Vec *)sums, a + i * step, step, b + i * PANEL);
+        } else {
+            const void *lines[6];
+            UNROLL for (int r = 0; r < rows; r++) lines[r] = a + r * row_stride;
+            UNROLL for (int64_t i = 0; i < STEPS; i += LANES)
+                add_four_floats(lanes, (Vec *)sums, lines, lanes.offsets[i / LANES], b + i * PANEL);
+        }
+    }
+#endif
     _Pragma("GCC unroll 2") for (const float *end = b + depth * PANEL; b < end;
                                  a += step, b += PANEL) {
         Vec low = vec_load(b), high = vec_load(b + LANES);

@@ -1,6 +1,10 @@
 /* Exact 8-bit products by dot.h: INT8_ROWS rows times as many columns as the registers hold. */
 #include "backends/cpu/kernels/int8/byte_tile.h"
 
+#ifdef KERNELS_DOTPROD
+#include "backends/cpu/kernels/neon/ordered.h"
+#endif
+
 #if defined KERNELS_AVXVNNI || defined KERNELS_NEON
 enum { WIDEST = 2 }; /* vectors: the first has 16 registers, and the second two for each Dots */
 #else
@@ -51,7 +55,18 @@ INLINE void multiply_block(const Strip *s, int64_t row, const int rows, const in
     uintptr_t ahead = s->tile->ahead->at;
     const uintptr_t step = fetches && ahead < s->tile->ahead->end ? s->ahead_step : 0;
     const int8_t *end = w + across;
-    do {
+#ifdef HAS_ORDERED_LOOPS
+    const LaneTile lanes = lane_tile(rows, vecs, WIDEST);
+    const void *lines[INT8_ROWS];
+    EACH_ROW lines[r] = x + r * stride;
+    const int64_t whole = s->weights->quads / LANES * (int64_t)sizeof(VecInt);
+    for (int64_t done = 0; done != whole; done += sizeof(VecInt), w += LANES * INT8_QUAD_BYTES) {
+        __builtin_prefetch(w + INT8_PREFETCH_BYTES); /* the core fetches the lines between */
+        add_four_quads(lanes, (VecInt *)dots, lines, done, w);
+    }
+    x += whole;
+#endif
+    while (w != end) {
         if (fetches)
             __builtin_prefetch((const void *)ahead, 0, 2);
         ahead += step;
@@ -64,7 +79,7 @@ INLINE void multiply_block(const Strip *s, int64_t row, const int rows, const in
         }
         EACH_ROW EACH_VECTOR dots[r][v] = dots_add(dots[r][v], x + r * stride, weights[v]);
         x += 4, w += INT8_QUAD_BYTES;
-    } while (w != end);
+    }
     s->tile->ahead->at = ahead;
 
     int32_t *sums = s->sums + row * INT8_SUMS_STRIDE;

@@ -16,7 +16,11 @@ enum { ROWS_AHEAD = 2, SAMPLED_ROWS = 5 };
 /* Scratch has a chunk of widened weights, then the sums, and then the words. */
 enum { WIDENED_FLOATS = MAX_BAND * CHUNK * PANEL };
 /* The share of elements that are not zero, above which gemm.c is faster. */
+#if defined __aarch64__ /* whose cores may load a vector only half as often as they multiply */
+#define MAX_DENSITY 0.4
+#else
 #define MAX_DENSITY (LANES == 16 ? 0.75 : 0.65)
+#endif
 
 static size_t fit(GemmShape *shape, int64_t rows, int64_t columns, const Processor *processor) {
     if (rows < MIN_ROWS || shape->run_length < CHUNK || gemm_depth(shape) > MAX_DEPTH ||

@@ -89,10 +89,22 @@ INLINE void tile(const PairedRows *b, HalfProduct *pass, int rows, bool adds) {
     const float *a = pass->operands, *weights = pass->weights, *other = pass->other;
     float *kept = b->weights;
     uintptr_t ahead = pass->ahead, ahead_step = pass->ahead_step, panel_bytes = pass->panel_bytes;
+#ifdef HAS_ORDERED_LOOPS /* which leave no register to add weights in */
+    for (int64_t i = 0; adds && i < b->half * PANEL; i += LANES)
+        vec_store(kept + i, vec_fma(sign, vec_load(other + i), vec_load(weights + i)));
+    weights = adds ? kept : weights;
+    const LaneTile lanes = lane_tile(rows, PANEL_VECS, PANEL_VECS);
+#endif
     for (const float *end = a + rows * b->half; a != end; a += (int64_t)rows * LANES) {
         __builtin_prefetch((const void *)ahead, 0, 2);
         __builtin_prefetch((const void *)(ahead + panel_bytes), 0, 2);
         ahead += ahead_step;
+#ifdef HAS_ORDERED_LOOPS
+        const void *lines[TALL];
+        UNROLL for (int64_t i = 0; i < rows; i++) lines[i] = a + i * LANES;
+        add_four_floats(lanes, (Vec *)sums, lines, 0, weights);
+        weights += LANES * PANEL;
+#else
         UNROLL for (int64_t k = 0; k < LANES;
                     k++, weights += PANEL, other += PANEL, kept += PANEL) {
             Vec w[PANEL_VECS];
@@ -109,6 +121,7 @@ INLINE void tile(const PairedRows *b, HalfProduct *pass, int rows, bool adds) {
                     vec_accumulate(sums[i][v], x, w[v]);
             }
         }
+#endif
     }
     float *results = pass->results;
     UNROLL for (int64_t i = 0; i < rows; i++) {

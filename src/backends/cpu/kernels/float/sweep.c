@@ -3,6 +3,55 @@
 enum { TILE_VECS = SWEEP_COLUMNS / LANES };
 typedef Vec Sums[TILE_ROWS][TILE_VECS];
 
+/* What the tiles of a sweep share. */
+typedef struct SweepState {
+    Vec bias[TILE_VECS];
+    uintptr_t ahead;
+} SweepState;
+
+#ifdef __wasm__
+
+/* An engine on x86 has 15 registers, so the tile goes two vectors at a time. It adds an index to a
+ * pointer anew for each load, and only constant offsets are free. */
+INLINE void add_run(Sums sums, const float **a, const float **b, int count, int rows, int first,
+                    const int step) {
+    for (const float *end = *b + count * PANEL; *b != end; *b += step * PANEL) {
+        __asm__("" : "+r"(*b));
+        UNROLL for (int u = 0; u < step; u++) {
+            Vec low = vec_load(*b + u * PANEL), high = vec_load(*b + u * PANEL + LANES);
+            UNROLL for (int i = 0; i < rows; i++) {
+                Vec x = vec_splat(a[i][u]);
+                sums[i][first] = vec_fma(x, low, sums[i][first]);
+                sums[i][first + 1] = vec_fma(x, high, sums[i][first + 1]);
+                VEC_PIN(sums[i][first]);
+                VEC_PIN(sums[i][first + 1]);
+            }
+        }
+        UNROLL for (int i = 0; i < rows; i++) {
+            a[i] += step;
+            __asm__("" : "+r"(a[i]));
+        }
+    }
+}
+
+INLINE void add_products(Sums sums, const Sweep *s, SweepState *shared, int64_t row, int rows,
+                         int vecs) {
+    (void)shared;
+    UNROLL for (int first = 0; first < vecs; first += 2) {
+        const float *a[TILE_ROWS], *b = s->panel + first * LANES;
+        const int64_t *run = s->run_offsets;
+        for (int64_t left = s->depth, skip = s->skip; left > 0; run++, skip = 0) {
+            int count = (int)min_int(left, s->run_length - skip);
+            left -= count;
+            UNROLL for (int i = 0; i < rows; i++) a[i] = s->rows[row + i] + *run + skip;
+            add_run(sums, a, &b, count & ~3, rows, first, 4);
+            add_run(sums, a, &b, count & 3, rows, first, 1);
+        }
+    }
+}
+
+#else
+
 INLINE void accumulate(Sums sums, const float *const *a, int64_t k, const float *b,
                        int64_t panel_stride, int rows, int vecs) {
     Vec weights[TILE_VECS];
@@ -17,12 +66,6 @@ INLINE void accumulate(Sums sums, const float *const *a, int64_t k, const float 
     }
 }
 
-/* What the tiles of a sweep share. */
-typedef struct SweepState {
-    Vec bias[TILE_VECS];
-    uintptr_t ahead;
-} SweepState;
-
 /* The products of some rows over the whole stretch. */
 INLINE void add_products(Sums sums, const Sweep *s, SweepState *shared, int64_t row, int rows,
                          int vecs) {
@@ -32,6 +75,9 @@ INLINE void add_products(Sums sums, const Sweep *s, SweepState *shared, int64_t 
     }
     const int64_t *run = s->run_offsets;
     uintptr_t ahead = shared->ahead, ahead_step = s->ahead_step;
+#ifdef HAS_ORDERED_LOOPS
+    const LaneTile lanes = lane_tile(rows, vecs, TILE_VECS);
+#endif
     for (int64_t left = s->depth, skip = s->skip; left > 0; run++, skip = 0) {
         int64_t count = min_int(left, s->run_length - skip), k = *run + skip;
         left -= count;
@@ -40,15 +86,24 @@ INLINE void add_products(Sums sums, const Sweep *s, SweepState *shared, int64_t 
             if (vecs > PANEL_VECS)
                 __builtin_prefetch((const void *)(ahead + s->ahead_stride), 0, 2);
             ahead += ahead_step;
+#ifdef HAS_ORDERED_LOOPS
+            add_four_floats(lanes, (Vec *)sums, (const void *const *)a, k * 4, b);
+#else
             UNROLL for (int64_t u = 0; u < 4; u++) {
                 accumulate(sums, a, k + u, b + u * PANEL, s->panel_stride, rows, vecs);
             }
+#endif
         }
         for (int64_t end = k + (count & 3); k != end; k++, b += PANEL)
             accumulate(sums, a, k, b, s->panel_stride, rows, vecs);
     }
+#ifdef HAS_ORDERED_LOOPS /* or clang keeps in the loop what only the stores need */
+    UNROLL for (int i = 0; i < rows * vecs; i++) VEC_PIN(sums[i / vecs][i % vecs]);
+#endif
     shared->ahead = ahead;
 }
+
+#endif
 
 /* Runs a statement on each `sum` of a tile: vector `v` of its row, with `count` lanes, at c[at]. */
 #define EACH_SUM(statement)                                                                        \

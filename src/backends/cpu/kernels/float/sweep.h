@@ -5,10 +5,14 @@
 #include "backends/cpu/kernels/float/lanes.h"
 #include "backends/cpu/kernels/float/widen.h"
 
+#ifdef __aarch64__
+#include "backends/cpu/kernels/neon/ordered.h"
+#endif
+
 /* A tile of sums fills the registers that a row of the panel and a broadcast leave free. */
 #if LANES == 16 /* rows are limited by the registers for their addresses, so tiles are wide */
 #define TILE_ROWS 8
-#elif LANES == 4 && !defined(__aarch64__)
+#elif LANES == 4 && !defined __aarch64__ && !defined __wasm__
 #define TILE_ROWS 3
 #else
 #define TILE_ROWS 6

@@ -94,6 +94,36 @@ INLINE ByteGroup bytes_narrow(const VecInt *parts) {
                      vuzp1q_u8((ByteGroup)parts[2], (ByteGroup)parts[3]));
 }
 
+#elif defined __wasm__
+
+#define PIN(x) (void)(x)
+
+INLINE ByteGroup bytes_max(ByteGroup a, ByteGroup b) {
+    return (ByteGroup)wasm_u8x16_max((v128_t)a, (v128_t)b);
+}
+
+INLINE VecInt bytes_widen(const uint8_t *from) {
+    return wasm_u32x4_extend_low_u16x8(wasm_u16x8_extend_low_u8x16(wasm_v128_load32_zero(from)));
+}
+
+INLINE VecInt bytes_pair(const uint8_t *a, const uint8_t *b) {
+    return bytes_widen(a) | bytes_widen(b) << 16;
+}
+
+INLINE VecInt words_widen(const void *from) {
+    return wasm_u32x4_load16x4(from);
+}
+
+INLINE VecInt pairs_dot(VecInt sums, VecInt a, VecInt b) {
+    return sums + wasm_i32x4_dot_i16x8(a, b);
+}
+
+INLINE ByteGroup bytes_narrow(const VecInt *parts) {
+    const v128_t low = wasm_i16x8_splat(255);
+    return (ByteGroup)wasm_u8x16_narrow_i16x8(wasm_i16x8_narrow_i32x4(parts[0], parts[1]) & low,
+                                              wasm_i16x8_narrow_i32x4(parts[2], parts[3]) & low);
+}
+
 #elif defined KERNELS_AVX2
 
 /* Stops the compiler from reordering a chain of sums. */
@@ -204,7 +234,12 @@ INLINE void group_to_floats(float *to, FloatGroup g) {
 
 /* NaN becomes the lowest step. */
 INLINE VecInt to_steps(Vec x, const Coding *c) {
-    return vec_to_int(vec_min(vec_max(x, vec_splat(c->low)), vec_splat(c->high)));
+    x = vec_min(vec_max(x, vec_splat(c->low)), vec_splat(c->high));
+#ifdef __wasm__ /* whose conversion takes ten instructions on x86. Steps are below 2^22 */
+    return (VecInt)(x + 0x1.8p23F) - 0x4b400000;
+#else
+    return vec_to_int(x);
+#endif
 }
 
 INLINE ByteGroup group_narrow(FloatGroup g, const Coding *c) {

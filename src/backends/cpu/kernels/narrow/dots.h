@@ -28,6 +28,13 @@ INLINE NarrowDots dots_add(NarrowDots sums, VecBits weights, VecInt x) {
     return sums;
 }
 
+#elif defined __wasm_relaxed_simd__
+
+/* It is exact, since the weights have at most 7 bits. */
+INLINE NarrowDots dots_add(NarrowDots sums, VecBits weights, VecInt x) {
+    return sums + (NarrowDots)wasm_i16x8_relaxed_dot_i8x16_i7x16(x, (v128_t)weights);
+}
+
 #else
 
 INLINE NarrowDots dots_add(NarrowDots sums, VecBits weights, VecInt x) {
@@ -47,6 +54,16 @@ INLINE VecInt dots_factor(VecInt factor) {
 
 INLINE VecInt dots_times(NarrowDots sums, VecInt factor) {
     return (VecInt)_mm256_madd_epi16((__m256i)sums, (__m256i)factor);
+}
+
+#elif defined __wasm__
+
+INLINE VecInt dots_factor(VecInt factor) {
+    return (VecInt)((VecBits)factor << 16) | (factor & 0xffff);
+}
+
+INLINE VecInt dots_times(NarrowDots sums, VecInt factor) {
+    return wasm_i32x4_dot_i16x8((v128_t)sums, factor);
 }
 
 #else

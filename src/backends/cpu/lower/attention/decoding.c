@@ -60,7 +60,7 @@ Strided plan_extents(Planner *p, const Node *attention, const Strided *where, in
         extents.strides[axis] = where->strides[axis] ? rows : 0;
         rows *= s.shape[axis];
     }
-    s.to = extents.at = plan_buffer(p, (size_t)rows * sizeof(KeyExtent));
+    s.to = extents.at = plan_buffer(p, (uint64_t)rows * sizeof(KeyExtent));
     plan_step(p, (Step){"attention", extents_task, rows, .cycles = s.is_bool ? keys / 16 : keys},
               &s, sizeof s);
     return extents;
@@ -178,7 +178,7 @@ bool plan_decoding(Planner *p, const Node *attention, const AttentionOperands *o
                   .tasks = (size_t)plan_threads(p)};
     int64_t partials = d.batches * q_shape[1] * d.chunks;
     d.partials =
-        plan_buffer(p, (size_t)partials * (sizeof(Partial) + head->v_width * sizeof(float)));
+        plan_buffer(p, (uint64_t)partials * (sizeof(Partial) + head->v_width * sizeof(float)));
     Step merge = {.task = merge_task,
                   .units = d.batches * d.key_heads,
                   .cycles = d.group * d.chunks * head->v_width / 8};

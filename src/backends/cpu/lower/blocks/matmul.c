@@ -65,7 +65,7 @@ void plan_block_matmuls(Planner *p, const Node *const *siblings, size_t count) {
 
     s.row_bytes = s.rounds ? divide_up(s.depth, X_BLOCK) * (int64_t)sizeof(RoundedBlock)
                            : s.depth * (int64_t)sizeof(float);
-    s.x = s.rounds ? plan_buffer(p, (size_t)(s.rows * s.row_bytes)) : s.reals;
+    s.x = s.rounds ? plan_buffer(p, (uint64_t)(s.rows * s.row_bytes)) : s.reals;
     if (s.rounds)
         plan_step(p, (Step){"round to int8", round_task, s.rows, .cycles = s.depth}, &s, sizeof s);
 

@@ -113,11 +113,11 @@ void plan_rotated_matmuls(Planner *p, const Node *const *siblings, size_t count)
         s.units += sibling->units = divide_up(sibling->columns, streams * ROTATED_PANEL);
     }
     s.groups = divide_up(s.depth, ROTATED_GROUP);
-    s.x = plan_buffer(p, (size_t)(s.groups * s.rows + ROTATED_ROW_SLACK) * sizeof(RoundedGroup));
+    s.x = plan_buffer(p, (uint64_t)(s.groups * s.rows + ROTATED_ROW_SLACK) * sizeof(RoundedGroup));
     s.strip_rows = round_up(even_block(s.rows, MOST_ROTATED_ROWS), ROTATED_ROW_SLACK);
     if (experts) {
-        s.places = plan_buffer(p, (size_t)s.rows * sizeof(int64_t));
-        s.ends = plan_buffer(p, (size_t)(s.matrices + 1) * sizeof(int64_t));
+        s.places = plan_buffer(p, (uint64_t)s.rows * sizeof(int64_t));
+        s.ends = plan_buffer(p, (uint64_t)(s.matrices + 1) * sizeof(int64_t));
     }
     plan_step(p,
               (Step){"rotate and round", round_task, s.rows * s.groups, 2 * (int64_t)ROTATED_GROUP,
@@ -182,7 +182,7 @@ static void lower_index(Planner *p, const Node *node) {
                  lookup_task,
                  s.count,
                  12 * s.depth,
-                 .scratch_bytes = (size_t)round_up(s.depth, ROTATED_BLOCK) * sizeof(float),
+                 .scratch_bytes = (uint64_t)round_up(s.depth, ROTATED_BLOCK) * sizeof(float),
                  .check = check_indices};
     plan_step(p, step, &s, sizeof s);
 }

@@ -24,7 +24,7 @@ static void put_root(float *to, int64_t power, int64_t count, bool inverse, int 
 }
 
 static float *new_table(Planner *p, int64_t count) {
-    return plan_allocate(p, (size_t)(count + FFT_PADDING) * 2 * sizeof(float));
+    return plan_allocate(p, (uint64_t)(count + FFT_PADDING) * 2 * sizeof(float));
 }
 
 static const float *roots_table(Planner *p, int64_t entries, int64_t count, bool inverse,

@@ -105,7 +105,7 @@ static void lower_conv(Planner *p, const Node *node) {
     Step step = {"plain conv", conv_task, conv->batch * conv->groups * s.blocks,
                  .cycles = ELEMENTS(node->inputs[1]) / conv->groups + 200,
                  .scratch_bytes =
-                     (size_t)((PLAIN_DEPTH + volume(conv->kernel)) * s.kernels->panel_bytes)};
+                     (uint64_t)((PLAIN_DEPTH + volume(conv->kernel)) * s.kernels->panel_bytes)};
     plan_step(p, step, &s, sizeof s);
 }
 

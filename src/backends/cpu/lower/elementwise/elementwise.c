@@ -356,7 +356,7 @@ static void lower_elementwise(Planner *p, const Node *node) {
                  .cycles = (elements * (int64_t)b.widest / 16 + 20) *
                                (b.chain.port_count + b.chain.instruction_count) / 2 +
                            elements * b.scalar_count * SCALAR_CYCLES,
-                 .scratch_bytes = (size_t)b.chain.register_count * b.chain.register_bytes};
+                 .scratch_bytes = (uint64_t)b.chain.register_count * b.chain.register_bytes};
     plan_step(p, step, &b.chain,
               offsetof(Chain, instructions) +
                   (size_t)b.chain.instruction_count * sizeof(Instruction));

@@ -110,8 +110,8 @@ static void plan_channels_last(Planner *p, GroupNorm g, const Value *x, const Va
         g.channels *= 2;
     g.blocks = divide_up(g.pixels, BLOCK_PIXELS);
     g.x = plan_input(p, x, CHANNELS_LAST).at;
-    g.moments = plan_buffer(p, (size_t)(g.batch * g.blocks * 2 * g.channels) * sizeof(float));
-    g.terms = plan_buffer(p, (size_t)(g.batch * 3 * g.channels) * sizeof(float));
+    g.moments = plan_buffer(p, (uint64_t)(g.batch * g.blocks * 2 * g.channels) * sizeof(float));
+    g.terms = plan_buffer(p, (uint64_t)(g.batch * 3 * g.channels) * sizeof(float));
     g.out = plan_output(p, result, CHANNELS_LAST).at;
     int64_t units = g.batch * g.blocks, cycles = BLOCK_PIXELS * g.channels / 2;
     Step terms = {.task = terms_task, g.batch * g.groups, 4 * g.blocks * g.channels / g.groups};

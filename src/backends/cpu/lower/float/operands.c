@@ -10,7 +10,7 @@ Ref plan_floats(Planner *p, const int64_t *shape, int rank) {
     int64_t count = shape_elements(shape, rank);
     if (count > MAX_ELEMENTS)
         plan_fail(p, out_of_memory());
-    return plan_buffer(p, (size_t)count * sizeof(float));
+    return plan_buffer(p, (uint64_t)count * sizeof(float));
 }
 
 /* ---- Narrow operands and results ---- */

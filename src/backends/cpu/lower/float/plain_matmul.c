@@ -134,8 +134,8 @@ static void to_bytes_task(const void *args, const Worker *w) {
 }
 
 static Strided plan_bytes(Planner *p, const Value *x) {
-    ToBytes s = {cast_find(plan_isa(p), RUSH_I32, RUSH_I8), plan_buffer(p, (size_t)ELEMENTS(x) + 3),
-                 plan_input(p, x, ROW_MAJOR).at};
+    ToBytes s = {cast_find(plan_isa(p), RUSH_I32, RUSH_I8),
+                 plan_buffer(p, (uint64_t)ELEMENTS(x) + 3), plan_input(p, x, ROW_MAJOR).at};
     plan_step(p, (Step){"convert", to_bytes_task, ELEMENTS(x), .cycles = 1}, &s, sizeof s);
     return strided_dense(s.to, x, ROW_MAJOR);
 }
@@ -181,7 +181,7 @@ static void plain_matmul_lower(Planner *p, const Node *node) {
                            min_int(columns, s.panel_width));
     Step step = {"plain matmul", plain_matmul_task, s.tiling.count,
                  (s.tiling.rows + 8) * s.tiling.columns * s.depth / 8 + 50,
-                 .scratch_bytes = (size_t)(PLAIN_DEPTH * kernels->panel_bytes)};
+                 .scratch_bytes = (uint64_t)(PLAIN_DEPTH * kernels->panel_bytes)};
     plan_step(p, step, &s, sizeof s);
 }
 

@@ -182,7 +182,7 @@ static const GemmShortcut *choose_shortcut(const Planner *p, Product *product, s
         skips ? ISA_SELECT(gemm_sparse, plan_isa(p)) : ISA_SELECT(gemm_strassen, plan_isa(p));
     if (bf16_product(p))
         shortcut = bf16_product(p);
-    else if (shortcut->rival != ISA_SELECT(gemm_kernels, plan_isa(p)))
+    else if (!shortcut || shortcut->rival != ISA_SELECT(gemm_kernels, plan_isa(p)))
         return NULL;
     if (!gemm_in_panels(&product->shape))
         return NULL;

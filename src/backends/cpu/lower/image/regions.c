@@ -132,7 +132,7 @@ static void lower_regions(Planner *p, const Node *node) {
                  box_task,
                  s.box_count,
                  bins * (2 * s.channels + 50),
-                 .scratch_bytes = s.counts_at + (size_t)r->bins[1] * sizeof(int64_t),
+                 .scratch_bytes = s.counts_at + (uint64_t)r->bins[1] * sizeof(int64_t),
                  .check = check_boxes};
     plan_step(p, step, &s, sizeof s);
 }

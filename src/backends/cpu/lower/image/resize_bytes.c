@@ -55,7 +55,7 @@ static void lower_resize_bytes(Planner *p, const Node *node) {
             return;
         }
         r.from = r.to;
-        r.to = axis == 2 ? plan_output(p, y, order).at : plan_buffer(p, (size_t)bytes);
+        r.to = axis == 2 ? plan_output(p, y, order).at : plan_buffer(p, (uint64_t)bytes);
         bool bundled = bundles_pay(node, axis, r.lines, r.channels);
         r.blend = plan_blend(p, node, axis, r.channels, bundled);
         Step step = {

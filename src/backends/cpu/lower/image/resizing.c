@@ -25,7 +25,7 @@ bool bundles_pay(const Node *node, int axis, int64_t lines, int64_t channels) {
 static Blend blend_of(Planner *p, const AxisTaps *taps, int64_t pixels, int64_t stride,
                       int64_t copies, bool fixed) {
     size_t total = (size_t)(taps->starts[pixels] * copies);
-    int64_t *starts = plan_allocate(p, (size_t)(pixels * copies + 1) * sizeof *starts);
+    int64_t *starts = plan_allocate(p, (uint64_t)(pixels * copies + 1) * sizeof *starts);
     int64_t *offsets = plan_allocate(p, (total + 1) * sizeof *offsets);
     BlendWeight *weights = plan_allocate(p, (total + 1) * sizeof *weights);
     if (!starts || !offsets || !weights)

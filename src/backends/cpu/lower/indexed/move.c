@@ -381,7 +381,7 @@ void plan_indexed_move(Planner *p, const char *name, const IndexedMove *move) {
                  !s.line.x_step && s.line.stride == size && s.line.other_step == size;
     Step step = {.name = name,
                  .task = move_task,
-                 .scratch_bytes = s.repeats ? (size_t)(s.width * size) : 0,
+                 .scratch_bytes = s.repeats ? (uint64_t)(s.width * size) : 0,
                  .check = m->checked ? NULL : check_indices};
     if (m->half)
         step.scratch_bytes = sizeof(float[LISTED_ROWS][WIDENED_COLUMNS]);

@@ -140,7 +140,7 @@ static void lower_product(Planner *p, const Node *node) {
                  .task = product_task,
                  .units = tiles,
                  .tasks = (size_t)min_int(tasks, max_int(ELEMENTS(&s.batch), plan_threads(p))),
-                 .scratch_bytes = (size_t)s.facts_at + s.kernels->facts_bytes(&s.packed)};
+                 .scratch_bytes = (uint64_t)s.facts_at + s.kernels->facts_bytes(&s.packed)};
     plan_step(p, step, &s, sizeof s);
 }
 

@@ -20,7 +20,7 @@ static void concat_lower(Planner *p, const Node *node) {
             Map map = {.a = coding_of(part), .y = coding_of(y)};
             map.y.met_nan = y->quant ? plan_nan_flag(p) : NULL;
             Ref own = plan_input(p, part, order).at;
-            from = strided_dense(plan_buffer(p, (size_t)ELEMENTS(part) * size), part, order);
+            from = strided_dense(plan_buffer(p, (uint64_t)ELEMENTS(part) * size), part, order);
             plan_recoding(p, map, from.at, own, ELEMENTS(part));
         }
         plan_copy(p, to, from, part->shape, part->rank, size);

@@ -222,7 +222,7 @@ static Ref plan_channels(Planner *p, const Value *x, const Conv *c) {
         return own;
     size_t size = rush_dtype_size(x->dtype);
     int64_t shape[] = {ELEMENTS(x), c->outputs / c->inputs};
-    Strided repeated = {plan_buffer(p, (size_t)(shape[0] * shape[1]) * size), {shape[1], 1}};
+    Strided repeated = {plan_buffer(p, (uint64_t)(shape[0] * shape[1]) * size), {shape[1], 1}};
     plan_copy(p, repeated, (Strided){own, {1, 0}}, shape, 2, size);
     return repeated.at;
 }
@@ -278,7 +278,7 @@ static void depthwise_lower(Planner *p, const Node *conv) {
                  .units = c->batch * a.bands * a.strips * a.slabs,
                  .cycles =
                      c->out[HEIGHT] / a.bands * a.strip_pixels * groups * (volume(c->kernel) + 8),
-                 .scratch_bytes = (size_t)cells * sizeof(Cell)};
+                 .scratch_bytes = (uint64_t)cells * sizeof(Cell)};
     plan_step(p, step, &a, sizeof a);
 }
 

@@ -118,7 +118,7 @@ static const Value *absorb_function(Planner *p, const Value *value, int axis, Re
 Int8Output plan_int8_output(Planner *p, const Node *node, int axis, Storage order) {
     const Value *result = node->outputs[0], *residual = NULL;
     int64_t channels = result->shape[axis];
-    float *scales = plan_allocate(p, 2 * (size_t)(channels + INT8_GROUP) * sizeof(float));
+    float *scales = plan_allocate(p, 2 * (uint64_t)(channels + INT8_GROUP) * sizeof(float));
     if (!scales)
         return (Int8Output){0};
     float *biases = scales + channels + INT8_GROUP;

@@ -54,7 +54,7 @@ static Ref broadcast_input(Planner *p, const Value *x, const Value *y, Storage o
         return plan_input(p, x, order).at;
     Strided repeated = strided_broadcast(plan_input(p, x, ANY_STRIDES), x, y->rank);
     size_t size = rush_dtype_size(x->dtype);
-    Strided dense = strided_dense(plan_buffer(p, (size_t)ELEMENTS(y) * size), y, order);
+    Strided dense = strided_dense(plan_buffer(p, (uint64_t)ELEMENTS(y) * size), y, order);
     plan_copy(p, dense, repeated, y->shape, y->rank, size);
     return dense.at;
 }
@@ -80,7 +80,7 @@ static void plan_second_operand(Planner *p, const Value *b, const Value *y, Stor
     if (rows)
         to.strides[0] = s->period;
     size_t size = rush_dtype_size(b->dtype);
-    s->b = to.at = plan_buffer(p, (size_t)ELEMENTS(&loop) * size);
+    s->b = to.at = plan_buffer(p, (uint64_t)ELEMENTS(&loop) * size);
     plan_copy(p, to, from, loop.shape, loop.rank, size);
 }
 

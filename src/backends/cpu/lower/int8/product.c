@@ -253,8 +253,8 @@ static void plan_planes(Planner *p, const Value *x, Storage order, Int8Product *
     } else {
         int64_t elements = ELEMENTS(x);
         Split s = {a->wide, .x = plan_input(p, x, order).at};
-        s.low = plan_buffer(p, (size_t)elements);
-        s.high = plan_buffer(p, (size_t)elements);
+        s.low = plan_buffer(p, (uint64_t)elements);
+        s.high = plan_buffer(p, (uint64_t)elements);
         size_t tasks = plan_tasks(p, divide_up(elements, 8), 1);
         plan_step(p, (Step){"int16 split", split_task, elements, .tasks = tasks}, &s, sizeof s);
         a->planes[0] = (Plane){s.low, RUSH_U8, zero_point & UINT8_MAX};
@@ -330,7 +330,7 @@ static void plan_int8_product(Planner *p, const Node *node, Int8Product *a) {
         .units = (int64_t)(a->row_tasks * a->column_tasks),
         .tasks = a->row_tasks * a->column_tasks,
         .scratch_bytes =
-            (size_t)(a->tiles_at + a->block_rows / a->tile_rows * a->plane_count * a->tile_bytes),
+            (uint64_t)(a->tiles_at + a->block_rows / a->tile_rows * a->plane_count * a->tile_bytes),
     };
     plan_step(p, step, a, sizeof *a);
 }

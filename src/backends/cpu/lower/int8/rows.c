@@ -84,7 +84,7 @@ static void add_step(Planner *p, const Node *node, const char *name, unsigned ax
     }
     s.results = reduces ? 1 : s.rows.length;
     Step step = rows_step(name, rows_task, &s.rows);
-    step.scratch_bytes = (size_t)max_int(2 * s.results, EXACT_TERMS) * sizeof(float);
+    step.scratch_bytes = (uint64_t)max_int(2 * s.results, EXACT_TERMS) * sizeof(float);
     plan_step(p, step, &s, sizeof s);
 }
 

@@ -150,6 +150,6 @@ void int8_winograd_lower(Planner *p, const Node *conv, const Cell *weights) {
                  .task = winograd_task,
                  .units = divide_up(a.tiles, INT8_ROWS),
                  .cycles = a.stack_pairs * c.outputs / 12,
-                 .scratch_bytes = (size_t)words * sizeof(int32_t) + (size_t)c.inputs};
+                 .scratch_bytes = (uint64_t)words * sizeof(int32_t) + (uint64_t)c.inputs};
     plan_step(p, step, &a, sizeof a);
 }

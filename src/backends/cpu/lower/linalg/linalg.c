@@ -168,7 +168,7 @@ static void lower_linalg(Planner *p, const Node *node) {
                  factoring_task,
                  ELEMENTS(&s.batch),
                  .cycles = min_int(result.rows * result.columns, 1 << 20) * 8 + 100,
-                 .scratch_bytes = (size_t)scratch * sizeof(double),
+                 .scratch_bytes = (uint64_t)scratch * sizeof(double),
                  .check = check_operand_values};
     plan_step(p, step, &s, sizeof s);
     if (is_spectral(&s))

@@ -293,7 +293,7 @@ void plan_reduction(Planner *p, const Node *node, const Value *x, bool squared) 
     step.cycles = r.length * min_int(strip, kept.shape[last]) / 4 + 50;
     if (step.task == along_task && !r.position && r.length > PIECE && step.units < FEW_LINES) {
         r.pieces = divide_up(r.length, PIECE);
-        r.partials = plan_buffer(p, (size_t)(step.units * r.pieces) * sizeof(Total));
+        r.partials = plan_buffer(p, (uint64_t)(step.units * r.pieces) * sizeof(Total));
         plan_join_steps(p, step.name);
         Step first = {NULL, pieces_task, step.units * r.pieces, .cycles = PIECE / 4,
                       .scratch_bytes = step.scratch_bytes};

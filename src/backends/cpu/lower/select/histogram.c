@@ -75,7 +75,7 @@ static void lower_histogram(Planner *p, const Node *node) {
         s.bins[axis] = y->shape[axis];
     }
     s.to = plan_output(p, y, ROW_MAJOR).at;
-    s.totals = s.parts == 1 ? s.to : plan_buffer(p, (size_t)(s.parts * s.cells) * sizeof(double));
+    s.totals = s.parts == 1 ? s.to : plan_buffer(p, (uint64_t)(s.parts * s.cells) * sizeof(double));
     plan_join_steps(p, "histogram");
     Step parts = {"histogram", parts_task, s.parts, .cycles = 30 * s.count / s.parts};
     plan_step(p, parts, &s, sizeof s);

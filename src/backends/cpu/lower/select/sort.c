@@ -199,7 +199,7 @@ static void lower_sort(Planner *p, const Node *node) {
     bool may_be_coarse = rush_dtype_size(x->dtype) > sizeof(uint32_t);
     s.capacity = may_be_coarse ? length : min_int(length, 2 * s.end + KEY_BLOCK);
     Step step = rows_step("sort", sort_task, &s.rows);
-    step.scratch_bytes = KEY_BLOCK * sizeof(uint32_t) + 2 * (size_t)s.capacity * sizeof(uint64_t);
+    step.scratch_bytes = KEY_BLOCK * sizeof(uint32_t) + 2 * (uint64_t)s.capacity * sizeof(uint64_t);
     plan_step(p, step, &s, sizeof s);
 }
 

@@ -1,4 +1,4 @@
-#define _GNU_SOURCE 1
+#define _POSIX_C_SOURCE 200809L
 #include "base/os/error.h"
 
 #include <errno.h>
@@ -7,8 +7,8 @@
 #include <string.h>
 
 Status fail_errno(const char *format, ...) {
-    char buffer[128], action[2 * PATH_MAX];
-    const char *cause = strerror_r(errno, buffer, sizeof buffer);
+    char cause[128] = "an unknown error", action[2 * PATH_MAX];
+    (void)strerror_r(errno, cause, sizeof cause);
     va_list args;
     va_start(args, format);
     vsnprintf(action, sizeof action, format, args);

@@ -1,5 +1,5 @@
 #define _GNU_SOURCE 1
-#include "base/os/linux/bus_errors.h"
+#include "base/os/posix/bus_errors.h"
 
 #include "base/os/thread.h"
 

@@ -2,7 +2,8 @@
 #include "base/os/file.h"
 
 #include "base/os/error.h"
-#include "base/os/linux/links.h"
+#include "base/os/posix/dialect.h"
+#include "base/os/posix/links.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,16 +11,16 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/stat.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
-#define ACCESS_LIST "system.posix_acl_access"
+enum { MOST_WRITTEN = 1 << 30 }; /* at once: macOS refuses more than INT_MAX */
 
 /* These all leave the cause of a failure in errno. */
 
 static bool write_all(int file, Bytes bytes) {
     while (bytes.count) {
-        ssize_t count = write(file, bytes.data, bytes.count);
+        ssize_t count =
+            write(file, bytes.data, bytes.count < MOST_WRITTEN ? bytes.count : MOST_WRITTEN);
         if (count >= 0)
             bytes = (Bytes){bytes.data + count, bytes.count - (size_t)count};
         else if (errno == EAGAIN)
@@ -36,17 +37,6 @@ static bool close_after(int file, bool written) {
     if (!written)
         errno = error;
     return written && closed;
-}
-
-static bool copy_access_list(int file, const char *path) {
-    char list[1 << 12];
-    ssize_t bytes = getxattr(path, ACCESS_LIST, list, sizeof list);
-    if (bytes >= 0)
-        return fsetxattr(file, ACCESS_LIST, list, (size_t)bytes, 0) == 0;
-    if (errno != ENODATA && errno != ENOTSUP)
-        return false;
-    fremovexattr(file, ACCESS_LIST); /* the one that it has from its folder */
-    return true;
 }
 
 /* Lets nobody at the new file who could not get at the old. What a file system cannot set stays as
@@ -74,8 +64,8 @@ static bool draft_create(Draft *draft, const char *folder, mode_t mode) {
         snprintf(draft->path, sizeof draft->path, "%s.rushlight-%d-%u.part", folder, getpid(),
                  serial++);
     while (access(draft->path, F_OK) == 0);
-    draft->file = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
-    snprintf(draft->handle, sizeof draft->handle, "/proc/self/fd/%d", draft->file);
+    draft->file = open_unnamed(folder, mode);
+    snprintf(draft->handle, sizeof draft->handle, DESCRIPTOR_FOLDER "/%d", draft->file);
     if (draft->file >= 0 && access(draft->handle, F_OK) == 0)
         return true;
     if (draft->file >= 0)
@@ -85,10 +75,17 @@ static bool draft_create(Draft *draft, const char *folder, mode_t mode) {
     return draft->file >= 0;
 }
 
+/* Android has no programs that run as another user, and refuses the question. */
+#ifdef __ANDROID__
+enum { AS_EFFECTIVE_USER = 0 };
+#else
+enum { AS_EFFECTIVE_USER = AT_EACCESS };
+#endif
+
 /* `old` is NULL if there is no file yet. */
 static bool replace(const Destination *destination, const struct stat *old, Bytes bytes) {
     Draft draft;
-    if ((old && faccessat(AT_FDCWD, destination->path, W_OK, AT_EACCESS) != 0) ||
+    if ((old && faccessat(AT_FDCWD, destination->path, W_OK, AS_EFFECTIVE_USER) != 0) ||
         !draft_create(&draft, destination->folder, old ? 0600 : 0666))
         return false;
     if (old)

@@ -1,22 +1,22 @@
-#define _GNU_SOURCE 1
 #include "base/os/mathematics.h"
 
 double log_gamma(double x) {
-    return lgamma_r(x, &(int){0});
+    return lgamma(x);
 }
 
 double bessel_j0(double x) {
-    return j0(x);
+    return _j0(x);
 }
 
 double bessel_j1(double x) {
-    return j1(x);
+    return _j1(x);
 }
 
+/* These two would give NaN at their pole. */
 double bessel_y0(double x) {
-    return y0(x);
+    return x == 0 ? -INFINITY : _y0(x);
 }
 
 double bessel_y1(double x) {
-    return y1(x);
+    return x == 0 ? -INFINITY : _y1(x);
 }

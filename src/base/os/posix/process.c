@@ -2,6 +2,7 @@
 #include "base/os/process.h"
 
 #include "base/os/error.h"
+#include "base/os/posix/dialect.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -15,10 +16,21 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { CANCEL_POLL_MS = 50 };
+enum { CANCEL_POLL_MS = 50, MOST_ARGUMENTS = 64 };
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): Windows changes them */
+void process_begin(int *argc, char ***argv) {
+    (void)argc, (void)argv;
+}
 
 int64_t process_id(void) {
     return getpid();
+}
+
+const char *environment_get(Arena *arena, const char *name) {
+    (void)arena;
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
 }
 
 void environment_set(const char *name, const char *value) {
@@ -30,8 +42,8 @@ bool standard_error_is_terminal(void) {
 }
 
 Status random_seed(uint64_t *seed) {
-    bool whole = getrandom(seed, sizeof *seed, 0) == sizeof *seed;
-    return whole ? NULL : fail_errno("cannot seed the random numbers");
+    return getentropy(seed, sizeof *seed) == 0 ? NULL
+                                               : fail_errno("cannot seed the random numbers");
 }
 
 static_assert(sizeof(struct sigaction) <= sizeof(Interrupts), "it must hold the system's own");
@@ -45,8 +57,17 @@ void interrupts_restore(const Interrupts *before) {
     sigaction(SIGINT, (const struct sigaction *)before, NULL);
 }
 
-/* Gives 0 or an error number. */
+/* Gives 0 or an error number. Only recent C libraries can start a program in another folder, so a
+ * shell does that, which is handed the words and never reads them. */
 static int spawn(const Process *process, int output, pid_t *child) {
+    const char *moved[MOST_ARGUMENTS] = {"/bin/sh", "-c", "CDPATH= cd -- \"$0\" && exec \"$@\"",
+                                         process->folder};
+    for (size_t i = 0, count = 4; process->arguments[i]; i++) {
+        if (count + 1 == MOST_ARGUMENTS)
+            return E2BIG;
+        moved[count++] = process->arguments[i];
+    }
+    const char *const *arguments = process->folder ? moved : process->arguments;
     posix_spawn_file_actions_t actions;
     int error = posix_spawn_file_actions_init(&actions);
     if (error)
@@ -56,11 +77,9 @@ static int spawn(const Process *process, int output, pid_t *child) {
         error = posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
     if (!error)
         error = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    if (!error && process->folder)
-        error = posix_spawn_file_actions_addchdir_np(&actions, process->folder);
     if (!error)
-        error = posix_spawnp(child, process->arguments[0], &actions, NULL,
-                             (char *const *)process->arguments, environ);
+        error = posix_spawnp(child, arguments[0], &actions, NULL, (char *const *)arguments,
+                             process_environment());
     posix_spawn_file_actions_destroy(&actions);
     return error;
 }
@@ -99,7 +118,7 @@ static Status await(const Process *process, pid_t child, int from, Text *output,
 Status process_run(const Process *process, Text *output, bool *succeeded) {
     *succeeded = false;
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
+    if (!open_pipe(ends))
         return fail_errno("cannot make a pipe");
     pid_t child;
     int error = spawn(process, ends[1], &child);

@@ -1,6 +1,8 @@
 #define _GNU_SOURCE 1
 #include "base/os/library.h"
 
+#include "base/os/posix/dialect.h"
+
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -35,7 +37,7 @@ Status library_open_quietly(const char *path, Library **library) {
 }
 
 Status library_find(const char *name, Library **library) {
-    return load("lib", name, ".so", library);
+    return load(LIBRARY_PREFIX, name, ".so", library);
 }
 
 LibraryFunction library_function(Library *library, const char *name) {

@@ -6,10 +6,12 @@
 #include <dirent.h>
 #include <errno.h>
 #include <ftw.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 static Status create(const char *path, mode_t mode) {
     return mkdir(path, mode) == 0 || errno == EEXIST ? NULL : fail_errno("cannot create %s", path);
@@ -46,6 +48,10 @@ void folder_remove(const char *path) {
         nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 
+#ifndef __GLIBC__
+#define secure_getenv getenv
+#endif
+
 const char *folder_of_caches(Arena *arena) {
     const char *chosen = secure_getenv("XDG_CACHE_HOME"), *home = secure_getenv("HOME");
     if (chosen && *chosen == '/')
@@ -53,22 +59,18 @@ const char *folder_of_caches(Arena *arena) {
     return home && *home == '/' ? arena_format(arena, "%s/.cache", home) : NULL;
 }
 
-static int is_visible(const struct dirent *entry) {
-    return entry->d_name[0] != '.';
-}
-
 Status folder_list(const char *path, Arena *arena, Listing *listing) {
     *listing = (Listing){0};
     struct dirent **entries;
-    int count = scandir(path, &entries, is_visible, versionsort);
+    int count = scandir(path, &entries, NULL, NULL);
     if (count < 0)
         return fail_errno("cannot read %s", path);
     bool listed = true;
     for (int i = 0; i < count; i++) {
-        const char *name = arena_format(arena, "%s", entries[i]->d_name);
-        listed = listed && name && ARENA_PUSH(arena, listing->names, listing->count, name);
+        listed = listed && listing_add(listing, arena, entries[i]->d_name);
         free(entries[i]);
     }
     free((void *)entries);
+    listing_sort(listing);
     return listed ? NULL : out_of_memory();
 }

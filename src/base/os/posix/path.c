@@ -1,7 +1,8 @@
 #define _GNU_SOURCE 1
 #include "base/os/path.h"
 
-#include "base/os/linux/links.h"
+#include "base/os/posix/dialect.h"
+#include "base/os/posix/links.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -24,7 +25,7 @@ static int named_descriptor(const char *folder, const char *name) {
     long number = strtol(name, &end, 10);
     struct stat info;
     bool is_number = end != name && !*end && number >= 0 && number <= INT_MAX;
-    return is_number && same_inode(folder, "/proc/self/fd", &info) ? (int)number : -1;
+    return is_number && same_inode(folder, DESCRIPTOR_FOLDER, &info) ? (int)number : -1;
 }
 
 static bool join(char to[PATH_MAX], const char *folder, const char *name) {

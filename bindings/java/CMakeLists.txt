@@ -1,0 +1,15 @@
+# One library, with the runtime in it. An application compiles the classes in rushlight/ itself.
+add_library(rushlight-jni SHARED jni.c)
+target_link_libraries(rushlight-jni PRIVATE rush_runtime)
+target_link_options(rushlight-jni PRIVATE ${link_completely} ${link_privately})
+if(WIN32)
+  set_target_properties(rushlight-jni PROPERTIES PREFIX "") # as System.loadLibrary has it
+endif()
+if(NOT ANDROID)
+  file(GLOB kits /usr/lib/jvm/*)
+  find_path(JNI_HEADERS jni.h REQUIRED HINTS ENV JAVA_HOME ${kits} PATH_SUFFIXES include)
+  file(GLOB own ${JNI_HEADERS}/*/jni_md.h)
+  cmake_path(GET own PARENT_PATH own)
+  target_include_directories(rushlight-jni SYSTEM PRIVATE ${JNI_HEADERS} ${own})
+endif()
+install(TARGETS rushlight-jni COMPONENT java EXCLUDE_FROM_ALL)

@@ -7,7 +7,7 @@ BUILD_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config \
 	libjansson-dev libminizip-dev zlib1g-dev libxxhash-dev
 QNN_PACKAGES := libonnx-dev libprotobuf-c-dev protobuf-c-compiler
 TEST_PACKAGES := $(QNN_PACKAGES) gcc-arm-none-eabi libnewlib-dev libcmocka-dev python3-dev \
-	python3-venv chromium chromium-driver clang g++ iproute2
+	python3-venv chromium chromium-driver clang g++ iproute2 default-jdk-headless
 ARM_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 EMULATION_PACKAGES := $(ARM_PACKAGES) libsimde-dev qemu-user
 LINT_PACKAGES := clang-format clang-tidy
@@ -28,7 +28,7 @@ SANITIZED_TESTS := tests/models/test_random_graphs.py tests/python/test_python.p
 	tests/runtime/test_custom_ops.py
 # Without its bytecode, torch takes three times as long to import in every test process.
 unexport PYTHONDONTWRITEBYTECODE
-C_FILES = $(shell git ls-files '*.c' '*.h' 'src/*.cuh')
+C_FILES = $(shell git ls-files '*.c' '*.h' 'src/*.cuh' '*.java')
 
 .PHONY: all dev venv install dist check-packages demo arm emulators test test-isas random-graphs \
 	sanitize fuzz races coverage lint format conformance sweep snapshot scale bench bench-ops \
@@ -39,9 +39,11 @@ all:
 	cmake -B $(BUILD) -G Ninja $(CMAKE_FLAGS)
 	cmake --build $(BUILD)
 
-# Adds the C tests, and the Python package in $(BUILD)/python.
+include systems.mk
+
+# Adds the C tests, the Java binding, and the Python package in $(BUILD)/python.
 dev: venv
-	$(MAKE) all CMAKE_FLAGS="-DRUSH_TESTS=ON -DRUSH_PYTHON=ON \
+	$(MAKE) all CMAKE_FLAGS="-DRUSH_TESTS=ON -DRUSH_PYTHON=ON -DRUSH_JAVA=ON \
 		-DPython_EXECUTABLE=$(CURDIR)/$(PYTHON) $(CMAKE_FLAGS)"
 
 # The pins also override those of tosa-tools, which would hold NumPy back.
@@ -57,17 +59,14 @@ venv:
 install: all
 	cmake --install $(BUILD) $(ARGS)
 
-# The .deb, the sdist, and the wheel that the sdist builds, with the libraries that it needs.
-dist: dev
+# The .deb, the sdist, and a wheel for each system.
+dist: dev wheels
 	@scripts/install-packages file dpkg-dev
-	rm -rf dist && cpack --config $(BUILD)/CPackConfig.cmake -B dist
-	$(PYTHON) -m build --outdir dist/built --config-setting cmake.define.RUSH_CUDA=OFF
-	PATH="$(CURDIR)/.venv/bin:$$PATH" $(PYTHON) -m auditwheel repair --wheel-dir dist dist/built/*.whl
-	mv dist/built/*.tar.gz dist && rm -r dist/built dist/_CPack_Packages
+	rm -rf dist && cpack --config $(BUILD)/CPackConfig.cmake -B dist && rm -r dist/_CPack_Packages
+	$(PYTHON) -m build --sdist --outdir dist
+	cp $(WHEELS)/*.whl dist
 
-# Other tests cover the kernels, so this wheel is built as quickly as it can be.
-check-packages: dev
-	CFLAGS=-Og CMAKE_ARGS=-DRUSH_ISAS= SKBUILD_CMAKE_BUILD_TYPE=None $(MAKE) --old-file dev dist
+check-packages: dist
 	scripts/check-package $(ARGS)
 
 demo: all

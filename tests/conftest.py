@@ -18,7 +18,7 @@ os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 gc.set_threshold(50_000)
 # A worker writes the counts of `make coverage` as it exits, so it must not be killed early.
 NodeManager.EXIT_TIMEOUT = 300
-pytest.register_assert_rewrite("support", "quantized_cases")
+pytest.register_assert_rewrite("support", "quantized_cases", "compat.golden")
 
 # The files that --emulate applies to, each with its share: the sets that differ most for it.
 KERNEL_TESTS = {
@@ -45,7 +45,7 @@ KERNEL_TESTS = {
     "test_quantizer_attention": "avxvnni,avx512,neon",
     "test_random_graphs": "avx512,neon",
     "test_reduction_kernels": "neon",
-    "test_rotated_kernels": "avxvnni,avx512,neon,dotprod",
+    "test_rotated_kernels": "avxvnni,avx512,neon,dotprod,i8mm",
     "test_selection": "neon",
     "test_shortcuts": "avx512,neon",
     "test_thin_products": "neon",
@@ -55,6 +55,9 @@ KERNEL_TESTS = {
 def pytest_addoption(parser):
     parser.addoption("--backend", help="run on this backend, in place of reference and cpu")
     parser.addoption("--emulate", help="kernels run on these sets too: names, `all` or `share`")
+    parser.addoption(
+        "--systems", action="store_true", help="the builds for other systems are there"
+    )
     parser.addoption("--slow", action="store_true", help="run the slowest whole models too")
     parser.addoption("--graphs", type=int, default=400, help="how many random graphs to run")
     parser.addoption("--damaged", type=int, default=1000, help="how many damaged files to run")
@@ -70,12 +73,15 @@ def pytest_configure(config):
     if backend := config.getoption("--backend"):
         support.TARGETS[:] = [support.Target(backend)]
     config.addinivalue_line("markers", "slow: runs only with --slow")
+    config.addinivalue_line("markers", "systems: runs only with --systems")
     config.addinivalue_line("markers", "kernels: runs on the instruction sets of --emulate too")
 
 
 def pytest_itemcollected(item):
     if item.path.stem in KERNEL_TESTS:
         item.add_marker("kernels")
+    if item.get_closest_marker("systems") and not item.config.getoption("--systems"):
+        item.add_marker(pytest.mark.skip(reason="`make test-systems` builds what it needs"))
     if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
         item.add_marker(pytest.mark.skip(reason="slow: `make test ARGS=--slow` runs it"))
 

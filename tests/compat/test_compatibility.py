@@ -7,19 +7,12 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from torch.utils._pytree import tree_leaves
 
 import rushlight
 from compat import interface
 from compat.features import features
-from support import ISAS, ROOT, assert_close, cli, need_backend
-
-GOLDEN = sorted((ROOT / "tests/compat").glob("*/*.rush"))
-PLUGINS = "ethos-u", "qnn"
-
-
-def load(path):
-    return rushlight.load(path, custom_ops={"golden::twice": lambda x: 2 * x})
+from compat.golden import CUSTOM_OPS, GOLDEN, PLUGINS, check_golden
+from support import ISAS, ROOT, cli, need_backend
 
 
 def test_nothing_that_was_promised_is_gone():
@@ -95,33 +88,15 @@ def test_the_check_names_a_change_to_a_signature():
         pytest.param(path, isa, id=f"{path.parent.name}-{path.stem}-{isa}")
         for path in GOLDEN
         for isa in (ISAS[-1:] if path.stem in PLUGINS else ISAS)
-        if path.stem != "methods"
     ],
 )
 def test_a_golden_file_gives_its_recorded_results(path, isa):
     if path.stem in PLUGINS:
         need_backend(path.stem)
-    arrays = np.load(path.with_suffix(".npz"))
     with mock.patch.dict(os.environ, RUSHLIGHT_ISA=isa):
-        program = load(path)
+        program = rushlight.load(path, custom_ops=CUSTOM_OPS)
         program.verify()
-        for call in sorted({key.partition(".")[0] for key in arrays}):
-            inputs, expected = (
-                [arrays[key] for key in arrays if key.startswith(f"{call}.{side}.")]
-                for side in ("in", "out")
-            )
-            assert_close(tree_leaves(program(*inputs)), expected)
-
-
-@pytest.mark.parametrize("path", [path for path in GOLDEN if path.stem == "methods"])
-def test_golden_methods_are_called_as_their_module_was(path):
-    program, x = load(path), np.float32([1, 2, 4])
-    result = program(x, parts={"b": (None, 2 * x)}, count=np.array(7))
-    assert result["sum"].tolist() == [6, 12, 24]
-    pair, *rest = result["rest"]
-    assert (pair.low, pair.high, rest) == (1, 4, [-np.inf, 7])
-    assert program.methods["bump"](x[:2]) == 5
-    assert x.tolist() == [2, 3, 4]
+        check_golden(program, path)
 
 
 @pytest.mark.parametrize("scheme", [None, "int8", "dynamic", "int4"])

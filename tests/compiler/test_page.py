@@ -2,15 +2,14 @@
 
 import itertools
 import json
-import shutil
 
 import numpy as np
 import pytest
 import torch
-from selenium import webdriver
 from selenium.webdriver.common.by import By
 from torch import nn
 
+from bench.browser import chromium
 from recorded_graph import Graph
 from support import cli, export
 
@@ -19,12 +18,7 @@ MARKUP = "</script><img src=x onerror=alert(1)><!--"
 
 @pytest.fixture(scope="module")
 def browser():
-    options = webdriver.ChromeOptions()
-    for flag in ("headless", "no-sandbox", "host-resolver-rules=MAP * ~NOTFOUND"):
-        options.add_argument(f"--{flag}")
-    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    # With a driver of ours, Selenium neither downloads one nor reports its use.
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+    with chromium() as driver:
         yield driver
 
 

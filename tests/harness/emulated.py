@@ -1,4 +1,5 @@
 """Runs programs on the instruction sets that this CPU may lack. `make emulators` builds for it.
+It also runs them on other systems, for which `make test-systems` builds.
 
 A program is compiled here, and its calls go to another process: tests/backends/cpu/isa/runner.c.
 """
@@ -16,13 +17,19 @@ import torch
 
 import rushlight
 from rushlight import _native
-from support import BUILD, Target
+from support import BUILD, ROOT, Target
 
 # In the order of the enum Isa.
 NAMES = ["scalar", "avx2", "avxvnni", "avx512", "amx", "neon", "dotprod", "i8mm"]
 EMULATED = NAMES[2:]
 # Each has one set and none above it, so that an instruction from above would be illegal.
 QEMU_CPUS = {"neon": "cortex-a72", "dotprod": "cortex-a76", "i8mm": "max,pauth=off"}
+NODE = ["node", ROOT / "tests/systems/runner.mjs", BUILD / "wasm/rushlight.mjs"]
+SYSTEMS = {
+    "windows": ["wine", BUILD / "windows/isa_runner.exe"],
+    "node": NODE,
+    "node-relaxed": [*NODE, "relaxed"],
+}
 
 
 class Runner:
@@ -31,13 +38,15 @@ class Runner:
         if isa in QEMU_CPUS:
             qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu", QEMU_CPUS[isa]]
             command, cap = [*qemu, BUILD / "aarch64/isa_runner"], ""
+        if isa in SYSTEMS:
+            command, cap = SYSTEMS[isa], ""
         self.process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, "RUSHLIGHT_ISA": cap},
         )
-        assert NAMES[self.read_number()] == isa
+        assert NAMES[self.read_number()] == isa or isa in SYSTEMS
 
     def read(self, count):
         data = self.process.stdout.read(count)
@@ -114,10 +123,10 @@ class Emulated(Target):
         yield program
 
     @contextlib.contextmanager
-    def load(self, path):
-        program = rushlight.load(path, threads=1)
+    def load(self, path, threads=1, **options):
+        program = rushlight.load(path, threads=1, **options)
         with open(path, "rb") as file:
-            redirect(program, self.isa, file)
+            redirect(program, self.isa, file, threads)
             yield program
 
 

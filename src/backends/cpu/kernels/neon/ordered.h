@@ -65,8 +65,8 @@ enum { MOST_LANE_ROWS = 6, LOAD_LEAD = 3 };
                      const void *weights) {                                                        \
         const VecInt *lines[2] = {weights, (const VecInt *)weights + 2 * t.across};                \
         __asm__ volatile("" : "+r"(lines[1])); /* here, long before its use */                     \
-        VecInt x[MOST_LANE_ROWS], next = load_in_order(weights);                                   \
-        UNROLL for (int r = 0; r < LOAD_LEAD; r++) {                                               \
+        VecInt x[MOST_LANE_ROWS] = {load_along(rows[0], offset)}, next = load_in_order(weights);   \
+        UNROLL for (int r = 1; r < LOAD_LEAD; r++) {                                               \
             if (r < t.rows)                                                                        \
                 x[r] = load_along(rows[r], offset);                                                \
         }                                                                                          \

@@ -3,7 +3,8 @@ CROSS := $(abspath $(BUILD))/cross
 CROSS_PYTHON := $(CROSS)/venv/bin/python
 CROSS_PACKAGES := cmake ninja-build libxxhash-dev python3-venv dpkg-dev debian-archive-keyring \
 	xz-utils bzip2
-SYSTEM_TEST_PACKAGES := wine wine64 $(if $(shell command -v npm),,npm) llvm-19 $(ARM_PACKAGES) qemu-user
+SYSTEM_TEST_PACKAGES := wine wine64 $(if $(shell command -v npm),,npm) llvm-19 $(ARM_PACKAGES) qemu-user \
+	libstdc++6-arm64-cross
 WHEELS := $(abspath $(BUILD))/wheels
 # CI builds as `Quick` what it does not time or run at length.
 PORTABLE_TYPE ?= Release
@@ -13,7 +14,7 @@ WITH_WINE = $(CROSS_PYTHON) scripts/fetch-conda --alone $(CROSS)/ucrt win-64 'uc
 	scripts/with-wine $(CROSS)/ucrt/ucrtbase.dll
 
 .PHONY: cross-tools windows windows-arm macos manylinux-x86_64 manylinux-aarch64 wheels wasm web \
-	android test-systems lint-systems bench-systems arm-loops
+	qnn-kit android test-systems lint-systems bench-systems arm-loops
 
 cross-tools:
 	@scripts/install-packages $(CROSS_PACKAGES)
@@ -59,6 +60,11 @@ manylinux-aarch64: cross-tools
 	$(call cross_wheel,aarch64-linux-gnu.2.28,linux-aarch64,manylinux_2_28_aarch64,$(PORTABLE))
 
 wheels: windows macos manylinux-x86_64 manylinux-aarch64
+
+QNN_MACHINE ?= aarch64
+qnn-kit: manylinux-$(QNN_MACHINE)
+	rm -rf $(BUILD)/$@
+	$(CROSS_PYTHON) scripts/qnn-kit $(BUILD)/$< $(QNN_MACHINE) $(BUILD)/$@
 
 wasm: cross-tools
 	$(call cross_build,wasm32-wasi)

@@ -5,6 +5,7 @@
 #include "base/os/mapping.h"
 #include "base/processor.h"
 #include "compiler/audit/audit.h"
+#include "compiler/split.h"
 #include "format/format.h"
 #include "import/import.h"
 #include "passes/passes.h"
@@ -208,6 +209,9 @@ static Status report_fallbacks(const Compilation *c) {
         origin_print(&text, refusal->origin);
         text_add(&text, ": %s", refusal->reason);
     }
+    if (count)
+        suggest_quantizing(&text, &c->module, c->placement.backends[c->placement.named - 1],
+                           c->options.quantize != NULL);
     char *lines = text_finish(&text);
     Status status = lines ? NULL : out_of_memory();
     if (lines && count)
@@ -229,33 +233,10 @@ static Status warn_of_idle_globs(const Compilation *c) {
     return NULL;
 }
 
-/* A majority vote finds the reason that most of its refusals give, if most give one. */
-static const Refusal *typical_refusal(const Module *module, const char *backend) {
-    const Refusal *leader = NULL;
-    size_t lead = 0;
-    for (size_t i = 0; i < module->refusal_count; i++) {
-        const Refusal *r = &module->refusals[i];
-        if (strcmp(r->backend, backend) != 0)
-            continue;
-        leader = lead ? leader : r;
-        lead = strcmp(r->reason, leader->reason) == 0 ? lead + 1 : lead - 1;
-    }
-    return leader;
-}
-
 static Status warn_of_idle_backend(const Compilation *c) {
-    const rush_backend *first = c->placement.backends[0];
-    for (size_t i = 0; i < c->module.partition_count; i++)
-        if (strcmp(c->module.partitions[i].backend, first->name) == 0)
-            return NULL;
-    const Refusal *refusal = typical_refusal(&c->module, first->name);
-    if (!refusal || !(first->flags & RUSH_COSTLY_BOUNDARY))
-        return NULL;
     Text text = {0};
-    text_add(&text, "`%s` takes none of the model; for instance ", first->name);
-    origin_print(&text, refusal->origin);
-    text_add(&text, ": %s\nhelp: `rushlight explain` lists every refusal", refusal->reason);
-    return warn(c, &text);
+    describe_poor_split(&text, &c->module, c->placement.backends[0], c->options.quantize != NULL);
+    return text.length || text.failed ? warn(c, &text) : NULL;
 }
 
 /* See Request.open. */

@@ -39,28 +39,11 @@ bool targets_u85(const rush_settings *given) {
     return starts_with(given->target, "ethos-u85");
 }
 
-/* The last value that was given for a key, or NULL. */
-static const char *option(const rush_settings *given, const char *key) {
-    const char *value = NULL;
-    for (const char *const *pair = given->options; *pair; pair++)
-        if (starts_with(*pair, key) && (*pair)[strlen(key)] == '=')
-            value = *pair + strlen(key) + 1;
-    return value;
-}
-
 static Status choose(const char *what, const char *name, const char *const *names, size_t *index) {
-    for (*index = 0; names[*index]; ++*index)
-        if (!name || strcmp(name, names[*index]) == 0)
-            return NULL;
-    Text list = {0};
-    for (size_t i = 0; names[i]; i++)
-        text_add(&list, "%s%s", i ? ", " : "", names[i]);
-    Status status =
-        list.failed ? out_of_memory()
-                    : fail(RUSH_INVALID_ARGUMENT, "`ethos-u` has no %s `%s`\nhelp: choose from %s",
-                           what, name, list.chars);
-    text_release(&list);
-    return status;
+    size_t count = 0;
+    while (names[count])
+        count++;
+    return choose_name("ethos-u", what, name, names, count, index);
 }
 
 static Status read_budget(const char *text, uint64_t *bytes) {
@@ -94,11 +77,11 @@ Status settings_read(const rush_settings *given, Settings *settings) {
     const struct Family *family = families;
     while (!starts_with(targets[target], family->prefix))
         family++;
-    TRY(choose("system_config for this target named", option(given, "system_config"),
+    TRY(choose("system_config for this target named", backend_option(given, "system_config"),
                family->system_configs, &system));
-    TRY(choose("memory_mode for this target named", option(given, "memory_mode"),
+    TRY(choose("memory_mode for this target named", backend_option(given, "memory_mode"),
                family->memory_modes, &mode));
-    const char *prefix = option(given, "prefix"), *sram = option(given, "sram");
+    const char *prefix = backend_option(given, "prefix"), *sram = backend_option(given, "sram");
     *settings = (Settings){.target = targets[target],
                            .system_config = family->system_configs[system],
                            .memory_mode_name = family->memory_modes[mode],

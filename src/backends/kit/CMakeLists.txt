@@ -2,7 +2,7 @@
 set(src ${PROJECT_SOURCE_DIR}/src)
 set(system ${system_sources})
 list(FILTER system EXCLUDE REGEX "/(bus_errors|contents|isa|mapping|unchanging)\\.c$")
-add_library(rushlight-kit STATIC bridge.c tools.c values.c ${system} ${src}/base/memory.c
+add_library(rushlight-kit STATIC bridge.c settings.c tools.c values.c ${system} ${src}/base/memory.c
   ${src}/base/status.c ${src}/base/text.c ${src}/ir/type.c ${src}/ir/window.c)
 add_library(rushlight::kit ALIAS rushlight-kit)
 set(headers ${CMAKE_INSTALL_INCLUDEDIR}/rushlight-kit)

@@ -20,6 +20,14 @@ extern const rush_host *host;
         return given->size >= sizeof *given ? &plugin : NULL;                                      \
     }
 
+/* ---- Settings ---- */
+
+/* The last value that was given for a key, or NULL. */
+const char *backend_option(const rush_settings *settings, const char *key);
+/* Finds `name` among a backend's choices of some kind. NULL is the first. */
+Status choose_name(const char *backend, const char *kind, const char *name,
+                   const char *const *names, size_t count, size_t *index);
+
 /* ---- Nodes ---- */
 
 static inline bool is_op(const rush_node *node, const char *name) {

@@ -1,5 +1,7 @@
 #include "context.h"
 
+#include "chips.h"
+
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
@@ -14,7 +16,8 @@ static uint64_t seal_of(const Model *model, const rush_settings *settings, const
                         size_t bytes) {
     size_t skipped = sizeof(uint64_t);
     uint64_t seal = XXH3_64bits(model->bytes.chars, model->bytes.length);
-    seal = XXH3_64bits_withSeed(provider_chip(settings), strlen(provider_chip(settings)), seal);
+    const char *chip = chip_of(settings)->soc_model;
+    seal = XXH3_64bits_withSeed(chip, strlen(chip), seal);
     seal = XXH3_64bits_withSeed(provider_version(), strlen(provider_version()), seal);
     return XXH3_64bits_withSeed((const char *)cache + skipped, bytes - skipped, seal);
 }

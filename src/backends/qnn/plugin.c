@@ -1,4 +1,5 @@
 /* The qnn backend. docs/qnn.md describes it. */
+#include "chips.h"
 #include "context.h"
 #include "half.h"
 #include "tolerance.h"
@@ -170,6 +171,7 @@ static const rush_backend backend = {
     .flags =
         RUSH_COSTLY_BOUNDARY | RUSH_OPAQUE | RUSH_NARROWS_INT64 | RUSH_INTEGERS_ONLY | RUSH_AUDITED,
     .ops = operator_names,
+    .option_keys = option_keys,
 #ifdef __x86_64__
     .notice = "qnn runs on Qualcomm's HTP emulator, so its times say nothing of an NPU's",
 #endif

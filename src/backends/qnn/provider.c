@@ -1,8 +1,10 @@
 #include "provider.h"
 
-#include "backends/kit/tools.h"
+#include "base/os/file.h"
 #include "base/os/library.h"
 #include "base/os/thread.h"
+#include "chips.h"
+#include "libraries.h"
 
 #include <onnxruntime_c_api.h>
 #include <stdlib.h>
@@ -10,7 +12,6 @@
 #define PROVIDER "QNNExecutionProvider"
 #define NO_FALLBACK "fallback to CPU EP" /* how ONNX Runtime words any operator's rejection */
 #define DUMP "RUSHLIGHT_QNN_DUMP"
-#define REQUIREMENT "rushlight[qnn]"
 #define HELP "\nhelp: pip install '" REQUIREMENT "'"
 
 enum { LOG_BYTES = 600 }; /* of a failure's log, the first lines say the most */
@@ -22,28 +23,16 @@ enum { LOG_BYTES = 600 }; /* of a failure's log, the first lines say the most */
 #define DEVICE_TYPE OrtHardwareDeviceType_NPU
 #endif
 
-/* The first is the default. */
-static const struct {
-    const char *name, *soc_model;
-} chips[] = {{"sm8650", "57"}, {"sm8550", "43"}, {"sm8750", "69"}, {"sm8850", "87"}};
-
 /* ONNX Runtime has one environment for a process, and neither library can be unloaded. */
 static struct {
     Lock lock; /* Qualcomm's libraries are entered by one thread at a time */
     const OrtApi *api;
     OrtEnv *env;
     const OrtEpDevice *device; /* set last */
-    Path htp;
+    VendorFiles files;
     Text version, log;
     size_t dumped;
 } ort;
-
-const char *provider_chip(const rush_settings *settings) {
-    for (size_t i = 0; i < COUNT_OF(chips); i++)
-        if (!settings->target[0] || strcmp(settings->target, chips[i].name) == 0)
-            return chips[i].soc_model;
-    return NULL;
-}
 
 /* Why an operator was rejected is only in the log, where QNN marks its errors with <E>. */
 static void keep_message(void *user, OrtLoggingLevel level, const char *category, const char *id,
@@ -83,26 +72,9 @@ static Status translate(OrtStatus *theirs) {
 
 /* ---- Loading ---- */
 
-/* The file's name ends with its version. */
-static Status find_library(const char *folder, const char *stem, Path *path) {
-    Arena arena = {0};
-    Listing listing = {0};
-    const char *name = stem;
-    rush_status_free(folder_list(folder, &arena, &listing));
-    for (size_t i = 0; name == stem && i < listing.count; i++)
-        if (starts_with(listing.names[i], stem))
-            name = listing.names[i];
-    Status status = path_join(folder, name, path);
-    arena_release(&arena);
-    return status;
-}
-
 static Status load_onnxruntime(void) {
-    Package package;
-    TRY(package_find("onnxruntime", REQUIREMENT, &package));
-    Path folder, path;
-    TRY(path_join(package.folder.text, "capi", &folder));
-    TRY(find_library(folder.text, "libonnxruntime.so", &path));
+    TRY(vendor_files_find(&ort.files));
+    const Path path = ort.files.onnxruntime;
     Library *library;
     environment_set("ORT_DISABLE_TELEMETRY", "1");
     TRY(library_open(path.text, &library));
@@ -116,16 +88,11 @@ static Status load_onnxruntime(void) {
 }
 
 static Status load_provider(void) {
-    Package package;
-    Path provider;
-    TRY(package_find("onnxruntime_qnn", REQUIREMENT, &package));
-    TRY(path_join(package.folder.text, "libQnnHtp.so", &ort.htp));
-    TRY(path_join(package.folder.text, "libonnxruntime_providers_qnn.so", &provider));
     /* The emulator greets standard output as it loads, where it would spoil a program's results. */
     Library *htp;
-    TRY(library_open_quietly(ort.htp.text, &htp));
-    TRY(folder_read(package.folder.text, "build_and_package_info.py", &ort.version));
-    ORT(ort.api->RegisterExecutionProviderLibrary(ort.env, PROVIDER, provider.text));
+    TRY(library_open_quietly(ort.files.htp.text, &htp));
+    TRY(file_read(ort.files.release.text, &ort.version));
+    ORT(ort.api->RegisterExecutionProviderLibrary(ort.env, PROVIDER, ort.files.provider.text));
     const OrtEpDevice *const *devices;
     size_t count;
     ORT(ort.api->GetEpDevices(ort.env, &devices, &count));
@@ -133,14 +100,13 @@ static Status load_provider(void) {
         if (strcmp(ort.api->EpDevice_EpName(devices[i]), PROVIDER) == 0 &&
             ort.api->HardwareDevice_Type(ort.api->EpDevice_Device(devices[i])) == DEVICE_TYPE)
             ort.device = devices[i];
-    return ort.device ? NULL : fail(RUSH_UNSUPPORTED, "Qualcomm's provider finds no HTP");
+    return ort.device
+               ? NULL
+               : fail(RUSH_UNSUPPORTED, "this machine has no NPU that Qualcomm's provider finds");
 }
 
 Status provider_start(const rush_settings *settings) {
-    if (!provider_chip(settings))
-        return fail(RUSH_INVALID_ARGUMENT,
-                    "qnn has no target `%s`: choose sm8550, sm8650, sm8750 or sm8850",
-                    settings->target);
+    TRY(settings_check(settings));
     enter();
     Status status = ort.env ? NULL : load_onnxruntime();
     return leave(status || ort.device ? status : load_provider());
@@ -162,13 +128,21 @@ static Status make_options(const rush_settings *settings, const char *dump,
     /* ONNX Runtime's own rewrites merge roundings, and compute on its CPU. */
     ORT(api->SetSessionGraphOptimizationLevel(*options, ORT_DISABLE_ALL));
     ORT(api->AddSessionConfigEntry(*options, "session.disable_cpu_ep_fallback", "1"));
+    const Chip *chip = chip_of(settings);
     const char *keys[] = {"backend_path",
                           "soc_model",
                           "offload_graph_io_quantization",
                           "enable_htp_fp16_precision",
+                          "htp_performance_mode",
                           "dump_json_qnn_graph",
                           "json_qnn_graph_dir"};
-    const char *values[] = {ort.htp.text, provider_chip(settings), "0", "1", "1", dump};
+    const char *values[] = {ort.files.htp.text,
+                            chip->soc_model,
+                            "0",
+                            chip->generation >= FULL_HTP ? "1" : "0",
+                            power_mode_of(settings),
+                            "1",
+                            dump};
     size_t count = COUNT_OF(keys) - (dump ? 0 : 2);
     return translate(api->SessionOptionsAppendExecutionProvider_V2(*options, ort.env, &ort.device,
                                                                    1, keys, values, count));

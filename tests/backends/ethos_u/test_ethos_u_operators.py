@@ -267,7 +267,7 @@ def test_refusals_give_the_limit_and_another_backend_the_result():
         "bends too sharply",
         "no dilated pooling",
         "among 2 to 127 elements",
-        "--quantize",
+        "this is float32",
         "wrap around",
     ):
         assert reason in found

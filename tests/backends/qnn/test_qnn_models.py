@@ -124,7 +124,7 @@ def conv(tmp_path):
     return tmp_path / "conv.pt2", x, model(x)
 
 
-@pytest.mark.parametrize("target", ["sm8550", "sm8650", "sm8750", "sm8850"])
+@pytest.mark.parametrize("target", ["sm8550", "sm8650", "sm8750", "sm8850", "qcs9100", "sc8380xp"])
 def test_each_chip(conv, target):
     path, x, expected = conv
     assert_close(
@@ -158,7 +158,48 @@ def test_a_rejection_by_qualcomms_compiler_names_the_node():
 
 def test_float32_is_refused_unless_float16_is_allowed(conv):
     process = cli("explain", conv[0], "--backend", "qnn")
-    assert "the HTP has no float32: use --quantize, or --precision f16" in process.stdout
+    assert "the HTP has no float32, and --precision is not f16" in process.stdout
+    assert "help: --quantize int8" in process.stderr
+
+
+def test_a_chip_without_floats_takes_only_integers(conv):
+    path, x, expected = conv
+    options = {"backend": "qnn", "target": "qcs6490", "no_fallback": True}
+    with pytest.raises(rushlight.Error, match="the HTP of qcs6490, a V68, has no floats"):
+        rushlight.compile(path, precision="f16", **options)
+    program = rushlight.compile(path, quantize="int8", calibration=[x], **options)
+    assert_close(program(x), expected, 3e-2)
+
+
+def test_nobody_who_quantizes_is_told_to():
+    model, x = torch.nn.Sequential(torch.nn.Linear(8, 64), torch.nn.Linear(64, 2)), torch.rand(4, 8)
+    options = {"quantize": "int8", "calibration": [x], "keep_float": "0", "no_fallback": True}
+    with pytest.raises(rushlight.Error, match="has no float32") as caught:
+        rushlight.compile(export(model, x), backend="qnn", **options)
+    assert "--quantize" not in str(caught.value)
+
+
+def test_a_sliver_of_the_work_is_a_warning():
+    model = torch.nn.Sequential(torch.nn.Linear(90, 100), torch.nn.Linear(100, 10))
+    with pytest.warns(
+        UserWarning, match="takes only 10% of the model's multiplications; .* excluded by `0`"
+    ):
+        rushlight.compile(export(model, torch.rand(4, 90)), exclude="0", **HALF)
+
+
+def test_many_pieces_are_a_warning():
+    layers = [layer for _ in range(10) for layer in (torch.nn.Linear(8, 8), torch.nn.Softmax(1))]
+    archive = export(torch.nn.Sequential(*layers), torch.rand(4, 8))
+    with pytest.warns(UserWarning, match="takes the model in 10 pieces"):
+        rushlight.compile(archive, exclude="*softmax*", **HALF)
+
+
+def test_the_power_mode_is_one_of_a_list(conv):
+    path, x, expected = conv
+    program = rushlight.compile(path, backend_option={"power": "balanced"}, **HALF)
+    assert_close(program(x), expected, 3e-3)
+    with pytest.raises(rushlight.Error, match="no power mode `fast`\nhelp: choose from burst"):
+        rushlight.compile(path, backend_option={"power": "fast"}, **HALF)
 
 
 def test_the_vendor_prints_nothing_among_the_results(conv):
@@ -167,7 +208,7 @@ def test_the_vendor_prints_nothing_among_the_results(conv):
 
 
 def test_an_unknown_chip_is_an_error(conv):
-    with pytest.raises(rushlight.Error, match="no target `cortex-a76`: choose sm8550"):
+    with pytest.raises(rushlight.Error, match="no target `cortex-a76`\nhelp: choose from sm8650"):
         rushlight.compile(conv[0], target="cortex-a76", **HALF)
 
 

@@ -43,7 +43,7 @@ static Lower *find_lowering(const rush_node *node) {
 static void check_value(Tosa *t, const rush_value *value) {
     bool readable = has_grid(value) || (value->data && value->dtype == RUSH_F32);
     require(t, readable || value->dtype != RUSH_F32,
-            "it computes on integers, and this is float32; see --quantize");
+            "it computes on integers, and this is float32");
     require(t, value->dtype != RUSH_BOOL, "it has no comparisons, and no bools");
     require(t, readable, "it has only integers of 8, 16 and 32 bits");
     require(t, value->data || is_on_grid(value),

@@ -1,4 +1,5 @@
 #include "emit/graph.h"
+#include "chips.h"
 
 #include "emit/operators.h"
 #include "emit/watch.h"
@@ -99,10 +100,12 @@ static void check_node(OnnxEmitter *e, const HtpOperator *op, const rush_setting
     e->result = type_of(node->outputs[0]);
     if (e->domain == FLOAT && (e->result.scale || e->result.dtype == RUSH_F16))
         e->result = PLAIN(RUSH_F32);
+    const Chip *chip = chip_of(settings);
+    if (e->domain == FLOAT && chip->generation < FULL_HTP)
+        refuse(e, "the HTP of %s, a V%d, has no floats", chip->name, chip->generation);
     if (has[RUSH_F32] && settings->precision != RUSH_F16)
-        refuse(e, op->emit == emit_convert
-                      ? "the HTP converts float32 by way of float16"
-                      : "the HTP has no float32: use --quantize, or --precision f16");
+        refuse(e, op->emit == emit_convert ? "the HTP converts float32 by way of float16"
+                                           : "the HTP has no float32, and --precision is not f16");
     require_domain(e, op->domains, op->name);
     if (e->strict && e->domain == FLOAT)
         check_constants(e);

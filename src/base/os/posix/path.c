@@ -1,6 +1,7 @@
 #define _GNU_SOURCE 1
 #include "base/os/path.h"
 
+#include "base/os/error.h"
 #include "base/os/posix/dialect.h"
 #include "base/os/posix/links.h"
 
@@ -68,6 +69,13 @@ bool path_is_folder(const char *path) {
 bool paths_are_one_file(const char *path, const char *other_path) {
     struct stat info;
     return same_inode(path, other_path, &info) && S_ISREG(info.st_mode);
+}
+
+Status path_resolve(const char *path, Arena *arena, const char **absolute) {
+    char found[PATH_MAX];
+    if (!realpath(path, found))
+        return fail_errno("cannot find %s", path);
+    return (*absolute = arena_format(arena, "%s", found)) ? NULL : out_of_memory();
 }
 
 bool wildcards_match(const char *glob, const char *text) {

@@ -54,6 +54,13 @@ bool paths_are_one_file(const char *path, const char *other_path) {
            a.nFileIndexHigh == b.nFileIndexHigh && a.nFileIndexLow == b.nFileIndexLow;
 }
 
+Status path_resolve(const char *path, Arena *arena, const char **absolute) {
+    WideText wide;
+    if (!wide_path(path, &wide) || GetFileAttributesW(wide.text) == INVALID_FILE_ATTRIBUTES)
+        return fail_system(RUSH_SYSTEM, "cannot find %s", path);
+    return (*absolute = narrow_text(arena, wide.text)) ? NULL : out_of_memory();
+}
+
 /* What follows the glob's first element, if that matches the letter. The system's own wildcards
  * know no ranges, and ignore case. */
 static const char *match_letter(const char *glob, unsigned char letter) {

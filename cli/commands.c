@@ -1,5 +1,6 @@
 #include "commands.h"
 
+#include "base/os/path.h"
 #include "protect.h"
 #include "tensors.h"
 
@@ -35,7 +36,7 @@ Status command_compile(Job *job) {
 
 Status command_run(Job *job) {
     const char *suffix = job->options.output ? strrchr(job->options.output, '.') : NULL;
-    if (suffix && strcmp(suffix, ".npy") == 0)
+    if (suffix && wildcards_match(".[nN][pP][yY]", suffix))
         return misuse(job, fail(RUSH_INVALID_ARGUMENT, "-o writes a .npz file, not a .npy"));
     TRY(protect_operands(job));
     TRY(open_context(job));

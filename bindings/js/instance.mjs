@@ -57,7 +57,10 @@ export async function readPlace(place) {
 export async function readResponse(response) {
   try {
     if (!response.ok) {
-      throw new RushlightError("system", `cannot read ${response.url}: HTTP ${response.status}`);
+      throw new RushlightError(
+        "system",
+        `cannot read ${response.url || "the response"}: HTTP ${response.status}`,
+      );
     }
     checkSize(Number(response.headers.get("content-length")), response.url);
   } catch (error) {

@@ -218,11 +218,18 @@ function exportedName(name) {
 }
 
 /** @type {typeof import("./rushlight.d.mts").load} */
-export async function load(source, { threads, relaxedSimd = true, customOps = {} } = {}) {
+export async function load(
+  source,
+  { threads, relaxedSimd = true, customOps = {}, ...others } = {},
+) {
+  for (const key of Object.keys(others))
+    throw invalid(`\`${key}\` is no option: choose from threads, relaxedSimd and customOps`);
   const cpus = await availableCpus();
   threads ??= USUAL_THREADS;
   if (!Number.isInteger(threads) || threads < 1)
-    throw invalid(`threads must be 1 or more, not ${threads}`);
+    throw invalid(
+      `threads must be a whole number of 1 or more, not the ${typeof threads} ${threads}`,
+    );
   const ops = Object.values(customOps);
   /** @type {[Uint8Array, Instance]} */
   const [bytes, instance] = await Promise.all([

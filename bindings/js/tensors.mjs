@@ -101,14 +101,20 @@ function bytesFor(input, { name, dtype, written }, role) {
     new RushlightError("invalid-argument", `${role} \`${name}\`: ${why}`);
   const { data, shape } = input ?? {};
   const isSize = (/** @type {number} */ size) => Number.isSafeInteger(size) && size >= 0;
-  if (!data || !Array.isArray(shape) || shape.length > MAX_RANK || !shape.every(isSize)) {
+  if (!data || !Array.isArray(shape) || shape.length > MAX_RANK) {
     throw wrong("expected {data, shape}, where the shape is a list of sizes");
+  }
+  for (const size of shape) {
+    if (!isSize(size))
+      throw wrong(`a size must be a whole number of 0 or more, not the ${typeof size} ${size}`);
   }
   const kind = Object.prototype.toString.call(data).slice("[object ".length, -1);
   const converts = Array.isArray(data) && !written && !dtype.endsWith("float16");
   if (!converts && kind !== ARRAYS[dtype].name && kind !== ALIKE[dtype]) {
-    throw wrong(`expected ${dtype} in a ${ARRAYS[dtype].name}, but got ${kind}`);
+    const why = written ? ", since the model writes to it" : "";
+    throw wrong(`expected ${dtype} in a ${ARRAYS[dtype].name}${why}, but got ${kind}`);
   }
+  if (converts && Array.isArray(data[0])) throw wrong("the data must be one flat list");
   const count = numbersIn(shape, dtype);
   if (data.length !== count) {
     throw wrong(`the shape [${shape.join(", ")}] needs ${count} numbers, but got ${data.length}`);

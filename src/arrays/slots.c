@@ -50,7 +50,7 @@ static Status assign(Arrays arrays, Slots slots, Tensor *tensors) {
         while (next < arrays.count && arrays.items[next].name)
             next++;
         if (next == arrays.count)
-            return fail(RUSH_INVALID_ARGUMENT, "%s %s is missing", slots.noun,
+            return fail(RUSH_INVALID_ARGUMENT, "%s `%s` is missing", slots.noun,
                         slots.infos[slot]->name);
         tensors[slot] = arrays.items[next++].tensor;
     }

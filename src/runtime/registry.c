@@ -143,6 +143,8 @@ Status registry_find(Registry *registry, const char *name, const rush_backend **
     *backend = find_loaded(registry, name);
     status = status_prefix(status, "the backend `%s` is not built in, and cannot be loaded", name);
     return status_append(status,
-                         "\nhelp: `cpu` and `reference` are built in, and `cuda`, `qnn` and "
-                         "`ethos-u` are plug-ins; --plugin loads any other");
+                         "\nhelp: `cpu` and `reference` are built in, so a model that is compiled "
+                         "for them runs anywhere"
+                         "\nhelp: `ethos-u` is a plug-in. On Linux so are `qnn` and `cuda`, but "
+                         "the portable wheels leave out `cuda`. --plugin loads any other");
 }

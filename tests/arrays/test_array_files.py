@@ -154,7 +154,7 @@ def test_integers_that_do_not_fit_are_refused(echo, ids):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("x.npy", "input ids is missing"),
+        ("x.npy", "input `ids` is missing"),
         ("x.npy ids.npy ids.npy", "too many inputs"),
         ("x=x.npy x=x.npy", "input x is given twice"),
         ("image=x.npy ids.npy", "no input is named image"),

@@ -5,9 +5,9 @@ import java.nio.file.Paths;
 import java.util.Arrays;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
-import rushlight.Context;
 import rushlight.Dtype;
 import rushlight.Program;
+import rushlight.RunContext;
 import rushlight.RushlightException;
 import rushlight.Tensor;
 
@@ -40,7 +40,7 @@ public final class BindingTest {
     }
 
     private static void contextOutlivesProgram(Program program) {
-        Context context = program.createContext();
+        RunContext context = program.createContext();
         program.close();
         System.gc();
         Tensor first = context.run(pixels)[0];
@@ -53,7 +53,7 @@ public final class BindingTest {
         assertFails(IllegalStateException.class, "closed", program::createContext);
     }
 
-    private static void wrongCallsSayWhy(Context context) {
+    private static void wrongCallsSayWhy(RunContext context) {
         Class<?> ours = RushlightException.class;
         Class<?> illegal = IllegalArgumentException.class;
         Tensor[] inputs = {pixels};
@@ -61,18 +61,22 @@ public final class BindingTest {
         assertFails(ours, "\uD83D\uDD6F", () -> Program.open("\uD83D\uDD6F.rush"));
         assertFails(ours, "uint8", () -> context.run(Tensor.allocate(Dtype.FLOAT32, 1, 8, 8)));
         assertFails(ours, "input", () -> context.run());
+        assertFails(illegal, "order", () -> context.run(null, inputs, places));
+        places[0].order(ByteOrder.nativeOrder());
+        places[1].order(ByteOrder.nativeOrder());
+        assertFails(NullPointerException.class, "pixels", () -> context.run((Tensor)null));
         assertFails(ours, "confidence", () -> context.run(null, inputs, places));
-        assertFails(illegal, "other", () -> context.run("other", inputs, null));
+        assertFails(illegal, "[forward[pixels: UINT8]", () -> context.run("other", inputs, null));
         assertFails(illegal, "needs 704", () -> new Tensor(pixels.data(), Dtype.UINT8, 11, 8, 8));
         assertFails(illegal, "Direct", () -> new Tensor(ByteBuffer.allocate(1), Dtype.UINT8));
         assertFails(illegal, "order", () -> new Tensor(ByteBuffer.allocateDirect(4), Dtype.INT32));
-        places[1] = ByteBuffer.allocateDirect(40);
+        places[1] = ByteBuffer.allocateDirect(40).order(ByteOrder.nativeOrder());
         assertDigits(context.run(null, inputs, places)[0]);
-        assert places[0].order(ByteOrder.nativeOrder()).getLong(72) == 9;
+        assert places[0].getLong(72) == 9;
     }
 
     /** Each run adds 1 to the first row of the cache. */
-    private static void stateLastsUntilReset(Context context) {
+    private static void stateLastsUntilReset(RunContext context) {
         Tensor row = Tensor.allocate(Dtype.INT64, 1);
         row.data().putLong(1);
         Tensor cache = context.readState("cache");
@@ -87,7 +91,7 @@ public final class BindingTest {
     }
 
     /** On zeros, the model's loop never ends. */
-    private static void anotherThreadCancels(Context context) {
+    private static void anotherThreadCancels(RunContext context) {
         Tensor[] zeros = {Tensor.allocate(Dtype.FLOAT32, 1, 4), Tensor.allocate(Dtype.INT64, 1)};
         CompletableFuture<?> run = CompletableFuture.runAsync(() -> context.run(zeros));
         while (!run.isDone()) {
@@ -103,12 +107,14 @@ public final class BindingTest {
         contextOutlivesProgram(Program.open(read(args[0])));
         long[] part = Arrays.stream(args).skip(3).mapToLong(Long::parseLong).toArray();
         contextOutlivesProgram(Program.open((int)part[0], part[1], part[2]));
-        try (Program program = Program.open(args[0]); Context context = program.createContext(2)) {
+        try (Program program = Program.open(args[0]);
+             RunContext context = program.createContext(2)) {
             assert program.method(null).inputs.get(0).name.equals("pixels");
             assert program.method("forward").inputs.get(0).maxShape()[2] == 8;
             wrongCallsSayWhy(context);
         }
-        try (Program program = Program.open(args[2]); Context context = program.createContext()) {
+        try (Program program = Program.open(args[2]);
+             RunContext context = program.createContext()) {
             assert program.state.stream().anyMatch(info -> info.name.equals("cache"));
             stateLastsUntilReset(context);
             anotherThreadCancels(context);

@@ -55,6 +55,10 @@ test("a wrong call says why, and leaves the program usable", async () => {
   await refuses([{ ...pixels, shape: [11, 8, 8] }], /needs 704 numbers, but got 640/);
   await refuses([{ ...pixels, shape: [10, 4, 16] }], /input `pixels`/);
   await refuses([{ data: Array(64).fill(256), shape: [1, 8, 8] }], /256, is no uint8/);
+  await refuses([{ ...pixels, shape: [10n, 8, 8] }], /not the bigint 10/);
+  await refuses([{ data: [[1, 2]], shape: [1, 2] }], /one flat list/);
+  await assertFails(load(bytes, { thread: 1 }), "invalid-argument", /`thread` is no option/);
+  await assertFails(load(bytes, { threads: "2" }), "invalid-argument", /not the string 2/);
   await assertFails(program.run([pixels], "other"), "invalid-argument", /no method `other`/);
   await assertReadsDigits(program);
   program.close();

@@ -5,7 +5,7 @@ import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 
-/** A .rush file. Threads may share it, each with a {@link Context} of its own. */
+/** A .rush file. Threads may share it, each with a {@link RunContext} of its own. */
 public final class Program implements AutoCloseable {
     /** One entry point. */
     public static final class Method {
@@ -17,6 +17,11 @@ public final class Program implements AutoCloseable {
             this.name = name;
             inputs = TensorInfo.list(program, index, Native.INPUTS);
             outputs = TensorInfo.list(program, index, Native.OUTPUTS);
+        }
+
+        @Override
+        public String toString() {
+            return name + inputs + " -> " + outputs;
         }
     }
 
@@ -70,19 +75,19 @@ public final class Program implements AutoCloseable {
             }
         }
         throw new IllegalArgumentException(
-            "there is no method " + (name == null ? "forward" : name));
+            "there is no method " + (name == null ? "forward" : name) + " among " + methods);
     }
 
     /** With a thread for each fast core. */
-    public Context createContext() {
+    public RunContext createContext() {
         return createContext(0);
     }
 
-    public synchronized Context createContext(int threads) {
+    public synchronized RunContext createContext(int threads) {
         if (closed) {
             throw new IllegalStateException("the program is closed");
         }
-        Context context = new Context(this, Native.createContext(handle, threads));
+        RunContext context = new RunContext(this, Native.createContext(handle, threads));
         users++;
         return context;
     }

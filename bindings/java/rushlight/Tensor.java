@@ -24,6 +24,10 @@ public final class Tensor {
                 this + " needs " + bytes + " bytes, but " + this.data.capacity() +
                 " remain in the buffer; rewind one that has been filled");
         }
+        checkOrder(data, dtype);
+    }
+
+    static void checkOrder(ByteBuffer data, Dtype dtype) {
         if (dtype.bytes > 1 && data.order() != ByteOrder.nativeOrder()) {
             throw new IllegalArgumentException("the buffer needs order(ByteOrder.nativeOrder())");
         }

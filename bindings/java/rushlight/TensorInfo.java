@@ -41,4 +41,9 @@ public final class TensorInfo {
     public long[] maxShape() {
         return Arrays.copyOfRange(words, Native.TENSOR_WORDS, Native.TENSOR_WORDS + (int)words[1]);
     }
+
+    @Override
+    public String toString() {
+        return name + ": " + dtype;
+    }
 }

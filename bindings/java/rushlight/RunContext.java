@@ -3,15 +3,16 @@ package rushlight;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
+import java.util.Objects;
 
 /** One caller's state, threads and scratch memory. Calls from several threads take turns. */
-public final class Context implements AutoCloseable {
+public final class RunContext implements AutoCloseable {
     private final Program program;
     /** Lets `cancel` in during a call, but not during `close`. */
     private final Object lifetime = new Object();
     private long handle;
 
-    Context(Program program, long handle) {
+    RunContext(Program program, long handle) {
         this.program = program;
         this.handle = handle;
     }
@@ -23,11 +24,12 @@ public final class Context implements AutoCloseable {
 
     /**
      * Runs a method; null names the usual one. The results go straight into `outputs`, direct
-     * buffers that are large enough, or if that is null into new ones.
+     * buffers in the machine's byte order that are large enough, or if that is null into new ones.
      */
     public Tensor[] run(String method, Tensor[] inputs, ByteBuffer[] outputs) {
         Program.Method found = program.method(method);
         for (int i = 0; i < Math.min(inputs.length, found.inputs.size()); i++) {
+            Objects.requireNonNull(inputs[i], "the input " + found.inputs.get(i).name + " is null");
             if (found.inputs.get(i).written && inputs[i].data().isReadOnly()) {
                 throw new IllegalArgumentException(
                     "the model writes to " + found.inputs.get(i).name);
@@ -39,6 +41,9 @@ public final class Context implements AutoCloseable {
             if (!outputs[i].isDirect() || outputs[i].isReadOnly()) {
                 throw new IllegalArgumentException(
                     "an output's buffer must be direct and writable");
+            }
+            if (i < found.outputs.size()) {
+                Tensor.checkOrder(outputs[i], found.outputs.get(i).dtype);
             }
             places[i] = outputs[i].slice();
         }

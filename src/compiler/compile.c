@@ -233,7 +233,7 @@ static Status warn_of_idle_globs(const Compilation *c) {
     return NULL;
 }
 
-static Status warn_of_idle_backend(const Compilation *c) {
+static Status warn_of_poor_split(const Compilation *c) {
     Text text = {0};
     describe_poor_split(&text, &c->module, c->placement.backends[0], c->options.quantize != NULL);
     return text.length || text.failed ? warn(c, &text) : NULL;
@@ -262,7 +262,7 @@ static Status place_nodes(Compilation *c, Bytes *image) {
 
 static Status warn_of_idle_choices(const Compilation *c) {
     TRY(warn_of_idle_globs(c));
-    return warn_of_idle_backend(c);
+    return warn_of_poor_split(c);
 }
 
 /* Works on a copy of the module, since the audit may send it back. Leaves no program if it does. */

@@ -20,23 +20,14 @@ static const Refusal *typical_refusal(const Module *module, const char *backend)
     return leader;
 }
 
-/* As if each size that is not known were 1. */
-static double least_elements(const Value *value) {
-    double count = 1;
-    for (int axis = 0; value && axis < value->rank; axis++)
-        count *= value->shape[axis] == UNKNOWN ? 1 : (double)value->shape[axis];
-    return count;
-}
-
-/* Its multiplications; or where sizes are not known, its weights, each of which has at least one.
- */
+/* Its multiplications; or where sizes are not known, its weights, each used at least once. */
 static double work_of(const Node *node) {
     bool known = true;
     double weights = 0;
     for (size_t i = 0; i < node->input_count; i++) {
         const Value *x = node->inputs[i];
         known = known && (!x || SHAPE_KNOWN(x));
-        weights += x && x->data ? least_elements(x) : 0;
+        weights += x && x->data ? (double)ELEMENTS(x) : 0;
     }
     for (size_t i = 0; i < node->output_count; i++)
         known = known && SHAPE_KNOWN(node->outputs[i]);
@@ -68,8 +59,9 @@ void describe_poor_split(Text *text, const Module *module, const rush_backend *b
         bool is_own = strcmp(part->backend, backend->name) == 0;
         pieces += is_own;
         for (size_t k = part->first; k < part->end; k++) {
-            all += work_of(part->graph->nodes[k]);
-            own += is_own ? work_of(part->graph->nodes[k]) : 0;
+            double work = work_of(part->graph->nodes[k]);
+            all += work;
+            own += is_own ? work : 0;
         }
     }
     if (!pieces)

@@ -3,7 +3,6 @@ package rushlight;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.Arrays;
-import java.util.Objects;
 
 /** One caller's state, threads and scratch memory. Calls from several threads take turns. */
 public final class RunContext implements AutoCloseable {
@@ -29,7 +28,10 @@ public final class RunContext implements AutoCloseable {
     public Tensor[] run(String method, Tensor[] inputs, ByteBuffer[] outputs) {
         Program.Method found = program.method(method);
         for (int i = 0; i < Math.min(inputs.length, found.inputs.size()); i++) {
-            Objects.requireNonNull(inputs[i], "the input " + found.inputs.get(i).name + " is null");
+            if (inputs[i] == null) {
+                throw new NullPointerException(
+                    "the input " + found.inputs.get(i).name + " is null");
+            }
             if (found.inputs.get(i).written && inputs[i].data().isReadOnly()) {
                 throw new IllegalArgumentException(
                     "the model writes to " + found.inputs.get(i).name);

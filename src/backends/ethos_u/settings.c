@@ -39,13 +39,6 @@ bool targets_u85(const rush_settings *given) {
     return starts_with(given->target, "ethos-u85");
 }
 
-static Status choose(const char *what, const char *name, const char *const *names, size_t *index) {
-    size_t count = 0;
-    while (names[count])
-        count++;
-    return choose_name("ethos-u", what, name, names, count, index);
-}
-
 static Status read_budget(const char *text, uint64_t *bytes) {
     static const char *const units[] = {"", "b", "k", "kb", "m", "mb"};
     size_t digits = strspn(text, "0123456789");
@@ -73,14 +66,14 @@ static Status check_prefix(const char *prefix) {
 
 Status settings_read(const rush_settings *given, Settings *settings) {
     size_t target, system, mode;
-    TRY(choose("target", *given->target ? given->target : NULL, targets, &target));
+    TRY(choose_name("ethos-u", "target", *given->target ? given->target : NULL, targets, &target));
     const struct Family *family = families;
     while (!starts_with(targets[target], family->prefix))
         family++;
-    TRY(choose("system_config for this target named", backend_option(given, "system_config"),
-               family->system_configs, &system));
-    TRY(choose("memory_mode for this target named", backend_option(given, "memory_mode"),
-               family->memory_modes, &mode));
+    TRY(choose_name("ethos-u", "system_config for this target named",
+                    backend_option(given, "system_config"), family->system_configs, &system));
+    TRY(choose_name("ethos-u", "memory_mode for this target named",
+                    backend_option(given, "memory_mode"), family->memory_modes, &mode));
     const char *prefix = backend_option(given, "prefix"), *sram = backend_option(given, "sram");
     *settings = (Settings){.target = targets[target],
                            .system_config = family->system_configs[system],

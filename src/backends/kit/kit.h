@@ -24,9 +24,9 @@ extern const rush_host *host;
 
 /* The last value that was given for a key, or NULL. */
 const char *backend_option(const rush_settings *settings, const char *key);
-/* Finds `name` among a backend's choices of some kind. NULL is the first. */
+/* Finds `name` among a backend's choices, which end with NULL. No name is the first. */
 Status choose_name(const char *backend, const char *kind, const char *name,
-                   const char *const *names, size_t count, size_t *index);
+                   const char *const *names, size_t *index);
 
 /* ---- Nodes ---- */
 

@@ -9,12 +9,12 @@ const char *backend_option(const rush_settings *settings, const char *key) {
 }
 
 Status choose_name(const char *backend, const char *kind, const char *name,
-                   const char *const *names, size_t count, size_t *index) {
-    for (*index = 0; *index < count; ++*index)
+                   const char *const *names, size_t *index) {
+    for (*index = 0; names[*index]; ++*index)
         if (!name || strcmp(name, names[*index]) == 0)
             return NULL;
     Text list = {0};
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; names[i]; i++)
         text_add(&list, "%s%s", i ? ", " : "", names[i]);
     Status status = list.failed
                         ? out_of_memory()

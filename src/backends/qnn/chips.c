@@ -6,8 +6,8 @@ static const Chip chips[] = {
     {"qcs6490", "93", 68}, {"qcm6490", "93", 68}, {"qcs9100", "77", 73}, {"sc8380xp", "60", 73},
 };
 static const char *const power_modes[] = {
-    "burst",  "sustained_high_performance", "high_performance", "balanced", "power_saver",
-    "default"};
+    "burst", "sustained_high_performance", "high_performance", "balanced", "power_saver", "default",
+    NULL};
 
 const char *const option_keys[] = {"power", NULL};
 
@@ -24,12 +24,10 @@ const char *power_mode_of(const rush_settings *settings) {
 }
 
 Status settings_check(const rush_settings *settings) {
-    const char *names[COUNT_OF(chips)];
+    const char *names[COUNT_OF(chips) + 1] = {0};
     for (size_t i = 0; i < COUNT_OF(chips); i++)
         names[i] = chips[i].name;
     size_t index;
-    TRY(choose_name("qnn", "target", *settings->target ? settings->target : NULL, names,
-                    COUNT_OF(names), &index));
-    return choose_name("qnn", "power mode", power_mode_of(settings), power_modes,
-                       COUNT_OF(power_modes), &index);
+    TRY(choose_name("qnn", "target", *settings->target ? settings->target : NULL, names, &index));
+    return choose_name("qnn", "power mode", power_mode_of(settings), power_modes, &index);
 }

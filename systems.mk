@@ -46,7 +46,8 @@ windows: cross-tools
 	$(call cross_wheel,x86_64-windows-gnu,win-64,win_amd64,$(WINDOWS_FLAGS))
 
 windows-arm: cross-tools
-	$(call cross_build,aarch64-windows-gnu,-DRUSH_TESTS=ON $(PORTABLE))
+	@scripts/install-packages $(QNN_PACKAGES)
+	$(call cross_build,aarch64-windows-gnu,-DRUSH_TESTS=ON -DPython_EXECUTABLE=$(CROSS_PYTHON) $(PORTABLE))
 
 macos: cross-tools
 	$(call cross_wheel,aarch64-macos.12.0,osx-arm64,macosx_12_0_arm64,$(PORTABLE))
@@ -64,7 +65,7 @@ manylinux-aarch64: cross-tools
 wheels: windows macos manylinux-x86_64 manylinux-aarch64
 
 QNN_MACHINE ?= aarch64
-qnn-kit: manylinux-$(QNN_MACHINE)
+qnn-kit: $(if $(filter windows-arm,$(QNN_MACHINE)),,manylinux-)$(QNN_MACHINE)
 	rm -rf $(BUILD)/$@
 	$(CROSS_PYTHON) scripts/qnn-kit $(BUILD)/$< $(QNN_MACHINE) $(BUILD)/$@
 
@@ -79,12 +80,12 @@ web: all wasm
 	$(BUILD)/rushlight compile examples/digits/digits.pt2 -o $(BUILD)/web/digits.rush --target x86-64
 
 ANDROID_ABI ?= arm64-v8a
-android:
+android: cross-tools
 	@test -d "$(ANDROID_NDK)" || { echo "Set ANDROID_NDK to the NDK's folder" >&2; exit 1; }
-	@scripts/install-packages cmake ninja-build libxxhash-dev
+	@scripts/install-packages $(QNN_PACKAGES)
 	cmake -B $(BUILD)/android/$(ANDROID_ABI) -G Ninja -DANDROID_ABI=$(ANDROID_ABI) \
 		--toolchain $(ANDROID_NDK)/build/cmake/android.toolchain.cmake -DANDROID_PLATFORM=28 \
-		$(CMAKE_FLAGS)
+		-DRUSH_DEPENDENCY_SOURCES=$(CROSS)/sources -DPython_EXECUTABLE=$(CROSS_PYTHON) $(CMAKE_FLAGS)
 	cmake --build $(BUILD)/android/$(ANDROID_ABI)
 
 test-systems: dev wheels windows-arm wasm

@@ -96,7 +96,9 @@ static Status open_with_inputs(Job *job, rush_tensor **inputs) {
     if (job->options.operand_count > 1)
         return read_inputs(job->options.operands + 1, job->method, &job->arena, inputs);
     TRY(read_example(job, inputs));
-    return *inputs ? NULL : invent_inputs(job->method, &job->arena, inputs);
+    return *inputs ? NULL
+                   : invent_inputs(job->method->size_count ? job->method->sizes[0] : job->method,
+                                   &job->arena, inputs);
 }
 
 Status command_bench(Job *job) {

@@ -23,6 +23,9 @@ find_file(XXHASH_HEADER xxhash.h REQUIRED PATHS /usr/include NO_CMAKE_FIND_ROOT_
 configure_file(${XXHASH_HEADER} headers/xxhash.h COPYONLY)
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/headers)
 
+if(RUSH_DEPENDENCY_SOURCES)
+  rush_source_library(rush_protobuf protobuf-c protobuf-c/protobuf-c/protobuf-c.c)
+endif()
 if(NOT RUSH_COMPILER)
   return()
 endif()
@@ -47,7 +50,6 @@ rush_source_library(rush_archives "jansson/src;zlib;minizip;." jansson/src/*.c
 target_compile_definitions(rush_archives PRIVATE HAVE_STDINT_H HAVE_ATOMIC_BUILTINS HAVE_FCNTL_H
   HAVE_UNISTD_H HAVE_OPEN HAVE_CLOSE HAVE_READ USE_URANDOM USE_WINDOWS_CRYPTOAPI USE_FILE32API NOCRYPT
   fdopen=fdopen) # which zlib would otherwise hide from macOS's own headers
-rush_source_library(rush_protobuf protobuf-c protobuf-c/protobuf-c/protobuf-c.c)
 rush_source_library(rush_cmocka cmocka/include cmocka/src/cmocka.c)
 target_compile_definitions(rush_cmocka PRIVATE HAVE_SIGNAL_H HAVE_INTTYPES_H HAVE_STRINGS_H
   HAVE_GCC_THREAD_LOCAL_STORAGE HAVE_STRUCT_TIMESPEC)

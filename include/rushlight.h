@@ -65,6 +65,8 @@ typedef enum rush_code {
 RUSH_API rush_code rush_status_code(rush_status status);
 RUSH_API const char *rush_status_message(rush_status status);
 RUSH_API void rush_status_free(rush_status status);
+/* A failure of your own, for a library that is built on this one. The message is copied. */
+RUSH_API rush_status rush_status_create(rush_code code, const char *message);
 
 /* ---- Tensors ---- */
 
@@ -168,6 +170,9 @@ typedef struct rush_method_info {
     size_t input_count, output_count;
     const rush_tensor_info *const *inputs, *const *outputs;
     const char *structure; /* JSON for bindings: how the module nested them; see docs/format.md */
+    /* 0, unless a repeated --shape left it only these sizes. The ranges above then span them. */
+    size_t size_count;
+    const struct rush_method_info *const *sizes;
 } rush_method_info;
 
 /* Both give NULL past the last. */
@@ -176,6 +181,20 @@ RUSH_API const rush_tensor_info *rush_program_state(const rush_program *program,
 /* The method that rush_run takes `name` to mean. */
 RUSH_API rush_status rush_program_find_method(const rush_program *program, const char *name,
                                               const rush_method_info **method);
+
+/* Named bytes that travel in a .rush file, such as a tokenizer or a licence. */
+typedef struct rush_attachment {
+    size_t size;
+    const char *name;
+    size_t byte_count;
+    const void *data; /* to attach; NULL in those that a program lists */
+} rush_attachment;
+
+/* NULL past the last. */
+RUSH_API const rush_attachment *rush_program_attachment(const rush_program *program, size_t index);
+/* Checks one against its checksum, and copies it to `buffer`, which has room for its bytes. */
+RUSH_API rush_status rush_program_read_attachment(const rush_program *program, size_t index,
+                                                  void *buffer);
 
 /* ---- Thread pools ---- */
 
@@ -235,7 +254,7 @@ typedef struct rush_compile_options {
     const char *const *backend_options; /* --backend-option: "KEY=VALUE" */
     const char *const *exclude;         /* --exclude */
     bool no_fallback;                   /* --no-fallback */
-    const char *const *shapes;          /* --shape: "INPUT=1x128" */
+    const char *const *shapes;          /* --shape: "INPUT=1x128", perhaps several */
     rush_dtype precision;               /* --precision */
     const rush_load_options *load;
     void (*warn)(void *user, const char *message);
@@ -248,7 +267,8 @@ typedef struct rush_compile_options {
     /* Told how far a stage of quantizing has come or, with a `total` of 0, what it has found.
      * Returns false to cancel. */
     bool (*progress)(void *user, const char *message, size_t done, size_t total);
-    rush_dtype kv_cache; /* --kv-cache: RUSH_F32, RUSH_F16 or RUSH_I8 */
+    rush_dtype kv_cache;                       /* --kv-cache: RUSH_F32, RUSH_F16 or RUSH_I8 */
+    const rush_attachment *const *attachments; /* --attach */
 } rush_compile_options;
 
 /* Compiles a .pt2 archive. */
@@ -257,6 +277,11 @@ RUSH_API rush_status rush_compile(const char *path, const rush_compile_options *
 RUSH_API rush_status rush_compile_memory(const void *bytes, size_t byte_count,
                                          const rush_compile_options *options,
                                          rush_program **program);
+/* A new program that has these attachments too, each in place of any of its name. One whose `data`
+ * is NULL is only removed. */
+RUSH_API rush_status rush_program_attach(const rush_program *program,
+                                         const rush_attachment *const *attachments,
+                                         const rush_load_options *options, rush_program **result);
 /* Replaces `path` in one step, or leaves it as it was. It keeps its mode, and links are followed.
  */
 RUSH_API rush_status rush_program_save(const rush_program *program, const char *path);

@@ -258,6 +258,9 @@ typedef struct rush_call {
 /* The backend has the operators on caches and on rotated weights. If it comes first, attention's
  * state is stored as a cache, and `--quantize` treats a language model as it does for `cpu`. */
 #define RUSH_LANGUAGE_MODELS 256U
+/* The backend computes all of float32 in the type of `--precision`. If it comes first, it is
+ * offered weights that are rounded already, and not the angles that a model makes of positions. */
+#define RUSH_NARROWS_FLOATS 512U
 
 /* The forms that the host can give a node. Each gives the same result as the node itself. */
 typedef enum rush_pattern {
@@ -377,7 +380,7 @@ typedef struct rush_backend {
                   size_t capacity);
     /* Optional, with RUSH_OPAQUE. How many steps the node's quantized result may be from the
      * reference's. Without it, one. */
-    int32_t (*tolerance)(const rush_node *node);
+    int32_t (*tolerance)(const rush_node *node, const rush_settings *settings);
 
     /* Optional, with a device. Writes zeros, in the stream's order. */
     rush_status (*device_clear)(void *session, void *stream, void *memory, size_t bytes);

@@ -35,14 +35,20 @@ def _strings(option: Path | Iterable[Path]) -> tuple[bytes, ...]:
         ) from None
 
 
+def _texts(value: Any) -> list[str]:
+    """Of an option's value, a shape, or a list of shapes."""
+    if not isinstance(value, tuple | list):
+        return [str(value)]
+    if value and all(isinstance(shape, tuple | list) for shape in value):
+        return [text for shape in value for text in _texts(shape)]
+    return ["x".join(map(str, value))]
+
+
 def _pairs(option: str | Iterable[str] | Mapping[str, Any]) -> tuple[bytes, ...]:
     """An option of the form KEY=VALUE, which may also be a mapping. A shape is written 1x128."""
     if not isinstance(option, Mapping):
         return _strings(option)
-    return _strings(
-        f"{key}={'x'.join(map(str, value)) if isinstance(value, tuple | list) else value}"
-        for key, value in option.items()
-    )
+    return _strings(f"{key}={text}" for key, value in option.items() for text in _texts(value))
 
 
 def _source(model: Any) -> tuple[bytes, bool]:
@@ -68,7 +74,7 @@ def compile(
     backend_option: str | Iterable[str] | Mapping[str, object] = (),
     exclude: str | Iterable[str] = (),
     no_fallback: bool = False,
-    shape: str | Iterable[str] | Mapping[str, Sequence[int]] = (),
+    shape: str | Iterable[str] | Mapping[str, Sequence[int] | Sequence[Sequence[int]]] = (),
     precision: Literal["f32", "bf16", "f16"] = "f32",
     quantize: Literal["int8", "int16x8", "dynamic", "int6", "int4"] | None = None,
     kv_cache: Literal["f32", "f16", "int8"] | None = None,

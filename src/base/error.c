@@ -77,6 +77,10 @@ Status status_append(Status status, const char *format, ...) {
     return replace_message(status, &text);
 }
 
+rush_status rush_status_create(rush_code code, const char *message) {
+    return code ? fail(code, "%s", message) : NULL;
+}
+
 rush_code rush_status_code(rush_status status) {
     return status ? status->code : RUSH_OK;
 }

@@ -240,7 +240,7 @@ static void find_own(void *user, const Value *value, Dtype dtype, const void *da
 static Status run(Attribution *a, Runner *runner, const Trial *trial, rush_observer observer) {
     const Module *module = program_module(runner->program);
     const Method *method;
-    TRY(module_find_method(module, trial->method->name, &method));
+    TRY(trial_method(trial, runner->program, &method));
     if (method->input_count != trial->given.input_count ||
         method->output_count != trial->method->output_count)
         return fail(RUSH_INVALID_ARGUMENT, "it has %zu inputs and %zu outputs, not %zu and %zu",
@@ -310,7 +310,7 @@ static Status describe(Attribution *a, const Trial *trial, json_t *findings) {
     TRY(report_set(findings, "float", found));
     TRY(report_set(findings, "agrees", json_incref(json_object_get(found, "agrees"))));
     const Method *exact;
-    TRY(module_find_method(program_module(a->exact.program), trial->method->name, &exact));
+    TRY(trial_method(trial, a->exact.program, &exact));
     for (size_t i = 0; i < trial->method->output_count; i++) {
         const Tensor *got = &a->model.outputs[i], *expected = &a->exact.outputs[i];
         if (dtype_is_float(got->dtype) && dtype_is_float(expected->dtype))

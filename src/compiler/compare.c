@@ -139,7 +139,7 @@ static json_t *describe_difference(const Tensor *got, const Tensor *expected, do
 /* Each rounding to a scale may land one step away. */
 static double steps_allowed(const Comparison *c, const Value *value, const Replay *r) {
     if (value->quant && c->backend->flags & RUSH_OPAQUE)
-        return steps_tolerated(c->backend, value->producer);
+        return steps_tolerated(c->backend, &program_module(c->program)->settings, value->producer);
     if (value->quant)
         return 1 + ceil(r->inner_step / value->quant->scales[0]);
     return value->producer->op == &op_quantize;
@@ -274,7 +274,7 @@ static Status run_again(void *user, Arena *arena, Jitter jitter, const void **da
     Runner runner = {.program = (rush_program *)context_program(trial->context)};
     const Module *module = program_module(runner.program);
     const Method *method;
-    TRY(module_find_method(module, trial->method->name, &method));
+    TRY(trial_method(trial, runner.program, &method));
     rush_context_options options = {sizeof options, .pool = trial->context->pool};
     Status status = rush_context_create(runner.program, &options, &runner.context);
     if (!status)

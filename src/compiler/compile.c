@@ -4,6 +4,7 @@
 #include "base/options.h"
 #include "base/os/mapping.h"
 #include "base/processor.h"
+#include "compiler/attach.h"
 #include "compiler/audit/audit.h"
 #include "compiler/firmware/targets.h"
 #include "compiler/split.h"
@@ -49,6 +50,7 @@ static const Pass sparing_passes[] = {{"hoist_slices", hoist_slices, NULL}, {0}}
 static const Pass late_passes[] = {
     {"type_quantization", type_quantization, NULL},
     {"absorb_conversions", absorb_conversions, NULL},
+    {"spell_out_rotations", spell_out_rotations, NULL},
     {"merge_twins", merge_twins, NULL},
     {"keep_weights_narrow", keep_weights_narrow, NULL},
     {"narrow_weights", narrow_weights, NULL},
@@ -290,6 +292,8 @@ static Status place_and_audit(const Compilation *c, Audit *audit, rush_program *
     Status status = runner_copy(&runner, &c->module);
     Compilation copy = *c;
     copy.module = runner.module;
+    copy.module.attachments = c->module.attachments;
+    copy.module.attachment_count = c->module.attachment_count;
     copy.placement.module = &copy.module;
     copy.placement.vetoes = audit->vetoes.items;
     copy.placement.veto_count = audit->vetoes.count;
@@ -335,6 +339,7 @@ static Status translate(Compilation *c, Bytes archive, const char *name, rush_pr
     TRY(registry_open(&c->registry, &c->module.arena, c->options.load));
     TRY(choose_backends(c));
     TRY(choose_settings(c));
+    TRY(module_attach(&c->module, c->options.attachments));
     ImportOptions import = {
         .name = name,
         .shapes = c->options.shapes,

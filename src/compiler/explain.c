@@ -100,18 +100,43 @@ static Status add_partitions(json_t *partitions, const rush_program *program, co
     return NULL;
 }
 
-static Status describe(json_t *findings, const rush_program *program, const Method *method) {
+/* Each partition says which of several sizes it serves. */
+static Status add_sizes(json_t *findings, const rush_program *program, const Method *first,
+                        size_t count) {
+    json_t *partitions = json_object_get(findings, "partitions");
+    size_t next_id = 0;
+    for (size_t k = 0; k < count; k++) {
+        size_t earlier = json_array_size(partitions);
+        TRY(add_partitions(partitions, program, first[k].graph, &next_id));
+        if (count == 1)
+            break;
+        json_t *size = json_pack("{sI s[]}", "size", (json_int_t)k + 1, "inputs");
+        TRY(report_append(json_object_get(findings, "sizes"), size));
+        for (size_t i = 0; i < first[k].input_count; i++)
+            TRY(add_tensor(json_object_get(size, "inputs"), &first[k].inputs[i]));
+        for (size_t i = earlier; i < json_array_size(partitions); i++)
+            TRY(report_set(json_array_get(partitions, i), "size", json_integer((json_int_t)k + 1)));
+    }
+    return NULL;
+}
+
+static Status describe(json_t *findings, const rush_program *program, const Method *method,
+                       size_t size_count) {
+    const rush_method_info *info;
+    TRY(rush_program_find_method(program, method->name, &info));
     const Module *module = program_module(program);
     for (size_t i = 0; rush_program_notice(program, i); i++)
         TRY(report_append(json_object_get(findings, "notices"),
                           json_string(rush_program_notice(program, i))));
-    for (size_t i = 0; i < module->method_count; i++)
+    for (size_t i = 0; rush_program_method(program, i); i++)
         TRY(report_append(json_object_get(findings, "methods"),
-                          json_string(module->methods[i].name)));
+                          json_string(rush_program_method(program, i)->name)));
     for (size_t i = 0; i < method->input_count; i++)
-        TRY(add_tensor(json_object_get(findings, "inputs"), &method->inputs[i]));
+        TRY(add_tensor(json_object_get(findings, "inputs"),
+                       size_count > 1 ? info->inputs[i] : &method->inputs[i]));
     for (size_t i = 0; i < method->output_count; i++)
-        TRY(add_tensor(json_object_get(findings, "outputs"), &method->outputs[i]));
+        TRY(add_tensor(json_object_get(findings, "outputs"),
+                       size_count > 1 ? info->outputs[i] : &method->outputs[i]));
     for (size_t i = 0; i < method->state_count; i++)
         TRY(add_tensor(json_object_get(findings, "state"),
                        &module->states[method->states[i]].info));
@@ -129,8 +154,7 @@ static Status describe(json_t *findings, const rush_program *program, const Meth
         TRY(report_append(json_object_get(findings, "rewrites"),
                           with_origin(row, rewrite->origin)));
     }
-    return add_partitions(json_object_get(findings, "partitions"), program, method->graph,
-                          &(size_t){0});
+    return add_sizes(findings, program, method, size_count);
 }
 
 /* "[1..8, 3, 2..]" */
@@ -147,6 +171,14 @@ static void print_shape(Text *text, const json_t *tensor) {
             text_add(text, "..%lld", json_integer_value(high));
     }
     text_add(text, json_is_true(json_object_get(tensor, "written")) ? "], changed in place" : "]");
+}
+
+static void print_shapes(Text *text, const json_t *size) {
+    const json_t *input;
+    for (size_t i = 0; (input = json_array_get(json_object_get(size, "inputs"), i)); i++) {
+        text_add(text, "%s", i ? ", " : "");
+        print_shape(text, input);
+    }
 }
 
 static void print_node_count(Text *text, const json_t *partition) {
@@ -215,7 +247,10 @@ static void print_section(Text *text, const json_t *findings, const char *key,
 static void print_explanation(Text *text, const json_t *findings) {
     static const Column tensors[] = {
         {"name", .key = "name"}, {"type", .key = "dtype"}, {"shape", .print = print_shape}, {0}};
-    static const Column partitions[] = {{"backend", .key = "backend"},
+    static const Column sizes[] = {
+        {"size", .key = "size", .number = "%.0f"}, {"inputs", .print = print_shapes}, {0}};
+    static const Column partitions[] = {{"size", .key = "size", .number = "%.0f"},
+                                        {"backend", .key = "backend"},
                                         {"nodes", .number = "", .print = print_node_count},
                                         {"from", .print = print_first_place},
                                         {"operators", .print = print_work},
@@ -239,7 +274,10 @@ static void print_explanation(Text *text, const json_t *findings) {
     print_section(text, findings, "inputs", tensors);
     print_section(text, findings, "outputs", tensors);
     print_section(text, findings, "state", tensors);
-    print_section(text, findings, "partitions", partitions);
+    bool has_sizes = json_array_size(json_object_get(findings, "sizes"));
+    if (has_sizes)
+        print_section(text, findings, "sizes", sizes);
+    print_section(text, findings, "partitions", partitions + !has_sizes);
     print_figures(text, json_object_get(findings, "partitions"));
     const json_t *notice;
     for (size_t i = 0; (notice = json_array_get(json_object_get(findings, "notices"), i)); i++)
@@ -249,16 +287,21 @@ static void print_explanation(Text *text, const json_t *findings) {
     print_section(text, findings, "refusals", refusals);
 }
 
+Status explain_sizes(const rush_program *program, const Method *first, size_t count,
+                     rush_format format, char **report) {
+    json_t *findings =
+        json_pack("{ss ss s[] s[] s[] s[] s[] s[] s[] s[] s[]}", "method", first->name, "precision",
+                  rush_dtype_name(program_module(program)->settings.precision), "methods", "inputs",
+                  "outputs", "state", "sizes", "partitions", "notices", "rewrites", "refusals");
+    return report_finish(describe(findings, program, first, count), findings, format,
+                         print_explanation, report);
+}
+
 Status rush_explain(const rush_program *program, const char *name, rush_format format,
                     char **report) {
     *report = NULL;
     const Module *module = program_module(program);
-    const Method *method;
-    TRY(module_find_method(module, name, &method));
-    json_t *findings =
-        json_pack("{ss ss s[] s[] s[] s[] s[] s[] s[] s[]}", "method", method->name, "precision",
-                  rush_dtype_name(module->settings.precision), "methods", "inputs", "outputs",
-                  "state", "partitions", "notices", "rewrites", "refusals");
-    return report_finish(describe(findings, program, method), findings, format, print_explanation,
-                         report);
+    const Method *first;
+    TRY(module_find_method(module, name, &first));
+    return explain_sizes(program, first, method_size_count(module, first), format, report);
 }

@@ -95,8 +95,9 @@ Status replay_node(const Node *node, const rush_custom_op *const *custom_ops, Ar
     return status;
 }
 
-double steps_tolerated(const rush_backend *backend, const Node *node) {
-    return backend->tolerance ? backend->tolerance(node) : 1;
+double steps_tolerated(const rush_backend *backend, const rush_settings *settings,
+                       const Node *node) {
+    return backend->tolerance ? backend->tolerance(node, settings) : 1;
 }
 
 const void *levelled(Arena *arena, const Value *value, const void *data) {

@@ -39,7 +39,8 @@ Status replay_node(const Node *node, const rush_custom_op *const *custom_ops, Ar
                    const void **data);
 
 /* How far the backend may leave a node's quantized result from the reference's. */
-double steps_tolerated(const rush_backend *backend, const Node *node);
+double steps_tolerated(const rush_backend *backend, const rush_settings *settings,
+                       const Node *node);
 
 /* The elements of a mask with all those that hide a score at one depth, since float16 has no room
  * to keep theirs; those of any other value as they are. NULL if memory ran out. */

@@ -147,3 +147,8 @@ Status trial_run(const Trial *trial) {
     return rush_run(trial->context, trial->method->name, trial->given.inputs,
                     trial->given.input_count, trial->outputs, trial->method->output_count);
 }
+
+Status trial_method(const Trial *trial, const rush_program *program, const Method **method) {
+    return program_find_call(program, trial->method->name, trial->given.inputs,
+                             trial->given.input_count, method);
+}

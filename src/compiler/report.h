@@ -2,7 +2,7 @@
  * two formats cannot disagree. */
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/module.h"
 
 #include <jansson.h>
 
@@ -52,3 +52,9 @@ typedef struct Trial {
 
 Status trial_open(rush_context *context, const rush_trial *given, Arena *arena, Trial *trial);
 Status trial_run(const Trial *trial);
+/* The method that it would run in this program. */
+Status trial_method(const Trial *trial, const rush_program *program, const Method **method);
+
+/* rush_explain, of `count` sizes of a method. */
+Status explain_sizes(const rush_program *program, const Method *first, size_t count,
+                     rush_format format, char **report);

@@ -22,6 +22,9 @@ static inline Bytes checksums_block(const Checksums *checksums, size_t index) {
  * The constants that the module's arena owns are lost. */
 Status format_write(const Module *module, Bytes *image);
 
+/* The same image, from which `old` was read, with only the attachments of `new`. */
+Status format_reattach(Bytes old_image, const Module *old, const Module *new, Bytes *image);
+
 /* Fills an empty module and verifies it, but for its weights. Those alone stay in `image`, which is
  * aligned to 64; the hashes are in the module's arena too. */
 Status format_read(Bytes image, Module *module, Checksums *checksums);

@@ -312,6 +312,7 @@ static void get_state(FileReader *r, State *state) {
 }
 
 static void get_module(FileReader *r, Module *module) {
+    const uint8_t *start = r->next;
     module->settings.target = get_text(r);
     module->settings.precision = get_dtype(r);
     size_t option_count;
@@ -339,6 +340,15 @@ static void get_module(FileReader *r, Module *module) {
         module->rewrites[i].backend = get_text(r);
         module->rewrites[i].pattern = get_text(r);
         module->rewrites[i].reason = get_text(r);
+    }
+    module->attachments_offset = (size_t)(r->next - start);
+    if (r->next < r->end)
+        module->attachments = get_array(r, &module->attachment_count, sizeof(Attachment));
+    for (size_t i = 0; i < module->attachment_count && !r->status; i++) {
+        Attachment *attachment = &module->attachments[i];
+        attachment->name = get_text(r);
+        attachment->bytes.count = (size_t)get_between(r, 0, PTRDIFF_MAX);
+        attachment->bytes.data = get_data(r, attachment->bytes.count);
     }
     require(r, r->next == r->end, "the description has trailing bytes");
 }

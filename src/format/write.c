@@ -238,6 +238,29 @@ static void put_module(Writer *w, const Module *module) {
     }
 }
 
+/* Unlike a constant, it is never shared. */
+static void append_blob(Writer *w, Bytes bytes) {
+    Value flat = {.dtype = RUSH_U8,
+                  .rank = 1,
+                  .shape = {(int64_t)bytes.count},
+                  .data = bytes.count ? (const void *)bytes.data : ""};
+    Blob *blob = arena_copy(&w->arena, &(Blob){flat, NULL, w->data_bytes}, sizeof *blob);
+    w->description.failed |= !blob || !ARENA_PUSH(&w->arena, w->blobs, w->blob_count, blob);
+    w->data_bytes += align_up(bytes.count, FORMAT_ALIGNMENT);
+}
+
+/* They end the description and the data, so that they can be changed without the rest. */
+static void put_attachments(Writer *w, const Module *module) {
+    if (module->attachment_count)
+        put_size(w, module->attachment_count);
+    for (size_t i = 0; i < module->attachment_count; i++) {
+        put_text(w, module->attachments[i].name);
+        put_size(w, module->attachments[i].bytes.count);
+        put_size(w, w->data_bytes);
+        append_blob(w, module->attachments[i].bytes);
+    }
+}
+
 /* As the image fills, its sources go, so that no weight is in memory twice. */
 static void discard_source(const Writer *w, size_t index) {
     const Value *source = &w->blobs[index]->source;
@@ -279,18 +302,37 @@ static Status assemble(const Writer *w, uint8_t *image, size_t data_offset) {
     return NULL;
 }
 
-Status format_write(const Module *module, Bytes *image) {
-    Writer w = {.module = module, .distinct = {.equal = same_blob}};
-    put_module(&w, module);
-    size_t data_offset = align_up(sizeof(Header) + w.description.length, FORMAT_ALIGNMENT);
-    size_t length = data_offset + w.data_bytes + format_blocks(w.data_bytes) * sizeof(uint64_t);
-    uint8_t *bytes = w.description.failed ? NULL : memory_allocate(length);
-    Status status = bytes ? assemble(&w, bytes, data_offset) : out_of_memory();
+static Status finish(Writer *w, Bytes *image) {
+    put_attachments(w, w->module);
+    size_t data_offset = align_up(sizeof(Header) + w->description.length, FORMAT_ALIGNMENT);
+    size_t length = data_offset + w->data_bytes + format_blocks(w->data_bytes) * sizeof(uint64_t);
+    uint8_t *bytes = w->description.failed ? NULL : memory_allocate(length);
+    Status status = bytes ? assemble(w, bytes, data_offset) : out_of_memory();
     if (status)
         memory_release(bytes);
     else
         *image = (Bytes){bytes, length};
-    memory_release(text_finish(&w.description));
-    arena_release(&w.arena);
+    memory_release(text_finish(&w->description));
+    arena_release(&w->arena);
     return status;
+}
+
+Status format_write(const Module *module, Bytes *image) {
+    Writer w = {.module = module, .distinct = {.equal = same_blob}};
+    put_module(&w, module);
+    return finish(&w, image);
+}
+
+Status format_reattach(Bytes old_image, const Module *old, const Module *new, Bytes *image) {
+    Header header;
+    memcpy(&header, old_image.data, sizeof header);
+    Bytes data = {old_image.data +
+                      align_up(sizeof header + header.description_bytes, FORMAT_ALIGNMENT),
+                  header.data_bytes};
+    if (old->attachment_count)
+        data.count = (size_t)(old->attachments[0].bytes.data - data.data);
+    Writer w = {.module = new};
+    text_add_bytes(&w.description, old_image.data + sizeof header, old->attachments_offset);
+    append_blob(&w, data);
+    return finish(&w, image);
 }

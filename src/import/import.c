@@ -1,8 +1,8 @@
 #include "import/import.h"
 
 #include "import/graph/registry.h"
-#include "import/method/inputs.h"
 #include "import/method/method.h"
+#include "import/pins.h"
 
 static Status warn_of_used_state(Importer *importer) {
     const Module *module = importer->module;
@@ -22,29 +22,37 @@ static Status warn_of_used_state(Importer *importer) {
                          first, count > 1 ? ", like others," : "");
 }
 
-static Status check_pin(const Module *module, const char *option) {
-    Text names = {0};
-    bool found = false;
-    for (size_t i = 0; i < module->method_count; i++) {
-        const Method *method = &module->methods[i];
-        for (size_t j = 0; j < method->input_count; j++) {
-            found = found || pinned_shape(option, method->inputs[j].name);
-            text_add(&names, "%s%s", names.length ? ", " : "", method->inputs[j].name);
-        }
+static bool same_shapes(const Method *a, const Method *b) {
+    for (size_t i = 0; i < a->input_count; i++)
+        if (memcmp(a->inputs[i].min_shape, b->inputs[i].min_shape, sizeof a->inputs->min_shape) !=
+                0 ||
+            memcmp(a->inputs[i].max_shape, b->inputs[i].max_shape, sizeof a->inputs->max_shape) !=
+                0)
+            return false;
+    return true;
+}
+
+/* A method whose inputs the sets do not tell apart is kept once. */
+static Status import_sizes(Importer *importer, const Program *program, PinSets pins) {
+    Module *module = importer->module;
+    size_t first = module->method_count;
+    for (size_t k = 0; k < pins.count && (k == 0 || !importer->problems.node_count); k++) {
+        size_t added = module->method_count;
+        importer->pins = pins.sets[k];
+        TRY(method_import(importer, program));
+        for (size_t i = first; i < added && added < module->method_count; i++)
+            if (same_shapes(&module->methods[i], &module->methods[added]))
+                module->method_count--;
+        if (k > 0 && added < module->method_count)
+            TRY(method_verify(module, &module->methods[added]));
     }
-    char *list = text_finish(&names);
-    Status status = found ? NULL
-                          : fail(RUSH_INVALID_ARGUMENT,
-                                 "--shape %s: expected INPUT=1x128, where the inputs are: %s",
-                                 option, list ? list : "");
-    memory_release(list);
-    return status;
+    return NULL;
 }
 
 /* Which weights are state shows only as the nodes are converted, and converters may look into a
  * constant. So if a pass finds state, another follows, which takes it as an input from the start.
  */
-static Status import_methods(Importer *importer) {
+static Status import_methods(Importer *importer, PinSets pins) {
     Module *module = importer->module;
     size_t known_states;
     do {
@@ -54,26 +62,24 @@ static Status import_methods(Importer *importer) {
         importer->warnings = NULL;
         importer->warning_count = 0;
         for (size_t i = 0; i < importer->archive->program_count; i++)
-            TRY(method_import(importer, &importer->archive->programs[i]));
+            TRY(import_sizes(importer, &importer->archive->programs[i], pins));
     } while (module->state_count > known_states && !importer->problems.node_count);
     return NULL;
 }
 
 Status import_pt2(Bytes archive, const ImportOptions *options, Module *module) {
     Archive opened;
-    Importer importer = {.pins = options->shapes,
-                         .custom_ops = options->custom_ops,
-                         .archive = &opened,
-                         .module = module};
+    PinSets pins;
+    TRY(pins_divide(options->shapes, &module->arena, &pins));
+    Importer importer = {.custom_ops = options->custom_ops, .archive = &opened, .module = module};
 
     Status status = archive_open(&opened, archive, &module->arena);
     if (!status)
-        status = import_methods(&importer);
+        status = import_methods(&importer, pins);
     archive_close(&opened);
     TRY(status_prefix(status, "%s", options->name));
     TRY(problems_report(&importer.problems, options->name));
-    for (const char *const *option = options->shapes; option && *option; option++)
-        TRY(check_pin(module, *option));
+    TRY(pins_check(options->shapes, module));
 
     TRY(warn_of_used_state(&importer));
     for (size_t i = 0; i < importer.warning_count; i++)

@@ -7,7 +7,7 @@ static int64_t layout_elements(const Layout *layout) {
     return shape_elements(sizes, layout->count);
 }
 
-bool layout_fits(const Layout *layout, const Value *value) {
+bool layout_fits(const Layout *layout, const rush_value *value) {
     if (layout->count < 1 || layout->count > MAX_RANK || ELEMENTS(value) <= 0)
         return false;
     for (int i = 0; i < layout->count; i++)
@@ -39,7 +39,7 @@ bool layout_equal(const Layout *a, const Layout *b) {
     return true;
 }
 
-size_t layout_bytes(const Layout *layout, const Value *value) {
+size_t layout_bytes(const Layout *layout, const rush_value *value) {
     if (!layout)
         return BYTES(value);
     size_t elements = (size_t)layout_elements(layout);
@@ -49,7 +49,7 @@ size_t layout_bytes(const Layout *layout, const Value *value) {
 /* A copy between a blocked layout and row-major order, in either direction. */
 typedef struct Transfer {
     const Layout *layout;
-    const Value *value;
+    const rush_value *value;
     bool packing;
     void *to;
     const void *from;
@@ -89,7 +89,7 @@ static void transfer(const Transfer *t, int level, int64_t *position, int64_t bl
     position[axis] = start;
 }
 
-static void reorder(const Value *value, const Layout *layout, bool packing, void *to,
+static void reorder(const rush_value *value, const Layout *layout, bool packing, void *to,
                     const void *from) {
     Transfer t = {.layout = layout, .value = value, .packing = packing, .to = to, .from = from};
     View row_major = view_row_major(value->shape, value->rank);
@@ -108,7 +108,7 @@ static void reorder(const Value *value, const Layout *layout, bool packing, void
     transfer(&t, 0, position, 0, 0);
 }
 
-static Status convert(const Value *value, const Layout *layout, bool packing, uint8_t *to,
+static Status convert(const rush_value *value, const Layout *layout, bool packing, uint8_t *to,
                       const uint8_t *from) {
     if (!layout->bits) {
         reorder(value, layout, packing, to, from);
@@ -133,7 +133,7 @@ static Status convert(const Value *value, const Layout *layout, bool packing, ui
     return NULL;
 }
 
-Status constant_pack(const Value *constant, const Layout *layout, void *to) {
+Status constant_pack(const rush_value *constant, const Layout *layout, void *to) {
     if (layout_equal(constant->layout, layout) || ELEMENTS(constant) == 0) {
         memcpy(to, constant->data, ELEMENTS(constant) ? layout_bytes(layout, constant) : 0);
         return NULL;
@@ -151,7 +151,7 @@ Status constant_pack(const Value *constant, const Layout *layout, void *to) {
     return status;
 }
 
-const void *constant_in_layout(const Value *constant, const Layout *layout, Arena *arena) {
+const void *constant_in_layout(const rush_value *constant, const Layout *layout, Arena *arena) {
     if (layout_equal(constant->layout, layout))
         return constant->data;
     void *copy = arena_data(arena, layout_bytes(layout, constant));

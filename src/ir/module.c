@@ -45,8 +45,27 @@ static bool describes(const TensorInfo *info, const Value *value, bool input) {
     return fits;
 }
 
+static bool same_types(const TensorInfo *a, const TensorInfo *b, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (a[i].dtype != b[i].dtype || a[i].rank != b[i].rank)
+            return false;
+    return true;
+}
+
+static bool matches_other_sizes(const Module *module, const Method *method) {
+    const Method *other = method > module->methods ? method - 1 : method;
+    return strcmp(other->name, method->name) != 0 ||
+           (other->input_count == method->input_count &&
+            other->output_count == method->output_count &&
+            same_types(other->inputs, method->inputs, method->input_count) &&
+            same_types(other->outputs, method->outputs, method->output_count));
+}
+
 Status method_verify(const Module *module, const Method *method) {
     const Graph *graph = method->graph;
+    if (!matches_other_sizes(module, method))
+        return fail(RUSH_UNSUPPORTED, "the types or ranks of `%s` depend on its sizes",
+                    method->name);
     bool fits = graph->input_count == method->input_count + method->state_count &&
                 graph->output_count == method->output_count + method->update_count;
     for (size_t i = 0; fits && i < method->input_count; i++)
@@ -86,16 +105,32 @@ Partition *module_partitions(const Module *module, const Graph *graph, size_t *c
     return *count ? &module->partitions[first] : NULL;
 }
 
+size_t method_size_count(const Module *module, const Method *first) {
+    const Method *next = first + 1;
+    while (next < module->methods + module->method_count && strcmp(next->name, first->name) == 0)
+        next++;
+    return (size_t)(next - first);
+}
+
+Status append_sizes(Status status, const Method *method) {
+    for (const TensorInfo *in = method->inputs; in < method->inputs + method->input_count; in++)
+        status = status_append(status, "%s`%s` %s", in > method->inputs ? " and " : "", in->name,
+                               shape_text(in->min_shape, in->rank).text);
+    return status;
+}
+
 Status module_find_method(const Module *module, const char *name, const Method **method) {
     for (size_t i = 0; i < module->method_count; i++) {
         *method = &module->methods[i];
         if (name ? strcmp((*method)->name, name) == 0
-                 : module->method_count == 1 || strcmp((*method)->name, "forward") == 0)
+                 : strcmp((*method)->name, "forward") == 0 ||
+                       (i == 0 && method_size_count(module, *method) == module->method_count))
             return NULL;
     }
     Status status = fail(RUSH_INVALID_ARGUMENT, "the model has no method `%s`; it has",
                          name ? name : "forward");
-    for (size_t i = 0; i < module->method_count; i++)
+    for (size_t i = 0; i < module->method_count;
+         i += method_size_count(module, &module->methods[i]))
         status = status_append(status, "%s `%s`", i ? "," : "", module->methods[i].name);
     return status;
 }

@@ -57,6 +57,11 @@ typedef struct Rewrite {
     const char *reason; /* why it was not used; empty if it was */
 } Rewrite;
 
+typedef struct Attachment {
+    const char *name;
+    Bytes bytes;
+} Attachment;
+
 /* For Module.cache_storage: float16, unless the cache has 16 bits already. */
 #define NARROW_CACHE RUSH_U16
 
@@ -71,6 +76,9 @@ typedef struct Module {
     Partition *partitions; /* those of one graph are adjacent, and in order */
     Refusal *refusals;
     Rewrite *rewrites;
+    size_t attachment_count;
+    Attachment *attachments;
+    size_t attachments_offset; /* once it has been read: where the description lists them */
 } Module;
 
 /* Of the type that graphs see. */
@@ -89,7 +97,13 @@ Status method_verify(const Module *module, const Method *method);
 /* The partitions of one graph. */
 Partition *module_partitions(const Module *module, const Graph *graph, size_t *count);
 
-/* NULL names "forward", or the only method. */
+/* A method that was compiled for several sizes is a run of Methods with one name, which differ only
+ * in their shapes. This counts them from the first. */
+size_t method_size_count(const Module *module, const Method *first);
+/* As in "`tokens` [1, 32] and `position` [1]", of the least sizes. */
+Status append_sizes(Status status, const Method *method);
+
+/* NULL names "forward", or the only method. Gives the first of its sizes. */
 Status module_find_method(const Module *module, const char *name, const Method **method);
 
 /* Calls `visit` on each method's graph and every graph inside it, the innermost first. */

@@ -1,4 +1,5 @@
 /* What makes a node and a graph valid. A graph that passes is safe to plan, whatever its source. */
+#include "ir/graph.h"
 #include "ir/layout.h"
 
 #include <math.h>

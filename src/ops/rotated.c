@@ -33,6 +33,20 @@ static int code_at(const uint8_t *block, int64_t row, int64_t bits, int k) {
     return bits == 4 ? low : low | (bytes[(4 + quad / 2) * WORD_BYTES] >> quad % 2 * 4 & 15) << 4;
 }
 
+void rotated_unpack_codes(uint8_t *codes, float *scales, const uint8_t *panel, int64_t row,
+                          int64_t bits, int64_t depth) {
+    for (int64_t k = 0; k < depth; k += ROTATED_BLOCK) {
+        const uint8_t *group = panel + rotated_bytes(bits, k / ROTATED_GROUP * ROTATED_GROUP);
+        int64_t block = k % ROTATED_GROUP / ROTATED_BLOCK;
+        unsigned multipliers = group[ROTATED_SCALE_BYTES + 4 * row + block / 2];
+        *scales++ = (float)load_real(group, RUSH_BF16, row) *
+                    (float)rotated_multiplier(multipliers >> block % 2 * 4 & 15);
+        for (int i = 0; i < ROTATED_BLOCK; i++)
+            *codes++ = (uint8_t)code_at(
+                group + ROTATED_HEADER_BYTES + block * rotated_block_bytes(bits), row, bits, i);
+    }
+}
+
 /* A group of a row, still rotated. */
 static void unpack_group(float *to, const uint8_t *group, int64_t row, int64_t bits,
                          int64_t length) {

@@ -51,4 +51,7 @@ static inline int rotated_multiplier(unsigned code) {
 void rotate_group(float *x, int64_t length);
 /* One row of a panel, rotated back but without the gains. `to` has room for the padding. */
 void rotated_unpack_row(float *to, const uint8_t *panel, int64_t row, int64_t bits, int64_t depth);
+/* The same row as it is stored: a code for each weight, and a scale for each block. */
+void rotated_unpack_codes(uint8_t *codes, float *scales, const uint8_t *panel, int64_t row,
+                          int64_t bits, int64_t depth);
 Status rotated_check_experts(const int64_t *experts, int64_t count, int64_t matrices);

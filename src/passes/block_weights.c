@@ -10,21 +10,13 @@ Value *matrix_of(const Node *node) {
     return matrix && matrix->rank == 2 && ELEMENTS(matrix) > 0 ? matrix : NULL;
 }
 
-/* The operands that stand for one matrix. A rule keeps it as a memo, so tied weights stay tied. */
-typedef struct BlockMatrix {
-    int64_t bits, block;
-    Value *integers, *scales, *zero_points;
-} BlockMatrix;
-
 static Value *blank_matrix(Builder *b, Dtype dtype, int64_t rows, int64_t columns) {
     void *data = arena_data(b->arena, (size_t)(rows * columns) * rush_dtype_size(dtype));
     return data ? build_constant(b, dtype, (int64_t[]){rows, columns}, 2, data)
                 : builder_fail(b, out_of_memory());
 }
 
-/* For one that has its `bits` and `block`. False, after failing the builder, if memory ran out. */
-static bool block_matrix_allocate(Builder *b, BlockMatrix *m, const int64_t shape[2],
-                                  Dtype scale_dtype) {
+bool block_matrix_allocate(Builder *b, BlockMatrix *m, const int64_t shape[2], Dtype scale_dtype) {
     int64_t blocks = (shape[1] + m->block - 1) / m->block;
     m->integers = blank_matrix(b, RUSH_U8, shape[0], shape[1]);
     m->scales = blank_matrix(b, scale_dtype, shape[0], blocks);
@@ -132,7 +124,8 @@ static bool is_narrow_already(const Node *node, const Value *weights) {
 
 bool keep_weights_narrow(Rewriter *r, Node *node) {
     const Value *matrix = matrix_of(node), *weights = matrix ? quantized_source(matrix) : NULL;
-    if (!weights || (weights == matrix && is_narrow_already(node, weights)))
+    if (!weights || (weights == matrix && is_narrow_already(node, weights)) ||
+        (takes_only_blocks(r->user) && node->inputs[node->op == &op_index]->quant))
         return true;
     Builder *b = &r->builder;
     BlockMatrix *m = memo_for(r, weights, sizeof *m);
@@ -140,7 +133,9 @@ bool keep_weights_narrow(Rewriter *r, Node *node) {
         restate(b, m, weights);
     Value *result = b->status ? NULL : build_with_blocks(b, node, m);
     char reason[REASON_BYTES];
-    if (b->status || !placement_accepts(r->user, 0, result->producer, reason))
+    /* What such a backend refuses is better left to `cpu` narrow than widened at every call. */
+    if (b->status ||
+        !(takes_only_blocks(r->user) || placement_accepts(r->user, 0, result->producer, reason)))
         return true;
     return replace_with_blocks(r, node, result);
 }

@@ -99,7 +99,7 @@ static bool gains_by_widening(Rewriter *r, const Node *node, const Node *wide) {
     if (!wide)
         return any && node->op->view && node->op != &op_reinterpret;
     char reason[REASON_BYTES];
-    if (!placement_accepts(r->user, 0, wide, reason))
+    if (!accepts_wide(r->user, 0, node, wide))
         return false;
     return node->op->flags & OP_HEAVY || (any && (all || node->op->flags & OP_ELEMENTWISE)) ||
            !placement_accepts(r->user, 0, node, reason);
@@ -180,15 +180,17 @@ static bool is_large_f32_constant(const Value *value) {
 bool narrow_weights(Rewriter *r, Node *node) {
     const Placement *placement = r->user;
     Dtype dtype = placement->module->settings.precision;
-    if (!widens_weights(placement) || !dtype_is_half(dtype) || has_quantized_values(node))
+    if (!(placement->backends[0]->flags & (RUSH_WIDENS_WEIGHTS | RUSH_NARROWS_FLOATS)) ||
+        !dtype_is_half(dtype) || has_quantized_values(node))
         return true;
     for (size_t i = 0; i < node->input_count; i++) {
         Value *input = node->inputs[i];
         if (!is_large_f32_constant(input))
             continue;
-        Value like = *input;
+        Value like = *input; /* `cpu` does not read it */
         like.dtype = dtype;
-        if (takes_weight(r, node, i, &like))
+        if (input_has(node, i, TRAIT_WEIGHT) &&
+            takes_weight(r, node, i, widens_weights(placement) ? &like : narrowed(r, input, dtype)))
             set_operand(&node->inputs[i], narrowed(r, input, dtype));
     }
     /* Any other table that is looked up may hold numbers that must stay exact. */

@@ -3,6 +3,7 @@
 #include "base/options.h"
 #include "base/os/path.h"
 #include "passes/passes.h"
+#include "rewrite/angles.h"
 #include "rewrite/masks.h"
 #include "rewrite/ranges.h"
 
@@ -10,6 +11,7 @@
 
 /* With fewer nodes, none of them heavy, a costly boundary is not paid for. */
 enum { FEWEST_WORTHWHILE = 8 };
+enum { LARGE_TABLE_BYTES = 1 << 20 };
 #define RUNTIME SIZE_MAX /* the rank of a node that no backend runs */
 #define NO_ROUND SIZE_MAX
 
@@ -35,6 +37,22 @@ static const char *veto_of(const Placement *placement, const char *backend, cons
     return NULL;
 }
 
+/* A `source` of NULL stands for any input. */
+static bool is_view_of(const Value *value, const Value *source) {
+    while (value != source && value->producer && value->producer->op->view)
+        value = value->producer->inputs[0];
+    return source ? value == source : !value->producer;
+}
+
+/* True of a large embedding of the model's own input, for a vendor's compiler, which embeds the
+ * constants that it is given. */
+static bool copies_table(const Placement *placement, const rush_backend *backend,
+                         const Node *node) {
+    return backend->flags & RUSH_OPAQUE && !placement->no_fallback && node->op == &op_index &&
+           node->input_count == 2 && node->inputs[0]->data &&
+           BYTES(node->inputs[0]) >= LARGE_TABLE_BYTES && is_view_of(node->inputs[1], NULL);
+}
+
 bool placement_accepts(const Placement *placement, size_t rank, const Node *node,
                        char reason[REASON_BYTES]) {
     bool excluded = false;
@@ -53,6 +71,8 @@ bool placement_accepts(const Placement *placement, size_t rank, const Node *node
         (backend->admit && !backend->admit(node, settings, reason, REASON_BYTES)))
         return false;
     const char *objection = backend->flags & RUSH_NARROWS_INT64 ? needs_64_bits(node) : NULL;
+    if (!objection && copies_table(placement, backend, node))
+        objection = "a lookup saves no time there, and its table would be stored twice";
     if (!objection)
         objection = veto_of(placement, backend->name, node->origin);
     if (objection)
@@ -69,6 +89,7 @@ typedef struct Partitioner {
     Arena arena;
     const Placement *placement;
     Graph *graph;
+    const bool *angles; /* NULL, or see find_angles */
     Choice *choices;
     size_t choice_count;
     size_t *ranks, *rounds; /* by the index that each node came with */
@@ -76,13 +97,6 @@ typedef struct Partitioner {
     size_t *starts;         /* by round: its place in the order */
     Node **by_turn, **order;
 } Partitioner;
-
-/* A `source` of NULL stands for any input. */
-static bool is_view_of(const Value *value, const Value *source) {
-    while (value != source && value->producer && value->producer->op->view)
-        value = value->producer->inputs[0];
-    return source ? value == source : !value->producer;
-}
 
 /* True if the node only carries floats, or a state's bare integers, between the graph's edge and
  * its quantized values. */
@@ -115,9 +129,9 @@ static Status refuse(const Partitioner *p, const Node *node, const char *reason,
 /* Goes down the list of backends until one takes the node, or else its `wide` form if it has one.
  */
 static Status settle(const Partitioner *p, const Node *node, const Node *wide, size_t *rank) {
-    char reason[REASON_BYTES], unused[REASON_BYTES];
+    char reason[REASON_BYTES];
     while (!placement_accepts(p->placement, *rank, node, reason) &&
-           !(wide && placement_accepts(p->placement, *rank, wide, unused)))
+           !(wide && accepts_wide(p->placement, *rank, node, wide)))
         TRY(refuse(p, node, reason, rank));
     return NULL;
 }
@@ -134,6 +148,8 @@ static Status choose(Partitioner *p, Rewriter *r, const Node *node, bool *kept) 
         return remember(p, node, RUNTIME);
     const Node *wide = wide_form(r, node);
     size_t rank = 0, first_new = p->graph->node_count;
+    if (p->angles && node->output_count && p->angles[node->outputs[0]->id])
+        TRY(refuse(p, node, "float16 would blur the angles of later positions", &rank));
     TRY(settle(p, node, wide, &rank));
     char unused[REASON_BYTES];
     *kept = !wide || placement_accepts(p->placement, rank, node, unused);
@@ -276,6 +292,9 @@ static Status partition(Partitioner *p) {
     Graph *graph = p->graph;
     Module *module = p->placement->module;
     tag_masks(graph);
+    if (p->placement->backends[0]->flags & RUSH_NARROWS_FLOATS && !p->placement->no_fallback &&
+        module->settings.precision == RUSH_F16 && !(p->angles = find_angles(&p->arena, graph)))
+        return out_of_memory();
     TRY(rewrite(&module->arena, graph, choose_backend, p));
     if (!allocate_tables(p))
         return out_of_memory();

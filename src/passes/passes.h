@@ -61,6 +61,14 @@ static inline bool takes_language_models(const Placement *placement) {
     return is_for_cpu(placement) || placement->backends[0]->flags & RUSH_LANGUAGE_MODELS;
 }
 
+/* Whether it takes narrow weights only as block_matmul has them, in 4 or 8 bits. */
+static inline bool takes_only_blocks(const Placement *placement) {
+    for (const char *const *op = placement->backends[0]->ops; op && *op; op++)
+        if (strcmp(*op, "block_matmul") == 0)
+            return !takes_language_models(placement);
+    return false;
+}
+
 /* Whether a glob names the node, its operator, or a module that it is inside. */
 bool glob_matches(const char *glob, const Node *node);
 
@@ -83,8 +91,12 @@ bool apply_patterns(Rewriter *rewriter, Node *node);
  * Placement. */
 bool keep_weights_narrow(Rewriter *rewriter, Node *node);
 
-/* Whether the first backend has RUSH_WIDENS_WEIGHTS. If not, the next two do nothing. The
- * rewriter's `user` is the Placement. */
+/* For a first backend that has block_matmul and no rotated weights: spells a rotated layer out as
+ * that, and the rotation as a matmul. The rewriter's `user` is the Placement. */
+bool spell_out_rotations(Rewriter *rewriter, Node *node);
+
+/* Whether the first backend has RUSH_WIDENS_WEIGHTS. If not, the next two do nothing, but for the
+ * second with RUSH_NARROWS_FLOATS. The rewriter's `user` is the Placement. */
 bool widens_weights(const Placement *placement);
 /* Has a 16-bit model compute in float32, with its weights as they are and its roundings spelled
  * out. */
@@ -102,8 +114,10 @@ Status store_caches(const Placement *placement);
 bool suppress_on_device(Rewriter *rewriter, Node *node);
 Status part_final_values(const Placement *placement, Graph *graph);
 
-/* A half-precision or quantized node as it would be in f32, to show to a backend; else NULL. */
+/* A half-precision or quantized node as it would be in f32; else NULL. Its constants must not be
+ * read, so ask a backend about it with the second. */
 const Node *wide_form(Rewriter *rewriter, const Node *node);
+bool accepts_wide(const Placement *placement, size_t rank, const Node *node, const Node *wide);
 /* Whether the partitioner will give a backend that form. The rewriter's `user` is the Placement. */
 bool will_be_widened(Rewriter *rewriter, const Node *node);
 /* Replaces the node by that form, between casts. */

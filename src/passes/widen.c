@@ -10,7 +10,6 @@ static bool widen_list(Arena *arena, Value **values, size_t count, bool *any) {
     for (size_t i = 0; i < count; i++) {
         if (!is_narrow(values[i]))
             continue;
-        /* A wide constant is only looked at, never read. */
         if (!(values[i] = arena_copy(arena, values[i], sizeof(Value))))
             return false;
         values[i]->dtype = RUSH_F32;
@@ -34,11 +33,28 @@ const Node *wide_form(Rewriter *r, const Node *node) {
     return narrow ? wide : NULL;
 }
 
+/* The built-in backends never read a constant to judge a node, so they are spared the copies. */
+bool accepts_wide(const Placement *placement, size_t rank, const Node *node, const Node *wide) {
+    const char *name = placement->backends[rank]->name;
+    bool reads = strcmp(name, "cpu") != 0 && strcmp(name, "reference") != 0;
+    Arena arena = {0};
+    Builder b = {.arena = &arena, .graph = ARENA_NEW(&arena, Graph, 1)};
+    Node *shown = b.graph ? node_copy(&arena, wide) : NULL;
+    for (size_t i = 0; shown && reads && i < node->input_count; i++)
+        if (is_narrow(node->inputs[i]) && node->inputs[i]->data)
+            shown->inputs[i] = build_like(&b, node->inputs[i], wide->inputs[i]);
+    char reason[REASON_BYTES];
+    bool accepts = shown && !b.status && placement_accepts(placement, rank, shown, reason);
+    rush_status_free(b.status);
+    arena_release(&arena);
+    return accepts;
+}
+
 bool will_be_widened(Rewriter *r, const Node *node) {
     const Node *wide = wide_form(r, node);
     char reason[REASON_BYTES];
     for (size_t rank = 0; wide && !placement_accepts(r->user, rank, node, reason); rank++)
-        if (placement_accepts(r->user, rank, wide, reason))
+        if (accepts_wide(r->user, rank, node, wide))
             return true;
     return false;
 }

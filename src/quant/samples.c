@@ -88,7 +88,8 @@ static Status divide(const Samples *samples, SampleFile *file) {
     return NULL;
 }
 
-/* Where no method fits, the first one's complaint stands. */
+/* For the first method that fits, from `file->method` on. Where none does, that one's complaint
+ * stands. */
 static Status file_open(const Samples *samples, const char *path, SampleFile *file) {
     Bytes piped = samples->piped;
     if (!piped.data)
@@ -144,17 +145,38 @@ Status samples_list(const char *path, Arena *arena, Samples *samples) {
                                : INVALID("calibration data %s is empty: it has no .npz file", path);
 }
 
+static void list_sizes(Samples *samples, const char *path, SampleFile *file) {
+    const Module *module = samples->module;
+    size_t end = file->method + method_size_count(module, &module->methods[file->method]);
+    for (; file->method < end; file->method++) {
+        Status misfit = divide(samples, file);
+        if (!misfit) {
+            samples->files[samples->file_count] = path;
+            samples->file_methods[samples->file_count] = file->method;
+            samples->call_count += samples->file_calls[samples->file_count++] = (size_t)file->calls;
+        }
+        rush_status_free(misfit);
+    }
+}
+
 Status samples_open(const rush_compile_options *options, const Module *module, Arena *arena,
                     Samples *samples) {
     *samples = (Samples){.options = options, .module = module};
     TRY(samples_list(options->calibration, arena, samples));
-    if (!(samples->file_calls = ARENA_NEW(arena, size_t, samples->file_count)))
+    const char **paths = samples->files;
+    size_t path_count = samples->file_count, most = path_count * module->method_count;
+    samples->file_count = 0;
+    samples->files = ARENA_NEW(arena, const char *, most);
+    samples->file_methods = ARENA_NEW(arena, size_t, most);
+    samples->file_calls = ARENA_NEW(arena, size_t, most);
+    if (!samples->files || !samples->file_methods || !samples->file_calls)
         return out_of_memory();
-    for (size_t i = 0; i < samples->file_count; i++) {
+    for (size_t i = 0; i < path_count; i++) {
         SampleFile file = {0};
-        Status status = file_open(samples, samples->files[i], &file);
-        samples->call_count += samples->file_calls[i] = (size_t)file.calls;
-        TRY(file_close(&file, samples->files[i], status));
+        Status status = file_open(samples, paths[i], &file);
+        if (!status)
+            list_sizes(samples, paths[i], &file);
+        TRY(file_close(&file, paths[i], status));
     }
     return NULL;
 }
@@ -219,7 +241,7 @@ Status samples_visit(const Samples *samples, const char *stage, size_t limit, Vi
                      .span = samples->module->state_count ? limit : samples->call_count};
     Status status = NULL;
     for (size_t i = 0; !status && i < samples->file_count && at.visited < limit; i++) {
-        SampleFile file = {0};
+        SampleFile file = {.method = samples->file_methods[i]};
         status = file_open(samples, samples->files[i], &file);
         for (int64_t call = 0; !status && call < file.calls && at.visited < limit; call++) {
             Arena arena = {0};

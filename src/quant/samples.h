@@ -7,7 +7,8 @@ typedef struct Samples {
     const rush_compile_options *options;
     const Module *module;
     const char **files;
-    size_t *file_calls; /* how many each holds */
+    size_t *file_methods,
+        *file_calls; /* a file is listed for each size of its method that it fits */
     size_t file_count, call_count;
     bool folder;
     Bytes piped; /* the one file, if it can be read only once */
@@ -22,7 +23,7 @@ Status samples_open(const rush_compile_options *options, const Module *module, A
 /* Where a call is, for a message; NULL if memory ran out. */
 const char *samples_place(const Samples *samples, size_t call, Arena *arena);
 
-/* A call goes to the first method that its arrays fit. */
+/* A call goes to the first method that its arrays fit, in each size that they fit. */
 typedef Status Visitor(void *user, size_t method, const Tensor *inputs);
 
 /* Reports progress under `stage`, unless that is NULL. Takes at most `limit` calls, or all if 0:

@@ -120,6 +120,17 @@ static Status warn_of_method(Quantizer *quantizer, const Method *method, const I
     return NULL;
 }
 
+/* Each size has its own ranges. */
+static Status require_calls(const Survey *s, size_t first, size_t count) {
+    for (size_t i = first; count > 1 && i < first + count; i++)
+        if (!s->inputs[i]->calls)
+            return status_append(
+                append_sizes(fail(RUSH_INVALID_ARGUMENT, "no calibration call has the shapes "),
+                             &s->module->methods[i]),
+                "\nhelp: give samples of each --shape, in a folder if they need several files");
+    return NULL;
+}
+
 Status survey_samples(Quantizer *quantizer) {
     const Module *module = quantizer->module;
     Survey s = {.module = module, .arena = &quantizer->arena};
@@ -134,6 +145,11 @@ Status survey_samples(Quantizer *quantizer) {
                           &s.inputs[i][k].may_mask));
     }
     TRY(samples_visit(&quantizer->samples, NULL, 0, survey_call, &s));
+    for (size_t i = 0, count; quantizer->scheme->activation_bits && i < module->method_count;
+         i += count) {
+        count = method_size_count(module, &module->methods[i]);
+        TRY(require_calls(&s, i, count));
+    }
     for (size_t i = 0; i < module->method_count; i++)
         TRY(warn_of_method(quantizer, &module->methods[i], s.inputs[i]));
     return NULL;

@@ -106,6 +106,13 @@ Status state_copy_all(Context *to, Context *from);
 
 /* tensor.c */
 
+/* One of a caller's array, whose structs may be larger than ours. */
+static inline Tensor *tensor_at(const Tensor *tensors, size_t index) {
+    return (Tensor *)((const char *)tensors + index * tensors->size);
+}
+
+/* Whether its shape is in the declared range. */
+bool tensor_fits(const Tensor *tensor, const TensorInfo *info);
 /* Reads a caller's tensor and checks it against what the model declares. */
 Status tensor_accept(const Tensor *theirs, const TensorInfo *info, const char *role, Tensor *ours);
 /* Tells the caller a result's dtype and shape, and checks that any buffer of theirs can hold it. */

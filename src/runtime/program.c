@@ -4,13 +4,6 @@ const char *rush_version(void) {
     return RUSH_VERSION;
 }
 
-static const TensorInfo *const *list_infos(Arena *arena, const TensorInfo *infos, size_t count) {
-    const TensorInfo **list = ARENA_NEW(arena, const TensorInfo *, count);
-    for (size_t i = 0; list && i < count; i++)
-        list[i] = &infos[i];
-    return list;
-}
-
 static Status load(rush_program *program, const rush_load_options *options, bool checked) {
     Module *module = &program->module;
     Arena *arena = &module->arena;
@@ -23,26 +16,15 @@ static Status load(rush_program *program, const rush_load_options *options, bool
             module->partitions[i].backend = "reference";
     TRY(registry_open(&program->registry, arena, options));
     program->method_schedules = ARENA_NEW(arena, const Schedule *, module->method_count);
-    program->method_infos = ARENA_NEW(arena, rush_method_info, module->method_count);
     program->units = ARENA_NEW(arena, Unit, module->partition_count);
-    if (!program->method_schedules || !program->method_infos || !program->units)
+    if (!program->method_schedules || !program->units)
         return out_of_memory();
     for (size_t i = 0; i < module->method_count; i++) {
         const Method *method = &module->methods[i];
-        rush_method_info *info = &program->method_infos[i];
-        *info = (rush_method_info){
-            .size = sizeof *info,
-            .name = method->name,
-            .input_count = method->input_count,
-            .output_count = method->output_count,
-            .inputs = list_infos(arena, method->inputs, method->input_count),
-            .outputs = list_infos(arena, method->outputs, method->output_count),
-            .structure = method->structure,
-        };
-        if (!info->inputs || !info->outputs)
-            return out_of_memory();
         TRY(schedule_graph(program, method->graph, method, false, &program->method_schedules[i]));
     }
+    TRY(methods_describe(program));
+    TRY(attachments_describe(program));
     return checked ? lookups_find(program) : NULL;
 }
 
@@ -144,19 +126,6 @@ void rush_program_close(rush_program *program) {
     image_close(&program->own_image);
     arena_release(&program->module.arena);
     memory_release(program);
-}
-
-const rush_method_info *rush_program_method(const rush_program *program, size_t index) {
-    return index < program->module.method_count ? &program->method_infos[index] : NULL;
-}
-
-Status rush_program_find_method(const rush_program *program, const char *name,
-                                const rush_method_info **info) {
-    const Module *module = program_module(program);
-    const Method *method;
-    TRY(module_find_method(module, name, &method));
-    *info = rush_program_method(program, (size_t)(method - module->methods));
-    return NULL;
 }
 
 const rush_tensor_info *rush_program_state(const rush_program *program, size_t index) {

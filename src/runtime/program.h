@@ -53,12 +53,17 @@ struct rush_program {
     Schedule **schedules; /* of every graph */
     size_t schedule_count;
     const Schedule **method_schedules;
-    rush_method_info *method_infos;
+    rush_method_info *method_infos; /* one for each name */
+    size_t method_info_count;
+    rush_attachment *attachments;
 };
 
 /* For an image whose weights need no checking. Takes it over even if it fails. */
 Status program_open(Bytes image, Ownership ownership, const rush_load_options *options,
                     rush_program **program);
+
+Status methods_describe(rush_program *program);
+Status attachments_describe(rush_program *program);
 
 /* Loads the partitions of a graph and of those inside it. `method` is NULL for an inner graph. */
 Status schedule_graph(rush_program *program, Graph *graph, const Method *method, bool is_loop_body,

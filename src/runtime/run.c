@@ -9,11 +9,6 @@ typedef struct MethodCall {
     Tensor *outputs;
 } MethodCall;
 
-/* The caller's structs may be larger than ours. */
-static Tensor *nth(const Tensor *tensors, size_t index) {
-    return (Tensor *)((const char *)tensors + index * tensors->size);
-}
-
 static Tensor *graph_input(const MethodCall *call, size_t index) {
     return &call->frame->tensors[call->method->graph->inputs[index]->id];
 }
@@ -45,17 +40,18 @@ static Status check_written_alone(const MethodCall *call, size_t index) {
 
 /* Of two results in one place, one would be lost, and may have spoiled the other. */
 static Status check_output_alone(const MethodCall *call, size_t index) {
-    const Tensor *output = nth(call->outputs, index);
+    const Tensor *output = tensor_at(call->outputs, index);
     size_t bytes = BYTES(output);
     for (size_t i = 0; output->data && i < index; i++)
-        if (nth(call->outputs, i)->data && overlaps(nth(call->outputs, i), output->data, bytes))
+        if (tensor_at(call->outputs, i)->data &&
+            overlaps(tensor_at(call->outputs, i), output->data, bytes))
             return fail(RUSH_INVALID_ARGUMENT, "the buffers of the outputs `%s` and `%s` overlap",
                         call->method->outputs[i].name, call->method->outputs[index].name);
     return NULL;
 }
 
 static Status bind_output(const MethodCall *call, size_t index) {
-    const Tensor *output = nth(call->outputs, index);
+    const Tensor *output = tensor_at(call->outputs, index);
     Outlet *outlet = &call->frame->outlets[index];
     TRY(tensor_check_size(output));
     TRY(status_prefix(device_claim(call->context, output), "output `%s`",
@@ -78,7 +74,8 @@ static Status bind_output(const MethodCall *call, size_t index) {
 static Status bind(const MethodCall *call) {
     const Method *method = call->method;
     for (size_t i = 0; i < method->input_count; i++) {
-        TRY(tensor_accept(nth(call->inputs, i), &method->inputs[i], "input", graph_input(call, i)));
+        TRY(tensor_accept(tensor_at(call->inputs, i), &method->inputs[i], "input",
+                          graph_input(call, i)));
         TRY(status_prefix(device_claim(call->context, graph_input(call, i)), "input `%s`",
                           method->inputs[i].name));
     }
@@ -100,7 +97,8 @@ static Status check_results(const MethodCall *call) {
     const Method *method = call->method;
     const Outlet *outlets = call->frame->outlets;
     for (size_t i = 0; i < method->output_count; i++) {
-        TRY(tensor_check_room(&outlets[i].tensor, method->outputs[i].name, nth(call->outputs, i)));
+        TRY(tensor_check_room(&outlets[i].tensor, method->outputs[i].name,
+                              tensor_at(call->outputs, i)));
         TRY(check_output_alone(call, i));
     }
     for (size_t i = method->output_count; i < method->graph->output_count; i++)
@@ -116,7 +114,7 @@ static Status commit(const MethodCall *call, size_t input, Outlet *outlet) {
     Context *context = call->context;
     const Method *method = call->method;
     if (input < method->input_count) {
-        const Tensor *written = nth(call->inputs, input);
+        const Tensor *written = tensor_at(call->inputs, input);
         return device_copy(context, written->data, written->device, &outlet->tensor);
     }
     Memory *state = &context->states[method->states[input - method->input_count]];
@@ -136,7 +134,7 @@ static Status finish(const MethodCall *call) {
     for (size_t i = 0; i < method->update_count; i++)
         TRY(commit(call, method->updates[i], &outlets[method->output_count + i]));
     for (size_t i = 0; i < method->output_count; i++) {
-        Tensor *output = nth(call->outputs, i);
+        Tensor *output = tensor_at(call->outputs, i);
         if (output->data)
             TRY(device_copy(call->context, output->data, output->device, &outlets[i].tensor));
         else
@@ -182,7 +180,7 @@ rush_status rush_run(rush_context *context, const char *name, const rush_tensor 
     const rush_program *program = context->program;
     const Method *method;
     __atomic_store_n(&context->cancelled, 0, __ATOMIC_RELAXED);
-    TRY(module_find_method(&program->module, name, &method));
+    TRY(program_find_call(program, name, inputs, input_count, &method));
     TRY(check_count(method, "input", method->inputs, method->input_count, input_count));
     TRY(check_count(method, "output", method->outputs, method->output_count, output_count));
     TRY(state_check_usable(context));

@@ -4,6 +4,9 @@
 #include "ir/module.h"
 
 const Module *program_module(const rush_program *program);
+/* The method that rush_run would run: of its sizes, the one that these inputs have. */
+Status program_find_call(const rush_program *program, const char *name, const Tensor *inputs,
+                         size_t input_count, const Method **method);
 /* Those of its options and its plug-ins, ending with NULL. */
 const rush_custom_op *const *program_custom_ops(const rush_program *program);
 /* One that the program uses. */

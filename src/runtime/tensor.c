@@ -28,6 +28,10 @@ static bool fits_axes(const Tensor *tensor, const TensorInfo *info, int skipped,
     return true;
 }
 
+bool tensor_fits(const Tensor *tensor, const TensorInfo *info) {
+    return tensor->rank == info->rank && fits_axes(tensor, info, 0, &(int){0});
+}
+
 static Status check_shape(const Tensor *tensor, const TensorInfo *info) {
     int axis = 0;
     if (tensor->rank == info->rank && fits_axes(tensor, info, 0, &axis))

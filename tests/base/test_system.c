@@ -148,8 +148,8 @@ static void a_child_gets_its_words_as_they_are(void **state) {
     Text output = {0};
     bool succeeded;
     assert_ok(folder_create(scratch_path(FOREIGN " folder")));
-    assert_ok(
-        process_run(&(Process){words, scratch_path(FOREIGN " folder"), NULL}, &output, &succeeded));
+    assert_ok(process_run(&(Process){.arguments = words, scratch_path(FOREIGN " folder"), NULL},
+                          &output, &succeeded));
     assert_string_equal(output.chars, "\na \"b\" \\\"c\\\n$HOME %PATH% ; *\n" FOREIGN "\n");
     assert_true(succeeded && path_exists(scratch_path(FOREIGN " folder/mark")));
     words[0] = "no-such-program";

@@ -55,6 +55,8 @@ class Reader:
         self.note("refusal", self.list(lambda: self.texts(6)))
         for *_, reason in self.list(lambda: self.texts(7)):
             self.note("rewrite that was refused" if reason else "rewrite")
+        if self.position < len(self.description):
+            self.note("attachment", self.list(lambda: (self.text(), self.ints(2))))
 
     def state(self):
         self.info()

@@ -37,7 +37,7 @@ Status tosa_serialize(const Package *tools, const char *folder, const rush_graph
     TRY(path_join(tools->folder.text, "bin/flatc", &flatc));
     TRY(path_join(tools->folder.text, "bin/tosa.fbs", &schema));
     const char *arguments[] = {flatc.text, "--binary", schema.text, "graph.json", NULL};
-    return run_or_fail("flatc", &(Process){arguments, folder, NULL});
+    return run_or_fail("flatc", &(Process){arguments, .folder = folder});
 }
 
 Status reference_prepare(Reference *r, const rush_graph *graph, bool u85) {
@@ -134,7 +134,8 @@ static Status run_in(const Reference *r, const char *folder, const rush_call *ca
     Path model;
     TRY(path_join(r->tools.folder.text, "bin/tosa_reference_model", &model));
     const char *arguments[] = {model.text, "--test_desc=./test.json", "--tosa_level=EIGHTK", NULL};
-    TRY(run_or_fail("the TOSA reference model", &(Process){arguments, folder, call->cancelled}));
+    TRY(run_or_fail("the TOSA reference model",
+                    &(Process){arguments, folder, .cancelled = call->cancelled}));
     for (size_t i = 0; i < graph->output_count; i++)
         TRY(read_npy(folder, file_name("out", i).text, graph->outputs[i], call->outputs[i]->data));
     return NULL;

@@ -96,7 +96,7 @@ static Status run_vela(VelaJob *job, size_t node_count, const char *goal, bool *
         s->sram ? budget : NULL, NULL};
     /* clang-format on */
     text_release(&job->output);
-    return process_run(&(Process){arguments, job->folder.text, NULL}, &job->output, succeeded);
+    return process_run(&(Process){arguments, .folder = job->folder.text}, &job->output, succeeded);
 }
 
 /* Vela knows nothing of nodes, and may crash without a word. The one to blame is the last of the

@@ -3,7 +3,8 @@ set(src ${PROJECT_SOURCE_DIR}/src)
 set(system ${system_sources})
 list(FILTER system EXCLUDE REGEX "/(bus_errors|contents|isa|mapping|unchanging)\\.c$")
 add_library(rushlight-kit STATIC bridge.c settings.c tools.c values.c ${system} ${src}/base/memory.c
-  ${src}/base/status.c ${src}/base/text.c ${src}/ir/type.c ${src}/ir/window.c)
+  ${src}/base/status.c ${src}/base/text.c ${src}/ir/layout.c ${src}/ir/type.c
+  ${src}/ir/window.c)
 add_library(rushlight::kit ALIAS rushlight-kit)
 set(headers ${CMAKE_INSTALL_INCLUDEDIR}/rushlight-kit)
 target_include_directories(rushlight-kit PUBLIC
@@ -16,7 +17,7 @@ if(link_privately)
 endif()
 set_target_properties(rushlight-kit PROPERTIES EXPORT_NAME kit)
 install(TARGETS rushlight-kit EXPORT rushlight COMPONENT libraries)
-foreach(header backends/kit/kit backends/kit/tools ir/type ir/window
+foreach(header backends/kit/kit backends/kit/tools ir/blocks ir/layout ir/type ir/window
     base/bits base/counts base/heap base/macros base/memory base/status base/text
     base/os/clock base/os/cpus base/os/file base/os/folder base/os/library base/os/mathematics
     base/os/path base/os/process base/os/thread)

@@ -4,6 +4,7 @@
 #include "base/counts.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "ir/blocks.h"
 #include "ir/type.h"
 #include "ir/window.h"
 

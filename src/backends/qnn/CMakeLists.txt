@@ -2,10 +2,10 @@
 set(fetched ${CMAKE_CURRENT_BINARY_DIR}/onnxruntime)
 macro(find_onnxruntime_header)
   find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_ep_c_api.h HINTS ${fetched}/include
-    PATH_SUFFIXES onnxruntime onnxruntime/core/session)
+    PATH_SUFFIXES onnxruntime onnxruntime/core/session NO_CMAKE_FIND_ROOT_PATH)
 endmacro()
 
-find_file(ONNX_SCHEMA onnx.proto PATH_SUFFIXES onnx)
+find_file(ONNX_SCHEMA onnx.proto PATHS /usr/include PATH_SUFFIXES onnx NO_CMAKE_FIND_ROOT_PATH)
 find_program(PROTOC_C protoc-c)
 find_onnxruntime_header()
 if(NOT ONNXRUNTIME_INCLUDE_DIR AND Python_EXECUTABLE)

@@ -8,7 +8,7 @@
 /* The cache is this, and then the context binary. It holds none of the ONNX model around that
  * binary, in which a file could name other files for ONNX Runtime to open. */
 typedef struct CacheHeader {
-    uint64_t seal; /* a hash of the rest, of the model, of the chip and of the version */
+    uint64_t seal; /* a hash of the rest, of the model and of the chip */
     char graph_name[120];
 } CacheHeader;
 
@@ -18,7 +18,6 @@ static uint64_t seal_of(const Model *model, const rush_settings *settings, const
     uint64_t seal = XXH3_64bits(model->bytes.chars, model->bytes.length);
     const char *chip = chip_of(settings)->soc_model;
     seal = XXH3_64bits_withSeed(chip, strlen(chip), seal);
-    seal = XXH3_64bits_withSeed(provider_version(), strlen(provider_version()), seal);
     return XXH3_64bits_withSeed((const char *)cache + skipped, bytes - skipped, seal);
 }
 

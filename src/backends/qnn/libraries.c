@@ -5,7 +5,12 @@
 #include "base/os/path.h"
 
 #define FOLDER "RUSHLIGHT_QNN_LIBRARIES"
-#define HTP "libQnnHtp.so"
+#ifdef _WIN32
+#define LIBRARY(name) name ".dll"
+#else
+#define LIBRARY(name) "lib" name ".so"
+#endif
+#define HTP LIBRARY("QnnHtp")
 
 /* The name of the file that is found may go on, with its version. */
 static Status find_file(const char *folder, const char *stem, Path *path) {
@@ -26,10 +31,10 @@ static Status find_file(const char *folder, const char *stem, Path *path) {
 }
 
 static Status find_in(const char *runtime_folder, const char *folder, VendorFiles *files) {
-    TRY(find_file(runtime_folder, "libonnxruntime.so", &files->onnxruntime));
-    TRY(find_file(folder, "libonnxruntime_providers_qnn.so", &files->provider));
+    TRY(find_file(runtime_folder, LIBRARY("onnxruntime"), &files->onnxruntime));
+    TRY(find_file(folder, LIBRARY("onnxruntime_providers_qnn"), &files->provider));
     TRY(find_file(folder, HTP, &files->htp));
-    return find_file(folder, "build_and_package_info.py", &files->release);
+    return path_join(folder, "", &files->folder);
 }
 
 static Status find_in_python(VendorFiles *files) {

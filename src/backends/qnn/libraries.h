@@ -7,7 +7,7 @@
 
 typedef struct VendorFiles {
     Path onnxruntime, provider, htp;
-    Path release; /* a text that names the version of the last two */
+    Path folder; /* of the last two */
 } VendorFiles;
 
 /* In the folder that RUSHLIGHT_QNN_LIBRARIES names, beside the plug-in, or else in a Python's

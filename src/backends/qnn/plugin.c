@@ -46,15 +46,18 @@ static Status load_partition(const rush_graph *graph, const rush_settings *setti
     Model *model = &executable->model;
     Text rebuilt = {0};
     Status status = model_of_graph(graph, settings, model);
-    if (!status && !context_is_current(model, settings, cache, cache_bytes)) {
+    /* Qualcomm's runtime turns away a binary from a release that it cannot serve. */
+    if (!status && context_is_current(model, settings, cache, cache_bytes))
+        rush_status_free(context_open(model, settings, cache, cache_bytes, &executable->session));
+    if (!status && !executable->session) {
         status = context_compile(graph, model, settings, cache_bytes ? FOR_SHIPPING : FOR_CHECKING,
                                  &rebuilt);
-        cache = rebuilt.chars;
         cache_bytes = rebuilt.length;
+        if (!status)
+            status =
+                context_open(model, settings, rebuilt.chars, cache_bytes, &executable->session);
     }
     text_release(&model->bytes);
-    if (!status)
-        status = context_open(model, settings, cache, cache_bytes, &executable->session);
     executable->figures[0] = (rush_figure){"context_bytes", (double)cache_bytes};
     text_release(&rebuilt);
     if (status)
@@ -165,11 +168,17 @@ static Status run_partition(void *plan, rush_call *call) {
     return check_results(executable, call, watched, blurred);
 }
 
+static bool choose_layout(const rush_node *node, size_t input, const rush_settings *settings,
+                          rush_layout *layout) {
+    (void)settings;
+    return is_op(node, "block_matmul") && block_weights_layout(node, input, layout);
+}
+
 static const rush_backend backend = {
     .size = sizeof backend,
     .name = "qnn",
-    .flags =
-        RUSH_COSTLY_BOUNDARY | RUSH_OPAQUE | RUSH_NARROWS_INT64 | RUSH_INTEGERS_ONLY | RUSH_AUDITED,
+    .flags = RUSH_COSTLY_BOUNDARY | RUSH_OPAQUE | RUSH_NARROWS_INT64 | RUSH_INTEGERS_ONLY |
+             RUSH_AUDITED | RUSH_NARROWS_FLOATS,
     .ops = operator_names,
     .option_keys = option_keys,
 #ifdef __x86_64__
@@ -177,6 +186,7 @@ static const rush_backend backend = {
 #endif
     .check = provider_start,
     .accept = accept_node,
+    .layout = choose_layout,
     .compile = compile_partition,
     .load = load_partition,
     .unload = unload_partition,

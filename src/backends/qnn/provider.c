@@ -1,7 +1,7 @@
 #include "provider.h"
 
-#include "base/os/file.h"
 #include "base/os/library.h"
+#include "base/os/path.h"
 #include "base/os/thread.h"
 #include "chips.h"
 #include "libraries.h"
@@ -12,6 +12,7 @@
 #define PROVIDER "QNNExecutionProvider"
 #define NO_FALLBACK "fallback to CPU EP" /* how ONNX Runtime words any operator's rejection */
 #define DUMP "RUSHLIGHT_QNN_DUMP"
+#define SKELETONS "ADSP_LIBRARY_PATH"
 #define HELP "\nhelp: pip install '" REQUIREMENT "'"
 
 enum { LOG_BYTES = 600 }; /* of a failure's log, the first lines say the most */
@@ -30,7 +31,7 @@ static struct {
     OrtEnv *env;
     const OrtEpDevice *device; /* set last */
     VendorFiles files;
-    Text version, log;
+    Text log;
     size_t dumped;
 } ort;
 
@@ -87,12 +88,24 @@ static Status load_onnxruntime(void) {
     return translate(ort.api->DisableTelemetryEvents(ort.env));
 }
 
+static Status register_provider(void) {
+    Arena arena = {0};
+    /* Where the driver looks for the libraries that run on the HTP itself. */
+    if (DEVICE_TYPE == OrtHardwareDeviceType_NPU && !environment_get(&arena, SKELETONS))
+        environment_set(SKELETONS, ort.files.folder.text);
+    const void *path;
+    Status status = path_for_system(ort.files.provider.text, &arena, &path);
+    if (!status)
+        status = translate(ort.api->RegisterExecutionProviderLibrary(ort.env, PROVIDER, path));
+    arena_release(&arena);
+    return status;
+}
+
 static Status load_provider(void) {
     /* The emulator greets standard output as it loads, where it would spoil a program's results. */
     Library *htp;
     TRY(library_open_quietly(ort.files.htp.text, &htp));
-    TRY(file_read(ort.files.release.text, &ort.version));
-    ORT(ort.api->RegisterExecutionProviderLibrary(ort.env, PROVIDER, ort.files.provider.text));
+    TRY(register_provider());
     const OrtEpDevice *const *devices;
     size_t count;
     ORT(ort.api->GetEpDevices(ort.env, &devices, &count));
@@ -110,10 +123,6 @@ Status provider_start(const rush_settings *settings) {
     enter();
     Status status = ort.env ? NULL : load_onnxruntime();
     return leave(status || ort.device ? status : load_provider());
-}
-
-const char *provider_version(void) {
-    return ort.version.chars;
 }
 
 /* ---- Compiling and running ---- */

@@ -5,8 +5,6 @@
 
 /* Loads the libraries, once for the process, and checks the target. The rest need this first. */
 Status provider_start(const rush_settings *settings);
-/* Text that differs for each release of the libraries. */
-const char *provider_version(void);
 
 /* Only what ships is dumped. */
 typedef enum Purpose { FOR_SHIPPING, FOR_CHECKING, FOR_BLAME } Purpose;

@@ -22,6 +22,7 @@ int64_t process_id(void);
 /* NULL if it is unset or empty, or if memory ran out. */
 const char *environment_get(Arena *arena, const char *name);
 void environment_set(const char *name, const char *value);
+bool standard_input_is_terminal(void);
 bool standard_error_is_terminal(void);
 /* Different in every process. */
 Status random_seed(uint64_t *seed);
@@ -39,6 +40,7 @@ typedef struct Process {
     const char *const *arguments;  /* the program first, and NULL last; no shell reads them */
     const char *folder;            /* to run it in; NULL is the current one */
     const volatile int *cancelled; /* optional: it is killed once this is set */
+    bool echoes; /* what it prints goes to standard error as it comes, and is not kept */
 } Process;
 
 /* Appends all that it prints to `output`. A program that cannot start or ends badly is no failure

@@ -65,7 +65,8 @@ static const void **copy_of(const Check *c, Arena *arena, const void *const *dat
 /* ---- Distances: in steps for integers, and for floats as a share of an element's size ---- */
 
 static double limit_of(const Check *c, const Value *value) {
-    return value->quant                   ? steps_tolerated(c->backend, value->producer)
+    return value->quant
+               ? steps_tolerated(c->backend, c->inspector->shipped.settings, value->producer)
            : dtype_is_float(value->dtype) ? HALF_TOLERANCE
                                           : 0;
 }

@@ -140,6 +140,19 @@ static void check_method(FirmwareJob *job) {
                 fail(RUSH_UNSUPPORTED, "the model cannot be written as firmware%s", text->chars));
 }
 
+/* A device checks none. Those that it computes itself are known to be in range. */
+static void check_indices(Emission *e, const Extract *part) {
+    for (size_t i = 0; i < part->graph.node_count; i++) {
+        const Node *node = part->graph.nodes[i];
+        int64_t least, end;
+        for (size_t k = 0; k < node->input_count; k++)
+            if (index_bounds(node, k, &least, &end) && !node->inputs[k]->producer &&
+                !node->inputs[k]->data)
+                write_index_check(e, e->method->graph->values[part->sources[node->inputs[k]->id]],
+                                  least, end);
+    }
+}
+
 /* The part has a region of the arena. Its results stay there only if no step follows. */
 static void write_part(FirmwareJob *job, size_t number, FirmwareStore *region) {
     Emission *e = &job->e;
@@ -148,6 +161,7 @@ static void write_part(FirmwareJob *job, size_t number, FirmwareStore *region) {
     const Graph *own = &unit->extract.graph;
     const uint64_t *offsets = job->device.parts[number].offsets;
     step_open(e, unit->backend->name);
+    check_indices(e, &unit->extract);
     for (size_t i = 0; i < own->input_count; i++) {
         const Value *value = graph->values[unit->extract.sources[own->inputs[i]->id]];
         Held to = held_by_device(value, region, *offsets++);
@@ -341,6 +355,8 @@ static Status emit(FirmwareJob *job, const rush_program *program, const char *me
                    const char *folder) {
     Emission *e = &job->e;
     TRY(module_find_method(e->module, method, &e->method));
+    if (method_size_count(e->module, e->method) > 1)
+        return fail(RUSH_UNSUPPORTED, "firmware has one size; give --shape once for each input");
     e->schedule = program->method_schedules[e->method - e->module->methods];
     TRY(program_visit(program, generate, job));
     TRY(folder_create(folder));

@@ -148,6 +148,8 @@ StepWriter write_formula, write_clamp, write_select, write_convert, write_quanti
 
 StepWriter write_iota, write_concat, write_pad, write_index, write_gather, write_index_put,
     write_scatter, write_slice_put;
+/* Fails the call unless each is from `least` up to `end`. */
+void write_index_check(Emission *e, const Value *indices, int64_t least, int64_t end);
 
 /* ---- rows.c ---- */
 

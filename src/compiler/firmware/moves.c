@@ -71,6 +71,16 @@ static const char *checked(Emission *e, const char *index, int64_t size, bool wr
     return c_text(e, "(int32_t)(%s < 0 ? %s + %" PRId64 " : %s)", k, k, size, k);
 }
 
+void write_index_check(Emission *e, const Value *indices, int64_t least, int64_t end) {
+    int depth = e->depth;
+    Subscripts at = {0};
+    for (int axis = 0; axis < indices->rank; axis++)
+        at.at[axis] = c_loop(e, indices->shape[axis]);
+    const char *k = c_read(e, indices, indices->rank, &at);
+    c_line(e, "if (%s < %" PRId64 " || %s >= %" PRId64 ") return -2;", k, least, k, end);
+    c_close_to(e, depth);
+}
+
 /* The shape of what the indices from `first` on choose of input 0. */
 static Value selection_of(const Node *node, size_t first, int *chosen) {
     const Value *x = node->inputs[0];

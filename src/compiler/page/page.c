@@ -70,8 +70,10 @@ static Status write_page(Text *page, rush_context *context, const rush_trial *gi
     trial.expected_count = 0;
     char *report = NULL;
     text_add_bytes(page, page_markup, strlen(page_markup));
-    TRY(add_report(page, "explain",
-                   rush_explain(context_program(context), trial.method, RUSH_JSON, &report),
+    const rush_program *program = context_program(context);
+    const Method *method;
+    TRY(program_find_call(program, trial.method, trial.inputs, trial.input_count, &method));
+    TRY(add_report(page, "explain", explain_sizes(program, method, 1, RUSH_JSON, &report),
                    &report));
     TRY(add_failure(page, add_measurements(page, context, &trial)));
     text_add(page, "<script>\n%s</script>\n", page_script);

@@ -315,6 +315,9 @@ Status importer_warn(Importer *importer, const char *format, ...) {
     va_start(args, format);
     const char *text = arena_format_with(arena, format, args);
     va_end(args);
+    for (size_t i = 0; text && i < importer->warning_count; i++)
+        if (strcmp(importer->warnings[i], text) == 0)
+            return NULL;
     bool kept = text && ARENA_PUSH(arena, importer->warnings, importer->warning_count, text);
     return kept ? NULL : out_of_memory();
 }

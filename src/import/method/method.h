@@ -8,7 +8,7 @@
 
 /* What the methods of one archive share. */
 typedef struct Importer {
-    const char *const *pins; /* the --shape options */
+    const char *const *pins; /* the --shape options of one size */
     const rush_custom_op *const *custom_ops;
     Archive *archive;
     Module *module;

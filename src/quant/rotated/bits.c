@@ -6,6 +6,8 @@
 /* Error feedback needs fewer of them for the same result. */
 #define CALIBRATED_SHARE (1 / 16.0)
 #define GUESSED_SHARE (3 / 16.0)
+/* Where they cost twice as much. */
+#define BYTES_SHARE (1 / 32.0)
 
 static int64_t size_in_weights(const PlannedMatrix *m) {
     return m->weights.count * m->weights.columns * m->weights.depth;
@@ -34,7 +36,8 @@ static bool is_narrow_and_small(const WeightPlan *plan, const PlannedMatrix *m) 
 
 /* A small model's, which no share has room for, though it has much of the error. */
 static bool is_large_output_layer(const WeightPlan *plan, const PlannedMatrix *m) {
-    return is_output_layer(m) && 10 * size_in_weights(m) > plan->weight_count &&
+    return !plan->lacks_6_bits && is_output_layer(m) &&
+           10 * size_in_weights(m) > plan->weight_count &&
            2 * size_in_weights(m) < plan->weight_count;
 }
 
@@ -64,7 +67,9 @@ Status share_bits(const WeightPlan *plan, Family *const *families, size_t count,
                                                        : plan->bits;
             if (m->bits != 4)
                 continue;
-            left += (double)size_in_weights(m) * (calibrated ? CALIBRATED_SHARE : GUESSED_SHARE);
+            left += (double)size_in_weights(m) * (plan->lacks_6_bits ? BYTES_SHARE
+                                                  : calibrated       ? CALIBRATED_SHARE
+                                                                     : GUESSED_SHARE);
             candidates[found] = (RankedMatrix){m, harm_of(m), found};
             found++;
         }

@@ -35,7 +35,8 @@ typedef struct WeightPlan {
     Pool *pool;
     Isa isa;
     int64_t bits;
-    bool whole; /* or else it has only what the int8 kernels cannot take: see plan_weights */
+    bool whole;        /* or else it has only what the int8 kernels cannot take: see plan_weights */
+    bool lacks_6_bits; /* the backend would store them as 8 */
     Table table;
     size_t matrix_count, family_count;
     PlannedMatrix **matrices;

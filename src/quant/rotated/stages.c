@@ -149,8 +149,13 @@ Status rotate_weights(Quantizer *quantizer) {
     TRY(processor_detect(&processor));
     WeightPlan *plan = &quantizer->plan;
     int bits = quantizer->scheme->weight_bits;
-    *plan = (WeightPlan){&quantizer->arena, quantizer->module, quantizer->pool, processor.isa, bits,
-                         .whole = bits < 8};
+    *plan = (WeightPlan){&quantizer->arena,
+                         quantizer->module,
+                         quantizer->pool,
+                         processor.isa,
+                         bits,
+                         .whole = bits < 8,
+                         .lacks_6_bits = takes_only_blocks(quantizer->recipe.placement)};
     TRY(plan_weights(plan, &quantizer->recipe));
     quantizer->recipe.plan = plan;
     for (size_t i = 0; i < plan->family_count; i++) {

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 WEIGHT = randn(192, 64) / 8
 KERNEL = randn(1, 64, 3, 3) / 24
+GAINS = randn(384)
 WIDE = torch.linspace(-300, 4, 128).view(2, 64)
 
 
@@ -32,6 +33,14 @@ IN_EACH_TYPE = {
 IN_FLOAT16 = {
     **IN_EACH_TYPE,
     "pad before linear": (lambda x: F.linear(F.pad(x, (0, 1)), WEIGHT), randn(5, 6, 63)),
+    "gains before shorter rows": (
+        lambda x: F.linear((x * GAINS).view(-1, 64), WEIGHT),
+        randn(1, 384),
+    ),
+    "linear of shorter rows": (
+        lambda x: F.linear(x.view(-1, 64), WEIGHT).view(1, -1),
+        randn(1, 1, 384),
+    ),
     "padded average": (lambda x: F.avg_pool1d(x, 3, 1, 1), randn(2, 3, 9)),
     "rms_norm of heads": (lambda x: F.rms_norm(x, [16]), randn(1, 10, 4, 16)),
     "rms_norm of a batch": (lambda x: F.rms_norm(x, [16]), randn(3, 40, 16)),

@@ -50,6 +50,16 @@ def test_real_operators(dtype):
     assert too_far == {}
 
 
+def test_the_first_generation_refuses_what_it_lacks():
+    lacked = {name: Case(CASES[name], torch.int8) for name in ("matmul", "attention")}
+    with pytest.raises(rushlight.Error, match="(?s)refuses 2 nodes.*second has 8 symmetric bits"):
+        run_together(lacked, target="qcs6490")
+    cases = {name: Case(CASES[name], torch.uint16) for name in ("linear", "conv", "cumsum")}
+    results = run_together(cases, target="qcs6490")
+    for name, case in cases.items():
+        assert (results[name] - case.expected).abs().max() <= 64 * case.after[0], name
+
+
 def test_integer_and_bool_operators_are_exact():
     cases = {name: Case(function) for name, function in EXACT_CASES.items()}
     assert_close(run_together(cases), {name: case.expected for name, case in cases.items()})

@@ -94,3 +94,16 @@ TosaTensor multiply(Lowerer *l, TosaTensor a, TosaTensor b, int shift) {
     TosaTensor amount = tosa_scalar(l->t, INT8, 1, shift);
     return tosa_operator(l->t, MUL, INT32, broadcast_shape(a, b), IN(a, b, amount));
 }
+
+TosaTensor decide(Lowerer *l, TosaOperator op, TosaTensor a, TosaTensor b) {
+    return tosa_operator(l->t, op, TRUTH, broadcast_shape(a, b), IN(a, b));
+}
+
+TosaTensor choose(Lowerer *l, TosaTensor truth, TosaTensor a, TosaTensor b) {
+    Shape shape = broadcast_shape(reshaped(a, broadcast_shape(a, b)), truth);
+    return tosa_operator(l->t, SELECT, a.type, shape, IN(truth, a, b));
+}
+
+TosaTensor cast(Lowerer *l, TosaTensor x, TosaType type) {
+    return reshaped(tosa_operator(l->t, CAST, type, x.declared, IN(as_declared(x))), x.shape);
+}

@@ -50,38 +50,13 @@ static TosaTensor hard_gate(Lowerer *l, const rush_node *node) {
 }
 
 TosaTensor lower_unary(Lowerer *l, const rush_node *node) {
+    if (node->outputs[0]->dtype == RUSH_BOOL)
+        return lower_condition(l, node);
     REQUIRE(node->outputs[0]->quant, "%s", wraps);
     if (grid_of(node->inputs[0]).type == INT16 &&
         (has_kind(node, "hardsigmoid") || has_kind(node, "hardswish")))
         return hard_gate(l, node);
     return tabulate(l, node, 0);
-}
-
-static TosaTensor broadcast_operand(Lowerer *l, const rush_node *node, size_t input, NpuGrid grid) {
-    return aligned(l, node, input, operand_on(l, node, input, grid));
-}
-
-/* An operand's integers, widened to count in `unit`. A constant on a grid starts as narrow as any
- * other operand, since Vela then fuses the widening into the operator. */
-static TosaTensor widened(Lowerer *l, const rush_node *node, size_t input, double unit) {
-    const rush_value *value = node->inputs[input];
-    NpuGrid wide = grid_of_type(INT32, unit);
-    if (!is_on_grid(value))
-        return broadcast_operand(l, node, input, wide);
-    TosaTensor x = broadcast_operand(l, node, input, grid_of(value));
-    /* The RESHAPE goes before the widening, for the same reason. */
-    return requantize(l, settled(l->t, x), grid_of(value), wide);
-}
-
-static double largest_real(const rush_value *value, double (*of)(double)) {
-    if (!value->data)
-        return grid_reach(grid_of(value)) * grid_of(value).scale;
-    double largest = 0;
-    for (int64_t i = 0, count = ELEMENTS(value); i < count; i++) {
-        double size = fabs(of(real_at(value, i)));
-        largest = isnan(size) ? INFINITY : fmax(largest, size);
-    }
-    return largest;
 }
 
 static TosaTensor add_reals(Lowerer *l, const rush_node *node, TosaOperator op) {
@@ -157,6 +132,8 @@ static bool is_scalar_constant(const rush_value *value) {
 }
 
 TosaTensor lower_binary(Lowerer *l, const rush_node *node) {
+    if (node->outputs[0]->dtype == RUSH_BOOL)
+        return lower_condition(l, node);
     /* Rounding keeps the order of numbers, so it may come first. */
     if (has_kind(node, "max") || has_kind(node, "min"))
         return combine_on_result_grid(l, node, has_kind(node, "max") ? MAXIMUM : MINIMUM);
@@ -197,6 +174,8 @@ TosaTensor lower_clamp(Lowerer *l, const rush_node *node) {
 }
 
 TosaTensor lower_convert(Lowerer *l, const rush_node *node) {
+    if (node->outputs[0]->dtype == RUSH_BOOL)
+        return lower_condition(l, node);
     NpuGrid from = grid_of(node->inputs[0]), to = grid_of(node->outputs[0]);
     if (!node->outputs[0]->quant) {
         REQUIRE(!node->inputs[0]->quant, "it rounds to the nearest, where a cast rounds to zero");

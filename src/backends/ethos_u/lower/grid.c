@@ -5,7 +5,7 @@
 bool has_grid(const rush_value *value) {
     Dtype dtype = value->dtype;
     return dtype == RUSH_I8 || dtype == RUSH_U8 || dtype == RUSH_I16 || dtype == RUSH_U16 ||
-           dtype == RUSH_I32 || dtype == RUSH_I64;
+           dtype == RUSH_I32 || dtype == RUSH_I64 || dtype == RUSH_BOOL;
 }
 
 int64_t dtype_offset(Dtype dtype) {
@@ -19,6 +19,8 @@ NpuGrid grid_of_type(TosaType type, double scale) {
 
 NpuGrid grid_of(const rush_value *value) {
     Dtype dtype = value->dtype;
+    if (dtype == RUSH_BOOL)
+        return (NpuGrid){INT8, 1, .max = 1};
     TosaType type = dtype == RUSH_I8 || dtype == RUSH_U8     ? INT8
                     : dtype == RUSH_I16 || dtype == RUSH_U16 ? INT16
                                                              : INT32;

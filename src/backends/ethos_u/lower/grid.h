@@ -4,7 +4,8 @@
 #include "tosa.h"
 
 /* An integer q of `type` stands for (q - zero) * scale. TOSA's types are signed, so an unsigned
- * value is held less half its range, and a plain integer has a scale of 1. */
+ * value is held less half its range, and a plain integer has a scale of 1. A bool is an
+ * int8 of 0 or 1. */
 typedef struct NpuGrid {
     TosaType type;
     double scale;

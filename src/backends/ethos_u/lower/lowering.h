@@ -11,9 +11,10 @@
 /* The longest axis that the NPU's registers can describe. */
 enum { MAX_AXIS = 65536 };
 
-/* A value's tensor, and the last transpose that was made of it. */
+/* A value's tensor, and the last transpose that was made of it. A bool that the NPU has computed is
+ * of the type TRUTH until something wants its integers, and is then kept so in `truth`. */
 typedef struct Stored {
-    TosaTensor tensor, transposed;
+    TosaTensor tensor, transposed, truth;
     rush_order transposed_order;
 } Stored;
 
@@ -29,9 +30,9 @@ typedef struct Lowerer {
 typedef TosaTensor Lower(Lowerer *l, const rush_node *node);
 
 Lower lower_adaptive_pool, lower_binary, lower_clamp, lower_concat, lower_conv,
-    lower_conv_transpose, lower_convert, lower_expand, lower_group_norm, lower_index,
+    lower_conv_transpose, lower_convert, lower_expand, lower_gather, lower_group_norm, lower_index,
     lower_layer_norm, lower_matmul, lower_pad, lower_pool, lower_reduce, lower_resize,
-    lower_same_bytes, lower_slice, lower_slice_put, lower_softmax, lower_unary;
+    lower_same_bytes, lower_select, lower_slice, lower_slice_put, lower_softmax, lower_unary;
 
 #define REQUIRE(condition, ...)                                                                    \
     do {                                                                                           \
@@ -61,6 +62,13 @@ TosaTensor operand_on(Lowerer *l, const rush_node *node, size_t input, NpuGrid g
 /* An operand that was read in that order, with the rank of the node's result. */
 TosaTensor aligned(const Lowerer *l, const rush_node *node, size_t input, TosaTensor x);
 
+/* Both of those at once. */
+TosaTensor broadcast_operand(Lowerer *l, const rush_node *node, size_t input, NpuGrid grid);
+/* The same as int32, widened to count in `unit`. */
+TosaTensor widened(Lowerer *l, const rush_node *node, size_t input, double unit);
+/* How large `of` a constant's elements gets; or how large any other value may be. */
+double largest_real(const rush_value *value, double (*of)(double));
+
 /* ---- arithmetic.c ---- */
 
 /* A factor is multiplier / 2^shift. */
@@ -86,6 +94,10 @@ TosaTensor clamp(Lowerer *l, TosaTensor x, int64_t min, int64_t max);
 /* These broadcast. */
 TosaTensor combine(Lowerer *l, TosaOperator op, TosaTensor a, TosaTensor b);
 TosaTensor combine_scalar(Lowerer *l, TosaOperator op, TosaTensor a, int64_t b);
+/* Gives TRUTH, of two int32 or two TRUTH. */
+TosaTensor decide(Lowerer *l, TosaOperator op, TosaTensor a, TosaTensor b);
+TosaTensor choose(Lowerer *l, TosaTensor truth, TosaTensor a, TosaTensor b);
+TosaTensor cast(Lowerer *l, TosaTensor x, TosaType type);
 /* Of int32: a * b / 2^shift, rounded. */
 TosaTensor multiply(Lowerer *l, TosaTensor a, TosaTensor b, int shift);
 
@@ -110,6 +122,16 @@ typedef struct Function {
 } Function;
 
 TosaTensor apply_function(Lowerer *l, TosaTensor x, NpuGrid from, NpuGrid to, Function function);
+
+/* ---- conditions.c ---- */
+
+/* For a unary or binary node, or a convert, whose result is a bool. */
+Lower lower_condition;
+
+/* ---- gathers.c ---- */
+
+/* For an index that is not a constant. */
+Lower lower_lookup;
 
 /* ---- movement.c ---- */
 

@@ -234,8 +234,9 @@ static int64_t index_source(const Picker *picker, int64_t position) {
 }
 
 TosaTensor lower_index(Lowerer *l, const rush_node *node) {
-    REQUIRE(node->input_count == 2 && node->inputs[1]->data,
-            "it indexes only one axis, and by a constant");
+    REQUIRE(node->input_count == 2, "it indexes only one axis");
+    if (!node->inputs[1]->data || (l->u85 && ELEMENTS(node->inputs[1]) > TOSA_MAX_LIST))
+        return lower_lookup(l, node);
     int axis = (int)rush_attr_int(node, "axis");
     return pick(l, operand_on(l, node, 0, grid_of(node->outputs[0])), axis,
                 (Picker){index_source, node, axis, ELEMENTS(node->inputs[1])});

@@ -84,10 +84,7 @@ static TosaTensor standardize(Lowerer *l, Deviations d, double epsilon, double *
 }
 
 static double largest_size(const rush_value *constant, double if_absent) {
-    double largest = constant ? 0 : if_absent;
-    for (int64_t i = 0; constant && i < ELEMENTS(constant); i++)
-        largest = fmax(largest, fabs(real_at(constant, i)));
-    return largest;
+    return constant ? largest_real(constant, fabs) : if_absent;
 }
 
 static TosaTensor parameter_in(Lowerer *l, const rush_value *constant, double unit, Shape shape) {

@@ -73,6 +73,10 @@ TosaTensor fetch(Lowerer *l, const rush_value *value, rush_order order) {
         return tosa_input(l->t, grid_of(value).type, stored_shape(value, order));
 
     Stored *stored = &l->stored[value->id];
+    if (stored->tensor.type == TRUTH) {
+        stored->truth = stored->tensor;
+        stored->tensor = cast(l, stored->truth, INT8);
+    }
     if (!stored->transposed.id || memcmp(&stored->transposed_order, &order, sizeof order) != 0) {
         rush_order axes = row_major();
         for (int i = 0; i < value->rank; i++)
@@ -102,4 +106,31 @@ TosaTensor aligned(const Lowerer *l, const rush_node *node, size_t input, TosaTe
         x.shape.sizes[i] = axis < 0 ? 1 : value->shape[axis];
     }
     return x;
+}
+
+TosaTensor broadcast_operand(Lowerer *l, const rush_node *node, size_t input, NpuGrid grid) {
+    return aligned(l, node, input, operand_on(l, node, input, grid));
+}
+
+/* A constant on a grid starts as narrow as any
+ * other operand, since Vela then fuses the widening into the operator. */
+TosaTensor widened(Lowerer *l, const rush_node *node, size_t input, double unit) {
+    const rush_value *value = node->inputs[input];
+    NpuGrid wide = grid_of_type(INT32, unit);
+    if (!is_on_grid(value))
+        return broadcast_operand(l, node, input, wide);
+    TosaTensor x = broadcast_operand(l, node, input, grid_of(value));
+    /* The RESHAPE goes before the widening, for the same reason. */
+    return requantize(l, settled(l->t, x), grid_of(value), wide);
+}
+
+double largest_real(const rush_value *value, double (*of)(double)) {
+    if (!value->data)
+        return grid_reach(grid_of(value)) * grid_of(value).scale;
+    double largest = 0;
+    for (int64_t i = 0, count = ELEMENTS(value); i < count; i++) {
+        double size = fabs(of(real_at(value, i)));
+        largest = isnan(size) ? INFINITY : fmax(largest, size);
+    }
+    return largest;
 }

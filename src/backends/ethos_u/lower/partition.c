@@ -13,6 +13,7 @@
     X("conv_transpose", lower_conv_transpose)                                                      \
     X("convert", lower_convert)                                                                    \
     X("expand", lower_expand)                                                                      \
+    X("gather", lower_gather)                                                                      \
     X("group_norm", lower_group_norm)                                                              \
     X("index", lower_index)                                                                        \
     X("layer_norm", lower_layer_norm)                                                              \
@@ -24,6 +25,7 @@
     X("reinterpret", lower_same_bytes)                                                             \
     X("reshape", lower_same_bytes)                                                                 \
     X("resize", lower_resize)                                                                      \
+    X("select", lower_select)                                                                      \
     X("slice", lower_slice)                                                                        \
     X("slice_put", lower_slice_put)                                                                \
     X("softmax", lower_softmax)                                                                    \
@@ -42,11 +44,11 @@ static Lower *find_lowering(const rush_node *node) {
     return lowerings[i];
 }
 
-static void check_value(Tosa *t, const rush_value *value) {
+static void check_value(Tosa *t, const rush_value *value, bool u85) {
     bool readable = has_grid(value) || (value->data && value->dtype == RUSH_F32);
     require(t, readable || value->dtype != RUSH_F32,
             "it computes on integers, and this is float32");
-    require(t, value->dtype != RUSH_BOOL, "it has no comparisons, and no bools");
+    require(t, value->dtype != RUSH_BOOL || u85, "only U85 has comparisons and bools");
     require(t, readable, "it has only integers of 8, 16 and 32 bits");
     require(t, value->data || is_on_grid(value),
             "a zero point must be 0 on 16 bits, and within the type's range on 8");
@@ -60,7 +62,7 @@ static void check_value(Tosa *t, const rush_value *value) {
         require(t, !isnan(real_at(value, i)), "its constant has a NaN");
 }
 
-static void check_node(Tosa *t, const rush_node *node) {
+static void check_node(Tosa *t, const rush_node *node, bool u85) {
     require(t, find_lowering(node), "it has no %s", node->op_name);
     require(t, node->output_count == 1, "it cannot give the positions of what it pools");
     if (find_lowering(node) == lower_convert)
@@ -69,18 +71,18 @@ static void check_node(Tosa *t, const rush_node *node) {
     bool varies = false;
     for (size_t i = 0; i < node->input_count; i++) {
         if (node->inputs[i])
-            check_value(t, node->inputs[i]);
+            check_value(t, node->inputs[i], u85);
         varies |= node->inputs[i] && !node->inputs[i]->data;
     }
     for (size_t i = 0; i < node->output_count; i++)
-        check_value(t, node->outputs[i]);
+        check_value(t, node->outputs[i], u85);
     require(t, varies, "all its operands are constant");
     require(t, attrs_known(node), "it needs fixed sizes; pin them with --shape");
 }
 
 bool accepts(const rush_node *node, bool u85, char *reason, size_t capacity) {
     Tosa t = {.dry = true};
-    check_node(&t, node);
+    check_node(&t, node, u85);
     if (!t.refusal[0])
         find_lowering(node)(&(Lowerer){.t = &t, .u85 = u85}, node);
     snprintf(reason, capacity, "%s", t.refusal);

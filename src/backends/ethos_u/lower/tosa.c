@@ -6,7 +6,7 @@
 static const struct {
     const char *name;
     size_t bytes;
-} types[] = {{"INT8", 1}, {"INT16", 2}, {"INT32", 4}, {"INT48", 6}};
+} types[] = {{"INT8", 1}, {"INT16", 2}, {"INT32", 4}, {"INT48", 6}, {"BOOL", 1}};
 
 #define OPERATOR(name, attribute) [name] = {#name, #attribute}
 
@@ -15,13 +15,22 @@ static const struct {
 } operators[] = {
     OPERATOR(ADD, Add),
     OPERATOR(ARGMAX, ArgMax),
+    OPERATOR(CAST, Cast),
     OPERATOR(CLAMP, Clamp),
     OPERATOR(CLZ, Clz),
     OPERATOR(CONCAT, Concat),
     OPERATOR(CONV2D, Conv2d),
     OPERATOR(DEPTHWISE_CONV2D, DepthwiseConv2d),
+    OPERATOR(EQUAL, Equal),
+    OPERATOR(GATHER, Gather),
+    OPERATOR(GREATER, Greater),
+    OPERATOR(GREATER_EQUAL, GreaterEqual),
     OPERATOR(IDENTITY, Identity),
+    OPERATOR(LOGICAL_AND, LogicalAnd),
     OPERATOR(LOGICAL_LEFT_SHIFT, LogicalLeftShift),
+    OPERATOR(LOGICAL_NOT, LogicalNot),
+    OPERATOR(LOGICAL_OR, LogicalOr),
+    OPERATOR(LOGICAL_XOR, LogicalXor),
     OPERATOR(MATMUL, MatMul),
     OPERATOR(MAXIMUM, Maximum),
     OPERATOR(MAX_POOL2D, MaxPool2d),
@@ -33,6 +42,7 @@ static const struct {
     OPERATOR(REDUCE_SUM, ReduceSum),
     OPERATOR(RESCALE, Rescale),
     OPERATOR(RESHAPE, Reshape),
+    OPERATOR(SELECT, Select),
     OPERATOR(SLICE, Slice),
     OPERATOR(SUB, Sub),
     OPERATOR(TABLE, Table),

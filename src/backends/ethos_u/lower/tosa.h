@@ -6,18 +6,27 @@
 /* Limits of TOSA's level 8K. */
 enum { TOSA_MAX_RANK = 6, TOSA_MAX_LIST = 64, TOSA_MAX_KERNEL = 8192 };
 
-typedef enum TosaType { INT8, INT16, INT32, INT48 } TosaType;
+typedef enum TosaType { INT8, INT16, INT32, INT48, TRUTH } TosaType;
 
 typedef enum TosaOperator {
     ADD,
     ARGMAX,
+    CAST,
     CLAMP,
     CLZ,
     CONCAT,
     CONV2D,
     DEPTHWISE_CONV2D,
+    EQUAL,
+    GATHER,
+    GREATER,
+    GREATER_EQUAL,
     IDENTITY,
+    LOGICAL_AND,
     LOGICAL_LEFT_SHIFT,
+    LOGICAL_NOT,
+    LOGICAL_OR,
+    LOGICAL_XOR,
     MATMUL,
     MAXIMUM,
     MAX_POOL2D,
@@ -29,6 +38,7 @@ typedef enum TosaOperator {
     REDUCE_SUM,
     RESCALE,
     RESHAPE,
+    SELECT,
     SLICE,
     SUB,
     TABLE,

@@ -4,6 +4,7 @@
  * A refusal sticks, and emitting goes on harmlessly, so that only the end needs a check. */
 #pragma once
 
+#include "chips.h"
 #include "emit/graph.h"
 
 typedef struct HtpTensor {
@@ -29,6 +30,7 @@ typedef enum Blur { SHARP, AS_THE_INPUTS, BLURRED } Blur;
 
 typedef struct OnnxEmitter {
     Onnx onnx;
+    const Chip *chip;
     bool strict;       /* refuses what earlier releases took, too: see rush_backend.admit */
     HtpTensor *values; /* by id; NULL while validating */
     Blur *blurs;       /* likewise */

@@ -29,7 +29,8 @@ static bool has_type(const rush_value *value) {
 }
 
 static void check_value(OnnxEmitter *e, const HtpOperator *op, const rush_value *value) {
-    if (!has_type(value))
+    bool holds_codes = op->emit == emit_block_matmul && value->dtype == RUSH_U8 && value->data;
+    if (!has_type(value) && !holds_codes)
         refuse(e,
                "it takes float32, float16, int32, int64, bool and 8- or 16-bit quantized values");
     if (value->rank > op->highest_rank)
@@ -63,7 +64,8 @@ static bool is_idle_bound(const OnnxEmitter *e, size_t input) {
 static void check_constants(OnnxEmitter *e) {
     for (size_t i = 0; i < e->node->input_count; i++) {
         const rush_value *value = e->node->inputs[i];
-        Excess excess = value && value->data ? excess_of(value, value->data) : (Excess){0};
+        Excess excess =
+            value && value->data && !value->layout ? excess_of(value, value->data) : (Excess){0};
         if (excess.found && !is_idle_bound(e, i))
             refuse(e, "its constant reaches %g, which is beyond float16", excess.number);
     }
@@ -100,7 +102,7 @@ static void check_node(OnnxEmitter *e, const HtpOperator *op, const rush_setting
     e->result = type_of(node->outputs[0]);
     if (e->domain == FLOAT && (e->result.scale || e->result.dtype == RUSH_F16))
         e->result = PLAIN(RUSH_F32);
-    const Chip *chip = chip_of(settings);
+    const Chip *chip = e->chip = chip_of(settings);
     if (e->domain == FLOAT && chip->generation < FULL_HTP)
         refuse(e, "the HTP of %s, a V%d, has no floats", chip->name, chip->generation);
     if (has[RUSH_F32] && settings->precision != RUSH_F16)

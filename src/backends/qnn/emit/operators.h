@@ -29,6 +29,7 @@
     X(layer_norm, REALS, 4)                                                                        \
     X(group_norm, REALS, 4)                                                                        \
     X(matmul, REALS, 4)                                                                            \
+    X(block_matmul, FLOAT, 4)                                                                      \
     X(conv, REALS, 4)                                                                              \
     X(conv_transpose, REALS, 4)                                                                    \
     X(attention, REALS, 4)                                                                         \
@@ -40,3 +41,6 @@
 #define DECLARE(name, domains, rank) HtpTensor emit_##name(OnnxEmitter *e);
 OPERATORS(DECLARE)
 #undef DECLARE
+
+/* Of a product with constant weights. */
+HtpTensor first_factor(OnnxEmitter *e);

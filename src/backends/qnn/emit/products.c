@@ -204,6 +204,11 @@ static HtpTensor multiply(OnnxEmitter *e, HtpType type, Shape shape, Factor a, F
     bool fits = !second.scale || (second.dtype == RUSH_U8 && second.zero == 128);
     if (fits && type.dtype != RUSH_U16 && a.x.type.dtype != RUSH_U16)
         return apply(e, "MatMul", type, IN(a.x, b.x), NULL);
+    if (!fits && e->chip->generation < FULL_HTP)
+        return refuse(e,
+                      "the HTP of %s, a V%d, multiplies two tensors only if the second has 8 "
+                      "symmetric bits",
+                      e->chip->name, e->chip->generation);
     bool batched = shape.rank == 4 && shape.sizes[0] > 1;
     HtpTensor x = batched ? as_one_batch(e, a, &shape) : a.x;
     HtpTensor w = batched ? as_one_batch(e, b, &shape) : b.x;
@@ -215,6 +220,15 @@ static HtpTensor multiply(OnnxEmitter *e, HtpType type, Shape shape, Factor a, F
     return batched ? reshape(e, y, shape) : y;
 }
 
+/* A float product is fused with a reshape before it, and fails if that has cut the rows shorter. */
+HtpTensor first_factor(OnnxEmitter *e) {
+    const rush_value *x = e->node->inputs[0], *source = x;
+    while (is_op(source->producer, "reshape"))
+        source = source->producer->inputs[0];
+    bool cut = source->rank && source->shape[source->rank - 1] > x->shape[x->rank - 1];
+    return cut && e->domain == FLOAT ? kept_apart(e, operand(e, 0)) : operand(e, 0);
+}
+
 static Factor factor(OnnxEmitter *e, size_t input) {
     return (Factor){operand(e, input), shape_of(e->node->inputs[input])};
 }
@@ -222,7 +236,7 @@ static Factor factor(OnnxEmitter *e, size_t input) {
 HtpTensor emit_matmul(OnnxEmitter *e) {
     const rush_value *a = e->node->inputs[0], *b = e->node->inputs[1], *bias = e->node->inputs[2];
     bool transposed = rush_attr_int(e->node, "transpose_b");
-    HtpTensor x = operand(e, 0);
+    HtpTensor x = first_factor(e);
     if (b->data && b->rank == 2 && transposed && (!bias || bias->data)) {
         int64_t depth = b->shape[1];
         if (a->rank > 2)

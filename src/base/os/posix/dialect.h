@@ -6,11 +6,15 @@
 #ifdef __APPLE__
 #define DESCRIPTOR_FOLDER "/dev/fd"
 #define LIBRARY_PREFIX "@rpath/lib" /* a bare name is also sought in the working folder */
+#define VERSIONED_PREFIX "/opt/homebrew/lib/lib"
+#define VERSIONED_SUFFIX ".%d.dylib"
 #define st_mtim st_mtimespec
 #define st_ctim st_ctimespec
 #else
 #define DESCRIPTOR_FOLDER "/proc/self/fd"
 #define LIBRARY_PREFIX "lib"
+#define VERSIONED_PREFIX "lib"
+#define VERSIONED_SUFFIX ".so.%d"
 #endif
 
 /* Gives `file` the access list of `path`, or none if that has none. */

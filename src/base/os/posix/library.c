@@ -40,6 +40,12 @@ Status library_find(const char *name, Library **library) {
     return load(LIBRARY_PREFIX, name, ".so", library);
 }
 
+Status library_find_version(const char *name, int version, Library **library) {
+    char suffix[32];
+    (void)snprintf(suffix, sizeof suffix, VERSIONED_SUFFIX, version);
+    return load(VERSIONED_PREFIX, name, suffix, library);
+}
+
 LibraryFunction library_function(Library *library, const char *name) {
     return (LibraryFunction)dlsym(library, name);
 }

@@ -81,3 +81,9 @@ Status path_resolve(const char *path, Arena *arena, const char **absolute) {
 bool wildcards_match(const char *glob, const char *text) {
     return fnmatch(glob, text, 0) == 0;
 }
+
+Status path_for_system(const char *path, Arena *arena, const void **converted) {
+    (void)arena;
+    *converted = path;
+    return NULL;
+}

@@ -10,6 +10,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -35,6 +36,10 @@ const char *environment_get(Arena *arena, const char *name) {
 
 void environment_set(const char *name, const char *value) {
     setenv(name, value, true);
+}
+
+bool standard_input_is_terminal(void) {
+    return isatty(STDIN_FILENO);
 }
 
 bool standard_error_is_terminal(void) {
@@ -85,13 +90,16 @@ static int spawn(const Process *process, int output, pid_t *child) {
 }
 
 /* Reads until the child closes its end. False if it was cancelled first. */
-static bool drain(const volatile int *cancelled, int from, Text *output) {
+static bool drain(const Process *process, int from, Text *output) {
+    const volatile int *cancelled = process->cancelled;
     while (!cancelled || !__atomic_load_n(cancelled, __ATOMIC_RELAXED)) {
         if (poll(&(struct pollfd){.fd = from, .events = POLLIN}, 1, CANCEL_POLL_MS) <= 0)
             continue;
         char block[4096];
         ssize_t count = read(from, block, sizeof block);
-        if (count > 0)
+        if (count > 0 && process->echoes)
+            (void)fwrite(block, 1, (size_t)count, stderr);
+        else if (count > 0)
             text_add_bytes(output, block, (size_t)count);
         else if (count == 0 || errno != EINTR)
             return true;
@@ -100,7 +108,7 @@ static bool drain(const volatile int *cancelled, int from, Text *output) {
 }
 
 static Status await(const Process *process, pid_t child, int from, Text *output, bool *succeeded) {
-    bool finished = drain(process->cancelled, from, output);
+    bool finished = drain(process, from, output);
     if (!finished)
         kill(child, SIGKILL);
     int ending;

@@ -52,6 +52,11 @@ Status library_find(const char *name, Library **library) {
                : fail_system(RUSH_UNSUPPORTED, "%s", path + folder);
 }
 
+Status library_find_version(const char *name, int version, Library **library) {
+    (void)version;
+    return library_find(name, library);
+}
+
 LibraryFunction library_function(Library *library, const char *name) {
     return (LibraryFunction)GetProcAddress((HMODULE)library, name);
 }

@@ -91,3 +91,10 @@ bool wildcards_match(const char *glob, const char *text) {
     }
     return !glob[strspn(glob, "*")];
 }
+
+Status path_for_system(const char *path, Arena *arena, const void **converted) {
+    WideText *wide = ARENA_NEW(arena, WideText, 1);
+    if (!(*converted = wide))
+        return out_of_memory();
+    return wide_path(path, wide) ? NULL : fail_system(RUSH_SYSTEM, "cannot open %s", path);
+}

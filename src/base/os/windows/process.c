@@ -56,6 +56,10 @@ void environment_set(const char *name, const char *value) {
         _wputenv_s(key.text, wide.text);
 }
 
+bool standard_input_is_terminal(void) {
+    return GetConsoleMode(GetStdHandle(STD_INPUT_HANDLE), &(DWORD){0});
+}
+
 bool standard_error_is_terminal(void) {
     return GetConsoleMode(GetStdHandle(STD_ERROR_HANDLE), &(DWORD){0});
 }
@@ -161,14 +165,18 @@ static bool spawn(const Process *process, HANDLE handles[2], PROCESS_INFORMATION
 }
 
 /* Reads until the child closes its end. False if it was cancelled first. */
-static bool drain(const volatile int *cancelled, HANDLE from, Text *output) {
+static bool drain(const Process *process, HANDLE from, Text *output) {
+    const volatile int *cancelled = process->cancelled;
     while (!cancelled || !__atomic_load_n(cancelled, __ATOMIC_RELAXED)) {
         char block[4096];
         DWORD count = 0;
         if (!PeekNamedPipe(from, NULL, 0, NULL, &count, NULL) ||
             (count && !ReadFile(from, block, sizeof block, &count, NULL)))
             return true;
-        text_add_bytes(output, block, count);
+        if (process->echoes)
+            (void)fwrite(block, 1, count, stderr);
+        else
+            text_add_bytes(output, block, count);
         if (!count)
             Sleep(POLL_MS);
     }
@@ -177,7 +185,7 @@ static bool drain(const volatile int *cancelled, HANDLE from, Text *output) {
 
 static Status await(const Process *process, HANDLE child, HANDLE from, Text *output,
                     bool *succeeded) {
-    bool finished = drain(process->cancelled, from, output);
+    bool finished = drain(process, from, output);
     if (!finished)
         TerminateProcess(child, 1);
     DWORD ending;

@@ -4,8 +4,8 @@
 #include "backends/cpu/kernels/dispatch.h"
 #include "ops/blocks.h"
 
-/* A panel is the weights of this many columns of the result, and a tile this many of its rows. */
-enum { BLOCK_PANEL = 16, BLOCK_TILE_ROWS = 4 };
+/* A tile is this many rows of the result, by a panel of its columns. */
+enum { BLOCK_TILE_ROWS = 4 };
 
 /* A word holds the next 32 / bits weights of one column, from its low end. */
 typedef struct BlockWeights {

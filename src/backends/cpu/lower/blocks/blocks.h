@@ -7,7 +7,6 @@
 
 /* The parts of Lowering. They prepare a BlockWeights. */
 bool block_weights_accept(const Node *node, Reason *reason);
-bool block_weights_layout(const Node *node, size_t input, Layout *layout);
 Status block_weights_prepare(Loader *loader, const Node *node, const void **prepared);
 
 enum { MOST_SIBLINGS = 4 };

@@ -10,23 +10,6 @@ bool block_weights_accept(const Node *node, Reason *reason) {
            decline(reason, "a block of weights must be a multiple of 8");
 }
 
-bool block_weights_layout(const Node *node, size_t input, Layout *layout) {
-    if (input < BLOCK_INTEGERS || input > BLOCK_ZERO_POINTS)
-        return false;
-    const int64_t *shape = node->inputs[input]->shape;
-    int64_t bits = rush_attr_int(node, "bits"), panels = divide_up(shape[0], BLOCK_PANEL);
-    *layout = (Layout){.count = 3,
-                       .levels = {{0, panels}, {1, shape[1]}, {0, BLOCK_PANEL}},
-                       .bits = bits == 4 && input != BLOCK_SCALES ? 4 : 0};
-    if (input == BLOCK_INTEGERS) {
-        layout->levels[1].size = divide_up(shape[1], X_BLOCK) * X_BLOCK * bits / 32;
-        layout->levels[3].axis = 1;
-        layout->levels[3].size = 32 / bits;
-        layout->count = 4;
-    }
-    return true;
-}
-
 Status block_weights_prepare(Loader *loader, const Node *node, const void **prepared) {
     const void *data[BLOCK_BIAS];
     Layout layouts[BLOCK_BIAS];

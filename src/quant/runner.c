@@ -59,8 +59,15 @@ Status runner_copy(Runner *runner, const Module *module) {
     copy->methods = arena_copy(arena, module->methods, module->method_count * sizeof(Method));
     copy->states = arena_copy(arena, module->states, module->state_count * sizeof(State));
     bool copied = copy->methods && copy->states;
-    for (size_t i = 0; copied && i < copy->method_count; i++)
-        copied = (copy->methods[i].graph = copy_graph(arena, module->methods[i].graph)) != NULL;
+    for (size_t i = 0, size = 1; copied && i < copy->method_count; i++) {
+        Method *method = &copy->methods[i];
+        /* Probes may give each size other outputs, so each becomes a method of its own. */
+        size = i && strcmp(method->name, module->methods[i - 1].name) == 0 ? size + 1 : 1;
+        if (size > 1)
+            method->name = arena_format(arena, "%s, size %zu", method->name, size);
+        method->graph = copy_graph(arena, method->graph);
+        copied = method->name && method->graph;
+    }
     return copied ? NULL : out_of_memory();
 }
 

@@ -96,12 +96,15 @@ static Status file_open(const Samples *samples, const char *path, SampleFile *fi
         TRY(mapping_open(path, &file->mapping));
     file->arena = mapping_arena(&file->mapping);
     TRY(npz_open(piped.data ? piped : file->mapping.bytes, path, &file->arena, &file->arrays));
+    const Method *first = &samples->module->methods[file->method];
     Status status = divide(samples, file);
     while (status && ++file->method < samples->module->method_count) {
         Status other = divide(samples, file);
         rush_status_free(other ? other : status);
         status = other ? status : NULL;
     }
+    for (size_t i = 1; status && i < method_size_count(samples->module, first); i++)
+        status = append_sizes(status_append(status, "\nhelp: it also takes "), first + i);
     return status_prefix(status, "calibration data %s", path);
 }
 

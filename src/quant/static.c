@@ -70,7 +70,11 @@ static Range range_seen(const StorageChoice *storage, const Value *value, int bi
     if (!s)
         return (Range){0};
     Range reach = reach_of(value, s->range);
-    Range range = bits == 8 || s->scores ? least_error_range(s, (1 << bits) - 1) : s->range;
+    int steps = (1 << bits) - 1;
+    Range range = bits == 8 || s->scores ? least_error_range(s, steps) : s->range;
+    float depth = fmaxf(storage->values[value->id].depth, MASK_FLOOR);
+    if (s->range.low > depth / 2) /* it was never seen to hide, so any score may be left alone */
+        range.low = s->scores ? fmaxf(depth, negligible_below(s->range.low, steps)) : depth;
     float room = bits == 16 ? HEADROOM_16 : 1;
     return (Range){fmaxf(room * range.low, reach.low), fminf(room * range.high, reach.high)};
 }

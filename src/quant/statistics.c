@@ -194,11 +194,15 @@ static double range_error(const Side sides[2], Range range, int steps) {
     return side_error(&sides[0], range.high, step) + side_error(&sides[1], -range.low, step);
 }
 
+/* A hundred scores this far below their row's greatest weigh less than one step. */
+float negligible_below(float peak, int steps) {
+    return peak - logf(100.0F * (float)steps);
+}
+
 /* Moves each end by turns, from twice what was seen down to a sixteenth. */
 Range least_error_range(const Statistics *s, int steps) {
     enum { ROUNDS = 4, TRIES = 68 };
-    /* A hundred scores this far below their row's greatest weigh less than one step. */
-    float negligible = s->lowest_peak - logf(100.0F * (float)steps);
+    float negligible = negligible_below(s->lowest_peak, steps);
     if (s->scores)
         return (Range){greater(s->range.low, lesser(negligible, 0)), s->range.high};
     if (s->range.low == MASK_FLOOR)

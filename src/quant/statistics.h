@@ -46,5 +46,6 @@ Extremes extremes_of(const float *x, int64_t count);
 
 Range range_of(const float *x, int64_t count);
 Range range_union(Range a, Range b);
+float negligible_below(float peak, int steps);
 /* The range that loses least, to rounding and clipping together, when divided into `steps`. */
 Range least_error_range(const Statistics *s, int steps);

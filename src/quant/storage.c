@@ -224,6 +224,24 @@ static void store_everywhere(const StorageChoice *storage, const Node *node) {
             storage->values[node->outputs[i]->id].bits = own->bits;
 }
 
+/* Samples with no padding show a mask as all zeros, or never choose its constant. */
+static void find_depth(const StorageChoice *storage, const Value *value) {
+    const Statistics *s = statistics_of(storage, value);
+    const Node *node = value->producer;
+    float *depth = &storage->values[value->id].depth;
+    if (!value->is_mask)
+        return;
+    *depth = s && s->range.low == 0 && s->range.high == 0 ? MASK_FLOOR : 0;
+    for (size_t i = 0; node && i < node->input_count; i++) {
+        const Value *x = node->inputs[i];
+        if (!x || x->dtype != RUSH_F32 || !carries_mask(node, i))
+            continue;
+        bool chosen = x->data && node->op == &op_select;
+        *depth = fminf(*depth,
+                       chosen ? range_of(x->data, ELEMENTS(x)).low : storage->values[x->id].depth);
+    }
+}
+
 static bool is_stored_for_one_reader(const StorageChoice *storage, const Value *value) {
     return value->producer && value->use_count == 1 && storage->values[value->id].bits;
 }
@@ -350,6 +368,11 @@ Status choose_storage(const Recipe *recipe, const Module *module, size_t method,
         widen_producers(storage, graph->nodes[i]);
     }
     choose_for_states(storage);
+    for (size_t i = 0; i < storage->method->input_count; i++)
+        find_depth(storage, graph->inputs[i]);
+    for (size_t i = 0; i < graph->node_count; i++)
+        if (graph->nodes[i]->output_count)
+            find_depth(storage, graph->nodes[i]->outputs[0]);
     for (size_t i = 0; i < graph->node_count; i++)
         if (graph->nodes[i]->output_count)
             (integers_only(recipe) ? store_everywhere : store_where_it_pays)(storage,

@@ -14,6 +14,7 @@ typedef struct ValueStorage {
     bool watched;       /* its range may be needed */
     const Node *reader; /* its last */
 
+    float depth;        /* how low a mask may take it, whether or not calibration saw that */
     size_t divisions;   /* how many of its uses divide by it, perhaps after moving it */
     bool feeds_product; /* through light nodes alone */
     bool needs_float;   /* some reader does */

@@ -125,7 +125,9 @@ static Status require_calls(const Survey *s, size_t first, size_t count) {
     for (size_t i = first; count > 1 && i < first + count; i++)
         if (!s->inputs[i]->calls)
             return status_append(
-                append_sizes(fail(RUSH_INVALID_ARGUMENT, "no calibration call has the shapes "),
+                append_sizes(fail(RUSH_INVALID_ARGUMENT,
+                                  "no calibration call of `%s` has the shapes ",
+                                  s->module->methods[i].name),
                              &s->module->methods[i]),
                 "\nhelp: give samples of each --shape, in a folder if they need several files");
     return NULL;

@@ -9,13 +9,15 @@ static bool is_zero_or_one(const Value *value) {
     return value->dtype == RUSH_BOOL;
 }
 
+bool carries_mask(const Node *node, size_t input) {
+    return node_is_kind(node, &op_binary, "mul")
+               ? is_zero_or_one(node->inputs[1 - input])
+               : node->op->view || input_has(node, input, TRAIT_CARRIES_MASK);
+}
+
 static bool reads_as_mask(const Node *node, size_t input) {
-    if (node->op == &op_size || input_has(node, input, TRAIT_READS_MASK))
-        return true;
-    bool carries = node_is_kind(node, &op_binary, "mul")
-                       ? is_zero_or_one(node->inputs[1 - input])
-                       : node->op->view || input_has(node, input, TRAIT_CARRIES_MASK);
-    return carries && node->outputs[0]->is_mask;
+    return node->op == &op_size || input_has(node, input, TRAIT_READS_MASK) ||
+           (carries_mask(node, input) && node->outputs[0]->is_mask);
 }
 
 void tag_masks(Graph *graph) {

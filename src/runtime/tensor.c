@@ -45,7 +45,8 @@ static Status check_shape(const Tensor *tensor, const TensorInfo *info) {
                                tensor->shape[axis]);
         status = append_range(status, info, axis);
         bool fixed = info->min_shape[axis] == info->max_shape[axis];
-        return fixed ? status_append(status, "; export with dynamic_shapes to let a size vary")
+        return fixed ? status_append(status, "; export with dynamic_shapes to let a size vary, or "
+                                             "add a --shape if that pinned it")
                      : status;
     }
     if (tensor->rank + 1 == info->rank && fits_axes(tensor, info, 1, &axis))

@@ -84,6 +84,28 @@ def test_each_size_is_calibrated():
     for rows in 1, 4:
         assert_close(program(samples[:rows]), model(samples[:rows]), tolerance=0.03)
     with pytest.raises(
-        rushlight.Error, match=r"no calibration call has the shapes `input` \[4, 256"
+        rushlight.Error, match=r"call of `forward` has the shapes `input` \[4, 256"
     ):
         rushlight.compile(archive, calibration=[samples[:1]], **options)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_sizes_may_be_quantized_differently(seed):
+    class Summing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(16, 8)
+            self.register_buffer("total", torch.zeros(8))
+
+        def forward(self, x, y):
+            self.total.copy_(self.total + self.layer(x).mean((0, 1)))
+            return y + self.total
+
+    torch.manual_seed(seed)
+    model = Summing()
+    calls = [(torch.randn(1, n, 16), torch.randn(1, n, 8)) for n in [4, 1] * 12]
+    archive = export(model, *calls[0], dynamic_shapes=({1: ROWS}, {1: ROWS}))
+    shape = {"x": [(1, 4, 16), (1, 1, 16)]}
+    program = rushlight.compile(archive, quantize="int8", calibration=calls, shape=shape)
+    for inputs in calls[:2]:
+        assert_close(program(*inputs), model(*inputs), tolerance=0.05)

@@ -33,3 +33,10 @@ Excess excess_of(const rush_value *value, const void *data) {
     }
     return excess;
 }
+
+/* It is deep enough to absorb any score, and many such can be added without reaching -inf. */
+void deepen_mask(const rush_value *value, void *data) {
+    float *x = data;
+    for (int64_t i = 0, count = value->dtype == RUSH_F32 ? ELEMENTS(value) : 0; i < count; i++)
+        x[i] = x[i] < -0.99F * (float)HALF_MAX ? -1e30F : x[i];
+}

@@ -15,3 +15,5 @@ typedef struct Excess {
 
 /* `data` has the value's elements, row-major. A mask's may be far below zero. */
 Excess excess_of(const rush_value *value, const void *data);
+/* Takes what has saturated in a mask that the HTP made far below zero again. */
+void deepen_mask(const rush_value *value, void *data);

@@ -132,7 +132,9 @@ static Status check_results(const HtpExecutable *executable, const rush_call *ca
     }
     for (size_t i = 0; i < executable->graph->output_count; i++) {
         const rush_value *output = executable->graph->outputs[i];
-        if (!output->is_mask && excess_of(output, call->outputs[i]->data).found)
+        if (output->is_mask)
+            deepen_mask(output, call->outputs[i]->data);
+        else if (excess_of(output, call->outputs[i]->data).found)
             return host->fail(RUSH_INVALID_ARGUMENT, output->producer,
                               "its result overflows float16" KEEP_OFF);
     }

@@ -82,3 +82,35 @@ def test_firmware_checks_indices_before_the_npu_reads_at_them(tmp_path):
     for index, result in (4, 0), (5, -2), (-5, 0), (-6, -2):
         at[:] = 0, index
         assert firmware.model_invoke() == result
+
+
+HIDINGS = {
+    "filled": lambda s, keep: s.masked_fill(~keep, -torch.inf).softmax(-1),
+    "chosen": lambda s, keep: (s + torch.where(keep, 0.0, -1e9)).softmax(-1),
+    "scaled": lambda s, keep: (s + (1 - keep.float()) * -1e4).softmax(-1),
+    "attention": lambda s, keep: torch.nn.functional.scaled_dot_product_attention(
+        s, s, torch.eye(8)[None], keep
+    ),
+}
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int16x8"])
+@pytest.mark.parametrize("hiding", HIDINGS)
+def test_a_mask_hides_though_no_sample_had_padding(hiding, scheme):
+    weight = torch.randn(8, 16) / 8
+
+    def model(x, keep):
+        return HIDINGS[hiding](torch.nn.functional.linear(x, weight), keep)
+
+    calls = [(torch.randn(1, 8, 16), torch.ones(1, 1, 8, dtype=torch.bool)) for _ in range(24)]
+    program = rushlight.compile(
+        export(model, *calls[0]),
+        backend="ethos-u",
+        target="ethos-u85-256",
+        quantize=scheme,
+        calibration=calls,
+    )
+    padded = calls[0][0], (torch.arange(8) < 3).view(1, 1, 8)
+    got = torch.as_tensor(program(*padded))
+    assert got[..., 3:].max() < 0.005
+    torch.testing.assert_close(got, model(*padded), atol=0.06, rtol=0)

@@ -111,3 +111,15 @@ def test_a_nan_is_not_rounded_to_an_integer(precision):
     program = rushlight.compile(export(lambda x: F.linear(x, WEIGHT), x), backend="qnn", **options)
     with pytest.raises(rushlight.Error, match="NaN"):
         program(x.index_fill(1, torch.tensor([2]), torch.nan))
+
+
+def test_a_mask_still_hides_in_a_later_partition():
+    def model(x, keep):
+        mask = torch.where(keep, 0.0, LOWEST)
+        heads = F.linear(x, WEIGHT)[:, :, None].expand(1, 2, 2, 8, 8).reshape(1, 4, 8, 8)
+        return (heads @ heads.transpose(2, 3) / 8 + mask).softmax(-1) @ heads
+
+    inputs = randn(1, 2, 8, 8), ~CAUSAL
+    program = rushlight.compile(export(model, *inputs), **HALF)
+    assert sum(part["backend"] == "qnn" for part in explain(program)["partitions"]) > 1
+    assert_close(program(*inputs), model(*inputs), 5e-3)

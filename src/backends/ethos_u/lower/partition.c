@@ -63,6 +63,8 @@ static void check_value(Tosa *t, const rush_value *value, bool u85) {
 }
 
 static void check_node(Tosa *t, const rush_node *node, bool u85) {
+    require(t, !is_op(node, "recurrent"),
+            "it has no recurrent layers, and --quantize unrolls only those of up to 32 steps");
     require(t, find_lowering(node), "it has no %s", node->op_name);
     require(t, node->output_count == 1, "it cannot give the positions of what it pools");
     if (find_lowering(node) == lower_convert)

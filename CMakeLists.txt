@@ -95,7 +95,15 @@ include_directories(${PROJECT_BINARY_DIR}/generated)
 
 file(GLOB base_sources CONFIGURE_DEPENDS src/base/*.c)
 rush_sources(runtime_sources ir ops rewrite format backends/reference runtime)
-add_library(rush_runtime STATIC ${system_sources} ${base_sources} ${runtime_sources})
+# What of src/base needs no more than a heap and statuses, so that other libraries can have it too.
+set(portable_sources ${system_sources} ${base_sources})
+list(FILTER portable_sources EXCLUDE REGEX "/(bus_errors|contents|isa|mapping|unchanging)\\.c$")
+list(FILTER portable_sources INCLUDE REGEX "/base/(os/.*|memory|options|status|text)\\.c$")
+list(APPEND runtime_sources ${system_sources} ${base_sources})
+list(REMOVE_ITEM runtime_sources ${portable_sources})
+add_library(rush_portable OBJECT ${portable_sources})
+target_include_directories(rush_portable PRIVATE include src)
+add_library(rush_runtime STATIC ${runtime_sources} $<TARGET_OBJECTS:rush_portable>)
 target_include_directories(rush_runtime PUBLIC include src)
 target_compile_definitions(rush_runtime PUBLIC RUSH_BUILDING)
 target_link_libraries(rush_runtime PUBLIC ${system_libraries})
@@ -106,12 +114,7 @@ if(WEB)
   return()
 endif()
 
-# A shared library with all that the given static ones export.
-function(rush_shared_library name)
-  list(TRANSFORM ARGN REPLACE "(.+)" "$<TARGET_OBJECTS:\\1>" OUTPUT_VARIABLE objects)
-  add_library(${name} SHARED ${objects})
-  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-  target_link_libraries(${name} PRIVATE ${ARGN})
+function(rush_install_library name)
   target_link_options(${name} PRIVATE ${link_completely})
   if(NOT WIN32)
     # The interface only grows, so what is linked against one release loads every later one.
@@ -119,6 +122,15 @@ function(rush_shared_library name)
   endif()
   install(TARGETS ${name} EXPORT rushlight COMPONENT libraries
     INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+endfunction()
+
+# A shared library with all that the given static ones export.
+function(rush_shared_library name)
+  list(TRANSFORM ARGN REPLACE "(.+)" "$<TARGET_OBJECTS:\\1>" OUTPUT_VARIABLE objects)
+  add_library(${name} SHARED ${objects})
+  target_include_directories(${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${name} PRIVATE ${ARGN})
+  rush_install_library(${name})
 endfunction()
 
 rush_shared_library(rushlight rush_runtime)
@@ -145,11 +157,13 @@ endforeach()
 target_link_libraries(rush_compiler PUBLIC rush_runtime rush_archives)
 rush_shared_library(rushlight-compiler rush_compiler rush_runtime)
 
+add_subdirectory(src/tasks)
+
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(rush_cli ${cli_sources})
 set_target_properties(rush_cli PROPERTIES OUTPUT_NAME rushlight
   ARCHIVE_OUTPUT_NAME rushlight-command) # or on Windows it would replace the runtime's .lib
-target_link_libraries(rush_cli PRIVATE rush_compiler)
+target_link_libraries(rush_cli PRIVATE rush_tasks rush_compiler)
 install(TARGETS rush_cli COMPONENT command)
 
 add_subdirectory(src/backends/kit)

@@ -3,8 +3,9 @@ BUILD ?= build
 CMAKE_FLAGS ?=
 PYTHON := .venv/bin/python
 
+MEDIA_PACKAGES := libturbojpeg0-dev libpng-dev libsndfile1-dev libsoxr-dev
 BUILD_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config \
-	libjansson-dev libminizip-dev zlib1g-dev libxxhash-dev
+	libjansson-dev libminizip-dev zlib1g-dev libxxhash-dev libpcre2-dev libutf8proc-dev $(MEDIA_PACKAGES)
 QNN_PACKAGES := libonnx-dev libprotobuf-c-dev protobuf-c-compiler
 TEST_PACKAGES := $(QNN_PACKAGES) gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm \
 	libcmocka-dev python3-dev python3-venv chromium chromium-driver clang g++ iproute2 \
@@ -80,7 +81,7 @@ arm:
 	test -d $(ARM)/libraries/usr || scripts/fetch-arm-libraries $(ARM)/libraries
 	PKG_CONFIG_SYSROOT_DIR=$(ARM)/libraries \
 	PKG_CONFIG_LIBDIR=$(ARM)/libraries/usr/lib/aarch64-linux-gnu/pkgconfig \
-	cmake -B $(ARM) $(ARM_FLAGS) -U '*ARCHIVES*'
+	cmake -B $(ARM) $(ARM_FLAGS) -U '*ARCHIVES*' -U '*rush_unicode*'
 	cmake --build $(ARM) --target rush_cli librushlight.so
 
 # Runners for the instruction sets that this machine may lack.

@@ -2,7 +2,7 @@
 CROSS := $(abspath $(BUILD))/cross
 CROSS_PYTHON := $(CROSS)/venv/bin/python
 CROSS_PACKAGES := cmake ninja-build libxxhash-dev python3-venv dpkg-dev debian-archive-keyring \
-	xz-utils bzip2
+	xz-utils bzip2 $(MEDIA_PACKAGES)
 SYSTEM_TEST_PACKAGES := wine wine64 $(if $(shell command -v npm),,npm) llvm-19 $(ARM_PACKAGES) qemu-user \
 	libstdc++6-arm64-cross
 WHEELS := $(abspath $(BUILD))/wheels

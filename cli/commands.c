@@ -2,6 +2,7 @@
 
 #include "base/os/path.h"
 #include "protect.h"
+#include "scores.h"
 #include "tensors.h"
 
 #include <stdio.h>
@@ -30,12 +31,12 @@ Status command_compile(Job *job) {
                                 "--method needs --emit-c; a .rush file has every method"));
     if (!job->options.output)
         return misuse(job, fail(RUSH_INVALID_ARGUMENT, "-o MODEL.rush is missing"));
-    TRY(protect_operands(job));
     TRY(find_model(job));
-    if (job->model.compiled)
+    TRY(protect_operands(job));
+    if (job->model.compiled && !job->options.attachments.count)
         return fail(RUSH_INVALID_FILE, "%s is already compiled; give the .pt2 that it came from",
                     job->options.operands[0]);
-    TRY(compile_model(job));
+    TRY(open_model(job));
     return rush_program_save(job->program, job->options.output);
 }
 
@@ -44,13 +45,20 @@ Status command_run(Job *job) {
     if (suffix && wildcards_match(".[nN][pP][yY]", suffix))
         return misuse(job, fail(RUSH_INVALID_ARGUMENT, "-o writes a .npz file, not a .npy"));
     TRY(protect_operands(job));
+    TRY(open_task(job));
+    bool answers = !job->options.output && !job->options.method && names_no_arrays(job);
+    const rush_task_info *task = rush_task_describe(job->task);
+    if (answers && strcmp(task->name, "speech-recognition") == 0)
+        return command_transcribe(job);
+    if (answers && task->labels)
+        return print_labels(job);
     TRY(open_context(job));
     const rush_method_info *method = job->method;
     rush_tensor *inputs, *outputs = ARENA_NEW(&job->arena, rush_tensor, method->output_count);
     Arrays results = {ARENA_NEW(&job->arena, Array, method->output_count), method->output_count};
     if (!outputs || !results.items)
         return out_of_memory();
-    TRY(read_inputs(job->options.operands + 1, method, &job->arena, &inputs));
+    TRY(read_inputs(job, &inputs));
     for (size_t i = 0; i < results.count; i++)
         outputs[i].size = sizeof outputs[i];
     TRY(rush_run(job->context, method->name, inputs, method->input_count, outputs, results.count));
@@ -77,9 +85,9 @@ Status command_compare(Job *job) {
         TRY(open_float_model(job));
     TRY(open_context(job));
     rush_tensor *inputs, *expected = NULL;
-    TRY(read_inputs(job->options.operands + 1, job->method, &job->arena, &inputs));
+    TRY(read_inputs(job, &inputs));
     if (job->options.expect)
-        TRY(read_expected(job->options.expect, job->method, &job->arena, &expected));
+        TRY(read_expected(job, &expected));
     rush_trial trial = trial_of(job, inputs);
     trial.float_program = job->float_program;
     trial.expected = expected;
@@ -94,7 +102,7 @@ static Status open_with_inputs(Job *job, rush_tensor **inputs) {
     job->model.keep_piped = job->options.operand_count == 1;
     TRY(open_context(job));
     if (job->options.operand_count > 1)
-        return read_inputs(job->options.operands + 1, job->method, &job->arena, inputs);
+        return read_inputs(job, inputs);
     TRY(read_example(job, inputs));
     return *inputs ? NULL
                    : invent_inputs(job->method->size_count ? job->method->sizes[0] : job->method,

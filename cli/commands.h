@@ -3,6 +3,11 @@
 
 #include "job.h"
 
+Status command_export(Job *job);
+Status command_generate(Job *job);
+Status command_transcribe(Job *job);
+Status command_embed(Job *job);
+Status command_attachments(Job *job);
 Status command_compile(Job *job);
 Status command_run(Job *job);
 Status command_explain(Job *job);

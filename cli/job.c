@@ -1,8 +1,11 @@
 #include "job.h"
 
+#include "attachments.h"
+#include "base/os/folder.h"
 #include "base/os/path.h"
 #include "base/os/process.h"
 #include "import/archive/examples.h"
+#include "media.h"
 #include "quant/quant.h"
 #include "runtime/program.h"
 
@@ -17,6 +20,8 @@ static void drop_contents(ModelFile *file) {
 
 void job_release(Job *job) {
     rush_report_free(job->report);
+    folder_remove(job->prepared_samples);
+    rush_task_destroy(job->task);
     rush_context_destroy(job->context);
     rush_program_close(job->program);
     rush_program_close(job->float_program);
@@ -40,8 +45,7 @@ static void print_warning(void *user, const char *message) {
     fprintf(stderr, "warning: %s\n", message);
 }
 
-/* A terminal sees the count rise in place; a log gets one line for each stage. */
-static bool print_progress(void *user, const char *message, size_t done, size_t total) {
+bool print_progress(void *user, const char *message, size_t done, size_t total) {
     (void)user;
     bool terminal = standard_error_is_terminal();
     if (!total)
@@ -82,7 +86,25 @@ Status find_model(Job *job) {
     return look_at(job->options.operands[0], &job->model);
 }
 
-Status compile_model(Job *job) {
+/* Only a compiled model says how it takes a picture or a sound. */
+static Status prepare_calibration(Job *job, rush_compile_options *settings) {
+    Listing media;
+    TRY(list_media(settings->calibration, &job->arena, &media));
+    if (!media.count)
+        return NULL;
+    rush_compile_options plain = {sizeof plain, .shapes = settings->shapes, .load = settings->load,
+                                  .attachments = settings->attachments};
+    ModelFile kept = job->model;
+    kept.keep_piped = true;
+    rush_program *program;
+    TRY(compile_file(&kept, &plain, &program));
+    Status status = save_as_samples(job, program, media);
+    rush_program_close(program);
+    settings->calibration = job->prepared_samples;
+    return status;
+}
+
+static Status compile_model(Job *job) {
     const Options *options = &job->options;
     rush_compile_options settings = {
         .size = sizeof settings,
@@ -104,25 +126,54 @@ Status compile_model(Job *job) {
         .kv_cache = options->kv_cache,
     };
     TRY(misuse(job, quantize_check(&settings)));
+    TRY(read_attachments(job, &settings.attachments));
+    TRY(prepare_calibration(job, &settings));
     return compile_file(&job->model, &settings, &job->program);
 }
 
 Status open_model(Job *job) {
-    TRY(find_model(job));
+    TRY(job->model.path ? NULL : find_model(job));
     if (!job->model.compiled)
         return compile_model(job);
     if (job->options.compile_option)
         return misuse(job,
                       fail(RUSH_INVALID_ARGUMENT, "--%s needs a .pt2, and %s is already compiled",
                            job->options.compile_option, job->model.path));
-    return load_file(job, &job->model, &job->program);
+    TRY(load_file(job, &job->model, &job->program));
+    return job->options.attachments.count ? attach_to_compiled(job) : NULL;
+}
+
+/* A bar, on a terminal alone. It is gone once the work is done. */
+static bool draw_progress(void *user, size_t done, size_t total) {
+    enum { WIDTH = 30 };
+    static const char full[] = "##############################";
+    const Job *job = user;
+    if (!job->options.output || !standard_error_is_terminal())
+        return true;
+    if (done < total)
+        fprintf(stderr, "\r[%-*.*s] %zu of %zu", WIDTH, (int)(WIDTH * done / total), full, done,
+                total);
+    else
+        fprintf(stderr, "\r%*s\r", 2 * WIDTH, "");
+    return true;
+}
+
+Status open_task(Job *job) {
+    if (job->task)
+        return NULL;
+    TRY(open_model(job));
+    for (size_t i = 0; rush_program_notice(job->program, i); i++)
+        fprintf(stderr, "note: %s\n", rush_program_notice(job->program, i));
+    rush_context_options threads = {sizeof threads, .threads = job->options.threads};
+    rush_task_options options = {sizeof options, &threads, job->options.pixels, draw_progress, job};
+    return rush_task_create(job->program, &options, &job->task);
 }
 
 Status open_context(Job *job) {
-    TRY(open_model(job));
-    TRY(rush_program_find_method(job->program, job->options.method, &job->method));
-    for (size_t i = 0; rush_program_notice(job->program, i); i++)
-        fprintf(stderr, "note: %s\n", rush_program_notice(job->program, i));
+    TRY(open_task(job));
+    const char *method = job->options.method;
+    TRY(rush_program_find_method(
+        job->program, method ? method : rush_task_describe(job->task)->method, &job->method));
     rush_context_options options = {sizeof options, .threads = job->options.threads};
     return rush_context_create(job->program, &options, &job->context);
 }

@@ -4,6 +4,7 @@
 #include "options.h"
 
 #include "base/os/mapping.h"
+#include "rushlight_tasks.h"
 
 /* A model's file. A pipe can be read only once, so its contents are kept. */
 typedef struct ModelFile {
@@ -17,13 +18,16 @@ typedef struct ModelFile {
 typedef struct Job {
     Arena arena;
     Options options;
-    bool misused; /* the failure lies in the command line itself */
+    bool misused;   /* the failure lies in the command line itself */
+    bool explained; /* it has been printed already */
     rush_load_options load;
     ModelFile model, float_model;
     rush_program *program, *float_program;
     const rush_method_info *method;
     rush_context *context;
-    char *report; /* for standard output, even after a failure */
+    rush_task *task;
+    const char *prepared_samples; /* a temporary folder */
+    char *report;                 /* for standard output, even after a failure */
 } Job;
 
 void job_release(Job *job);
@@ -32,13 +36,16 @@ Status misuse(Job *job, Status status);
 
 const rush_load_options *load_options(Job *job);
 
+/* A terminal sees the count rise in place; a log gets one line for each stage. */
+bool print_progress(void *user, const char *message, size_t done, size_t total);
+
 /* Sets `model` from MODEL. */
 Status find_model(Job *job);
-/* Sets `program` from `model`, which is a .pt2. */
-Status compile_model(Job *job);
-/* find_model, and then `program` from either kind of file. */
+/* find_model, unless that is done, and then `program` from either kind of file. */
 Status open_model(Job *job);
-/* open_model, and then `method` and `context`. */
+/* open_model, and then `task`, which says of any program what it is for. */
+Status open_task(Job *job);
+/* open_task, and then `method` and `context`. */
 Status open_context(Job *job);
 /* After open_context. Leaves `*inputs` NULL if the model is compiled, or has no example that fits.
  */

@@ -2,6 +2,7 @@
 
 #include "base/os/path.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -96,6 +97,30 @@ static Status parse_decibels(const char *argument, void *field, Arena *arena) {
     return NULL;
 }
 
+static Status parse_real(const char *argument, void *field, Arena *arena) {
+    (void)arena;
+    char *end;
+    *(Number *)field = (Number){true, .real = strtod(argument, &end)};
+    return *end ? fail(RUSH_INVALID_ARGUMENT, "it must be a number") : NULL;
+}
+
+static Status parse_whole(const char *argument, void *field, Arena *arena) {
+    (void)arena;
+    errno = 0;
+    *(Number *)field = (Number){true, .whole = strtoull(argument, NULL, 10)};
+    return errno || argument[strspn(argument, "0123456789")]
+               ? fail(RUSH_INVALID_ARGUMENT, "it must be a whole number, from 0 to 2^64 - 1")
+               : NULL;
+}
+
+static Status parse_count(const char *argument, void *field, Arena *arena) {
+    rush_status_free(parse_whole(argument, field, arena));
+    uint64_t count = argument[strspn(argument, "0123456789")] ? 0 : ((Number *)field)->whole;
+    return count >= 1 && count <= INT32_MAX
+               ? NULL
+               : fail(RUSH_INVALID_ARGUMENT, "it must be from 1 to %d", INT32_MAX);
+}
+
 typedef struct TypeName {
     const char *name;
     rush_dtype dtype;
@@ -150,6 +175,29 @@ static const Option table[] = {
      "List each layer's time and kernel"},
     {"backend", "NAME", OPTIONS_FILTER, 0, parse_text, FIELD(filter),
      "List only what this backend has kernels for"},
+    {"task", "TASK", OPTIONS_EXPORT, 0, parse_text, FIELD(task),
+     "What the model is for (default: found from it)"},
+    {"context", "N", OPTIONS_EXPORT, 0, parse_count, FIELD(context),
+     "The most tokens that it will hold"},
+    {"trust-remote-code", NULL, OPTIONS_EXPORT, 0, parse_flag, FIELD(trust_remote_code),
+     "Run Python code that comes with the model"},
+    {"system", "TEXT", OPTIONS_GENERATE, 0, parse_text, FIELD(system), "The system message"},
+    {"raw", NULL, OPTIONS_GENERATE, 0, parse_flag, FIELD(raw),
+     "Continue the prompt as it is, with no chat format"},
+    {"max-tokens", "N", OPTIONS_GENERATE, 0, parse_count, FIELD(max_tokens),
+     "End each answer after so many"},
+    {"stop", "TEXT", OPTIONS_GENERATE, 0, parse_item, FIELD(stops), "End an answer before this"},
+    {"temperature", "T", OPTIONS_GENERATE, 0, parse_real, FIELD(temperature),
+     "0 takes the likeliest token (default: the model's)"},
+    {"top-k", "K", OPTIONS_GENERATE, 0, parse_whole, FIELD(top_k),
+     "Draw from the K likeliest tokens; 0 is all"},
+    {"top-p", "P", OPTIONS_GENERATE, 0, parse_real, FIELD(top_p),
+     "Draw from the likeliest that add up to P"},
+    {"seed", "N", OPTIONS_GENERATE, 0, parse_whole, FIELD(seed), "Draw the same tokens each time"},
+    {"language", "CODE", OPTIONS_LANGUAGE, 0, parse_text, FIELD(language),
+     "As in fr (default: found from the sound)"},
+    {"pixels", "RANGE", OPTIONS_PIXELS, 0, parse_text, FIELD(pixels),
+     "For pictures: 0..1, -1..1, 0..255 or imagenet"},
     {"json", NULL, OPTIONS_JSON, 0, parse_flag, FIELD(json), "Print JSON"},
     {"method", "NAME", OPTIONS_METHOD, 0, parse_text, FIELD(method),
      "The entry point (default: forward)"},
@@ -157,7 +205,7 @@ static const Option table[] = {
      "How many threads to run on (default: every CPU)"},
     {"plugin", "PATH", OPTIONS_PLUGIN, 0, parse_item, FIELD(plugins),
      "Load a backend or custom operators"},
-    {"verify", NULL, OPTIONS_METHOD, 0, parse_flag, FIELD(verify),
+    {"verify", NULL, OPTIONS_MODEL, 0, parse_flag, FIELD(verify),
      "Check even the weights that a run leaves unread"},
     {"max-memory", "SIZE", 0, 0, parse_bytes, FIELD(max_memory),
      "Fail rather than allocate more, as in 2G"},
@@ -181,11 +229,13 @@ static const Option table[] = {
     {"kv-cache", "f32|f16|int8", OPTIONS_COMPILE, 0, parse_storage, FIELD(kv_cache),
      "How to store attention's cached keys and values"},
     {"calibration", "DATA", OPTIONS_COMPILE, 0, parse_text, FIELD(calibration),
-     "Real inputs: a .npz, or a folder of them"},
+     "A .npz, or a folder of them, pictures or sounds"},
     {"keep-float", "GLOB", OPTIONS_COMPILE, 0, parse_item, FIELD(keep_float),
      "Do not quantize these modules or operators"},
     {"min-snr", "DB", OPTIONS_COMPILE, 0, parse_decibels, FIELD(min_snr),
      "Keep enough layers precise to reach this"},
+    {"attach", "NAME=FILE", OPTIONS_COMPILE, 0, parse_pair, FIELD(attachments),
+     "Keep a file in the model; NAME= removes one"},
 };
 
 static bool applies(const Option *option, unsigned groups) {
@@ -220,7 +270,7 @@ static Status apply_option(const Option *option, const char *value, Arena *arena
         return fail(RUSH_INVALID_ARGUMENT, "--%s needs %s", option->name, option->argument);
     if (!option->argument && value)
         return fail(RUSH_INVALID_ARGUMENT, "--%s takes no value", option->name);
-    if (option->group == OPTIONS_COMPILE)
+    if (option->group == OPTIONS_COMPILE && option->field != FIELD(attachments))
         options->compile_option = option->name;
     Status status = option->parse(value, (char *)options + option->field, arena);
     return status_prefix(status, "--%s %s", option->name, value ? value : "");
@@ -239,10 +289,11 @@ static Status resolve_dash(const char **path, bool named, bool *taken, Arena *ar
     return *path ? NULL : out_of_memory();
 }
 
-static Status resolve_dashes(const char **operands, Options *options, Arena *arena) {
+static Status resolve_dashes(const char **operands, unsigned groups, Options *options,
+                             Arena *arena) {
     bool taken = false;
     for (size_t i = 0; i < options->operand_count; i++)
-        TRY(resolve_dash(&operands[i], i > 0, &taken, arena));
+        TRY(resolve_dash(&operands[i], i > 0 && !(groups & OPTIONS_GENERATE), &taken, arena));
     TRY(resolve_dash(&options->expect, false, &taken, arena));
     TRY(resolve_dash(&options->float_model, false, &taken, arena));
     return resolve_dash(&options->calibration, false, &taken, arena);
@@ -267,7 +318,7 @@ Status options_parse(int argc, char **argv, unsigned groups, Arena *arena, Optio
             TRY(apply_option(option, value, arena, options));
         }
     }
-    return resolve_dashes(operands, options, arena);
+    return resolve_dashes(operands, groups, options, arena);
 }
 
 void options_print_help(unsigned groups) {

@@ -17,6 +17,11 @@ enum OptionGroup {
     OPTIONS_EMIT = 1 << 9,
     OPTIONS_FLOAT = 1 << 10,
     OPTIONS_HTML = 1 << 11,
+    OPTIONS_MODEL = 1 << 12,
+    OPTIONS_EXPORT = 1 << 13,
+    OPTIONS_GENERATE = 1 << 14,
+    OPTIONS_LANGUAGE = 1 << 15,
+    OPTIONS_PIXELS = 1 << 16,
 };
 
 /* Ends with NULL. Empty, it is {0}. */
@@ -25,13 +30,20 @@ typedef struct List {
     size_t count;
 } List;
 
+typedef struct Number {
+    bool given;
+    double real;
+    uint64_t whole;
+} Number;
+
 typedef struct Options {
     const char *const *operands; /* end with NULL */
     size_t operand_count;
     const char *output, *emit_c, *expect, *float_model, *method, *target, *filter, *quantize,
-        *calibration;
-    List backends, backend_options, exclude, shapes, plugins, keep_float;
-    bool help, json, profile, no_fallback, verify;
+        *calibration, *task, *system, *language, *pixels;
+    List backends, backend_options, exclude, shapes, plugins, keep_float, attachments, stops;
+    bool help, json, profile, no_fallback, verify, trust_remote_code, raw;
+    Number context, max_tokens, temperature, top_k, top_p, seed;
     int threads;
     size_t max_memory;
     double min_snr;

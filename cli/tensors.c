@@ -4,14 +4,52 @@
 #include "base/os/mapping.h"
 #include "base/os/path.h"
 #include "ir/type.h"
+#include "media.h"
 #include "ops/element.h"
+#include "tasks/media/picture.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-static Status read_file(const char *path, const char *name, Arena *arena, Arrays *arrays) {
+bool names_no_arrays(const Job *job) {
+    for (const char *const *operand = job->options.operands + 1; *operand; operand++)
+        if (wildcards_match("*.np[yz]", *operand) || path_is_stream(*operand))
+            return false;
+    return job->options.operand_count > 1;
+}
+
+static Status explain_other_file(const Job *job, const char *path, Bytes bytes) {
+    const char *task = rush_task_describe(job->task)->name;
+    const char *help = strcmp(task, "text-embedding") == 0 ? "`rushlight embed` takes texts"
+                       : starts_with(task, "text-")        ? "`rushlight generate` takes a prompt"
+                                                           : NULL;
+    if (help && strcmp(task, "text-classification") != 0)
+        return fail(RUSH_INVALID_FILE, "%s is not a .npy or .npz file\nhelp: %s", path, help);
+    return fail(RUSH_INVALID_FILE,
+                "%s is %s\nhelp: prepare the tensor as the model expects it, and write it with "
+                "numpy.save",
+                path, bytes.count ? "not a .npy or .npz file, nor a JPEG or a PNG" : "empty");
+}
+
+/* A picture goes to the input of its name, or else to the next. */
+static Status read_medium(Job *job, const char *path, const char *name, Arrays *arrays) {
+    Slots slots = {"input", job->method->inputs, job->method->input_count};
+    size_t slot = name ? slots_find(slots, name) : arrays->count;
+    if (slot >= slots.count)
+        return fail(RUSH_INVALID_ARGUMENT, "the model has no input for %s", path);
+    const rush_method_info *first = job->method->size_count ? job->method->sizes[0] : job->method;
+    Array array = {.name = name, .file = path};
+    TRY(prepare_medium(job->task, path, first->inputs[slot], &job->arena, &array.tensor));
+    return ARENA_PUSH(&job->arena, arrays->items, arrays->count, array) ? NULL : out_of_memory();
+}
+
+static Status read_file(Job *job, const char *path, const char *name, Arrays *arrays) {
+    Arena *arena = &job->arena;
+    if (!path_exists(path) && starts_with(rush_task_describe(job->task)->name, "text-") &&
+        !wildcards_match("*.np[yz]", path))
+        return explain_other_file(job, path, (Bytes){.count = 1});
     Mapping file;
     TRY(mapping_open(path, &file));
     Bytes bytes = file.bytes;
@@ -22,10 +60,11 @@ static Status read_file(const char *path, const char *name, Arena *arena, Arrays
         if (!status && !ARENA_PUSH(arena, arrays->items, arrays->count, array))
             status = out_of_memory();
     } else if (bytes.count < 2 || memcmp(bytes.data, "PK", 2) != 0) {
-        status = fail(RUSH_INVALID_FILE,
-                      "%s is %s\nhelp: prepare the tensor as the model expects "
-                      "it, and write it with numpy.save",
-                      path, bytes.count ? "not a .npy or .npz file" : "empty");
+        bool is_medium = is_picture(bytes) || rush_task_describe(job->task)->hears;
+        status = !is_medium             ? explain_other_file(job, path, bytes)
+                 : path_is_stream(path) ? fail(RUSH_INVALID_ARGUMENT,
+                                               "a picture or a sound must be a file, not a pipe")
+                                        : read_medium(job, path, name, arrays);
     } else if (name) {
         status = fail(RUSH_INVALID_ARGUMENT,
                       "%s is a .npz file, whose arrays have their own "
@@ -37,35 +76,37 @@ static Status read_file(const char *path, const char *name, Arena *arena, Arrays
     return mapping_close(&file, path, status);
 }
 
-static Status read_argument(const char *argument, Arena *arena, Arrays *arrays) {
+static Status read_argument(Job *job, const char *argument, Arrays *arrays) {
+    Arena *arena = &job->arena;
     const char *equals = strchr(argument, '=');
     if (!equals || path_exists(argument))
-        return read_file(argument, NULL, arena, arrays);
+        return read_file(job, argument, NULL, arrays);
     const char *name = arena_format(arena, "%.*s", (int)(equals - argument), argument);
-    return name ? read_file(equals + 1, name, arena, arrays) : out_of_memory();
+    return name ? read_file(job, equals + 1, name, arrays) : out_of_memory();
 }
 
-Status read_inputs(const char *const *arguments, const rush_method_info *method, Arena *arena,
-                   Tensor **inputs) {
+Status read_inputs(Job *job, Tensor **inputs) {
+    const rush_method_info *method = job->method;
+    Arena *arena = &job->arena;
     Arrays arrays = {0};
-    for (; *arguments; arguments++)
-        TRY(read_argument(*arguments, arena, &arrays));
+    for (const char *const *argument = job->options.operands + 1; *argument; argument++)
+        TRY(read_argument(job, *argument, &arrays));
     TRY(slots_fill(arrays, (Slots){"input", method->inputs, method->input_count}, arena, inputs));
     for (size_t i = 0; i < method->input_count; i++)
         TRY(input_convert(&(*inputs)[i], method->inputs[i], arena));
     return NULL;
 }
 
-Status read_expected(const char *path, const rush_method_info *method, Arena *arena,
-                     Tensor **outputs) {
-    Slots slots = {"output", method->outputs, method->output_count};
+Status read_expected(Job *job, Tensor **outputs) {
+    const char *path = job->options.expect;
+    Slots slots = {"output", job->method->outputs, job->method->output_count};
     Arrays arrays = {0};
-    TRY(read_file(path, NULL, arena, &arrays));
+    TRY(read_file(job, path, NULL, &arrays));
     /* Most modules do not name their outputs, so a name of the user's own goes by position. */
     for (size_t i = 0; i < arrays.count; i++)
         if (arrays.items[i].name && slots_find(slots, arrays.items[i].name) == slots.count)
             arrays.items[i].name = NULL;
-    return status_prefix(slots_fill(arrays, slots, arena, outputs), "%s", path);
+    return status_prefix(slots_fill(arrays, slots, &job->arena, outputs), "%s", path);
 }
 
 /* In [-1, 1), from a 48-bit linear congruence, so that every system times the same numbers. */

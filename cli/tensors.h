@@ -2,14 +2,16 @@
 #pragma once
 
 #include "arrays/npy.h"
+#include "job.h"
 
-/* Each gives one tensor for each of the method's, in its order, and in `arena`. */
+/* Whether there are operands after the model, and none is named as a NumPy file or is a pipe. */
+bool names_no_arrays(const Job *job);
 
-/* `arguments` end with NULL: x.npy, name=x.npy or x.npz. Types are converted where that is safe. */
-Status read_inputs(const char *const *arguments, const rush_method_info *method, Arena *arena,
-                   rush_tensor **inputs);
-Status read_expected(const char *path, const rush_method_info *method, Arena *arena,
-                     rush_tensor **outputs);
+/* Each gives one tensor for each of the method's, in its order. */
+
+/* From x.npy, name=x.npy, x.npz, pictures and sounds. Types are converted where that is safe. */
+Status read_inputs(Job *job, rush_tensor **inputs);
+Status read_expected(Job *job, rush_tensor **outputs);
 /* For timing: floats are random, and the rest are ones, which suits masks and token ids. */
 Status invent_inputs(const rush_method_info *method, Arena *arena, rush_tensor **inputs);
 

@@ -1,4 +1,4 @@
-# The targets rush_archives, and where they can be had rush_cmocka and rush_protobuf. They are the
+# The targets rush_archives and rush_unicode, and where they can be had rush_cmocka and rush_protobuf. They are the
 # system's libraries, or are built from RUSH_DEPENDENCY_SOURCES, which scripts/fetch-sources fills.
 function(rush_system_library name required)
   pkg_check_modules(${name} ${required} IMPORTED_TARGET GLOBAL ${ARGN})
@@ -33,6 +33,7 @@ endif()
 if(NOT RUSH_DEPENDENCY_SOURCES)
   find_package(PkgConfig REQUIRED)
   rush_system_library(rush_archives REQUIRED jansson minizip zlib)
+  rush_system_library(rush_unicode REQUIRED libpcre2-8 libutf8proc)
   rush_system_library(rush_protobuf QUIET libprotobuf-c)
   rush_system_library(rush_cmocka QUIET cmocka)
   return()
@@ -50,6 +51,17 @@ rush_source_library(rush_archives "jansson/src;zlib;minizip;." jansson/src/*.c
 target_compile_definitions(rush_archives PRIVATE HAVE_STDINT_H HAVE_ATOMIC_BUILTINS HAVE_FCNTL_H
   HAVE_UNISTD_H HAVE_OPEN HAVE_CLOSE HAVE_READ USE_URANDOM USE_WINDOWS_CRYPTOAPI USE_FILE32API NOCRYPT
   fdopen=fdopen) # which zlib would otherwise hide from macOS's own headers
+configure_file(${RUSH_DEPENDENCY_SOURCES}/pcre2/src/pcre2.h.generic headers/pcre2.h COPYONLY)
+configure_file(${RUSH_DEPENDENCY_SOURCES}/pcre2/src/config.h.generic pcre2/config.h COPYONLY)
+configure_file(${RUSH_DEPENDENCY_SOURCES}/pcre2/src/pcre2_chartables.c.dist pcre2/chartables.c COPYONLY)
+set(parts auto_possess compile context error extuni find_bracket jit_compile match match_data newline
+  ord2utf script_run string_utils study tables ucd valid_utf xclass)
+list(TRANSFORM parts REPLACE "(.+)" "pcre2/src/pcre2_\\1.c")
+rush_source_library(rush_unicode "utf8proc;pcre2/src" ${parts} utf8proc/utf8proc.c)
+target_sources(rush_unicode PRIVATE ${PROJECT_BINARY_DIR}/pcre2/chartables.c)
+target_include_directories(rush_unicode BEFORE PRIVATE ${PROJECT_BINARY_DIR}/pcre2)
+target_compile_definitions(rush_unicode PUBLIC PCRE2_STATIC UTF8PROC_STATIC
+  PRIVATE HAVE_CONFIG_H HAVE_MEMMOVE SUPPORT_UNICODE PCRE2_CODE_UNIT_WIDTH=8)
 rush_source_library(rush_cmocka cmocka/include cmocka/src/cmocka.c)
 target_compile_definitions(rush_cmocka PRIVATE HAVE_SIGNAL_H HAVE_INTTYPES_H HAVE_STRINGS_H
   HAVE_GCC_THREAD_LOCAL_STORAGE HAVE_STRUCT_TIMESPEC)

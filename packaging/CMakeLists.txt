@@ -8,7 +8,10 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/rushlight-config-version.cmake
   DESTINATION ${cmake_folder} COMPONENT libraries)
 
 file(RELATIVE_PATH headers ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-foreach(library rushlight rushlight-compiler)
+foreach(library rushlight rushlight-compiler rushlight-tasks)
+  if(library STREQUAL rushlight-tasks)
+    set(requires rushlight)
+  endif()
   configure_file(library.pc.in ${library}.pc @ONLY)
   install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${library}.pc
     DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig COMPONENT libraries)
@@ -26,6 +29,8 @@ set(CPACK_COMPONENTS_GROUPING ALL_COMPONENTS_IN_ONE)
 set(CPACK_DEB_COMPONENT_INSTALL ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+# These are loaded when a picture or a sound is first read.
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libturbojpeg0, libpng16-16, libsndfile1, libsoxr0")
 set(CPACK_PACKAGE_CONTACT "The Rushlight project")
 set(CPACK_PACKAGE_DESCRIPTION "The command, its backends, and the C libraries with their headers.")
 set(CPACK_STRIP_FILES ON)

@@ -33,10 +33,10 @@ target_link_options(test_isa PRIVATE LINKER:--wrap=syscall)
 target_link_options(test_cpus PRIVATE LINKER:--wrap=fopen,--wrap=sched_getaffinity)
 
 add_executable(rushlight-delegates runtime/delegates.c $<TARGET_OBJECTS:rush_cli>)
-target_link_libraries(rushlight-delegates PRIVATE rush_compiler)
+target_link_libraries(rushlight-delegates PRIVATE rush_tasks rush_compiler)
 target_link_options(rushlight-delegates PRIVATE LINKER:--wrap=registry_open)
 
 # The command as RUSH_LINKED_BACKENDS=ethos-u makes it.
 add_executable(rushlight-linked $<TARGET_OBJECTS:rush_cli>)
-target_link_libraries(rushlight-linked PRIVATE rush_compiler)
+target_link_libraries(rushlight-linked PRIVATE rush_tasks rush_compiler)
 rush_link_backends(rushlight-linked ethos-u)

@@ -8,6 +8,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddFunctions(module, program_functions) < 0 ||
                    PyModule_AddFunctions(module, context_functions) < 0 ||
+                   PyModule_AddFunctions(module, task_functions) < 0 ||
                    PyModule_AddStringConstant(module, "version", rush_version()) < 0))
         Py_CLEAR(module);
     return module;

@@ -38,3 +38,7 @@ extern PyMethodDef program_functions[];
 /* ---- context.c ---- */
 
 extern PyMethodDef context_functions[];
+
+/* ---- task.c ---- */
+
+extern PyMethodDef task_functions[];

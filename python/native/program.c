@@ -128,6 +128,71 @@ static PyObject *open_program(PyObject *Py_UNUSED(module), PyObject *arguments) 
     return raise_status(status);
 }
 
+/* A converter: a tuple of (name, bytes or None), to a list that is freed as parse_strings' is. */
+static int parse_attachments(PyObject *pairs, void *address) {
+    Py_ssize_t count = PyTuple_Size(pairs);
+    if (count < 0)
+        return 0;
+    rush_attachment **list =
+        PyMem_Calloc((size_t)count + 1, sizeof(rush_attachment *) + sizeof(rush_attachment));
+    if (!(*(rush_attachment ***)address = list)) {
+        PyErr_NoMemory();
+        return 0;
+    }
+    for (Py_ssize_t i = 0, length = 0; i < count; i++) {
+        list[i] = (rush_attachment *)(list + count + 1) + i;
+        if (!PyArg_ParseTuple(PyTuple_GetItem(pairs, i), "sz#", &list[i]->name, &list[i]->data,
+                              &length))
+            return 0;
+        list[i]->size = sizeof *list[i];
+        list[i]->byte_count = (size_t)length;
+    }
+    return 1;
+}
+
+static PyObject *attach(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    PythonProgram *program = NULL;
+    PyObject *capsule = new_program(arguments, &program);
+    rush_program *source = NULL;
+    const rush_attachment *const *list = NULL;
+    bool parsed = capsule && PyArg_ParseTuple(arguments, "O&O&O&O&", parse_program, &source,
+                                              parse_attachments, &list, parse_strings,
+                                              &program->load.plugins, parse_custom_ops, program);
+    rush_status status =
+        parsed ? rush_program_attach(source, list, &program->load, &program->handle) : NULL;
+    PyMem_Free((void *)list);
+    if (parsed) { /* the source may go */
+        Py_DECREF(program->arguments);
+        program->arguments = Py_NewRef(PyTuple_GetItem(arguments, 3));
+    }
+    if (!parsed || status)
+        Py_CLEAR(capsule);
+    return status ? raise_status(status) : capsule;
+}
+
+static PyObject *attachment_names(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    const rush_program *program = program_of(capsule);
+    PyObject *list = program ? PyList_New(0) : NULL;
+    for (size_t i = 0; list && rush_program_attachment(program, i); i++)
+        append_or_clear(&list, PyUnicode_FromString(rush_program_attachment(program, i)->name));
+    return list;
+}
+
+static PyObject *read_attachment(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    rush_program *program = NULL;
+    Py_ssize_t index = 0;
+    if (!PyArg_ParseTuple(arguments, "O&n", parse_program, &program, &index))
+        return NULL;
+    const rush_attachment *found = rush_program_attachment(program, (size_t)index);
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, found ? (Py_ssize_t)found->byte_count : 0);
+    rush_status status =
+        bytes ? rush_program_read_attachment(program, (size_t)index, PyBytes_AsString(bytes))
+              : NULL;
+    if (status)
+        Py_CLEAR(bytes);
+    return status ? raise_status(status) : bytes;
+}
+
 typedef struct Listeners {
     PyObject *warnings, *progress;
 } Listeners;
@@ -170,13 +235,13 @@ static PyObject *compile_program(PyObject *Py_UNUSED(module), PyObject *argument
     int is_path = 0, no_fallback = 0;
     rush_status status = NULL;
     bool parsed = PyArg_ParseTuple(
-        arguments, "y#pO&O&O&zO&O&pO&O&zz#O&diOO|O&", &source, &length, &is_path, parse_strings,
+        arguments, "y#pO&O&O&zO&O&pO&O&zz#O&diOOO&|O&", &source, &length, &is_path, parse_strings,
         &program->load.plugins, parse_custom_ops, program, parse_strings, &options.backends,
         &options.target, parse_strings, &options.backend_options, parse_strings, &options.exclude,
         &no_fallback, parse_strings, &options.shapes, parse_dtype, &options.precision,
         &options.quantize, &options.calibration, &path_length, parse_strings, &options.keep_float,
-        &options.min_snr, &options.threads, &listeners.warnings, &listeners.progress, parse_dtype,
-        &options.kv_cache);
+        &options.min_snr, &options.threads, &listeners.warnings, &listeners.progress,
+        parse_attachments, &options.attachments, parse_dtype, &options.kv_cache);
     if (parsed) {
         options.no_fallback = no_fallback;
         /* The compiled program points into the custom operators, but not into the archive. */
@@ -192,6 +257,7 @@ static PyObject *compile_program(PyObject *Py_UNUSED(module), PyObject *argument
     PyMem_Free((void *)options.exclude);
     PyMem_Free((void *)options.shapes);
     PyMem_Free((void *)options.keep_float);
+    PyMem_Free((void *)options.attachments);
     if (!parsed || status)
         Py_CLEAR(capsule);
     return status ? raise_status(status) : capsule;
@@ -319,6 +385,9 @@ static PyObject *limit_memory(PyObject *Py_UNUSED(module), PyObject *number) {
 PyMethodDef program_functions[] = {
     {"open_program", open_program, METH_VARARGS, NULL},
     {"compile_program", compile_program, METH_VARARGS, NULL},
+    {"attach", attach, METH_VARARGS, NULL},
+    {"attachment_names", attachment_names, METH_O, NULL},
+    {"read_attachment", read_attachment, METH_VARARGS, NULL},
     {"save", save, METH_VARARGS, NULL},
     {"emit_c", emit_c, METH_VARARGS, NULL},
     {"program_bytes", program_bytes, METH_O, NULL},

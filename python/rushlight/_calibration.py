@@ -14,6 +14,18 @@ from numpy.typing import NDArray
 from ._errors import Error
 from ._method import Method
 
+_MEDIA = ".jpg", ".jpeg", ".png", ".wav", ".flac", ".mp3", ".ogg", ".opus"
+
+
+def media_in(data: Any) -> list[str]:
+    """The pictures and sounds of a folder that has no .npz file."""
+    if not isinstance(data, str | os.PathLike) or not os.path.isdir(data):
+        return []
+    names = sorted(name for name in os.listdir(data) if not name.startswith("."))
+    if any(name.endswith(".npz") for name in names):
+        return []
+    return [os.path.join(data, name) for name in names if name.lower().endswith(_MEDIA)]
+
 
 def _array(value: Any) -> NDArray[Any]:
     if "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor):

@@ -3,20 +3,21 @@
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from . import _native
-from ._calibration import calibration_path, log_progress
+from ._attachments import pairs_of
+from ._calibration import calibration_path, log_progress, media_in
 from ._custom_ops import adapt_custom_ops
 from ._errors import Error
 from ._method import Method
 from ._program import Program, Settings, open_program
+from ._tasks import Path
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
 
-Path: TypeAlias = str | os.PathLike[str]
 CustomOps: TypeAlias = Mapping[str, Callable[..., Any]]
 
 _PRECISIONS = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
@@ -81,6 +82,8 @@ def compile(
     calibration: Path | Iterable[Any] | None = None,
     keep_float: str | Iterable[str] = (),
     min_snr: float | None = None,
+    pixels: str | None = None,
+    attachments: Mapping[str, bytes] | None = None,
     threads: int = 0,
     method: str | None = None,
     plugin: Path | Iterable[Path] = (),
@@ -106,11 +109,21 @@ def compile(
     source = _source(model)
     messages: list[bytes] = []
 
-    def float_methods() -> list[Method]:
+    def float_program() -> Program:
+        kept: dict[str, Any] = {"plugin": plugin, "custom_ops": custom_ops, "method": method}
         with warnings.catch_warnings(action="ignore"):
-            program = compile(model, shape=shape, plugin=plugin, custom_ops=custom_ops, threads=1)
+            return compile(model, shape=shape, attachments=attachments, threads=1, **kept)
+
+    def float_methods() -> list[Method]:
+        program = float_program()
         return [program.methods[method]] if method else list(program.methods.values())
 
+    def prepared(files: list[str]) -> Iterator[Any]:
+        program = float_program()
+        return (program.prepare(file, pixels=pixels) for file in files)
+
+    if media := media_in(calibration):
+        calibration = prepared(media)
     with calibration_path(calibration, float_methods, messages) as path:
         handle = _native.compile_program(
             *source,
@@ -130,6 +143,7 @@ def compile(
             threads,
             messages,
             log_progress,
+            pairs_of(attachments or {}),
             *([_CACHE_TYPES[kv_cache]] if kv_cache else []),
         )
     for message in messages:

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from . import _native
+from ._attachments import Attachments, pairs_of
 from ._contexts import Contexts
 from ._custom_ops import adapt_custom_ops
 from ._errors import ByName, Error
 from ._method import Method, operand_of
 from ._state import State
+from ._tasks import Tasks
 from ._tensors import TensorInfo
 
 
@@ -26,8 +28,8 @@ class Settings(NamedTuple):
     custom_ops: dict[str, Callable[..., Any]]
 
 
-class Program:
-    """A compiled model, from `rushlight.compile` or `rushlight.load`."""
+class Program(Tasks):
+    """A compiled model, from `rushlight.export`, `rushlight.compile` or `rushlight.load`."""
 
     def __init__(
         self, handle: "_native.ProgramHandle", settings: Settings, source: Contexts | None = None
@@ -51,7 +53,9 @@ class Program:
         }
         self.methods: Mapping[str, Method] = MappingProxyType(ByName("method", methods))
         only = next(iter(self.methods)) if len(self.methods) == 1 else "forward"
-        self._default = self.methods[settings.method].name if settings.method else only
+        default = self.methods[settings.method].name if settings.method else only
+        super().__init__(handle, settings.threads, default)
+        self.attachments: Mapping[str, bytes] = Attachments(handle)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Runs the method that was named on opening; otherwise `forward`, or the only one."""
@@ -74,6 +78,13 @@ class Program:
             for value, info in zip(method._flatten(sample), method.inputs, strict=True)
         ]
         return self._contexts.use(_native.compare, method.name, inputs, float_program._handle, json)
+
+    def attach(self, attachments: Mapping[str, bytes | None]) -> "Program":
+        """A new program that has these too, each in place of any of its name. None removes one."""
+        settings = self._settings
+        custom_ops = adapt_custom_ops(settings.custom_ops)
+        handle = _native.attach(self._handle, pairs_of(attachments), settings.plugins, custom_ops)
+        return Program(handle, settings)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the .rush file, which holds the state's first value."""

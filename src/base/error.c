@@ -47,36 +47,6 @@ Status fail_with(rush_code code, const char *format, va_list args) {
     return from_text(code, &text);
 }
 
-static Status replace_message(Status status, Text *text) {
-    rush_code code = status->code;
-    rush_status_free(status);
-    return from_text(code, text);
-}
-
-Status status_prefix(Status status, const char *format, ...) {
-    if (!status)
-        return NULL;
-    Text text = {0};
-    va_list args;
-    va_start(args, format);
-    text_add_with(&text, format, args);
-    va_end(args);
-    text_add(&text, ": %s", status->message);
-    return replace_message(status, &text);
-}
-
-Status status_append(Status status, const char *format, ...) {
-    if (!status)
-        return NULL;
-    Text text = {0};
-    text_add(&text, "%s", status->message);
-    va_list args;
-    va_start(args, format);
-    text_add_with(&text, format, args);
-    va_end(args);
-    return replace_message(status, &text);
-}
-
 rush_status rush_status_create(rush_code code, const char *message) {
     return code ? fail(code, "%s", message) : NULL;
 }

@@ -120,6 +120,22 @@ static Status add_sizes(json_t *findings, const rush_program *program, const Met
     return NULL;
 }
 
+/* Each size of a method draws the same remarks. */
+static Status drop_repeats(json_t *rows) {
+    json_t *seen = json_object(), *all = json_copy(rows), *row;
+    bool kept = seen && all && json_array_clear(rows) == 0;
+    for (size_t i = 0; kept && (row = json_array_get(all, i)); i++) {
+        char key[1024] = "";
+        bool fits = json_dumpb(row, key, sizeof key - 1, JSON_COMPACT) < sizeof key;
+        if (!fits || !json_object_get(seen, key))
+            kept = json_object_set_new_nocheck(seen, key, json_true()) == 0 &&
+                   json_array_append(rows, row) == 0;
+    }
+    json_decref(seen);
+    json_decref(all);
+    return kept ? NULL : out_of_memory();
+}
+
 static Status describe(json_t *findings, const rush_program *program, const Method *method,
                        size_t size_count) {
     const rush_method_info *info;
@@ -154,6 +170,8 @@ static Status describe(json_t *findings, const rush_program *program, const Meth
         TRY(report_append(json_object_get(findings, "rewrites"),
                           with_origin(row, rewrite->origin)));
     }
+    TRY(size_count > 1 ? drop_repeats(json_object_get(findings, "refusals")) : NULL);
+    TRY(size_count > 1 ? drop_repeats(json_object_get(findings, "rewrites")) : NULL);
     return add_sizes(findings, program, method, size_count);
 }
 

@@ -128,7 +128,7 @@ static Status check_single_file(const char *path, Arena *arena, Samples *samples
                       empty ? "empty" : "neither a .npz file nor a folder");
 }
 
-Status samples_list(const char *path, Arena *arena, Samples *samples) {
+static Status samples_list(const char *path, Arena *arena, Samples *samples) {
     samples->folder = path_is_folder(path);
     if (!samples->folder) {
         TRY(check_single_file(path, arena, samples));
@@ -144,8 +144,10 @@ Status samples_list(const char *path, Arena *arena, Samples *samples) {
         if (!file || !ARENA_PUSH(arena, samples->files, samples->file_count, file))
             return out_of_memory();
     }
-    return samples->file_count ? NULL
-                               : INVALID("calibration data %s is empty: it has no .npz file", path);
+    return samples->file_count
+               ? NULL
+               : INVALID("calibration data %s is empty: it has no .npz file, picture or sound",
+                         path);
 }
 
 static void list_sizes(Samples *samples, const char *path, SampleFile *file) {

@@ -14,8 +14,6 @@ typedef struct Samples {
     Bytes piped; /* the one file, if it can be read only once */
 } Samples;
 
-/* Finds the files, and no more. */
-Status samples_list(const char *path, Arena *arena, Samples *samples);
 /* Finds the files, and checks their names and shapes. */
 Status samples_open(const rush_compile_options *options, const Module *module, Arena *arena,
                     Samples *samples);

@@ -6,11 +6,9 @@ import contextlib
 import copy
 import fnmatch
 import gc
-import io
 import logging
 import multiprocessing
 import os
-import resource
 import sys
 import warnings
 
@@ -23,15 +21,11 @@ import transformers
 import rushlight
 import support
 from sweep import models
+from sweep.children import in_child, one_line
 
 VERSIONS = "-".join(library.__version__ for library in (torch, transformers, timm))
 CACHE = support.BUILD / "sweep" / VERSIONS
 OUTCOMES = "right", "refused", "wrong", "not exportable", "not built"
-SECONDS, BYTES = 90, 12 << 30  # for each case
-
-
-def one_line(error):
-    return " ".join(f"{type(error).__name__}: {error}".split())[:300]
 
 
 def in_float64(model, arguments):
@@ -117,21 +111,6 @@ def judge(path, backend, answer):
     if fault and export_is_at_fault(archive, case, results):
         return answer.put(("not exportable", "the export differs from eager in PyTorch too"))
     return answer.put(("wrong", fault) if fault else ("right", " ".join(case["arguments"])))
-
-
-def in_child(function, *arguments):
-    """A case may take any time or memory, or crash, and the sweep goes on."""
-
-    def limited():
-        resource.setrlimit(resource.RLIMIT_CPU, (SECONDS, SECONDS))
-        resource.setrlimit(resource.RLIMIT_DATA, (BYTES, BYTES))
-        sys.stdout = sys.stderr = io.StringIO()  # the libraries have much to say
-        function(*arguments)
-
-    child = multiprocessing.get_context("fork").Process(target=limited)
-    child.start()
-    child.join()
-    return child.exitcode
 
 
 def try_case(name, backend):

@@ -1,10 +1,7 @@
 # The host's own sources, less those that bridge.c stands in for and those that only a host needs.
 set(src ${PROJECT_SOURCE_DIR}/src)
-set(system ${system_sources})
-list(FILTER system EXCLUDE REGEX "/(bus_errors|contents|isa|mapping|unchanging)\\.c$")
-add_library(rushlight-kit STATIC bridge.c settings.c tools.c values.c ${system} ${src}/base/memory.c
-  ${src}/base/status.c ${src}/base/text.c ${src}/ir/layout.c ${src}/ir/type.c
-  ${src}/ir/window.c)
+add_library(rushlight-kit STATIC bridge.c settings.c tools.c values.c $<TARGET_OBJECTS:rush_portable>
+  ${src}/ir/layout.c ${src}/ir/type.c ${src}/ir/window.c)
 add_library(rushlight::kit ALIAS rushlight-kit)
 set(headers ${CMAKE_INSTALL_INCLUDEDIR}/rushlight-kit)
 target_include_directories(rushlight-kit PUBLIC

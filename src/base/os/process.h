@@ -4,12 +4,14 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-/* The command, and where an environment keeps it, from the folder of its packages. */
+/* The command, its file, and where an environment keeps it, from the folder of its packages. */
 #ifdef _WIN32
 #define PYTHON_COMMAND "python"
+#define PYTHON_FILE "python.exe"
 #define PYTHON_FROM_PACKAGES "../../Scripts/python.exe"
 #else
 #define PYTHON_COMMAND "python3"
+#define PYTHON_FILE "python3"
 #define PYTHON_FROM_PACKAGES "../../../bin/python3"
 #endif
 

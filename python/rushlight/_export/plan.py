@@ -1,0 +1,81 @@
+"""What recipes are made of."""
+
+import json
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.export import Dim, ExportedProgram
+
+from .._errors import Error
+from .._open import compile
+from .._program import Program
+
+tell = logging.getLogger("rushlight").info
+
+# Of the largest number in a result. Rounding in float32 stays well below it.
+TOLERANCE = 3e-4
+
+
+@dataclass
+class Way:
+    name: str
+    trace: Callable[[], dict[str, ExportedProgram]]  # by method
+    check: Callable[[Program], None]
+    description: dict[str, Any] = field(default_factory=dict)
+    warning: str | None = None
+
+
+@dataclass
+class Plan:
+    description: dict[str, Any]  # task.json
+    attachments: dict[str, bytes]
+    ways: Iterable[Way]
+    # The calls to calibrate on, from the user's texts or files. If None is given it finds its own.
+    samples: Callable[[list[str] | None, Program], Iterator[Any]] | None = None
+
+
+def reason_of(error: BaseException) -> str:
+    if isinstance(error, Error):
+        return str(error)
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.300}"
+
+
+def trace(module: torch.nn.Module, *inputs: Any, varying: Any = None) -> ExportedProgram:
+    """`varying` is None, or has for each input None or {axis: (least, most)}.
+
+    Tracing takes a size that varies to be above 1, so every check also tries 1.
+    """
+    shapes = varying and tuple(
+        axes and {axis: Dim.DYNAMIC(min=low, max=high) for axis, (low, high) in axes.items()}
+        for axes in varying
+    )
+    return torch.export.export(module.eval(), inputs, dynamic_shapes=shapes)
+
+
+def require_close(got: Any, expected: torch.Tensor, what: str) -> None:
+    got = torch.as_tensor(got)
+    finite = expected.isfinite()
+    if got.shape != expected.shape or not finite.any():
+        raise Error(f"{what}, eager gives no numbers, or another shape")
+    error = (got - expected)[finite].abs().max() / expected[finite].abs().max().clamp(min=1e-30)
+    if not error <= TOLERANCE:
+        raise Error(f"{what}, the result differs from eager's by {error:.1g} of its largest number")
+
+
+def with_description(
+    description: Mapping[str, Any], attachments: Mapping[str, bytes]
+) -> dict[str, bytes]:
+    return {"task.json": json.dumps(description, ensure_ascii=False).encode(), **attachments}
+
+
+class _Nothing(torch.nn.Module):
+    def forward(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
+        return [x.sum() for x in inputs]
+
+
+def carrier(*inputs: torch.Tensor) -> Program:
+    """Has a model's inputs and none of its work, to try attachments on."""
+    return compile(trace(_Nothing(), *inputs), threads=1)

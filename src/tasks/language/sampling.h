@@ -1,0 +1,18 @@
+/* Choosing the next token from its scores, which are padded as a LanguageModel's are. */
+#pragma once
+
+#include "tasks/language/model.h"
+
+/* Set the first two, and zero the rest. */
+typedef struct Sampler {
+    rush_sampling settings;
+    uint64_t state;
+    Text candidates, seen;
+} Sampler;
+
+Status sampling_check(const rush_sampling *settings);
+/* The first of the likeliest. Fails if the scores hold a NaN, or none is finite. */
+Status likeliest_token(const float *scores, size_t count, int32_t *token);
+/* After this text. The scores are spoiled. */
+Status sample_token(Sampler *sampler, float *scores, size_t count, TokenList text, int32_t *token);
+void sampler_release(Sampler *sampler);

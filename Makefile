@@ -9,7 +9,7 @@ BUILD_PACKAGES := gcc libc6-dev cmake ninja-build pkg-config \
 QNN_PACKAGES := libonnx-dev libprotobuf-c-dev protobuf-c-compiler
 TEST_PACKAGES := $(QNN_PACKAGES) gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm \
 	libcmocka-dev python3-dev python3-venv chromium chromium-driver clang g++ iproute2 \
-	default-jdk-headless
+	default-jdk-headless espeak-ng sox
 ARM_PACKAGES := gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 EMULATION_PACKAGES := $(ARM_PACKAGES) libsimde-dev qemu-user
 LINT_PACKAGES := clang-format clang-tidy
@@ -21,9 +21,10 @@ ARM := $(abspath $(BUILD))/aarch64
 ARM_FLAGS := -G Ninja --toolchain $(CURDIR)/cmake/aarch64.cmake -DRUSH_CUDA=OFF \
 	$(filter -DRUSH_WERROR=%,$(CMAKE_FLAGS))
 COVERED := $(abspath $(BUILD))-coverage
+TASK_PACKAGES := $(abspath $(BUILD))/tasks/packages
 FUZZED := $(abspath $(BUILD))-fuzz
 WIDE_PACKAGES ?= $(abspath $(BUILD))/wide-packages
-FUZZ_TARGETS ?= npy pt2 rush
+FUZZ_TARGETS ?= npy pt2 rush tokenizer
 FUZZ_SECONDS ?= 1800
 SANITIZED := $(abspath $(BUILD))-sanitize
 SANITIZED_TESTS := tests/models/test_random_graphs.py tests/python/test_python.py \
@@ -33,7 +34,7 @@ unexport PYTHONDONTWRITEBYTECODE
 C_FILES = $(shell git ls-files '*.c' '*.h' 'src/*.cuh' '*.java')
 
 .PHONY: all dev venv install dist check-packages demo arm emulators test test-isas random-graphs \
-	sanitize fuzz races coverage lint format conformance sweep snapshot scale bench bench-ops \
+	sanitize fuzz races coverage lint format conformance sweep sweep-generating snapshot scale bench bench-ops bench-tasks \
 	bench-wide bench-generation zoo nvrtc gpu-kit gpu-check clean
 
 all:
@@ -164,6 +165,9 @@ conformance: dev
 sweep: dev
 	PYTHONPATH=$(PYTHONPATH):tests:tests/harness $(PYTHON) -m sweep $(ARGS)
 
+sweep-generating: dev
+	PYTHONPATH=$(PYTHONPATH):tests:tests/harness $(PYTHON) -m sweep.generating $(ARGS)
+
 snapshot: dev
 	PYTHONPATH=$(PYTHONPATH):tests:tests/harness $(PYTHON) -m compat.record
 
@@ -181,6 +185,12 @@ bench-wide: dev
 	$(PYTHON) -m uv pip install --quiet --no-deps --compile-bytecode --target $(WIDE_PACKAGES) \
 		--requirement bench/wide/requirements.txt
 	PYTHONPATH=$(PYTHONPATH):$(WIDE_PACKAGES) $(PYTHON) -m bench.wide $(ARGS)
+
+bench-tasks: dev
+	@scripts/install-packages fortunes-min
+	$(PYTHON) -m uv pip install --quiet --no-deps --target $(TASK_PACKAGES) \
+		--requirement bench/tasks/requirements.txt
+	PYTHONPATH=$(PYTHONPATH):$(TASK_PACKAGES) $(PYTHON) -m bench.tasks $(ARGS)
 
 bench-generation: dev
 	@scripts/install-packages fortunes-min

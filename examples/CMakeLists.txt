@@ -1,9 +1,9 @@
-# Each file in c/ is a program that needs librushlight alone.
+# Each file in c/ is a program that needs the libraries alone.
 file(GLOB programs CONFIGURE_DEPENDS c/*.c)
 foreach(source ${programs})
   cmake_path(GET source STEM name)
   add_executable(${name} ${source})
-  target_link_libraries(${name} PRIVATE rushlight)
+  target_link_libraries(${name} PRIVATE rushlight $<$<STREQUAL:${name},chat>:rushlight-tasks>)
 endforeach()
 
 # Each file in plugins/ is a plug-in, which needs the public headers alone.

@@ -1,7 +1,7 @@
 /* Compiles and runs archives. Most mutations change one entry's JSON, and zip it all up again. */
 #include "arrays/zip.h"
-#include "fuzz.h"
 #include "import/archive/schema.h"
+#include "places.h"
 
 #include <string.h>
 
@@ -22,39 +22,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     return 0;
 }
 
-typedef struct Place {
-    json_t *parent, *item;
-    const char *key; /* that of the nearest object's member */
-    size_t index;
-} Place;
-
-typedef struct Mutation {
-    Arena arena;
-    unsigned seed;
-    Place *places;
-    size_t count;
-} Mutation;
-
-static void list_places(Mutation *m, json_t *parent, const char *outer_key) {
-    const char *key;
-    json_t *item;
-    json_object_foreach(parent, key, item) {
-        if (strcmp(key, "metadata") != 0 &&
-            ARENA_PUSH(&m->arena, m->places, m->count, (Place){parent, item, key, 0}))
-            list_places(m, item, key);
-    }
-    for (size_t i = 0; (item = json_array_get(parent, i)); i++)
-        if (ARENA_PUSH(&m->arena, m->places, m->count, (Place){parent, item, outer_key, i}))
-            list_places(m, item, outer_key);
-}
-
-static const Place *any_place(Mutation *m, const char *key) {
-    const Place *place = NULL;
-    for (int tries = 0; tries < 200 && (!place || (key && strcmp(place->key, key) != 0)); tries++)
-        place = &m->places[below(&m->seed, m->count)];
-    return place;
-}
-
 static json_t *any_operator(Mutation *m) {
     static json_t *operators;
     char *report;
@@ -66,33 +33,6 @@ static json_t *any_operator(Mutation *m) {
     return json_sprintf("torch.ops.%s", json_string_value(json_object_get(row, "op")));
 }
 
-/* Expressions, guards and the trees of inputs are languages within strings. */
-static json_t *garbled(Mutation *m, const json_t *string) {
-    size_t length = json_string_length(string), capacity = length + 16;
-    char *chars = arena_data(&m->arena, capacity);
-    if (!chars || !length)
-        return NULL;
-    memcpy(chars, json_string_value(string), length);
-    return json_stringn(chars, LLVMFuzzerMutate((uint8_t *)chars, length, capacity));
-}
-
-/* NULL removes it. */
-static json_t *variation(Mutation *m, const Place *place) {
-    if (below(&m->seed, 8) == 0)
-        return below(&m->seed, 2) ? NULL : json_deep_copy(any_place(m, NULL)->item);
-    if (strcmp(place->key, "target") == 0)
-        return any_operator(m);
-    if (json_is_integer(place->item))
-        return json_integer(vary(&m->seed, json_integer_value(place->item)));
-    if (json_is_real(place->item))
-        return json_real(vary_real(&m->seed)); /* NULL unless it is finite */
-    if (json_is_string(place->item) && below(&m->seed, 4) == 0)
-        return garbled(m, place->item);
-    if (json_is_boolean(place->item))
-        return json_boolean(!json_is_true(place->item));
-    return json_deep_copy(any_place(m, place->key)->item);
-}
-
 static void replace_one(Mutation *m) {
     static const char *const keys[] = {NULL,       NULL,     "as_int",   "as_ints",    "as_ints",
                                        "as_float", "target", "arg",      "name",       "nodes",
@@ -100,15 +40,8 @@ static void replace_one(Mutation *m) {
     const Place *place = any_place(m, keys[below(&m->seed, COUNT_OF(keys))]);
     if (json_is_array(place->item) && json_array_size(place->item) && below(&m->seed, 4))
         place++; /* its first item is the more telling */
-    json_t *item = variation(m, place);
-    if (json_is_object(place->parent))
-        item ? json_object_set_new(place->parent, place->key, item)
-             : json_object_del(place->parent, place->key);
-    else if (item && below(&m->seed, 4) == 0)
-        json_array_insert_new(place->parent, place->index, item);
-    else
-        item ? json_array_set_new(place->parent, place->index, item)
-             : json_array_remove(place->parent, place->index);
+    bool is_operator = strcmp(place->key, "target") == 0 && below(&m->seed, 8);
+    replace_at(m, place, is_operator ? any_operator(m) : variation(m, place));
 }
 
 /* A size or a dtype changes wherever it stands, so that the graph still agrees with itself. */
@@ -162,11 +95,7 @@ static Bytes mutate_json(Mutation *m, Bytes text) {
         change_length(m, lists[below(&m->seed, COUNT_OF(lists))]);
     else if (m->count)
         replace_one(m);
-    char *dump = json_dumps(root, JSON_COMPACT);
-    const char *copy = dump ? arena_format(&m->arena, "%s", dump) : NULL;
-    free(dump);
-    json_decref(root);
-    return copy ? (Bytes){(const uint8_t *)copy, strlen(copy)} : text;
+    return rewritten(m, root, text);
 }
 
 static void put(Text *text, size_t number, size_t bytes) {

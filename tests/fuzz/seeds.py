@@ -137,6 +137,8 @@ def write(corpus):
 
     for contents in arrays():
         keep("npy", contents)
+    for path in ROOT.glob("tests/fuzz/models/*.json"):
+        keep("tokenizer", path.read_bytes())
     seen, compiled = set(), corpus / "compiled.rush"
     for archive, options in models():
         for part in parts(archive, seen):

@@ -22,8 +22,10 @@ from sweep.children import in_child, one_line
 
 OUTCOMES = "right", "no cache", "refused", "wrong", "not built"
 PROMPT, STEPS, WINDOW, CONTEXT = 11, 12, 8, 64
+SECONDS = 400  # a recurrence is traced a step at a time
 CLASSES = {
     **modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    **modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
     **modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
 }
 
@@ -32,6 +34,7 @@ def as_decoder(config):
     """With windows so short that a text slides out of them."""
     for part in shrink.parts_of(config):
         shrink.cap(part, "^(sliding_window|attention_chunk_size)$", WINDOW)
+        shrink.cap(part, "^(n_group|topk_group)$", 1)
         if hasattr(part, "is_decoder") and not config.is_encoder_decoder:
             part.is_decoder = True
 
@@ -94,7 +97,7 @@ def judge(kind, answer):
 
 def try_case(kind):
     answer = multiprocessing.SimpleQueue()
-    status = in_child(judge, kind, answer)
+    status = in_child(judge, kind, answer, seconds=SECONDS)
     while not answer.empty():
         last = answer.get()
     crashed = status not in (0, -9, -24) and last[0] != "not built"

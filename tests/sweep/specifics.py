@@ -20,6 +20,8 @@ def hybrid():
 
 
 SETTINGS = {
+    "bamba": {"num_hidden_layers": 2, "attn_layer_indices": [1]},
+    "granitemoehybrid": {"num_hidden_layers": 2, "layer_types": ["mamba", "attention"]},
     "blip-2": IMAGE_TOKEN,
     "instructblip": IMAGE_TOKEN,
     "instructblipvideo": {"video_token_index": 999},

@@ -49,9 +49,8 @@ class Memory(torch.nn.Module):
     def rewinds(self) -> bool:
         return all(name.startswith(("keys_", "values_")) for name, _ in self.named_buffers())
 
-    def clear(self) -> None:
-        for buffer in self.buffers():
-            buffer.zero_()
+    def has(self, kind: str) -> bool:
+        return any(name.startswith(kind) for name, _ in self.named_buffers())
 
     def open(self, position: torch.Tensor) -> Any:
         cache = copy.copy(self.pattern[0])

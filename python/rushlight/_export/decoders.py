@@ -75,7 +75,8 @@ class Answerer(torch.nn.Module):
     def read(self, source: Tensor) -> tuple[Any, list[tuple[Tensor, Tensor]]]:
         """Only the decoder knows how to make its keys and values. The rest of its work is unused,
         and is not compiled."""
-        encoded = self.model.get_encoder()(source)
+        mask = {} if source.is_floating_point() else {"attention_mask": torch.ones_like(source)}
+        encoded = self.model.get_encoder()(source, **mask)
         cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
         token = torch.ones(1, 1, dtype=torch.int64)
         self.model(encoder_outputs=encoded, decoder_input_ids=token, cache=cache, use_cache=True)

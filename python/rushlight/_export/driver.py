@@ -48,10 +48,10 @@ def surroundings(progress: bool) -> Iterator[None]:
             logger = logging.getLogger(name)
             stack.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.INFO if name == "rushlight" else logging.CRITICAL)
-        if progress:
+        if progress and not logger.hasHandlers():
             logger.addHandler(handler := logging.StreamHandler())
             stack.callback(logger.removeHandler, handler)
-        elif transformers.logging.is_progress_bar_enabled():
+        if not progress and transformers.logging.is_progress_bar_enabled():
             transformers.logging.disable_progress_bar()
             stack.callback(transformers.logging.enable_progress_bar)
         stack.enter_context(warnings.catch_warnings())
@@ -105,7 +105,7 @@ def _texts_in(path: Any) -> list[str]:
 def _calibration(plan: Plan, program: Program, options: dict[str, Any]) -> Any:
     given = options.get("calibration")
     own = media_in(given) if "sound" in plan.description else _texts_in(given)
-    wanted = own or (given is None and options.get("quantize") in ("int4", "int6"))
+    wanted = own or (given is None and options.get("quantize") not in (None, "dynamic"))
     if not (plan.samples and wanted):
         return given
     tell("preparing samples")

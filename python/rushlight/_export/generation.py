@@ -1,5 +1,6 @@
 """The recipes for generating, with a decoder alone and with an encoder before it."""
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Iterator
@@ -130,6 +131,11 @@ def _ways_to_continue(model: Any, context: int, cases: list[Any]) -> Iterator[Wa
         ", for one token at a time": lambda module: {"forward": _fixed(module, 1)},
     }
 
+    # A recurrence is a loop in Python, so its length cannot vary. Finding that out takes minutes.
+    with contextlib.suppress(Exception):
+        if Continuer(model, 2, False).memory.has("recurrent_states"):
+            del forms[""]
+
     def traced(form: str, masks: bool, description: dict[str, Any]) -> dict[str, Any]:
         module = Continuer(model, context, masks)
         description["state"] = "cache" if module.memory.rewinds() else "recurrent"
@@ -150,6 +156,23 @@ def _ways_to_continue(model: Any, context: int, cases: list[Any]) -> Iterator[Wa
     )
 
 
+def _window_limit(model: Any) -> int | None:
+    """A few models slide their cache and not their mask. Past the window, their own two ways to run
+    disagree. A very short window shows that."""
+    config = model.config.get_text_config(decoder=True)
+    if not (window := vars(config).get("sliding_window")):
+        return None
+    config.sliding_window = 4
+    try:
+        text, scores = _eager_steps(model, _some_tokens(model, 8), 2)
+        require_close(model(input_ids=text[:, :-1], use_cache=False).logits[0, -1], scores[-1], "")
+    except Error:
+        return window
+    finally:
+        config.sliding_window = window
+    return None
+
+
 def _text_parts(source: Source) -> tuple[dict[str, Any], dict[str, bytes]]:
     if not source.name and source.given_tokenizer is None:
         warnings.warn("no tokenizer was given, so the program takes only tokens", stacklevel=1)
@@ -163,7 +186,7 @@ def _text_parts(source: Source) -> tuple[dict[str, Any], dict[str, bytes]]:
 
 def plan_continuing(source: Source, asked: int | None) -> Plan:
     model = source.model
-    context = context_of(source, asked, 4096)
+    context = context_of(source, asked, 4096, _window_limit(model))
     chat, files = _text_parts(source)
     steps = min(CHECKED_STEPS, context // 2)
     lengths = min(CHECKED_PROMPT, context - steps), 1

@@ -18,9 +18,10 @@ def _pin_rotations(source: Source) -> list[int]:
     return limits
 
 
-def context_of(source: Source, asked: int | None, usual: int) -> int:
+def context_of(source: Source, asked: int | None, usual: int, known: int | None = None) -> int:
     config = source.model.config.get_text_config(decoder=True)
     limits = [getattr(config, field, None) or 0 for field in FIELDS] + _pin_rotations(source)
+    limits.append(known or 0)
     for module in source.model.modules():
         # A table of positions may keep its first rows for padding.
         table = getattr(module, "position_embeddings", None)

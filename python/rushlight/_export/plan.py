@@ -1,7 +1,9 @@
 """What recipes are made of."""
 
+import inspect
 import json
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +12,7 @@ import torch
 from torch.export import Dim, ExportedProgram
 
 from .._errors import Error
-from .._open import compile
+from .._open import compile as compile_model
 from .._program import Program
 
 tell = logging.getLogger("rushlight").info
@@ -43,6 +45,21 @@ def reason_of(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.300}"
 
 
+def _require_all_sizes(exported: ExportedProgram, inputs: dict[str, Any], axes: Any) -> None:
+    """Tracing may have taken a branch that serves only some sizes. Its guards, which PyTorch wrote
+    in Python, say which. The inputs that vary are those of the first one's shape."""
+    guards = [(text, compile(text, "guard", "eval")) for text in exported._guards_code]
+    first = next(iter(inputs.values()))
+    for axis, (low, high) in axes.items():
+        # The last size may be left out of the range itself, where callers can see that.
+        for size in range(max(low, 2), high, 1 + high // 4096) if guards else ():
+            sized = torch.empty(*first.shape[:axis], size, *first.shape[axis + 1 :], device="meta")
+            given = {name: sized if x.shape == first.shape else x for name, x in inputs.items()}
+            for text, code in guards:
+                if not eval(code, {"L": given, "math": math, "torch": torch}):
+                    raise Error(f"it would not take a size of {size}, since it needs {text}")
+
+
 def trace(module: torch.nn.Module, *inputs: Any, varying: Any = None) -> ExportedProgram:
     """`varying` is None, or has for each input None or {axis: (least, most)}.
 
@@ -52,7 +69,11 @@ def trace(module: torch.nn.Module, *inputs: Any, varying: Any = None) -> Exporte
         axes and {axis: Dim.DYNAMIC(min=low, max=high) for axis, (low, high) in axes.items()}
         for axes in varying
     )
-    return torch.export.export(module.eval(), inputs, dynamic_shapes=shapes)
+    exported = torch.export.export(module.eval(), inputs, dynamic_shapes=shapes)
+    if varying:
+        names = inspect.signature(module.forward).parameters
+        _require_all_sizes(exported, dict(zip(names, inputs, strict=True)), varying[0])
+    return exported
 
 
 def require_close(got: Any, expected: torch.Tensor, what: str) -> None:
@@ -78,4 +99,4 @@ class _Nothing(torch.nn.Module):
 
 def carrier(*inputs: torch.Tensor) -> Program:
     """Has a model's inputs and none of its work, to try attachments on."""
-    return compile(trace(_Nothing(), *inputs), threads=1)
+    return compile_model(trace(_Nothing(), *inputs), threads=1)

@@ -27,6 +27,7 @@ HEADS = {
     "text-embedding": {"TextEncoding": "TEXT_ENCODING"},
     "image-embedding": {},
 }
+ANSWERING = "SEQ_TO_SEQ_CAUSAL_LM", "SPEECH_SEQ_2_SEQ"
 
 
 @dataclass
@@ -90,6 +91,9 @@ def _find_task(source: Source, config: Any, architecture: str) -> str:
     ]
     if config.is_encoder_decoder and "text-generation" in found:
         found[found.index("text-generation")] = "text-to-text"
+    # Some decoders that also take sound are listed with those that have an encoder.
+    if not config.is_encoder_decoder and any(_lists(t, architecture) for t in ANSWERING):
+        return "text-generation"
     if "text-classification" not in found and source.read("modules.json"):
         return "text-embedding"
     if found:
@@ -104,7 +108,8 @@ def _find_task(source: Source, config: Any, architecture: str) -> str:
 
 
 def _loader(task: str, config: Any) -> Any:
-    for head, table in HEADS[task].items():
+    others = HEADS["text-to-text"] if task == "text-generation" else {}
+    for head, table in (HEADS[task] | others).items():
         name = f"AutoModelFor{head}"
         if config.model_type in _table(table) or name in getattr(config, "auto_map", {}):
             return getattr(transformers, name)

@@ -41,31 +41,27 @@ Status likeliest_token(const float *scores, size_t count, int32_t *token) {
     return NULL;
 }
 
-/* 2^x, for x of at most 0, to a part in 100,000; and 0 below 2^-125. */
+/* 2^x, for x from LEAST_POWER to 0, to a part in 10,000. It is 0 at the first. */
+#define LEAST_POWER (-127.0F)
 static inline float power_of_two(float x) {
-    int32_t bits, keeps = -(x > -125);
-    memcpy(&bits, &x, sizeof bits);
-    bits &= keeps;
-    memcpy(&x, &bits, sizeof x);
-    int32_t whole = (int32_t)(x - 0.5F);
-    float rest = (x - (float)whole) * 0.69314718F, power;
-    bits = (whole + 127) << 23 & keeps;
+    float rounded = x + 0x1.8p23F, rest = x - (rounded - 0x1.8p23F), power;
+    uint32_t bits;
+    memcpy(&bits, &rounded, sizeof bits);
+    bits = (bits + 127) << 23;
     memcpy(&power, &bits, sizeof power);
-    return power *
-           (1 + rest * (1 + rest * (1 / 2.0F +
-                                    rest * (1 / 6.0F + rest * (1 / 24.0F + rest * (1 / 120.0F))))));
+    return power * (0.99992807F + rest * (0.69326099F + rest * (0.24261112F + rest * 0.05517167F)));
 }
 
-/* Makes weights of the scores, and gives their sum. */
-static double weigh(float *scores, size_t count, float highest, float slope) {
-    float sums[SCORE_LANES] = {0};
-    for (size_t i = 0; i < count; i += SCORE_LANES)
+/* Makes weights of the scores. In one loop, a compiler would branch on the floor. */
+static void weigh(float *scores, size_t count, float highest, float slope) {
+    for (float *x = scores; x < scores + count; x += SCORE_LANES) {
+        for (size_t k = 0; k < SCORE_LANES; k++) {
+            float power = (x[k] - highest) * slope;
+            x[k] = power > LEAST_POWER ? power : LEAST_POWER;
+        }
         for (size_t k = 0; k < SCORE_LANES; k++)
-            sums[k] += scores[i + k] = power_of_two((scores[i + k] - highest) * slope);
-    double total = 0;
-    for (size_t k = 0; k < SCORE_LANES; k++)
-        total += sums[k];
-    return total;
+            x[k] = power_of_two(x[k]);
+    }
 }
 
 typedef struct Candidate {
@@ -79,33 +75,24 @@ static void exchange(Candidate *a, Candidate *b) {
     *b = kept;
 }
 
-/* Moves the heaviest to the front, as few as have `needed` between them: of their weight, or else
- * of their number. Gives how many, of which the last is the lightest. */
-static size_t keep_heaviest(Candidate *c, size_t count, double needed, bool by_weight) {
-    size_t low = 0, high = count;
-    while (low < high) {
+/* Moves the `kept` heaviest to the front, and the lightest of those to their end. */
+static size_t keep_heaviest(Candidate *c, size_t count, size_t kept) {
+    for (size_t low = 0, high = count; kept <= count;) {
         float pivot = c[low + (high - low) / 2].weight;
         size_t heavier = low, lighter = high;
-        double sum = 0;
-        for (size_t i = low; i < lighter;) {
-            if (c[i].weight > pivot) {
-                sum += by_weight ? c[i].weight : 1;
+        for (size_t i = low; i < lighter;)
+            if (c[i].weight > pivot)
                 exchange(&c[i++], &c[heavier++]);
-            } else if (c[i].weight < pivot) {
+            else if (c[i].weight < pivot)
                 exchange(&c[i], &c[--lighter]);
-            } else {
+            else
                 i++;
-            }
-        }
-        if (sum >= needed) {
-            high = heavier;
-            continue;
-        }
-        for (needed -= sum, low = heavier; low < lighter;)
-            if (low++, (needed -= by_weight ? pivot : 1) <= 0)
-                return low;
+        if (heavier < kept && kept <= lighter)
+            return kept;
+        low = kept > lighter ? lighter : low;
+        high = kept <= heavier ? heavier : high;
     }
-    return low;
+    return count;
 }
 
 static size_t gather_top(Candidate *c, const float *scores, size_t count, size_t k) {
@@ -116,11 +103,11 @@ static size_t gather_top(Candidate *c, const float *scores, size_t count, size_t
             continue;
         c[found++] = (Candidate){scores[i], (int32_t)i};
         if (found == 2 * k + 64) {
-            found = keep_heaviest(c, found, (double)k, false);
+            found = keep_heaviest(c, found, k);
             floor = c[found - 1].weight;
         }
     }
-    return keep_heaviest(c, found, (double)k, false);
+    return keep_heaviest(c, found, k);
 }
 
 /* SplitMix64, as a share from 0 up to 1. */
@@ -131,51 +118,74 @@ static double next_share(uint64_t *state) {
     return (double)((z ^ z >> 31) >> 11) * 0x1p-53;
 }
 
-static double total_weight(const Candidate *c, size_t count) {
-    double total = 0;
-    for (size_t i = 0; i < count; i++)
-        total += c[i].weight;
-    return total;
+typedef float Quad __attribute__((vector_size(16), aligned(4)));
+typedef int32_t QuadMask __attribute__((vector_size(16)));
+
+static inline Quad those_above(const float *weights, float floor) {
+    Quad four = *(const Quad *)weights;
+    return (Quad)((QuadMask)four & (four > floor));
 }
 
-static int32_t draw_from_all(const float *weights, size_t count, double left) {
-    int32_t token = 0;
-    for (size_t i = 0; i < count && left >= 0; i++) {
-        token = weights[i] > 0 ? (int32_t)i : token;
-        left -= weights[i];
+/* Two sums, kept in registers, so that neither waits for the other. */
+static double mass_above(const float *weights, size_t count, float floor) {
+    Quad even = {0}, odd = {0};
+    for (const float *x = weights; x < weights + count; x += SCORE_LANES) {
+        even += those_above(x, floor) + those_above(x + 4, floor);
+        odd += those_above(x + 8, floor) + those_above(x + 12, floor);
     }
-    return token;
+    even += odd;
+    return (double)even[0] + even[1] + even[2] + even[3];
+}
+
+/* The one at which those above `floor` add up to `left`, or the last of them. */
+static size_t find_above(const float *weights, size_t count, float floor, double left) {
+    enum { STRETCH = 16 * SCORE_LANES };
+    size_t start = 0, found = 0;
+    double passed = 0;
+    for (size_t at = 0; at < count && left >= 0; at += STRETCH) {
+        double mass = mass_above(weights + at, count - at < STRETCH ? count - at : STRETCH, floor);
+        start = mass > 0 ? at : start;
+        passed = mass > 0 ? mass : passed;
+        left -= mass;
+    }
+    left += passed;
+    for (size_t i = start; i < count && i < start + STRETCH && left >= 0; i++)
+        if (weights[i] > floor)
+            left -= weights[found = i];
+    return found;
+}
+
+/* With no sorting: one that proves to lie outside top_p rules out all that are no heavier, and the
+ * next is drawn from the rest. */
+static size_t draw_place(Sampler *s, const float *weights, size_t count) {
+    double p = s->settings.top_p > 0 ? s->settings.top_p : 1;
+    double total = mass_above(weights, count, 0), mass = total;
+    for (float floor = 0;;) {
+        size_t place = find_above(weights, count, floor, next_share(&s->state) * mass);
+        floor = weights[place];
+        if (p == 1 || (mass = mass_above(weights, count, floor)) < p * total)
+            return place;
+    }
 }
 
 static Status draw(Sampler *s, float *scores, size_t count, int32_t *token) {
-    size_t k = s->settings.top_k < count ? s->settings.top_k : 0, found = 0;
-    double p = s->settings.top_p > 0 ? s->settings.top_p : 1, total;
+    size_t k = s->settings.top_k < count ? s->settings.top_k : 0, found = count;
     float highest, slope = (float)fmin(1 / (s->settings.temperature * log(2)), FLT_MAX);
     TRY(highest_score(scores, count, &highest));
-    if (!s->candidates.length && !text_add_bytes(&s->candidates, NULL, count * sizeof(Candidate)))
+    if (k && !s->candidates.length &&
+        !text_add_bytes(&s->candidates, NULL, count * sizeof(Candidate)))
         return out_of_memory();
     Candidate *c = (Candidate *)s->candidates.chars;
     if (k) {
         found = gather_top(c, scores, count, k);
-        for (size_t i = 0; i < found; i++)
-            c[i].weight = power_of_two((c[i].weight - highest) * slope);
-        total = total_weight(c, found);
-    } else {
-        total = weigh(scores, count, highest, slope);
-        /* All that are lighter than this come to less than what top_p leaves out. */
-        float least = (float)((1 - p) * total / (double)count);
-        for (size_t i = 0; p < 1 && i < count; i++)
-            if (scores[i] >= least)
-                c[found++] = (Candidate){scores[i], (int32_t)i};
-        if (p == 1)
-            *token = draw_from_all(scores, count, next_share(&s->state) * total);
-        for (size_t i = count; i % SCORE_LANES; i++)
-            scores[i] = -INFINITY;
+        for (size_t i = 0; i < align_up(found, SCORE_LANES); i++)
+            scores[i] = i < found ? c[i].weight : -INFINITY;
     }
-    found = p < 1 ? keep_heaviest(c, found, p * total, true) : found;
-    double left = found ? next_share(&s->state) * total_weight(c, found) : -1;
-    for (size_t i = 0; i < found && left >= 0; left -= c[i++].weight)
-        *token = c[i].weight > 0 ? c[i].token : *token;
+    weigh(scores, found, highest, slope);
+    size_t place = draw_place(s, scores, found);
+    *token = k ? c[place].token : (int32_t)place;
+    for (size_t i = count; i % SCORE_LANES; i++)
+        scores[i] = -INFINITY;
     return NULL;
 }
 

@@ -1,9 +1,7 @@
-/* --attach, for a model that is being compiled and for one that has been. */
+/* The files that --attach names. */
 #pragma once
 
-#include "job.h"
+#include "options.h"
 
 /* The list ends with NULL. */
-Status read_attachments(Job *job, const rush_attachment *const **attachments);
-/* Replaces `program`. */
-Status attach_to_compiled(Job *job);
+Status read_attachments(List options, Arena *arena, const rush_attachment *const **attachments);

@@ -2,7 +2,6 @@
 
 #include "base/os/path.h"
 #include "protect.h"
-#include "scores.h"
 #include "tensors.h"
 
 #include <stdio.h>
@@ -144,6 +143,26 @@ Status command_explain(Job *job) {
                                 job->options.float_model ? "--float" : job->options.operands[1]));
     TRY(open_model(job));
     return rush_explain(job->program, job->options.method, format_of(job), &job->report);
+}
+
+Status command_attachments(Job *job) {
+    const char *name = job->options.operands[1], *output = job->options.output;
+    if (output && !name)
+        return misuse(job, fail(RUSH_INVALID_ARGUMENT, "-o needs the NAME of an attachment"));
+    TRY(protect_operands(job));
+    TRY(open_model(job));
+    const rush_attachment *attachment;
+    for (size_t i = 0; (attachment = rush_program_attachment(job->program, i)); i++) {
+        if (!name)
+            printf("%12zu  %s\n", attachment->byte_count, attachment->name);
+        if (!name || strcmp(name, attachment->name) != 0)
+            continue;
+        uint8_t *data = arena_data(&job->arena, attachment->byte_count + 1);
+        TRY(data ? rush_program_read_attachment(job->program, i, data) : out_of_memory());
+        return file_replace(output ? output : PATH_STANDARD_OUTPUT,
+                            (Bytes){data, attachment->byte_count});
+    }
+    return name ? fail(RUSH_INVALID_ARGUMENT, "the model has no attachment `%s`", name) : NULL;
 }
 
 Status command_ops(Job *job) {

@@ -14,3 +14,6 @@ Status command_explain(Job *job);
 Status command_compare(Job *job);
 Status command_bench(Job *job);
 Status command_ops(Job *job);
+
+/* For `run`, after open_task: a classifier's likeliest labels for each picture or text. */
+Status print_labels(Job *job);

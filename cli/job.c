@@ -45,7 +45,8 @@ static void print_warning(void *user, const char *message) {
     fprintf(stderr, "warning: %s\n", message);
 }
 
-bool print_progress(void *user, const char *message, size_t done, size_t total) {
+/* A terminal sees the count rise in place; a log gets one line for each stage. */
+static bool print_progress(void *user, const char *message, size_t done, size_t total) {
     (void)user;
     bool terminal = standard_error_is_terminal();
     if (!total)
@@ -98,7 +99,10 @@ static Status prepare_calibration(Job *job, rush_compile_options *settings) {
     kept.keep_piped = true;
     rush_program *program;
     TRY(compile_file(&kept, &plain, &program));
-    Status status = save_as_samples(job, program, media);
+    Status status = folder_create_temporary(&job->arena, &job->prepared_samples);
+    print_progress(NULL, "preparing samples", 0, 0);
+    if (!status)
+        status = save_as_samples(program, job->options.pixels, media, job->prepared_samples);
     rush_program_close(program);
     settings->calibration = job->prepared_samples;
     return status;
@@ -126,9 +130,19 @@ static Status compile_model(Job *job) {
         .kv_cache = options->kv_cache,
     };
     TRY(misuse(job, quantize_check(&settings)));
-    TRY(read_attachments(job, &settings.attachments));
+    TRY(read_attachments(job->options.attachments, &job->arena, &settings.attachments));
     TRY(prepare_calibration(job, &settings));
     return compile_file(&job->model, &settings, &job->program);
+}
+
+static Status attach_to_compiled(Job *job) {
+    const rush_attachment *const *attachments;
+    rush_program *result;
+    TRY(read_attachments(job->options.attachments, &job->arena, &attachments));
+    TRY(rush_program_attach(job->program, attachments, load_options(job), &result));
+    rush_program_close(job->program);
+    job->program = result;
+    return NULL;
 }
 
 Status open_model(Job *job) {

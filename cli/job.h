@@ -36,9 +36,6 @@ Status misuse(Job *job, Status status);
 
 const rush_load_options *load_options(Job *job);
 
-/* A terminal sees the count rise in place; a log gets one line for each stage. */
-bool print_progress(void *user, const char *message, size_t done, size_t total);
-
 /* Sets `model` from MODEL. */
 Status find_model(Job *job);
 /* find_model, unless that is done, and then `program` from either kind of file. */

@@ -58,7 +58,7 @@ static const char model_help[] = "MODEL is a .pt2 from torch.export.save, or a c
                                  "Any one file to read may be -, for standard input.\n";
 static const char input_help[] =
     "INPUT is x.npy (by position), name=x.npy, or a .npz (by name; arr_0, arr_1...\n"
-    "by position). It may also be a picture or a recording, or a classifier's text.\n";
+    "by position). It may also be a picture, a recording or a classifier's text.\n";
 
 static void print_overview(FILE *stream) {
     fputs("Rushlight compiles and runs PyTorch models, with no Python and no libtorch.\n\n"

@@ -41,40 +41,39 @@ Status list_media(const char *path, Arena *arena, Listing *media) {
     return NULL;
 }
 
-static Status save_sample(const Job *job, rush_task *task, const rush_tensor_info *input,
+static Status save_sample(const char *folder, rush_task *task, const rush_tensor_info *input,
                           const char *path, Arena *arena) {
     Array array = {.name = input->name};
-    const char *saved = arena_format(arena, "%s%s.npz", job->prepared_samples, strrchr(path, '/'));
+    const char *saved = arena_format(arena, "%s%s.npz", folder, strrchr(path, '/'));
     TRY(saved ? prepare_medium(task, path, input, arena, &array.tensor) : out_of_memory());
     return npz_write(saved, (Arrays){&array, 1});
 }
 
-static Status save_samples(Job *job, const rush_program *program, rush_task *task, Listing media) {
+static Status save_samples(const char *folder, const rush_program *program, rush_task *task,
+                           Listing media) {
     const rush_method_info *method;
     TRY(rush_program_find_method(program, rush_task_describe(task)->method, &method));
     if (method->input_count != 1)
         return fail(RUSH_INVALID_ARGUMENT,
                     "`%s` has %zu inputs, so it cannot be calibrated on pictures or sounds alone",
                     method->name, method->input_count);
-    TRY(folder_create_temporary(&job->arena, &job->prepared_samples));
     for (size_t i = 0; i < media.count; i++) {
         Arena arena = {0};
         const rush_method_info *size =
             method->size_count ? method->sizes[i % method->size_count] : method;
-        Status status = save_sample(job, task, size->inputs[0], media.names[i], &arena);
+        Status status = save_sample(folder, task, size->inputs[0], media.names[i], &arena);
         arena_release(&arena);
         TRY(status);
-        print_progress(NULL, "preparing samples", i + 1, media.count);
     }
     return NULL;
 }
 
-Status save_as_samples(Job *job, const rush_program *program, Listing media) {
+Status save_as_samples(const rush_program *program, const char *pixels, Listing media,
+                       const char *folder) {
     rush_task *task;
-    TRY(rush_task_create(
-        program, &(rush_task_options){sizeof(rush_task_options), .pixels = job->options.pixels},
-        &task));
-    Status status = save_samples(job, program, task, media);
+    TRY(rush_task_create(program, &(rush_task_options){sizeof(rush_task_options), .pixels = pixels},
+                         &task));
+    Status status = save_samples(folder, program, task, media);
     rush_task_destroy(task);
     return status;
 }

@@ -1,9 +1,8 @@
 /* Pictures and sounds, as a model's inputs. */
 #pragma once
 
-#include "job.h"
-
 #include "base/os/folder.h"
+#include "rushlight_tasks.h"
 
 Status prepare_medium(rush_task *task, const char *path, const rush_tensor_info *input,
                       Arena *arena, rush_tensor *tensor);
@@ -11,5 +10,6 @@ Status prepare_medium(rush_task *task, const char *path, const rush_tensor_info 
 /* The paths of a folder's pictures and sounds, by their names. There are none if it has a .npz
  * file, or if `path` is NULL or no folder. */
 Status list_media(const char *path, Arena *arena, Listing *media);
-/* Sets `prepared_samples` to a folder with a .npz for each. */
-Status save_as_samples(Job *job, const rush_program *program, Listing media);
+/* Writes a .npz for each to `folder`. `pixels` is as --pixels has it. */
+Status save_as_samples(const rush_program *program, const char *pixels, Listing media,
+                       const char *folder);

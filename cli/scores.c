@@ -1,5 +1,4 @@
-#include "scores.h"
-
+/* Vectors and labels. */
 #include "arrays/npy.h"
 #include "base/os/path.h"
 #include "commands.h"

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -164,6 +165,7 @@ def print_results(results: Mapping[str, Figures]) -> None:
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench.generation", description=__doc__)
     add = parser.add_argument
+    add("--kernels", type=Path, help="a libggml-cpu.so for this processor, for llama.cpp")
     add("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct", help="of Llama's architecture")
     add("--cache", type=Path, default=Path("build/generation"), help="keeps files and results")
     add("--threads", type=int, default=2)
@@ -180,7 +182,9 @@ def parse_options() -> argparse.Namespace:
 def main() -> None:
     options = parse_options()
     options.folder.mkdir(parents=True, exist_ok=True)
-    llama.install(options.cache / "llama")
+    llama.install(options.cache / "llama", options.kernels)
+    if not options.no_speed and not re.search("AVX|NEON", llama.version(options.cache / "llama")):
+        sys.exit("error: this llama.cpp has no vector kernels; give --kernels, or --no-speed")
     if not (options.folder / "conversations.pt2").exists():
         convert = [sys.executable, "-m", "bench.generation.convert", options.model, options.folder]
         subprocess.run(convert, check=True)

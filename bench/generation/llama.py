@@ -4,7 +4,6 @@ import ctypes
 import re
 import struct
 import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,32 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 VERSION = "9222"
-SOURCE = "llama_cpp_python-0.3.23"  # it holds llama.cpp's source, with the same ggml interface
 
 
-def build_kernels(prefix: Path) -> None:
-    """conda-forge compiles ggml's CPU kernels without AVX. These are for this processor."""
-    folder = prefix / "kernels"
-    download = [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", str(folder)]
-    subprocess.run(
-        [*download, "--no-binary=llama-cpp-python", SOURCE.replace("-", "==")], check=True
-    )
-    subprocess.run(["tar", "xf", f"{SOURCE}.tar.gz"], cwd=folder, check=True)
-    source = folder / SOURCE / "vendor/llama.cpp"
-    options = ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", "-DLLAMA_BUILD_COMMON=OFF"]
-    subprocess.run(["cmake", "-S", source, "-B", folder, *options], check=True)
-    subprocess.run(["cmake", "--build", str(folder), "-j4", "--target", "ggml-cpu"], check=True)
-    link = prefix / "lib/libggml-cpu.so.0"
-    link.unlink()
-    link.symlink_to(folder / "bin" / link.name)
-
-
-def install(prefix: Path) -> None:
+def install(prefix: Path, kernels: Path | None) -> None:
+    """conda-forge compiles ggml's CPU kernels without AVX, so others may take their place."""
     if not (prefix / "include/llama.h").exists():
         create = ["micromamba", "create", "-y", "-q", "-c", "conda-forge", "-p", str(prefix)]
         subprocess.run([*create, f"llama.cpp={VERSION}=cpu*"], check=True)
-    if not (prefix / "kernels/bin/libggml-cpu.so.0").exists():
-        build_kernels(prefix)
+    if kernels:
+        link = prefix / "lib/libggml-cpu.so.0"
+        link.unlink()
+        link.symlink_to(kernels.resolve(strict=True))
     source = Path(__file__).with_name("llama_shim.c")
     paths = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"]
     command = ["cc", "-shared", "-fPIC", "-O2", str(source), *paths, "-lllama", "-lggml"]

@@ -29,11 +29,13 @@ def race(jobs: Jobs, turns: int) -> dict[str, tuple[float, Any]]:
 def program_of(name: str, scheme: str | None, folder: Path, threads: int) -> rushlight.Program:
     path = folder / f"{name.rpartition('/')[2]}-{scheme or 'float'}.rush"
     if not path.exists():
-        rushlight.export(name, **({"quantize": scheme} if scheme else {})).save(path)
+        rushlight.export(name, quantize=scheme).save(path)
     return rushlight.load(path, threads=threads)
 
 
 def quotations() -> list[str]:
     """Those of Debian's `fortunes-min`, without their authors."""
     text = "%\n".join(Path("/usr/share/games/fortunes", name).read_text() for name in FILES)
-    return [" ".join(part.partition("\t--")[0].split()) for part in text.split("%\n") if part.strip()]
+    return [
+        " ".join(part.partition("\t--")[0].split()) for part in text.split("%\n") if part.strip()
+    ]

@@ -77,7 +77,9 @@ def faster_whisper(name: str, kind: str, folder: Path, threads: int, sound: Path
 
     path = folder / f"{name.rpartition('/')[2]}.ct2"
     if not path.exists():
-        converter = ctranslate2.converters.TransformersConverter(name, copy_files=["tokenizer.json"])
+        converter = ctranslate2.converters.TransformersConverter(
+            name, copy_files=["tokenizer.json"]
+        )
         converter.convert(str(path))
     model = WhisperModel(str(path), "cpu", compute_type=kind, cpu_threads=threads)
     settings = {"language": "en", "beam_size": 1, "temperature": 0}

@@ -104,7 +104,7 @@ def measure_tokenizing(turns: int) -> None:
         reader = without_work([0.0], {"tokenizer.json": library.to_str().encode()})
         print(name)
         for text in "".join(lines[::8]), "".join(lines * 2):
-            jobs = {
+            jobs: dict[str, Any] = {
                 "ours": functools.partial(reader.tokenize, text, control=True),
                 "theirs": lambda x=text, own=library: own.encode_batch_fast([x])[0].ids,
             }

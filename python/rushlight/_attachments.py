@@ -30,5 +30,7 @@ class Attachments(Mapping[str, bytes]):
 def pairs_of(attachments: Mapping[str, bytes | None]) -> tuple[tuple[str, bytes | None], ...]:
     for name, data in attachments.items():
         if not isinstance(name, str) or "\0" in name or not isinstance(data, bytes | None):
-            raise Error(f"an attachment is a name and bytes, not {name!r} and {type(data).__name__}")
+            raise Error(
+                f"an attachment is a name and bytes, not {name!r} and {type(data).__name__}"
+            )
     return tuple(attachments.items())

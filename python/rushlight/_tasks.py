@@ -180,7 +180,9 @@ class Tasks:
         if isinstance(prompt, str):
             text = None if turns else _utf8(prompt)
             turns += ["user", prompt] if turns else []
-        elif isinstance(prompt, Sequence) and prompt and all(isinstance(m, Mapping) for m in prompt):
+        elif (
+            isinstance(prompt, Sequence) and prompt and all(isinstance(m, Mapping) for m in prompt)
+        ):
             messages: Any = prompt
             turns += [message.get(key) for message in messages for key in ("role", "content")]
         else:

@@ -1,6 +1,7 @@
 # The decoders are loaded as they are needed, so any build may take the host's headers for them.
 foreach(header turbojpeg.h png.h pngconf.h pnglibconf.h sndfile.h soxr.h)
-  find_file(RUSH_HEADER_${header} ${header} REQUIRED PATHS /usr/include NO_CMAKE_FIND_ROOT_PATH)
+  find_file(RUSH_HEADER_${header} ${header} REQUIRED PATHS /usr/include /opt/homebrew/include
+    NO_CMAKE_FIND_ROOT_PATH)
   configure_file(${RUSH_HEADER_${header}} ${PROJECT_BINARY_DIR}/headers/${header} COPYONLY)
 endforeach()
 

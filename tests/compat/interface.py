@@ -49,7 +49,8 @@ def _fields(record, owner):
 
 
 def headers(folder=ROOT / "include"):
-    clang = "clang", "-x", "c", folder / "rushlight_backend.h"
+    tasks = "-include", folder / "rushlight_tasks.h"
+    clang = "clang", "-x", "c", *tasks, folder / "rushlight_backend.h"
     tree = json.loads(output_of(*clang, "-fsyntax-only", "-Xclang", "-ast-dump=json"))
     facts = set()
     for node in tree["inner"]:

@@ -20,7 +20,11 @@ def program():
 def test_they_are_kept_replaced_and_removed(program):
     assert pickle.loads(pickle.dumps(program)).attachments == FILES
     changed = program.attach({"LICENSE": b"other", "empty": None, "new": b"1"})
-    assert changed.attachments == {"table.bin": FILES["table.bin"], "LICENSE": b"other", "new": b"1"}
+    assert changed.attachments == {
+        "table.bin": FILES["table.bin"],
+        "LICENSE": b"other",
+        "new": b"1",
+    }
     assert program.attachments == FILES and "none" not in program.attachments
     assert_close(changed(X), MODEL(X))
     with pytest.raises(rushlight.Error, match="a name and bytes"):
@@ -50,4 +54,6 @@ def test_the_commands(tmp_path):
     assert (tmp_path / "copy").read_bytes() == (tmp_path / "m.pt2").read_bytes()
     assert "no attachment `a`" in run("attachments", "m.rush", "a", status=1).stderr
     assert "overwrite" in run("attachments", "m.rush", "b", "-o", "m.rush", status=2).stderr
-    assert "overwrite" in run("compile", "m.pt2", "-o", "notes", "--attach=a=notes", status=2).stderr
+    assert (
+        "overwrite" in run("compile", "m.pt2", "-o", "notes", "--attach=a=notes", status=2).stderr
+    )

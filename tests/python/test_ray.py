@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from tasks.tasking import TEMPLATE, eager_answer, exported, small_model, small_tokenizer
 
 from support import BUILD, ROOT, assert_close, cli
+from tasks.tasking import TEMPLATE, eager_answer, exported, small_model, small_tokenizer
 
 DIGITS = ROOT / "examples/digits"
 ISOLATED = "unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"

@@ -83,9 +83,7 @@ def test_each_size_is_calibrated():
     )
     for rows in 1, 4:
         assert_close(program(samples[:rows]), model(samples[:rows]), tolerance=0.03)
-    with pytest.raises(
-        rushlight.Error, match=r"call of `forward` has the shapes `input` \[4, 256"
-    ):
+    with pytest.raises(rushlight.Error, match=r"call of `forward` has the shapes `input` \[4, 256"):
         rushlight.compile(archive, calibration=[samples[:1]], **options)
 
 

@@ -124,7 +124,9 @@ def main():
         totals[outcome] += 1
         print(f"{outcome:<10} {kind}  {reason}", flush=True)
     print("\n" + ", ".join(f"{totals[outcome]} {outcome}" for outcome in OUTCOMES))
-    return int(totals["wrong"] > 0 or 9 * (totals["refused"] + totals["no cache"]) > totals["right"])
+    return int(
+        totals["wrong"] > 0 or 9 * (totals["refused"] + totals["no cache"]) > totals["right"]
+    )
 
 
 if __name__ == "__main__":

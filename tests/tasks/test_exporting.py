@@ -149,7 +149,10 @@ def test_files_that_are_not_lines(embedder, tmp_path, contents, message):
 
 def test_a_decoder_classifies_padded_texts(tmp_path):
     labels = {0: "no", 1: "maybe", 2: "yes"}
-    model, tokenizer = small_model("gpt2", "SequenceClassification", id2label=labels), small_tokenizer()
+    model, tokenizer = (
+        small_model("gpt2", "SequenceClassification", id2label=labels),
+        small_tokenizer(),
+    )
     program = exported(model, tokenizer=tokenizer)
     texts = ["the dog", "the fox", *SENTENCES]
     for text, found in zip(texts, program.classify(texts), strict=True):

@@ -97,7 +97,9 @@ def test_answers_in_progress_do_not_meet(small):
 def test_the_context_ends_an_answer_and_refuses_a_prompt(small):
     answer = small.program.generate([7] * 2046)
     assert (len(tokens_of(answer)), answer.ending) == (3, "context")
-    with pytest.raises(rushlight.Error, match="has 2049 tokens, and the model's context holds 2048"):
+    with pytest.raises(
+        rushlight.Error, match="has 2049 tokens, and the model's context holds 2048"
+    ):
         small.program.generate([7] * 2049)
 
 
@@ -162,7 +164,11 @@ def test_tokens_are_drawn_as_transformers_draws_them(options):
     ("kind", "settings", "state"),
     [
         ("mixtral", {"num_key_value_heads": 1, "num_local_experts": 4}, "cache"),
-        ("lfm2", {"num_key_value_heads": 1, "layer_types": ["conv", "full_attention"]}, "recurrent"),
+        (
+            "lfm2",
+            {"num_key_value_heads": 1, "layer_types": ["conv", "full_attention"]},
+            "recurrent",
+        ),
         ("openai-gpt", {}, "none"),
     ],
 )

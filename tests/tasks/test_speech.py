@@ -121,7 +121,9 @@ def test_a_long_recording_with_times(whisper, tmp_path):
     with torch.no_grad():
         made = model.generate(**inputs, language="en", return_timestamps=True, return_segments=True)
     program.save(tmp_path / "m.rush")
-    found = json.loads(cli("transcribe", tmp_path / "m.rush", path, "--language=en", "--json").stdout)
+    found = json.loads(
+        cli("transcribe", tmp_path / "m.rush", path, "--language=en", "--json").stdout
+    )
     for got, expected in zip(found["segments"], made["segments"][0], strict=True):
         assert got["text"] == processor.decode(expected["tokens"], skip_special_tokens=True).strip()
         assert all(got[key] == pytest.approx(float(expected[key])) for key in ("start", "end"))

@@ -27,7 +27,20 @@ PUBLIC = [
     "google-bert/bert-base-cased",
     "google-bert/bert-base-multilingual-cased",
 ]
-GAPS = [" "] * 12 + ["", "", "  ", "\n", "\r\n", "\t", ", ", ". ", "'s ", "\xa0", "\u3000", "\u200d"]
+GAPS = [" "] * 12 + [
+    "",
+    "",
+    "  ",
+    "\n",
+    "\r\n",
+    "\t",
+    ", ",
+    ". ",
+    "'s ",
+    "\xa0",
+    "\u3000",
+    "\u200d",
+]
 PLANES = (0, 0x80), (0x80, 0x800), (0x300, 0x370), (0x800, 0xD800), (0xE000, 0x20000), (0, 0x110000)
 
 
@@ -101,7 +114,10 @@ PARTS = {
         splitters.Metaspace(prepend_scheme="first", split=False),
         *(splitters.Split(Regex(r"[aeo]|\s"), b, i) for b in BEHAVIOURS for i in (False, True)),
         splitters.Sequence(
-            [splitters.Split(Regex(LLAMA_WORDS), "isolated"), splitters.ByteLevel(False, True, False)]
+            [
+                splitters.Split(Regex(LLAMA_WORDS), "isolated"),
+                splitters.ByteLevel(False, True, False),
+            ]
         ),
     ],
     "decoder": [

@@ -5,12 +5,11 @@ import inspect
 from typing import Any
 
 import torch
+from torch import Tensor
 from transformers import DynamicCache, EncoderDecoderCache, StaticLayer
 from transformers.cache_utils import Cache
 
 from .caches import Memory, static_cache
-
-Tensor = torch.Tensor
 
 
 def _call(model: Any, optional: dict[str, Any], **arguments: Any) -> Tensor:

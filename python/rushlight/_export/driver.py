@@ -121,10 +121,13 @@ def build(open_source: Callable[[], Source], context: int | None, given: dict[st
     except (Error, MemoryError):
         raise
     except Exception as error:
-        raise Error(f"the model does not run as {source.task} in PyTorch: {reason_of(error)}") from error
+        raise Error(
+            f"the model does not run as {source.task} in PyTorch: {reason_of(error)}"
+        ) from error
     plan.description = {"task": source.task} | plan.description
     plan.attachments |= given.get("attachments") or {}
-    options = {key: value for key, value in given.items() if key != "attachments"}
+    options = {key: value for key, value in given.items() if value is not None}
+    options.pop("attachments", None)
     plain = {key: options[key] for key in PLAIN if key in options}
     with tempfile.TemporaryDirectory(prefix="rushlight-") as folder:
         archive = Path(folder, "model.pt2")

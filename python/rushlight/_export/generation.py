@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch import Tensor
 from transformers import GenerationConfig
 
 from .._errors import Error
@@ -17,8 +18,6 @@ from .limits import context_of
 from .plan import Plan, Way, require_close, trace
 from .source import Source
 from .tokenizing import describe_chat, tokenizer_file
-
-Tensor = torch.Tensor
 
 LONGEST_CALL = 256  # as librushlight-tasks has it
 PROMPT_CALL = 32  # for a model whose calls cannot vary

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from torch import Tensor
 
 from .._errors import Error
 from .._program import Program
@@ -17,7 +18,6 @@ from .plan import Plan, Way, carrier, require_close, trace, with_description
 from .source import Source
 from .texts import describe_labels
 
-Tensor = torch.Tensor
 Prepare = Callable[[Any], Tensor]
 
 # Pillow and torchvision round a resized byte differently.
@@ -104,7 +104,9 @@ def _describe(prepare: Prepare, settings: dict[str, Any]) -> tuple[dict[str, Any
                     return about, expected[0]
             except Error:
                 continue  # it would crop more than there is
-    raise Error("the image processor does more than resize, crop and scale, so it cannot be attached")
+    raise Error(
+        "the image processor does more than resize, crop and scale, so it cannot be attached"
+    )
 
 
 def _timm_labels(model: Any) -> Any:
@@ -130,4 +132,6 @@ def plan(source: Source, asked: int | None) -> Plan:
     def check(program: Program) -> None:
         require_close(program(example), expected, "on a picture")
 
-    return Plan(about, {}, [Way("for one picture", lambda: {"forward": trace(module, example)}, check)])
+    return Plan(
+        about, {}, [Way("for one picture", lambda: {"forward": trace(module, example)}, check)]
+    )

@@ -1,4 +1,4 @@
-"""Text to calibrate on. With none of the user's, it is Python's own manual and a model's answers."""
+"""Text to calibrate on: the user's, or else Python's manual and the model's own answers."""
 
 import json
 from collections.abc import Iterator

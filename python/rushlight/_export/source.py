@@ -41,7 +41,9 @@ class Source:
 
     def load(self, loader: Any, what: str, **options: Any) -> Any:
         if not self.name:
-            raise Error(f"the model does not say where its {what} is\nhelp: give {what.split()[-1]}=")
+            raise Error(
+                f"the model does not say where its {what} is\nhelp: give {what.split()[-1]}="
+            )
         try:
             return loader.from_pretrained(self.name, trust_remote_code=self.trusted, **options)
         except MemoryError:
@@ -121,7 +123,9 @@ def _loader(task: str, config: Any) -> Any:
 def _load_model(source: Source, task: str | None) -> None:
     tell(f"loading {source.name}")
     if os.path.isfile(source.name):
-        raise Error(f"{source.name} is a file, not a name or a folder\nhelp: `compile` takes a .pt2")
+        raise Error(
+            f"{source.name} is a file, not a name or a folder\nhelp: `compile` takes a .pt2"
+        )
     if os.path.isdir(source.name) and not source.file("config.json"):
         raise Error(f"the folder {source.name} has no config.json")
     config = source.load(transformers.AutoConfig, "configuration")

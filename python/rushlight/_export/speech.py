@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from torch import Tensor
 
 from .._errors import Error
 from .._program import Program
@@ -18,8 +19,6 @@ from .limits import context_of
 from .plan import Plan, Way, carrier, require_close, trace, with_description
 from .source import Source
 from .tokenizing import tokenizer_file
-
-Tensor = torch.Tensor
 
 WINDOW_SECONDS, SHORTEST_SECONDS = 30, 0.1
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
+from torch import Tensor
 
 from .._errors import Error
 from .._program import Program
@@ -15,8 +16,6 @@ from .limits import context_of
 from .plan import Plan, Way, require_close, trace
 from .source import Source
 from .tokenizing import TEXTS, tokenizer_file
-
-Tensor = torch.Tensor
 
 MOST_ROWS = 1024
 
@@ -35,7 +34,9 @@ POOLINGS: dict[tuple[str, str], Callable[[Tensor, Tensor], Tensor]] = {
     ("max", "max_tokens"): lambda x, mask: x.masked_fill(mask == 0, -1e9).amax(1),
     ("mean", "mean_tokens"): _weighted_mean,
     ("mean_sqrt_len_tokens",) * 2: lambda x, mask: (x * mask).sum(1) / mask.sum(1).sqrt(),
-    ("weightedmean", "weightedmean_tokens"): lambda x, mask: _weighted_mean(x, mask.cumsum(1) * mask),
+    ("weightedmean", "weightedmean_tokens"): lambda x, mask: _weighted_mean(
+        x, mask.cumsum(1) * mask
+    ),
     ("lasttoken",) * 2: _last,
 }
 
@@ -46,7 +47,10 @@ class _Normalize(torch.nn.Module):
 
 
 def _dense(source: Source, folder: str) -> torch.nn.Module:
-    settings, path = source.read(f"{folder}/config.json"), source.file(f"{folder}/model.safetensors")
+    settings, path = (
+        source.read(f"{folder}/config.json"),
+        source.file(f"{folder}/model.safetensors"),
+    )
     module, _, name = settings["activation_function"].rpartition(".")
     if not path or not module.startswith("torch.nn"):
         raise Error(f"{folder} needs a model.safetensors, and an activation of torch.nn")
@@ -82,7 +86,9 @@ class Embedder(torch.nn.Module):
 
     def forward(self, tokens: Tensor, mask: Tensor) -> Tensor:
         x = self.model(input_ids=tokens, attention_mask=mask).last_hidden_state
-        return self.after(torch.cat([pool(x, mask[..., None].float()) for pool in self.poolings], 1))
+        return self.after(
+            torch.cat([pool(x, mask[..., None].float()) for pool in self.poolings], 1)
+        )
 
 
 class Classifier(torch.nn.Module):

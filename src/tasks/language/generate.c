@@ -7,12 +7,12 @@
 
 typedef struct Generation {
     Arena arena;
-    Sampler sampler;
+    TokenSampler sampler;
     Text prompt, tokens; /* the second are the decoder's, with the answer so far */
     size_t made, max_tokens;
     Chars *stops;
     size_t stop_count;
-    Decoding decoding; /* has no vocabulary if the prompt was tokens */
+    Detokenizing decoding; /* has no vocabulary if the prompt was tokens */
     Text withheld, piece;
     bool awaits_encoding, running;
 } Generation;
@@ -38,7 +38,7 @@ static Status read_prompt(rush_task *task, const rush_generation *given, Generat
                    : out_of_memory();
     const rush_tokenizer *tokenizer;
     TRY(rush_task_tokenizer(task, &tokenizer));
-    g->decoding = (Decoding){&tokenizer->decoder, .vocabulary = &tokenizer->vocabulary};
+    g->decoding = (Detokenizing){&tokenizer->decoder, .vocabulary = &tokenizer->vocabulary};
     const char *unreadable = json_string_value(json_object_get(task->description, "chat_problem"));
     if (unreadable && (given->messages || !given->raw))
         return fail(

@@ -64,19 +64,19 @@ static void weigh(float *scores, size_t count, float highest, float slope) {
     }
 }
 
-typedef struct Candidate {
+typedef struct WeighedToken {
     float weight;
     int32_t token;
-} Candidate;
+} WeighedToken;
 
-static void exchange(Candidate *a, Candidate *b) {
-    Candidate kept = *a;
+static void exchange(WeighedToken *a, WeighedToken *b) {
+    WeighedToken kept = *a;
     *a = *b;
     *b = kept;
 }
 
 /* Moves the `kept` heaviest to the front, and the lightest of those to their end. */
-static size_t keep_heaviest(Candidate *c, size_t count, size_t kept) {
+static size_t keep_heaviest(WeighedToken *c, size_t count, size_t kept) {
     for (size_t low = 0, high = count; kept <= count;) {
         float pivot = c[low + (high - low) / 2].weight;
         size_t heavier = low, lighter = high;
@@ -95,13 +95,13 @@ static size_t keep_heaviest(Candidate *c, size_t count, size_t kept) {
     return count;
 }
 
-static size_t gather_top(Candidate *c, const float *scores, size_t count, size_t k) {
+static size_t gather_top(WeighedToken *c, const float *scores, size_t count, size_t k) {
     size_t found = 0;
     float floor = -INFINITY;
     for (size_t i = 0; i < count; i++) {
         if (scores[i] <= floor)
             continue;
-        c[found++] = (Candidate){scores[i], (int32_t)i};
+        c[found++] = (WeighedToken){scores[i], (int32_t)i};
         if (found == 2 * k + 64) {
             found = keep_heaviest(c, found, k);
             floor = c[found - 1].weight;
@@ -157,7 +157,7 @@ static size_t find_above(const float *weights, size_t count, float floor, double
 
 /* With no sorting: one that proves to lie outside top_p rules out all that are no heavier, and the
  * next is drawn from the rest. */
-static size_t draw_place(Sampler *s, const float *weights, size_t count) {
+static size_t draw_place(TokenSampler *s, const float *weights, size_t count) {
     double p = s->settings.top_p > 0 ? s->settings.top_p : 1;
     double total = mass_above(weights, count, 0), mass = total;
     for (float floor = 0;;) {
@@ -168,14 +168,14 @@ static size_t draw_place(Sampler *s, const float *weights, size_t count) {
     }
 }
 
-static Status draw(Sampler *s, float *scores, size_t count, int32_t *token) {
+static Status draw(TokenSampler *s, float *scores, size_t count, int32_t *token) {
     size_t k = s->settings.top_k < count ? s->settings.top_k : 0, found = count;
     float highest, slope = (float)fmin(1 / (s->settings.temperature * log(2)), FLT_MAX);
     TRY(highest_score(scores, count, &highest));
     if (k && !s->candidates.length &&
-        !text_add_bytes(&s->candidates, NULL, count * sizeof(Candidate)))
+        !text_add_bytes(&s->candidates, NULL, count * sizeof(WeighedToken)))
         return out_of_memory();
-    Candidate *c = (Candidate *)s->candidates.chars;
+    WeighedToken *c = (WeighedToken *)s->candidates.chars;
     if (k) {
         found = gather_top(c, scores, count, k);
         for (size_t i = 0; i < align_up(found, SCORE_LANES); i++)
@@ -189,7 +189,7 @@ static Status draw(Sampler *s, float *scores, size_t count, int32_t *token) {
     return NULL;
 }
 
-static Status penalize(Sampler *s, float *scores, size_t count, TokenList text) {
+static Status penalize(TokenSampler *s, float *scores, size_t count, TokenList text) {
     float penalty = (float)s->settings.repetition_penalty;
     s->seen.length = 0;
     char *seen = text_add_bytes(&s->seen, NULL, count);
@@ -203,14 +203,14 @@ static Status penalize(Sampler *s, float *scores, size_t count, TokenList text) 
     return seen ? NULL : out_of_memory();
 }
 
-Status sample_token(Sampler *s, float *scores, size_t count, TokenList text, int32_t *token) {
+Status sample_token(TokenSampler *s, float *scores, size_t count, TokenList text, int32_t *token) {
     if (s->settings.repetition_penalty > 0 && s->settings.repetition_penalty != 1)
         TRY(penalize(s, scores, count, text));
     return s->settings.temperature > 0 ? draw(s, scores, count, token)
                                        : likeliest_token(scores, count, token);
 }
 
-void sampler_release(Sampler *sampler) {
+void sampler_release(TokenSampler *sampler) {
     text_release(&sampler->candidates);
     text_release(&sampler->seen);
 }

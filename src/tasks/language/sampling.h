@@ -4,15 +4,16 @@
 #include "tasks/language/model.h"
 
 /* Set the first two, and zero the rest. */
-typedef struct Sampler {
+typedef struct TokenSampler {
     rush_sampling settings;
     uint64_t state;
     Text candidates, seen;
-} Sampler;
+} TokenSampler;
 
 Status sampling_check(const rush_sampling *settings);
 /* The first of the likeliest. Fails if the scores hold a NaN, or none is finite. */
 Status likeliest_token(const float *scores, size_t count, int32_t *token);
 /* After this text. The scores are spoiled. */
-Status sample_token(Sampler *sampler, float *scores, size_t count, TokenList text, int32_t *token);
-void sampler_release(Sampler *sampler);
+Status sample_token(TokenSampler *sampler, float *scores, size_t count, TokenList text,
+                    int32_t *token);
+void sampler_release(TokenSampler *sampler);

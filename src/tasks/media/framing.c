@@ -27,7 +27,7 @@ typedef struct PixelBlend {
     int32_t *weights;
 } PixelBlend;
 
-static PixelBlend *plan_axis(const Framing *f, int axis, int64_t length, Arena *arena) {
+static PixelBlend *plan_axis(const PictureFraming *f, int axis, int64_t length, Arena *arena) {
     double step = (double)length / (double)f->scaled[axis], spread = fmax(step, 1);
     double reach = (f->filter + 1) * spread;
     PixelBlend *blends = ARENA_NEW(arena, PixelBlend, f->kept[axis]);
@@ -56,7 +56,8 @@ static void blend(uint8_t *to, const uint8_t *from, int64_t stride, const PixelB
         to[c] = (uint8_t)min_int(max_int(sums[c], 0) >> WEIGHT_BITS, UINT8_MAX);
 }
 
-Status picture_frame(const Picture *picture, const Framing *f, Arena *arena, Picture *result) {
+Status picture_frame(const Picture *picture, const PictureFraming *f, Arena *arena,
+                     Picture *result) {
     int64_t height = f->kept[0], width = f->kept[1];
     const PixelBlend *rows = plan_axis(f, 0, picture->height, arena),
                      *columns = plan_axis(f, 1, picture->width, arena);

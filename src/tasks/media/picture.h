@@ -18,10 +18,11 @@ typedef enum PictureFilter { FILTER_BILINEAR, FILTER_BICUBIC, FILTER_LANCZOS } P
 
 /* On each axis, the height first: a picture is scaled to `scaled`, and `kept` are taken from
  * `first` on. */
-typedef struct Framing {
+typedef struct PictureFraming {
     int64_t scaled[2], first[2], kept[2];
     PictureFilter filter;
-} Framing;
+} PictureFraming;
 
 /* As Pillow resizes, with its rounding. */
-Status picture_frame(const Picture *picture, const Framing *framing, Arena *arena, Picture *result);
+Status picture_frame(const Picture *picture, const PictureFraming *framing, Arena *arena,
+                     Picture *result);

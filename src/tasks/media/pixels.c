@@ -68,7 +68,7 @@ static void read_form(const json_t *described, PixelForm *form) {
 
 /* With no description, a picture is scaled until it covers the input, and its middle is taken. */
 static Status choose_framing(const json_t *described, const Picture *picture, const int64_t *least,
-                             const int64_t *most, Framing *f) {
+                             const int64_t *most, PictureFraming *f) {
     const int64_t own[] = {picture->height, picture->width};
     int64_t shortest = (int64_t)count_at(described, "shortest");
     f->filter = string_is(described, "filter", "bicubic")   ? FILTER_BICUBIC
@@ -118,7 +118,7 @@ static Status prepare(rush_task *task, const char *path, const rush_tensor_info 
     else
         TRY(choose_range(task->options.pixels, input, &form));
     Picture picture, framed;
-    Framing framing;
+    PictureFraming framing;
     TRY(file_read(path, file));
     TRY(status_prefix(
         picture_decode((Bytes){(const uint8_t *)file->chars, file->length}, arena, &picture), "%s",

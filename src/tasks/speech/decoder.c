@@ -139,8 +139,8 @@ static Status dictate(Dictation *d, const rush_tensor *input, TokenList *made) {
 static Status deliver_tokens(Dictation *d, TokenList tokens, double start, double end) {
     const rush_tokenizer *tokenizer;
     TRY(rush_task_tokenizer(d->l->task, &tokenizer));
-    Decoding decoding = {&tokenizer->decoder, &tokenizer->vocabulary,
-                         .continues = d->l->delivered > 0};
+    Detokenizing decoding = {&tokenizer->decoder, &tokenizer->vocabulary,
+                             .continues = d->l->delivered > 0};
     for (size_t i = 0; i < tokens.count; i++)
         if ((size_t)tokens.items[i] < d->first_time)
             decode_token(&decoding, tokens.items[i], &d->l->text);

@@ -5,7 +5,7 @@
 enum { MOST_DECODE_STEPS = 32, LONGEST_REPLACEMENT = 16, LONGEST_DECODED = 1 << 16 };
 
 typedef struct DecodeStep DecodeStep;
-typedef void Decode(const DecodeStep *step, Decoding *d, Chars token, Text *to);
+typedef void Decode(const DecodeStep *step, Detokenizing *d, Chars token, Text *to);
 
 struct DecodeStep {
     Decode *apply;
@@ -14,23 +14,23 @@ struct DecodeStep {
     bool only_first;
 };
 
-static void replace_text(const DecodeStep *step, Decoding *d, Chars token, Text *to) {
+static void replace_text(const DecodeStep *step, Detokenizing *d, Chars token, Text *to) {
     add_replaced(to, token, step->old, step->only_first && !d->continues ? CHARS("") : step->new);
 }
 
-static void join_pieces(const DecodeStep *step, Decoding *d, Chars token, Text *to) {
+static void join_pieces(const DecodeStep *step, Detokenizing *d, Chars token, Text *to) {
     bool joins = d->continues && step->old.length && chars_start_with(token, step->old);
     add_chars(to, d->continues && !joins ? CHARS(" ") : CHARS(""));
     add_chars(to, chars_between(token, joins ? step->old.length : 0, token.length));
 }
 
-static void end_words(const DecodeStep *step, Decoding *d, Chars token, Text *to) {
+static void end_words(const DecodeStep *step, Detokenizing *d, Chars token, Text *to) {
     add_chars(to, d->owes_space ? CHARS(" ") : CHARS(""));
     d->owes_space = chars_find(token, step->old, 0) < token.length;
     add_replaced(to, token, step->old, CHARS(""));
 }
 
-static void strip_start(const DecodeStep *step, Decoding *d, Chars token, Text *to) {
+static void strip_start(const DecodeStep *step, Detokenizing *d, Chars token, Text *to) {
     for (size_t i = 0; i < step->count && !(step->only_first && d->continues) &&
                        chars_start_with(token, step->old);
          i++)
@@ -38,7 +38,7 @@ static void strip_start(const DecodeStep *step, Decoding *d, Chars token, Text *
     add_chars(to, token);
 }
 
-static void read_byte_name(const DecodeStep *step, Decoding *d, Chars token, Text *to) {
+static void read_byte_name(const DecodeStep *step, Detokenizing *d, Chars token, Text *to) {
     (void)step, (void)d;
     char *end = NULL;
     uint8_t byte = token.length == 6 && chars_start_with(token, CHARS("<0x")) && token.at[5] == '>'
@@ -48,7 +48,7 @@ static void read_byte_name(const DecodeStep *step, Decoding *d, Chars token, Tex
 }
 
 /* An added token may be spelled as it is. */
-static void read_spelled_bytes(const DecodeStep *step, Decoding *d, Chars token, Text *to) {
+static void read_spelled_bytes(const DecodeStep *step, Detokenizing *d, Chars token, Text *to) {
     (void)step, (void)d;
     int byte = valid_length(token) == token.length ? 0 : -1;
     for (size_t at = 0; byte >= 0 && at < token.length;) {
@@ -120,7 +120,7 @@ Status token_decoder_read(TokenDecoder *decoder, const json_t *json) {
                                 : add_decode_step(decoder, (DecodeStep){.apply = join_pieces});
 }
 
-void decode_token(Decoding *d, int32_t token, Text *text) {
+void decode_token(Detokenizing *d, int32_t token, Text *text) {
     const Token *entry =
         token >= 0 && (size_t)token < d->vocabulary->count ? &d->vocabulary->tokens[token] : NULL;
     if (!entry || !entry->text.at || entry->special)
@@ -138,7 +138,7 @@ void decode_token(Decoding *d, int32_t token, Text *text) {
     text->failed |= d->bytes.failed || d->rooms[0].failed || d->rooms[1].failed;
 }
 
-void decoding_end(Decoding *d, Text *text) {
+void decoding_end(Detokenizing *d, Text *text) {
     move_whole_chars(&d->bytes, text, true);
     text_release(&d->bytes);
     text_release(&d->rooms[0]);

@@ -14,15 +14,15 @@ typedef struct TokenDecoder {
 Status token_decoder_read(TokenDecoder *decoder, const json_t *json);
 
 /* One text that is being decoded. Set the first two, and zero the rest. */
-typedef struct Decoding {
+typedef struct Detokenizing {
     const TokenDecoder *decoder;
     const Vocabulary *vocabulary;
     bool continues; /* a token has come before */
     bool owes_space;
     Text bytes, rooms[2];
-} Decoding;
+} Detokenizing;
 
 /* Appends the characters that the token completes. A special or unknown one has none. */
-void decode_token(Decoding *decoding, int32_t token, Text *text);
+void decode_token(Detokenizing *decoding, int32_t token, Text *text);
 /* Appends what is left, and frees the memory. */
-void decoding_end(Decoding *decoding, Text *text);
+void decoding_end(Detokenizing *decoding, Text *text);

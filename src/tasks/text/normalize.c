@@ -131,7 +131,7 @@ static Status edit_chars(const NormalStep *step, Chars s, Text *to) {
 /* ---- The rest ---- */
 
 static Status replace_matches(const NormalStep *step, Chars s, Text *to) {
-    Search search = {0};
+    PatternSearch search = {0};
     size_t copied = 0;
     for (search_begin(&search, &step->pattern, s); s.length && search_next(&search);
          copied = search.end) {

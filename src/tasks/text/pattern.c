@@ -64,7 +64,7 @@ void pattern_release(TextPattern *pattern) {
     pcre2_code_free(pattern->expression);
 }
 
-void search_begin(Search *s, const TextPattern *pattern, Chars text) {
+void search_begin(PatternSearch *s, const TextPattern *pattern, Chars text) {
     s->pattern = pattern;
     s->text = s->subject = text;
     s->start = s->end = 0;
@@ -83,7 +83,7 @@ void search_begin(Search *s, const TextPattern *pattern, Chars text) {
     s->status = !s->match || s->copy.failed ? out_of_memory() : NULL;
 }
 
-static bool next_of_expression(Search *s) {
+static bool next_of_expression(PatternSearch *s) {
     int found =
         pcre2_match(s->pattern->expression, (PCRE2_SPTR)s->subject.at, s->subject.length, s->end,
                     PCRE2_NO_UTF_CHECK | (s->begun ? PCRE2_NOTEMPTY_ATSTART : 0), s->match, NULL);
@@ -98,7 +98,7 @@ static bool next_of_expression(Search *s) {
     return s->begun = true;
 }
 
-bool search_next(Search *s) {
+bool search_next(PatternSearch *s) {
     const TextPattern *pattern = s->pattern;
     if (s->status)
         return false;
@@ -115,7 +115,7 @@ bool search_next(Search *s) {
     return false;
 }
 
-Status search_release(Search *search) {
+Status search_release(PatternSearch *search) {
     pcre2_match_data_free(search->match);
     text_release(&search->copy);
     return search->status;

@@ -15,7 +15,7 @@ Status pattern_compile(Chars expression, TextPattern *pattern);
 void pattern_release(TextPattern *pattern);
 
 /* Finds the matches in a text, in turn. Start from {0}; one serves many texts. */
-typedef struct Search {
+typedef struct PatternSearch {
     const TextPattern *pattern;
     Chars text, subject; /* the second has stand-ins */
     size_t start, end;   /* of the latest match */
@@ -23,10 +23,10 @@ typedef struct Search {
     Text copy;
     void *match;
     Status status;
-} Search;
+} PatternSearch;
 
-void search_begin(Search *search, const TextPattern *pattern, Chars text);
+void search_begin(PatternSearch *search, const TextPattern *pattern, Chars text);
 /* False past the last, or after a failure, which is left in `status`. */
-bool search_next(Search *search);
+bool search_next(PatternSearch *search);
 /* Gives that failure. */
-Status search_release(Search *search);
+Status search_release(PatternSearch *search);

@@ -254,7 +254,7 @@ rush_status rush_tokenize(const rush_tokenizer *tokenizer, const char *text, siz
 
 rush_status rush_detokenize(const rush_tokenizer *tokenizer, const int32_t *tokens, size_t count,
                             char **text, size_t *length) {
-    Decoding decoding = {&tokenizer->decoder, .vocabulary = &tokenizer->vocabulary};
+    Detokenizing decoding = {&tokenizer->decoder, .vocabulary = &tokenizer->vocabulary};
     Text decoded = {0};
     for (size_t i = 0; i < count; i++)
         decode_token(&decoding, tokens[i], &decoded);

@@ -56,7 +56,7 @@ static Status add_stretch(Cutting *c, size_t stage, Chars s, bool first, OpenWor
 
 static Status cut_at_matches(Cutting *c, size_t stage, Chars s, bool first) {
     const WordCut *cut = &c->cutter->cuts[stage];
-    Search *search = &c->searches[stage];
+    PatternSearch *search = &c->searches[stage];
     OpenWord word = {0};
     for (search_begin(search, &cut->pattern, s); search_next(search);) {
         if (search->start > word.end)

@@ -20,7 +20,7 @@ typedef struct Cutting {
     const WordCutter *cutter;
     Status (*take)(void *user, Chars word);
     void *user;
-    Search searches[MOST_CUTS];
+    PatternSearch searches[MOST_CUTS];
     Text rooms[MOST_CUTS];
 } Cutting;
 

@@ -88,7 +88,7 @@ android: cross-tools
 		-DRUSH_DEPENDENCY_SOURCES=$(CROSS)/sources -DPython_EXECUTABLE=$(CROSS_PYTHON) $(CMAKE_FLAGS)
 	cmake --build $(BUILD)/android/$(ANDROID_ABI)
 
-test-systems: dev wheels windows-arm wasm
+test-systems: dev wheels wasm
 	@scripts/install-packages $(SYSTEM_TEST_PACKAGES)
 	$(MAKE) --old-file all --old-file wasm web
 	cmake --build $(BUILD)/windows --target isa_runner

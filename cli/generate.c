@@ -5,13 +5,14 @@
 #include "base/os/process.h"
 #include "lines.h"
 
+#include <float.h>
 #include <stdio.h>
 
 typedef struct Conversation {
     Job *job;
     rush_sampling sampling;
     rush_message *messages;
-    size_t count;
+    size_t count, lines_read;
     Text line, answer;
 } Conversation;
 
@@ -31,6 +32,7 @@ static rush_sampling sampling_of(const Options *options, rush_sampling s) {
                                                   : s.temperature;
     s.top_k = options->top_k.given ? (size_t)options->top_k.whole : s.top_k;
     s.top_p = options->top_p.given ? options->top_p.real : s.top_p;
+    s.top_p = options->top_p.given && s.top_p == 0 ? DBL_MIN : s.top_p; /* the likeliest alone */
     s.seeded = options->seed.given;
     s.seed = options->seed.whole;
     return s;
@@ -82,7 +84,7 @@ static Status begin_answer(Conversation *c, const char *prompt) {
 /* Ctrl-C ends the answer where it is, and the conversation goes on from there. */
 static Status take_turn(Conversation *c) {
     Interrupts before;
-    TRY(clean_text(c->line.chars, c->line.length));
+    TRY(clean_text(c->line.chars, c->line.length, ++c->lines_read));
     c->line.chars[strcspn(c->line.chars, "\n")] = 0;
     if (!*c->line.chars)
         return NULL;
@@ -114,7 +116,8 @@ static Status chat(Conversation *c) {
         fputs("Ctrl-C stops an answer, and Ctrl-D ends the chat.\n", stderr);
     while (fputs(attended ? "\n> " : "", stderr), read_line(&c->line)) {
         Status status = take_turn(c);
-        if (status && (!attended || rush_status_code(status) != RUSH_INVALID_ARGUMENT))
+        rush_code code = rush_status_code(status);
+        if (status && (!attended || (code != RUSH_INVALID_ARGUMENT && code != RUSH_INVALID_FILE)))
             return status;
         if (status)
             fprintf(stderr, "error: %s\n", rush_status_message(status));

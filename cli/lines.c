@@ -3,10 +3,10 @@
 #include "base/os/mapping.h"
 #include "tasks/text/utf8.h"
 
-Status clean_text(char *text, size_t length) {
-    if (starts_with(text, "\xff\xfe") || starts_with(text, "\xfe\xff"))
+Status clean_text(char *text, size_t length, size_t first_line) {
+    if (first_line == 1 && (starts_with(text, "\xff\xfe") || starts_with(text, "\xfe\xff")))
         return fail(RUSH_INVALID_FILE, "it is UTF-16\nhelp: save it as UTF-8");
-    size_t valid = valid_length((Chars){text, strlen(text)}), line = 1;
+    size_t valid = valid_length((Chars){text, strlen(text)}), line = first_line;
     for (size_t i = 0; valid < length && i < valid; i++)
         line += text[i] == '\n';
     if (valid < length)
@@ -27,7 +27,7 @@ Status read_text(const char *path, Arena *arena, char **text) {
     if ((*text = ARENA_NEW(arena, char, length + 1)) && length)
         memcpy(*text, file.bytes.data, length);
     TRY(mapping_close(&file, path, *text ? NULL : out_of_memory()));
-    TRY(status_prefix(clean_text(*text, length), "%s", path));
+    TRY(status_prefix(clean_text(*text, length, 1), "%s", path));
     return **text ? NULL : fail(RUSH_INVALID_FILE, "%s is empty", path);
 }
 

@@ -229,7 +229,7 @@ static const Option table[] = {
     {"kv-cache", "f32|f16|int8", OPTIONS_COMPILE, 0, parse_storage, FIELD(kv_cache),
      "How to store attention's cached keys and values"},
     {"calibration", "DATA", OPTIONS_COMPILE, 0, parse_text, FIELD(calibration),
-     "A .npz, or a folder of them, pictures or sounds"},
+     "A .npz or a folder; for export, also a .txt"},
     {"keep-float", "GLOB", OPTIONS_COMPILE, 0, parse_item, FIELD(keep_float),
      "Do not quantize these modules or operators"},
     {"min-snr", "DB", OPTIONS_COMPILE, 0, parse_decibels, FIELD(min_snr),

@@ -15,10 +15,15 @@ typedef struct Scores {
     float *rows;
 } Scores;
 
+/* A name that is mistyped must not be taken for a text. */
+static bool is_file(const char *operand) {
+    return path_exists(operand) || (wildcards_match("*.txt", operand) && !strchr(operand, ' '));
+}
+
 /* A text that is `literal` may stand in place of a file of texts. */
 static Status list_subjects(Job *job, bool literal, List *subjects) {
     for (const char *const *operand = job->options.operands + 1; *operand; operand++)
-        if (!rush_task_describe(job->task)->sees && (!literal || path_exists(*operand)))
+        if (!rush_task_describe(job->task)->sees && (!literal || is_file(*operand)))
             TRY(read_lines(*operand, &job->arena, subjects));
         else if (!ARENA_PUSH(&job->arena, subjects->items, subjects->count, *operand))
             return out_of_memory();
@@ -67,6 +72,10 @@ Status print_labels(Job *job) {
 Status command_embed(Job *job) {
     if (!job->options.output)
         return misuse(job, fail(RUSH_INVALID_ARGUMENT, "-o OUT.npy is missing"));
+    if (wildcards_match("*.npz", job->options.output) ||
+        wildcards_match("*.[ct]sv", job->options.output) ||
+        wildcards_match("*.json", job->options.output))
+        return misuse(job, fail(RUSH_INVALID_ARGUMENT, "-o writes a .npy file"));
     Scores s;
     TRY(protect_operands(job));
     TRY(open_task(job));

@@ -1,5 +1,5 @@
-# The targets rush_archives and rush_unicode, and where they can be had rush_cmocka and rush_protobuf. They are the
-# system's libraries, or are built from RUSH_DEPENDENCY_SOURCES, which scripts/fetch-sources fills.
+# The targets rush_archives and rush_unicode, and where they can be had rush_cmocka and rush_protobuf.
+# They are the system's, or are built from RUSH_DEPENDENCY_SOURCES, which scripts/fetch-sources fills.
 function(rush_system_library name required)
   pkg_check_modules(${name} ${required} IMPORTED_TARGET GLOBAL ${ARGN})
   if(${name}_FOUND)

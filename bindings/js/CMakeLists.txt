@@ -1,12 +1,14 @@
 # Leaves the package in the build folder: two modules, of which an engine loads one, and the rest.
 include(${PROJECT_SOURCE_DIR}/src/backends/cpu/kernels/sets.cmake)
 rush_link_backends(rush_runtime)
-target_compile_options(rush_runtime PRIVATE -Os) # all but the kernels
+foreach(part rush_runtime rush_portable)
+  target_compile_options(${part} PRIVATE -Os) # all but the kernels
+endforeach()
 
 function(rush_module name)
   rush_kernels(${name}_kernels web)
   target_compile_options(${name}_kernels PRIVATE ${ARGN})
-  add_executable(${name} exports.c $<TARGET_OBJECTS:rush_runtime>)
+  add_executable(${name} exports.c $<TARGET_OBJECTS:rush_runtime> $<TARGET_OBJECTS:rush_portable>)
   rush_link_kernels(${name} ${name}_kernels)
   target_link_libraries(${name} PRIVATE rush_runtime)
   set_target_properties(${name} PROPERTIES SUFFIX .wasm)

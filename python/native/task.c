@@ -68,7 +68,7 @@ static PyObject *describe_task(PyObject *Py_UNUSED(module), PyObject *capsule) {
     for (size_t i = 0; labels && info->labels && i < info->width; i++)
         append_or_clear(&labels, PyUnicode_FromString(info->labels[i]));
     return Py_BuildValue("szNNnnN(dndd)", info->name, info->method, PyBool_FromLong(info->sees),
-                         PyBool_FromLong(info->hears), (Py_ssize_t)info->context,
+                         PyBool_FromLong(info->chats), (Py_ssize_t)info->context,
                          (Py_ssize_t)info->width, labels, s->temperature, (Py_ssize_t)s->top_k,
                          s->top_p, s->repetition_penalty);
 }

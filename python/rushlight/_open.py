@@ -45,7 +45,7 @@ def _texts(value: Any) -> list[str]:
     return ["x".join(map(str, value))]
 
 
-def _pairs(option: str | Iterable[str] | Mapping[str, Any]) -> tuple[bytes, ...]:
+def pairs(option: str | Iterable[str] | Mapping[str, Any]) -> tuple[bytes, ...]:
     """An option of the form KEY=VALUE, which may also be a mapping. A shape is written 1x128."""
     if not isinstance(option, Mapping):
         return _strings(option)
@@ -131,10 +131,10 @@ def compile(
             adapt_custom_ops(settings.custom_ops),
             _strings(backend.split(",") if isinstance(backend, str) else backend),
             target,
-            _pairs(backend_option),
+            pairs(backend_option),
             _strings(exclude),
             no_fallback,
-            _pairs(shape),
+            pairs(shape),
             _PRECISIONS[precision],
             quantize,
             path,

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, overload
@@ -31,7 +32,7 @@ class _Description(NamedTuple):
     name: str
     method: str | None
     sees: bool
-    hears: bool
+    chats: bool
     context: int
     width: int
     labels: list[str]
@@ -48,7 +49,7 @@ def _utf8(text: Any, may_hold_null: bool = False) -> bytes:
 
 def _path(path: Any) -> bytes:
     if not isinstance(path, str | os.PathLike) or b"\0" in os.fsencode(path):
-        raise Error(f"a picture or a sound is given by its file's path, not as {path!r:.60}")
+        raise Error(f"a picture or a sound is given by its path, not as a {type(path).__name__}")
     return os.fsencode(path)
 
 
@@ -74,6 +75,8 @@ def _sound(sound: Any, rate: int | None) -> tuple[bytes | None, bytes | None, in
             "a sound is a file's path, or floats from -1 to 1 with their `rate`, "
             "shaped [frames] or [frames, channels]"
         )
+    if (peak := np.abs(samples).max(initial=0)) > 16:
+        raise Error(f"a sound's samples are from -1 to 1, and these reach {peak:g}")
     channels = samples.shape[1] if samples.ndim == 2 else 1
     if channels > len(samples) > 0:
         raise Error(f"a sound is [frames, channels], and this one is {list(samples.shape)}")
@@ -145,10 +148,12 @@ class Tasks:
         """What `rushlight.export` made it for, as in "text-generation"."""
         return self._description.name or None
 
-    def tokenize(self, text: str, *, bare: bool = False, control: bool = False) -> list[int]:
+    def tokenize(self, text: str, *, bare: bool = False, control: bool | None = None) -> list[int]:
         """bare: leave out the tokens that the model puts around a text.
-        control: read the name of a control token, such as </s>, as that token.
+        control: read the name of a control token, such as </s>, as that token. The default is to
+        do so, unless the model has a chat format.
         """
+        control = not self._description.chats if control is None else control
         with self._task() as task:
             return _token_list(_native.tokenize(task, _utf8(text, True), bare + 2 * control))
 
@@ -177,6 +182,7 @@ class Tasks:
         """
         turns: list[Any] = [] if system is None else ["system", system]
         text = tokens = None
+        prompt = [prompt] if isinstance(prompt, Mapping) else prompt
         if isinstance(prompt, str):
             text = None if turns else _utf8(prompt)
             turns += ["user", prompt] if turns else []
@@ -194,6 +200,7 @@ class Tasks:
         own = self._description.sampling
         if temperature is None and not own[0] and (top_k, top_p) != (None, None):
             temperature = 1
+        top_p = sys.float_info.min if top_p == 0 else top_p  # the likeliest alone
         given = temperature, top_k, top_p, repetition_penalty
         sampling: Any = tuple(b if a is None else a for a, b in zip(given, own, strict=True))
         stops = tuple(map(_utf8, [stop] if isinstance(stop, str) else stop))
@@ -231,7 +238,7 @@ class Tasks:
 
     def _score(self, given: Path | Iterable[Path], progress: Progress) -> NDArray[np.float32]:
         about = self._description
-        single = isinstance(given, str | os.PathLike) or not isinstance(given, Iterable)
+        single = isinstance(given, str | bytes | os.PathLike) or not isinstance(given, Iterable)
         listed: Any = [given] if single else given
         subjects = tuple(_path(each) if about.sees else _utf8(each) for each in listed)
         table = np.empty((len(subjects), about.width), np.float32)

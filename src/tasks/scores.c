@@ -66,17 +66,16 @@ static int longest_first(const void *first, const void *second) {
 static Status tokenize_all(Batching *b, const char *const *texts, size_t count, size_t *cut) {
     const rush_tokenizer *tokenizer;
     TRY(rush_task_tokenizer(b->task, &tokenizer));
-    size_t most =
-        (size_t)min_int((int64_t)b->task->info.context, b->method->inputs[0]->max_shape[1]);
+    size_t most = b->task->info.context;
     TokenList after = tokenizer->after;
     if (most <= after.count)
         return MALFORMED("task.json has an invalid `context`");
     for (size_t i = 0; i < count; i++) {
         size_t start = tokens_in(&b->tokens).count;
         TRY(b->task->cancelled ? fail_cancelled() : NULL);
-        TRY(status_prefix(
-            tokenize_text(tokenizer, (Chars){texts[i], strlen(texts[i])}, 0, &b->tokens),
-            "text %zu", i + 1));
+        TRY(status_prefix(tokenize_text(tokenizer, (Chars){texts[i], strlen(texts[i])},
+                                        RUSH_TOKENS_CONTROL, &b->tokens),
+                          "text %zu", i + 1));
         if (tokens_in(&b->tokens).count - start > most) {
             ++*cut;
             b->tokens.length = (start + most - after.count) * sizeof *after.items;
@@ -150,8 +149,7 @@ static Status score_all(Batching *b, const char *const *texts, size_t count, flo
 
 rush_status rush_score_texts(rush_task *task, const char *const *texts, size_t count,
                              float *results, size_t *cut) {
-    TRY(task_begin(task, task_is(task, "text-embedding") || task_is(task, "text-classification"),
-                   "embed or classify texts"));
+    TRY(task_begin(task, scores_texts(task), "embed or classify texts"));
     Arena arena = {0};
     Batching b = {task, .texts = ARENA_NEW(&arena, TokenizedText, count)};
     size_t cut_count = 0;

@@ -33,6 +33,15 @@ static Status read_labels(rush_task *task) {
     return labels ? NULL : out_of_memory();
 }
 
+/* --shape may have left the model less than it was exported with. */
+static Status limit_context(rush_task *task) {
+    const rush_method_info *method;
+    TRY(task_method(task, task->info.method, 2, 2, &method));
+    if ((uint64_t)method->inputs[0]->max_shape[1] < task->info.context)
+        task->info.context = (size_t)method->inputs[0]->max_shape[1];
+    return NULL;
+}
+
 static Status read_description(rush_task *task) {
     Text text = {0};
     Status status = task_read_attachment(task, DESCRIPTION, &text);
@@ -53,6 +62,7 @@ static Status read_description(rush_task *task) {
     info->sampling.top_k = count_at(sampling, "top_k");
     info->sampling.top_p = number_at(sampling, "top_p");
     info->sampling.repetition_penalty = number_at(sampling, "repetition_penalty");
+    TRY(scores_texts(task) ? limit_context(task) : NULL);
     return read_labels(task);
 }
 

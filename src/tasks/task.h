@@ -28,6 +28,10 @@ static inline bool task_is(const rush_task *task, const char *name) {
     return strcmp(task->info.name, name) == 0;
 }
 
+static inline bool scores_texts(const rush_task *task) {
+    return task_is(task, "text-embedding") || task_is(task, "text-classification");
+}
+
 /* Fails, saying what the program is for, unless it is `able` to do `what`. Clears `cancelled`. */
 Status task_begin(rush_task *task, bool able, const char *what);
 Status task_read_attachment(const rush_task *task, const char *name, Text *contents);

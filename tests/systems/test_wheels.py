@@ -70,7 +70,6 @@ def test_a_wheels_command_gives_the_golden_results(machine):
     ("library", "system"),
     [
         ("windows/librushlight.dll", ("api-ms-win-crt-", "kernel32", "advapi32", "ntdll")),
-        ("windows-arm/librushlight.dll", ("api-ms-win-crt-", "kernel32", "advapi32", "ntdll")),
         ("macos/librushlight.dylib", ("/usr/lib/libsystem", "@rpath/librushlight")),
     ],
 )

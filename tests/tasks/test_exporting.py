@@ -4,8 +4,10 @@ import json
 
 import numpy as np
 import pytest
+import tokenizers
 import torch
-from tasking import SENTENCES, TEMPLATE, exported, small_model, small_tokenizer
+import transformers
+from tasking import SENTENCES, TEMPLATE, blank, exported, small_model, small_tokenizer
 
 import rushlight
 from rushlight._export import tokenizing
@@ -50,12 +52,17 @@ def test_a_repositorys_code_runs_only_when_asked(tmp_path):
 
 def test_refusals(tmp_path):
     small_model("bert", "").save_pretrained(tmp_path)
+    with pytest.raises(rushlight.Error, match="the tokenizer has no words"):
+        exported(tmp_path)
     small_tokenizer().save_pretrained(tmp_path)
     for model, options, message in [
         (tmp_path, {"task": "text-classification"}, "lacks weights .* classifier"),
         (tmp_path, {"task": "singing"}, "no task 'singing'"),
         (tmp_path, {"context": 513}, "at most 512 tokens"),
         (tmp_path, {"quantise": "int4"}, "no option quantise"),
+        (tmp_path, {"calibration": "a.txt"}, "needs --quantize"),
+        (tmp_path / "none", {}, "there is no folder"),
+        (small_model("gpt2"), {"shape": "tokens=1x8"}, "also give --shape tokens=1x1"),
         (tmp_path / "config.json", {}, "is a file"),
         (tmp_path.parent, {}, "has no config.json"),
         (small_model("bert", "TokenClassification"), {}, "no task is known for a BertForToken"),
@@ -71,11 +78,12 @@ def test_the_command_quantizes_on_text_of_its_own(tmp_path):
     small_tokenizer().save_pretrained(tmp_path / "it's here")
     (tmp_path / "terms").write_bytes(b"free")
     options = "-o", "m.rush", "--quantize=int4", "--attach=LICENSE=terms", "--context=256"
+    options += "--shape=tokens=1x16", "--shape=tokens=1x1"
     told = cli("export", "it's here", *options, cwd=tmp_path).stderr
     assert "signal-to-noise" in told and "wrote m.rush: text-generation" in told
     program = rushlight.load(tmp_path / "m.rush")
     assert program.attachments["LICENSE"] == b"free" and "rotated_matmul" in program.explain()
-    prompt = torch.tensor([program.tokenize(SENTENCES[0])])
+    prompt = torch.tensor([program.tokenize(SENTENCES[0] * 2)[:16]])
     assert_close(program(prompt, torch.tensor([0])), model(prompt).logits[0, -1].detach(), 0.3)
 
 
@@ -118,7 +126,7 @@ def test_each_vector_is_its_own_texts(embedder):
         table = program.embed(texts, lambda *counts: told.append(counts))
     assert_close(table, torch.stack(list(map(vector, texts))))
     assert told == sorted(told) and told[-1] == (len(texts), len(texts))
-    assert_close(program.embed("fox"), vector("fox"))
+    assert_close(program.embed("a <|end|> b"), vector("a <|end|> b"))
     assert program.embed([]).shape == (0, 64)
     with pytest.raises(rushlight.Error, match="is for text-embedding, and cannot generate"):
         program.generate("a")
@@ -161,3 +169,25 @@ def test_a_decoder_classifies_padded_texts(tmp_path):
         assert list(found.values()) == sorted(found.values(), reverse=True)
     program.save(tmp_path / "m.rush")
     assert cli("run", tmp_path / "m.rush", text).stdout.split()[1::2] == list(found)
+
+
+def test_fixed_sizes_are_calibrated_and_filled(embedder):
+    path, vector = embedder
+    program = exported(path.parent, shape={"tokens": [(2, 8), (1, 24)]}, quantize="int16x8")
+    texts = ["fox", "the dog", "a", "The quick brown fox"]
+    assert_close(program.embed(texts), torch.stack(list(map(vector, texts))), 0.15)
+    with pytest.warns(UserWarning, match="only the first 24 tokens"):
+        program.embed(SENTENCES[0] * 3)
+
+
+def test_spaces_are_closed_up_where_transformers_does_it():
+    core = tokenizers.Tokenizer(tokenizers.models.Unigram([(c, -1) for c in "▁ab?.'ns,tWhy"], 1))
+    core.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    core.decoder = tokenizers.decoders.Metaspace()
+    for closes in False, True:
+        tokenizer = transformers.PreTrainedTokenizerFast(
+            tokenizer_object=core, clean_up_tokenization_spaces=closes
+        )
+        tokens = tokenizer("a ? b 's , a n't ' b .").input_ids
+        reader = blank().attach(tokenizing.tokenizer_file(tokenizer))
+        assert reader.detokenize(tokens) == tokenizer.decode(tokens)

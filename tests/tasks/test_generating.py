@@ -128,6 +128,7 @@ def test_wrong_requests(small, prompt, options, message):
         {"temperature": 1.0},
         {"temperature": 2.0, "top_k": 5},
         {"temperature": 1.5, "top_p": 0.6},
+        {"temperature": 1.5, "top_p": 0.0},
         {"temperature": 0.7, "top_k": 30, "top_p": 0.9, "repetition_penalty": 1.5},
     ],
     ids=str,
@@ -136,6 +137,7 @@ def test_tokens_are_drawn_as_transformers_draws_them(options):
     scores = 2 * torch.randn(1, 200)
     prompt = scores.topk(2).indices
     about = {"task": "text-generation", "width": 200, "context": 1 << 20, "state": "none"}
+    about["sampling"] = {"min_p": 0.004}
     program = rushlight.compile(
         export(lambda tokens, position: scores + 0 * tokens.sum(), prompt, torch.tensor([0])),
         attachments={"task.json": json.dumps(about).encode()},
@@ -147,6 +149,7 @@ def test_tokens_are_drawn_as_transformers_draws_them(options):
             transformers.TemperatureLogitsWarper(options["temperature"]),
             transformers.TopKLogitsWarper(options.get("top_k", 200)),
             transformers.TopPLogitsWarper(options.get("top_p", 1.0)),
+            transformers.MinPLogitsWarper(0.004),
         ]
     )
     chances, draws = steps(prompt, scores.clone())[0].softmax(0).numpy(), 6000
@@ -188,6 +191,8 @@ def test_an_encoder_and_its_decoder_follow_the_models_own_rules():
     model = small_model("bart", "Seq2SeqLM", **sizes)
     rules = {"forced_bos_token_id": 3, "no_repeat_ngram_size": 2, "forced_eos_token_id": None}
     model.generation_config.update(min_length=6, **rules)
+    own = eager_answer(model, small_tokenizer()(SENTENCES[0]).input_ids, 5)
+    model.generation_config.update(bad_words_ids=[own[2:4]], sequence_bias=[[[9], 4.0]])
     program = exported(model, tokenizer=small_tokenizer(), context=64)
     for text in *SENTENCES, "a":
         answer = program.generate(text, max_tokens=12)

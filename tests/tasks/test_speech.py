@@ -77,7 +77,9 @@ def test_labels_for_each_frame(tmp_path):
     model = small_model("wav2vec2", "CTC", vocab_size=8, conv_dim=[16] * 7)
     model.lm_head.bias.data[1] = -100
     extractor = transformers.Wav2Vec2FeatureExtractor()
-    program = exported(model, tokenizer=tokenizer, processor=extractor)
+    weights = {name: x for name, x in model.state_dict().items() if "masked_spec" not in name}
+    model.save_pretrained(tmp_path, state_dict=weights)
+    program = exported(tmp_path, tokenizer=tokenizer, processor=extractor)
     sound = np.random.default_rng(0).uniform(-1, 1, 40_000).astype(np.float32)
     labels = model(**extractor(sound, sampling_rate=16000, return_tensors="pt")).logits.argmax(2)
     assert program.transcribe(sound, rate=16000).split() == tokenizer.decode(labels[0]).split()

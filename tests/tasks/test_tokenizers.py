@@ -75,7 +75,7 @@ def check(library, reader, text):
     # Told to read their names as text, the library may still find control tokens in its vocabulary.
     library.encode_special_tokens = True
     control = {i: t.content for i, t in library.get_added_tokens_decoder().items() if t.special}
-    plain = reader.tokenize(text, bare=True)
+    plain = reader.tokenize(text, bare=True, control=False)
     assert all("unk" in control[token].lower() for token in plain if token in control)
     if not any(name in text for name in control.values()):
         assert plain == library.encode(text, add_special_tokens=False).ids
@@ -122,6 +122,7 @@ PARTS = {
     ],
     "decoder": [
         *(decoders.WordPiece(), decoders.Metaspace(), decoders.BPEDecoder(), decoders.ByteLevel()),
+        decoders.Sequence([decoders.Metaspace(), decoders.Fuse(), decoders.Replace("e f", "_")]),
         decoders.Sequence(
             [
                 *(decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()),

@@ -55,7 +55,8 @@ class Memory(torch.nn.Module):
     def open(self, position: torch.Tensor) -> Any:
         cache = copy.copy(self.pattern[0])
         cache.layers = list(map(copy.copy, cache.layers))
-        for fields in map(vars, cache.layers):
+        for layer in cache.layers:
+            fields = vars(layer)
             fields |= {key: dict(x) for key, x in fields.items() if isinstance(x, dict)}
             fields |= {key: position.clone() for key in COUNTERS if key in fields}
         for name, holder, key in list(_places(cache)):

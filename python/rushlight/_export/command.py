@@ -19,7 +19,9 @@ def _export(keywords: dict[str, Any]) -> None:
         raise Error(f"cannot write {output}: it is a folder, or its own does not exist")
     limit_memory(keywords.pop("max_memory") or None)
     pairs = [option.partition("=") for option in keywords.pop("attach")]
-    keywords["attachments"] = {name: Path(file).read_bytes() for name, _, file in pairs if file}
+    if not all(file for _, _, file in pairs):
+        raise Error("--attach needs NAME=FILE; `compile` removes an attachment")
+    keywords["attachments"] = {name: Path(file).read_bytes() for name, _, file in pairs}
     program = export(keywords.pop("model"), **{key: x for key, x in keywords.items() if x})
     program.save(output)
     print(f"wrote {output}: {program.task}, {os.path.getsize(output) / 1e6:,.0f} MB")

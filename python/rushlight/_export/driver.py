@@ -6,6 +6,7 @@ import inspect
 import io
 import logging
 import os
+import re
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
@@ -19,10 +20,10 @@ from torch.export.pt2_archive._package import package_pt2
 
 from .._calibration import media_in
 from .._errors import Error
-from .._open import compile
+from .._open import compile, pairs
 from .._program import Program
 from . import generation, pictures, speech, texts
-from .plan import Plan, Way, reason_of, tell, with_description
+from .plan import NoNumbers, Plan, Sizes, Way, reason_of, tell, with_description
 from .source import Source
 
 RECIPES: dict[str, Callable[[Source, int | None], Plan]] = {
@@ -81,7 +82,7 @@ def _first_right(plan: Plan, archive: Path, options: dict[str, Any]) -> tuple[Pr
     for way in plan.ways:
         try:
             return _attempt(plan, way, archive, options), way
-        except (MemoryError, OSError):
+        except (MemoryError, OSError, NoNumbers):
             raise
         except Exception as error:
             cause = cause or error
@@ -102,6 +103,25 @@ def _texts_in(path: Any) -> list[str]:
     return [line for line in lines if line.strip()]
 
 
+def _sizes(options: dict[str, Any]) -> Sizes:
+    found = (re.fullmatch(rb"tokens=(\d+)x(\d+)", x) for x in pairs(options.get("shape", ())))
+    return [tuple(map(int, match.groups())) for match in found if match]
+
+
+def _check_options(options: dict[str, Any], task: str) -> None:
+    """What would otherwise show only at the end, or when the program is used."""
+    scheme, is_text = options.get("quantize"), task.startswith("text-")
+    if "calibration" in options and not scheme:
+        raise Error("--calibration needs --quantize")
+    if scheme in ("int8", "int16x8") and not is_text and "calibration" not in options:
+        raise Error(f"--quantize {scheme} needs --calibration: a folder of pictures or recordings")
+    decodes = task in ("text-generation", "text-to-text", "speech-recognition")
+    if decodes and _sizes(options) and (1, 1) not in _sizes(options):
+        raise Error("an answer is made a token at a time, so also give --shape tokens=1x1")
+    if is_text and any(x.startswith(b"source=") for x in pairs(options.get("shape", ()))):
+        raise Error("an encoder takes a text at its own length, so `source` can have no --shape")
+
+
 def _calibration(plan: Plan, program: Program, options: dict[str, Any]) -> Any:
     given = options.get("calibration")
     own = media_in(given) if "sound" in plan.description else _texts_in(given)
@@ -109,13 +129,16 @@ def _calibration(plan: Plan, program: Program, options: dict[str, Any]) -> Any:
     if not (plan.samples and wanted):
         return given
     tell("preparing samples")
-    return list(plan.samples(own or None, program)) or None
+    return list(plan.samples(own or None, program, _sizes(options))) or None
 
 
 def build(open_source: Callable[[], Source], context: int | None, given: dict[str, Any]) -> Program:
     if unknown := given.keys() - inspect.signature(compile).parameters.keys():
         raise Error(f"export has no option {min(unknown)}")
+    options = {key: value for key, value in given.items() if value is not None}
+    attachments = options.pop("attachments", {})
     source = open_source()
+    _check_options(options, source.task)
     try:
         plan = RECIPES[source.task](source, context)
     except (Error, MemoryError):
@@ -125,13 +148,19 @@ def build(open_source: Callable[[], Source], context: int | None, given: dict[st
             f"the model does not run as {source.task} in PyTorch: {reason_of(error)}"
         ) from error
     plan.description = {"task": source.task} | plan.description
-    plan.attachments |= given.get("attachments") or {}
-    options = {key: value for key, value in given.items() if value is not None}
-    options.pop("attachments", None)
+    plan.attachments |= attachments
     plain = {key: options[key] for key in PLAIN if key in options}
     with tempfile.TemporaryDirectory(prefix="rushlight-") as folder:
         archive = Path(folder, "model.pt2")
-        program, way = _first_right(plan, archive, plain)
+        try:
+            program, way = _first_right(plan, archive, plain)
+        except NoNumbers:
+            if not source.missing:
+                raise
+            lacking = ", ".join(source.missing[:3])
+            raise Error(
+                f"{source.name} lacks weights that {source.task} needs: {lacking}"
+            ) from None
         if way.warning:
             warnings.warn(way.warning, stacklevel=1)
         if options.keys() == plain.keys():

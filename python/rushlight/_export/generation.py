@@ -22,6 +22,11 @@ from .tokenizing import describe_chat, tokenizer_file
 LONGEST_CALL = 256  # as librushlight-tasks has it
 PROMPT_CALL = 32  # for a model whose calls cannot vary
 CHECKED_PROMPT, CHECKED_STEPS = 40, 4
+# Settings of `generate` that there is nothing for, with the values at which they do nothing.
+UNUSED = {"num_beams": 1, "typical_p": 1, "guidance_scale": 1, "encoder_repetition_penalty": 1}
+UNUSED |= dict.fromkeys(["epsilon_cutoff", "eta_cutoff", "top_h", "penalty_alpha"], 0)
+UNUSED |= dict.fromkeys(["encoder_no_repeat_ngram_size", "exponential_decay_length_penalty"], 0)
+UNUSED |= dict.fromkeys(["stop_strings", "watermarking_config"], 0)
 START = torch.zeros(1, dtype=torch.int64)
 
 
@@ -30,24 +35,29 @@ def _listed(tokens: Any) -> list[int]:
 
 
 def describe_decoding(model: Any, starts: list[int], width: int) -> dict[str, Any]:
-    """What `generate` would do by default, but for beam search."""
+    """What `generate` would do by default."""
     given = {k: x for k, x in vars(model.generation_config).items() if x is not None}
     sampling = {"repetition_penalty": given.get("repetition_penalty", 1)}
     if given.get("do_sample"):
-        usual = {"temperature": 1, "top_k": 50, "top_p": 1}
+        usual = {"temperature": 1, "top_k": 50, "top_p": 1, "min_p": 0}
         sampling |= {key: given.get(key, value) for key, value in usual.items()}
-    words = [word[0] for word in given.get("bad_words_ids", ()) if len(word) == 1]
     ends = _listed(given.get("eos_token_id"))
+    biases = given.get("sequence_bias", [])
+    biases = [*(biases.items() if isinstance(biases, dict) else biases)]
+    biases += [(w, None) for w in given.get("bad_words_ids", ()) if len(w) > 1 or w[0] not in ends]
+    if unused := [key for key, idle in UNUSED.items() if given.get(key, idle) != idle]:
+        warnings.warn(f"the model's {' and '.join(unused)} will not be used", stacklevel=1)
     lists = {
         "starts": starts,
         "ends": ends,
-        "banned": _listed(given.get("suppress_tokens")) + [t for t in words if t not in ends],
+        "banned": _listed(given.get("suppress_tokens")),
         "banned_first": _listed(given.get("begin_suppress_tokens")),
     }
     least = given.get("min_length", 0) - len(starts) if model.config.is_encoder_decoder else 0
     return {key: [t for t in tokens if 0 <= t < width] for key, tokens in lists.items()} | {
         "width": width,
         "sampling": sampling,
+        "biases": biases,
         "fewest_tokens": max(given.get("min_new_tokens", least), 0),
         "unrepeated_tokens": given.get("no_repeat_ngram_size", 0),
     }

@@ -20,6 +20,9 @@ tell = logging.getLogger("rushlight").info
 # Of the largest number in a result. Rounding in float32 stays well below it.
 TOLERANCE = 3e-4
 
+# Those that --shape gives the input `tokens`.
+Sizes = list[tuple[int, ...]]
+
 
 @dataclass
 class Way:
@@ -36,7 +39,7 @@ class Plan:
     attachments: dict[str, bytes]
     ways: Iterable[Way]
     # The calls to calibrate on, from the user's texts or files. If None is given it finds its own.
-    samples: Callable[[list[str] | None, Program], Iterator[Any]] | None = None
+    samples: Callable[[list[str] | None, Program, Sizes], Iterator[Any]] | None = None
 
 
 def reason_of(error: BaseException) -> str:
@@ -76,11 +79,17 @@ def trace(module: torch.nn.Module, *inputs: Any, varying: Any = None) -> Exporte
     return exported
 
 
+class NoNumbers(Error):
+    """Eager PyTorch itself gives none."""
+
+
 def require_close(got: Any, expected: torch.Tensor, what: str) -> None:
     got = torch.as_tensor(got)
     finite = expected.isfinite()
-    if got.shape != expected.shape or not finite.any():
-        raise Error(f"{what}, eager gives no numbers, or another shape")
+    if expected.isnan().any() or not finite.any():
+        raise NoNumbers(f"{what}, eager PyTorch gives NaN")
+    if got.shape != expected.shape:
+        raise Error(f"{what}, the result has another shape than eager's")
     error = (got - expected)[finite].abs().max() / expected[finite].abs().max().clamp(min=1e-30)
     if not error <= TOLERANCE:
         raise Error(f"{what}, the result differs from eager's by {error:.1g} of its largest number")

@@ -1,5 +1,6 @@
 """Text to calibrate on: the user's, or else Python's manual and the model's own answers."""
 
+import itertools
 import json
 from collections.abc import Iterator
 from pydoc_data.topics import topics
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._program import Program
+from .plan import Sizes
 
 SUBJECTS = """a day at the harbour, how bread is baked, why empires fall, a letter to a friend,
     how the heart works, a problem with fractions, a quarrel between neighbours, the rules of a
@@ -22,15 +24,17 @@ def paragraphs() -> list[str]:
     return [part for start in range(32) for part in long[start::32]]
 
 
-def _calls(program: Program, tokens: list[int]) -> Iterator[Any]:
-    """Of the lengths that the program takes."""
-    methods = [program.methods[name] for name in ("forward", "prompt") if name in program.methods]
-    sizes = [(m.inputs[0].min_shape[1], m.inputs[0].max_shape[1]) for m in methods]
+def decoder_calls(program: Program, tokens: list[int], sizes: Sizes) -> Iterator[Any]:
+    """Each length that a decoder takes has its turn."""
+    inputs = [method.inputs[0] for name, method in program.methods.items() if name != "encode"]
+    spans = [(n, n) for _, n in sizes] or [(x.min_shape[1], x.max_shape[1]) for x in inputs]
     at = 0
-    while left := len(tokens) - at:
-        count = max(min(most, left) for least, most in sizes if least <= left)
-        yield np.array([tokens[at : at + count]]), np.array([at])
-        at += count
+    for least, most in itertools.cycle(sorted(spans, reverse=True)):
+        if at == len(tokens):
+            return
+        if (count := min(most, len(tokens) - at)) >= least:
+            yield np.array([tokens[at : at + count]]), np.array([at])
+            at += count
 
 
 def _answers(program: Program, chats: bool) -> Iterator[list[int]]:
@@ -41,7 +45,7 @@ def _answers(program: Program, chats: bool) -> Iterator[list[int]]:
         yield answer.prompt_tokens + answer.tokens
 
 
-def calls_to_continue(texts: list[str] | None, program: Program) -> Iterator[Any]:
+def calls_to_continue(texts: list[str] | None, program: Program, sizes: Sizes) -> Iterator[Any]:
     about = json.loads(program.attachments["task.json"])
     size = min(PIECE_TOKENS, about["context"])
     first = program.tokenize("")[:1]
@@ -51,20 +55,26 @@ def calls_to_continue(texts: list[str] | None, program: Program) -> Iterator[Any
     if not texts and "chat_problem" not in about and size == PIECE_TOKENS:
         pieces += _answers(program, "chat" in about)
     for piece in pieces:
-        yield from _calls(program, piece[:size])
+        yield from decoder_calls(program, piece[:size], sizes)
 
 
-def calls_to_answer(starts: list[int], texts: list[str] | None, program: Program) -> Iterator[Any]:
+def calls_to_answer(
+    starts: list[int], texts: list[str] | None, program: Program, sizes: Sizes
+) -> Iterator[Any]:
     """The decoder is given the text itself, as a stand-in for an answer."""
     most = program.methods["decode"].inputs[0].max_shape[1]
     for text in texts[:256] if texts else paragraphs()[:48]:
         tokens = program.tokenize(text)[:most]
         yield (np.array([tokens]),)
-        yield np.array([(starts + tokens)[:most]]), np.array([0])
+        yield from decoder_calls(program, (starts + tokens)[:most], sizes)
 
 
-def calls_to_score(texts: list[str] | None, program: Program) -> Iterator[Any]:
+def calls_to_score(texts: list[str] | None, program: Program, sizes: Sizes) -> Iterator[Any]:
     most = program.methods["forward"].inputs[0].max_shape[1]
+    padding = json.loads(program.attachments["task.json"])["padding"]
     for text in texts[:256] if texts else paragraphs()[:64]:
-        tokens = np.array([program.tokenize(text)[:most]])
-        yield tokens, np.ones_like(tokens)
+        whole = program.tokenize(text)
+        for rows, length in sizes or [(1, min(len(whole), most))]:
+            tokens = whole if len(whole) <= length else whole[: length - 1] + whole[-1:]
+            mask = np.tile(np.arange(length) < len(tokens), (rows, 1)).astype(np.int64)
+            yield np.tile(tokens + [padding] * (length - len(tokens)), (rows, 1)), mask

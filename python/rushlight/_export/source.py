@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,7 @@ class Source:
     given_processor: Any
     task: str = ""
     model: Any = None
+    missing: Sequence[str] = ()  # weights that the checkpoint lacks
 
     def load(self, loader: Any, what: str, **options: Any) -> Any:
         if not self.name:
@@ -126,6 +128,8 @@ def _load_model(source: Source, task: str | None) -> None:
         raise Error(
             f"{source.name} is a file, not a name or a folder\nhelp: `compile` takes a .pt2"
         )
+    if source.name.startswith((".", "/", "~")) and not os.path.exists(source.name):
+        raise Error(f"there is no folder {source.name}")
     if os.path.isdir(source.name) and not source.file("config.json"):
         raise Error(f"the folder {source.name} has no config.json")
     config = source.load(transformers.AutoConfig, "configuration")
@@ -134,11 +138,13 @@ def _load_model(source: Source, task: str | None) -> None:
     source.task = task or _find_task(source, config, (config.architectures or [""])[0])
     loader = _loader(source.task, config)
     model, found = source.load(loader, "model", dtype=torch.float32, output_loading_info=True)
-    unused = "pooler." if source.task.endswith("embedding") else "\0"
-    if missing := sorted(key for key in found["missing_keys"] if not key.startswith(unused)):
-        raise Error(f"{source.name} lacks weights that {source.task} needs, such as {missing[0]}")
-    if any(key.startswith(unused) for key in found["missing_keys"]):
+    source.missing = sorted(found["missing_keys"])
+    if source.task.endswith("embedding") and any(k.startswith("pooler.") for k in source.missing):
         model.pooler = None
+    # Some serve only in training. Any other then fails the check, as a random one would not.
+    for name, weight in model.state_dict().items():
+        if name in source.missing and weight.is_floating_point():
+            weight.fill_(torch.nan)
     source.model = model.eval()
 
 

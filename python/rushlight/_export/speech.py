@@ -16,7 +16,8 @@ from .._errors import Error
 from .._program import Program
 from .generation import describe_decoding, first_tokens, way_to_answer
 from .limits import context_of
-from .plan import Plan, Way, carrier, require_close, trace, with_description
+from .plan import Plan, Sizes, Way, carrier, require_close, trace, with_description
+from .prose import decoder_calls
 from .source import Source
 from .tokenizing import tokenizer_file
 
@@ -108,12 +109,14 @@ def _describe_prompt(settings: Any, frames_per_time: int) -> dict[str, Any]:
     return about
 
 
-def _calls(starts: list[int], paths: list[str] | None, program: Program) -> Iterator[Any]:
+def _calls(
+    starts: list[int], paths: list[str] | None, program: Program, sizes: Sizes
+) -> Iterator[Any]:
     most = program.methods["decode"].inputs[0].max_shape[1]
     for path in paths or ():
         tokens = starts + program.tokenize(" " + program.transcribe(path), bare=True)
         yield (program.prepare(path),)
-        yield np.array([tokens[:most]]), np.array([0])
+        yield from decoder_calls(program, tokens[:most], sizes)
 
 
 def plan(source: Source, asked: int | None) -> Plan:

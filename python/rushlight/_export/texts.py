@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -161,4 +162,8 @@ def plan_embedding(source: Source, asked: int | None) -> Plan:
 def plan_classifying(source: Source, asked: int | None) -> Plan:
     plan = _plan(source, Classifier(source), asked)
     plan.description |= describe_labels(source.model.config, plan.description["width"])
+    labels = [label.lower() for label in plan.description["labels"]]
+    if len(labels) == 1 or "entailment" in labels:
+        message = "if this model compares two texts, it cannot be used: each text is scored alone"
+        warnings.warn(message, stacklevel=1)
     return plan

@@ -16,6 +16,8 @@ TEXTS = (
     "  Two spaces,\ta tab,\n\nand lines. ",
     "Ça va? Größe, привет, 你好, مرحبا, नमस्ते, \ufb01n \U0001f642",
 )
+# Some tokenizers have transformers take the spaces out of these.
+CLOSED_UP = " .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"
 # A template's own text lies between these.
 SYSTEM, FIRST, ANSWER, SECOND = "Qsystemq", "Qfirstq", "Qanswerq", "Qsecondq"
 
@@ -27,7 +29,17 @@ def _reader() -> Program:
 def tokenizer_file(tokenizer: Any) -> dict[str, bytes]:
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise Error(f"{type(tokenizer).__name__} is Python code, and has no tokenizer.json")
+    # With no files to read, transformers makes a tokenizer of only its special tokens.
+    if len(tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys()) < 3:
+        raise Error("the tokenizer has no words\nhelp: save it in the model's folder too")
     parts = json.loads(tokenizer.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
+    spaced = tokenizer("a ? b", add_special_tokens=False).input_ids
+    closes_up = tokenizer.decode(spaced) != tokenizer.backend_tokenizer.decode(spaced, False)
+    if parts["decoder"] and closes_up:
+        steps = [parts["decoder"], {"type": "Fuse"}]
+        for old in CLOSED_UP:
+            steps.append({"type": "Replace", "pattern": {"String": old}, "content": old.strip()})
+        parts["decoder"] = {"type": "Sequence", "decoders": steps}
     text = json.dumps(parts, ensure_ascii=False, separators=(",", ":"))
     files = {"tokenizer.json": text.encode()}
     reader = _reader().attach(files)

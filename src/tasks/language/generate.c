@@ -48,12 +48,12 @@ static Status read_prompt(rush_task *task, const rush_generation *given, Generat
     if (given->messages)
         return task->info.chats
                    ? tokenize_chat(task, given->messages, given->message_count, &g->prompt)
-                   : MISUSED("this model has no chat format, so it takes one prompt, and no system "
-                             "text");
+                   : MISUSED("this model has no chat format: it takes one prompt, and no messages "
+                             "or system text");
     if (task->info.chats && !given->raw)
         return tokenize_chat(task, &(rush_message){"user", given->prompt}, 1, &g->prompt);
-    TRY(tokenize_text(tokenizer, (Chars){given->prompt, strlen(given->prompt)},
-                      given->raw ? RUSH_TOKENS_CONTROL : 0, &g->prompt));
+    TRY(tokenize_text(tokenizer, (Chars){given->prompt, strlen(given->prompt)}, RUSH_TOKENS_CONTROL,
+                      &g->prompt));
     /* A raw prompt may have spelled out the token that begins a text. */
     TokenList prompt = tokens_in(&g->prompt);
     if (tokenizer->before.count == 1 && prompt.count > 1 && prompt.items[0] == prompt.items[1])
@@ -67,6 +67,7 @@ static Status read_settings(rush_task *task, const rush_generation *given, Gener
     TRY(OPTIONS_READ(rush_sampling, settings,
                      given->sampling ? given->sampling : &task->info.sampling));
     TRY(sampling_check(settings));
+    g->sampler.min_p = number_at(json_object_get(task->description, "sampling"), "min_p");
     g->sampler.state = settings->seed;
     TRY(settings->seeded || settings->temperature == 0 ? NULL : random_seed(&g->sampler.state));
     g->max_tokens = given->max_tokens;
@@ -146,10 +147,28 @@ static void ban_repeats(const LanguageModel *m, TokenList text, size_t length) {
     }
 }
 
+/* Each is a run of tokens, and what its last gains after the others. With no number, it is banned.
+ */
+static void apply_biases(const LanguageModel *m, TokenList text) {
+    size_t index;
+    const json_t *bias;
+    json_array_foreach(json_object_get(m->task->description, "biases"), index, bias) {
+        const json_t *run = json_array_get(bias, 0), *gain = json_array_get(bias, 1);
+        size_t lead = json_array_size(run) - 1, same = 0;
+        size_t last = (size_t)whole_of(json_array_get(run, lead));
+        while (lead <= text.count && same < lead &&
+               whole_of(json_array_get(run, same)) == text.items[text.count - lead + same])
+            same++;
+        if (same == lead && last < m->vocabulary)
+            m->scores[last] += json_is_number(gain) ? (float)json_number_value(gain) : -INFINITY;
+    }
+}
+
 static Status choose_token(LanguageModel *m, Generation *g, int32_t *token) {
     TRY(g->awaits_encoding ? encode_prompt(m, g) : NULL);
     TokenList text = tokens_in(&g->tokens);
     TRY(model_advance(m, text));
+    apply_biases(m, text);
     model_ban(m, g->made);
     ban_repeats(m, text, count_at(m->task->description, "unrepeated_tokens"));
     return sample_token(&g->sampler, m->scores, m->vocabulary, text, token);

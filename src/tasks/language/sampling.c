@@ -159,8 +159,10 @@ static size_t find_above(const float *weights, size_t count, float floor, double
  * next is drawn from the rest. */
 static size_t draw_place(TokenSampler *s, const float *weights, size_t count) {
     double p = s->settings.top_p > 0 ? s->settings.top_p : 1;
-    double total = mass_above(weights, count, 0), mass = total;
-    for (float floor = 0;;) {
+    float least = (float)fmin(fmax(s->min_p, 0), 0.9999) * power_of_two(0);
+    double total = mass_above(weights, count, 0);
+    double mass = least > 0 ? mass_above(weights, count, least) : total;
+    for (float floor = least;;) {
         size_t place = find_above(weights, count, floor, next_share(&s->state) * mass);
         floor = weights[place];
         if (p == 1 || (mass = mass_above(weights, count, floor)) < p * total)

@@ -6,6 +6,7 @@
 /* Set the first two, and zero the rest. */
 typedef struct TokenSampler {
     rush_sampling settings;
+    double min_p; /* of the likeliest token's chance, the least that another may have */
     uint64_t state;
     Text candidates, seen;
 } TokenSampler;

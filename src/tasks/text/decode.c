@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_DECODE_STEPS = 32, LONGEST_REPLACEMENT = 16, LONGEST_DECODED = 1 << 16 };
+enum { LONGEST_REPLACEMENT = 16, LONGEST_DECODED = 1 << 16 };
 
 typedef struct DecodeStep DecodeStep;
 typedef void Decode(const DecodeStep *step, Detokenizing *d, Chars token, Text *to);
@@ -16,6 +16,22 @@ struct DecodeStep {
 
 static void replace_text(const DecodeStep *step, Detokenizing *d, Chars token, Text *to) {
     add_replaced(to, token, step->old, step->only_first && !d->continues ? CHARS("") : step->new);
+}
+
+/* What may be the start of a match waits for the next token. */
+static void replace_across(const DecodeStep *step, Detokenizing *d, Chars token, Text *to) {
+    Text *held = &d->held[step - d->decoder->steps];
+    add_chars(held, token);
+    Chars rest = chars_of(held);
+    while (rest.length &&
+           (d->ends || rest.length >= step->old.length || !chars_start_with(step->old, rest))) {
+        bool matches = chars_start_with(rest, step->old);
+        add_chars(to, matches ? step->new : chars_between(rest, 0, 1));
+        rest = chars_between(rest, matches ? step->old.length : 1, rest.length);
+    }
+    if ((held->length = rest.length))
+        memmove(held->chars, rest.at, rest.length);
+    to->failed |= held->failed;
 }
 
 static void join_pieces(const DecodeStep *step, Detokenizing *d, Chars token, Text *to) {
@@ -62,8 +78,8 @@ static void read_spelled_bytes(const DecodeStep *step, Detokenizing *d, Chars to
 }
 
 static Status add_decode_step(TokenDecoder *t, DecodeStep step) {
-    bool needs_text =
-        step.apply == replace_text || step.apply == end_words || step.apply == strip_start;
+    bool needs_text = step.apply == replace_text || step.apply == replace_across ||
+                      step.apply == end_words || step.apply == strip_start;
     if (t->count == MOST_DECODE_STEPS || step.new.length > LONGEST_REPLACEMENT ||
         (needs_text && !step.old.length))
         return fail(RUSH_UNSUPPORTED,
@@ -99,9 +115,10 @@ static Status read_decode_step(void *decoder, const json_t *part) {
     if (string_is(part, "type", "BPEDecoder"))
         return add_decode_step(t, (DecodeStep){end_words, .old = string_at(part, "suffix")});
     if (string_is(part, "type", "Replace"))
-        return add_decode_step(
-            t, (DecodeStep){replace_text, string_at(json_object_get(part, "pattern"), "String"),
-                            .new = string_at(part, "content")});
+        return add_decode_step(t,
+                               (DecodeStep){t->fused ? replace_across : replace_text,
+                                            string_at(json_object_get(part, "pattern"), "String"),
+                                            .new = string_at(part, "content")});
     if (string_is(part, "type", "Metaspace")) {
         bool leads =
             flag_at(part, "add_prefix_space", true) && !string_is(part, "prepend_scheme", "never");
@@ -120,13 +137,10 @@ Status token_decoder_read(TokenDecoder *decoder, const json_t *json) {
                                 : add_decode_step(decoder, (DecodeStep){.apply = join_pieces});
 }
 
-void decode_token(Detokenizing *d, int32_t token, Text *text) {
-    const Token *entry =
-        token >= 0 && (size_t)token < d->vocabulary->count ? &d->vocabulary->tokens[token] : NULL;
-    if (!entry || !entry->text.at || entry->special)
-        return;
-    Chars s = entry->text;
+static void pass_through(Detokenizing *d, Chars s, Text *text) {
     for (size_t i = 0; i < d->decoder->count && s.length <= LONGEST_DECODED; i++) {
+        if (d->ends && !s.length && d->decoder->steps[i].apply != replace_across)
+            continue;
         Text *room = &d->rooms[i % 2];
         room->length = 0;
         d->decoder->steps[i].apply(&d->decoder->steps[i], d, s, room);
@@ -138,7 +152,20 @@ void decode_token(Detokenizing *d, int32_t token, Text *text) {
     text->failed |= d->bytes.failed || d->rooms[0].failed || d->rooms[1].failed;
 }
 
+void decode_token(Detokenizing *d, int32_t token, Text *text) {
+    const Token *entry =
+        token >= 0 && (size_t)token < d->vocabulary->count ? &d->vocabulary->tokens[token] : NULL;
+    if (!entry || !entry->text.at || entry->special)
+        return;
+    pass_through(d, entry->text, text);
+}
+
 void decoding_end(Detokenizing *d, Text *text) {
+    d->ends = true;
+    if (d->decoder && d->decoder->fused)
+        pass_through(d, CHARS(""), text);
+    for (size_t i = 0; i < MOST_DECODE_STEPS; i++)
+        text_release(&d->held[i]);
     move_whole_chars(&d->bytes, text, true);
     text_release(&d->bytes);
     text_release(&d->rooms[0]);

@@ -3,12 +3,14 @@
 
 #include "tasks/text/vocabulary.h"
 
+enum { MOST_DECODE_STEPS = 32 };
+
 /* Start from {0}, with an arena. */
 typedef struct TokenDecoder {
     Arena *arena;
     struct DecodeStep *steps;
     size_t count;
-    bool fused; /* while it is read: later steps see the whole text as one token */
+    bool fused; /* later steps see the whole text as one token */
 } TokenDecoder;
 
 Status token_decoder_read(TokenDecoder *decoder, const json_t *json);
@@ -18,8 +20,8 @@ typedef struct Detokenizing {
     const TokenDecoder *decoder;
     const Vocabulary *vocabulary;
     bool continues; /* a token has come before */
-    bool owes_space;
-    Text bytes, rooms[2];
+    bool owes_space, ends;
+    Text bytes, rooms[2], held[MOST_DECODE_STEPS];
 } Detokenizing;
 
 /* Appends the characters that the token completes. A special or unknown one has none. */

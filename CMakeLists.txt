@@ -98,7 +98,7 @@ rush_sources(runtime_sources ir ops rewrite format backends/reference runtime)
 # What of src/base needs no more than a heap and statuses, so that other libraries can have it too.
 set(portable_sources ${system_sources} ${base_sources})
 list(FILTER portable_sources EXCLUDE REGEX "/(bus_errors|contents|isa|mapping|unchanging)\\.c$")
-list(FILTER portable_sources INCLUDE REGEX "/base/(os/.*|memory|options|rewording|status|text)\\.c$")
+list(FILTER portable_sources INCLUDE REGEX "/base/(os/.*|memory|options|status|text)\\.c$")
 list(APPEND runtime_sources ${system_sources} ${base_sources})
 list(REMOVE_ITEM runtime_sources ${portable_sources})
 add_library(rush_portable OBJECT ${portable_sources})

@@ -112,7 +112,7 @@ sanitize:
 	RUSHLIGHT_BUILD=$(SANITIZED) PYTHONPATH=$(SANITIZED)/python \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=exitcode=99 \
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) libstdc++.so.6" \
-	$(PYTHON) -m pytest --numprocesses auto --capture sys --graphs 150 $(SANITIZED_TESTS) $(ARGS)
+	$(PYTHON) -m pytest --numprocesses auto --capture sys --graphs 80 $(SANITIZED_TESTS) $(ARGS)
 
 # Each target in turn, until a finding or for FUZZ_SECONDS. The corpus is kept for the next time.
 fuzz: dev

@@ -1,4 +1,4 @@
-/* Adds to a failure's message. A plug-in cannot read one, and so links without this. */
+/* Adds to a failure's message. A plug-in cannot read one, so the kit lacks this. */
 #include "base/heap.h"
 #include "base/status.h"
 #include "base/text.h"

@@ -59,19 +59,25 @@ Status runner_copy(Runner *runner, const Module *module) {
     copy->methods = arena_copy(arena, module->methods, module->method_count * sizeof(Method));
     copy->states = arena_copy(arena, module->states, module->state_count * sizeof(State));
     bool copied = copy->methods && copy->states;
-    for (size_t i = 0, size = 1; copied && i < copy->method_count; i++) {
-        Method *method = &copy->methods[i];
-        /* Probes may give each size other outputs, so each becomes a method of its own. */
-        size = i && strcmp(method->name, module->methods[i - 1].name) == 0 ? size + 1 : 1;
-        if (size > 1)
-            method->name = arena_format(arena, "%s, size %zu", method->name, size);
-        method->graph = copy_graph(arena, method->graph);
-        copied = method->name && method->graph;
-    }
+    for (size_t i = 0; copied && i < copy->method_count; i++)
+        copied = (copy->methods[i].graph = copy_graph(arena, module->methods[i].graph)) != NULL;
     return copied ? NULL : out_of_memory();
 }
 
+/* Probes may give each size other outputs, so each becomes a method of its own. */
+static Status part_sizes(Module *module) {
+    for (size_t i = 0, count; i < module->method_count; i += count) {
+        Method *first = &module->methods[i];
+        count = method_size_count(module, first);
+        for (size_t k = 1; k < count; k++)
+            if (!(first[k].name = arena_format(&module->arena, "%s, size %zu", first->name, k + 1)))
+                return out_of_memory();
+    }
+    return NULL;
+}
+
 Status runner_open(Runner *runner, const Request *request, rush_pool *pool) {
+    TRY(part_sizes(&runner->module));
     TRY(request->open(request->options->load, &runner->module, &runner->program));
     arena_release(&runner->module.arena);
     rush_context_options options = {sizeof options, .pool = pool};

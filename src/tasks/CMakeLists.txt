@@ -12,7 +12,7 @@ target_include_directories(rush_tasks PUBLIC ${PROJECT_SOURCE_DIR}/include ${PRO
 target_compile_definitions(rush_tasks PUBLIC RUSH_BUILDING)
 target_link_libraries(rush_tasks PUBLIC rush_archives rush_unicode ${system_libraries})
 
-add_library(rushlight-tasks SHARED bridge.c $<TARGET_OBJECTS:rush_tasks>
+add_library(rushlight-tasks SHARED bridge.c ../base/rewording.c $<TARGET_OBJECTS:rush_tasks>
   $<TARGET_OBJECTS:rush_portable>)
 target_include_directories(rushlight-tasks PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(rushlight-tasks PUBLIC rushlight PRIVATE rush_tasks)

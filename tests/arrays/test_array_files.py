@@ -112,7 +112,8 @@ def listed_thrice(contents):
 GOOD_NPZ = zipped(**{"x.npy": npy(X)})
 BAD_X = {
     "empty": (b"", "bad.npy is empty"),
-    "image": (b"\xff\xd8\xff\xe0JFIF", "not a .npy or .npz file"),
+    "image": (b"\xff\xd8\xff\xe0JFIF", "`x` does not take a picture"),
+    "other": (b"GIF89a", "not a .npy or .npz file"),
     "cut": (npy(X)[:-1], "cut short"),
     "cut header": (npy(X)[:30], "cut short"),
     "huge": (npy(X).replace(b"(2, 3, 4), }" + b" " * 18, b"(" + b"9" * 26 + b",)}"), "2^40"),

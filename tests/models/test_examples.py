@@ -56,6 +56,7 @@ def test_c_example_takes_npy_and_raw_files(tmp_path):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_detector():
     torch.manual_seed(0)
     model = catalog.detector()

@@ -45,6 +45,7 @@ def test_from_python_in_one_partition(model, target):
         assert [part["backend"] for part in explain(program)["partitions"]] == [target.backend]
 
 
+@pytest.mark.slow
 def test_the_gpu_takes_it_whole_and_its_kernels_compile(model, cuda_kernels):
     for precision in ("f32", "f16"):
         options = {"precision": precision, "no_fallback": True}

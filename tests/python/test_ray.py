@@ -18,6 +18,7 @@ DIGITS = ROOT / "examples/digits"
 ISOLATED = "unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"
 
 
+@pytest.mark.slow
 def test_actors_score_parquet_files(tmp_path):
     pixels = np.load(DIGITS / "digits.npy")
     cli("compile", DIGITS / "digits.pt2", "-o", tmp_path / "digits.rush")

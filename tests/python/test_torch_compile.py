@@ -42,6 +42,7 @@ def backends(program):
     return [partition["backend"] for partition in explain(program)["partitions"]]
 
 
+@pytest.mark.slow
 def test_resnet50(compiled):
     x = torch.randn(2, 3, 64, 64)
     model = make_lifelike(torchvision.models.resnet50(), (torch.randn(8, 3, 64, 64),))

@@ -38,7 +38,13 @@ def test_auditwheel_confirms_the_tag(machine, tmp_path):
     assert {f"rushlight/librushlight-{name}.so" for name in plugins} <= before
 
 
-@pytest.mark.parametrize("cpu", ["cortex-a72", "cortex-a76", "max,pauth=off"])
+@pytest.mark.parametrize(
+    "cpu",
+    [
+        "cortex-a76",
+        *(pytest.param(x, marks=pytest.mark.slow) for x in ("cortex-a72", "max,pauth=off")),
+    ],
+)
 def test_the_arm_wheel_runs_the_demo(cpu, tmp_path):
     names = "linux-aarch64", "manylinux_2_28_aarch64", "aarch64-manylinux_2_28"
     python, packages = installed(*names, tmp_path, "libstdcxx")

@@ -17,13 +17,19 @@ UNWINDOWED = {
 COUNTERS = "cumulative_length", "cumulative_length_linear"
 
 
+class _Cache(cache_utils.Cache):
+    def get_seq_length(self, layer_idx: int = 0) -> Any:
+        """A model may keep it past an update, which changes the layer's own count in place."""
+        return super().get_seq_length(layer_idx) + 0
+
+
 def static_cache(config: Any, slots: int) -> Any:
     config = config.get_text_config(decoder=True)
     layers = []
     for kind, options in zip(*cache_utils.get_layer_types_and_kwargs(config), strict=True):
         layer = cache_utils.STATIC_LAYER_TYPE_MAPPING[UNWINDOWED.get(kind, kind)]
         layers.append(layer(max_cache_len=slots, **options))
-    return cache_utils.Cache(layers=layers)
+    return _Cache(layers=layers)
 
 
 def _places(cache: Any) -> Iterator[tuple[str, dict[Any, Any], Any]]:

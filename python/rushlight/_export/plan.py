@@ -76,7 +76,9 @@ def trace(module: torch.nn.Module, *inputs: Any, varying: Any = None) -> Exporte
     if varying:
         names = inspect.signature(module.forward).parameters
         _require_all_sizes(exported, dict(zip(names, inputs, strict=True)), varying[0])
-    return exported
+    # Some masks are made with torch.vmap, which only decomposing takes out of a graph.
+    maps = any("_functorch" in getattr(n.target, "__module__", "") for n in exported.graph.nodes)
+    return exported.run_decompositions({}) if maps else exported
 
 
 class NoNumbers(Error):

@@ -17,4 +17,4 @@ typedef struct MediaLibrary {
 } MediaLibrary;
 
 /* Fills such a struct. */
-Status media_library_load(const MediaLibrary *library, void *pointers);
+Status media_library_load(const MediaLibrary *wanted, void *pointers);

@@ -17,7 +17,7 @@ typedef struct Hearing {
 
 Status hearing_of(const rush_task *task, Hearing *hearing);
 /* Appends the samples to `room`, which is empty. */
-Status sound_read(const rush_sound *sound, size_t rate, Text *room, Waveform *waveform);
+Status sound_read(const rush_sound *given, size_t rate, Text *room, Waveform *waveform);
 
 /* Whisper's log-mel spectrogram, of `count` frames of `bands`, in `room`. What is shorter than the
  * window is first filled with silence. */

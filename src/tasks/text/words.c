@@ -165,7 +165,7 @@ static Status read_metaspace(WordCutter *w, const json_t *part) {
     cut.leads_later = cut.leads && !string_is(part, "prepend_scheme", "first");
     TRY(add_cut(w, cut));
     return flag_at(part, "split", true)
-               ? add_cut(w, (WordCut){CUT_WITH_NEXT, .pattern = {cut.mark}})
+               ? add_cut(w, (WordCut){CUT_WITH_NEXT, .pattern.literal = cut.mark})
                : NULL;
 }
 

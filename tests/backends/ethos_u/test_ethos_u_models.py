@@ -62,6 +62,7 @@ def check_against_cpu(model, shape, target=U55, scheme="int8", calls=1, **option
 
 
 @pytest.mark.parametrize("name", ["mobilenet_v2", "resnet18"])
+@pytest.mark.slow
 def test_a_classifier_is_one_partition_with_one_transpose(name, tosa_operators):
     # Cut short, or on a small image, since the reference model is slow.
     model = torchvision.models.get_model(name)

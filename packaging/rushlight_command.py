@@ -6,6 +6,7 @@ import sys
 
 
 def main() -> None:
+    os.environ.setdefault("RUSHLIGHT_PYTHON", sys.executable)
     command = [os.path.join(os.path.dirname(__file__), "rushlight", "rushlight"), *sys.argv[1:]]
     if sys.platform == "win32":
         import subprocess

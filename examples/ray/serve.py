@@ -4,7 +4,10 @@ curl -N localhost:8000 -d '{"messages": [{"role": "user", "content": "Hello"}], 
 """
 
 import argparse
+import contextlib
+import functools
 import signal
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +24,8 @@ MOST_TOKENS = 1024
 class Chat:
     """One replica. The program reaches it pickled, so a worker needs no copy of the file."""
 
-    def __init__(self, program: rushlight.Program) -> None:
-        self.program = program
+    def __init__(self, fetch: Callable[[], rushlight.Program]) -> None:
+        self.program = fetch()
 
     async def __call__(self, request: Request) -> Response:
         try:
@@ -51,9 +54,10 @@ def main() -> None:
 
         serve.start(http_options={"host": "127.0.0.1", "port": options.port})
         chat = serve.deployment(Chat, num_replicas=options.replicas, max_ongoing_requests=2)
-        serve.run(chat.bind(ray.put(program)))
+        serve.run(chat.bind(functools.partial(ray.get, ray.put(program))))
         print(f"serving on port {options.port}", flush=True)
-        signal.pause()
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.pause()
 
 
 if __name__ == "__main__":

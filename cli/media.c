@@ -14,7 +14,7 @@ Status prepare_medium(rush_task *task, const char *path, const rush_tensor_info 
     return (tensor->data = arena_copy(arena, tensor->data, BYTES(tensor))) ? NULL : out_of_memory();
 }
 
-static bool is_medium(const char *name) {
+bool is_medium(const char *name) {
     static const char *const suffixes[] = {"jpg",  "jpeg", "png", "wav",
                                            "flac", "mp3",  "ogg", "opus"};
     const char *dot = strrchr(name, '.');

@@ -7,7 +7,9 @@
 Status prepare_medium(rush_task *task, const char *path, const rush_tensor_info *input,
                       Arena *arena, rush_tensor *tensor);
 
-/* The paths of a folder's pictures and sounds, by their names. There are none if it has a .npz
+/* By its suffix. */
+bool is_medium(const char *name);
+/* The paths of a folder's pictures and sounds. There are none if it has a .npz
  * file, or if `path` is NULL or no folder. */
 Status list_media(const char *path, Arena *arena, Listing *media);
 /* Writes a .npz for each to `folder`. `pixels` is as --pixels has it. */

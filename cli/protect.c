@@ -2,6 +2,7 @@
 
 #include "base/os/folder.h"
 #include "base/os/path.h"
+#include "media.h"
 
 #include <string.h>
 
@@ -21,7 +22,7 @@ static Status protect_calibration(Job *job) {
     if (path && job->options.output && path_is_folder(path))
         TRY(folder_list(path, &job->arena, &listing));
     for (size_t i = 0; i < listing.count; i++)
-        if (!wildcards_match("*.rush", listing.names[i]))
+        if (wildcards_match("*.npz", listing.names[i]) || is_medium(listing.names[i]))
             TRY(protect(job, arena_format(&job->arena, "%s/%s", path, listing.names[i])));
     return NULL;
 }

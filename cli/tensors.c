@@ -60,8 +60,8 @@ static Status read_file(Job *job, const char *path, const char *name, Arrays *ar
         if (!status && !ARENA_PUSH(arena, arrays->items, arrays->count, array))
             status = out_of_memory();
     } else if (bytes.count < 2 || memcmp(bytes.data, "PK", 2) != 0) {
-        bool is_medium = is_picture(bytes) || rush_task_describe(job->task)->hears;
-        status = !is_medium             ? explain_other_file(job, path, bytes)
+        bool is_prepared = is_picture(bytes) || rush_task_describe(job->task)->hears;
+        status = !is_prepared           ? explain_other_file(job, path, bytes)
                  : path_is_stream(path) ? fail(RUSH_INVALID_ARGUMENT,
                                                "a picture or a sound must be a file, not a pipe")
                                         : read_medium(job, path, name, arrays);

@@ -4,7 +4,7 @@ import json
 import struct
 from pathlib import Path
 
-DTYPES = "- f32 f64 f16 bf16 bool i8 u8 i16 u16 i32 i64 c64".split()  # noqa: SIM905
+DTYPES = "- f32 f64 f16 bf16 bool i8 u8 i16 u16 i32 i64 c64 c128".split()  # noqa: SIM905
 
 
 class Reader:
@@ -12,7 +12,8 @@ class Reader:
         length, _, data_length = struct.unpack_from("<3Q", contents, 32)
         self.description, self.position = contents[64 : 64 + length], 0
         self.data = contents[-(-(64 + length) // 64) * 64 :]
-        assert len(self.data) == data_length
+        checksums = 8 * -(-data_length // 16384) if contents[8] > 1 else 0
+        assert len(self.data) == data_length + checksums
         self.features = set()
         self.file()
         assert self.position == length

@@ -71,7 +71,7 @@ def headers(folder=ROOT / "include"):
 def libraries():
     return {
         f"{library}: exports {symbol}"
-        for library in ("librushlight.so", "librushlight-compiler.so")
+        for library in ("librushlight.so", "librushlight-compiler.so", "librushlight-tasks.so")
         for symbol in output_of("nm", "-D", "-j", "--defined-only", BUILD / library).split()
     }
 
@@ -106,7 +106,8 @@ def python():
             facts.update(signature(f"rushlight.{name}", thing))
         if dataclasses.is_dataclass(thing):
             facts.update(f"rushlight.{name}.{f.name}: exists" for f in dataclasses.fields(thing))
-        for key, member in vars(thing).items() if inspect.isclass(thing) else ():
+        bases = [c for c in getattr(thing, "__mro__", ()) if c.__module__.startswith("rushlight")]
+        for key, member in (item for base in bases for item in vars(base).items()):
             if key == "__call__" or not key.startswith("_"):
                 facts.add(f"rushlight.{name}.{key}: exists")
                 if inspect.isfunction(member):

@@ -6,6 +6,7 @@ It adds today's interface to the snapshot, and writes this version's golden file
 import collections
 import copy
 import io
+import json
 import warnings
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from torch.utils._pytree import _register_namedtuple, tree_leaves
 import rushlight
 from compat import interface
 from support import Function, assert_close, export
+from tasks.tasking import TEMPLATE, eager_answer, exported, small_model, small_tokenizer
 
 QUANTIZED = torch.ops.quantized_decomposed
 UNARY = """abs neg sign floor ceil round trunc sqrt rsqrt reciprocal exp exp2 expm1 log log2 log10
@@ -273,6 +275,9 @@ def cases():
         yield scheme, Quantizable(), calls, {}, {"quantize": scheme, "calibration": calls}
     calls = [(torch.randn(2, 2, 1, 8), torch.tensor([i]), torch.tensor([1, i])) for i in range(2)]
     yield "cache", Beams(), calls, {}, {}
+    calls = [(torch.randn(rows, 4),) for rows in (3, 1)]
+    sizes = {"shape": {"input": [(3, 4), (1, 4)]}, "attachments": {"note": b"kept"}}
+    yield "sizes", nn.Linear(4, 2), calls, {"dynamic_shapes": [{0: Dim.DYNAMIC}]}, sizes
     calls = [(torch.randn(1, 1, 24, 24),)]
     int8 = {"quantize": "int8", "calibration": calls}
     yield "packed-f32", packed()[-2:], [(torch.randn(1, 32, 2, 2),)], {}, {}
@@ -309,11 +314,23 @@ def record_golden(folder):
         np.savez_compressed(folder / f"{name}.npz", **arrays)
 
 
+def record_chat(folder):
+    """What `export` attaches, with transformers' answer."""
+    model = small_model("llama", hidden_size=8, num_hidden_layers=1, intermediate_size=8)
+    tokenizer, chat = small_tokenizer(TEMPLATE), [{"role": "user", "content": "The lazy dog"}]
+    prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True).input_ids
+    tokens = eager_answer(model, prompt, 8)
+    folder.mkdir()
+    exported(model, tokenizer=tokenizer, context=64).save(folder / "chat.rush")
+    (folder / "chat.json").write_text(json.dumps({"chat": chat, "tokens": tokens}) + "\n")
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     golden = Path(__file__).with_name(rushlight.__version__)
     if not golden.exists():
         record_golden(golden)
+        record_chat(golden / "tasks")
     promised = interface.promised() if interface.SNAPSHOT.exists() else set()
     facts = promised | interface.everything()
     interface.SNAPSHOT.write_text("".join(f"{fact}\n" for fact in sorted(facts)))

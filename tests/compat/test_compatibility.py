@@ -1,5 +1,6 @@
 """What was released keeps working: the interface, and the files."""
 
+import json
 import os
 import re
 import shutil
@@ -99,6 +100,16 @@ def test_a_golden_file_gives_its_recorded_results(path, isa):
         check_golden(program, path)
 
 
+@pytest.mark.parametrize(
+    "path", sorted(ROOT.glob("tests/compat/*/tasks/chat.rush")), ids=lambda p: p.parts[-3]
+)
+def test_a_golden_chat_gives_its_recorded_answer(path):
+    recorded = json.loads(path.with_suffix(".json").read_text())
+    answer = rushlight.load(path).generate(recorded["chat"], max_tokens=len(recorded["tokens"]))
+    list(answer)
+    assert answer.tokens == recorded["tokens"]
+
+
 @pytest.mark.parametrize("scheme", [None, "int8", "dynamic", "int4"])
 def test_the_same_bytes_whatever_the_threads_and_the_heap_hold(scheme, tmp_path):
     digits = ROOT / "examples/digits"
@@ -125,6 +136,7 @@ def test_the_golden_files_use_all_of_the_format():
         *("bounded axis", "unbounded axis", "unknown size", "one scale", "several scales"),
         *("quantized i8", "quantized u8", "quantized i16", "layout", "layout of 4 bits"),
         *("absent input", "computed attribute", "real attribute", "nested graph"),
-        *("several partitions", "partition for reference"),
+        *("several partitions", "partition for reference", "attachment", "state that is a cache"),
     }
+    wanted.remove("operator suppress")  # only `cuda` asks for it, and its files need a GPU
     assert wanted - set().union(*map(features, GOLDEN)) == set()

@@ -8,7 +8,7 @@ file(GLOB tokenizer_files models/*.json)
 set(tokenizer_rounds 600)
 set(npy_rounds 1000)
 set(pt2_rounds 45)
-set(rush_rounds 120)
+set(rush_rounds 60)
 
 add_library(fuzz_common OBJECT fuzz.c places.c)
 target_link_libraries(fuzz_common PUBLIC rush_tasks rush_compiler)

@@ -191,3 +191,8 @@ def test_spaces_are_closed_up_where_transformers_does_it():
         tokens = tokenizer("a ? b 's , a n't ' b .").input_ids
         reader = blank().attach(tokenizing.tokenizer_file(tokenizer))
         assert reader.detokenize(tokens) == tokenizer.decode(tokens)
+
+
+def test_the_command_spares_the_models_own_files(tmp_path):
+    (weights := tmp_path / "model.safetensors").write_text("weights")
+    assert "would overwrite" in cli("export", tmp_path, "-o", weights, status=1).stderr

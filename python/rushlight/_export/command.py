@@ -17,6 +17,9 @@ def _export(keywords: dict[str, Any]) -> None:
     output = Path(keywords.pop("output"))
     if output.is_dir() or not output.parent.is_dir():
         raise Error(f"cannot write {output}: it is a folder, or its own does not exist")
+    is_inside = output.parent.resolve().is_relative_to(Path(keywords["model"]).resolve())
+    if is_inside and output.exists() and output.suffix != ".rush":
+        raise Error(f"writing {output} would overwrite a file in the model's own folder")
     limit_memory(keywords.pop("max_memory") or None)
     pairs = [option.partition("=") for option in keywords.pop("attach")]
     if not all(file for _, _, file in pairs):

@@ -104,20 +104,16 @@ def _check_steps(
     for text, expected in cases:
         program.reset()
         count, done = text.shape[1] - len(expected), 0
-        if "prompt" in program.methods and count > PROMPT_CALL:
-            done = _hold(program, text, count)
+        if "prompt" in program.methods and count > PROMPT_CALL + 1:
+            first = (count - PROMPT_CALL + 1) // 2
+            done = first + PROMPT_CALL
+            _feed(program, text, 0, first, 1)
+            _feed(program.methods["prompt"], text, first, done, PROMPT_CALL)
         for end, wanted in enumerate(expected, count):
             done, size = (0, end) if rereads else (done, max(count * 2 // 3, 1) if varies else 1)
             got = _feed(program, text, done, end, size)
             require_close(got, wanted, f"after {end} tokens")
             done = end
-
-
-def _hold(program: Program, text: Tensor, count: int) -> int:
-    first = (count - PROMPT_CALL) // 2
-    _feed(program, text, 0, first, 1) if first else None
-    _feed(program.methods["prompt"], text, first, first + PROMPT_CALL, PROMPT_CALL)
-    return first + PROMPT_CALL
 
 
 def _varying(module: torch.nn.Module, most: int) -> Any:

@@ -59,7 +59,7 @@ def pytest_addoption(parser):
         "--systems", action="store_true", help="the builds for other systems are there"
     )
     parser.addoption("--slow", action="store_true", help="run the slowest whole models too")
-    parser.addoption("--graphs", type=int, default=250, help="how many random graphs to run")
+    parser.addoption("--graphs", type=int, default=400, help="how many random graphs to run")
     parser.addoption("--damaged", type=int, default=1000, help="how many damaged files to run")
 
 

@@ -2,6 +2,7 @@
 
 import json
 
+import huggingface_hub.constants
 import numpy as np
 import pytest
 import tokenizers
@@ -196,3 +197,12 @@ def test_spaces_are_closed_up_where_transformers_does_it():
 def test_the_command_spares_the_models_own_files(tmp_path):
     (weights := tmp_path / "model.safetensors").write_text("weights")
     assert "would overwrite" in cli("export", tmp_path, "-o", weights, status=1).stderr
+
+
+def test_pooling_is_not_guessed_when_the_hub_cannot_be_asked(monkeypatch, tmp_path):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    model = small_model("bert", "")
+    model.name_or_path = "someone/embedder"
+    with pytest.raises(rushlight.Error, match="cannot learn whether someone/embedder has"):
+        exported(model, tokenizer=small_tokenizer())

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import torch
 import transformers
 from transformers.models.auto import modeling_auto
@@ -67,6 +68,24 @@ class Source:
         """A JSON file's contents, or None."""
         path = self.file(name)
         return json.loads(Path(path).read_bytes()) if path else None
+
+    def read_for_sure(self, name: str) -> Any:
+        """None only if the model has no such file, and not if the hub could not be asked."""
+        found = self.read(name)
+        if found is None and self.name and not os.path.isdir(self.name):
+            try:
+                if huggingface_hub.try_to_load_from_cache(self.name, name) is None:
+                    huggingface_hub.hf_hub_download(self.name, name)
+                    return self.read(name)
+            except OSError as error:
+                answer = getattr(error, "response", getattr(error.__cause__, "response", None))
+                if answer is not None and answer.status_code in (403, 404):  # a mirror gives either
+                    return None
+                raise Error(
+                    f"cannot learn whether {self.name} has a {name}, which decides its vectors\n"
+                    "help: connect to the hub, or give a folder with all of the model's files"
+                ) from error
+        return found
 
     @functools.cached_property
     def tokenizer(self) -> Any:

@@ -76,7 +76,7 @@ class Embedder(torch.nn.Module):
         model = source.model
         self.model = model.get_encoder() if model.config.is_encoder_decoder else model.base_model
         self.poolings, self.after = [_weighted_mean], torch.nn.Sequential()
-        for part in source.read("modules.json") or []:
+        for part in source.read_for_sure("modules.json") or []:
             kind = part["type"].rpartition(".")[2]
             if kind == "Pooling":
                 self.poolings = _poolings(source.read(f"{part['path']}/config.json"))
@@ -145,10 +145,10 @@ def _plan(source: Source, module: Any, asked: int | None, usual: int | None = No
 
 
 def plan_embedding(source: Source, asked: int | None) -> Plan:
-    settings = source.read("sentence_bert_config.json") or {}
+    settings = source.read_for_sure("sentence_bert_config.json") or {}
     plan = _plan(source, Embedder(source), asked, settings.get("max_seq_length"))
     parts = json.loads(plan.attachments["tokenizer.json"])
-    general = source.read("config_sentence_transformers.json") or {}
+    general = source.read_for_sure("config_sentence_transformers.json") or {}
     prompt = general.get("prompts", {}).get(general.get("default_prompt_name"))
     steps = [{"type": "Prepend", "prepend": prompt}] if prompt else []
     steps += [{"type": "Lowercase"}] if settings.get("do_lower_case") else []
